@@ -1,0 +1,40 @@
+//! The `rprof` command: flags, wiring, messages and exit codes.
+
+mod reading;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// A sampling CPU profiler with whole stacks and Callgrind output.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Reading(reading::Command),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Reading(command) => command.run(),
+    };
+    outcome.unwrap_or_else(|error| {
+        // `rprof report | head` has not failed.
+        if error.chain().filter_map(|cause| cause.downcast_ref()).any(is_closed_pipe) {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("rprof: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn is_closed_pipe(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::BrokenPipe
+}

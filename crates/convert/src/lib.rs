@@ -1,0 +1,1 @@
+//! Converts rprof profiles to and from other formats.

@@ -1,0 +1,1 @@
+//! Every number that a view or an export shows is computed here.

@@ -1,0 +1,6 @@
+//! The rprof profile: its model, file format and analysis. Nothing here makes a system call.
+
+pub mod analysis;
+mod model;
+
+pub use model::*;

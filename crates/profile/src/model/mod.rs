@@ -1,0 +1,80 @@
+//! What a recording holds: tables that refer to each other by typed index.
+
+mod code;
+mod digest;
+mod names;
+mod record;
+mod reuse;
+mod run;
+mod stacks;
+
+pub use code::{BuildId, Frame, FrameKind, Library, LibraryKind, NameQuality};
+pub use digest::Digest;
+pub use index_vec::IndexVec;
+pub use names::{Function, Location, Names, Reuse};
+pub use record::{Record, Undefined};
+pub use run::{Event, Rate, Run, Status, Tally, Thread, Unit, Unwinding};
+pub use stacks::{Cut, Root, Stack, StackInterner, Stacks};
+
+macro_rules! ids {
+    ($($name:ident = $raw:ident;)*) => {
+        $(index_vec::define_index_type! { pub struct $name = $raw; })*
+    };
+}
+
+ids! {
+    EventId = u16;
+    FileId = u32;
+    FrameId = u32;
+    FunctionId = u32;
+    LibraryId = u32;
+    LocationId = u32;
+    StackId = u32;
+    ThreadId = u32;
+}
+
+/// One interruption of the target, or several with the same thread, event and stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sample {
+    /// Nanoseconds since the recording began.
+    pub time: u64,
+    /// How much of the event the sample stands for. Costs add up weights, never counts.
+    pub weight: u64,
+    /// How many samples were folded into this one.
+    pub count: u32,
+    pub stack: StackId,
+    pub thread: ThreadId,
+    pub event: EventId,
+}
+
+/// A whole recording. [`Profile::apply`] builds it, and keeps every index in it valid.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Profile {
+    pub run: Run,
+    pub status: Status,
+    pub events: IndexVec<EventId, Event>,
+    pub threads: IndexVec<ThreadId, Thread>,
+    pub libraries: IndexVec<LibraryId, Library>,
+    pub frames: IndexVec<FrameId, Frame>,
+    pub stacks: Stacks,
+    pub samples: Vec<Sample>,
+    /// Paths of source files.
+    pub files: IndexVec<FileId, String>,
+    pub functions: IndexVec<FunctionId, Function>,
+    pub locations: IndexVec<LocationId, Location>,
+    /// The innermost location of each frame that has a name.
+    pub frame_locations: IndexVec<FrameId, Option<LocationId>>,
+    /// Waiting for [`Profile::split_reused_frames`].
+    reuses: Vec<Reuse>,
+}
+
+impl Profile {
+    /// The functions at a frame: the innermost inlined one first, the real one last.
+    /// There are none if the frame has no name.
+    pub fn locations_of(&self, frame: FrameId) -> impl Iterator<Item = &Location> {
+        let at = |id: Option<LocationId>| id.map(|id| &self.locations[id]);
+        std::iter::successors(at(self.frame_locations[frame]), move |location| {
+            at(location.inlined_into)
+        })
+    }
+}

@@ -1,0 +1,49 @@
+//! The source-level meaning of addresses.
+
+use super::{FileId, FrameId, FunctionId, LibraryId, LocationId, NameQuality};
+
+/// A function of the source. Its inlined and out-of-line copies in a library are one function.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Function {
+    pub library: LibraryId,
+    /// As the binary spells it, so usually mangled. It is `None` for a stripped function, which
+    /// is known by its address alone.
+    pub symbol: Option<String>,
+    /// Where it is declared.
+    pub file: Option<FileId>,
+    /// Where it starts, if that is needed to tell it from another function.
+    pub address: Option<u64>,
+}
+
+/// A line of a function, and the chain of calls through which it was inlined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Location {
+    pub function: FunctionId,
+    pub file: Option<FileId>,
+    /// 0 if unknown.
+    pub line: u32,
+    /// The call that this code replaces. It always has a lower id.
+    pub inlined_into: Option<LocationId>,
+}
+
+/// New names. Files, functions and locations continue their tables; a frame that already has a
+/// name gets the new one.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Names {
+    pub files: Vec<String>,
+    pub functions: Vec<Function>,
+    pub locations: Vec<Location>,
+    /// Each frame at most once. The order means nothing.
+    pub frames: Vec<(FrameId, LocationId)>,
+    pub reuses: Vec<Reuse>,
+    pub libraries: Vec<(LibraryId, NameQuality)>,
+}
+
+/// A JIT compiler put other code at a frame's address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Reuse {
+    pub frame: FrameId,
+    /// Samples from this time on are in the new code.
+    pub time: u64,
+    pub location: LocationId,
+}

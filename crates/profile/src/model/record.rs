@@ -1,0 +1,115 @@
+//! A profile arrives in pieces, whether from a recorder or from a file.
+
+use super::{Event, Frame, Library, Names, Profile, Run, Sample, Stack, Status, Thread};
+
+/// A piece of a profile. Lists continue their table, and refer only to what came before.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Record {
+    Run(Run),
+    Events(Vec<Event>),
+    Threads(Vec<Thread>),
+    Libraries(Vec<Library>),
+    Frames(Vec<Frame>),
+    Stacks(Vec<Stack>),
+    Samples(Vec<Sample>),
+    Names(Names),
+    Status(Status),
+}
+
+/// A record refers to something that no earlier record defined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("it refers to an undefined {0}")]
+pub struct Undefined(&'static str);
+
+/// Checks that all `ids` are below `count`.
+fn defined<I: index_vec::Idx>(
+    what: &'static str,
+    count: usize,
+    ids: impl IntoIterator<Item = I>,
+) -> Result<(), Undefined> {
+    let valid = ids.into_iter().all(|id| id.index() < count);
+    valid.then_some(()).ok_or(Undefined(what))
+}
+
+impl Profile {
+    /// Adds a record. One that is refused changes nothing.
+    pub fn apply(&mut self, record: Record) -> Result<(), Undefined> {
+        self.check(&record)?;
+        match record {
+            Record::Run(run) => self.run = run,
+            Record::Status(status) => self.status = status,
+            Record::Events(events) => self.events.extend(events),
+            Record::Threads(threads) => self.threads.extend(threads),
+            Record::Libraries(libraries) => self.libraries.extend(libraries),
+            Record::Samples(samples) => self.samples.extend(samples),
+            Record::Frames(frames) => {
+                self.frames.extend(frames);
+                self.frame_locations.resize(self.frames.len(), None);
+            }
+            Record::Stacks(stacks) => {
+                for stack in stacks {
+                    self.stacks.push(stack);
+                }
+            }
+            Record::Names(names) => self.apply_names(names),
+        }
+        Ok(())
+    }
+
+    fn apply_names(&mut self, names: Names) {
+        self.files.extend(names.files);
+        self.functions.extend(names.functions);
+        self.locations.extend(names.locations);
+        self.reuses.extend(names.reuses);
+        for (frame, location) in names.frames {
+            self.frame_locations[frame] = Some(location);
+        }
+        for (library, quality) in names.libraries {
+            self.libraries[library].names = quality;
+        }
+    }
+
+    fn check(&self, record: &Record) -> Result<(), Undefined> {
+        match record {
+            Record::Events(events) if self.events.len() + events.len() > usize::from(u16::MAX) => {
+                Err(Undefined("event"))
+            }
+            Record::Frames(frames) => {
+                defined("library", self.libraries.len(), frames.iter().map(|f| f.library))
+            }
+            Record::Stacks(stacks) => {
+                defined("frame", self.frames.len(), stacks.iter().map(|s| s.frame))?;
+                let mut stacks = (self.stacks.id_count()..).zip(stacks);
+                stacks.try_for_each(|(id, stack)| defined("stack", id, [stack.parent]))
+            }
+            Record::Samples(samples) => {
+                defined("stack", self.stacks.id_count(), samples.iter().map(|s| s.stack))?;
+                defined("thread", self.threads.len(), samples.iter().map(|s| s.thread))?;
+                defined("event", self.events.len(), samples.iter().map(|s| s.event))
+            }
+            Record::Names(names) => self.check_names(names),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_names(&self, names: &Names) -> Result<(), Undefined> {
+        let files = self.files.len() + names.files.len();
+        let functions = self.functions.len() + names.functions.len();
+        let locations = self.locations.len() + names.locations.len();
+        for function in &names.functions {
+            defined("library", self.libraries.len(), [function.library])?;
+            defined("file", files, function.file)?;
+        }
+        for (id, location) in (self.locations.len()..).zip(&names.locations) {
+            defined("function", functions, [location.function])?;
+            defined("file", files, location.file)?;
+            defined("location", id, location.inlined_into)?;
+        }
+        let reuses = names.reuses.iter().map(|reuse| (reuse.frame, reuse.location));
+        for (frame, location) in names.frames.iter().copied().chain(reuses) {
+            defined("frame", self.frames.len(), [frame])?;
+            defined("location", locations, [location])?;
+        }
+        defined("library", self.libraries.len(), names.libraries.iter().map(|&(id, _)| id))
+    }
+}

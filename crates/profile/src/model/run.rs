@@ -1,0 +1,99 @@
+//! What was recorded, how, and how it went.
+
+use serde::{Deserialize, Serialize};
+
+/// What is known when a recording starts.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Run {
+    /// The command line of the first target.
+    pub command: Vec<String>,
+    /// The processes that were launched or attached to, without their later children.
+    pub pids: Vec<u32>,
+    pub host: String,
+    pub kernel: String,
+    /// Seconds since 1970.
+    pub started_at: u64,
+    /// The samples' time zero, in nanoseconds on `CLOCK_MONOTONIC`.
+    pub clock_start: u64,
+    pub unwinding: Unwinding,
+    /// How many bytes of stack the kernel copies with each sample.
+    pub stack_copy: u32,
+    /// Whether stacks deeper than that were copied whole, which takes root.
+    pub deep_stacks: bool,
+}
+
+/// How callers are found.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unwinding {
+    /// Call frame information where a frame has it, the frame pointer elsewhere.
+    #[default]
+    Auto,
+    Dwarf,
+    FramePointer,
+    None,
+}
+
+/// Something that is counted and sampled.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    /// As perf spells it, such as `cycles` or `cpu-clock`.
+    pub name: String,
+    pub unit: Unit,
+    pub rate: Rate,
+    /// What happens in the kernel is not sampled.
+    pub user_only: bool,
+}
+
+/// What the weight of a sample measures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unit {
+    Nanoseconds,
+    Count,
+}
+
+/// How often an event is sampled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Rate {
+    /// Samples in a second of running time.
+    Frequency(u64),
+    /// Events between two samples.
+    Period(u64),
+}
+
+/// A thread under one name: renaming it, or exec, begins another.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Thread {
+    pub pid: u32,
+    pub tid: u32,
+    pub name: String,
+    /// The name of the process's main thread.
+    pub process: String,
+}
+
+/// The state of a recording at its latest flush.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    /// Nanoseconds since the recording began.
+    pub duration: u64,
+    /// False if the recorder was killed or could not write on.
+    pub finished: bool,
+    /// One for each event, or fewer if the rest are unknown.
+    pub tallies: Vec<Tally>,
+}
+
+/// What the kernel says of an event, apart from its samples.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tally {
+    /// Records dropped because a ring buffer was full.
+    pub lost: u64,
+    /// How often the kernel suspended sampling because it took too much time.
+    pub throttled: u64,
+    /// The exact count of the event, in the unit of the weights. Samples may cover less.
+    pub counted: Option<u64>,
+}

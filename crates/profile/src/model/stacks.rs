@@ -1,0 +1,126 @@
+//! Stacks as rows of (parent, frame), so that a sample's whole stack is one integer.
+
+use rustc_hash::FxHashMap;
+
+use super::{FrameId, StackId};
+
+/// What lies beyond the outermost frame of a stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Root {
+    /// Nothing: the walk reached the thread's first function.
+    Whole,
+    /// Callers were not asked for, or nothing tells whether all of them were found.
+    Unchecked,
+    /// More callers, which are unknown.
+    Cut(Cut),
+}
+
+/// Why a stack was cut short.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Cut {
+    /// It is deeper than the kernel's copy.
+    TooDeep,
+    /// The copy stopped at a page of the stack that was not in memory.
+    MissingPage,
+    /// The outermost frame has no call frame information and no usable frame pointer.
+    NoUnwindInfo,
+    /// The outermost frame's call frame information led nowhere.
+    BadUnwindInfo,
+}
+
+impl Root {
+    /// In the order of their ids, which files depend on.
+    const ALL: [Root; 6] = [
+        Root::Whole,
+        Root::Unchecked,
+        Root::Cut(Cut::TooDeep),
+        Root::Cut(Cut::MissingPage),
+        Root::Cut(Cut::NoUnwindInfo),
+        Root::Cut(Cut::BadUnwindInfo),
+    ];
+
+    /// The stack with this root and no frames.
+    pub fn stack(self) -> StackId {
+        let position = Self::ALL.iter().position(|&root| root == self);
+        StackId::new(position.expect("every root is listed"))
+    }
+}
+
+/// A stack: the one of its caller, and one more frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Stack {
+    /// Always a lower id, so a pass in order of id meets callers first.
+    pub parent: StackId,
+    pub frame: FrameId,
+}
+
+/// Every stack of a profile.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Stacks {
+    rows: Vec<(Stack, Root)>,
+}
+
+impl Stacks {
+    /// The ids below this are stacks without frames: one for each [`Root`], and some to spare.
+    pub const ROOTS: usize = 16;
+
+    /// One more than the highest id.
+    pub fn id_count(&self) -> usize {
+        Self::ROOTS + self.rows.len()
+    }
+
+    /// `None` for a stack without frames.
+    pub fn get(&self, id: StackId) -> Option<Stack> {
+        self.row(id).map(|&(stack, _)| stack)
+    }
+
+    pub fn root(&self, id: StackId) -> Root {
+        match self.row(id) {
+            Some(&(_, root)) => root,
+            None => *Root::ALL.get(id.index()).unwrap_or(&Root::Unchecked),
+        }
+    }
+
+    /// The frames of a stack, innermost first.
+    pub fn frames(&self, id: StackId) -> impl Iterator<Item = FrameId> {
+        std::iter::successors(self.get(id), |stack| self.get(stack.parent)).map(|stack| stack.frame)
+    }
+
+    /// Every stack that has frames, callers first.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (StackId, Stack)> {
+        let rows = self.rows.iter().enumerate();
+        rows.map(|(index, &(stack, _))| (StackId::new(Self::ROOTS + index), stack))
+    }
+
+    pub(super) fn push(&mut self, stack: Stack) -> StackId {
+        self.rows.push((stack, self.root(stack.parent)));
+        StackId::new(self.id_count() - 1)
+    }
+
+    fn row(&self, id: StackId) -> Option<&(Stack, Root)> {
+        id.index().checked_sub(Self::ROOTS).map(|index| &self.rows[index])
+    }
+}
+
+/// Gives each distinct stack an id, and keeps the new ones until they are taken.
+#[derive(Debug, Default)]
+pub struct StackInterner {
+    ids: FxHashMap<Stack, StackId>,
+    new: Vec<Stack>,
+}
+
+impl StackInterner {
+    pub fn intern(&mut self, parent: StackId, frame: FrameId) -> StackId {
+        let stack = Stack { parent, frame };
+        let next = Stacks::ROOTS + self.ids.len();
+        *self.ids.entry(stack).or_insert_with(|| {
+            self.new.push(stack);
+            StackId::new(next)
+        })
+    }
+
+    /// The stacks since the last call, for [`Record::Stacks`](super::Record::Stacks).
+    pub fn take_new(&mut self) -> Vec<Stack> {
+        std::mem::take(&mut self.new)
+    }
+}

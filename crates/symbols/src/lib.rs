@@ -1,0 +1,1 @@
+//! Finds binaries and their debug files, and names addresses.

@@ -1,0 +1,110 @@
+//! Finds the frame description entry (FDE) that covers an address.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use gimli::{
+    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry,
+    LittleEndian, UnwindSection,
+};
+
+use crate::Image;
+
+pub(crate) type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+
+/// The call frame information of one binary. Nothing is read until an address is looked up.
+pub struct Cfi {
+    image: Arc<dyn Image>,
+    eh_frame_index: OnceLock<Index>,
+    debug_frame_index: OnceLock<Index>,
+}
+
+/// An FDE, with what it takes to run its program.
+pub(crate) struct Fde<'a> {
+    pub entry: FrameDescriptionEntry<Bytes<'a>>,
+    pub section: FrameSection<'a>,
+    pub bases: BaseAddresses,
+}
+
+pub(crate) enum FrameSection<'a> {
+    Eh(EhFrame<Bytes<'a>>),
+    Debug(DebugFrame<Bytes<'a>>),
+}
+
+impl Cfi {
+    pub fn new(image: Arc<dyn Image>) -> Self {
+        Self { image, eh_frame_index: OnceLock::new(), debug_frame_index: OnceLock::new() }
+    }
+
+    /// The extent of the function that holds `address`, which even a stripped binary knows.
+    pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
+        let entry = self.fde_at(address)?.entry;
+        Some(entry.initial_address()..entry.end_address())
+    }
+
+    pub(crate) fn fde_at(&self, address: u64) -> Option<Fde<'_>> {
+        self.in_eh_frame(address).or_else(|| self.in_debug_frame(address))
+    }
+
+    fn in_eh_frame(&self, address: u64) -> Option<Fde<'_>> {
+        let data = self.image.eh_frame()?;
+        let word = self.image.word_size() as u8;
+        let mut section = EhFrame::new(data.bytes, LittleEndian);
+        section.set_address_size(word);
+        let mut bases = BaseAddresses::default().set_eh_frame(data.address);
+        let header = self.image.eh_frame_hdr().and_then(|header| {
+            bases = bases.clone().set_eh_frame_hdr(header.address);
+            EhFrameHdr::new(header.bytes, LittleEndian).parse(&bases, word).ok()
+        });
+        let entry = match header.as_ref().and_then(|header| header.table()) {
+            Some(table) => {
+                table.fde_for_address(&section, &bases, address, EhFrame::cie_from_offset).ok()?
+            }
+            None => Index::search(&self.eh_frame_index, &section, &bases, address)?,
+        };
+        Some(Fde { entry, section: FrameSection::Eh(section), bases })
+    }
+
+    fn in_debug_frame(&self, address: u64) -> Option<Fde<'_>> {
+        let mut section = DebugFrame::new(self.image.debug_frame()?.bytes, LittleEndian);
+        section.set_address_size(self.image.word_size() as u8);
+        let bases = BaseAddresses::default();
+        let entry = Index::search(&self.debug_frame_index, &section, &bases, address)?;
+        Some(Fde { entry, section: FrameSection::Debug(section), bases })
+    }
+}
+
+/// The start address and offset of each FDE in a section that has no search table, sorted.
+struct Index(Vec<(u64, usize)>);
+
+impl Index {
+    fn search<'a, S: UnwindSection<Bytes<'a>>>(
+        index: &OnceLock<Index>,
+        section: &S,
+        bases: &BaseAddresses,
+        address: u64,
+    ) -> Option<FrameDescriptionEntry<Bytes<'a>>> {
+        let Index(starts) = index.get_or_init(|| Index::build(section, bases));
+        let &(_, offset) =
+            starts[..starts.partition_point(|&(start, _)| start <= address)].last()?;
+        let entry = section.fde_from_offset(bases, offset.into(), S::cie_from_offset).ok()?;
+        entry.contains(address).then_some(entry)
+    }
+
+    fn build<'a, S: UnwindSection<Bytes<'a>>>(section: &S, bases: &BaseAddresses) -> Index {
+        let mut starts = Vec::new();
+        let mut entries = section.entries(bases);
+        while let Ok(Some(entry)) = entries.next() {
+            // Linkers leave the FDEs of discarded functions in .debug_frame, at address 0.
+            if let CieOrFde::Fde(partial) = entry
+                && let Ok(fde) = partial.parse(S::cie_from_offset)
+                && fde.initial_address() != 0
+                && fde.len() != 0
+            {
+                starts.push((fde.initial_address(), fde.offset()));
+            }
+        }
+        starts.sort_unstable();
+        Index(starts)
+    }
+}

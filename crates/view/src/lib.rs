@@ -1,0 +1,1 @@
+//! Terminal views of an rprof profile.

@@ -1,0 +1,5 @@
+//! Tests that drive the real executable.
+
+mod names;
+mod reading;
+mod support;

@@ -1,0 +1,1 @@
+//! Right names, whatever built the program and wherever its files went.

@@ -1,0 +1,1 @@
+//! The commands that read a profile, checked with the real readers of their output.
