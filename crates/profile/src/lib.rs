@@ -1,6 +1,7 @@
 //! The rprof profile: its model, file format and analysis. Nothing here makes a system call.
 
 pub mod analysis;
+pub mod file;
 mod model;
 
 pub use model::*;

@@ -47,3 +47,32 @@ impl Profile {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::*;
+
+    #[test]
+    fn samples_after_a_reuse_get_the_new_name() {
+        let mut profile = Profile::default();
+        let [old, new, leaf] = [0, 1, 2].map(LocationId::new);
+        let mut stack = Root::Whole.stack();
+        for location in [old, leaf] {
+            let frame = Frame { library: LibraryId::new(0), address: 0, kind: FrameKind::Return };
+            profile.frame_locations.push(Some(location));
+            stack = profile.stacks.push(Stack { parent: stack, frame: profile.frames.push(frame) });
+        }
+        let (thread, event) = (ThreadId::new(0), EventId::new(0));
+        let sample = |time| Sample { time, weight: 1, count: 1, stack, thread, event };
+        profile.samples = vec![sample(1), sample(2), sample(3)];
+        profile.reuses.push(Reuse { frame: FrameId::new(0), time: 2, location: new });
+
+        profile.split_reused_frames();
+
+        let names = |sample: &Sample| -> Vec<_> {
+            profile.stacks.frames(sample.stack).filter_map(|f| profile.frame_locations[f]).collect()
+        };
+        let stacks: Vec<_> = profile.samples.iter().map(names).collect();
+        assert_eq!(stacks, [[leaf, old], [leaf, new], [leaf, new]]);
+    }
+}

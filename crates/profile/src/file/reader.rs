@@ -1,0 +1,115 @@
+//! Loads a recording, and as much as can be trusted of a damaged one.
+
+use std::fmt;
+use std::io::{self, BufRead, Read};
+
+use super::chunk::{self, Header, Kind};
+use super::codec::Codec;
+use super::{MAGIC, VERSION, is_recording};
+use crate::Profile;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("it is not an rprof recording")]
+    NotARecording,
+    #[error("it is in format {0}, and this rprof reads format {VERSION}: use a newer rprof")]
+    UnknownVersion(u32),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+pub struct Loaded {
+    pub profile: Profile,
+    /// What could not be read.
+    pub damage: Vec<Damage>,
+}
+
+/// A chunk that could not be read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Damage {
+    pub offset: u64,
+    pub cause: String,
+    /// Whether reading ended there, since later chunks may build on this one.
+    pub fatal: bool,
+}
+
+impl fmt::Display for Damage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let loss = if self.fatal { "only what precedes it is shown" } else { "it is left out" };
+        write!(f, "the chunk at byte {} is damaged ({}); {loss}", self.offset, self.cause)
+    }
+}
+
+pub fn read(mut input: impl BufRead) -> Result<Loaded, Error> {
+    let mut offset = read_header(&mut input)?;
+    let mut loader = Loader::default();
+    let mut damage = Vec::new();
+    while !input.fill_buf()?.is_empty() {
+        let Some((header, payload)) = read_chunk(&mut input)? else {
+            damage.push(Damage { offset, cause: "the file ends inside it".into(), fatal: true });
+            break;
+        };
+        if let Err(cause) = loader.load(&header, &payload) {
+            let fatal = !is_self_contained(&header, &payload);
+            damage.push(Damage { offset, cause: cause.to_string(), fatal });
+            if fatal {
+                break;
+            }
+        }
+        offset += (Header::SIZE + payload.len()) as u64;
+    }
+    loader.profile.split_reused_frames();
+    Ok(Loaded { profile: loader.profile, damage })
+}
+
+/// Whether later chunks mean the same without this damaged one.
+fn is_self_contained(header: &Header, payload: &[u8]) -> bool {
+    let kind_is_damaged = (0..=u8::MAX).any(|kind| header.with_kind(kind).matches(payload));
+    [Kind::Samples as u8, Kind::Status as u8].contains(&header.kind) && !kind_is_damaged
+}
+
+/// Returns the header's size.
+fn read_header(input: &mut impl Read) -> Result<u64, Error> {
+    let header = read_at_most(input, MAGIC.len() + size_of::<u32>())?;
+    match header.get(MAGIC.len()..).and_then(|bytes| bytes.try_into().ok()).map(u32::from_le_bytes)
+    {
+        Some(VERSION) if is_recording(&header) => Ok(header.len() as u64),
+        Some(version) if is_recording(&header) => Err(Error::UnknownVersion(version)),
+        _ => Err(Error::NotARecording),
+    }
+}
+
+/// `None` if the file ends first.
+fn read_chunk(input: &mut impl Read) -> io::Result<Option<(Header, Vec<u8>)>> {
+    let Ok(header) = read_at_most(input, Header::SIZE)?.try_into() else { return Ok(None) };
+    let header = Header::from_bytes(header);
+    let payload = read_at_most(input, chunk::MAX_SIZE.min(header.length as usize))?;
+    Ok((payload.len() == header.length as usize).then_some((header, payload)))
+}
+
+/// Allocates for the bytes that are there, not for a length that may be damaged.
+fn read_at_most(input: &mut impl Read, limit: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    input.take(limit as u64).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+#[derive(Default)]
+struct Loader {
+    profile: Profile,
+    codec: Codec,
+    zstd: zstd::bulk::Decompressor<'static>,
+}
+
+impl Loader {
+    fn load(&mut self, header: &Header, payload: &[u8]) -> Result<(), Box<dyn std::error::Error>> {
+        if !header.matches(payload) {
+            return Err("its checksum is wrong".into());
+        }
+        let Some(kind) = Kind::from_code(header.kind) else { return Ok(()) };
+        let size = zstd::zstd_safe::get_frame_content_size(payload).ok().flatten();
+        let size = size.filter(|&size| size <= chunk::MAX_SIZE as u64);
+        let columns = self.zstd.decompress(payload, size.ok_or("it is too large")? as usize)?;
+        Ok(self.profile.apply(self.codec.decode(kind, &columns)?)?)
+    }
+}

@@ -1,0 +1,162 @@
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::RngSeed;
+
+use super::chunk::{Header, Kind};
+use super::codec::Codec;
+use super::*;
+use crate::*;
+
+/// Raw choices, from which [`records`] makes a valid second of recording.
+type Second = Vec<(Index, Index, u64, u32)>;
+
+fn seconds() -> impl Strategy<Value = Vec<Second>> {
+    let number = prop_oneof![0..300u64, any::<u64>()];
+    vec(vec((any::<Index>(), any::<Index>(), number, any::<u32>()), 1..30), 1..4)
+}
+
+fn records(seconds: &[Second]) -> Vec<Record> {
+    let event = |name: &str| Event {
+        name: name.into(),
+        unit: Unit::Count,
+        rate: Rate::Frequency(999),
+        user_only: false,
+    };
+    let thread = |tid| Thread { pid: 1, tid, name: "wörker\n".into(), process: "demo".into() };
+    let library = |path| Library::new(path, LibraryKind::Binary, Some(BuildId(vec![1, 2])));
+    let mut records = vec![
+        Record::Run(Run { command: vec!["demo".into()], ..Run::default() }),
+        Record::Events(vec![event("cycles"), event("instructions")]),
+        Record::Threads(vec![thread(1), thread(2)]),
+        Record::Libraries(vec![library("/a"), library("/b")]),
+    ];
+    let mut rows = 0;
+    for second in seconds {
+        let (mut frames, mut stacks, mut samples) = (vec![], vec![], vec![]);
+        let mut names = Names::default();
+        for (a, b, number, small) in second.iter().copied() {
+            let library = LibraryId::new(a.index(2));
+            let kind = [FrameKind::Interrupted, FrameKind::Return][b.index(2)];
+            frames.push(Frame { library, address: number, kind });
+            let parent = StackId::new(a.index(Stacks::ROOTS + rows));
+            stacks.push(Stack { parent, frame: FrameId::new(b.index(rows + 1)) });
+            samples.push(Sample {
+                time: number / 1000 * 1000,
+                weight: number.rotate_left(small),
+                count: small,
+                stack: StackId::new(b.index(Stacks::ROOTS + rows + 1)),
+                thread: ThreadId::new(a.index(2)),
+                event: EventId::new(small as usize % 2),
+            });
+            let file = (small % 3 > 0).then(|| FileId::new(a.index(rows + 1)));
+            names.files.push(format!("/src/{number}.c"));
+            let symbol = (small % 5 > 0).then(|| format!("f{small}"));
+            let address = (small % 7 > 3).then_some(number);
+            names.functions.push(Function { library, symbol, file, address });
+            names.locations.push(Location {
+                function: FunctionId::new(b.index(rows + 1)),
+                file,
+                line: small,
+                inlined_into: (rows > 0 && small % 2 == 0).then(|| LocationId::new(a.index(rows))),
+            });
+            names.frames.push((FrameId::new(rows), LocationId::new(a.index(rows + 1))));
+            names.libraries.push((library, NameQuality::Symbols));
+            rows += 1;
+        }
+        records.extend([Record::Frames(frames), Record::Stacks(stacks)]);
+        records.extend([Record::Samples(samples), Record::Names(names)]);
+    }
+    records
+}
+
+/// The file, and where each chunk ends.
+fn write(records: &[Record]) -> (Vec<u8>, Vec<usize>) {
+    let file = |records: &[Record]| {
+        let mut writer = Writer::new(Vec::new()).unwrap();
+        records.iter().for_each(|record| writer.write(record).unwrap());
+        writer.into_inner()
+    };
+    (file(records), (0..=records.len()).map(|count| file(&records[..count]).len()).collect())
+}
+
+fn apply<'a>(records: impl IntoIterator<Item = &'a Record>) -> Profile {
+    let mut profile = Profile::default();
+    records.into_iter().for_each(|record| profile.apply(record.clone()).unwrap());
+    profile
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 64,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn what_is_written_is_read(seconds in seconds()) {
+        let records = records(&seconds);
+        let loaded = read(&write(&records).0[..]).unwrap();
+        prop_assert_eq!(loaded.damage, []);
+        prop_assert_eq!(loaded.profile, apply(&records));
+    }
+
+    #[test]
+    fn a_cut_file_keeps_every_whole_chunk(seconds in seconds(), cut: Index) {
+        let records = records(&seconds);
+        let (file, ends) = write(&records);
+        let length = ends[0] + cut.index(file.len() - ends[0]);
+        let whole = ends.partition_point(|&end| end <= length) - 1;
+        let loaded = read(&file[..length]).unwrap();
+        prop_assert_eq!(loaded.profile, apply(&records[..whole]));
+        prop_assert_eq!(loaded.damage.is_empty(), ends.contains(&length));
+    }
+
+    #[test]
+    fn a_changed_byte_is_noticed_and_invents_nothing(
+        seconds in seconds(), place: Index, flip in 1..=u8::MAX
+    ) {
+        let records = records(&seconds);
+        let (mut file, ends) = write(&records);
+        let place = ends[0] + place.index(file.len() - ends[0]);
+        file[place] ^= flip;
+        let hit = ends.partition_point(|&end| end <= place) - 1;
+        let loaded = read(&file[..]).unwrap();
+        prop_assert_eq!(loaded.damage[0].offset, ends[hit] as u64);
+        let stopped = loaded.damage.iter().any(|damage| damage.fatal);
+        let later = if stopped { &[][..] } else { &records[hit + 1..] };
+        prop_assert_eq!(loaded.profile, apply(records[..hit].iter().chain(later)));
+    }
+
+    #[test]
+    fn nonsense_with_a_right_checksum_never_panics(
+        seconds in seconds(), kind in 1..10u8, columns in vec(vec(any::<u8>(), 0..12), 13)
+    ) {
+        let records = records(&seconds);
+        let (mut codec, mut profile) = (Codec::default(), apply(&records));
+        records.iter().for_each(|record| drop(codec.encode(record)));
+        let payload: Vec<u8> =
+            columns.iter().flat_map(|bytes| [&[bytes.len() as u8][..], bytes].concat()).collect();
+        if let Ok(record) = codec.decode(Kind::from_code(kind).unwrap(), &payload) {
+            let before = profile.clone();
+            prop_assert!(profile.apply(record).is_ok() || profile == before);
+        }
+    }
+}
+
+#[test]
+fn chunks_of_a_later_kind_are_skipped() {
+    let status = Record::Status(Status { duration: 7, ..Status::default() });
+    let (file, ends) = write(std::slice::from_ref(&status));
+    let unknown = [Header::of(200, b"later").to_bytes(), b"later".to_vec()].concat();
+    let loaded = read(&[&file[..ends[0]], &unknown, &file[ends[0]..]].concat()[..]).unwrap();
+    assert_eq!((loaded.profile.status.duration, loaded.damage), (7, vec![]));
+}
+
+#[test]
+fn other_files_and_later_formats_are_told_apart() {
+    assert!(matches!(read(&b""[..]), Err(Error::NotARecording)));
+    assert!(matches!(read(&b"PERFILE2 and more"[..]), Err(Error::NotARecording)));
+    assert!(matches!(read(&b"RPROF\r\n\x1a\x02\0\0\0"[..]), Err(Error::UnknownVersion(2))));
+}
