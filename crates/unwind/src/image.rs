@@ -11,6 +11,13 @@ impl WordSize {
     pub fn bytes(self) -> u64 {
         self as u64
     }
+
+    pub(crate) fn truncate(self, value: u64) -> u64 {
+        match self {
+            WordSize::Bits32 => value & u64::from(u32::MAX),
+            WordSize::Bits64 => value,
+        }
+    }
 }
 
 /// The uncompressed contents of a section, and its link-time address.

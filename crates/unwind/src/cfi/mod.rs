@@ -1,5 +1,11 @@
 //! Finds the frame description entry (FDE) that covers an address.
 
+mod compile;
+mod general;
+
+pub(crate) use compile::Scratch;
+pub(crate) use general::General;
+
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -40,6 +46,10 @@ impl Cfi {
     pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
         let entry = self.fde_at(address)?.entry;
         Some(entry.initial_address()..entry.end_address())
+    }
+
+    pub(crate) fn image(&self) -> &dyn Image {
+        &*self.image
     }
 
     pub(crate) fn fde_at(&self, address: u64) -> Option<Fde<'_>> {

@@ -1,0 +1,94 @@
+//! Runs an FDE's program up to an address, and keeps the outcome in the cheapest form it fits.
+
+use std::sync::Arc;
+
+use gimli::{CfaRule, RegisterRule, UnwindExpression, UnwindTableRow};
+
+use super::general::{General, Place};
+use super::{Fde, FrameSection};
+use crate::WordSize;
+use crate::registers::Reg;
+use crate::rule::{Row, Rule};
+
+/// gimli's working memory, which is too large to set up for each address.
+pub(crate) type Scratch = gimli::UnwindContext<usize>;
+
+impl Fde<'_> {
+    /// `None` if the CFI is damaged.
+    pub fn rule_at(&self, address: u64, word: WordSize, scratch: &mut Scratch) -> Option<Rule> {
+        let (entry, bases) = (&self.entry, &self.bases);
+        let table_row = match &self.section {
+            FrameSection::Eh(eh) => entry.unwind_info_for_address(eh, bases, scratch, address),
+            FrameSection::Debug(df) => entry.unwind_info_for_address(df, bases, scratch, address),
+        };
+        let table_row = table_row.ok()?;
+        let return_address = table_row.register(entry.cie().return_address_register());
+        if matches!(return_address, None | Some(RegisterRule::Undefined)) {
+            return Some(Rule::Outermost);
+        }
+        if let (true, &CfaRule::RegisterAndOffset { offset, .. }) = (self.is_go(), table_row.cfa())
+        {
+            return Some(Rule::Go { frame_size: offset.try_into().ok()? });
+        }
+        match compact(table_row, word).filter(|_| !entry.is_signal_trampoline()) {
+            Some(row) => Some(Rule::Row(row)),
+            None => Some(Rule::General(Arc::new(self.general(table_row, word)?))),
+        }
+    }
+
+    /// Only Go's linker counts in half words on x86-64.
+    fn is_go(&self) -> bool {
+        let cie = self.entry.cie();
+        matches!(self.section, FrameSection::Debug(_))
+            && (cie.address_size(), cie.data_alignment_factor()) == (8, -4)
+    }
+
+    fn general(&self, table_row: &UnwindTableRow<usize>, word: WordSize) -> Option<General> {
+        let cfa = match table_row.cfa() {
+            &CfaRule::RegisterAndOffset { register, offset } => {
+                Place::RegisterPlus(Reg::from_dwarf(register, word)?, offset)
+            }
+            CfaRule::Expression(expression) => Place::Computed(self.bytecode(expression)?),
+        };
+        let mut places = Vec::new();
+        for (register, rule) in table_row.registers() {
+            let Some(reg) = Reg::from_dwarf(*register, word) else { continue };
+            let place = match rule {
+                RegisterRule::SameValue => continue,
+                &RegisterRule::Offset(offset) => Place::AtCfaPlus(offset),
+                &RegisterRule::ValOffset(offset) => Place::CfaPlus(offset),
+                &RegisterRule::Register(other) => {
+                    Place::RegisterPlus(Reg::from_dwarf(other, word)?, 0)
+                }
+                RegisterRule::Expression(bytes) => Place::AtComputed(self.bytecode(bytes)?),
+                RegisterRule::ValExpression(bytes) => Place::Computed(self.bytecode(bytes)?),
+                _ => Place::Lost,
+            };
+            places.push((reg, place));
+        }
+        Some(General { cfa, places, signal: self.entry.is_signal_trampoline() })
+    }
+
+    fn bytecode(&self, expression: &UnwindExpression<usize>) -> Option<Box<[u8]>> {
+        let expression = match &self.section {
+            FrameSection::Eh(section) => expression.get(section),
+            FrameSection::Debug(section) => expression.get(section),
+        };
+        Some(expression.ok()?.0.slice().into())
+    }
+}
+
+fn compact(table_row: &UnwindTableRow<usize>, word: WordSize) -> Option<Row> {
+    let &CfaRule::RegisterAndOffset { register, offset } = table_row.cfa() else { return None };
+    let mut row = Row::new(Reg::from_dwarf(register, word)?, offset.try_into().ok()?);
+    for (register, rule) in table_row.registers() {
+        match (Reg::from_dwarf(*register, word), rule) {
+            (Some(Reg::Ip), &RegisterRule::Offset(offset)) if offset == -(word as i64) => {}
+            (Some(Reg::Ip), _) => return None,
+            (None, _) | (_, RegisterRule::SameValue) => {}
+            (Some(reg), &RegisterRule::Offset(offset)) => row.save(reg, offset, word)?,
+            _ => return None,
+        }
+    }
+    Some(row)
+}

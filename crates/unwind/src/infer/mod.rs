@@ -1,0 +1,161 @@
+//! Works out the rule of code that has no CFI, by following it to its function's return.
+//! musl, PLT stubs from lld and mold, assembly and JIT code are such code.
+
+mod code;
+mod machine;
+
+use std::collections::VecDeque;
+
+pub(crate) use code::Code;
+use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, Register};
+use machine::{Machine, Symbol};
+use rustc_hash::FxHashSet;
+
+use crate::registers::Reg;
+use crate::rule::Row;
+
+/// How many instructions are looked at for one address.
+const BUDGET: usize = 3000;
+
+/// From the least to the most telling.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Inference {
+    /// Every path ends in a loop, a trap or a call that does not return.
+    NeverReturns,
+    Unknown,
+    /// It ends in a computed jump. The row is right if that is a tail call.
+    Jumps(Row),
+    /// It returns on a stack other than the one it is on.
+    SwitchesStack {
+        has_frame: bool,
+    },
+    Returns(Row),
+    /// It is the code in which a process or thread begins.
+    Outermost,
+}
+
+#[derive(Clone)]
+struct Path {
+    address: u64,
+    machine: Machine,
+    /// The stack pointer at the latest call.
+    call_sp: Option<Symbol>,
+    popped_frame_pointer: bool,
+}
+
+/// `after_call` says that `address` is a return address.
+pub(crate) fn infer(code: &mut Code, address: u64, after_call: bool) -> Inference {
+    let machine = Machine::new(code.word);
+    let call_sp = after_call.then(|| machine.get(Reg::Sp));
+    let first = Path { address, machine, call_sp, popped_frame_pointer: false };
+    let mut search = Search {
+        paths: VecDeque::from([first]),
+        seen: FxHashSet::default(),
+        info: InstructionInfoFactory::new(),
+        best: Inference::NeverReturns,
+    };
+    while let Some(path) = search.paths.pop_front() {
+        if let Some(row) = search.follow(code, path) {
+            return Inference::Returns(row);
+        }
+    }
+    search.best
+}
+
+struct Search {
+    /// Paths that cross no call come first, since a call may never return.
+    paths: VecDeque<Path>,
+    seen: FxHashSet<u64>,
+    info: InstructionInfoFactory,
+    best: Inference,
+}
+
+impl Search {
+    /// Follows one path to its end, and queues those that branch off.
+    fn follow(&mut self, code: &mut Code, mut path: Path) -> Option<Row> {
+        while self.seen.insert(path.address) {
+            let instruction =
+                code.instruction_at(path.address).filter(|_| self.seen.len() < BUDGET);
+            let Some(instruction) = instruction else { return self.settle_for(Inference::Unknown) };
+            path.address = instruction.next_ip();
+            let target = instruction.near_branch_target();
+            match instruction.flow_control() {
+                _ if is_trap(&instruction) => return None,
+                FlowControl::Return => return self.on_return(&path),
+                FlowControl::IndirectBranch if is_through_table(&instruction) => {
+                    return self.on_return(&path);
+                }
+                FlowControl::IndirectBranch => {
+                    let row = path.machine.row().filter(|_| !path.ran_off_the_end());
+                    return self.settle_for(row.map_or(Inference::Unknown, Inference::Jumps));
+                }
+                FlowControl::UnconditionalBranch => path.address = target,
+                FlowControl::ConditionalBranch => {
+                    self.paths.push_front(Path { address: target, ..path.clone() });
+                }
+                // i386 code learns its own address by calling the next instruction.
+                FlowControl::Call if target == path.address => path.machine.push(Symbol::Unknown),
+                _ if instruction.mnemonic() == Mnemonic::Call => {
+                    path.machine.call();
+                    path.call_sp = Some(path.machine.get(Reg::Sp));
+                    self.paths.push_back(path);
+                    return None;
+                }
+                _ => {
+                    // Whatever comes later, the return address is next to the frame record.
+                    let leaves_frame = path.machine.leaves_frame(&instruction);
+                    path.popped_frame_pointer |= path.machine.pops_frame_pointer(&instruction);
+                    path.machine.run(&instruction, &mut self.info);
+                    if leaves_frame {
+                        return self.on_return(&path);
+                    }
+                }
+            }
+        }
+        None
+    }
+
+    fn on_return(&mut self, path: &Path) -> Option<Row> {
+        if !matches!(path.machine.get(Reg::Sp), Symbol::Plus(..)) {
+            self.settle_for(Inference::SwitchesStack { has_frame: path.popped_frame_pointer })
+        } else if path.ran_off_the_end() {
+            None
+        } else {
+            path.machine.row().or_else(|| self.settle_for(Inference::Unknown))
+        }
+    }
+
+    fn settle_for(&mut self, inference: Inference) -> Option<Row> {
+        let rank = |inference| match inference {
+            Inference::NeverReturns => 0,
+            Inference::Unknown => 1,
+            Inference::Jumps(_) => 2,
+            _ => 3,
+        };
+        if rank(inference) > rank(self.best) {
+            self.best = inference;
+        }
+        None
+    }
+}
+
+impl Path {
+    /// Whether the path went on past a call that never returns, and is now leaving the function
+    /// that happens to come next. The stack is aligned at a call, so it cannot be level with a
+    /// return.
+    fn ran_off_the_end(&self) -> bool {
+        self.call_sp == Some(self.machine.get(Reg::Sp))
+    }
+}
+
+fn is_trap(instruction: &Instruction) -> bool {
+    matches!(instruction.mnemonic(), Mnemonic::Hlt | Mnemonic::Int3)
+        || instruction.flow_control() == FlowControl::Exception
+}
+
+/// Whether a jump goes through one fixed slot of the global offset table: a certain tail call.
+fn is_through_table(jump: &Instruction) -> bool {
+    jump.op0_kind() == iced_x86::OpKind::Memory
+        && jump.memory_index() == Register::None
+        && matches!(jump.memory_base(), Register::RIP | Register::EBX | Register::None)
+}

@@ -1,0 +1,169 @@
+//! A body of code, and the rules that were worked out for its addresses so far.
+
+use std::sync::Arc;
+
+use iced_x86::Mnemonic;
+use rustc_hash::FxHashMap;
+
+use crate::cfi::{General, Scratch};
+use crate::infer::{Code, Inference, infer};
+use crate::rule::Rule;
+use crate::{Cfi, Image, WordSize};
+
+/// Fills as much of a buffer as it can with the code at an address, and says how much that was.
+pub type CodeReader = Box<dyn Fn(u64, &mut [u8]) -> usize + Send>;
+
+enum Source {
+    Binary(Cfi),
+    Generated(CodeReader),
+    Unreadable,
+}
+
+/// An address in a module, and whether it is a return address.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Site {
+    pub address: u64,
+    pub after_call: bool,
+}
+
+impl Site {
+    /// A return address may be past the end of its function, if the call never returns.
+    fn lookup_address(self) -> u64 {
+        self.address.wrapping_sub(self.after_call.into())
+    }
+}
+
+/// What comes before an address.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Preceding {
+    CallTo(u64),
+    IndirectCall,
+    NoCall,
+}
+
+/// A binary, which all processes that map it share, or the generated code of one process.
+pub struct Module {
+    source: Source,
+    rules: FxHashMap<Site, Rule>,
+    inferences: FxHashMap<Site, Inference>,
+    preceding: FxHashMap<u64, Preceding>,
+}
+
+impl Module {
+    pub fn binary(image: Arc<dyn Image>) -> Module {
+        Module::new(Source::Binary(Cfi::new(image)))
+    }
+
+    pub fn generated(reader: CodeReader) -> Module {
+        Module::new(Source::Generated(reader))
+    }
+
+    /// A binary whose file cannot be had.
+    pub fn unreadable() -> Module {
+        Module::new(Source::Unreadable)
+    }
+
+    fn new(source: Source) -> Module {
+        let (rules, inferences, preceding) = Default::default();
+        Module { source, rules, inferences, preceding }
+    }
+
+    /// Forgets what was learned of generated code, which may have been rewritten since.
+    pub fn refresh(&mut self) {
+        if self.is_generated() {
+            self.rules.clear();
+            self.inferences.clear();
+        }
+    }
+
+    pub(crate) fn is_generated(&self) -> bool {
+        matches!(self.source, Source::Generated(_))
+    }
+
+    pub(crate) fn rule(&mut self, site: Site, word: WordSize, scratch: &mut Scratch) -> Rule {
+        if let Some(rule) = self.rules.get(&site) {
+            return rule.clone();
+        }
+        let rule = self.find_rule(site, word, scratch);
+        self.rules.insert(site, rule.clone());
+        rule
+    }
+
+    fn find_rule(&self, site: Site, word: WordSize, scratch: &mut Scratch) -> Rule {
+        let Source::Binary(cfi) = &self.source else { return Rule::Missing };
+        let address = site.lookup_address();
+        match cfi.fde_at(address).and_then(|fde| fde.rule_at(address, word, scratch)) {
+            None | Some(Rule::Go { .. })
+                if self.with_code(word, |code| code.is_sigreturn(site.address)) =>
+            {
+                Rule::General(Arc::new(General::signal_context()))
+            }
+            Some(rule) => rule,
+            None => Rule::Missing,
+        }
+    }
+
+    pub(crate) fn inference(&mut self, site: Site, word: WordSize) -> Inference {
+        if let Some(&inference) = self.inferences.get(&site) {
+            return inference;
+        }
+        let inference = self.with_code(word, |code| match &self.source {
+            Source::Binary(cfi) if begins_thread(cfi, code, site) => Inference::Outermost,
+            _ => infer(code, site.address, site.after_call),
+        });
+        *self.inferences.entry(site).or_insert(inference)
+    }
+
+    pub(crate) fn preceding(&mut self, address: u64, word: WordSize) -> Preceding {
+        // Interpreters return to addresses that they pushed themselves, so any will do.
+        if !matches!(self.source, Source::Binary(_)) {
+            return Preceding::IndirectCall;
+        }
+        if let Some(&preceding) = self.preceding.get(&address) {
+            return preceding;
+        }
+        let preceding = match self.with_code(word, |code| code.call_before(address)) {
+            Some(call) if call.is_call_near() => Preceding::CallTo(call.near_branch_target()),
+            Some(_) => Preceding::IndirectCall,
+            None => Preceding::NoCall,
+        };
+        *self.preceding.entry(address).or_insert(preceding)
+    }
+
+    pub(crate) fn function_start(&self, site: Site) -> Option<u64> {
+        let Source::Binary(cfi) = &self.source else { return None };
+        Some(cfi.function_at(site.lookup_address())?.start)
+    }
+
+    fn with_code<T>(&self, word: WordSize, look: impl FnOnce(&mut Code) -> T) -> T {
+        let read = |address: u64, buffer: &mut [u8]| match &self.source {
+            Source::Binary(cfi) => copy_code(cfi.image(), address, buffer).unwrap_or(0),
+            Source::Generated(read) => read(address, buffer),
+            Source::Unreadable => 0,
+        };
+        look(&mut Code::new(word, &read))
+    }
+}
+
+fn copy_code(image: &dyn Image, address: u64, buffer: &mut [u8]) -> Option<usize> {
+    let segment = image.code_around(address)?;
+    let bytes = segment.bytes.get(address.checked_sub(segment.address)? as usize..)?;
+    let length = bytes.len().min(buffer.len());
+    buffer[..length].copy_from_slice(&bytes[..length]);
+    Some(length)
+}
+
+/// Whether `site` is in the start-up code of a process, a thread or a coroutine.
+fn begins_thread(cfi: &Cfi, code: &mut Code, site: Site) -> bool {
+    let address = site.lookup_address();
+    let at_entry = cfi.image().entry_point().is_some_and(|entry| {
+        code.straight_line(entry).any(|step| (step.ip()..step.next_ip()).contains(&address))
+    });
+    // No compiler emits hlt. Start-up code has one after the call that must not return.
+    let halts = code.straight_line(site.address).any(|step| step.mnemonic() == Mnemonic::Hlt);
+    // makecontext plants the start of a function as the first return address.
+    let planted = site.after_call
+        && cfi.function_at(site.address).is_some_and(|function| function.start == site.address)
+        && code.call_before(site.address).is_none();
+    at_entry || halts || planted
+}

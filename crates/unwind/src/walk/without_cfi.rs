@@ -1,0 +1,134 @@
+//! Leaves a frame that has no CFI. Each way is checked before its caller is believed.
+
+use super::{AddressSpace, End, StackFrame, Step, Walk};
+use crate::infer::Inference;
+use crate::module::Preceding;
+use crate::registers::Reg;
+use crate::rule::{Row, Rule};
+
+/// How many words of a frame are searched for a return address.
+const MAX_SEARCH: usize = 512;
+
+/// HotSpot's interpreter stretches a compiled caller's frame by about this much at most.
+const STRETCH: u64 = 64;
+
+impl<S: AddressSpace> Walk<'_, S> {
+    pub(super) fn leave_without_cfi(&mut self) -> Step {
+        let generated = self.site_of(self.frame).is_some_and(|(module, _)| module.is_generated());
+        let step = if generated { self.leave_generated() } else { self.leave_compiled() };
+        step.unwrap_or(Err(End::NoRule))
+    }
+
+    /// Compiled code may use the frame pointer's register for anything, or leave a distant
+    /// caller's value in it. But the first return address on the stack cannot skip a caller.
+    fn leave_compiled(&mut self) -> Option<Step> {
+        self.by_inference().or_else(|| self.by_tail_call()).or_else(|| {
+            let (slot, address) = self.first_return_address()?;
+            let cfa = slot + self.memory.word.bytes();
+            let frame_pointer = Row::frame_pointer(self.memory.word);
+            if frame_pointer.cfa(&self.registers, &self.memory) == Ok(cfa) {
+                return self.by_frame_pointer();
+            }
+            // It could be left over from an earlier call, unless it leads to the start-up code.
+            let caller = StackFrame { address, after_call: true, sp: cfa };
+            let row = Row::new(Reg::Sp, (cfa - self.frame.sp) as i32);
+            self.is_outermost(caller).then(|| self.by_row(&row))
+        })
+    }
+
+    /// JIT compilers keep a frame pointer, except in prologues, epilogues and small stubs.
+    fn leave_generated(&mut self) -> Option<Step> {
+        if let (true, Inference::Returns(row)) = (self.frame.after_call, self.inference(self.frame))
+            && let Ok(cfa) = row.cfa(&self.registers, &self.memory)
+            && let Ok(framed) =
+                Row::frame_pointer(self.memory.word).cfa(&self.registers, &self.memory)
+            && (cfa..=cfa.saturating_add(STRETCH)).contains(&framed)
+        {
+            return self.by_frame_pointer();
+        }
+        self.by_inference().or_else(|| self.by_tail_call()).or_else(|| {
+            let unread = self.inference(self.frame) == Inference::Unknown && !self.frame.after_call;
+            let prologue_end = self.frame.sp.saturating_add(2 * self.memory.word.bytes());
+            let first = if unread { self.first_return_address() } else { None };
+            let frame_pointer = self.registers.get(Reg::Bp, &self.memory).ok()?;
+            let may_lack_frame =
+                first.is_some_and(|(slot, _)| slot < prologue_end.min(frame_pointer));
+            if may_lack_frame { None } else { self.by_frame_pointer() }
+        })
+    }
+
+    pub(super) fn by_inference(&mut self) -> Option<Step> {
+        match self.inference(self.frame) {
+            Inference::Outermost => Some(Err(End::Outermost)),
+            Inference::Returns(row) => self.by_checked_row(&row),
+            _ => None,
+        }
+    }
+
+    /// A computed jump with a return address on top of the stack is a tail call.
+    fn by_tail_call(&mut self) -> Option<Step> {
+        let Inference::Jumps(row) = self.inference(self.frame) else { return None };
+        self.by_checked_row(&row).filter(Result::is_ok)
+    }
+
+    fn by_frame_pointer(&mut self) -> Option<Step> {
+        let frame_pointer = self.registers.get(Reg::Bp, &self.memory).ok()?;
+        let aligned = frame_pointer % self.memory.word.bytes() == 0;
+        let usable = self.walker.frame_pointers && aligned && frame_pointer >= self.frame.sp;
+        usable.then(|| self.by_checked_row(&Row::frame_pointer(self.memory.word)))?
+    }
+
+    /// `None` unless `row` leads to a return address.
+    pub(super) fn by_checked_row(&mut self, row: &Row) -> Option<Step> {
+        match self.locate(row) {
+            Ok((_, address)) => self.is_return_address(address).then(|| self.by_row(row)),
+            Err(end @ End::Unreadable { .. }) => Some(Err(end)),
+            Err(_) => None,
+        }
+    }
+
+    /// The slot and value of the lowest word of the frame that can be a return address.
+    fn first_return_address(&mut self) -> Option<(u64, u64)> {
+        for slot in
+            (self.frame.sp..u64::MAX - 8).step_by(self.memory.word as usize).take(MAX_SEARCH)
+        {
+            let address = self.memory.word(slot).ok()?;
+            if self.is_return_address(address) {
+                return Some((slot, address));
+            }
+        }
+        None
+    }
+
+    fn is_return_address(&mut self, address: u64) -> bool {
+        match self.preceding(address) {
+            None => false,
+            // The kernel and Go's runtime make return addresses up.
+            Some(Preceding::NoCall) => match self.rule_at(address, true) {
+                Some(Rule::General(general)) => general.signal,
+                Some(Rule::Go { .. }) => true,
+                _ => false,
+            },
+            Some(_) => true,
+        }
+    }
+
+    fn is_outermost(&mut self, frame: StackFrame) -> bool {
+        match self.rule_at(frame.address, frame.after_call) {
+            Some(Rule::Outermost) => true,
+            Some(Rule::Missing) => self.inference(frame) == Inference::Outermost,
+            _ => false,
+        }
+    }
+
+    pub(super) fn preceding(&mut self, address: u64) -> Option<Preceding> {
+        let (module, address) = self.space.module_at(address)?;
+        Some(module.preceding(address, self.memory.word))
+    }
+
+    pub(super) fn inference(&mut self, frame: StackFrame) -> Inference {
+        let word = self.memory.word;
+        self.site_of(frame)
+            .map_or(Inference::Unknown, |(module, site)| module.inference(site, word))
+    }
+}
