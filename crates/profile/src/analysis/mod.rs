@@ -1,1 +1,38 @@
 //! Every number that a view or an export shows is computed here.
+//!
+//! ```text
+//! Profile -> Code (what addresses mean) -> Selection (a Filter's samples) -> FlatProfile
+//!         -> Quality                                   \-> StackTree -> CallTree | CallGraph
+//! ```
+//!
+//! Samples are read once, and then only distinct stacks, which share their callers. So no step
+//! costs samples times depth, and none recurses.
+
+mod call_graph;
+mod call_tree;
+mod code;
+mod cost;
+mod demangle;
+mod filter;
+mod flat;
+mod labels;
+mod pattern;
+mod plain;
+mod quality;
+pub mod script;
+mod selection;
+mod stack_tree;
+#[cfg(test)]
+mod tests;
+
+pub use call_graph::{Call, CallGraph, Depth, Node, NodeId, Position, Separation};
+pub use call_tree::{Branch, CallTree, Direction};
+pub use code::{Code, Inlining, SourceLine, SymbolId};
+pub use cost::{Cost, Costs, share};
+pub use filter::{Filter, Mismatch};
+pub use flat::{FlatProfile, Key, Row, SortKey};
+pub use pattern::Pattern;
+pub use plain::plain;
+pub use quality::{CutStacks, EventQuality, Quality};
+pub use selection::Selection;
+pub use stack_tree::StackTree;

@@ -1,0 +1,223 @@
+//! Finds the nodes and calls of a graph in one walk over the stacks.
+
+use std::fmt::Write;
+
+use rustc_hash::FxHashMap;
+
+use super::{Call, Node, NodeId, Position, Separation};
+use crate::analysis::cost;
+use crate::analysis::labels::Unique;
+use crate::analysis::stack_tree::Visit;
+use crate::analysis::{Code, Cost, Costs, StackTree, SymbolId};
+use crate::{FrameId, IndexVec};
+
+pub fn nodes(
+    stacks: &StackTree,
+    separation: &Separation,
+    mut address: impl FnMut(FrameId) -> u64,
+) -> IndexVec<NodeId, Node> {
+    let code = stacks.code();
+    let mut addresses = FxHashMap::default();
+    let mut builder = Builder {
+        code,
+        separation,
+        columns: stacks.events().len(),
+        symbols: FxHashMap::default(),
+        ids: FxHashMap::default(),
+        drafts: IndexVec::new(),
+        path: Vec::new(),
+        callers: Vec::new(),
+    };
+    for visit in stacks.walk() {
+        match visit {
+            Visit::Enter(row) => {
+                for site in stacks.row(row).sites.clone().map(|site| code.site(site)) {
+                    let address = site.frame.map_or(0, |frame| {
+                        *addresses.entry(frame).or_insert_with(|| address(frame))
+                    });
+                    let position = Position { source: site.source, address };
+                    builder.enter(site.symbol, position, stacks.inclusive(row));
+                }
+                if stacks.row(row).sampled {
+                    builder.spend(stacks.own(row));
+                }
+            }
+            Visit::Leave(row) => stacks.row(row).sites.clone().for_each(|_| builder.leave()),
+        }
+    }
+    builder.finish()
+}
+
+/// What tells one node from another.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Identity {
+    symbol: SymbolId,
+    /// 1 for a function's outermost call.
+    level: u32,
+    /// The nearest last.
+    callers: Vec<SymbolId>,
+}
+
+struct SymbolState {
+    levels: u32,
+    callers: usize,
+    on_stack: u32,
+}
+
+/// A node whose costs are still being added up.
+struct Draft {
+    identity: Identity,
+    on_stack: u32,
+    inclusive: Costs,
+    /// Of the stacks that begin with it.
+    as_root: Option<Costs>,
+    is_called: bool,
+    positions: FxHashMap<Position, Costs>,
+    calls: FxHashMap<(Position, NodeId), Call>,
+}
+
+struct Builder<'a> {
+    code: &'a Code<'a>,
+    separation: &'a Separation,
+    columns: usize,
+    symbols: FxHashMap<SymbolId, SymbolState>,
+    ids: FxHashMap<Identity, NodeId>,
+    drafts: IndexVec<NodeId, Draft>,
+    /// The stack that is being visited.
+    path: Vec<(NodeId, Position)>,
+    /// Its functions. As in Callgrind, a function that calls itself is not its own caller.
+    callers: Vec<SymbolId>,
+}
+
+impl Builder<'_> {
+    fn enter(&mut self, symbol: SymbolId, position: Position, costs: &[Cost]) {
+        let zero = || cost::zero(costs.len());
+        let callee = self.node(symbol);
+        let draft = &mut self.drafts[callee];
+        let is_first = draft.on_stack == 0;
+        draft.on_stack += 1;
+        if is_first {
+            cost::add(&mut draft.inclusive, costs);
+        }
+        if let Some(&(caller, position)) = self.path.last() {
+            draft.is_called = true;
+            let new = || Call { position, callee, count: 0, costs: zero() };
+            let call = self.drafts[caller].calls.entry((position, callee)).or_insert_with(new);
+            call.count = call.count.saturating_add(samples(costs));
+            if is_first {
+                cost::add(&mut call.costs, costs);
+            }
+        } else {
+            cost::add(draft.as_root.get_or_insert_with(zero), costs);
+        }
+        self.path.push((callee, position));
+    }
+
+    fn spend(&mut self, costs: &[Cost]) {
+        let &(node, position) = self.path.last().expect("a sampled row has a site");
+        let own = self.drafts[node].positions.entry(position);
+        cost::add(own.or_insert_with(|| cost::zero(costs.len())), costs);
+    }
+
+    fn leave(&mut self) {
+        let (node, _) = self.path.pop().expect("it was entered");
+        self.drafts[node].on_stack -= 1;
+        let symbol = self.drafts[node].identity.symbol;
+        self.symbols.entry(symbol).and_modify(|state| state.on_stack -= 1);
+        if self.path.last().is_none_or(|&(node, _)| self.drafts[node].identity.symbol != symbol) {
+            self.callers.pop();
+        }
+    }
+
+    /// The node for a call of `symbol` from the end of the path.
+    fn node(&mut self, symbol: SymbolId) -> NodeId {
+        let state = self.symbols.entry(symbol).or_insert_with(|| SymbolState {
+            levels: self.separation.recursion.of(self.code, symbol).max(1),
+            callers: self.separation.callers.of(self.code, symbol) as usize,
+            on_stack: 0,
+        });
+        state.on_stack += 1;
+        if self.callers.last() != Some(&symbol) {
+            self.callers.push(symbol);
+        }
+        let callers = &self.callers[..self.callers.len() - 1];
+        let identity = Identity {
+            symbol,
+            level: state.on_stack.min(state.levels),
+            callers: callers[callers.len().saturating_sub(state.callers)..].to_vec(),
+        };
+        *self.ids.entry(identity).or_insert_with_key(|identity| {
+            self.drafts.push(Draft {
+                identity: identity.clone(),
+                on_stack: 0,
+                inclusive: cost::zero(self.columns),
+                as_root: None,
+                is_called: false,
+                positions: FxHashMap::default(),
+                calls: FxHashMap::default(),
+            })
+        })
+    }
+
+    fn finish(self) -> IndexVec<NodeId, Node> {
+        let mut unique = Unique::default();
+        let root = self.common_root(&mut unique);
+        let finish = |draft: Draft| {
+            let name = unique.claim(draft.identity.name(self.code));
+            draft.finish(name, self.code)
+        };
+        self.drafts.into_iter().map(finish).chain(root).collect()
+    }
+
+    /// A caller for the nodes that begin some stacks and are called in others. Without it, the
+    /// calls into them would fall short of their inclusive cost.
+    fn common_root(&self, unique: &mut Unique) -> Option<Node> {
+        let position = Position::default();
+        let mut inclusive = cost::zero(self.columns);
+        let mut calls = Vec::new();
+        for (callee, draft) in self.drafts.iter_enumerated().filter(|(_, draft)| draft.is_called) {
+            if let Some(costs) = draft.as_root.clone() {
+                cost::add(&mut inclusive, &costs);
+                calls.push(Call { position, callee, count: samples(&costs), costs });
+            }
+        }
+        (!calls.is_empty()).then(|| Node {
+            name: unique.claim("[root]".to_owned()),
+            library: None,
+            file: None,
+            inclusive,
+            positions: vec![(position, cost::zero(self.columns))],
+            calls,
+        })
+    }
+}
+
+impl Identity {
+    fn name(&self, code: &Code) -> String {
+        let mut name = code.label(self.symbol).name.clone();
+        if self.level > 1 {
+            write!(name, "'{}", self.level).expect("a string takes any text");
+        }
+        name.extend(self.callers.iter().rev().flat_map(|&caller| ["'", &code.label(caller).name]));
+        name
+    }
+}
+
+impl Draft {
+    fn finish(mut self, name: String, code: &Code) -> Node {
+        let mut calls: Vec<Call> = self.calls.into_values().collect();
+        calls.sort_unstable_by_key(|call| (call.position, call.callee));
+        for call in &calls {
+            self.positions.entry(call.position).or_insert_with(|| cost::zero(call.costs.len()));
+        }
+        let mut positions: Vec<_> = self.positions.into_iter().collect();
+        positions.sort_unstable_by_key(|&(position, _)| position);
+        let symbol = self.identity.symbol;
+        let (library, file) = (code.library(symbol), code.label(symbol).file);
+        Node { name, library, file, inclusive: self.inclusive, positions, calls }
+    }
+}
+
+fn samples(costs: &[Cost]) -> u64 {
+    costs.iter().fold(0, |sum, cost| sum.saturating_add(cost.samples))
+}

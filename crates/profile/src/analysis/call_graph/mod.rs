@@ -1,0 +1,104 @@
+//! Who calls whom, from where, at what cost.
+
+mod build;
+
+use super::{Code, Costs, Pattern, SourceLine, StackTree, SymbolId};
+use crate::{Event, FileId, FrameId, IndexVec, LibraryId};
+
+index_vec::define_index_type! { pub struct NodeId = u32; }
+
+/// Functions and the calls between them. It holds no stacks and refers to no profile, so that it
+/// can also stand for a file that has only edges.
+///
+/// A sample adds its cost to the call by which it *first* reaches a node. So the calls into a node
+/// add up to its inclusive cost, whatever recursion there is.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CallGraph {
+    /// One for each column of costs.
+    pub events: Vec<Event>,
+    pub total: Costs,
+    pub nodes: IndexVec<NodeId, Node>,
+}
+
+/// A function, or those of its calls that a [`Separation`] sets apart.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    /// Unique in the graph, and safe to print.
+    pub name: String,
+    pub library: Option<LibraryId>,
+    /// Its own source file. Some positions may be in others, which that one includes.
+    pub file: Option<FileId>,
+    pub inclusive: Costs,
+    /// Self costs, sorted. Every position that has a call is among them.
+    pub positions: Vec<(Position, Costs)>,
+    /// Sorted by position.
+    pub calls: Vec<Call>,
+}
+
+/// A place in a function.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Position {
+    pub source: SourceLine,
+    /// 0 if unknown or not asked for.
+    pub address: u64,
+}
+
+/// All calls from one position to one node.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call {
+    pub position: Position,
+    pub callee: NodeId,
+    /// How often the call was seen on a sampled stack.
+    pub count: u64,
+    pub costs: Costs,
+}
+
+/// Which calls of one function are different nodes, as in Callgrind's `--separate-*` options.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Separation {
+    /// Levels of recursion, named `f`, `f'2` and so on. The last one takes all deeper calls.
+    pub recursion: Depth,
+    /// Callers in a name, the nearest first: `f'caller'grandcaller`.
+    pub callers: Depth,
+}
+
+impl Default for Separation {
+    fn default() -> Self {
+        Self { recursion: Depth::all(2), callers: Depth::all(0) }
+    }
+}
+
+/// A number for every function, with exceptions.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Depth {
+    pub default: u32,
+    /// The last that matches a function applies.
+    pub by_function: Vec<(Pattern, u32)>,
+}
+
+impl Depth {
+    pub fn all(default: u32) -> Self {
+        Self { default, by_function: Vec::new() }
+    }
+
+    fn of(&self, code: &Code, symbol: SymbolId) -> u32 {
+        let exception = self.by_function.iter().rfind(|(name, _)| code.matches(symbol, name));
+        exception.map_or(self.default, |&(_, depth)| depth)
+    }
+}
+
+impl CallGraph {
+    /// `address` says where the cost of a frame is to be put. It is asked once for each frame.
+    pub fn new(
+        stacks: &StackTree,
+        separation: &Separation,
+        address: impl FnMut(FrameId) -> u64,
+    ) -> Self {
+        let events = &stacks.code().profile().events;
+        Self {
+            events: stacks.events().iter().map(|&id| events[id].clone()).collect(),
+            total: stacks.total().into(),
+            nodes: build::nodes(stacks, separation, address),
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Call trees, which grow only where they are looked at: a whole bottom-up tree would have as
+//! many branches as all distinct stacks have frames.
+
+use std::collections::BTreeMap;
+
+use super::cost;
+use super::stack_tree::TOP;
+use super::{Costs, StackTree, SymbolId};
+
+/// Which way a tree is read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Direction {
+    /// From the outermost functions to their callees.
+    #[default]
+    TopDown,
+    /// From the functions that were running to their callers.
+    BottomUp,
+}
+
+/// One function of one frame in a [`StackTree`]. Callers sort before their callees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    row: u32,
+    site: u32,
+}
+
+/// Places, each with the cost of the samples that reach it by the path so far.
+type Flow = Vec<(Place, Costs)>;
+
+/// A function, reached by one path.
+#[derive(Clone, Debug)]
+pub struct Branch {
+    pub symbol: SymbolId,
+    /// Of the samples that take this path.
+    pub total: Costs,
+    /// Of those in which this very call was running.
+    pub own: Costs,
+    /// Whether it is inlined wherever this path leads.
+    pub inlined: bool,
+    /// Whether calls to itself were folded into it.
+    pub recursive: bool,
+    onward: Flow,
+}
+
+/// A [`StackTree`] by function.
+#[derive(Clone, Copy, Debug)]
+pub struct CallTree<'a> {
+    pub stacks: &'a StackTree<'a>,
+    pub direction: Direction,
+    /// Makes one branch of a function and its direct calls to itself.
+    pub fold_recursion: bool,
+}
+
+impl CallTree<'_> {
+    /// The branches under `parent`, or the first ones, the most costly first.
+    pub fn branches(&self, parent: Option<&Branch>) -> Vec<Branch> {
+        let mut branches = self.branches_by(parent, |symbol| symbol);
+        branches.sort_by(|a, b| b.total.cmp(&a.total));
+        branches
+    }
+
+    /// The same in the order of `key`. Functions with equal keys make one branch.
+    pub fn branches_by<K: Ord>(
+        &self,
+        parent: Option<&Branch>,
+        key: impl Fn(SymbolId) -> K,
+    ) -> Vec<Branch> {
+        let mut flow = parent.map_or_else(|| self.start(), |parent| parent.onward.clone());
+        let key = |(place, _): &(Place, Costs)| key(self.symbol(*place));
+        flow.sort_unstable_by_key(key);
+        let groups = flow.chunk_by(|a, b| key(a) == key(b));
+        groups.map(|group| self.branch(group, parent.is_none())).collect()
+    }
+
+    fn start(&self) -> Flow {
+        let stacks = self.stacks;
+        match self.direction {
+            Direction::TopDown => self.callees_of_row(TOP).collect(),
+            Direction::BottomUp => {
+                stacks.sampled_rows().map(|row| (self.last(row), stacks.own(row).into())).collect()
+            }
+        }
+    }
+
+    fn branch(&self, flow: &[(Place, Costs)], is_first: bool) -> Branch {
+        let zero = cost::zero(self.stacks.events().len());
+        let mut branch = Branch {
+            symbol: self.symbol(flow[0].0),
+            total: zero.clone(),
+            own: zero,
+            inlined: flow.iter().all(|(place, _)| self.stacks.code().site(place.site).inlined),
+            recursive: false,
+            onward: Vec::new(),
+        };
+        for (_, costs) in flow {
+            cost::add(&mut branch.total, costs);
+        }
+        match self.direction {
+            Direction::TopDown => self.descend(&mut branch, flow),
+            Direction::BottomUp => self.ascend(&mut branch, flow),
+        }
+        if is_first && self.direction == Direction::BottomUp {
+            branch.own.clone_from(&branch.total);
+        }
+        branch
+    }
+
+    fn descend(&self, branch: &mut Branch, flow: &[(Place, Costs)]) {
+        let mut repeats = Vec::new();
+        let mut places = flow.iter().map(|&(place, _)| place);
+        while let Some(Place { row, site }) = repeats.pop().or_else(|| places.next()) {
+            let mut pass_on = |(callee, costs): (Place, Costs)| {
+                if self.fold_recursion && self.symbol(callee) == branch.symbol {
+                    branch.recursive = true;
+                    repeats.push(callee);
+                } else {
+                    branch.onward.push((callee, costs));
+                }
+            };
+            if site == self.last(row).site {
+                self.callees_of_row(row).for_each(pass_on);
+                cost::add(&mut branch.own, self.stacks.own(row));
+            } else {
+                pass_on((Place { row, site: site + 1 }, self.stacks.inclusive(row).into()));
+            }
+        }
+    }
+
+    fn ascend(&self, branch: &mut Branch, flow: &[(Place, Costs)]) {
+        // Innermost first, so that samples meet in their common caller and go on as one.
+        let mut pending: BTreeMap<Place, Costs> = BTreeMap::new();
+        let merge = |pending: &mut BTreeMap<Place, Costs>, place, costs: &Costs| {
+            let sum = pending.entry(place).or_insert_with(|| cost::zero(costs.len()));
+            cost::add(sum, costs);
+        };
+        for (place, costs) in flow {
+            merge(&mut pending, *place, costs);
+        }
+        while let Some((place, costs)) = pending.pop_last() {
+            let Some(caller) = self.caller(place) else { continue };
+            if self.fold_recursion && self.symbol(caller) == branch.symbol {
+                branch.recursive = true;
+                merge(&mut pending, caller, &costs);
+            } else {
+                branch.onward.push((caller, costs));
+            }
+        }
+    }
+
+    fn callees_of_row(&self, row: u32) -> impl Iterator<Item = (Place, Costs)> {
+        self.stacks.children(row).map(|row| {
+            let site = self.stacks.row(row).sites.start;
+            (Place { row, site }, self.stacks.inclusive(row).into())
+        })
+    }
+
+    fn caller(&self, place: Place) -> Option<Place> {
+        let row = self.stacks.row(place.row);
+        if place.site > row.sites.start {
+            return Some(Place { site: place.site - 1, ..place });
+        }
+        (row.parent != TOP).then(|| self.last(row.parent))
+    }
+
+    fn last(&self, row: u32) -> Place {
+        Place { row, site: self.stacks.row(row).sites.end - 1 }
+    }
+
+    fn symbol(&self, place: Place) -> SymbolId {
+        self.stacks.code().site(place.site).symbol
+    }
+}

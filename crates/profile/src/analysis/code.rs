@@ -1,0 +1,199 @@
+//! What each frame means to a reader: its functions, their names and their lines.
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::ops::Range;
+
+use super::demangle::{Parameters, demangle};
+use super::labels::{self, Label};
+use super::{Pattern, plain};
+use crate::{FileId, FrameId, Function, FunctionId, IndexVec, LibraryId, Profile};
+
+index_vec::define_index_type! {
+    /// What cost is given to: a function, all unnamed code of a library, or a made-up frame.
+    pub struct SymbolId = u32;
+}
+
+/// Whether inlined functions are frames of their own, or part of the function that holds them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Inlining {
+    #[default]
+    Shown,
+    Hidden,
+}
+
+/// A line of source. Either part may be unknown: `None` and 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct SourceLine {
+    pub file: Option<FileId>,
+    pub line: u32,
+}
+
+/// One function's part in a frame. A frame has one for each level of inlining.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Site {
+    pub symbol: SymbolId,
+    pub source: SourceLine,
+    pub frame: Option<FrameId>,
+    pub inlined: bool,
+}
+
+/// Frames that no code stands behind. Each one's value is the index of its symbol and its site.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum MadeUp {
+    /// Calls the stacks that were cut.
+    Truncated = 0,
+    /// Stands for a stack without frames.
+    Unknown = 1,
+}
+
+const MADE_UP_NAMES: [&str; 2] = ["[truncated]", "[unknown]"];
+
+impl MadeUp {
+    pub fn sites(self) -> Range<u32> {
+        self as u32..self as u32 + 1
+    }
+}
+
+/// What a [`SymbolId`] stands for. The ids run through these kinds in order.
+enum Symbol<'p> {
+    MadeUp(&'static str),
+    Unnamed(LibraryId),
+    Function(&'p Function),
+}
+
+/// The code of a profile, by name. Names are demangled when they are first asked for, and are
+/// safe to print.
+#[derive(Debug)]
+pub struct Code<'p> {
+    profile: &'p Profile,
+    sites: Vec<Site>,
+    /// Where the sites of each frame begin, and then where the last ones end.
+    starts: Vec<u32>,
+    names: IndexVec<SymbolId, OnceCell<Box<str>>>,
+    bare_names: IndexVec<SymbolId, OnceCell<Box<str>>>,
+    labels: OnceCell<IndexVec<SymbolId, Label>>,
+}
+
+impl<'p> Code<'p> {
+    pub fn new(profile: &'p Profile, inlining: Inlining) -> Self {
+        let first_function = MADE_UP_NAMES.len() + profile.libraries.len();
+        let nowhere = |symbol, frame| Site {
+            symbol: SymbolId::new(symbol),
+            source: SourceLine::default(),
+            frame,
+            inlined: false,
+        };
+        let mut sites: Vec<Site> = (0..MADE_UP_NAMES.len()).map(|id| nowhere(id, None)).collect();
+        let mut starts = vec![sites.len() as u32];
+        for (id, frame) in profile.frames.iter_enumerated() {
+            let start = sites.len();
+            let shown = profile
+                .locations_of(id)
+                .filter(|location| inlining == Inlining::Shown || location.inlined_into.is_none());
+            sites.extend(shown.map(|location| Site {
+                symbol: SymbolId::new(first_function + location.function.index()),
+                source: SourceLine { file: location.file, line: location.line },
+                frame: Some(id),
+                inlined: location.inlined_into.is_some(),
+            }));
+            if sites.len() == start {
+                sites.push(nowhere(MADE_UP_NAMES.len() + frame.library.index(), Some(id)));
+            }
+            sites[start..].reverse();
+            starts.push(sites.len() as u32);
+        }
+        let unset = || (0..first_function + profile.functions.len()).map(|_| OnceCell::new());
+        let (names, bare_names) = (unset().collect(), unset().collect());
+        Self { profile, sites, starts, names, bare_names, labels: OnceCell::new() }
+    }
+
+    pub fn profile(&self) -> &'p Profile {
+        self.profile
+    }
+
+    /// The full name, such as `ns::C::m(int)`, `libz.so.1+0x2f40` or `[unknown in libz.so.1]`.
+    pub fn name(&self, symbol: SymbolId) -> &str {
+        self.names[symbol].get_or_init(|| self.spell(symbol, Parameters::Shown))
+    }
+
+    /// The name without a C++ parameter list.
+    pub fn bare_name(&self, symbol: SymbolId) -> &str {
+        self.bare_names[symbol].get_or_init(|| self.spell(symbol, Parameters::Hidden))
+    }
+
+    /// `None` for a made-up frame.
+    pub fn library(&self, symbol: SymbolId) -> Option<LibraryId> {
+        match self.symbol(symbol) {
+            Symbol::MadeUp(_) => None,
+            Symbol::Unnamed(library) => Some(library),
+            Symbol::Function(function) => Some(function.library),
+        }
+    }
+
+    /// Whether `pattern` matches the full name, the bare name or the mangled symbol.
+    pub fn matches(&self, symbol: SymbolId, pattern: &Pattern) -> bool {
+        let mangled = self.function(symbol).and_then(|function| function.symbol.as_deref());
+        mangled.is_some_and(|mangled| pattern.matches(mangled))
+            || pattern.matches(self.name(symbol))
+            || pattern.matches(self.bare_name(symbol))
+    }
+
+    /// The first call demangles every name.
+    pub(super) fn label(&self, symbol: SymbolId) -> &Label {
+        &self.labels.get_or_init(|| labels::of(self))[symbol]
+    }
+
+    pub(super) fn function(&self, symbol: SymbolId) -> Option<&'p Function> {
+        match self.symbol(symbol) {
+            Symbol::Function(function) => Some(function),
+            _ => None,
+        }
+    }
+
+    pub(super) fn symbol_count(&self) -> usize {
+        self.names.len()
+    }
+
+    pub(super) fn sites(&self) -> &[Site] {
+        &self.sites
+    }
+
+    pub(super) fn site(&self, index: u32) -> &Site {
+        &self.sites[index as usize]
+    }
+
+    /// The real function first, then what was inlined into it. There is always one.
+    pub(super) fn sites_of(&self, frame: FrameId) -> Range<u32> {
+        self.starts[frame.index()]..self.starts[frame.index() + 1]
+    }
+
+    fn symbol(&self, id: SymbolId) -> Symbol<'p> {
+        let Some(index) = id.index().checked_sub(MADE_UP_NAMES.len()) else {
+            return Symbol::MadeUp(MADE_UP_NAMES[id.index()]);
+        };
+        match index.checked_sub(self.profile.libraries.len()) {
+            None => Symbol::Unnamed(LibraryId::new(index)),
+            Some(index) => Symbol::Function(&self.profile.functions[FunctionId::new(index)]),
+        }
+    }
+
+    fn spell(&self, symbol: SymbolId, parameters: Parameters) -> Box<str> {
+        let library_name = |id: LibraryId| self.profile.libraries[id].name();
+        let unknown = |id| format!("[unknown in {}]", library_name(id).trim_matches(['[', ']']));
+        let name: Cow<str> = match self.symbol(symbol) {
+            Symbol::MadeUp(name) => name.into(),
+            Symbol::Unnamed(library) => unknown(library).into(),
+            Symbol::Function(Function { library, symbol, address, .. }) => {
+                match (symbol.as_deref().map(str::trim).filter(|s| !s.is_empty()), address) {
+                    (Some(symbol), _) => {
+                        demangle(symbol, parameters).map_or(symbol.into(), Cow::Owned)
+                    }
+                    (None, Some(start)) => format!("{}+{start:#x}", library_name(*library)).into(),
+                    (None, None) => unknown(*library).into(),
+                }
+            }
+        };
+        plain(&name).into()
+    }
+}

@@ -1,0 +1,77 @@
+//! Costs, with one column for each selected event.
+
+use std::ops::{AddAssign, Index};
+
+use crate::Sample;
+
+/// What some samples of one event add up to. Sums saturate, since a file may hold any weights.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cost {
+    pub weight: u64,
+    pub samples: u64,
+}
+
+impl From<&Sample> for Cost {
+    fn from(sample: &Sample) -> Self {
+        Self { weight: sample.weight, samples: sample.count.into() }
+    }
+}
+
+impl AddAssign for Cost {
+    fn add_assign(&mut self, other: Self) {
+        self.weight = self.weight.saturating_add(other.weight);
+        self.samples = self.samples.saturating_add(other.samples);
+    }
+}
+
+/// `part` as a fraction of `whole`, or 0 if there is no whole.
+pub fn share(part: u64, whole: u64) -> f64 {
+    if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
+}
+
+/// A cost for each selected event. They are ordered by the first event, then by the next.
+pub type Costs = smallvec::SmallVec<[Cost; 1]>;
+
+pub(super) fn zero(columns: usize) -> Costs {
+    Costs::from_elem(Cost::default(), columns)
+}
+
+pub(super) fn add(sum: &mut [Cost], costs: &[Cost]) {
+    for (sum, &cost) in sum.iter_mut().zip(costs) {
+        *sum += cost;
+    }
+}
+
+/// Many [`Costs`] in one allocation.
+#[derive(Clone, Debug)]
+pub(super) struct CostTable {
+    columns: usize,
+    cells: Vec<Cost>,
+}
+
+impl CostTable {
+    pub fn new(columns: usize, rows: usize) -> Self {
+        Self { columns, cells: vec![Cost::default(); columns * rows] }
+    }
+
+    pub fn push_zero(&mut self) {
+        self.cells.resize(self.cells.len() + self.columns, Cost::default());
+    }
+
+    pub fn row_mut(&mut self, row: usize) -> &mut [Cost] {
+        &mut self.cells[row * self.columns..][..self.columns]
+    }
+
+    pub fn add_to_earlier(&mut self, earlier: usize, row: usize) {
+        let (before, rest) = self.cells.split_at_mut(row * self.columns);
+        add(&mut before[earlier * self.columns..], &rest[..self.columns]);
+    }
+}
+
+impl Index<usize> for CostTable {
+    type Output = [Cost];
+
+    fn index(&self, row: usize) -> &[Cost] {
+        &self.cells[row * self.columns..][..self.columns]
+    }
+}

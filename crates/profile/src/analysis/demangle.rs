@@ -1,0 +1,109 @@
+//! Turns the symbols of C++ and Rust back into the names of the source.
+
+use std::fmt::{self, Write};
+
+use cpp_demangle::DemangleOptions;
+
+/// A few hundred bytes of symbol can stand for gigabytes of name, so names end here.
+const LONGEST_NAME: usize = 16 * 1024;
+
+/// Whether a C++ name has its parameter list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Parameters {
+    Shown,
+    Hidden,
+}
+
+/// The name that `symbol` stands for, or `None` if it is not mangled in a known way.
+pub fn demangle(symbol: &str, parameters: Parameters) -> Option<String> {
+    // Both libraries also accept other forms, such as `f` for `float`.
+    if !symbol.starts_with("_Z") && !symbol.starts_with("_R") {
+        return None;
+    }
+    let (mangled, suffix) = symbol.split_at(symbol.find('@').unwrap_or(symbol.len()));
+    // cpp_demangle asserts things that a made-up symbol can break.
+    let name = std::panic::catch_unwind(|| rust(mangled).or_else(|| cpp(mangled, parameters)));
+    Some(name.ok()?? + suffix)
+}
+
+fn rust(symbol: &str) -> Option<String> {
+    let name = rustc_demangle::try_demangle(symbol).ok()?;
+    // The alternate form has no hashes.
+    Bounded::collect(|out| write!(out, "{name:#}"))
+}
+
+fn cpp(symbol: &str, parameters: Parameters) -> Option<String> {
+    let name = cpp_demangle::Symbol::new(symbol).ok()?;
+    let options = DemangleOptions::new().no_return_type().hide_expression_literal_types();
+    let options = if parameters == Parameters::Hidden { options.no_params() } else { options };
+    Bounded::collect(|out| name.structured_demangle(out, &options))
+}
+
+/// Text that stops its writer once it is too long.
+struct Bounded(String);
+
+impl Bounded {
+    fn collect(write: impl FnOnce(&mut Self) -> fmt::Result) -> Option<String> {
+        let mut text = Self(String::new());
+        match write(&mut text) {
+            Ok(()) => Some(text.0),
+            Err(_) => (text.0.len() > LONGEST_NAME).then(|| text.0 + "…"),
+        }
+    }
+}
+
+impl Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        if self.0.len() > LONGEST_NAME {
+            return Err(fmt::Error);
+        }
+        self.0.write_str(text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn full(symbol: &str) -> Option<String> {
+        demangle(symbol, Parameters::Shown)
+    }
+
+    #[test]
+    fn knows_cpp_and_both_rust_schemes() {
+        for (symbol, name) in [
+            ("_ZN2ns1C1mEi", "ns::C::m(int)"),
+            ("_Z3maxIiET_S0_S0_", "max<int>(int, int)"),
+            ("_Znwm@plt", "operator new(unsigned long)@plt"),
+            ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
+            ("_ZN4core3fmt5write17h0123456789abcdefE.llvm.123", "core::fmt::write"),
+            ("_RNvCs15kBYyAo9fc_7mycrate7example", "mycrate::example"),
+        ] {
+            assert_eq!(full(symbol).as_deref(), Some(name));
+        }
+        assert_eq!(demangle("_ZN2ns1C1mEi", Parameters::Hidden).as_deref(), Some("ns::C::m"));
+    }
+
+    #[test]
+    fn leaves_other_symbols_alone() {
+        for symbol in ["f", "main", "RC4", "_Z", "_Zebra", "_R", ""] {
+            assert_eq!(full(symbol), None, "{symbol}");
+        }
+    }
+
+    #[test]
+    fn a_name_that_doubles_at_each_step_is_cut_off() {
+        let mut symbol = "_Z1f1AIiiE".to_owned();
+        for previous in "0123456789ABCDEFGHIJKLMNOPQRSTUVWXY".chars() {
+            write!(symbol, "S_IS{previous}_S{previous}_E").unwrap();
+        }
+        let name = full(&symbol).unwrap();
+        assert!(name.ends_with('…') && name.len() < 2 * LONGEST_NAME);
+    }
+
+    #[test]
+    fn deep_nesting_does_not_overflow_the_stack() {
+        assert_eq!(full(&format!("_Z1f{}i", "P".repeat(100_000))), None);
+        assert_eq!(full(&format!("_R{}", "I".repeat(100_000))), None);
+    }
+}

@@ -1,0 +1,135 @@
+//! Which samples a view is about.
+
+use std::ops::Range;
+
+use super::code::MadeUp;
+use super::{Code, Pattern, SymbolId};
+use crate::{EventId, IndexVec, Library, Sample, StackId, Stacks, Thread, ThreadId};
+use crate::{Profile, Root};
+
+/// A sample is kept if it passes every list that is not empty, by matching any of its entries.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Filter {
+    pub pids: Vec<u32>,
+    pub tids: Vec<u32>,
+    /// Names of threads or of their processes.
+    pub comms: Vec<Pattern>,
+    /// Names or paths of the library that was running: that of the innermost frame.
+    pub libraries: Vec<Pattern>,
+    /// Functions anywhere on the stack, so that their callees count too.
+    pub symbols: Vec<Pattern>,
+    /// Nanoseconds since the recording began.
+    pub times: Vec<Range<u64>>,
+    pub events: Vec<Pattern>,
+}
+
+/// An entry of a filter that names nothing in the profile.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Mismatch {
+    #[error("no process has the id {0}")]
+    Pid(u32),
+    #[error("no thread has the id {0}")]
+    Tid(u32),
+    #[error("no thread or process is called `{0}`")]
+    Comm(Pattern),
+    #[error("no library is called `{0}`")]
+    Library(Pattern),
+    #[error("no function is called `{0}`")]
+    Symbol(Pattern),
+    #[error("no event is called `{0}`")]
+    Event(Pattern),
+}
+
+impl Filter {
+    /// The entries that are probably mistakes.
+    pub fn mismatches(&self, code: &Code) -> Vec<Mismatch> {
+        fn unmatched<E: Clone, T>(
+            entries: &[E],
+            things: impl Iterator<Item = T> + Clone,
+            matches: impl Fn(&E, T) -> bool,
+        ) -> Vec<E> {
+            let is_unmatched = |entry: &&E| !things.clone().any(|thing| matches(entry, thing));
+            entries.iter().filter(is_unmatched).cloned().collect()
+        }
+        let Profile { threads, libraries, events, .. } = code.profile();
+        let pids = unmatched(&self.pids, threads.iter(), |&pid, thread| thread.pid == pid);
+        let tids = unmatched(&self.tids, threads.iter(), |&tid, thread| thread.tid == tid);
+        let comms = unmatched(&self.comms, threads.iter(), names_thread);
+        let libraries = unmatched(&self.libraries, libraries.iter(), names_library);
+        let symbols = (0..code.symbol_count()).map(SymbolId::new);
+        let symbols = unmatched(&self.symbols, symbols, |name, id| code.matches(id, name));
+        let events = unmatched(&self.events, events.iter(), |name, e| name.matches(&e.name));
+        (pids.into_iter().map(Mismatch::Pid))
+            .chain(tids.into_iter().map(Mismatch::Tid))
+            .chain(comms.into_iter().map(Mismatch::Comm))
+            .chain(libraries.into_iter().map(Mismatch::Library))
+            .chain(symbols.into_iter().map(Mismatch::Symbol))
+            .chain(events.into_iter().map(Mismatch::Event))
+            .collect()
+    }
+
+    pub(super) fn selected_events(&self, profile: &Profile) -> Vec<EventId> {
+        let name = |id: EventId| &profile.events[id].name;
+        let kept = |&id: &EventId| passes(&self.events, |pattern| pattern.matches(name(id)));
+        profile.events.indices().filter(kept).collect()
+    }
+
+    /// A test of everything but the event. It matches each name once, however many samples it sees.
+    pub(super) fn compile(&self, code: &Code) -> impl Fn(&Sample) -> bool {
+        let threads: IndexVec<ThreadId, bool> =
+            code.profile().threads.iter().map(|thread| self.keeps_thread(thread)).collect();
+        let in_library = (!self.libraries.is_empty()).then(|| self.stacks_in_libraries(code));
+        let with_symbol = (!self.symbols.is_empty()).then(|| self.stacks_with_symbols(code));
+        let times = self.times.clone();
+        move |sample| {
+            threads[sample.thread]
+                && passes(&times, |times| times.contains(&sample.time))
+                && in_library.as_ref().is_none_or(|stacks| stacks[sample.stack])
+                && with_symbol.as_ref().is_none_or(|stacks| stacks[sample.stack])
+        }
+    }
+
+    fn keeps_thread(&self, thread: &Thread) -> bool {
+        passes(&self.pids, |&pid| pid == thread.pid)
+            && passes(&self.tids, |&tid| tid == thread.tid)
+            && passes(&self.comms, |pattern| names_thread(pattern, thread))
+    }
+
+    fn stacks_in_libraries(&self, code: &Code) -> IndexVec<StackId, bool> {
+        let profile = code.profile();
+        let is_wanted = |library| self.libraries.iter().any(|name| names_library(name, library));
+        let wanted: Vec<bool> = profile.libraries.iter().map(is_wanted).collect();
+        let libraries = profile.stacks.iter().map(|(_, stack)| profile.frames[stack.frame].library);
+        [false; Stacks::ROOTS].into_iter().chain(libraries.map(|id| wanted[id.index()])).collect()
+    }
+
+    fn stacks_with_symbols(&self, code: &Code) -> IndexVec<StackId, bool> {
+        let is_wanted = |id| self.symbols.iter().any(|name| code.matches(SymbolId::new(id), name));
+        let wanted: IndexVec<SymbolId, bool> = (0..code.symbol_count()).map(is_wanted).collect();
+        let any_wanted = |mut sites: Range<u32>| sites.any(|site| wanted[code.site(site).symbol]);
+        let stacks = &code.profile().stacks;
+        let is_cut = |id| matches!(stacks.root(StackId::new(id)), Root::Cut(_));
+        let mut kept: IndexVec<StackId, bool> = (0..Stacks::ROOTS)
+            .map(|id| is_cut(id) && any_wanted(MadeUp::Truncated.sites()))
+            .collect();
+        for (_, stack) in stacks.iter() {
+            kept.push(kept[stack.parent] || any_wanted(code.sites_of(stack.frame)));
+        }
+        if any_wanted(MadeUp::Unknown.sites()) {
+            kept.raw[..Stacks::ROOTS].fill(true);
+        }
+        kept
+    }
+}
+
+fn passes<E>(entries: &[E], matches: impl FnMut(&E) -> bool) -> bool {
+    entries.is_empty() || entries.iter().any(matches)
+}
+
+fn names_thread(pattern: &Pattern, thread: &Thread) -> bool {
+    pattern.matches(&thread.name) || pattern.matches(&thread.process)
+}
+
+fn names_library(pattern: &Pattern, library: &Library) -> bool {
+    pattern.matches(library.name()) || pattern.matches(&library.path)
+}

@@ -1,0 +1,136 @@
+//! How far a recording can be trusted: what it cut short, could not name, or missed.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashSet;
+
+use super::Cost;
+use crate::{
+    Cut, EventId, FrameId, IndexVec, LibraryId, Profile, Rate, Root, StackId, Stacks, Tally, Unit,
+};
+
+/// The gaps in a recording. Stacks are counted in samples, over all events.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Quality {
+    pub samples: u64,
+    pub whole: u64,
+    pub unchecked: u64,
+    /// The largest group first.
+    pub cut: Vec<CutStacks>,
+    pub events: IndexVec<EventId, EventQuality>,
+}
+
+/// The stacks that were cut for one reason in one library.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CutStacks {
+    pub cause: Cut,
+    /// That of the outermost frame, if there is a frame.
+    pub library: Option<LibraryId>,
+    pub samples: u64,
+}
+
+/// The gaps in the samples of one event.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct EventQuality {
+    pub sampled: Cost,
+    pub tally: Tally,
+    /// The weight that one sample stands for, on average.
+    pub period: u64,
+    /// Self weight in code without a name, by library, the largest first.
+    pub unnamed: Vec<(LibraryId, u64)>,
+    /// Weight that was counted, and that neither samples, lost samples nor chance account for.
+    pub unsampled: u64,
+}
+
+/// Every thread ends part of the way to its next sample, which misses half a period on average.
+/// For this many threads that is chance; for more, it is how short tasks go unseen.
+const THREADS_BY_CHANCE: usize = 16;
+
+impl Quality {
+    pub fn of(profile: &Profile) -> Self {
+        let mut events = IndexVec::from_vec(vec![EventQuality::default(); profile.events.len()]);
+        let mut unnamed: BTreeMap<(EventId, LibraryId), Cost> = BTreeMap::new();
+        let mut samples_by_stack = vec![0; profile.stacks.id_count()];
+        let named: IndexVec<FrameId, bool> =
+            profile.frames.indices().map(|frame| has_name(profile, frame)).collect();
+        for sample in &profile.samples {
+            events[sample.event].sampled += sample.into();
+            samples_by_stack[sample.stack.index()] += u64::from(sample.count);
+            if let Some(stack) = profile.stacks.get(sample.stack)
+                && !named[stack.frame]
+            {
+                let library = profile.frames[stack.frame].library;
+                *unnamed.entry((sample.event, library)).or_default() += sample.into();
+            }
+        }
+        for ((event, library), cost) in unnamed {
+            events[event].unnamed.push((library, cost.weight));
+        }
+        let threads: FxHashSet<u32> = profile.threads.iter().map(|thread| thread.tid).collect();
+        for (id, event) in events.iter_mut_enumerated() {
+            event.unnamed.sort_by_key(|&(_, weight)| Reverse(weight));
+            event.compare_with_count(profile, id, threads.len());
+        }
+        let mut quality = Self { samples: 0, whole: 0, unchecked: 0, cut: Vec::new(), events };
+        quality.count_roots(profile, samples_by_stack);
+        quality
+    }
+
+    pub fn cut_samples(&self) -> u64 {
+        self.samples - self.whole - self.unchecked
+    }
+
+    fn count_roots(&mut self, profile: &Profile, mut samples_by_stack: Vec<u64>) {
+        let mut cut: BTreeMap<(Cut, Option<LibraryId>), u64> = BTreeMap::new();
+        let mut count = |root, library, samples| {
+            self.samples += samples;
+            match root {
+                Root::Whole => self.whole += samples,
+                Root::Unchecked => self.unchecked += samples,
+                Root::Cut(_) if samples == 0 => {}
+                Root::Cut(cause) => *cut.entry((cause, library)).or_default() += samples,
+            }
+        };
+        for (id, stack) in profile.stacks.iter().rev() {
+            let samples = samples_by_stack[id.index()];
+            if stack.parent.index() < Stacks::ROOTS {
+                count(profile.stacks.root(id), Some(profile.frames[stack.frame].library), samples);
+            } else {
+                samples_by_stack[stack.parent.index()] += samples;
+            }
+        }
+        for (id, &samples) in samples_by_stack[..Stacks::ROOTS].iter().enumerate() {
+            count(profile.stacks.root(StackId::new(id)), None, samples);
+        }
+        let group = |((cause, library), samples)| CutStacks { cause, library, samples };
+        self.cut = cut.into_iter().map(group).collect();
+        self.cut.sort_by_key(|group| Reverse(group.samples));
+    }
+}
+
+impl EventQuality {
+    fn compare_with_count(&mut self, profile: &Profile, id: EventId, threads: usize) {
+        let event = &profile.events[id];
+        self.tally = profile.status.tallies.get(id.index()).copied().unwrap_or_default();
+        let period = match (event.rate, event.unit) {
+            (Rate::Period(period), _) => Some(period),
+            (Rate::Frequency(hertz), Unit::Nanoseconds) => 1_000_000_000_u64.checked_div(hertz),
+            (Rate::Frequency(_), Unit::Count) => {
+                self.sampled.weight.checked_div(self.sampled.samples)
+            }
+        };
+        let (Some(period), counted) = (period, self.tally.counted) else { return };
+        self.period = period;
+        // One thread alone may miss a whole period.
+        let by_chance = threads.min(THREADS_BY_CHANCE) as u64 / 2 + 1;
+        let explained = period.saturating_mul(self.tally.lost.saturating_add(by_chance));
+        self.unsampled =
+            counted.unwrap_or(0).saturating_sub(self.sampled.weight).saturating_sub(explained);
+    }
+}
+
+fn has_name(profile: &Profile, frame: FrameId) -> bool {
+    let innermost = profile.locations_of(frame).next();
+    innermost.is_some_and(|location| profile.functions[location.function].symbol.is_some())
+}

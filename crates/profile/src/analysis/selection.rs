@@ -1,0 +1,108 @@
+//! The samples that a filter keeps, added up by thread and stack.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use super::cost::{self, CostTable};
+use super::stack_tree::Builder;
+use super::{Code, Cost, Costs, Filter, StackTree};
+use crate::{EventId, StackId, Thread, ThreadId};
+
+/// What every view starts from. Making it is the only pass over the samples.
+#[derive(Debug)]
+pub struct Selection<'a> {
+    code: &'a Code<'a>,
+    events: Vec<EventId>,
+    stacks: Vec<(ThreadId, StackId)>,
+    /// A row for each of `stacks`.
+    costs: CostTable,
+    total: Costs,
+}
+
+impl<'a> Selection<'a> {
+    pub fn new(code: &'a Code<'a>, filter: &Filter) -> Self {
+        let profile = code.profile();
+        let events = filter.selected_events(profile);
+        let columns: Vec<Option<usize>> =
+            profile.events.indices().map(|id| events.binary_search(&id).ok()).collect();
+        let keeps = filter.compile(code);
+
+        let mut rows = FxHashMap::default();
+        let mut stacks = Vec::new();
+        let mut costs = CostTable::new(events.len(), 0);
+        let mut total = cost::zero(events.len());
+        for sample in profile.samples.iter().filter(|sample| keeps(sample)) {
+            let Some(column) = columns[sample.event.index()] else { continue };
+            let row = *rows.entry((sample.thread, sample.stack)).or_insert_with(|| {
+                stacks.push((sample.thread, sample.stack));
+                costs.push_zero();
+                stacks.len() as u32 - 1
+            });
+            costs.row_mut(row as usize)[column] += sample.into();
+            total[column] += sample.into();
+        }
+        Self { code, events, stacks, costs, total }
+    }
+
+    pub fn code(&self) -> &'a Code<'a> {
+        self.code
+    }
+
+    /// The event of each column of costs.
+    pub fn events(&self) -> &[EventId] {
+        &self.events
+    }
+
+    pub fn total(&self) -> &[Cost] {
+        &self.total
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.stacks.is_empty()
+    }
+
+    /// The threads that have samples, in the order of their ids.
+    pub fn threads(&self) -> impl Iterator<Item = &'a Thread> + use<'a> {
+        let threads = &self.code.profile().threads;
+        let mut sampled = vec![false; threads.len()];
+        for (thread, _) in &self.stacks {
+            sampled[thread.index()] = true;
+        }
+        threads.iter().zip(sampled).filter_map(|(thread, sampled)| sampled.then_some(thread))
+    }
+
+    /// The stacks of all threads together.
+    pub fn tree(&self) -> StackTree<'a> {
+        self.tree_of(&mut Builder::new(self.code), 0..self.stacks.len())
+    }
+
+    /// A tree for each group of threads that has samples, in the order of the groups' keys.
+    pub fn trees_by<K: Ord>(
+        &self,
+        key: impl FnMut(&'a Thread) -> K,
+    ) -> impl Iterator<Item = (K, StackTree<'a>)> {
+        let threads = &self.code.profile().threads;
+        let mut by_thread = vec![Vec::new(); threads.len()];
+        for (row, (thread, _)) in self.stacks.iter().enumerate() {
+            by_thread[thread.index()].push(row);
+        }
+        let mut groups: BTreeMap<K, Vec<usize>> = BTreeMap::new();
+        for (key, rows) in threads.iter().map(key).zip(by_thread) {
+            if !rows.is_empty() {
+                groups.entry(key).or_default().extend(rows);
+            }
+        }
+        let mut builder = Builder::new(self.code);
+        groups.into_iter().map(move |(key, rows)| (key, self.tree_of(&mut builder, rows)))
+    }
+
+    fn tree_of(
+        &self,
+        builder: &mut Builder<'a>,
+        rows: impl IntoIterator<Item = usize>,
+    ) -> StackTree<'a> {
+        let stacks = rows.into_iter().map(|row| (self.stacks[row].1, &self.costs[row]));
+        builder.build(&self.events, stacks)
+    }
+}

@@ -1,0 +1,169 @@
+//! Selected stacks as a tree of frames, with the cost of each subtree.
+
+use std::num::NonZeroU32;
+use std::ops::Range;
+
+use super::code::MadeUp;
+use super::cost::{self, CostTable};
+use super::{Code, Cost};
+use crate::{EventId, Root, StackId, Stacks};
+
+/// The row above all stacks. It has no sites.
+pub(super) const TOP: u32 = 0;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Row {
+    pub sites: Range<u32>,
+    /// Always an earlier row.
+    pub parent: u32,
+    /// Whether some sample ends here.
+    pub sampled: bool,
+    first_child: Option<NonZeroU32>,
+    next_sibling: Option<NonZeroU32>,
+}
+
+/// A step of a depth-first walk, with its row.
+pub(super) enum Visit {
+    Enter(u32),
+    Leave(u32),
+}
+
+/// Stacks by address. Tables, call trees and call graphs are ways to read it by function.
+#[derive(Debug)]
+pub struct StackTree<'a> {
+    code: &'a Code<'a>,
+    events: Vec<EventId>,
+    rows: Vec<Row>,
+    own: CostTable,
+    inclusive: CostTable,
+}
+
+impl<'a> StackTree<'a> {
+    pub fn code(&self) -> &'a Code<'a> {
+        self.code
+    }
+
+    /// The event of each column of costs.
+    pub fn events(&self) -> &[EventId] {
+        &self.events
+    }
+
+    pub fn total(&self) -> &[Cost] {
+        self.inclusive(TOP)
+    }
+
+    pub(super) fn row(&self, row: u32) -> &Row {
+        &self.rows[row as usize]
+    }
+
+    pub(super) fn own(&self, row: u32) -> &[Cost] {
+        &self.own[row as usize]
+    }
+
+    pub(super) fn inclusive(&self, row: u32) -> &[Cost] {
+        &self.inclusive[row as usize]
+    }
+
+    pub(super) fn sampled_rows(&self) -> impl Iterator<Item = u32> {
+        (0..self.rows.len() as u32).filter(|&row| self.row(row).sampled)
+    }
+
+    pub(super) fn children(&self, row: u32) -> impl Iterator<Item = u32> {
+        let first = self.row(row).first_child;
+        std::iter::successors(first, |child| self.row(child.get()).next_sibling).map(u32::from)
+    }
+
+    /// Enters and leaves every row, [`TOP`] included.
+    pub(super) fn walk(&self) -> impl Iterator<Item = Visit> {
+        std::iter::successors(Some(Visit::Enter(TOP)), |visit| {
+            let enter = |row: NonZeroU32| Visit::Enter(row.get());
+            match *visit {
+                Visit::Enter(row) => {
+                    Some(self.row(row).first_child.map_or(Visit::Leave(row), enter))
+                }
+                Visit::Leave(TOP) => None,
+                Visit::Leave(row) => {
+                    let Row { next_sibling, parent, .. } = *self.row(row);
+                    Some(next_sibling.map_or(Visit::Leave(parent), enter))
+                }
+            }
+        })
+    }
+
+    fn add_row(&mut self, parent: u32, sites: Range<u32>) -> u32 {
+        let row = self.rows.len() as u32;
+        let first_child = &mut self.rows[parent as usize].first_child;
+        let next_sibling = std::mem::replace(first_child, NonZeroU32::new(row));
+        self.rows.push(Row { sites, parent, sampled: false, first_child: None, next_sibling });
+        self.own.push_zero();
+        row
+    }
+}
+
+/// Builds trees. Each costs only as much as its own stacks, however many others the profile has.
+pub(super) struct Builder<'a> {
+    code: &'a Code<'a>,
+    /// The row of each stack in the tree under way, or [`TOP`] if it has none.
+    rows: Vec<u32>,
+    placed: Vec<StackId>,
+    truncated: Option<u32>,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(code: &'a Code<'a>) -> Self {
+        let rows = vec![TOP; code.profile().stacks.id_count()];
+        Self { code, rows, placed: Vec::new(), truncated: None }
+    }
+
+    pub fn build<'c>(
+        &mut self,
+        events: &[EventId],
+        stacks: impl Iterator<Item = (StackId, &'c [Cost])>,
+    ) -> StackTree<'a> {
+        let mut tree = StackTree {
+            code: self.code,
+            events: events.to_vec(),
+            rows: vec![Row::default()],
+            own: CostTable::new(events.len(), 1),
+            inclusive: CostTable::new(events.len(), 0),
+        };
+        for (stack, costs) in stacks {
+            let row = self.place(&mut tree, stack) as usize;
+            tree.rows[row].sampled = true;
+            cost::add(tree.own.row_mut(row), costs);
+        }
+        tree.inclusive = tree.own.clone();
+        for (row, Row { parent, .. }) in tree.rows.iter().enumerate().skip(1).rev() {
+            tree.inclusive.add_to_earlier(*parent as usize, row);
+        }
+        for stack in self.placed.drain(..) {
+            self.rows[stack.index()] = TOP;
+        }
+        self.truncated = None;
+        tree
+    }
+
+    /// The row of `stack`, which is added with those of its callers that are new.
+    fn place(&mut self, tree: &mut StackTree, stack: StackId) -> u32 {
+        let stacks = &self.code.profile().stacks;
+        let known = self.placed.len();
+        let mut next = Some(stack);
+        while let Some(id) = next.filter(|id| self.rows[id.index()] == TOP) {
+            self.placed.push(id);
+            next = stacks.get(id).map(|row| row.parent).filter(|id| id.index() >= Stacks::ROOTS);
+        }
+        let mut row = match (next, stacks.root(stack)) {
+            (Some(id), _) => self.rows[id.index()],
+            (None, Root::Whole | Root::Unchecked) => TOP,
+            (None, Root::Cut(_)) => {
+                *self.truncated.get_or_insert_with(|| tree.add_row(TOP, MadeUp::Truncated.sites()))
+            }
+        };
+        for &id in self.placed[known..].iter().rev() {
+            let sites = stacks.get(id).map(|stack| self.code.sites_of(stack.frame));
+            row = tree.add_row(row, sites.unwrap_or(MadeUp::Unknown.sites()));
+            self.rows[id.index()] = row;
+        }
+        row
+    }
+}

@@ -1,0 +1,276 @@
+//! What a recording lacks and what to do about it, in words.
+
+use rprof_profile::analysis::{CutStacks, EventQuality, Quality, share};
+use rprof_profile::{Cut, Event, Library, LibraryKind, NameQuality, Profile, Unit, Unwinding};
+
+use crate::numbers::{amount, counted, duration, percent};
+use crate::plain;
+
+/// Below these shares, a gap would not change what a reader concludes.
+const NOTABLE_CUT: f64 = 0.01;
+const NOTABLE_UNNAMED: f64 = 0.02;
+const NOTABLE_UNSAMPLED: f64 = 0.1;
+
+/// How many libraries or causes are named for one kind of gap.
+const MOST_CAUSES: usize = 3;
+
+/// Such as `12,345 samples over 3.1 s, 99.9% of stacks whole`.
+pub fn summary(profile: &Profile) -> String {
+    summary_of(profile, &Quality::of(profile))
+}
+
+/// A sentence or two for each gap that matters.
+pub fn warnings(profile: &Profile) -> Vec<String> {
+    warnings_of(profile, &Quality::of(profile))
+}
+
+pub(crate) fn summary_of(profile: &Profile, quality: &Quality) -> String {
+    let &Quality { samples, whole, unchecked, .. } = quality;
+    let mut text =
+        format!("{} over {}", counted(samples, "sample"), duration(profile.status.duration));
+    if unchecked < samples {
+        text += &format!(", {} of stacks whole", percent(whole, samples));
+        if unchecked > 0 {
+            text += &format!(", {} unchecked", percent(unchecked, samples));
+        }
+    }
+    text
+}
+
+pub(crate) fn warnings_of(profile: &Profile, quality: &Quality) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if !profile.status.finished {
+        warnings.push(format!(
+            "The recording is unfinished: the recorder is still running, was killed or could not \
+             write on. It holds the first {}.",
+            duration(profile.status.duration)
+        ));
+    }
+    if share(quality.cut_samples(), quality.samples) >= NOTABLE_CUT {
+        let is_notable = |(rank, group): &(usize, &CutStacks)| {
+            *rank == 0 || share(group.samples, quality.samples) >= NOTABLE_CUT / 2.0
+        };
+        let groups = quality.cut.iter().take(MOST_CAUSES).enumerate().filter(is_notable);
+        warnings.extend(groups.map(|(_, group)| cut(profile, group, quality.samples)));
+    }
+    // The other events would name the same libraries again.
+    if let Some(event) = quality.events.iter().find(|event| event.sampled.weight > 0) {
+        let total = event.sampled.weight;
+        for &(library, weight) in event.unnamed.iter().take(MOST_CAUSES) {
+            if share(weight, total) >= NOTABLE_UNNAMED {
+                warnings.push(unnamed(&profile.libraries[library], &percent(weight, total)));
+            }
+        }
+    }
+    for (event, quality) in profile.events.iter().zip(&quality.events) {
+        let gaps = [lost, throttled, unsampled];
+        warnings.extend(gaps.iter().filter_map(|gap| gap(event, quality)));
+    }
+    warnings
+}
+
+fn cut(profile: &Profile, group: &CutStacks, samples: u64) -> String {
+    let run = &profile.run;
+    let library = group.library.map(|id| &profile.libraries[id]);
+    let cause = match group.cause {
+        Cut::TooDeep if run.unwinding == Unwinding::FramePointer => {
+            "they have more frames than the kernel follows. Record without `--call-graph fp`."
+        }
+        Cut::TooDeep if run.deep_stacks => {
+            "they are deeper than rprof can copy. Their inner frames are right."
+        }
+        Cut::TooDeep => &format!(
+            "they are deeper than the {} KiB that were copied. Record as root for deeper stacks.",
+            run.stack_copy.div_ceil(1024)
+        ),
+        Cut::MissingPage if run.deep_stacks => {
+            "a page of the stack was not in memory. Their inner frames are right."
+        }
+        Cut::MissingPage => "a page of the stack was not in memory. Record as root to get past it.",
+        Cut::NoUnwindInfo => no_unwind_info(run.unwinding, library.map(|library| library.kind)),
+        Cut::BadUnwindInfo => {
+            "its unwind tables do not match its code. Hand-written assembly needs correct .cfi \
+             directives."
+        }
+    };
+    let place = library.map(|library| format!(" in {}", plain(library.name()))).unwrap_or_default();
+    format!("{} of stacks are cut{place}: {cause}", percent(group.samples, samples))
+}
+
+fn no_unwind_info(unwinding: Unwinding, kind: Option<LibraryKind>) -> &'static str {
+    match (unwinding, kind) {
+        (Unwinding::FramePointer, _) => {
+            "it keeps no frame pointer. Record without `--call-graph fp`."
+        }
+        (_, Some(LibraryKind::Unreadable)) => {
+            "the file could not be read. Record while it is in place, as a user who may read it."
+        }
+        (Unwinding::Dwarf, _) => "it has no unwind tables. Record without `--call-graph dwarf`.",
+        (_, Some(LibraryKind::Jit)) => {
+            "this generated code keeps no frame pointer. Have the runtime keep it (Java: \
+             -XX:+PreserveFramePointer)."
+        }
+        (_, Some(LibraryKind::Binary)) => {
+            "it has neither unwind tables nor frame pointers. Build it with \
+             -fasynchronous-unwind-tables or -fno-omit-frame-pointer."
+        }
+        _ => "no callers could be found. Their inner frames are right.",
+    }
+}
+
+fn unnamed(library: &Library, percent: &str) -> String {
+    let remedy = match (library.kind, library.names) {
+        (LibraryKind::Binary, NameQuality::Nothing | NameQuality::Exports) => {
+            "it is stripped. Get its debug file, and read the recording with --debug-dir or \
+             DEBUGINFOD_URLS."
+        }
+        (LibraryKind::Binary, _) => "no symbol covers that code. Assembly needs .type and .size.",
+        (LibraryKind::Unreadable, _) => {
+            "the file was gone, replaced or unreadable. Record while it is in place, as a user \
+             who may read it."
+        }
+        (LibraryKind::Kernel, NameQuality::Nothing) => {
+            "/proc/kallsyms hid its addresses. Record as root."
+        }
+        (LibraryKind::Kernel, _) => "/proc/kallsyms does not list that code.",
+        (LibraryKind::Jit, _) => {
+            "this is generated code. Have the runtime write a perf map (node --perf-basic-prof, \
+             java -XX:+DumpPerfMapAtExit, python -X perf)."
+        }
+        (LibraryKind::Unmapped, _) => {
+            "no known mapping holds those addresses. If records were lost, raise -m."
+        }
+    };
+    format!("{percent} of the cost has no function name, in {}: {remedy}", plain(library.name()))
+}
+
+fn lost(event: &Event, quality: &EventQuality) -> Option<String> {
+    let lost = quality.tally.lost;
+    (lost > 0).then(|| {
+        format!(
+            "Lost {} of {} ({}): the recorder fell behind. Raise the buffer size with -m, or \
+             lower -F.",
+            counted(lost, "sample"),
+            plain(&event.name),
+            percent(lost, lost.saturating_add(quality.sampled.samples))
+        )
+    })
+}
+
+fn throttled(event: &Event, quality: &EventQuality) -> Option<String> {
+    (quality.tally.throttled > 0).then(|| {
+        format!(
+            "The kernel throttled the sampling of {} {}, so busy stretches count for too little. \
+             Lower -F.",
+            plain(&event.name),
+            counted(quality.tally.throttled, "time")
+        )
+    })
+}
+
+fn unsampled(event: &Event, quality: &EventQuality) -> Option<String> {
+    let total = quality.tally.counted?;
+    if share(quality.unsampled, total) < NOTABLE_UNSAMPLED {
+        return None;
+    }
+    // A clock runs on in the kernel even if it may not sample there; a hardware counter stops.
+    let cause = if event.user_only && event.unit == Unit::Nanoseconds {
+        "time in the kernel, which was not sampled (record as root), or tasks that end between \
+         two samples (raise -F)"
+    } else {
+        "tasks that end between two samples (raise -F)"
+    };
+    Some(format!(
+        "Samples cover only {} of the {} counted. The usual cause is {cause}.",
+        percent(quality.sampled.weight, total),
+        amount(total, event),
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use rprof_profile::analysis::script::{self, PERIOD};
+    use rprof_profile::{Tally, Thread};
+
+    use super::*;
+
+    fn only_warning(profile: &Profile) -> String {
+        let [warning] = warnings(profile).try_into().unwrap();
+        warning
+    }
+
+    fn with_tally(samples: u32, tally: Tally) -> Profile {
+        let mut profile = script::profile(&format!("main {samples}"));
+        profile.status.tallies = vec![tally];
+        profile
+    }
+
+    #[test]
+    fn small_gaps_get_no_warning() {
+        let mut profile = script::profile("main;f 12333 \n ...;f 2 \n main;? 10");
+        profile.status.tallies = vec![Tally { counted: Some(12400 * PERIOD), ..Tally::default() }];
+        assert_eq!(summary(&profile), "12,345 samples over 3.0 s, 99.9% of stacks whole");
+        assert_eq!(warnings(&profile), [""; 0]);
+    }
+
+    #[test]
+    fn unchecked_stacks_are_not_called_whole_or_cut() {
+        assert_eq!(summary(&script::profile("~;f 1")), "1 sample over 1.0 s");
+        assert_eq!(
+            summary(&script::profile("~;f 1 \n f 3")),
+            "4 samples over 2.0 s, 75.0% of stacks whole, 25.0% unchecked"
+        );
+    }
+
+    #[test]
+    fn cut_stacks_name_the_library_of_their_outermost_frame() {
+        let mut profile = script::profile("main 70 \n ...;walk@libtree.so;memcpy@libc.so 30");
+        profile.run.stack_copy = 65528;
+        assert_eq!(
+            only_warning(&profile),
+            "30.0% of stacks are cut in libtree.so: they are deeper than the 64 KiB that were \
+             copied. Record as root for deeper stacks."
+        );
+        profile.run.deep_stacks = true;
+        assert!(!only_warning(&profile).contains("root"));
+    }
+
+    #[test]
+    fn unnamed_cost_is_self_cost() {
+        let mut profile = script::profile("?@libc.so;main 3 \n main;?@lib\x1bz.so 1");
+        profile.libraries.iter_mut().for_each(|library| library.names = NameQuality::Exports);
+        let start = r"25.0% of the cost has no function name, in lib\u{1b}z.so: it is stripped.";
+        assert!(only_warning(&profile).starts_with(start));
+    }
+
+    #[test]
+    fn lost_samples_are_not_also_called_unsampled() {
+        let profile = with_tally(75, Tally { lost: 25, throttled: 0, counted: Some(100 * PERIOD) });
+        assert!(only_warning(&profile).starts_with("Lost 25 samples of cpu-clock (25.0%)"));
+    }
+
+    #[test]
+    fn throttling_and_an_unfinished_recording_are_told() {
+        let profile = with_tally(9, Tally { throttled: 2, ..Tally::default() });
+        assert!(only_warning(&profile).contains("throttled the sampling of cpu-clock 2 times"));
+        let mut profile = script::profile("main 1");
+        profile.status.finished = false;
+        assert!(only_warning(&profile).ends_with("It holds the first 1.0 s."));
+    }
+
+    #[test]
+    fn many_short_tasks_are_told_from_the_end_of_one() {
+        let counted =
+            |halves: u64| Tally { counted: Some(halves * PERIOD / 2), ..Tally::default() };
+        assert_eq!(warnings(&with_tally(1, counted(3))), [""; 0]);
+
+        let mut profile = with_tally(2000, counted(6000));
+        let thread = profile.threads[0].clone();
+        profile.threads.extend((1..2000).map(|tid| Thread { tid, ..thread.clone() }));
+        let warning = only_warning(&profile);
+        assert!(warning.starts_with("Samples cover only 66.7% of the 3.0 s of cpu-clock counted."));
+        assert!(!warning.contains("kernel"));
+        profile.events[0].user_only = true;
+        assert!(only_warning(&profile).contains("time in the kernel"));
+    }
+}
