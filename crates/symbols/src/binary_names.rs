@@ -1,0 +1,112 @@
+//! Names the addresses of one binary from the best that its files have.
+
+use std::sync::Arc;
+
+use rprof_profile::{FrameId, LibraryId, LocationId, NameQuality};
+
+use crate::dwarf::DebugInfo;
+use crate::elf::Linked;
+use crate::find::{Companions, Place};
+use crate::tables::Tables;
+use crate::{Binary, Finder};
+
+/// The files that describe one library.
+pub(crate) struct Files {
+    /// The library itself or, if that is lost, its debug file.
+    binary: Arc<Binary>,
+    debug: Option<Binary>,
+    mini_debug: Option<Binary>,
+    companions: Companions,
+}
+
+impl Files {
+    /// `home` is where the target knows `binary` to be.
+    fn find(binary: Arc<Binary>, home: Place, finder: &Finder) -> Self {
+        let wanted = binary.wanted(home.clone());
+        let debug = if binary.has_dwarf() { None } else { finder.debug_file(&wanted) };
+        let has_symbols = debug.iter().chain([&*binary]).any(|file| file.has_section(".symtab"));
+        let mini_debug = if has_symbols { None } else { binary.mini_debug_info() };
+        Self { binary, debug, mini_debug, companions: Companions::new(finder.clone(), home) }
+    }
+
+    fn with_dwarf(&self) -> Option<&Binary> {
+        self.debug.iter().chain([&*self.binary]).find(|file| file.has_dwarf())
+    }
+
+    fn are_intact(&self) -> bool {
+        let files = [&*self.binary].into_iter().chain(&self.debug);
+        files.chain(self.companions.iter()).all(Binary::is_intact)
+    }
+}
+
+struct Reader<'a> {
+    linked: Linked<'a>,
+    dwarf: Option<DebugInfo<'a>>,
+}
+
+self_cell::self_cell! {
+    pub(crate) struct BinaryNames {
+        owner: Files,
+        #[not_covariant]
+        dependent: Reader,
+    }
+}
+
+impl BinaryNames {
+    pub fn open(library: LibraryId, binary: Arc<Binary>, home: Place, finder: &Finder) -> Self {
+        Self::new(Files::find(binary, home, finder), |files| Reader {
+            linked: Linked::new(
+                library,
+                &files.binary,
+                files.debug.as_ref(),
+                files.mini_debug.as_ref(),
+            ),
+            dwarf: files.with_dwarf().map(|file| DebugInfo::new(library, file, &files.companions)),
+        })
+    }
+
+    pub fn has_dwarf(&self) -> bool {
+        self.borrow_owner().with_dwarf().is_some()
+    }
+
+    /// It falls when an address turns out to need a file that is missing.
+    pub fn quality(&self) -> NameQuality {
+        self.with_dependent(|_, reader| match &reader.dwarf {
+            Some(dwarf) if dwarf.is_complete() => NameQuality::DebugInfo,
+            _ => reader.linked.quality,
+        })
+    }
+
+    /// Names frames, given with their link-time addresses. If one of the files has been
+    /// overwritten, it names none, returns false, and is of no more use.
+    pub fn name(&mut self, frames: &[(FrameId, u64)], tables: &mut Tables) -> bool {
+        if !self.borrow_owner().are_intact() {
+            return false;
+        }
+        let known = tables.new.frames.len();
+        self.with_dependent_mut(|_, reader| {
+            for &(frame, address) in frames {
+                let location = reader.locate(address, tables);
+                tables.new.frames.extend(location.map(|location| (frame, location)));
+            }
+        });
+        let intact = self.borrow_owner().are_intact();
+        if !intact {
+            tables.new.frames.truncate(known);
+        }
+        intact
+    }
+}
+
+impl Reader<'_> {
+    fn locate(&mut self, address: u64, tables: &mut Tables) -> Option<LocationId> {
+        if let Some(stub) = self.linked.stub_at(address, tables) {
+            return Some(tables.somewhere_in(stub));
+        }
+        let dwarf = self.dwarf.as_mut();
+        dwarf.and_then(|dwarf| dwarf.locate(address, &mut self.linked, tables)).or_else(|| {
+            let function = self.linked.function_at(address, tables)?;
+            Some(tables.somewhere_in(function))
+        })
+    }
+}

@@ -1,0 +1,126 @@
+//! Which function, and which of the calls inlined into it, hold an address.
+
+use gimli::{AttributeValue, Range, UnitOffset};
+
+use super::Bytes;
+use super::intervals::Intervals;
+use super::unit::{Unit, Walk};
+
+/// The functions of a unit that have code.
+pub(super) struct Functions {
+    ranges: Intervals<UnitOffset>,
+    /// Whether those inside other functions are among them, such as gcc's lambdas.
+    nested: bool,
+}
+
+impl Functions {
+    pub fn outermost(unit: &Unit, code_start: u64) -> Self {
+        Self::scan(unit, code_start, false)
+    }
+
+    fn scan(unit: &Unit, code_start: u64, nested: bool) -> Self {
+        let mut ranges = Vec::new();
+        // What comes before any damage is kept.
+        let mut scan = || {
+            let mut walk = Walk::new(unit, None)?;
+            while let Some(entry) = walk.next() {
+                let tag = entry.shape.tag();
+                if tag == gimli::DW_TAG_subprogram && entry.has_code() {
+                    let function =
+                        if nested { walk.read(&entry) } else { walk.read_and_leap(&entry) };
+                    function?.each_range(unit.as_ref(), code_start, |it| {
+                        ranges.push((it, entry.offset))
+                    });
+                } else if nested || tag == gimli::DW_TAG_namespace {
+                    walk.skip(&entry)?;
+                } else {
+                    walk.leap(&entry)?;
+                }
+            }
+            Some(())
+        };
+        scan();
+        Self { ranges: Intervals::new(ranges), nested }
+    }
+
+    /// The entry of the function at `address`, and where that part of it starts.
+    pub fn find(
+        &mut self,
+        unit: &Unit,
+        code_start: u64,
+        address: u64,
+    ) -> Option<(u64, UnitOffset)> {
+        if !self.nested && self.ranges.at(address).next().is_none() {
+            *self = Self::scan(unit, code_start, true);
+        }
+        self.ranges.at(address).next().map(|(range, offset)| (range.begin, offset))
+    }
+}
+
+/// The calls that were inlined into a function.
+#[derive(Default)]
+pub(super) struct Inlines<'a> {
+    pub calls: Vec<Call<'a>>,
+    /// Indices of `calls`, for each depth of inlining.
+    levels: Vec<Intervals<usize>>,
+}
+
+pub(super) struct Call<'a> {
+    pub callee: Option<AttributeValue<Bytes<'a>>>,
+    pub file: Option<u64>,
+    pub line: u32,
+    /// The index of the call that this one is inside.
+    parent: Option<usize>,
+}
+
+impl<'a> Inlines<'a> {
+    pub fn read(unit: &Unit<'a>, function: UnitOffset, code_start: u64) -> Self {
+        let mut calls = Vec::new();
+        let mut levels: Vec<Vec<(Range, usize)>> = Vec::new();
+        let mut scan = || {
+            let mut walk = Walk::new(unit, Some(function))?;
+            // The depth and index of each call around the current entry.
+            let mut around: Vec<(isize, usize)> = Vec::new();
+            let mut nested_function = None;
+            while let Some(entry) = walk.next() {
+                nested_function = nested_function.filter(|&depth| entry.depth > depth);
+                match entry.shape.tag() {
+                    _ if nested_function.is_some() => walk.leap(&entry)?,
+                    gimli::DW_TAG_subprogram if entry.depth > 0 => {
+                        nested_function = Some(entry.depth);
+                        walk.leap(&entry)?;
+                    }
+                    gimli::DW_TAG_inlined_subroutine => {
+                        let call = walk.read(&entry)?;
+                        around.truncate(around.partition_point(|&(depth, _)| depth < entry.depth));
+                        if levels.len() == around.len() {
+                            levels.push(Vec::new());
+                        }
+                        let (level, index) = (&mut levels[around.len()], calls.len());
+                        call.each_range(unit.as_ref(), code_start, |it| level.push((it, index)));
+                        let parent = around.last().map(|&(_, parent)| parent);
+                        let (file, line) = (call.call_file, call.call_line);
+                        calls.push(Call { callee: call.origin, file, line, parent });
+                        around.push((entry.depth, index));
+                        continue;
+                    }
+                    _ => walk.skip(&entry)?,
+                }
+                around.truncate(around.partition_point(|&(depth, _)| depth < entry.depth));
+            }
+            Some(())
+        };
+        scan();
+        Self { calls, levels: levels.into_iter().map(Intervals::new).collect() }
+    }
+
+    /// The calls around `address`, outermost first, each with where that part of it starts.
+    pub fn at(&self, address: u64) -> impl Iterator<Item = (u64, usize)> {
+        self.levels.iter().scan(None, move |parent, level| {
+            let (range, index) =
+                level.at(address).find(|&(_, it)| self.calls[it].parent == *parent)?;
+            *parent = Some(index);
+            Some((range.begin, index))
+        })
+    }
+}

@@ -1,0 +1,149 @@
+//! The DWARF sections of one file. The large ones are expanded only as far as the units in use.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use gimli::{DebugAbbrev, DebugInfo, DebugInfoOffset, LittleEndian, Reader, SectionId, UnitHeader};
+
+use super::{Bytes, Dwarf};
+use crate::Binary;
+
+pub(super) struct Sections<'a> {
+    pub binary: &'a Binary,
+    shared: Option<Arc<Dwarf<'a>>>,
+    /// The offsets of the first units, and of the end of the last of them.
+    bounds: Vec<usize>,
+}
+
+pub(super) fn bytes(slice: &[u8]) -> Bytes<'_> {
+    Bytes::new(slice, LittleEndian)
+}
+
+/// Loads the sections that names need, each by `load`.
+pub(super) fn load<'a>(load: impl Fn(SectionId) -> &'a [u8]) -> Dwarf<'a> {
+    use SectionId::*;
+    let Ok(dwarf) = Dwarf::load(|id| {
+        let unused = matches!(
+            id,
+            DebugAranges
+                | DebugLoc
+                | DebugLocLists
+                | DebugMacinfo
+                | DebugMacro
+                | DebugNames
+                | DebugTypes
+        );
+        Ok::<_, Infallible>(bytes(if unused { &[] } else { load(id) }))
+    });
+    dwarf
+}
+
+impl<'a> Sections<'a> {
+    pub fn new(binary: &'a Binary, shared: Option<&Sections<'a>>) -> Self {
+        let shared = shared.map(|shared| Arc::new(shared.tables()));
+        Self { binary, shared, bounds: vec![0] }
+    }
+
+    /// The sections that units only point into.
+    pub fn tables(&self) -> Dwarf<'a> {
+        let mut dwarf = load(|id| match id {
+            SectionId::DebugInfo | SectionId::DebugAbbrev | SectionId::DebugLine => &[],
+            _ => self.binary.data(id.name()),
+        });
+        dwarf.sup.clone_from(&self.shared);
+        dwarf
+    }
+
+    /// A section up to the end of the unit or line program at `offset`.
+    fn through(&self, section: &str, offset: usize) -> Option<&'a [u8]> {
+        let mut rest =
+            bytes(self.binary.data_prefix(section, offset.checked_add(12)?).get(offset..)?);
+        let (length, format) = rest.read_initial_length().ok()?;
+        let end = (offset + usize::from(format.initial_length_size())).checked_add(length)?;
+        self.binary.data_prefix(section, end).get(..end)
+    }
+
+    pub fn header(&self, offset: usize) -> Option<UnitHeader<Bytes<'a>>> {
+        let info = DebugInfo::from(bytes(self.through(".debug_info", offset)?));
+        info.header_from_offset(DebugInfoOffset(offset)).ok()
+    }
+
+    /// The offset of the unit with this index.
+    pub fn nth_unit(&mut self, index: usize) -> Option<usize> {
+        while self.bounds.len() <= index + 1 {
+            let end = self.through(".debug_info", *self.bounds.last()?)?.len();
+            self.bounds.push(end);
+            // The kernel maps many pages for each one that is touched.
+            if self.bounds.len().is_multiple_of(256) {
+                self.binary.release(".debug_info");
+            }
+        }
+        Some(self.bounds[index])
+    }
+
+    /// The offset of the unit that holds `offset`.
+    pub fn unit_around(&mut self, offset: usize) -> Option<usize> {
+        while *self.bounds.last()? <= offset {
+            self.nth_unit(self.bounds.len() - 1)?;
+        }
+        Some(self.bounds[self.bounds.partition_point(|&start| start <= offset) - 1])
+    }
+
+    /// Opens a unit. The sections that come with it hold no other unit.
+    pub fn unit(&self, offset: usize) -> Option<(Dwarf<'a>, gimli::Unit<Bytes<'a>>)> {
+        let header = self.header(offset)?;
+        let mut dwarf = self.tables();
+        dwarf.debug_info = bytes(&self.through(".debug_info", offset)?[offset..]).into();
+        let abbreviations = Arc::new(self.abbreviations(header.debug_abbrev_offset().0)?);
+        dwarf.abbreviations_cache.set::<Bytes>(header.debug_abbrev_offset(), abbreviations.clone());
+        let root = header.entry(&abbreviations, header.root_offset()).ok()?;
+        if let Some(gimli::AttributeValue::DebugLineRef(lines)) =
+            root.attr_value(gimli::DW_AT_stmt_list)
+        {
+            dwarf.debug_line = bytes(self.through(".debug_line", lines.0)?).into();
+        }
+        let unit = gimli::Unit::new_with_abbreviations(&dwarf, header, abbreviations).ok()?;
+        Some((dwarf, unit))
+    }
+
+    fn abbreviations(&self, offset: usize) -> Option<gimli::Abbreviations> {
+        // The table does not say how long it is. Real ones take a few kilobytes.
+        parse_abbreviations(self.abbreviations_from(offset)?)
+    }
+
+    fn abbreviations_from(&self, offset: usize) -> Option<&'a [u8]> {
+        const LONGEST_TABLE: usize = 256 << 10;
+        self.binary.data_prefix(".debug_abbrev", offset.checked_add(LONGEST_TABLE)?).get(offset..)
+    }
+
+    /// Only the abbreviation of the unit's root, which is much quicker to parse than all.
+    pub fn root_abbreviation(&self, unit: &UnitHeader<Bytes<'a>>) -> Option<gimli::Abbreviations> {
+        let wanted = unit.range_from(unit.root_offset()..).ok()?.read_uleb128().ok()?;
+        let mut table = bytes(self.abbreviations_from(unit.debug_abbrev_offset().0)?);
+        loop {
+            let start = table.slice();
+            let code = table.read_uleb128().ok().filter(|&code| code != 0)?;
+            skip_abbreviation(&mut table).ok()?;
+            if code == wanted {
+                return parse_abbreviations(&start[..start.len() - table.len()]);
+            }
+        }
+    }
+}
+
+fn parse_abbreviations(table: &[u8]) -> Option<gimli::Abbreviations> {
+    DebugAbbrev::from(bytes(table)).abbreviations(gimli::DebugAbbrevOffset(0)).ok()
+}
+
+/// Skips a tag, the flag for children, and pairs of attribute and form up to a pair of zeros.
+fn skip_abbreviation(table: &mut Bytes) -> gimli::Result<()> {
+    table.skip_leb128()?;
+    table.skip(1)?;
+    loop {
+        match (table.read_uleb128()?, table.read_uleb128()?) {
+            (0, 0) => return Ok(()),
+            (_, form) if form == gimli::DW_FORM_implicit_const.0.into() => table.skip_leb128()?,
+            _ => {}
+        }
+    }
+}

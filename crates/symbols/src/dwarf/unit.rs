@@ -1,0 +1,221 @@
+//! A compilation unit, and the entries in it.
+
+use std::sync::Arc;
+
+use gimli::{Abbreviation, AttributeValue, DwLang, EntriesRaw, Range, UnitOffset, UnitRef};
+
+use super::{Bytes, Dwarf};
+
+type Value<'a> = AttributeValue<Bytes<'a>>;
+
+/// The file that a unit is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Home {
+    Main,
+    /// The file that `dwz` makes of what several binaries share.
+    Shared,
+    /// A `.dwo` or `.dwp` file. The unit goes by the offset of its skeleton.
+    Split,
+}
+
+/// A unit's file, and its offset there.
+pub(super) type UnitId = (Home, usize);
+
+pub(super) struct Unit<'a> {
+    pub id: UnitId,
+    pub dwarf: Arc<Dwarf<'a>>,
+    pub inner: gimli::Unit<Bytes<'a>>,
+    pub language: Option<DwLang>,
+}
+
+/// The attributes of an entry that say where code is, and what it is called.
+#[derive(Default)]
+pub(super) struct Attributes<'a> {
+    pub low_pc: Option<Value<'a>>,
+    high_pc: Option<Value<'a>>,
+    ranges: Option<Value<'a>>,
+    /// The entry that this one is an instance or the definition of.
+    pub origin: Option<Value<'a>>,
+    pub name: Option<Value<'a>>,
+    pub linkage_name: Option<Value<'a>>,
+    pub is_external: bool,
+    pub decl_file: Option<u64>,
+    pub decl_line: Option<u32>,
+    pub call_file: Option<u64>,
+    pub call_line: u32,
+    pub language: Option<DwLang>,
+    pub addr_base: usize,
+    pub rnglists_base: usize,
+}
+
+impl<'a> Attributes<'a> {
+    pub fn read(entries: &mut EntriesRaw<Bytes<'a>>, shape: &Abbreviation) -> Option<Self> {
+        let mut all = Self::default();
+        for &spec in shape.attributes() {
+            let attribute = entries.read_attribute(spec).ok()?;
+            let value = || Some(attribute.value());
+            let line = || attribute.udata_value().and_then(|line| line.try_into().ok());
+            match spec.name() {
+                gimli::DW_AT_low_pc => all.low_pc = value(),
+                gimli::DW_AT_high_pc => all.high_pc = value(),
+                gimli::DW_AT_ranges => all.ranges = value(),
+                gimli::DW_AT_abstract_origin | gimli::DW_AT_specification => all.origin = value(),
+                gimli::DW_AT_name => all.name = value(),
+                gimli::DW_AT_linkage_name | gimli::DW_AT_MIPS_linkage_name => {
+                    all.linkage_name = value();
+                }
+                gimli::DW_AT_external => all.is_external = value() == Some(Value::Flag(true)),
+                gimli::DW_AT_decl_file => all.decl_file = attribute.udata_value(),
+                gimli::DW_AT_decl_line => all.decl_line = line(),
+                gimli::DW_AT_call_file => all.call_file = attribute.udata_value(),
+                gimli::DW_AT_call_line => all.call_line = line().unwrap_or(0),
+                gimli::DW_AT_language => all.language = attribute.u16_value().map(DwLang),
+                gimli::DW_AT_addr_base | gimli::DW_AT_GNU_addr_base => {
+                    all.addr_base = attribute.offset_value().unwrap_or(0);
+                }
+                gimli::DW_AT_rnglists_base => {
+                    all.rnglists_base = attribute.offset_value().unwrap_or(0);
+                }
+                _ => {}
+            }
+        }
+        Some(all)
+    }
+
+    pub fn at(unit: &gimli::Unit<Bytes<'a>>, offset: Option<UnitOffset>) -> Option<Self> {
+        let mut entries = unit.entries_raw(offset).ok()?;
+        let shape = entries.read_abbreviation().ok()??;
+        Self::read(&mut entries, shape)
+    }
+
+    /// Visits the addresses of the entry's code. Linkers move the code that they discard to
+    /// address 0 or near it, so nothing below `code_start` counts.
+    pub fn each_range(
+        &self,
+        unit: UnitRef<Bytes<'a>>,
+        code_start: u64,
+        mut visit: impl FnMut(Range),
+    ) -> Option<()> {
+        let mut visit_live = |range: Range| {
+            if code_start <= range.begin && range.begin < range.end {
+                visit(range);
+            }
+        };
+        if let Some(ranges) = self.ranges {
+            unit.attr_ranges(ranges).ok()??.map_while(Result::ok).for_each(visit_live);
+        } else {
+            let begin = unit.attr_address(self.low_pc?).ok()??;
+            let end = match self.high_pc? {
+                Value::Udata(size) => begin.checked_add(size)?,
+                address => unit.attr_address(address).ok()??,
+            };
+            visit_live(Range { begin, end });
+        }
+        Some(())
+    }
+}
+
+impl<'a> Unit<'a> {
+    pub fn new(id: UnitId, dwarf: Arc<Dwarf<'a>>, inner: gimli::Unit<Bytes<'a>>) -> Self {
+        let language = Attributes::at(&inner, None).and_then(|root| root.language);
+        Self { id, dwarf, inner, language }
+    }
+
+    pub fn as_ref(&self) -> UnitRef<'_, Bytes<'a>> {
+        self.inner.unit_ref(&self.dwarf)
+    }
+
+    pub fn string(&self, value: Option<Value<'a>>) -> Option<&'a [u8]> {
+        Some(self.as_ref().attr_string(value?).ok()?.slice()).filter(|text| !text.is_empty())
+    }
+
+    /// The path of an entry in the unit's table of files.
+    pub fn path(&self, index: u64) -> Option<std::path::PathBuf> {
+        let header = self.inner.line_program.as_ref()?.header();
+        // Before DWARF 5, 0 stands for no file.
+        let file = header.file(index).filter(|_| index > 0 || header.version() >= 5)?;
+        let directory = file.directory(header).filter(|_| file.directory_index() != 0);
+        let parts = [
+            self.inner.comp_dir.map(|it| it.slice()),
+            self.string(directory),
+            Some(self.string(Some(file.path_name()))?),
+        ];
+        Some(parts.into_iter().flatten().map(crate::find::path_from).collect())
+    }
+}
+
+/// Goes through entries in order, decoding as little as it can.
+pub(super) struct Walk<'u, 'a> {
+    unit: &'u gimli::Unit<Bytes<'a>>,
+    entries: EntriesRaw<'u, Bytes<'a>>,
+    /// Of the next entry, below the first.
+    depth: isize,
+}
+
+/// An entry whose attributes are yet to be read or skipped.
+pub(super) struct Entry<'u> {
+    pub offset: UnitOffset,
+    pub depth: isize,
+    pub shape: &'u Abbreviation,
+}
+
+impl Entry<'_> {
+    pub fn has_code(&self) -> bool {
+        let mut names = self.shape.attributes().iter().map(|spec| spec.name());
+        names.any(|name| matches!(name, gimli::DW_AT_low_pc | gimli::DW_AT_ranges))
+    }
+}
+
+impl<'u, 'a> Walk<'u, 'a> {
+    /// Over the entry at `offset`, or the unit's root, and all below it.
+    pub fn new(unit: &'u Unit<'a>, offset: Option<UnitOffset>) -> Option<Self> {
+        Some(Self { unit: &unit.inner, entries: unit.inner.entries_raw(offset).ok()?, depth: 0 })
+    }
+
+    pub fn next(&mut self) -> Option<Entry<'u>> {
+        loop {
+            let (offset, depth) = (self.entries.next_offset(), self.depth);
+            let shape = self.entries.read_abbreviation().ok().filter(|_| depth >= 0)?;
+            self.depth += shape.map_or(-1, |shape| shape.has_children().into());
+            if self.depth == 0 {
+                self.depth = -1;
+            }
+            if let Some(shape) = shape {
+                return Some(Entry { offset, depth, shape });
+            }
+        }
+    }
+
+    pub fn read(&mut self, entry: &Entry) -> Option<Attributes<'a>> {
+        Attributes::read(&mut self.entries, entry.shape)
+    }
+
+    pub fn skip(&mut self, entry: &Entry) -> Option<()> {
+        self.entries.skip_attributes(entry.shape.attributes()).ok()
+    }
+
+    /// Skips the entry's children too if it says where they end, as gcc's entries do.
+    pub fn leap(&mut self, entry: &Entry) -> Option<()> {
+        let specs = entry.shape.attributes();
+        let position = match entry.shape.has_children() && entry.depth > 0 {
+            true => specs.iter().rposition(|spec| spec.name() == gimli::DW_AT_sibling),
+            false => None,
+        };
+        let Some(position) = position else { return self.skip(entry) };
+        self.entries.skip_attributes(&specs[..position]).ok()?;
+        match self.entries.read_attribute(specs[position]).ok()?.raw_value() {
+            Value::UnitRef(sibling) if sibling >= self.entries.next_offset() => {
+                self.entries = self.unit.entries_raw(Some(sibling)).ok()?;
+                self.depth = entry.depth;
+                Some(())
+            }
+            _ => self.entries.skip_attributes(&specs[position + 1..]).ok(),
+        }
+    }
+
+    /// Like [`Self::leap`], but reads the attributes.
+    pub fn read_and_leap(&mut self, entry: &Entry) -> Option<Attributes<'a>> {
+        let attributes = Attributes::read(&mut self.entries.clone(), entry.shape);
+        self.leap(entry).and(attributes)
+    }
+}

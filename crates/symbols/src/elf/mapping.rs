@@ -1,0 +1,144 @@
+//! Mapped memory: files that may be truncated under us, and buffers that are filled on demand.
+
+#![allow(unsafe_code)]
+
+use std::collections::BTreeMap;
+use std::ffi::{c_int, c_void};
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+
+use memmap2::{Mmap, MmapOptions, MmapRaw, UncheckedAdvice};
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+
+pub(super) const PAGE: u64 = 4096;
+
+/// A file in memory. If the file shrinks, what it lost reads as zeros instead of raising SIGBUS.
+pub(super) struct FileMapping(Mmap);
+
+struct Guarded {
+    end: usize,
+    truncated: bool,
+}
+
+/// Every live [`FileMapping`], by its start. No mapping is read while this is locked, and only
+/// such a read raises the SIGBUS that locks it, so the handler cannot deadlock.
+fn guarded() -> MutexGuard<'static, BTreeMap<usize, Guarded>> {
+    static GUARDED: Mutex<BTreeMap<usize, Guarded>> = Mutex::new(BTreeMap::new());
+    GUARDED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl FileMapping {
+    pub fn new(file: &File) -> io::Result<Self> {
+        static HANDLER: Once = Once::new();
+        HANDLER.call_once(|| set_bus_error_handler(SigHandler::SigAction(on_bus_error)));
+        // SAFETY: the memory stays readable whatever happens to the file. Another process can
+        // change the bytes, which no mapping can prevent: they are read as untrusted input with
+        // every access bounds-checked, and `Binary::is_intact` discards what was made of them.
+        let map = unsafe { Mmap::map(file) }?;
+        let range = map.as_ptr_range();
+        guarded().insert(range.start.addr(), Guarded { end: range.end.addr(), truncated: false });
+        Ok(Self(map))
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// Unmaps the pages of a range until they are next read.
+    pub fn release(&self, offsets: &Range<u64>) {
+        if let Some(range) = super::slice(&self.0, offsets) {
+            let (advice, start) = (UncheckedAdvice::DontNeed, offsets.start as usize);
+            // SAFETY: the mapping is never written to, so its pages come back as they were.
+            let _ = unsafe { self.0.unchecked_advise_range(advice, start, range.len()) };
+        }
+    }
+
+    /// Whether some read has been given zeros for bytes that the file no longer has.
+    pub fn was_truncated(&self) -> bool {
+        guarded().get(&self.0.as_ptr().addr()).is_some_and(|mapping| mapping.truncated)
+    }
+}
+
+impl Drop for FileMapping {
+    fn drop(&mut self) {
+        guarded().remove(&self.0.as_ptr().addr());
+    }
+}
+
+fn set_bus_error_handler(handler: SigHandler) {
+    let action = SigAction::new(handler, SaFlags::SA_ONSTACK, SigSet::empty());
+    // SAFETY: the handler is the default one or `on_bus_error`, which allocates nothing and takes
+    // only a lock that the interrupted code cannot hold.
+    let _ = unsafe { sigaction(Signal::SIGBUS, &action) };
+}
+
+extern "C" fn on_bus_error(_: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
+    // SAFETY: the kernel passes a valid `siginfo_t`, and every field of its union is plain data.
+    let (code, address) = unsafe { ((*info).si_code, (*info).si_addr().addr()) };
+    if code != libc::BUS_ADRERR || !replace_with_zeros(address) {
+        set_bus_error_handler(SigHandler::SigDfl);
+        let _ = nix::sys::signal::raise(Signal::SIGBUS);
+    }
+}
+
+/// Puts zeros in place of a guarded mapping, from the page of `address` to its end.
+fn replace_with_zeros(address: usize) -> bool {
+    let mut guarded = guarded();
+    let below = guarded.range_mut(..=address).next_back();
+    let Some((_, mapping)) = below.filter(|(_, mapping)| address < mapping.end) else {
+        return false;
+    };
+    mapping.truncated = true;
+    let page = address & !(PAGE as usize - 1);
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
+    // SAFETY: the range lies within a live read-only mapping of ours, and stays readable.
+    let zeros = unsafe { libc::mmap(page as _, mapping.end - page, libc::PROT_READ, flags, -1, 0) };
+    zeros != libc::MAP_FAILED
+}
+
+/// A buffer that `F` fills from the front while earlier parts are borrowed. Only the part that is
+/// filled takes memory.
+pub(super) struct GrowingBuffer<F> {
+    map: MmapRaw,
+    /// How many bytes are final, and their source until it runs dry.
+    state: Mutex<(usize, Option<F>)>,
+}
+
+impl<F> GrowingBuffer<F> {
+    pub fn new(capacity: usize, source: F) -> io::Result<Self> {
+        let map = MmapOptions::new().len(capacity).no_reserve_swap().map_anon()?.into();
+        Ok(Self { map, state: Mutex::new((0, Some(source))) })
+    }
+
+    /// At least the first `wanted` bytes, if there are so many. `fill` writes to the front of the
+    /// space that it is given, and returns how much it wrote, or `None` if there is no more.
+    pub fn prefix(
+        &self,
+        wanted: usize,
+        mut fill: impl FnMut(&mut F, &mut [u8]) -> Option<usize>,
+    ) -> &[u8] {
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let (filled, source) = &mut *state;
+        let wanted = wanted.min(self.map.len());
+        while *filled < wanted
+            && let Some(live) = source
+        {
+            // SAFETY: the range is within the mapping. Only bytes below `filled` are ever lent
+            // out, and the lock keeps other writers away.
+            let space = unsafe {
+                std::slice::from_raw_parts_mut(self.map.as_mut_ptr().add(*filled), wanted - *filled)
+            };
+            match fill(live, space) {
+                Some(written) => *filled += written.min(space.len()),
+                None => *source = None,
+            }
+        }
+        if *filled == self.map.len() {
+            *source = None;
+        }
+        // SAFETY: the first `filled` bytes are within the mapping, and are never written again.
+        unsafe { std::slice::from_raw_parts(self.map.as_ptr(), *filled) }
+    }
+}

@@ -1,0 +1,276 @@
+//! ELF files: their sections, symbols and stubs.
+
+mod compression;
+mod headers;
+mod linked;
+mod mapping;
+mod plt;
+pub(crate) mod spelling;
+mod symbols;
+
+use std::ffi::CStr;
+use std::fs::{File, Metadata};
+use std::io::{self, Write};
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::sync::OnceLock;
+
+use rprof_profile::BuildId;
+use rprof_unwind::{Image, Section, WordSize};
+
+use self::compression::Expansion;
+use self::headers::Headers;
+pub(crate) use self::linked::Linked;
+use self::mapping::{FileMapping, PAGE};
+use crate::find::Place;
+use crate::{Error, Finder};
+
+/// An ELF file in memory. Opening one reads only its headers, and it holds no descriptor.
+pub struct Binary {
+    contents: Contents,
+    headers: Headers,
+    /// One for each section.
+    expansions: Vec<OnceLock<Option<Box<Expansion>>>>,
+    /// The separate debug file, if `.debug_frame` had to be looked for there.
+    frame_file: OnceLock<Option<Box<Binary>>>,
+}
+
+enum Contents {
+    File { mapping: FileMapping, place: Place, metadata: Box<Metadata> },
+    Copy(Vec<u8>),
+}
+
+impl Contents {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Contents::File { mapping, .. } => mapping.bytes(),
+            Contents::Copy(bytes) => bytes,
+        }
+    }
+}
+
+impl Binary {
+    pub fn from_file(file: &File) -> Result<Binary, Error> {
+        Self::map(file, Place::of(file))
+    }
+
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<Binary, Error> {
+        Self::new(Contents::Copy(bytes), None)
+    }
+
+    pub(crate) fn open(place: Place) -> Result<Binary, Error> {
+        Self::map(&place.open()?, place)
+    }
+
+    /// Maps `file`, which is known as `place`.
+    pub(crate) fn map(file: &File, place: Place) -> Result<Binary, Error> {
+        let metadata = Box::new(file.metadata()?);
+        Self::new(Contents::File { mapping: FileMapping::new(file)?, place, metadata }, None)
+    }
+
+    /// `bytes` are the segments that a process had loaded at `address`, each at its file offset.
+    pub(crate) fn from_loaded(bytes: Vec<u8>, address: u64) -> Result<Binary, Error> {
+        Self::new(Contents::Copy(bytes), Some(address))
+    }
+
+    fn new(contents: Contents, load_address: Option<u64>) -> Result<Binary, Error> {
+        let headers = Headers::parse(contents.bytes(), load_address)?;
+        let expansions = headers.sections.iter().map(|_| OnceLock::new()).collect();
+        Ok(Binary { contents, headers, expansions, frame_file: OnceLock::new() })
+    }
+
+    pub fn build_id(&self) -> Option<&BuildId> {
+        self.headers.build_id.as_ref()
+    }
+
+    /// The link-time address minus the file offset (wrapping), in an executable mapping of `len`
+    /// bytes from `offset`.
+    pub fn bias(&self, offset: u64, len: u64) -> Option<u64> {
+        let end = offset.saturating_add(len);
+        // lld and mold pack segments, so a mapping's first and last page hold others too.
+        let candidates = self.headers.segments.iter().filter_map(|segment| {
+            let Range { start: first, end: last } = segment.offsets;
+            let shared = last.min(end).checked_sub(first.max(offset)).filter(|&it| it > 0)?;
+            let exact = first / PAGE == offset / PAGE && last.div_ceil(PAGE) == end.div_ceil(PAGE);
+            Some(((segment.executable, exact, shared), segment.address.wrapping_sub(first)))
+        });
+        candidates.max().map(|(_, bias)| bias)
+    }
+
+    /// False once the file has been overwritten in place. What was read since the last time that
+    /// this was true may have come from other contents.
+    pub fn is_intact(&self) -> bool {
+        let Contents::File { mapping, place, metadata } = &self.contents else { return true };
+        let rewritten = |now: Metadata| {
+            (now.dev(), now.ino()) == (metadata.dev(), metadata.ino())
+                && now.modified().ok() != metadata.modified().ok()
+        };
+        Headers::parse(mapping.bytes(), None).is_ok_and(|headers| headers == self.headers)
+            && !mapping.was_truncated()
+            // A build id vouches for a file that was only touched, or installed again.
+            && (self.build_id().is_some() || !place.metadata().is_ok_and(rewritten))
+    }
+
+    pub(crate) fn place(&self) -> Option<&Place> {
+        match &self.contents {
+            Contents::File { place, .. } => Some(place),
+            Contents::Copy(_) => None,
+        }
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        self.contents.bytes()
+    }
+
+    fn section_index(&self, name: &str) -> Option<usize> {
+        let mut sections = self.headers.sections.iter();
+        sections.position(|it| *it.name == *name.as_bytes() && !it.offsets.is_empty())
+    }
+
+    pub(crate) fn has_section(&self, name: &str) -> bool {
+        self.section_index(name).is_some()
+    }
+
+    pub(crate) fn has_dwarf(&self) -> bool {
+        self.has_section(".debug_info")
+    }
+
+    /// The contents of a section, which are empty if it is missing.
+    pub(crate) fn data(&self, name: &str) -> &[u8] {
+        self.data_prefix(name, usize::MAX)
+    }
+
+    /// Like [`Self::data`], but a compressed section may end after `wanted` bytes.
+    pub(crate) fn data_prefix(&self, name: &str, wanted: usize) -> &[u8] {
+        self.section_prefix(name, wanted).map_or(&[], |section| section.bytes)
+    }
+
+    fn section(&self, name: &str) -> Option<Section<'_>> {
+        self.section_prefix(name, usize::MAX)
+    }
+
+    fn section_prefix(&self, name: &str, wanted: usize) -> Option<Section<'_>> {
+        let index = self.section_index(name)?;
+        let info = &self.headers.sections[index];
+        let mut bytes = slice(self.bytes(), &info.offsets)?;
+        if let Some(compression) = info.compression {
+            let begin = || Expansion::new(compression, bytes).map(Box::new);
+            bytes = self.expansions[index].get_or_init(begin).as_ref()?.prefix(bytes, wanted);
+        }
+        Some(Section { address: info.addresses.start, bytes })
+    }
+
+    /// The addresses of the executable section that holds `address`, even in a debug file.
+    pub(crate) fn code_section_around(&self, address: u64) -> Option<Range<u64>> {
+        let mut code = self.headers.sections.iter().filter(|section| section.executable);
+        code.find(|it| it.addresses.contains(&address)).map(|it| it.addresses.clone())
+    }
+
+    /// The lowest address of any code.
+    pub(crate) fn code_start(&self) -> u64 {
+        let code = self.headers.sections.iter().filter(|section| section.executable);
+        code.map(|section| section.addresses.start).min().unwrap_or(0)
+    }
+
+    /// Gives back the memory of a section that has been skimmed. It can still be read.
+    pub(crate) fn release(&self, name: &str) {
+        if let (Contents::File { mapping, .. }, Some(index)) =
+            (&self.contents, self.section_index(name))
+        {
+            mapping.release(&self.headers.sections[index].offsets);
+        }
+    }
+
+    /// The path and id of the file to which `dwz` moved a part of the DWARF.
+    pub(crate) fn shared_link(&self) -> Option<(&[u8], BuildId)> {
+        let link = self.data(".gnu_debugaltlink");
+        let path = until_nul(link);
+        let gnu = link.get(path.len() + 1..).map(|id| (path, BuildId(id.to_vec())));
+        gnu.or_else(|| self.supplement().filter(|(path, _)| !path.is_empty()))
+    }
+
+    pub(crate) fn is_shared_file(&self, id: &BuildId) -> bool {
+        self.build_id() == Some(id) || self.supplement() == Some((&[], id.clone()))
+    }
+
+    /// `.debug_sup` has a version, a flag, a path that is empty in the shared file itself, and the
+    /// length and bytes of an id.
+    fn supplement(&self) -> Option<(&[u8], BuildId)> {
+        let rest = self.data(".debug_sup").get(3..)?;
+        let path = until_nul(rest);
+        let (&length, id) = rest.get(path.len() + 1..)?.split_first()?;
+        Some((path, BuildId(id.get(..length.into())?.to_vec())))
+    }
+
+    /// The name and CRC-32 of the separate debug file.
+    pub(crate) fn debug_link(&self) -> Option<(&[u8], u32)> {
+        let (name, checksum) = self.data(".gnu_debuglink").split_last_chunk()?;
+        Some((until_nul(name), u32::from_le_bytes(*checksum)))
+    }
+
+    /// MiniDebugInfo: an embedded ELF file with the symbols that `.dynsym` lacks.
+    pub(crate) fn mini_debug_info(&self) -> Option<Binary> {
+        let mut packed = self.section(".gnu_debugdata")?.bytes;
+        let mut unpacked = Bounded(Vec::new());
+        lzma_rs::xz_decompress(&mut packed, &mut unpacked).ok()?;
+        Binary::from_bytes(unpacked.0).ok()
+    }
+}
+
+impl Image for Binary {
+    fn word_size(&self) -> WordSize {
+        self.headers.word_size
+    }
+
+    fn entry_point(&self) -> Option<u64> {
+        Some(self.headers.entry_point).filter(|&address| address != 0)
+    }
+
+    fn eh_frame(&self) -> Option<Section<'_>> {
+        self.section(".eh_frame")
+    }
+
+    fn eh_frame_hdr(&self) -> Option<Section<'_>> {
+        self.section(".eh_frame_hdr")
+    }
+
+    fn debug_frame(&self) -> Option<Section<'_>> {
+        self.section(".debug_frame").or_else(|| {
+            let wanted = || self.wanted(self.place().cloned().unwrap_or_default());
+            let find = || Finder::default().debug_file(&wanted()).map(Box::new);
+            self.frame_file.get_or_init(find).as_ref()?.section(".debug_frame")
+        })
+    }
+
+    fn code_around(&self, address: u64) -> Option<Section<'_>> {
+        self.headers.segments.iter().filter(|segment| segment.executable).find_map(|segment| {
+            let bytes = slice(self.bytes(), &segment.offsets)?;
+            let inside = address.checked_sub(segment.address)? < bytes.len() as u64;
+            inside.then_some(Section { address: segment.address, bytes })
+        })
+    }
+}
+
+/// Refuses to grow past any real symbol table.
+struct Bounded(Vec<u8>);
+
+impl Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.len() + bytes.len() > 256 << 20 {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn slice<'a>(bytes: &'a [u8], offsets: &Range<u64>) -> Option<&'a [u8]> {
+    bytes.get(usize::try_from(offsets.start).ok()?..usize::try_from(offsets.end).ok()?)
+}
+
+pub(crate) fn until_nul(bytes: &[u8]) -> &[u8] {
+    CStr::from_bytes_until_nul(bytes).map_or(bytes, CStr::to_bytes)
+}

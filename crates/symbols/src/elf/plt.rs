@@ -1,0 +1,127 @@
+//! Names the stubs through which a binary calls other libraries. No symbol covers them.
+
+use std::cell::OnceCell;
+
+use object::read::elf::{Rel, Rela};
+use object::{LittleEndian as LE, elf, pod};
+use rprof_unwind::{Image, Section, WordSize};
+use rustc_hash::FxHashMap;
+
+use super::Binary;
+use super::symbols::RawTable;
+
+const SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
+
+pub(crate) struct Plt<'a> {
+    binary: &'a Binary,
+    /// By the address of a slot in the global offset table.
+    slots: OnceCell<FxHashMap<u64, Callee<'a>>>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Callee<'a> {
+    Named(&'a [u8]),
+    /// An indirect function, with the address of the function that picks its implementation.
+    Resolver(u64),
+    /// The part of the table that calls the dynamic loader.
+    Unknown,
+}
+
+impl<'a> Plt<'a> {
+    pub fn new(binary: &'a Binary) -> Self {
+        Self { binary, slots: OnceCell::new() }
+    }
+
+    /// What the stub at `address` jumps to, if there is one.
+    pub fn callee(&self, address: u64) -> Option<Callee<'a>> {
+        let around = self.binary.code_section_around(address)?;
+        let mut sections = SECTIONS.iter().filter_map(|name| self.binary.section(name));
+        let section = sections.find(|section| section.address == around.start)?;
+        let slot = self.slot(section, (address - section.address) as usize);
+        let callee = slot.and_then(|slot| self.slots.get_or_init(|| self.relocations()).get(&slot));
+        Some(callee.copied().unwrap_or(Callee::Unknown))
+    }
+
+    /// Decodes the stub's indirect jump, since the order of stubs differs between linkers.
+    fn slot(&self, section: Section, offset: usize) -> Option<u64> {
+        // Stubs take 16 bytes, or 8 where they are only a jump and a two-byte no-op.
+        let short = matches!(section.bytes, [0xff, _, _, _, _, _, 0x66, 0x90, ..]);
+        let size = if short { 8 } else { 16 };
+        let start = offset / size * size;
+        let stub = section.bytes.get(start..start + size)?;
+        let jump = jump_position(stub);
+        let &[0xff, mode, a, b, c, d] = stub.get(jump..jump + 6)? else { return None };
+        let operand = i32::from_le_bytes([a, b, c, d]);
+        let base = match (self.binary.word_size(), mode) {
+            (WordSize::Bits64, 0x25) => section.address.wrapping_add((start + jump + 6) as u64),
+            (WordSize::Bits32, 0x25) => return Some(operand.cast_unsigned().into()),
+            // Relative to ebx, which holds the address of the global offset table.
+            (WordSize::Bits32, 0xa3) => {
+                self.binary.section(".got.plt").or_else(|| self.binary.section(".got"))?.address
+            }
+            _ => return None,
+        };
+        Some(base.wrapping_add_signed(operand.into()))
+    }
+
+    fn relocations(&self) -> FxHashMap<u64, Callee<'a>> {
+        let symbols = RawTable::new(self.binary, ".dynsym", ".dynstr");
+        let named = |symbol| symbols.name(symbol).map(Callee::Named);
+        match self.binary.word_size() {
+            WordSize::Bits64 => self
+                .entries::<elf::Rela64<LE>>([".rela.plt", ".rela.dyn"])
+                .filter_map(|it| {
+                    let callee = match it.r_type(LE, false) {
+                        elf::R_X86_64_JUMP_SLOT | elf::R_X86_64_GLOB_DAT => {
+                            named(it.r_sym(LE, false))?
+                        }
+                        elf::R_X86_64_IRELATIVE => Callee::Resolver(it.r_addend(LE) as u64),
+                        _ => return None,
+                    };
+                    Some((it.r_offset(LE), callee))
+                })
+                .collect(),
+            WordSize::Bits32 => self
+                .entries::<elf::Rel32<LE>>([".rel.plt", ".rel.dyn"])
+                .filter_map(|it| {
+                    let slot = it.r_offset(LE).into();
+                    let callee = match it.r_type(LE) {
+                        elf::R_386_JMP_SLOT | elf::R_386_GLOB_DAT => named(it.r_sym(LE))?,
+                        elf::R_386_IRELATIVE => Callee::Resolver(self.stored_at(slot)?),
+                        _ => return None,
+                    };
+                    Some((slot, callee))
+                })
+                .collect(),
+        }
+    }
+
+    fn entries<T: pod::Pod>(&self, sections: [&str; 2]) -> impl Iterator<Item = &'a T> {
+        let tables = sections.map(|name| self.binary.data(name));
+        tables.into_iter().flat_map(|bytes| pod::slice_from_all_bytes(bytes).unwrap_or_default())
+    }
+
+    /// i386 keeps the addend of a relocation in its slot.
+    fn stored_at(&self, slot: u64) -> Option<u64> {
+        [".got.plt", ".got"].iter().find_map(|name| {
+            let table = self.binary.section(name)?;
+            let bytes = table.bytes.get(slot.checked_sub(table.address)? as usize..)?;
+            Some(u32::from_le_bytes(*bytes.first_chunk()?).into())
+        })
+    }
+}
+
+/// Steps over what linkers put before the jump.
+fn jump_position(stub: &[u8]) -> usize {
+    let skipped = match stub {
+        // endbr64 or endbr32.
+        [0xf3, 0x0f, 0x1e, 0xfa | 0xfb, ..] => 4,
+        // mold loads the stub's number into r11d or ecx.
+        [0x41, 0xbb, _, _, _, _, ..] => 6,
+        [0xb9, _, _, _, _, ..] => 5,
+        // The bnd prefix.
+        [0xf2, ..] => 1,
+        _ => return 0,
+    };
+    skipped + jump_position(&stub[skipped..])
+}

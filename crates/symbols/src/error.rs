@@ -1,0 +1,16 @@
+//! Why a binary could not be opened.
+
+use std::io;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Such as a JIT compiler's scratch file, or a device.
+    #[error("it is not an ELF file")]
+    NotElf,
+    #[error("it is damaged: {0}")]
+    Damaged(#[from] object::Error),
+    #[error("another file has taken its place")]
+    Replaced,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}

@@ -1,0 +1,155 @@
+//! Where binaries and debug files are looked for. A file is used only if it proves its identity.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use rprof_profile::{BuildId, Library};
+use rprof_unwind::Image;
+
+use super::debuginfod::Downloads;
+use super::{Debuginfod, Place, Progress, path_from};
+use crate::Binary;
+
+const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";
+
+/// The places to search, apart from the usual ones.
+#[derive(Clone, Debug)]
+pub struct Finder {
+    /// Laid out like `/usr/lib/debug`, or simply holding the files.
+    pub debug_dirs: Vec<PathBuf>,
+    /// A copy of the target's file system.
+    pub symfs: Option<PathBuf>,
+    /// By default, as the environment says.
+    pub debuginfod: Option<Debuginfod>,
+}
+
+impl Default for Finder {
+    fn default() -> Self {
+        Self { debug_dirs: Vec::new(), symfs: None, debuginfod: Debuginfod::from_environment() }
+    }
+}
+
+/// A binary whose debug file is wanted.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Wanted {
+    pub place: Place,
+    pub build_id: Option<BuildId>,
+    /// The name and CRC-32 in `.gnu_debuglink`.
+    pub link: Option<(PathBuf, u32)>,
+}
+
+impl Binary {
+    pub(crate) fn wanted(&self, place: Place) -> Wanted {
+        let link = self.debug_link().map(|(name, crc)| (path_from(name).into(), crc));
+        Wanted { place, build_id: self.build_id().cloned(), link }
+    }
+}
+
+impl Finder {
+    /// The library's own file, with its code.
+    pub fn binary(&self, library: &Library) -> Option<Binary> {
+        self.binary_at(&Place::ours(&library.path), library.build_id.as_ref()?)
+    }
+
+    pub(crate) fn binary_or_debug_file(&self, home: &Place, id: &BuildId) -> Option<Binary> {
+        self.binary_at(home, id).or_else(|| {
+            self.debug_file(&Wanted { place: home.clone(), build_id: Some(id.clone()), link: None })
+        })
+    }
+
+    pub(crate) fn downloads<'a>(&'a self, progress: &'a mut dyn FnMut(Progress)) -> Downloads<'a> {
+        Downloads::new(self.debuginfod.as_ref(), progress)
+    }
+
+    fn binary_at(&self, home: &Place, id: &BuildId) -> Option<Binary> {
+        let mut places = self.copies_of(home);
+        places.extend(self.by_build_id(home, id, ""));
+        if let Some(cache) = std::env::home_dir().map(|home| home.join(".debug")) {
+            let entry = build_id_path(&cache, id, "");
+            places.extend(["elf", "vdso"].map(|name| Place::ours(entry.join(name))));
+        }
+        // A debug file has the same build id, but neither code nor call frame information.
+        let has_code = |binary: &Binary| binary.has_section(".text") || binary.eh_frame().is_some();
+        binaries(places).find(|binary| binary.build_id() == Some(id) && has_code(binary))
+    }
+
+    /// The file with the binary's DWARF, or failing that with its symbols.
+    pub(crate) fn debug_file(&self, wanted: &Wanted) -> Option<Binary> {
+        let home = &wanted.place;
+        let mut places = Vec::new();
+        if let Some(id) = &wanted.build_id {
+            places.extend(self.by_build_id(home, id, ".debug"));
+        }
+        let name = match &wanted.link {
+            Some((name, _)) => name.clone(),
+            None => with_suffix(home.path.file_name().unwrap_or_default(), ".debug"),
+        };
+        let directory = home.path.parent().unwrap_or(&home.path);
+        places.extend(self.copies_of(&home.root.place(directory.join(&name))));
+        places.extend(self.in_file_systems(home, &directory.join(".debug").join(&name)));
+        let mirrored = under(Path::new(SYSTEM_DEBUG_DIR), &directory.join(&name));
+        places.extend(self.in_file_systems(home, &mirrored));
+        // A copy that was never stripped.
+        places.extend(self.copies_of(home));
+
+        let matches = |file: &Binary| match (&wanted.build_id, file.build_id(), &wanted.link) {
+            (Some(id), Some(found), _) => id == found,
+            (_, _, Some((_, crc))) => crc32fast::hash(file.bytes()) == *crc,
+            _ => false,
+        };
+        let mut with_symbols = None;
+        for file in binaries(places) {
+            if file.has_dwarf() && matches(&file) {
+                return Some(file);
+            } else if with_symbols.is_none() && file.has_section(".symtab") && matches(&file) {
+                with_symbols = Some(file);
+            }
+        }
+        with_symbols
+    }
+
+    /// `path` in the copy of the target's file system, in that of `home`, and in ours.
+    fn in_file_systems(&self, home: &Place, path: &Path) -> Vec<Place> {
+        let copied = self.symfs.iter().map(|symfs| Place::ours(under(symfs, path)));
+        copied.chain(home.root.and_ours().map(|root| root.place(path))).collect()
+    }
+
+    /// The places where a file that belongs at `home` may be.
+    pub(super) fn copies_of(&self, home: &Place) -> Vec<Place> {
+        let mut places = self.in_file_systems(home, &home.path);
+        let name = home.path.file_name().unwrap_or_default();
+        for directory in self.debug_dirs.iter().chain(&self.symfs) {
+            places.push(Place::ours(directory.join(name)));
+        }
+        places.extend(self.debug_dirs.iter().map(|it| Place::ours(under(it, &home.path))));
+        places
+    }
+
+    pub(super) fn by_build_id(&self, home: &Place, id: &BuildId, suffix: &str) -> Vec<Place> {
+        let given = self.debug_dirs.iter().map(|it| Place::ours(build_id_path(it, id, suffix)));
+        let system = build_id_path(Path::new(SYSTEM_DEBUG_DIR), id, suffix);
+        let cached = self.debuginfod.iter().map(|it| Place::ours(it.cached(id)));
+        given.chain(self.in_file_systems(home, &system)).chain(cached).collect()
+    }
+}
+
+pub(super) fn binaries(places: Vec<Place>) -> impl Iterator<Item = Binary> {
+    places.into_iter().filter_map(|place| Binary::open(place).ok())
+}
+
+fn build_id_path(directory: &Path, id: &BuildId, suffix: &str) -> PathBuf {
+    let id = id.to_string();
+    let (first, rest) = id.split_at_checked(2).unwrap_or_default();
+    directory.join(format!(".build-id/{first}/{rest}{suffix}"))
+}
+
+/// Joins even an absolute path.
+fn under(directory: &Path, path: &Path) -> PathBuf {
+    directory.join(path.strip_prefix("/").unwrap_or(path))
+}
+
+pub(super) fn with_suffix(name: impl Into<OsString>, suffix: &str) -> PathBuf {
+    let mut name = name.into();
+    name.push(suffix);
+    name.into()
+}

@@ -1,0 +1,146 @@
+//! `jit-PID.dump`: timed records of code that is loaded and moved, and of its lines.
+
+use std::io::{BufReader, Read, Seek};
+use std::sync::Arc;
+
+use gimli::{EndianSlice, LittleEndian, Reader};
+use rustc_hash::FxHashMap;
+
+use super::{Code, Line};
+use crate::elf::until_nul;
+
+const MAGIC: u32 = 0x4a69_5444;
+const HEADER_SIZE: usize = 40;
+const RECORD_HEADER_SIZE: usize = 16;
+
+/// The flag that says that times are read from the processor's counter.
+const ARCH_TIMESTAMP: u64 = 1;
+
+/// V8 fills the header's padding with this. It adds the size of an ELF header to the address of
+/// each line, to suit the files that `perf inject` makes.
+const V8_PADDING: u32 = 0xdead_beef;
+const V8_LINE_SHIFT: u64 = 64;
+
+const CODE_LOAD: u32 = 0;
+const CODE_MOVE: u32 = 1;
+const DEBUG_INFO: u32 = 2;
+
+/// Only so much is read of a record: a name but not the code after it, or a table of lines.
+const MAX_LOAD: usize = 4 << 10;
+const MAX_DEBUG_INFO: usize = 16 << 20;
+
+type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+
+#[derive(Default)]
+pub(super) struct Parser {
+    has_clock: bool,
+    line_shift: u64,
+    /// The lines of the code that is about to be loaded at this address.
+    lines: Option<(u64, Box<[Line]>)>,
+    /// Positions in the list of code, by the runtime's own index.
+    loaded: FxHashMap<u64, usize>,
+}
+
+impl Parser {
+    /// Reads the complete records between `offset` and `size`, and returns their length. `since`
+    /// stands in for times on another clock.
+    pub fn read(
+        &mut self,
+        mut input: BufReader<impl Read + Seek>,
+        (offset, size): (u64, u64),
+        since: u64,
+        code: &mut Vec<Code>,
+    ) -> u64 {
+        let mut position = offset;
+        while let Some(length) = match position {
+            0 => self.header(&mut input, size),
+            _ => self.record(&mut input, size.saturating_sub(position), since, code),
+        } {
+            position += length;
+        }
+        position - offset
+    }
+
+    fn header(&mut self, input: &mut BufReader<impl Read + Seek>, left: u64) -> Option<u64> {
+        let mut bytes = [0; HEADER_SIZE];
+        input.read_exact(&mut bytes).ok()?;
+        let mut fields = Bytes::new(&bytes, LittleEndian);
+        let [magic, _version, size, _machine, padding, _pid] = words(|| fields.read_u32())?;
+        let [_time, flags] = words(|| fields.read_u64())?;
+        let rest = size.checked_sub(HEADER_SIZE as u32).filter(|_| u64::from(size) <= left)?;
+        input.seek_relative(rest.into()).ok()?;
+        self.has_clock = flags & ARCH_TIMESTAMP == 0;
+        self.line_shift = if padding == V8_PADDING { V8_LINE_SHIFT } else { 0 };
+        (magic == MAGIC).then_some(size.into())
+    }
+
+    fn record(
+        &mut self,
+        input: &mut BufReader<impl Read + Seek>,
+        left: u64,
+        since: u64,
+        code: &mut Vec<Code>,
+    ) -> Option<u64> {
+        let mut bytes = [0; RECORD_HEADER_SIZE];
+        input.read_exact(&mut bytes).ok()?;
+        let mut fields = Bytes::new(&bytes, LittleEndian);
+        let [kind, size] = words(|| fields.read_u32())?;
+        let since = fields.read_u64().ok().filter(|_| self.has_clock).unwrap_or(since);
+        let rest = (size as usize).checked_sub(bytes.len()).filter(|_| u64::from(size) <= left)?;
+        let mut body =
+            vec![0; rest.min(if kind == DEBUG_INFO { MAX_DEBUG_INFO } else { MAX_LOAD })];
+        input.read_exact(&mut body).ok()?;
+        input.seek_relative((rest - body.len()) as i64).ok()?;
+        let body = Bytes::new(&body, LittleEndian);
+        match kind {
+            CODE_LOAD => code.extend(self.load(body, since, code.len())),
+            CODE_MOVE => code.extend(self.moved(body, since, code)),
+            DEBUG_INFO => self.lines = self.debug_info(body),
+            _ => {}
+        }
+        Some(size.into())
+    }
+
+    fn load(&mut self, mut body: Bytes, since: u64, position: usize) -> Option<Code> {
+        let [_pid_and_tid, _vma, start, size, index] = words(|| body.read_u64())?;
+        let addresses = start..start.checked_add(size)?;
+        let lines = self.lines.take_if(|(address, _)| *address == start).unwrap_or_default().1;
+        let name = String::from_utf8_lossy(until_nul(body.slice())).into();
+        self.loaded.insert(index, position);
+        Some(Code { addresses, since, name, lines })
+    }
+
+    fn moved(&self, mut body: Bytes, since: u64, code: &[Code]) -> Option<Code> {
+        let [_pid_and_tid, _vma, _old, start, size, index] = words(|| body.read_u64())?;
+        let original = code.get(*self.loaded.get(&index)?)?.clone();
+        Some(Code { addresses: start..start.checked_add(size)?, since, ..original })
+    }
+
+    fn debug_info(&self, mut body: Bytes) -> Option<(u64, Box<[Line]>)> {
+        let [start, count] = words(|| body.read_u64())?;
+        let mut lines: Vec<Line> = Vec::new();
+        for _ in 0..count {
+            let offset = body.read_u64().ok()?.wrapping_sub(start).wrapping_sub(self.line_shift);
+            let [line, _column] = words(|| body.read_u32())?;
+            let path = body.read_null_terminated_slice().ok()?.slice();
+            let file = match lines.last() {
+                // 0xff stands for the file of the entry before.
+                Some(last) if path == [0xff] || path == last.file.as_bytes() => last.file.clone(),
+                _ => Arc::from(String::from_utf8_lossy(path)),
+            };
+            lines.push(Line { offset, line, file });
+        }
+        lines.sort_by_key(|line| line.offset);
+        Some((start, lines.into()))
+    }
+}
+
+fn words<T: Copy + Default, const N: usize>(
+    mut read: impl FnMut() -> gimli::Result<T>,
+) -> Option<[T; N]> {
+    let mut words = [T::default(); N];
+    for word in &mut words {
+        *word = read().ok()?;
+    }
+    Some(words)
+}

@@ -1,0 +1,231 @@
+//! Names kernel addresses from `/proc/kallsyms`.
+//!
+//! The kernel takes longer to print that file than naming takes for most programs, so it is read
+//! only as far as the highest address in use. It lists the kernel's own symbols in order of
+//! address, and then those of modules and BPF programs in no order.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::ops::Range;
+
+use rprof_profile::{FrameId, FunctionId, LibraryId, NameQuality};
+use rustc_hash::FxHashMap;
+
+use crate::elf::spelling::{Spelling, underscores};
+use crate::tables::{Named, Scope, Tables};
+
+/// The file gives no sizes, and some code between modules has no symbol.
+const MAX_MODULE_FUNCTION: u64 = 64 << 10;
+
+pub(crate) struct KernelNames {
+    library: LibraryId,
+    symbols: Kallsyms<BufReader<File>>,
+    /// The modules that were loaded when the file was opened.
+    modules: Vec<String>,
+    /// By the address of their symbol.
+    functions: FxHashMap<u64, FunctionId>,
+    /// The first function of each name that was met. The others are its static namesakes.
+    first: FxHashMap<Vec<u8>, u64>,
+}
+
+impl KernelNames {
+    pub fn new(library: LibraryId) -> Self {
+        let (functions, first) = Default::default();
+        Self { library, modules: loaded_modules(), symbols: Kallsyms::open(), functions, first }
+    }
+
+    pub fn quality(&self) -> NameQuality {
+        if self.symbols.entries.is_empty() { NameQuality::Nothing } else { NameQuality::Symbols }
+    }
+
+    pub fn name(&mut self, frames: &[(FrameId, u64)], tables: &mut Tables) {
+        if frames.iter().any(|&(_, address)| self.symbols.is_past_core(address)) {
+            let modules = loaded_modules();
+            if modules != self.modules {
+                (self.modules, self.symbols) = (modules, Kallsyms::open());
+                self.functions.clear();
+            }
+        }
+        for &(frame, address) in frames {
+            if let Some(function) = self.function_at(address, tables) {
+                let location = tables.somewhere_in(function);
+                tables.new.frames.push((frame, location));
+            }
+        }
+    }
+
+    fn function_at(&mut self, address: u64, tables: &mut Tables) -> Option<FunctionId> {
+        let Symbol { start: address, name, module } = self.symbols.find(address)?;
+        Some(*self.functions.entry(address).or_insert_with(|| {
+            let spelling = Spelling::of(name);
+            let name = &module
+                .map_or(spelling.function.to_vec(), |it| [spelling.function, b" ", it].concat());
+            let is_first =
+                spelling.is_piece || *self.first.entry(name.clone()).or_insert(address) == address;
+            let scope = if is_first { Scope::Library } else { Scope::Private(address) };
+            tables.function(self.library, Named { name, scope, file: None, address })
+        }))
+    }
+}
+
+fn loaded_modules() -> Vec<String> {
+    let list = std::fs::read_to_string("/proc/modules").unwrap_or_default();
+    list.lines().filter_map(|line| Some(line.split_once(' ')?.0.to_owned())).collect()
+}
+
+struct Kallsyms<R> {
+    /// `None` once all has been read.
+    reader: Option<R>,
+    /// In order of address.
+    entries: Vec<Entry>,
+    names: Vec<u8>,
+    /// The highest address of the kernel's own symbols so far.
+    core_end: u64,
+}
+
+struct Entry {
+    address: u64,
+    /// In `names`, with a tab and the module if there is one. It is empty for data.
+    name: Range<u32>,
+}
+
+struct Symbol<'a> {
+    start: u64,
+    name: &'a [u8],
+    /// In brackets.
+    module: Option<&'a [u8]>,
+}
+
+impl Kallsyms<BufReader<File>> {
+    fn open() -> Self {
+        Self::new(File::open("/proc/kallsyms").ok().map(BufReader::new))
+    }
+}
+
+impl<R: BufRead> Kallsyms<R> {
+    fn new(reader: Option<R>) -> Self {
+        Self { reader, entries: Vec::new(), names: Vec::new(), core_end: 0 }
+    }
+
+    fn is_past_core(&self, address: u64) -> bool {
+        self.reader.is_none() && address >= self.core_end
+    }
+
+    fn find(&mut self, address: u64) -> Option<Symbol<'_>> {
+        self.read_past(address);
+        let before = &self.entries[..self.entries.partition_point(|it| it.address <= address)];
+        let start = before.last()?.address;
+        let aliases = before.iter().rev().take_while(|entry| entry.address == start);
+        let names = aliases.map(|it| &self.names[it.name.start as usize..it.name.end as usize]);
+        let best =
+            names.filter(|it| !it.is_empty()).min_by_key(|&it| (underscores(it), it.len(), it))?;
+        let mut parts = best.split(|&byte| byte == b'\t');
+        let (name, module) = (parts.next()?, parts.next());
+        let reaches =
+            address < self.core_end || module.is_some() && address - start < MAX_MODULE_FUNCTION;
+        reaches.then_some(Symbol { start, name, module })
+    }
+
+    fn read_past(&mut self, address: u64) {
+        let mut line = Vec::new();
+        while self.core_end <= address
+            && let Some(reader) = &mut self.reader
+        {
+            line.clear();
+            if !matches!(reader.read_until(b'\n', &mut line), Ok(1..)) || self.add(&line).is_none()
+            {
+                self.reader = None;
+                self.entries.sort_by_key(|entry| entry.address);
+            }
+        }
+    }
+
+    /// Takes a line such as `ffffffffc0001000 t read_page\t[ext4]`. `None` if no more is of use.
+    fn add(&mut self, line: &[u8]) -> Option<()> {
+        let (digits, &[b' ', kind, b' ', ref name @ ..]) =
+            line.trim_ascii_end().split_at_checked(16)?
+        else {
+            return None;
+        };
+        let address = u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()?;
+        let is_code = matches!(kind, b't' | b'T' | b'w' | b'W');
+        if is_code && address == 0 {
+            // We lack the right to see addresses.
+            return None;
+        }
+        if !name.ends_with(b"]") {
+            self.core_end = address;
+        }
+        // The padding before each function has a symbol too, which would double the table.
+        if !name.starts_with(b"__pfx_") {
+            let start = self.names.len() as u32;
+            if is_code && !is_marker(name) {
+                self.names.extend_from_slice(name);
+            }
+            self.entries.push(Entry { address, name: start..self.names.len() as u32 });
+        }
+        Some(())
+    }
+}
+
+/// Whether the symbol marks the edge of a section.
+fn is_marker(name: &[u8]) -> bool {
+    matches!(name, b"_text" | b"_stext" | b"_etext" | b"_sinittext" | b"_einittext")
+        || name.ends_with(b"_text_start")
+        || name.ends_with(b"_text_end")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LISTING: &str = "\
+0000000000000000 A fixed_percpu_data
+ffffffff81000000 T _stext
+ffffffff81000000 T startup
+ffffffff81000100 T __pfx_vfs_read
+ffffffff81000110 T vfs_read
+ffffffff81000110 t __vfs_read
+ffffffff81000200 T _etext
+ffffffff82000000 D jiffies
+ffffffffc0100000 t late\t[zram]
+ffffffffc0000000 t early\t[ext4]
+ffffffffc0000100 d table\t[ext4]
+";
+
+    fn find(symbols: &mut Kallsyms<&[u8]>, address: u64) -> Option<String> {
+        let Symbol { name, module, .. } = symbols.find(address)?;
+        Some(String::from_utf8([name, module.unwrap_or_default()].concat()).unwrap())
+    }
+
+    #[test]
+    fn addresses_get_the_function_that_holds_them() {
+        let mut symbols = Kallsyms::new(Some(LISTING.as_bytes()));
+        for (address, name) in [
+            (0xffffffff81000004, Some("startup")),
+            (0xffffffff81000110, Some("vfs_read")),
+            (0xffffffff81000300, None),
+            (0xffffffffa0000000, None),
+            (0xffffffffc0000010, Some("early[ext4]")),
+            (0xffffffffc0000110, None),
+            (0xffffffffc0100010, Some("late[zram]")),
+            (0xffffffffc0900000, None),
+            (0x1000, None),
+        ] {
+            assert_eq!(find(&mut symbols, address).as_deref(), name, "{address:x}");
+        }
+    }
+
+    #[test]
+    fn the_file_is_read_only_as_far_as_needed() {
+        let mut symbols = Kallsyms::new(Some(LISTING.as_bytes()));
+        find(&mut symbols, 0xffffffff81000004);
+        assert!(symbols.reader.unwrap().starts_with(b"ffffffff81000110 T vfs_read"));
+    }
+
+    #[test]
+    fn hidden_addresses_give_no_names() {
+        let listing = "0000000000000000 T startup\n0000000000000000 T vfs_read\n";
+        assert_eq!(find(&mut Kallsyms::new(Some(listing.as_bytes())), 0xffffffff81000004), None);
+    }
+}

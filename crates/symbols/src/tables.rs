@@ -1,0 +1,171 @@
+//! Hands out the ids of files, functions and locations, and decides when two functions are one.
+
+use rprof_profile::{
+    FileId, Function, FunctionId, LibraryId, Location, LocationId, Names, Profile,
+};
+use rustc_hash::FxHashMap;
+
+use crate::elf::spelling::is_mangled;
+
+/// Longer names are cut. Only runaway templates and damaged files reach it.
+const MAX_NAME: usize = 16 << 10;
+
+/// Where a name means one function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Scope {
+    Library,
+    /// A source file, and a line of it if the language has overloading.
+    Source(FileId, u32),
+    /// An object file, by the index of its `STT_FILE` symbol.
+    Object(u32),
+    /// A number that the compiler or the kernel's layout provides.
+    Private(u64),
+}
+
+impl Scope {
+    /// Whether the name is mangled, and so unique unless it is marked as static or as being in an
+    /// anonymous namespace.
+    pub fn is_library_wide(name: &[u8]) -> bool {
+        let is_static = |name: &[u8]| {
+            let Some(mut path) = name.strip_prefix(b"_ZN").or(name.strip_prefix(b"_Z")) else {
+                return false;
+            };
+            // Namespaces are a length and that many bytes.
+            while let digits @ 1.. = path.iter().take_while(|byte| byte.is_ascii_digit()).count() {
+                let (length, rest) = path.split_at(digits);
+                let length = str::from_utf8(length).ok().and_then(|it| it.parse::<usize>().ok());
+                path = length.and_then(|length| rest.get(length..)).unwrap_or_default();
+            }
+            path.starts_with(b"L") && path.get(1).is_some_and(u8::is_ascii_digit)
+        };
+        is_mangled(name) && !is_static(name) && !name.windows(10).any(|it| it == b"_GLOBAL__N")
+    }
+}
+
+/// What is known of a function that has a name.
+#[derive(Clone, Copy)]
+pub(crate) struct Named<'a> {
+    pub name: &'a [u8],
+    pub scope: Scope,
+    pub file: Option<FileId>,
+    /// The start of the function, or of one of its inlined copies.
+    pub address: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Tables {
+    /// What has been added since the last [`Tables::take`].
+    pub new: Names,
+    files: FxHashMap<String, FileId>,
+    namesakes: FxHashMap<LibraryId, FxHashMap<Box<[u8]>, Vec<Namesake>>>,
+    stripped: FxHashMap<(LibraryId, u64), FunctionId>,
+    locations: FxHashMap<Location, LocationId>,
+    file_count: usize,
+    function_count: usize,
+    location_count: usize,
+}
+
+struct Namesake {
+    scope: Scope,
+    file: Option<FileId>,
+    id: FunctionId,
+}
+
+/// Appends to a table of which only the end is at hand.
+fn append<T, Id: From<usize>>(end: &mut Vec<T>, count: &mut usize, row: T) -> Id {
+    end.push(row);
+    *count += 1;
+    Id::from(*count - 1)
+}
+
+impl Tables {
+    /// Tables whose ids follow those of `profile`.
+    pub fn continuing(profile: &Profile) -> Self {
+        Self {
+            files: profile.files.iter_enumerated().map(|(id, path)| (path.clone(), id)).collect(),
+            file_count: profile.files.len(),
+            function_count: profile.functions.len(),
+            location_count: profile.locations.len(),
+            ..Self::default()
+        }
+    }
+
+    pub fn take(&mut self) -> Names {
+        std::mem::take(&mut self.new)
+    }
+
+    pub fn file(&mut self, path: &str) -> FileId {
+        if let Some(&id) = self.files.get(path) {
+            return id;
+        }
+        let id = append(&mut self.new.files, &mut self.file_count, path.to_owned());
+        self.files.insert(path.to_owned(), id);
+        id
+    }
+
+    pub fn function(&mut self, library: LibraryId, named: Named) -> FunctionId {
+        let Named { name, scope, file, address } = named;
+        let name = &name[..name.len().min(MAX_NAME)];
+        let by_name = self.namesakes.entry(library).or_default();
+        let namesakes = by_name.get(name).map_or(&[][..], Vec::as_slice);
+        if let Some(same) = namesakes.iter().find(|other| other.scope == scope) {
+            return same.id;
+        }
+        let address = namesakes.iter().any(|other| other.file == file).then_some(address);
+        let symbol = Some(String::from_utf8_lossy(name).into_owned());
+        let function = Function { library, symbol, file, address };
+        let id = append(&mut self.new.functions, &mut self.function_count, function);
+        by_name.entry(name.into()).or_default().push(Namesake { scope, file, id });
+        id
+    }
+
+    /// A function that is known only by where it starts.
+    pub fn stripped_function(&mut self, library: LibraryId, address: u64) -> FunctionId {
+        *self.stripped.entry((library, address)).or_insert_with(|| {
+            let function = Function { library, symbol: None, file: None, address: Some(address) };
+            append(&mut self.new.functions, &mut self.function_count, function)
+        })
+    }
+
+    pub fn location(&mut self, location: Location) -> LocationId {
+        let add = || append(&mut self.new.locations, &mut self.location_count, location);
+        *self.locations.entry(location).or_insert_with(add)
+    }
+
+    /// A location of which only the function is known.
+    pub fn somewhere_in(&mut self, function: FunctionId) -> LocationId {
+        self.location(Location { function, file: None, line: 0, inlined_into: None })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_external_mangled_names_are_library_wide() {
+        for (name, expected) in [
+            ("_Z4stepi", true),
+            ("_ZN3app4Lamp4stepEv", true),
+            ("_RNvCs1_3app4step", true),
+            ("_ZL4stepi", false),
+            ("_ZN3appL4stepEi", false),
+            ("_ZN12_GLOBAL__N_14stepEi", false),
+            ("step", false),
+        ] {
+            assert_eq!(Scope::is_library_wide(name.as_bytes()), expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn an_address_is_kept_only_to_tell_namesakes_apart() {
+        let mut tables = Tables::default();
+        let mut add = |scope, address| {
+            tables.function(LibraryId::new(0), Named { name: b"step", scope, file: None, address })
+        };
+        let ids = [add(Scope::Object(1), 16), add(Scope::Object(2), 32), add(Scope::Object(1), 48)];
+        assert_eq!(ids.map(FunctionId::index), [0, 1, 0]);
+        let addresses: Vec<_> = tables.take().functions.iter().map(|it| it.address).collect();
+        assert_eq!(addresses, [None, Some(32)]);
+    }
+}
