@@ -142,7 +142,9 @@ fn skip_abbreviation(table: &mut Bytes) -> gimli::Result<()> {
     loop {
         match (table.read_uleb128()?, table.read_uleb128()?) {
             (0, 0) => return Ok(()),
-            (_, form) if form == gimli::DW_FORM_implicit_const.0.into() => table.skip_leb128()?,
+            (_, form) if form == u64::from(gimli::DW_FORM_implicit_const.0) => {
+                table.skip_leb128()?
+            }
             _ => {}
         }
     }
