@@ -1,1 +1,4 @@
 //! Converts rprof profiles to and from other formats.
+
+pub mod callgrind;
+pub mod folded;

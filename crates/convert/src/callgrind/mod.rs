@@ -1,0 +1,117 @@
+//! Callgrind's profile format, in a shape on which KCachegrind, `callgrind_annotate`, gprof2dot and
+//! Qt Creator agree.
+
+mod call_instruction;
+mod writer;
+
+use std::io::{self, Write};
+
+use rprof_profile::analysis::{CallGraph, Selection, Separation, StackTree};
+use rprof_profile::{FrameId, FrameKind, IndexVec, Library, LibraryId, Profile};
+pub use rprof_unwind::Image;
+
+/// What a file says of itself, and how finely it divides costs.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// KCachegrind sends its requests for a dump to this process.
+    pub pid: u32,
+    /// The number of this dump, from 1.
+    pub part: u32,
+    /// What caused it.
+    pub trigger: String,
+    /// Whether positions have instruction addresses as well as lines.
+    pub instructions: bool,
+    pub separation: Separation,
+}
+
+impl Options {
+    /// For the whole of a finished recording.
+    pub fn new(pid: u32) -> Self {
+        Self {
+            pid,
+            part: 1,
+            trigger: "Program termination".to_owned(),
+            instructions: true,
+            separation: Separation::default(),
+        }
+    }
+}
+
+/// Finds the very binary that was recorded as a library, if it is at hand.
+pub type FindImage<'f> = &'f dyn Fn(&Library) -> Option<Box<dyn Image>>;
+
+/// One self-contained file, ready to be written.
+pub struct Part<'a> {
+    /// The thread's serial number, from 1, if threads are separate.
+    pub thread: Option<u32>,
+    graph: CallGraph,
+    profile: &'a Profile,
+    options: &'a Options,
+}
+
+impl Part<'_> {
+    pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        writer::write(out, self)
+    }
+}
+
+/// Turns selected samples into [`Part`]s.
+pub struct Exporter<'a> {
+    selection: &'a Selection<'a>,
+    options: &'a Options,
+    find_image: FindImage<'a>,
+    /// The outer `None` is for a library that has not been looked for.
+    images: IndexVec<LibraryId, Option<Option<Box<dyn Image>>>>,
+}
+
+impl<'a> Exporter<'a> {
+    pub fn new(
+        selection: &'a Selection<'a>,
+        options: &'a Options,
+        find_image: FindImage<'a>,
+    ) -> Self {
+        let images = selection.code().profile().libraries.iter().map(|_| None).collect();
+        Self { selection, options, find_image, images }
+    }
+
+    /// All threads and processes together.
+    pub fn merged(mut self) -> Part<'a> {
+        self.part(&self.selection.tree(), None)
+    }
+
+    /// A part for each thread that has samples. Threads are numbered in the order in which the
+    /// recording met them, so that each keeps its number from one dump to the next.
+    pub fn by_thread(mut self) -> impl Iterator<Item = Part<'a>> {
+        let mut serials = rustc_hash::FxHashMap::default();
+        let trees = self.selection.trees_by(move |thread| {
+            let next = serials.len() as u32 + 1;
+            *serials.entry((thread.pid, thread.tid)).or_insert(next)
+        });
+        trees.map(move |(serial, stacks)| self.part(&stacks, Some(serial)))
+    }
+
+    fn part(&mut self, stacks: &StackTree, thread: Option<u32>) -> Part<'a> {
+        let (profile, options) = (self.selection.code().profile(), self.options);
+        let graph = CallGraph::new(stacks, &options.separation, |frame| self.address(frame));
+        Part { thread, graph, profile, options }
+    }
+
+    /// Always the start of an instruction: KCachegrind drops cost at any other address.
+    fn address(&mut self, frame: FrameId) -> u64 {
+        let profile = self.selection.code().profile();
+        let frame = profile.frames[frame];
+        if !self.options.instructions {
+            return 0;
+        }
+        if frame.kind == FrameKind::Interrupted {
+            return frame.address;
+        }
+        let find = || (self.find_image)(&profile.libraries[frame.library]);
+        let image = self.images[frame.library].get_or_insert_with(find).as_deref();
+        let call = image.and_then(|image| {
+            let code = image.code_around(frame.lookup_address())?;
+            call_instruction::before(frame.address, code, image.word_size())
+        });
+        call.unwrap_or(frame.address)
+    }
+}

@@ -1,0 +1,256 @@
+//! The text of a Callgrind file.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use rprof_profile::analysis::{Call, Cost, Node, NodeId, Position, plain};
+use rprof_profile::{Event, FileId, LibraryId, Unit};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Part;
+
+/// Qt Creator reads signed numbers.
+const LARGEST: u64 = i64::MAX as u64;
+
+pub fn write(out: &mut impl Write, part: &Part) -> io::Result<()> {
+    let (objects, files, functions) = Default::default();
+    let mut writer = Writer { out, part, objects, files, functions };
+    writer.header()?;
+    for (id, node) in part.graph.nodes.iter_enumerated() {
+        writer.function(id, node)?;
+    }
+    write!(writer.out, "\ntotals:")?;
+    writer.costs(&part.graph.total)
+}
+
+/// Writes `(1) name` the first time, and `(1)` from then on. That also keeps a name that begins
+/// with a parenthesis from being taken for a number.
+#[derive(Default)]
+struct Abbreviations<'a> {
+    /// Qt Creator allows only one number for a name.
+    by_name: FxHashMap<Cow<'a, str>, usize>,
+    by_index: FxHashMap<Option<usize>, usize>,
+}
+
+impl<'a> Abbreviations<'a> {
+    /// `entry` is a name and its index in some table, or `None` for what is unknown.
+    fn write(
+        &mut self,
+        out: &mut impl Write,
+        key: &str,
+        entry: Option<(usize, &'a str)>,
+    ) -> io::Result<()> {
+        let index = entry.map(|(index, _)| index);
+        if let Some(number) = self.by_index.get(&index) {
+            return writeln!(out, "{key}=({number})");
+        }
+        let name =
+            plain(entry.map(|(_, name)| name.trim()).filter(|n| !n.is_empty()).unwrap_or("???"));
+        let next = self.by_name.len() + 1;
+        let number = *self.by_name.entry(name.clone()).or_insert(next);
+        self.by_index.insert(index, number);
+        if number == next {
+            writeln!(out, "{key}=({number}) {name}")
+        } else {
+            writeln!(out, "{key}=({number})")
+        }
+    }
+}
+
+struct Writer<'a, W> {
+    out: W,
+    part: &'a Part<'a>,
+    objects: Abbreviations<'a>,
+    files: Abbreviations<'a>,
+    functions: Abbreviations<'a>,
+}
+
+impl<W: Write> Writer<'_, W> {
+    /// Each reader insists on some of this order. Qt Creator stops at a line that it does not know,
+    /// such as `event:` or `thread:`.
+    fn header(&mut self) -> io::Result<()> {
+        let Part { thread, graph, profile, options } = self.part;
+        let out = &mut self.out;
+        writeln!(out, "# callgrind format\nversion: 1\ncreator: rprof")?;
+        writeln!(out, "pid: {}", options.pid)?;
+        let command = profile.run.command.join(" ");
+        writeln!(out, "cmd: {}", plain(if command.trim().is_empty() { "???" } else { &command }))?;
+        writeln!(out, "part: {}", options.part)?;
+        if let Some(thread) = thread {
+            writeln!(out, "thread: {thread}")?;
+        }
+        writeln!(out, "desc: Trigger: {}", plain(&options.trigger))?;
+        writeln!(out, "desc: Sampled: call counts are numbers of samples")?;
+        writeln!(out, "positions: {}line", if options.instructions { "instr " } else { "" })?;
+        writeln!(out, "events: {}", column_names(&graph.events).join(" "))?;
+        write!(out, "summary:")?;
+        self.costs(&graph.total)
+    }
+
+    fn function(&mut self, id: NodeId, node: &Node) -> io::Result<()> {
+        writeln!(self.out)?;
+        self.object("ob", node.library)?;
+        self.file("fl", node.file)?;
+        self.name("fn", id)?;
+        let mut file = node.file;
+        let mut calls = node.calls.iter().peekable();
+        for (position, costs) in &node.positions {
+            let wanted = position.source.file.or(node.file);
+            if wanted != file {
+                self.file(if wanted == node.file { "fe" } else { "fi" }, wanted)?;
+                file = wanted;
+            }
+            self.position(position)?;
+            self.costs(costs)?;
+            while let Some(call) = calls.next_if(|call| call.position == *position) {
+                self.call(call)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn call(&mut self, call: &Call) -> io::Result<()> {
+        let callee = &self.part.graph.nodes[call.callee];
+        self.object("cob", callee.library)?;
+        self.file("cfi", callee.file)?;
+        self.name("cfn", call.callee)?;
+        // With a count of 0, callgrind_annotate takes the cost for the caller's own.
+        write!(self.out, "calls={} ", call.count.clamp(1, LARGEST))?;
+        let mut positions = callee.positions.iter().map(|&(position, _)| position);
+        let entry = positions.find(|position| position.source.file == callee.file);
+        self.position(&entry.unwrap_or_default())?;
+        writeln!(self.out)?;
+        self.position(&call.position)?;
+        self.costs(&call.costs)
+    }
+
+    fn position(&mut self, position: &Position) -> io::Result<()> {
+        if self.part.options.instructions {
+            write!(self.out, "{:#x} ", position.address)?;
+        }
+        write!(self.out, "{}", position.source.line)
+    }
+
+    /// Ends the line with the columns of [`column_names`].
+    fn costs(&mut self, costs: &[Cost]) -> io::Result<()> {
+        for cost in costs {
+            write!(self.out, " {}", cost.weight.min(LARGEST))?;
+        }
+        if costs.len() <= 1 {
+            write!(self.out, " {}", costs.first().map_or(0, |cost| cost.samples.min(LARGEST)))?;
+        }
+        writeln!(self.out)
+    }
+
+    fn object(&mut self, key: &str, library: Option<LibraryId>) -> io::Result<()> {
+        let libraries = &self.part.profile.libraries;
+        self.objects.write(&mut self.out, key, library.map(|id| (id.index(), &*libraries[id].path)))
+    }
+
+    fn file(&mut self, key: &str, file: Option<FileId>) -> io::Result<()> {
+        let files = &self.part.profile.files;
+        self.files.write(&mut self.out, key, file.map(|id| (id.index(), &*files[id])))
+    }
+
+    fn name(&mut self, key: &str, node: NodeId) -> io::Result<()> {
+        let name = &self.part.graph.nodes[node].name;
+        self.functions.write(&mut self.out, key, Some((node.index(), name)))
+    }
+}
+
+/// A column for each event, such as `cpu_clock_ns`, and one for the samples of a single event.
+fn column_names(events: &[Event]) -> Vec<String> {
+    let names = events.iter().map(|event| {
+        let name = event.name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        let start = if name.starts_with(char::is_alphabetic) { "" } else { "event_" };
+        let unit = if event.unit == Unit::Nanoseconds { "_ns" } else { "" };
+        format!("{start}{name}{unit}")
+    });
+    let samples = (events.len() <= 1).then(|| "Samples".to_owned());
+    let mut taken = FxHashSet::default();
+    let unique = |(column, mut name): (usize, String)| {
+        while !taken.insert(name.clone()) {
+            name += &format!("_{}", column + 1);
+        }
+        name
+    };
+    names.chain(samples).enumerate().map(unique).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use rprof_profile::Profile;
+    use rprof_profile::analysis::{Code, Filter, Inlining, Selection, script};
+
+    use crate::callgrind::{Exporter, Options};
+
+    fn text(profile: &Profile, options: &Options) -> String {
+        let code = Code::new(profile, Inlining::Shown);
+        let selection = Selection::new(&code, &Filter::default());
+        let mut out = Vec::new();
+        Exporter::new(&selection, options, &|_| None).merged().write(&mut out).unwrap();
+        String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn a_whole_file() {
+        let profile = script::profile("main:2 3 \n main:3;leaf:10@libm.so 6");
+        let expected = "\
+# callgrind format
+version: 1
+creator: rprof
+pid: 42
+cmd: app
+part: 1
+desc: Trigger: Program termination
+desc: Sampled: call counts are numbers of samples
+positions: instr line
+events: cpu_clock_ns Samples
+summary: 9000000 9
+
+ob=(1) /lib/app
+fl=(1) /src/app.c
+fn=(1) main
+0x1000 2 3000000 3
+0x1010 3 0 0
+cob=(2) /lib/libm.so
+cfi=(2) /src/libm.so.c
+cfn=(2) leaf
+calls=6 0x1020 10
+0x1010 3 6000000 6
+
+ob=(2)
+fl=(2)
+fn=(2)
+0x1020 10 6000000 6
+
+totals: 9000000 9
+";
+        assert_eq!(text(&profile, &Options::new(42)), expected);
+    }
+
+    #[test]
+    fn a_dump_with_several_events_and_no_addresses() {
+        let profile = script::profile("main:2 1 \n event 1:u \n main:2 2 \n event 1/u \n main:2 3");
+        let trigger = "dump\nnow".to_owned();
+        let text =
+            text(&profile, &Options { part: 7, trigger, instructions: false, ..Options::new(1) });
+        assert!(text.contains("part: 7\ndesc: Trigger: dump\\nnow\n"));
+        assert!(text.contains("positions: line\nevents: cpu_clock_ns event_1_u event_1_u_3\n"));
+        assert!(text.contains("fn=(1) main\n2 1000000 2000000 3000000\n"));
+    }
+
+    #[test]
+    fn lines_of_an_included_file_are_marked() {
+        let mut profile = script::profile("main:2 1 \n main:90 1");
+        profile.locations[1].file = Some(profile.files.push("/src/cases.inc".to_owned()));
+        let text = text(&profile, &Options { instructions: false, ..Options::new(1) });
+        assert!(text.contains("main\n2 1000000 1\nfi=(2) /src/cases.inc\n90 1000000 1\n"));
+    }
+
+    #[test]
+    fn a_profile_without_events_still_has_a_column() {
+        let text = text(&Profile::default(), &Options::new(1));
+        assert!(text.ends_with("events: Samples\nsummary: 0\n\ntotals: 0\n"));
+    }
+}
