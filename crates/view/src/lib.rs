@@ -2,5 +2,12 @@
 
 mod numbers;
 pub mod quality;
+pub mod report;
+mod shorten;
 
 pub use rprof_profile::analysis::plain;
+
+/// The number of columns, if standard output is a terminal.
+pub fn terminal_width() -> Option<usize> {
+    terminal_size::terminal_size_of(std::io::stdout()).map(|(width, _)| width.0.into())
+}

@@ -225,7 +225,6 @@ mod tests {
     #[test]
     fn cut_stacks_name_the_library_of_their_outermost_frame() {
         let mut profile = script::profile("main 70 \n ...;walk@libtree.so;memcpy@libc.so 30");
-        profile.run.stack_copy = 65528;
         assert_eq!(
             only_warning(&profile),
             "30.0% of stacks are cut in libtree.so: they are deeper than the 64 KiB that were \

@@ -1,12 +1,30 @@
 //! The commands that read a profile.
 
+mod call_graph;
+mod convert;
+mod filter;
+mod input;
+mod output;
+mod report;
+
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    Report(report::Args),
+    Convert(convert::Args),
+}
 
 impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        match self {}
+        match self {
+            Command::Report(args) => args.run()?,
+            Command::Convert(args) => args.run()?,
+        }
+        Ok(ExitCode::SUCCESS)
     }
+}
+
+fn warn(message: impl std::fmt::Display) {
+    eprintln!("rprof: warning: {}", rprof_view::plain(&message.to_string()));
 }

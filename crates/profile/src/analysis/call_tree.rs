@@ -42,6 +42,13 @@ pub struct Branch {
     onward: Flow,
 }
 
+impl Branch {
+    /// Frees what it takes to find the branches under this one. It has none afterwards.
+    pub fn close(&mut self) {
+        self.onward = Vec::new();
+    }
+}
+
 /// A [`StackTree`] by function.
 #[derive(Clone, Copy, Debug)]
 pub struct CallTree<'a> {

@@ -74,6 +74,7 @@ mod tests {
         for (symbol, name) in [
             ("_ZN2ns1C1mEi", "ns::C::m(int)"),
             ("_Z3maxIiET_S0_S0_", "max<int>(int, int)"),
+            ("_ZN1AC4Ev", "A::A()"),
             ("_Znwm@plt", "operator new(unsigned long)@plt"),
             ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
             ("_ZN4core3fmt5write17h0123456789abcdefE.llvm.123", "core::fmt::write"),

@@ -40,6 +40,7 @@ pub fn profile(text: &str) -> Profile {
     profile.apply(Record::Stacks(script.stacks.take_new())).expect("the frames are defined");
     profile.run.command = vec!["app".to_owned()];
     profile.run.pids = profile.threads.iter().take(1).map(|thread| thread.pid).collect();
+    profile.run.stack_copy = 64 * 1024;
     profile.status.finished = true;
     profile
 }

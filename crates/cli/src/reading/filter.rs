@@ -1,0 +1,187 @@
+//! The flags that choose samples.
+
+use std::convert::Infallible;
+use std::ops::Range;
+
+use anyhow::{Result, bail};
+use rprof_profile::Profile;
+use rprof_profile::analysis::{Code, Filter, Inlining, Pattern, Selection};
+
+use super::warn;
+
+#[derive(clap::Args)]
+#[group(id = "filter_flags")]
+#[command(next_help_heading = "Filters (lists take commas; names take * and ?)")]
+pub struct Args {
+    /// Keep these processes
+    #[arg(long, value_name = "PIDS", value_delimiter = ',')]
+    pid: Vec<u32>,
+
+    /// Keep these threads
+    #[arg(long, value_name = "TIDS", value_delimiter = ',')]
+    tid: Vec<u32>,
+
+    /// Keep the threads and processes with these names
+    #[arg(short, long, value_name = "NAMES", alias = "comm", value_parser = names)]
+    comms: Vec<Names>,
+
+    /// Keep the samples that landed in these libraries
+    #[arg(short, long, value_name = "NAMES", alias = "dso", value_parser = names)]
+    dsos: Vec<Names>,
+
+    /// Keep the samples in these functions and in what they call
+    #[arg(short = 'S', long, value_name = "NAMES", alias = "symbol", value_parser = names)]
+    symbols: Vec<Names>,
+
+    /// Keep a time: seconds into the recording (1.5,3 or 1.5, or ,3), a part of it (0%-10%), or
+    /// its second tenth (10%/2)
+    #[arg(long, value_name = "SPANS", value_parser = spans)]
+    time: Vec<Spans>,
+
+    /// Keep these events
+    #[arg(short, long, value_name = "NAMES", value_parser = names)]
+    event: Vec<Names>,
+
+    /// Count inlined functions as part of the function that holds them
+    #[arg(long, overrides_with = "inline")]
+    no_inline: bool,
+
+    #[arg(long, hide = true)]
+    inline: bool,
+}
+
+// With these names, clap takes a list for one value of a flag that may be repeated.
+type Names = Vec<Pattern>;
+type Spans = Vec<Range<Moment>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+enum Moment {
+    Seconds(f64),
+    Percent(f64),
+}
+
+impl Args {
+    pub fn code<'p>(&self, profile: &'p Profile) -> Code<'p> {
+        Code::new(profile, if self.no_inline { Inlining::Hidden } else { Inlining::Shown })
+    }
+
+    /// The process that the output is about, if the filter says so.
+    pub fn only_pid(&self) -> Option<u32> {
+        <[u32; 1]>::try_from(&self.pid[..]).ok().map(|[pid]| pid)
+    }
+
+    /// Fails if the filter keeps nothing.
+    pub fn select<'a>(&self, code: &'a Code) -> Result<Selection<'a>> {
+        let profile = code.profile();
+        let duration = profile.status.duration;
+        let in_nanoseconds = |span: &Range<Moment>| span.start.of(duration)..span.end.of(duration);
+        let filter = Filter {
+            pids: self.pid.clone(),
+            tids: self.tid.clone(),
+            comms: self.comms.concat(),
+            libraries: self.dsos.concat(),
+            symbols: self.symbols.concat(),
+            times: self.time.iter().flatten().map(in_nanoseconds).collect(),
+            events: self.event.concat(),
+        };
+        let selection = Selection::new(code, &filter);
+        let mut reasons: Vec<String> =
+            filter.mismatches(code).iter().map(|m| m.to_string()).collect();
+        if !selection.is_empty() || profile.samples.is_empty() {
+            reasons.iter().for_each(warn);
+            return Ok(selection);
+        }
+        if filter.times.iter().any(|span| span.start >= duration) {
+            reasons.push(format!("the recording ends after {:.3} s", duration as f64 / 1e9));
+        }
+        let colon = if reasons.is_empty() { "" } else { ": " };
+        bail!("no sample matches the filter{colon}{}", reasons.join("; "))
+    }
+}
+
+impl Moment {
+    fn of(self, duration: u64) -> u64 {
+        match self {
+            Moment::Seconds(seconds) => (seconds * 1e9).round() as u64,
+            // A recording that was cut short may have samples after its last known duration.
+            Moment::Percent(100.0..) => u64::MAX,
+            Moment::Percent(percent) => (duration as f64 * percent / 100.0).round() as u64,
+        }
+    }
+}
+
+/// Splits at commas, but not at those within a name such as `f<int, int>(char, char)`.
+fn names(list: &str) -> Result<Names, Infallible> {
+    let mut depth = 0_usize;
+    let ends_name = |character| {
+        match character {
+            '<' | '(' | '[' => depth += 1,
+            '>' | ')' | ']' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        character == ',' && depth == 0
+    };
+    Ok(list.split(ends_name).map(|name| name.trim().into()).collect())
+}
+
+/// As in perf, commas part spans in percent, and spaces part spans in seconds.
+fn spans(text: &str) -> Result<Spans, String> {
+    let spans: Option<Spans> = if text.contains('%') {
+        text.split(',').map(|span| percent_span(span.trim())).collect()
+    } else {
+        text.split_whitespace().map(seconds_span).collect()
+    };
+    match spans {
+        Some(spans) if spans.iter().any(Range::is_empty) => {
+            Err("a span must end after it starts".into())
+        }
+        Some(spans) if !spans.is_empty() => Ok(spans),
+        _ => Err("expected START,STOP in seconds, or a form such as 0%-10% or 10%/2".into()),
+    }
+}
+
+fn seconds_span(text: &str) -> Option<Range<Moment>> {
+    let (start, stop) = text.split_once(',').unwrap_or((text, ""));
+    let seconds = |text: &str, default| match text {
+        "" => Some(Moment::Seconds(default)),
+        _ => text.parse().ok().filter(|&seconds| seconds >= 0.0).map(Moment::Seconds),
+    };
+    Some(seconds(start, 0.0)?..seconds(stop, f64::INFINITY)?)
+}
+
+fn percent_span(text: &str) -> Option<Range<Moment>> {
+    let percent = |text: &str| super::report::percentage(text.strip_suffix('%')?).ok();
+    let (start, stop) = match text.split_once('-') {
+        Some((start, stop)) => (percent(start)?, percent(stop)?),
+        None => {
+            let (size, slice) = text.split_once('/').unwrap_or((text, "1"));
+            let (size, before) = (percent(size)?, slice.parse::<u32>().ok()?.checked_sub(1)?);
+            (size * f64::from(before), size * (f64::from(before) + 1.0))
+        }
+    };
+    Some(Moment::Percent(start)..Moment::Percent(stop))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn commas_within_a_name_do_not_split_it() {
+        let expected = ["f<int, int>(char, char)", "A::operator->", "g"].map(Pattern::from);
+        assert_eq!(names("f<int, int>(char, char),A::operator->, g").unwrap(), expected);
+    }
+
+    #[test]
+    fn times_are_spelled_as_in_perf() {
+        let tenths = |text| {
+            let tenth = |moment: Moment| (moment.of(10_000_000_000) / 100_000_000).min(999);
+            spans(text).unwrap().iter().map(|s| (tenth(s.start), tenth(s.end))).collect::<Vec<_>>()
+        };
+        assert_eq!(tenths("1.5,3 ,1 8,"), [(15, 30), (0, 10), (80, 999)]);
+        assert_eq!(tenths("10%/2,30%-45%,5%,50%/2"), [(10, 20), (30, 45), (0, 5), (50, 999)]);
+        for bad in ["", "3,1", "-1,2", "x", "NaN,", "10%/0", "0%-200%", "10%-5"] {
+            assert!(spans(bad).is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! The one way in which a profile is loaded, whatever its format.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, IsTerminal, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use rprof_profile::{Profile, file};
+use rprof_symbols::{Finder, Progress};
+
+use super::warn;
+
+const DEFAULT: &str = "rprof.data";
+
+/// How much of a file it takes to know its format.
+const SIGNATURE: u64 = 64;
+
+#[derive(clap::Args)]
+#[group(id = "input_flags")]
+#[command(next_help_heading = "Input")]
+pub struct Args {
+    /// The recording to read, or - for standard input [default: rprof.data]
+    #[arg(value_name = "FILE", conflicts_with = "input")]
+    file: Option<PathBuf>,
+
+    /// The same as FILE
+    #[arg(short, long, value_name = "FILE")]
+    input: Option<PathBuf>,
+
+    /// Look for debug files in DIR too, and use them to improve the names
+    #[arg(long, value_name = "DIR")]
+    debug_dir: Vec<PathBuf>,
+
+    /// Look for binaries and debug files in a copy of the target's file system
+    #[arg(long, value_name = "DIR")]
+    symfs: Option<PathBuf>,
+
+    /// Accepted as perf's; rprof reads any user's recording
+    #[arg(short, long, hide = true)]
+    force: bool,
+}
+
+impl Args {
+    pub fn path(&self) -> &Path {
+        match self.file.as_deref().or(self.input.as_deref()) {
+            Some(path) if path == "-" => Path::new("/dev/stdin"),
+            path => path.unwrap_or(Path::new(DEFAULT)),
+        }
+    }
+
+    pub fn finder(&self) -> Finder {
+        Finder {
+            debug_dirs: self.debug_dir.clone(),
+            symfs: self.symfs.clone(),
+            ..Finder::default()
+        }
+    }
+
+    pub fn load(&self) -> Result<Profile> {
+        let path = self.path();
+        let places: Vec<&PathBuf> = self.debug_dir.iter().chain(&self.symfs).collect();
+        for place in &places {
+            ensure!(place.is_dir(), "{} is not a directory", place.display());
+        }
+        let file = match File::open(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && path == DEFAULT => {
+                bail!("there is no {DEFAULT} here: make one with `rprof record`, or name a file")
+            }
+            file => file.with_context(|| format!("cannot open {}", path.display()))?,
+        };
+        let mut profile = read(BufReader::new(file))
+            .with_context(|| format!("cannot read {}", path.display()))?;
+        let finder = self.finder();
+        if finder.debuginfod.is_some() || !places.is_empty() {
+            rename(&mut profile, &finder);
+        }
+        Ok(profile)
+    }
+}
+
+/// Knows the format by content, never by the file's name.
+fn read(mut input: impl BufRead) -> Result<Profile> {
+    let mut start = Vec::new();
+    input.by_ref().take(SIGNATURE).read_to_end(&mut start)?;
+    ensure!(!start.is_empty(), "it is empty");
+    ensure!(file::is_recording(&start), file::Error::NotARecording);
+    let loaded = file::read(start.as_slice().chain(input))?;
+    loaded.damage.iter().for_each(warn);
+    Ok(loaded.profile)
+}
+
+fn rename(profile: &mut Profile, finder: &Finder) {
+    let on_terminal = io::stderr().is_terminal();
+    let set_status = |status: &str| {
+        if on_terminal {
+            eprint!("\r\x1b[K{status}");
+        }
+    };
+    rprof_symbols::rename(profile, finder, &mut |progress| match progress {
+        Progress::Downloading { .. } => set_status(&format!("rprof: {progress}")),
+        _ => {
+            set_status("");
+            warn(progress);
+        }
+    });
+    set_status("");
+}

@@ -1,0 +1,47 @@
+//! Where converted profiles go.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+pub type Output<'f> = BufWriter<&'f mut dyn Write>;
+
+/// Gives `path` new contents, all at once or not at all, unless it is the file `input`.
+/// `-` is standard output.
+pub fn write(
+    path: &Path,
+    input: &Path,
+    contents: impl FnOnce(&mut Output) -> io::Result<()>,
+) -> Result<()> {
+    let fill = |file: &mut dyn Write| {
+        let mut out = BufWriter::with_capacity(1 << 16, file);
+        contents(&mut out)?;
+        out.flush()
+    };
+    if path == "-" {
+        return Ok(fill(&mut io::stdout().lock())?);
+    }
+    let identity = |path| fs::metadata(path).map(|file| (file.dev(), file.ino())).ok();
+    let is_input = identity(path).is_some_and(|file| Some(file) == identity(input));
+    ensure!(!is_input, "{} is the input: choose another name with -o", path.display());
+    replace(path, fill).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    // Renaming onto a device, a pipe or a link such as /dev/stdout would destroy it.
+    if fs::symlink_metadata(path).is_ok_and(|file| !file.is_file()) {
+        return fill(&mut File::create(path)?);
+    }
+    // The name must not begin like the output's, or KCachegrind would add the two up.
+    let mut file = tempfile::Builder::new().prefix(".rprof-").tempfile_in(folder_of(path))?;
+    fill(file.as_file_mut())?;
+    file.persist(path)?;
+    Ok(())
+}
+
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."))
+}

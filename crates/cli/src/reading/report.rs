@@ -1,0 +1,146 @@
+//! `rprof report`.
+
+use std::io::{self, BufWriter, Write};
+
+use anyhow::Result;
+use rprof_profile::analysis::{Direction, SortKey};
+use rprof_view::report::{self, Calls, Children, Layout, Options};
+
+use super::{call_graph, filter, input};
+
+/// For output that goes to a file or a pager.
+const DEFAULT_WIDTH: usize = 120;
+
+/// As in perf. A tree of callers can be as large as the square of the deepest stack.
+const DEFAULT_CALLERS: usize = 127;
+
+const DEFAULT_THRESHOLD: f64 = 0.5;
+
+/// Show where the time went
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print text
+    #[arg(long)]
+    stdio: bool,
+
+    /// Print one table by these keys, in place of the overview
+    #[arg(short, long, value_name = "KEYS", value_delimiter = ',')]
+    sort: Option<Vec<Key>>,
+
+    /// Sort by total cost, which includes callees
+    #[arg(long, overrides_with = "no_children")]
+    children: bool,
+
+    /// Leave total costs out of the tables, and have -g show callers
+    #[arg(long)]
+    no_children: bool,
+
+    /// Print the call tree: any of graph|fractal|flat|folded|none, a threshold in percent, a limit
+    /// on branches, caller|callee and percent|period|count, between commas
+    #[arg(short = 'g', long, value_name = "HOW", num_args = 0..=1)]
+    #[arg(default_missing_value = "graph", value_parser = call_graph::parse)]
+    call_graph: Option<call_graph::Spec>,
+
+    /// The same as -g caller
+    #[arg(short = 'G', long, hide = true)]
+    inverted: bool,
+
+    /// Follow the call tree for N levels [default: all callees, or 127 callers]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    max_stack: Option<u32>,
+
+    /// List every row with this share or more; 0 lists all
+    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
+    percent_limit: Option<f64>,
+
+    /// Add the number of samples to each share
+    #[arg(short = 'n', long)]
+    show_nr_samples: bool,
+
+    /// Add the event's count to each share
+    #[arg(long)]
+    show_total_period: bool,
+
+    /// Do not shorten names to fit the line
+    #[arg(long)]
+    full_names: bool,
+
+    #[command(flatten)]
+    input: input::Args,
+
+    #[command(flatten)]
+    filter: filter::Args,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Key {
+    Comm,
+    Pid,
+    Tid,
+    Dso,
+    #[value(alias = "symbol")]
+    Sym,
+    Srcline,
+}
+
+impl From<Key> for SortKey {
+    fn from(key: Key) -> Self {
+        match key {
+            Key::Comm => Self::Comm,
+            Key::Pid => Self::Pid,
+            Key::Tid => Self::Tid,
+            Key::Dso => Self::Library,
+            Key::Sym => Self::Symbol,
+            Key::Srcline => Self::SourceLine,
+        }
+    }
+}
+
+pub fn percentage(text: &str) -> Result<f64, String> {
+    let percent = text.parse().ok().filter(|percent| (0.0..=100.0).contains(percent));
+    percent.ok_or_else(|| format!("`{text}` is not a percentage from 0 to 100"))
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let profile = self.input.load()?;
+        let code = self.filter.code(&profile);
+        let selection = self.filter.select(&code)?;
+        let mut out = BufWriter::new(io::stdout().lock());
+        report::write(&mut out, &selection, &self.options())?;
+        Ok(out.flush()?)
+    }
+
+    fn options(&self) -> Options {
+        let wants_tree = self.call_graph.is_some() || self.inverted || self.max_stack.is_some();
+        let spec = self.call_graph.clone().unwrap_or_default();
+        let width = rprof_view::terminal_width().unwrap_or(DEFAULT_WIDTH);
+        Options {
+            sort: self.sort.as_ref().map(|keys| keys.iter().map(|&key| key.into()).collect()),
+            children: match (self.children, self.no_children) {
+                (true, _) => Children::SortedBy,
+                (_, true) => Children::Hidden,
+                _ => Children::Shown,
+            },
+            percent_limit: self.percent_limit,
+            calls: wants_tree.then(|| self.calls(&spec)),
+            show_samples: self.show_nr_samples || spec.show_samples,
+            show_weights: self.show_total_period || spec.show_weights,
+            width: (!self.full_names).then_some(width),
+        }
+    }
+
+    fn calls(&self, spec: &call_graph::Spec) -> Calls {
+        let upward = self.no_children && !self.inverted;
+        let direction =
+            spec.direction.unwrap_or(if upward { Direction::BottomUp } else { Direction::TopDown });
+        let depth = if direction == Direction::BottomUp { DEFAULT_CALLERS } else { usize::MAX };
+        Calls {
+            layout: spec.layout.unwrap_or(Layout::Graph),
+            direction,
+            threshold: spec.threshold.or(self.percent_limit).unwrap_or(DEFAULT_THRESHOLD),
+            depth: self.max_stack.map_or(depth, |depth| depth as usize),
+            breadth: spec.breadth.unwrap_or(usize::MAX),
+        }
+    }
+}

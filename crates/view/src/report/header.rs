@@ -1,0 +1,72 @@
+//! What was recorded, and what is wrong with it.
+
+use std::io::{self, Write};
+
+use rprof_profile::analysis::{Quality, Selection};
+use rprof_profile::{Rate, Unit};
+use rustc_hash::FxHashSet;
+
+use super::Options;
+use crate::numbers::{amount, counted, duration, grouped, percent};
+use crate::{plain, quality, shorten};
+
+pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> io::Result<()> {
+    let profile = selection.code().profile();
+    let quality = Quality::of(profile);
+    let width = options.width.unwrap_or(usize::MAX);
+    let tasks = tasks(selection);
+    let room = width.saturating_sub(tasks.len()).max(width / 2);
+    let command = profile.run.command.join(" ");
+    writeln!(out, "{}{tasks}", shorten::elide(&plain(&command), room, room - room.div_ceil(3)))?;
+    writeln!(out, "{}", quality::summary_of(profile, &quality))?;
+    for (&id, selected) in selection.events().iter().zip(selection.total()) {
+        let (event, sampled) = (&profile.events[id], quality.events[id].sampled);
+        let rate = match event.rate {
+            Rate::Frequency(hertz) => format!("at {} Hz", grouped(hertz)),
+            Rate::Period(period @ 100_000..) if event.unit == Unit::Nanoseconds => {
+                format!("every {}", duration(period))
+            }
+            Rate::Period(period) => format!("every {}", grouped(period)),
+        };
+        let scope = if event.user_only { ", outside the kernel only" } else { "" };
+        writeln!(out, "{}, sampled {rate}{scope}", amount(sampled.weight, event))?;
+        if *selected != sampled {
+            let samples = counted(selected.samples, "sample");
+            let kept = percent(selected.weight, sampled.weight);
+            writeln!(out, "The filter keeps {kept} of that ({samples}), which is 100% below.")?;
+        }
+    }
+    for warning in quality::warnings_of(profile, &quality) {
+        write_wrapped(out, &format!("Warning: {warning}"), width)?;
+    }
+    Ok(())
+}
+
+/// Such as `  (pid 42, 3 threads)`.
+fn tasks(selection: &Selection) -> String {
+    let pids: FxHashSet<u32> = selection.threads().map(|thread| thread.pid).collect();
+    let tids: FxHashSet<u32> = selection.threads().map(|thread| thread.tid).collect();
+    let processes = match Vec::from_iter(&pids)[..] {
+        [] => return String::new(),
+        [pid] => format!("pid {pid}"),
+        _ => counted(pids.len() as u64, "process"),
+    };
+    if tids.len() > pids.len() {
+        format!("  ({processes}, {})", counted(tids.len() as u64, "thread"))
+    } else {
+        format!("  ({processes})")
+    }
+}
+
+fn write_wrapped(out: &mut impl Write, text: &str, width: usize) -> io::Result<()> {
+    let mut words = text.split(' ');
+    let mut line = words.next().unwrap_or_default().to_owned();
+    for word in words {
+        if shorten::width(&line) + 1 + shorten::width(word) > width {
+            writeln!(out, "{line}")?;
+            line = " ".to_owned();
+        }
+        line.extend([" ", word]);
+    }
+    writeln!(out, "{line}")
+}

@@ -1,0 +1,149 @@
+//! The text report.
+
+mod columns;
+mod header;
+mod outline;
+mod table;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::io::{self, Write};
+
+use rprof_profile::Unwinding;
+use rprof_profile::analysis::{Direction, FlatProfile, Selection, SortKey, StackTree};
+use rustc_hash::FxHashSet;
+
+use self::columns::Columns;
+use self::table::{Limit, Table};
+
+/// What a report shows. The default is an overview of a screen or two.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// One table by these keys, in place of the overview.
+    pub sort: Option<Vec<SortKey>>,
+    pub children: Children,
+    /// Lists every row with this percentage or more, in place of the first few.
+    pub percent_limit: Option<f64>,
+    /// `None` is the hot paths in an overview, and nothing after a table by other keys.
+    pub calls: Option<Calls>,
+    pub show_samples: bool,
+    pub show_weights: bool,
+    /// Names are shortened to keep lines within this.
+    pub width: Option<usize>,
+}
+
+/// What to do with inclusive costs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Children {
+    #[default]
+    Shown,
+    SortedBy,
+    Hidden,
+}
+
+/// How call stacks are shown.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Calls {
+    pub layout: Layout,
+    pub direction: Direction,
+    /// The least percentage that a branch must have.
+    pub threshold: f64,
+    /// The most levels to follow.
+    pub depth: usize,
+    /// The most branches to show under one function, or the most stacks.
+    pub breadth: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// A tree, with shares of the whole.
+    Graph,
+    /// A tree, with shares of each branch's parent.
+    Fractal,
+    /// Whole stacks, with a line for each function.
+    Flat,
+    /// Whole stacks, each on one line.
+    Folded,
+    None,
+}
+
+const TOP_FUNCTIONS: usize = 15;
+const TOP_OTHERS: usize = 5;
+const TOP_SORTED: usize = 40;
+
+pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> io::Result<()> {
+    header::write(out, selection, options)?;
+    if selection.is_empty() {
+        return writeln!(out, "\nThere are no samples: the target did not run for long enough.");
+    }
+    let report = Report { selection, options, columns: Columns::new(selection, options) };
+    let stacks = selection.tree();
+    match &options.sort {
+        Some(keys) => {
+            let limit = options.percent_limit.map_or(Limit::First(TOP_SORTED), Limit::Percent);
+            report.table(out, None, keys, FlatProfile::new(selection, keys), limit)?;
+        }
+        None => report.overview(out, &stacks)?,
+    }
+    let has_callers = selection.code().profile().run.unwinding != Unwinding::None;
+    match options.calls {
+        Some(calls) => tree::write(out, &report, &stacks, calls),
+        None if options.sort.is_none() && has_callers => {
+            tree::write_hot_paths(out, &report, &stacks)
+        }
+        None => Ok(()),
+    }
+}
+
+struct Report<'a> {
+    selection: &'a Selection<'a>,
+    options: &'a Options,
+    columns: Columns,
+}
+
+impl Report<'_> {
+    fn overview(&self, out: &mut impl Write, stacks: &StackTree) -> io::Result<()> {
+        let few = Limit::First(TOP_OTHERS);
+        let names: FxHashSet<&str> = self.selection.threads().map(|thread| &*thread.name).collect();
+        if names.len() > 1 {
+            let keys = &[SortKey::Comm];
+            self.table(out, Some("Threads"), keys, FlatProfile::new(self.selection, keys), few)?;
+        }
+        let keys = &[SortKey::Library];
+        self.table(out, Some("Libraries"), keys, FlatProfile::of_tree(stacks, keys), few)?;
+        let keys = &[SortKey::Library, SortKey::Symbol];
+        let limit = self.options.percent_limit.map_or(Limit::First(TOP_FUNCTIONS), Limit::Percent);
+        self.table(out, Some("Functions"), keys, FlatProfile::of_tree(stacks, keys), limit)
+    }
+
+    fn table(
+        &self,
+        out: &mut impl Write,
+        title: Option<&str>,
+        keys: &[SortKey],
+        flat: FlatProfile,
+        limit: Limit,
+    ) -> io::Result<()> {
+        writeln!(out)?;
+        if let Some(title) = title {
+            writeln!(out, "{title}")?;
+        }
+        Table { report: self, keys }.write(out, flat, limit)
+    }
+
+    /// The room for a name after `used` columns. A very narrow terminal has to wrap.
+    fn room(&self, used: usize) -> usize {
+        const LEAST: usize = 30;
+        self.options.width.map_or(usize::MAX, |width| width.saturating_sub(used).max(LEAST))
+    }
+
+    /// A function's name followed by `notes`, within `room`.
+    fn function(&self, name: &str, notes: &[(bool, &str)], room: usize) -> String {
+        let notes: Vec<&str> = notes.iter().filter(|(holds, _)| *holds).map(|&(_, n)| n).collect();
+        let notes =
+            if notes.is_empty() { String::new() } else { format!(" ({})", notes.join(", ")) };
+        let room = room.saturating_sub(notes.len()).max(room / 2);
+        format!("{}{notes}", crate::shorten::function(name, room))
+    }
+}

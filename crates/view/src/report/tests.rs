@@ -1,0 +1,137 @@
+use rprof_profile::Profile;
+use rprof_profile::analysis::{Code, Filter, Inlining, script};
+
+use super::*;
+
+fn report(profile: &Profile, options: &Options) -> String {
+    let code = Code::new(profile, Inlining::Shown);
+    let mut out = Vec::new();
+    write(&mut out, &Selection::new(&code, &Filter::default()), options).unwrap();
+    String::from_utf8(out).unwrap()
+}
+
+fn hot_paths(stacks: &str) -> String {
+    let text = report(&script::profile(stacks), &Options::default());
+    text[text.find("Hot paths").unwrap()..].to_owned()
+}
+
+/// `prefix0;prefix1;...`
+fn chain(prefix: &str, length: usize) -> String {
+    (0..length).map(|n| format!("{prefix}{n}")).collect::<Vec<_>>().join(";")
+}
+
+#[test]
+fn the_overview() {
+    let profile = script::profile(
+        "thread 7 7 app
+         main;parse;+peek 30
+         main;parse;memcpy@libc.so 10
+         main;eval;eval;eval 45
+         thread 7 8 worker
+         ...;memcpy@libc.so 15",
+    );
+    let expected = "\
+app  (pid 7, 2 threads)
+100 samples over 4.0 s, 85.0% of stacks whole
+100 ms of cpu-clock, sampled every 1.0 ms
+Warning: 15.0% of stacks are cut in libc.so: they are deeper than the 64 KiB
+  that were copied. Record as root for deeper stacks.
+
+Threads
+    Self  Name
+   85.0%  app
+   15.0%  worker
+
+Libraries
+    Self   Total  Library
+   75.0%   85.0%  app
+   25.0%   25.0%  libc.so
+
+Functions
+    Self   Total  Library  Function
+   45.0%   45.0%  app      eval
+   30.0%   30.0%  app      peek (inlined)
+   25.0%   25.0%  libc.so  memcpy
+                  … and 3 more (--percent-limit 0 lists all)
+
+Hot paths (1% or more; -g shows the whole tree)
+    Self   Total  Function
+       -   85.0%  ├ main
+   45.0%   45.0%  │ ├ eval (recursive)
+       -   40.0%  │ └ parse
+   30.0%   30.0%  │   ├ peek (inlined)
+   10.0%   10.0%  │   └ memcpy
+       -   15.0%  └ [truncated]
+   15.0%   15.0%    memcpy
+";
+    assert_eq!(report(&profile, &Options { width: Some(80), ..Options::default() }), expected);
+}
+
+#[test]
+fn hot_paths_skip_calls_that_only_pass_cost_on() {
+    let (outer, inner) = (chain("a", 30), chain("b", 30));
+    let expected = "\
+Hot paths (1% or more; -g shows the whole tree)
+    Self   Total  Function
+       -  100.0%  a0
+                  ⋮ 29 calls
+       -  100.0%  main
+       -   75.0%  ├ b0
+                  │ ⋮ 28 calls
+   75.0%   75.0%  │ b29
+   25.0%   25.0%  └ leaf
+";
+    assert_eq!(hot_paths(&format!("{outer};main;{inner} 3 \n {outer};main;leaf 1")), expected);
+}
+
+#[test]
+fn hot_paths_fit_a_screen_however_deep_or_wide_the_tree() {
+    let deep = format!("main{} 1", ";a;b".repeat(25_000));
+    let wide: String = (0..90).map(|n| format!("main;f{n} 1\n")).collect();
+    let ladder: String = (1..90).map(|n| format!("{};leaf 1\n", chain("f", n))).collect();
+    for stacks in [deep, wide, ladder] {
+        assert!((3..=42).contains(&hot_paths(&stacks).lines().count()));
+    }
+}
+
+#[test]
+fn a_tree_says_where_its_depth_was_limited() {
+    let (layout, direction) = (Layout::Graph, Direction::BottomUp);
+    let calls = Some(Calls { layout, direction, threshold: 0.0, depth: 2, breadth: usize::MAX });
+    let text = report(&script::profile("a;b;c;d 1"), &Options { calls, ..Options::default() });
+    assert!(
+        text.ends_with("  d\n       -  100.0%  c\n                  ⋮ (--max-stack shows more)\n")
+    );
+}
+
+#[test]
+fn long_names_keep_within_the_width() {
+    let mut profile = script::profile("main;+f 1");
+    let name = format!("ns::Map<{}>::insert(int)", "very_long_type, ".repeat(20));
+    profile.functions[1].symbol = Some(name.clone());
+    profile.run.command.push(name.clone());
+    let text = report(&profile, &Options { width: Some(60), ..Options::default() });
+    assert!(text.lines().all(|line| line.chars().count() <= 60), "{text}");
+    assert!(text.contains("ns::Map<…>::insert(…) (inlined)"));
+    assert_eq!(report(&profile, &Options::default()).matches(&name).count(), 3);
+}
+
+#[test]
+fn events_are_columns() {
+    let profile = script::profile("f 3 \n g 1 \n event page-faults \n g 2");
+    let (sort, children) = (Some(vec![SortKey::Symbol]), Children::Hidden);
+    let expected = "
+  cpu-clock  page-faults
+       Self         Self  Function
+      75.0%            -  f
+      25.0%       100.0%  g
+";
+    assert!(
+        report(&profile, &Options { sort, children, ..Options::default() }).ends_with(expected)
+    );
+}
+
+#[test]
+fn an_empty_recording_says_so() {
+    assert!(report(&script::profile(""), &Options::default()).contains("There are no samples"));
+}

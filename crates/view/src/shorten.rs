@@ -1,0 +1,135 @@
+//! Fits long C++ and Rust names into a column, giving up first what says least.
+
+use std::borrow::Cow;
+
+pub fn width(text: &str) -> usize {
+    text.chars().count()
+}
+
+/// `name` in at most `room` characters.
+pub fn function(name: &str, room: usize) -> Cow<'_, str> {
+    if width(name) <= room {
+        return name.into();
+    }
+    let mut shorter = String::new();
+    for depth in [usize::MAX, 2, 1, 0] {
+        shorter = simplify(name, depth);
+        if width(&shorter) <= room {
+            break;
+        }
+    }
+    // The end has the function's own name, and the start only its modules.
+    elide(&shorter, room, room / 4).into_owned().into()
+}
+
+/// `text` in at most `room` characters, of which `head` are from its start and the rest from its end.
+pub fn elide(text: &str, room: usize, head: usize) -> Cow<'_, str> {
+    let length = width(text);
+    if length <= room {
+        return text.into();
+    }
+    let tail = room.saturating_sub(head + 1);
+    text.chars().take(head).chain(['…']).chain(text.chars().skip(length - tail)).collect()
+}
+
+/// Drops the modules of names within brackets, and argument lists nested deeper than `deepest`.
+fn simplify(name: &str, deepest: usize) -> String {
+    let mut text = String::new();
+    // For each open bracket, whether it began a list of arguments.
+    let mut open: Vec<bool> = Vec::new();
+    let mut depth = 0;
+    let (mut previous, mut rest) = ("", name);
+    while let Some(token) = next_token(rest) {
+        rest = &rest[token.len()..];
+        let was_hidden = depth > deepest;
+        match token {
+            "<" | "(" => {
+                // Not so in `<T as Trait>::f` or `ns::(anonymous namespace)::f`.
+                let is_list = previous.starts_with(|c| is_word(c) || matches!(c, '>' | ')'))
+                    || (token == "<" && previous == ":" && !rest.starts_with("impl "));
+                open.push(is_list);
+                depth += usize::from(is_list);
+            }
+            ">" | ")" => depth -= usize::from(open.pop() == Some(true)),
+            _ => {}
+        }
+        let is_module = token.starts_with(is_word)
+            && rest.strip_prefix("::").is_some_and(|rest| rest.starts_with(is_word));
+        match (was_hidden, depth > deepest) {
+            (true, true) => {}
+            (false, true) if rest.starts_with(')') => text += token,
+            (false, true) => text.extend([token, "…"]),
+            _ if is_module && !open.is_empty() => rest = &rest["::".len()..],
+            _ => text += token,
+        }
+        previous = token;
+    }
+    text
+}
+
+fn is_word(character: char) -> bool {
+    character.is_alphanumeric() || character == '_'
+}
+
+/// A word, an arrow, a C++ operator's name, or else one character.
+fn next_token(text: &str) -> Option<&str> {
+    const OPERATORS: [&str; 12] =
+        ["<=>", "<<=", ">>=", "->*", "<<", ">>", "<=", ">=", "->", "()", "<", ">"];
+    let length = match &text[..text.find(|c| !is_word(c)).unwrap_or(text.len())] {
+        word @ "operator" => {
+            let sign = OPERATORS.iter().find(|&sign| text[word.len()..].starts_with(sign));
+            word.len() + sign.map_or(0, |sign| sign.len())
+        }
+        "" if text.starts_with("->") => 2,
+        "" => text.chars().next()?.len_utf8(),
+        word => word.len(),
+    };
+    Some(&text[..length])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cpp_name_loses_its_details_step_by_step() {
+        let name = "std::vector<std::pair<int, std::string>, std::allocator<int> >::push_back(std::pair<int, std::string> const&)";
+        assert_eq!(function(name, 200), name);
+        assert_eq!(
+            [90, 80, 40, 20].map(|room| function(name, room)),
+            [
+                "std::vector<pair<int, string>, allocator<int> >::push_back(pair<int, string> const&)",
+                "std::vector<pair<…>, allocator<…> >::push_back(pair<…> const&)",
+                "std::vector<…>::push_back(…)",
+                "std::…::push_back(…)",
+            ]
+        );
+    }
+
+    #[test]
+    fn brackets_that_hold_no_arguments_stay() {
+        for (name, short) in [
+            (
+                "<alloc::vec::Vec<T> as core::iter::Extend<fn() -> u8>>::extend::<a::B>",
+                "<Vec<…> as Extend<…>>::extend::<…>",
+            ),
+            (
+                "core::fmt::<impl core::fmt::Debug for u8>::fmt",
+                "core::fmt::<impl Debug for u8>::fmt",
+            ),
+            ("a::(anonymous namespace)::f()", "a::(anonymous namespace)::f()"),
+            ("A<int>::operator<<(int)", "A<…>::operator<<(…)"),
+            ("A<int>::operator()(int) const", "A<…>::operator()(…) const"),
+            (")>><(", ")>><…"),
+        ] {
+            assert_eq!(simplify(name, 0), short);
+        }
+    }
+
+    #[test]
+    fn never_takes_more_than_its_room() {
+        for room in 1..30 {
+            assert!(width(&function("größe::<名前<ü>, (a, b)>::ünd_so_weiter", room)) <= room);
+        }
+    }
+}

@@ -1,0 +1,131 @@
+use super::{has_controls, hostile, recorded, saved};
+
+const STACKS: &str = "
+    thread 1 1 server
+    main:2;parse:10;+_ZN2ns4peekEii:20 3
+    main:3;send:30;memcpy:40@libc.so 1
+    thread 1 2 worker
+    run:50;memcpy:40@libc.so 6";
+
+/// The lines after the header, with single spaces.
+fn body(flags: &str) -> Vec<String> {
+    let text = recorded(STACKS).run(&format!("rprof report {flags}")).stdout;
+    let lines = text.lines().skip_while(|line| !line.is_empty()).filter(|line| !line.is_empty());
+    lines.map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
+}
+
+#[test]
+fn sorts_by_each_key() {
+    assert_eq!(
+        body("--stdio --sort comm -n"),
+        ["Self Samples Name", "60.0% 6 worker", "40.0% 4 server"]
+    );
+    assert_eq!(body("-s pid,tid")[1..], ["60.0% 1:server 2:worker", "40.0% 1:server 1:server"]);
+    assert_eq!(body("-s dso")[1..], ["70.0% 70.0% libc.so", "30.0% 100.0% app"]);
+    assert_eq!(body("-s dso --children")[1..], ["30.0% 100.0% app", "70.0% 70.0% libc.so"]);
+    assert_eq!(
+        body("-s symbol --no-children")[1..3],
+        ["70.0% memcpy", "30.0% ns::peek(int, int) (inlined)"]
+    );
+    assert_eq!(
+        body("-s srcline --no-inline")[1..3],
+        ["70.0% 70.0% src/libc.so.c:40", "30.0% 30.0% src/app.c:10"]
+    );
+}
+
+#[test]
+fn takes_the_call_graph_forms_of_perf() {
+    let tree = |flags| body(&format!("-s pid {flags}")).into_iter().skip(4).collect::<Vec<_>>();
+    assert_eq!(tree("-g none"), [""; 0]);
+    assert_eq!(tree("-g graph,50,caller"), ["- 60.0% run", "60.0% 60.0% memcpy"]);
+    assert_eq!(tree("-g callee,50"), ["70.0% 70.0% memcpy", "- 60.0% run"]);
+    assert_eq!(tree("-g --no-children --percent-limit 50"), tree("-g graph,0.5,1,callee"));
+    assert_eq!(
+        tree("-g fractal,50,callee,function,count"),
+        ["70.0% 7 70.0% 7 memcpy", "- - 85.7% 6 run"]
+    );
+    assert_eq!(
+        tree("-g folded,30"),
+        ["60.0% run;memcpy", "30.0% main;parse;ns::peek(int, int) (inlined)"]
+    );
+    assert_eq!(tree("-g flat,50,callee"), ["60.0% memcpy", "run"]);
+    assert!(
+        recorded(STACKS).try_run("rprof report -g sideways").stderr.contains("`sideways` is not")
+    );
+}
+
+#[test]
+fn takes_the_filters_of_perf() {
+    let scratch = recorded(STACKS);
+    for (flags, kept) in [
+        ("--tid 2,9", "60.0%"),
+        ("--pid 1 --comms 'work*'", "60.0%"),
+        ("--dsos libc.so", "70.0%"),
+        ("--symbols 'ns::peek(int, int),send'", "40.0%"),
+        ("-S ns::peek", "30.0%"),
+        ("--time 0.5,1.5", "10.0%"),
+        ("--time 50%/2", "60.0%"),
+    ] {
+        let text = scratch.run(&format!("rprof report {flags}")).stdout;
+        assert!(text.contains(&format!("The filter keeps {kept}")), "{flags}: {text}");
+    }
+}
+
+#[test]
+fn a_filter_that_matches_nothing_says_so() {
+    let scratch = recorded(STACKS);
+    for (flags, reason) in [
+        ("-S nope", ": no function is called `nope`"),
+        ("--time 9,", ": the recording ends after 3.000 s"),
+        ("--tid 2 -S parse", ""),
+    ] {
+        let finished = scratch.try_run(&format!("rprof report {flags}"));
+        assert_eq!((finished.code, finished.stdout.as_str()), (Some(1), ""));
+        assert_eq!(finished.stderr, format!("rprof: no sample matches the filter{reason}\n"));
+    }
+    let partly = scratch.run("rprof report --pid 1,5");
+    assert_eq!(partly.stderr, "rprof: warning: no process has the id 5\n");
+}
+
+#[test]
+fn knows_a_recording_by_its_content() {
+    let scratch = recorded(STACKS);
+    let expected = scratch.run("rprof report").stdout;
+    scratch.run("mv rprof.data perf.data; echo text >notes; : >empty");
+    for line in
+        ["rprof report perf.data", "rprof report -i perf.data", "cat perf.data | rprof report -"]
+    {
+        assert_eq!(scratch.run(line).stdout, expected);
+    }
+    for (file, message) in [
+        ("", "there is no rprof.data here"),
+        ("notes", "cannot read notes: it is not an rprof recording"),
+        ("empty", "cannot read empty: it is empty"),
+        ("gone", "cannot open gone: No such file"),
+        ("perf.data --debug-dir gone", "gone is not a directory"),
+    ] {
+        let finished = scratch.try_run(&format!("rprof report {file}"));
+        assert!(
+            finished.code == Some(1) && finished.stderr.contains(message),
+            "{}",
+            finished.stderr
+        );
+    }
+}
+
+#[test]
+fn a_damaged_file_is_shown_with_a_warning() {
+    let finished = recorded(STACKS).run("truncate -s -3 rprof.data; rprof report");
+    assert!(finished.stderr.contains("is damaged"));
+    assert!(finished.stdout.contains("unfinished") && finished.stdout.contains("memcpy"));
+}
+
+#[test]
+fn hostile_names_never_reach_the_terminal() {
+    let scratch = saved(&hostile());
+    for flags in ["", "-g flat", "-s comm,pid,tid,dso,sym,srcline --full-names"] {
+        let text = scratch.run(&format!("rprof report {flags}")).stdout;
+        assert!(!has_controls(&text) && !text.contains("\nfn="), "{text}");
+        assert!(text.contains(r"\u{1b}[2J") && text.contains("größe 名前"), "{text}");
+    }
+}
