@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use crate::binary_names::BinaryNames;
 use crate::find::Place;
 use crate::jit::JitNames;
-use crate::kernel::KernelNames;
+use crate::kernel::{KernelLookup, KernelNames};
 use crate::tables::Tables;
 use crate::{Binary, Finder, Process, Progress};
 
@@ -44,7 +44,7 @@ pub struct Namer {
     qualities: FxHashMap<LibraryId, NameQuality>,
     /// The most recently used is last.
     binaries: Vec<(LibraryId, BinaryNames)>,
-    kernel: FxHashMap<LibraryId, KernelNames>,
+    kernel: KernelNames,
     jits: BTreeMap<LibraryId, JitNames>,
     /// By pid.
     jitdumps: FxHashMap<u32, PathBuf>,
@@ -67,7 +67,7 @@ impl Namer {
             sources: FxHashMap::default(),
             qualities: FxHashMap::default(),
             binaries: Vec::new(),
-            kernel: FxHashMap::default(),
+            kernel: KernelNames::default(),
             jits: BTreeMap::new(),
             jitdumps: FxHashMap::default(),
             unsatisfied: BTreeMap::new(),
@@ -76,6 +76,11 @@ impl Namer {
 
     pub fn add_library(&mut self, id: LibraryId, source: Source) {
         self.sources.insert(id, source);
+    }
+
+    /// Spares the reading of `/proc/kallsyms`.
+    pub fn set_kernel_lookup(&mut self, lookup: KernelLookup) {
+        self.kernel.lookup = Some(lookup);
     }
 
     /// Says that `process` has mapped a jitdump file, before or after its library was added.
@@ -130,12 +135,7 @@ impl Namer {
                 let home = home.unwrap_or_else(|| root.place(path));
                 self.name_in_binary(library, binary.clone(), home, frames)
             }
-            Some(Source::Kernel) => {
-                let kernel =
-                    self.kernel.entry(library).or_insert_with(|| KernelNames::new(library));
-                kernel.name(frames, &mut self.tables);
-                Some(kernel.quality())
-            }
+            Some(Source::Kernel) => Some(self.kernel.name(library, frames, &mut self.tables)),
             Some(Source::Jit { process }) => {
                 let begin = || JitNames::new(library, process.clone(), self.clock_start);
                 let jit = self.jits.entry(library).or_insert_with(begin);

@@ -9,7 +9,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
-use memmap2::{Mmap, MmapOptions, MmapRaw, UncheckedAdvice};
+use memmap2::{Advice, Mmap, MmapOptions, MmapRaw, UncheckedAdvice};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 
 pub(super) const PAGE: u64 = 4096;
@@ -98,6 +98,9 @@ fn replace_with_zeros(address: usize) -> bool {
     zeros != libc::MAP_FAILED
 }
 
+/// How much memory is committed before the source has shown that it can fill it.
+const MAX_FILL: usize = 1 << 20;
+
 /// A buffer that `F` fills from the front while earlier parts are borrowed. Only the part that is
 /// filled takes memory.
 pub(super) struct GrowingBuffer<F> {
@@ -125,11 +128,13 @@ impl<F> GrowingBuffer<F> {
         while *filled < wanted
             && let Some(live) = source
         {
+            let size = (wanted - *filled).min(MAX_FILL);
+            // One call is cheaper than a fault for each page. Linux before 5.14 refuses it.
+            let _ = self.map.advise_range(Advice::PopulateWrite, *filled, size);
             // SAFETY: the range is within the mapping. Only bytes below `filled` are ever lent
             // out, and the lock keeps other writers away.
-            let space = unsafe {
-                std::slice::from_raw_parts_mut(self.map.as_mut_ptr().add(*filled), wanted - *filled)
-            };
+            let space =
+                unsafe { std::slice::from_raw_parts_mut(self.map.as_mut_ptr().add(*filled), size) };
             match fill(live, space) {
                 Some(written) => *filled += written.min(space.len()),
                 None => *source = None,

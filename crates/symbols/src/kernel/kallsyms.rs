@@ -1,79 +1,18 @@
-//! Names kernel addresses from `/proc/kallsyms`.
-//!
-//! The kernel takes longer to print that file than naming takes for most programs, so it is read
-//! only as far as the highest address in use. It lists the kernel's own symbols in order of
-//! address, and then those of modules and BPF programs in no order.
+//! `/proc/kallsyms`, which lists the kernel's own symbols in order of address, and then those of
+//! modules and BPF programs in no order. The kernel is slow to print it, so it is read only as far
+//! as the highest address in use.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
 
-use rprof_profile::{FrameId, FunctionId, LibraryId, NameQuality};
-use rustc_hash::FxHashMap;
-
-use crate::elf::spelling::{Spelling, underscores};
-use crate::tables::{Named, Scope, Tables};
+use super::Symbol;
+use crate::elf::spelling::underscores;
 
 /// The file gives no sizes, and some code between modules has no symbol.
 const MAX_MODULE_FUNCTION: u64 = 64 << 10;
 
-pub(crate) struct KernelNames {
-    library: LibraryId,
-    symbols: Kallsyms<BufReader<File>>,
-    /// The modules that were loaded when the file was opened.
-    modules: Vec<String>,
-    /// By the address of their symbol.
-    functions: FxHashMap<u64, FunctionId>,
-    /// The first function of each name that was met. The others are its static namesakes.
-    first: FxHashMap<Vec<u8>, u64>,
-}
-
-impl KernelNames {
-    pub fn new(library: LibraryId) -> Self {
-        let (functions, first) = Default::default();
-        Self { library, modules: loaded_modules(), symbols: Kallsyms::open(), functions, first }
-    }
-
-    pub fn quality(&self) -> NameQuality {
-        if self.symbols.entries.is_empty() { NameQuality::Nothing } else { NameQuality::Symbols }
-    }
-
-    pub fn name(&mut self, frames: &[(FrameId, u64)], tables: &mut Tables) {
-        if frames.iter().any(|&(_, address)| self.symbols.is_past_core(address)) {
-            let modules = loaded_modules();
-            if modules != self.modules {
-                (self.modules, self.symbols) = (modules, Kallsyms::open());
-                self.functions.clear();
-            }
-        }
-        for &(frame, address) in frames {
-            if let Some(function) = self.function_at(address, tables) {
-                let location = tables.somewhere_in(function);
-                tables.new.frames.push((frame, location));
-            }
-        }
-    }
-
-    fn function_at(&mut self, address: u64, tables: &mut Tables) -> Option<FunctionId> {
-        let Symbol { start: address, name, module } = self.symbols.find(address)?;
-        Some(*self.functions.entry(address).or_insert_with(|| {
-            let spelling = Spelling::of(name);
-            let name = &module
-                .map_or(spelling.function.to_vec(), |it| [spelling.function, b" ", it].concat());
-            let is_first =
-                spelling.is_piece || *self.first.entry(name.clone()).or_insert(address) == address;
-            let scope = if is_first { Scope::Library } else { Scope::Private(address) };
-            tables.function(self.library, Named { name, scope, file: None, address })
-        }))
-    }
-}
-
-fn loaded_modules() -> Vec<String> {
-    let list = std::fs::read_to_string("/proc/modules").unwrap_or_default();
-    list.lines().filter_map(|line| Some(line.split_once(' ')?.0.to_owned())).collect()
-}
-
-struct Kallsyms<R> {
+pub(super) struct Kallsyms<R = BufReader<File>> {
     /// `None` once all has been read.
     reader: Option<R>,
     /// In order of address.
@@ -89,15 +28,8 @@ struct Entry {
     name: Range<u32>,
 }
 
-struct Symbol<'a> {
-    start: u64,
-    name: &'a [u8],
-    /// In brackets.
-    module: Option<&'a [u8]>,
-}
-
-impl Kallsyms<BufReader<File>> {
-    fn open() -> Self {
+impl Kallsyms {
+    pub fn open() -> Self {
         Self::new(File::open("/proc/kallsyms").ok().map(BufReader::new))
     }
 }
@@ -107,11 +39,18 @@ impl<R: BufRead> Kallsyms<R> {
         Self { reader, entries: Vec::new(), names: Vec::new(), core_end: 0 }
     }
 
-    fn is_past_core(&self, address: u64) -> bool {
+    /// Whether we have the right to see the kernel's addresses.
+    pub fn shows_addresses(&mut self) -> bool {
+        const KERNEL_HALF: u64 = 1 << 63;
+        self.read_past(KERNEL_HALF);
+        self.core_end > KERNEL_HALF
+    }
+
+    pub fn is_past_core(&self, address: u64) -> bool {
         self.reader.is_none() && address >= self.core_end
     }
 
-    fn find(&mut self, address: u64) -> Option<Symbol<'_>> {
+    pub fn find(&mut self, address: u64) -> Option<Symbol<'_>> {
         self.read_past(address);
         let before = &self.entries[..self.entries.partition_point(|it| it.address <= address)];
         let start = before.last()?.address;
@@ -226,6 +165,7 @@ ffffffffc0000100 d table\t[ext4]
     #[test]
     fn hidden_addresses_give_no_names() {
         let listing = "0000000000000000 T startup\n0000000000000000 T vfs_read\n";
-        assert_eq!(find(&mut Kallsyms::new(Some(listing.as_bytes())), 0xffffffff81000004), None);
+        assert!(!Kallsyms::new(Some(listing.as_bytes())).shows_addresses());
+        assert!(Kallsyms::new(Some(LISTING.as_bytes())).shows_addresses());
     }
 }

@@ -1,0 +1,112 @@
+//! Names addresses in the kernel and its modules.
+
+mod kallsyms;
+
+use rprof_profile::{FrameId, FunctionId, LibraryId, NameQuality};
+use rustc_hash::FxHashMap;
+
+use self::kallsyms::Kallsyms;
+use crate::elf::spelling::Spelling;
+use crate::tables::{Named, Scope, Tables};
+
+/// Has the kernel print an address as `%pS` does: `read_page+0x1c/0x90 [ext4]`. It returns `None`
+/// if the kernel cannot be asked.
+pub type KernelLookup = Box<dyn FnMut(u64) -> Option<String> + Send>;
+
+#[derive(Default)]
+pub(crate) struct KernelNames {
+    pub lookup: Option<KernelLookup>,
+    kallsyms: Option<Kallsyms>,
+    /// The modules that were loaded when `kallsyms` was opened.
+    modules: Vec<String>,
+    /// The start of the first function of each name that was met. Others are static namesakes.
+    first: FxHashMap<Vec<u8>, u64>,
+}
+
+#[derive(Debug, PartialEq)]
+struct Symbol<'a> {
+    start: u64,
+    name: &'a [u8],
+    /// In brackets.
+    module: Option<&'a [u8]>,
+}
+
+impl KernelNames {
+    pub fn name(
+        &mut self,
+        library: LibraryId,
+        frames: &[(FrameId, u64)],
+        tables: &mut Tables,
+    ) -> NameQuality {
+        let is_needed = |it: &Kallsyms| frames.iter().any(|&(_, address)| it.is_past_core(address));
+        if self.kallsyms.as_ref().is_none_or(is_needed) {
+            let modules = loaded_modules();
+            if modules != self.modules {
+                (self.modules, self.kallsyms) = (modules, None);
+            }
+        }
+        let kallsyms = self.kallsyms.get_or_insert_with(Kallsyms::open);
+        // Where the administrator hides the kernel's symbols, the lookup is not used either.
+        if !kallsyms.shows_addresses() {
+            return NameQuality::Nothing;
+        }
+        for &(frame, address) in frames {
+            let printed = self.lookup.as_mut().and_then(|lookup| lookup(address));
+            let symbol = match &printed {
+                Some(printed) => Symbol::parse(printed, address),
+                None => kallsyms.find(address),
+            };
+            if let Some(symbol) = symbol {
+                let function = symbol.function(library, &mut self.first, tables);
+                let location = tables.somewhere_in(function);
+                tables.new.frames.push((frame, location));
+            }
+        }
+        NameQuality::Symbols
+    }
+}
+
+impl<'a> Symbol<'a> {
+    /// An address that has no symbol is printed as a bare number.
+    fn parse(printed: &'a str, address: u64) -> Option<Self> {
+        let (name, rest) = printed.split_once("+0x")?;
+        let (offset, rest) = rest.split_once('/')?;
+        let start = address.checked_sub(u64::from_str_radix(offset, 16).ok()?)?;
+        let module = rest.split_once(' ').map(|(_, module)| module.as_bytes());
+        Some(Self { start, name: name.as_bytes(), module })
+    }
+
+    fn function(
+        &self,
+        library: LibraryId,
+        first: &mut FxHashMap<Vec<u8>, u64>,
+        tables: &mut Tables,
+    ) -> FunctionId {
+        let Spelling { function, is_piece, .. } = Spelling::of(self.name);
+        let name =
+            &self.module.map_or(function.to_vec(), |module| [function, b" ", module].concat());
+        let address = self.start;
+        let is_first = is_piece || *first.entry(name.clone()).or_insert(address) == address;
+        let scope = if is_first { Scope::Library } else { Scope::Private(address) };
+        tables.function(library, Named { name, scope, file: None, address })
+    }
+}
+
+fn loaded_modules() -> Vec<String> {
+    let list = std::fs::read_to_string("/proc/modules").unwrap_or_default();
+    list.lines().filter_map(|line| Some(line.split_once(' ')?.0.to_owned())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn printed_addresses_are_understood() {
+        let parse = |printed| Symbol::parse(printed, 0x101c);
+        let symbol = |module| Some(Symbol { start: 0x1000, name: b"read_page", module });
+        assert_eq!(parse("read_page+0x1c/0x90"), symbol(None));
+        assert_eq!(parse("read_page+0x1c/0x90 [ext4]"), symbol(Some(b"[ext4]")));
+        assert_eq!(parse("0xffffffffa000101c"), None);
+    }
+}
