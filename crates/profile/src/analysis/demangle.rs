@@ -1,11 +1,21 @@
 //! Turns the symbols of C++ and Rust back into the names of the source.
 
 use std::fmt::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
 
-use cpp_demangle::DemangleOptions;
+use cpp_demangle::error::Error;
+use cpp_demangle::{BorrowedSymbol, DemangleOptions, ParseOptions};
 
 /// A few hundred bytes of symbol can stand for gigabytes of name, so names end here.
 const LONGEST_NAME: usize = 16 * 1024;
+
+/// Limits on the nesting of a C++ symbol's grammar, and on the time for one that is deep.
+const SHALLOW: u32 = 32;
+const DEEP: u32 = 256;
+const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Whether a C++ name has its parameter list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,11 +42,35 @@ fn rust(symbol: &str) -> Option<String> {
     Bounded::collect(|out| write!(out, "{name:#}"))
 }
 
+/// cpp_demangle backtracks, so a made-up symbol takes it a time that is exponential in its nesting,
+/// and it cannot be stopped. Few real symbols nest deeply: those get a thread that can be left behind.
 fn cpp(symbol: &str, parameters: Parameters) -> Option<String> {
-    let name = cpp_demangle::Symbol::new(symbol).ok()?;
+    static GAVE_UP: AtomicBool = AtomicBool::new(false);
+    match cpp_within(SHALLOW, symbol, parameters) {
+        Err(Error::TooMuchRecursion) if !GAVE_UP.load(Ordering::Relaxed) => {}
+        outcome => return outcome.ok()?,
+    }
+    let (sender, receiver) = mpsc::channel();
+    let symbol = symbol.to_owned();
+    let work = move || sender.send(cpp_within(DEEP, &symbol, parameters));
+    thread::Builder::new().stack_size(16 << 20).spawn(work).ok()?;
+    let outcome = receiver.recv_timeout(PATIENCE);
+    GAVE_UP.fetch_or(outcome == Err(RecvTimeoutError::Timeout), Ordering::Relaxed);
+    outcome.ok()?.ok()?
+}
+
+fn cpp_within(depth: u32, symbol: &str, parameters: Parameters) -> Result<Option<String>, Error> {
+    let limit = ParseOptions::default().recursion_limit(depth);
+    // Where GCC's older mangling of a signature is not understood, the name before it still is.
+    let (name, rest) = BorrowedSymbol::with_tail_and_options(symbol.as_bytes(), &limit)?;
     let options = DemangleOptions::new().no_return_type().hide_expression_literal_types();
-    let options = if parameters == Parameters::Hidden { options.no_params() } else { options };
-    Bounded::collect(|out| name.structured_demangle(out, &options))
+    let options = options.recursion_limit(DEEP);
+    let (options, ending) = match parameters {
+        Parameters::Hidden => (options.no_params(), ""),
+        Parameters::Shown if rest.is_empty() => (options, ""),
+        Parameters::Shown => (options.no_params(), "(…)"),
+    };
+    Ok(Bounded::collect(|out| name.structured_demangle(out, &options)).map(|name| name + ending))
 }
 
 /// Text that stops its writer once it is too long.
@@ -103,8 +137,20 @@ mod tests {
     }
 
     #[test]
-    fn deep_nesting_does_not_overflow_the_stack() {
-        assert_eq!(full(&format!("_Z1f{}i", "P".repeat(100_000))), None);
+    fn a_signature_that_is_not_understood_leaves_the_name() {
+        let symbol = "_ZN2wi3negIiEENS_6traitsIT_XsrNS_3intIS2_EE4kindEE4typeE!";
+        assert_eq!(full(symbol).as_deref(), Some("wi::neg<int>(…)"));
+    }
+
+    /// One test, since giving up lasts for the whole process.
+    #[test]
+    fn deep_symbols_neither_overflow_the_stack_nor_hang() {
+        let pointer = |depth| full(&format!("_Z1f{}i", "P".repeat(depth)));
+        assert_eq!(pointer(100), Some(format!("f(int{})", "*".repeat(100))));
+        assert_eq!(pointer(100_000), None);
         assert_eq!(full(&format!("_R{}", "I".repeat(100_000))), None);
+        for _ in 0..100 {
+            assert_eq!(full(&format!("_Z1f{}", "SaI".repeat(40))), None);
+        }
     }
 }
