@@ -24,6 +24,7 @@ impl Files {
     fn find(binary: Arc<Binary>, home: Place, finder: &Finder) -> Self {
         let wanted = binary.wanted(home.clone());
         let debug = if binary.has_dwarf() { None } else { finder.debug_file(&wanted) };
+        let debug = debug.filter(|file| file.has_dwarf() || !binary.has_section(".symtab"));
         let has_symbols = debug.iter().chain([&*binary]).any(|file| file.has_section(".symtab"));
         let mini_debug = if has_symbols { None } else { binary.mini_debug_info() };
         Self { binary, debug, mini_debug, companions: Companions::new(finder.clone(), home) }

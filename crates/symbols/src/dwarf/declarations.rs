@@ -21,6 +21,8 @@ pub(super) struct Declaration<'a> {
     name: Option<&'a [u8]>,
     linkage_name: Option<&'a [u8]>,
     pub is_external: bool,
+    /// Written by the compiler, as the `operator()` of a lambda is.
+    is_artificial: bool,
     /// An index into a unit's table of files.
     pub file: Option<(Arc<Unit<'a>>, u64)>,
     pub line: Option<u32>,
@@ -40,6 +42,7 @@ impl<'a> Declaration<'a> {
             // The last one wins, because gcc's variants of a constructor each have their own.
             all.linkage_name = unit.string(entry.linkage_name).or(all.linkage_name);
             all.is_external |= entry.is_external;
+            all.is_artificial |= entry.is_artificial;
             all.file = all.file.or_else(|| Some((unit.clone(), entry.decl_file?)));
             all.line = all.line.or(entry.decl_line);
             all.language = unit.language.or(all.language);
@@ -60,7 +63,7 @@ impl<'a> Declaration<'a> {
 
     /// Whether there is only a bare name, as in assembly or with `-gline-tables-only`.
     pub fn is_sketchy(&self) -> bool {
-        self.linkage_name.is_none() && self.file.is_none()
+        self.linkage_name.is_none() && self.file.is_none() && !self.is_artificial
     }
 
     pub fn symbol(&self, nests: &mut Nests, units: &mut Units<'a>) -> Option<Cow<'a, [u8]>> {
@@ -108,7 +111,7 @@ impl Nests {
                 (Some(name), _) => name.to_vec(),
                 (None, gimli::DW_TAG_namespace) => b"(anonymous namespace)".to_vec(),
                 (None, _) if parts.last().is_some_and(|it| it.starts_with(b"operator()")) => {
-                    b"{lambda}".to_vec()
+                    format!("{{lambda at line {}}}", outer.line.unwrap_or(0)).into()
                 }
                 (None, _) => b"{unnamed type}".to_vec(),
             });

@@ -39,6 +39,7 @@ pub(super) struct Attributes<'a> {
     pub name: Option<Value<'a>>,
     pub linkage_name: Option<Value<'a>>,
     pub is_external: bool,
+    pub is_artificial: bool,
     pub decl_file: Option<u64>,
     pub decl_line: Option<u32>,
     pub call_file: Option<u64>,
@@ -65,6 +66,7 @@ impl<'a> Attributes<'a> {
                     all.linkage_name = value();
                 }
                 gimli::DW_AT_external => all.is_external = value() == Some(Value::Flag(true)),
+                gimli::DW_AT_artificial => all.is_artificial = value() == Some(Value::Flag(true)),
                 gimli::DW_AT_decl_file => all.decl_file = attribute.udata_value(),
                 gimli::DW_AT_decl_line => all.decl_line = line(),
                 gimli::DW_AT_call_file => all.call_file = attribute.udata_value(),

@@ -31,6 +31,8 @@ struct Status {
     inner_pid: u32,
     /// In clock ticks since boot. It tells the process from others with its pid.
     started: u64,
+    /// Only its exit status is left.
+    ended: bool,
 }
 
 /// A file that a process has mapped.
@@ -58,12 +60,11 @@ impl Process {
     /// Catches up with a change of user or namespace. False if the process has ended.
     pub(crate) fn refresh(&mut self) -> bool {
         let same = |now: &Status| self.status.is_some_and(|then| then.started == now.started);
-        // A zombie still has a status, but no root.
-        let Some((status, root)) = Status::read(self.pid).filter(same).zip(Root::of(self.pid))
-        else {
+        let Some(status) = Status::read(self.pid).filter(same).filter(|it| !it.ended) else {
             return false;
         };
-        (self.status, self.root) = (Some(status), root);
+        self.status = Some(status);
+        self.root = Root::of(self.pid).unwrap_or_else(|| self.root.clone());
         true
     }
 
@@ -171,8 +172,13 @@ impl Status {
             let line = status.lines().find_map(|line| line.strip_prefix(key))?;
             line.split_whitespace().last()?.parse().ok()
         };
-        // The name, in parentheses, is the second field and the start time is the 22nd.
-        let started = stat.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()?;
-        Some(Status { uid: last_of("Uid:")?, inner_pid: last_of("NSpid:").unwrap_or(pid), started })
+        // The name, in parentheses, is the second field. The state is next, and the start is 22nd.
+        let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
+        Some(Status {
+            ended: fields.next()? == "Z" && last_of("Threads:")? == 1,
+            started: fields.nth(18)?.parse().ok()?,
+            uid: last_of("Uid:")?,
+            inner_pid: last_of("NSpid:").unwrap_or(pid),
+        })
     }
 }

@@ -1,0 +1,120 @@
+//! Turns entries and file numbers into the ids of the profile, each once.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use gimli::UnitOffset;
+use rprof_profile::{FileId, FunctionId, LibraryId};
+use rustc_hash::FxHashMap;
+
+use super::code::Call;
+use super::declarations::{Declaration, Nests};
+use super::paths;
+use super::unit::{Unit, UnitId};
+use super::units::Units;
+use crate::elf::Linked;
+use crate::tables::{Named, Scope, Tables};
+
+pub(super) struct Ids<'a> {
+    library: LibraryId,
+    pub units: Units<'a>,
+    nests: Nests,
+    callees: FxHashMap<(UnitId, UnitOffset), Option<FunctionId>>,
+    files: FxHashMap<(UnitId, u64), Option<FileId>>,
+    paths: FxHashMap<String, FileId>,
+}
+
+/// A copy of a function, inlined or not.
+#[derive(Clone, Copy)]
+pub(super) struct Instance {
+    pub start: u64,
+    /// The source of some of its code.
+    pub file: Option<FileId>,
+}
+
+impl<'a> Ids<'a> {
+    pub fn new(library: LibraryId, units: Units<'a>) -> Self {
+        let (nests, callees, files, paths) = Default::default();
+        Self { library, units, nests, callees, files, paths }
+    }
+
+    pub fn outer_function(
+        &mut self,
+        unit: &Arc<Unit<'a>>,
+        entry: UnitOffset,
+        instance: Instance,
+        linked: &mut Linked,
+        tables: &mut Tables,
+    ) -> Option<FunctionId> {
+        let declaration = Declaration::read(&mut self.units, unit, entry);
+        if declaration.is_sketchy() && !declaration.is_c() && linked.has_symbol(instance.start) {
+            return linked.function_at(instance.start, tables);
+        }
+        let declared = self.function(&declaration, instance, linked, tables);
+        declared.or_else(|| linked.function_at(instance.start, tables))
+    }
+
+    pub fn callee(
+        &mut self,
+        unit: &Arc<Unit<'a>>,
+        call: &Call<'a>,
+        instance: Instance,
+        linked: &Linked,
+        tables: &mut Tables,
+    ) -> FunctionId {
+        let callee = call.callee.and_then(|callee| self.units.follow(unit, callee));
+        let declared = callee.and_then(|(unit, entry)| {
+            if let Some(&known) = self.callees.get(&(unit.id, entry)) {
+                return known;
+            }
+            let declaration = Declaration::read(&mut self.units, &unit, entry);
+            let function = self.function(&declaration, instance, linked, tables);
+            self.callees.insert((unit.id, entry), function);
+            function
+        });
+        // Its name is in a file that is missing.
+        declared.unwrap_or_else(|| {
+            let Instance { start: address, file } = instance;
+            let scope = file.map_or(Scope::Library, |file| Scope::Source(file, 0));
+            tables.function(self.library, Named { name: b"[inlined]", scope, file, address })
+        })
+    }
+
+    fn function(
+        &mut self,
+        declaration: &Declaration<'a>,
+        instance: Instance,
+        linked: &Linked,
+        tables: &mut Tables,
+    ) -> Option<FunctionId> {
+        let symbol = declaration.symbol(&mut self.nests, &mut self.units)?;
+        let declared =
+            declaration.file.as_ref().and_then(|(unit, it)| self.file(unit, *it, tables));
+        // With line tables alone, this is all that tells one `new` or `next` from another.
+        let file = declared.or(instance.file);
+        let (is_c, is_external) = (declaration.is_c(), declaration.is_external);
+        let scope = match file {
+            Some(file) if !is_external && !Scope::is_library_wide(&symbol) => {
+                Scope::Source(file, declaration.line.filter(|_| !is_c).unwrap_or(0))
+            }
+            _ => Scope::Library,
+        };
+        let public = if is_c && is_external { linked.public_name(&symbol) } else { None };
+        let name = public.unwrap_or(&symbol);
+        Some(tables.function(self.library, Named { name, scope, file, address: instance.start }))
+    }
+
+    pub fn file(&mut self, unit: &Unit, index: u64, tables: &mut Tables) -> Option<FileId> {
+        let add = || Some(tables.file(&paths::tidy(&unit.path(index)?)));
+        *self.files.entry((unit.id, index)).or_insert_with(add)
+    }
+
+    pub fn path(&mut self, path: &str, tables: &mut Tables) -> FileId {
+        if let Some(&known) = self.paths.get(path) {
+            return known;
+        }
+        let file = tables.file(&paths::tidy(Path::new(path)));
+        self.paths.insert(path.to_owned(), file);
+        file
+    }
+}

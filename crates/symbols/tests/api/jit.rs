@@ -1,0 +1,111 @@
+//! Jitdump files and perf maps as they grow. This process stands in for the runtime.
+
+use std::fs;
+use std::io::Write;
+
+use proptest::prelude::*;
+use rprof_symbols::{Process, Source};
+use tempfile::NamedTempFile;
+
+use crate::{Session, seeded};
+
+fn words(words: &[u64]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_le_bytes()).collect()
+}
+
+fn record(kind: u64, time: u64, body: &[u8]) -> Vec<u8> {
+    [&words(&[kind | (16 + body.len() as u64) << 32, time]), body].concat()
+}
+
+fn header() -> Vec<u8> {
+    words(&[0x4a69_5444 | 1 << 32, 40 | 62 << 32, 0, 0, 0])
+}
+
+fn load(time: u64, start: u64, size: u64, name: &str) -> Vec<u8> {
+    record(0, time, &[&words(&[0, start, start, size, time]), name.as_bytes(), b"\0"].concat())
+}
+
+fn session_of(process: Process) -> Session {
+    Session::new(Source::Jit { process })
+}
+
+fn dump_session() -> (Session, NamedTempFile) {
+    // The perf map of this process has a test of its own, at addresses that these do not use.
+    let (process, file) = (Process::capture(std::process::id()), NamedTempFile::new().unwrap());
+    let mut session = session_of(process.clone());
+    session.namer.add_jitdump(&process, file.path());
+    (session, file)
+}
+
+#[test]
+fn a_perf_map_is_followed_as_it_grows_and_is_rewritten() {
+    let mut map = tempfile::Builder::new()
+        .prefix(&format!("perf-{}.map", std::process::id()))
+        .rand_bytes(0)
+        .tempfile_in("/tmp")
+        .unwrap();
+    let mut session = session_of(Process::capture(std::process::id()));
+    write!(map, "a0000 10 replaced\na0000 10 first\nb0000 10 sec").unwrap();
+    session.name([0xa0004, 0xb0004, 0xc0004]);
+    assert_eq!(session.symbols(), [Some("first"), None, None]);
+
+    writeln!(map, "ond").unwrap();
+    session.name([]);
+    assert_eq!(session.symbols(), [Some("first"), Some("second"), None]);
+
+    fs::write(&map, "c0000 10 third, with a long name\na0000 10 first\nb0000 10 successor\n")
+        .unwrap();
+    let reuses = session.name([]).reuses;
+    assert_eq!(session.symbols()[2], Some("third, with a long name"));
+    assert_eq!(reuses.iter().map(|reuse| reuse.frame.index()).collect::<Vec<_>>(), [1]);
+}
+
+#[test]
+fn moved_code_keeps_its_name() {
+    let (mut session, mut file) = dump_session();
+    let moved = record(1, 2, &words(&[0, 0x200, 0x100, 0x200, 16, 1]));
+    file.write_all(&[header(), load(1, 0x100, 16, "mover"), moved].concat()).unwrap();
+    session.name([0x100, 0x20f, 0x210]);
+    assert_eq!(session.symbols(), [Some("mover"), Some("mover"), None]);
+}
+
+proptest! {
+    #![proptest_config(seeded(200))]
+
+    #[test]
+    fn each_address_has_its_whole_history_however_the_file_arrives(
+        pieces in prop::collection::vec((0..200u64, 0..70u64), 0..30),
+        steps in prop::collection::vec((0..400usize, 0..250u64), 1..12),
+    ) {
+        let timed = || (1..).zip(&pieces);
+        let loads = timed().flat_map(|(time, &(start, size))| load(time, start, size, &time.to_string()));
+        let bytes: Vec<u8> = header().into_iter().chain(loads).collect();
+        let (mut session, mut file) = dump_session();
+        let (mut rest, mut reuses) = (&bytes[..], Vec::new());
+        for &(length, address) in &steps {
+            file.write_all(rest.split_off(..length.min(rest.len())).unwrap()).unwrap();
+            reuses.extend(session.name([address]).reuses);
+        }
+        file.write_all(rest).unwrap();
+        reuses.extend(session.name([]).reuses);
+
+        for (frame, &(_, address)) in steps.iter().enumerate() {
+            let covering = timed().filter(|&(_, &(start, size))| (start..start + size).contains(&address));
+            let expected: Vec<u64> = covering.map(|(time, _)| time).collect();
+            let first = session.symbols()[frame].map(|name| name.parse().unwrap());
+            let later = reuses.iter().filter(|reuse| reuse.frame == frame).map(|reuse| reuse.time);
+            prop_assert_eq!(first.into_iter().chain(later).collect::<Vec<u64>>(), expected);
+        }
+    }
+
+    #[test]
+    fn a_damaged_jitdump_never_causes_a_panic(
+        records in prop::collection::vec((0..5u64, any::<u64>(), prop::collection::vec(prop_oneof![0..64u64, any::<u64>()], 0..9)), 0..9),
+        tail in prop::collection::vec(any::<u8>(), 0..40),
+    ) {
+        let (mut session, mut file) = dump_session();
+        let records = records.iter().flat_map(|(kind, time, body)| record(*kind, *time, &words(body)));
+        file.write_all(&header().into_iter().chain(records).chain(tail).collect::<Vec<_>>()).unwrap();
+        session.name((0..64).chain([u64::MAX]));
+    }
+}
