@@ -52,11 +52,6 @@ pub struct Namer {
     unsatisfied: BTreeMap<LibraryId, Vec<(FrameId, u64)>>,
 }
 
-const _: fn() = || {
-    fn is_send<T: Send>() {}
-    is_send::<Namer>();
-};
-
 impl Namer {
     /// `clock_start` is the samples' time zero, in nanoseconds on `CLOCK_MONOTONIC`.
     pub fn new(finder: Finder, clock_start: u64) -> Namer {
@@ -90,15 +85,11 @@ impl Namer {
 
     /// Names frames that have not been given before, and reads what JIT files have gained.
     pub fn name(&mut self, frames: &[(FrameId, Frame)]) -> Names {
-        let mut batches: BTreeMap<LibraryId, Vec<(FrameId, u64)>> = BTreeMap::new();
-        for (id, frame) in frames {
-            batches.entry(frame.library).or_default().push((*id, frame.lookup_address()));
-        }
+        let mut batches = by_library(frames.iter().copied());
         for (&library, _) in self.jits.iter().filter(|(_, jit)| !jit.is_exhausted()) {
             batches.entry(library).or_default();
         }
-        for (library, mut frames) in batches {
-            frames.sort_unstable_by_key(|&(id, address)| (address, id));
+        for (library, frames) in batches {
             self.name_in(library, &frames);
         }
         let ended = self.jits.values().filter(|jit| jit.is_exhausted()).count();
@@ -130,9 +121,13 @@ impl Namer {
     fn name_in(&mut self, library: LibraryId, frames: &[(FrameId, u64)]) {
         let quality = match self.sources.get(&library) {
             Some(Source::Binary { binary, path, process }) => {
-                let root = process.as_ref().map(|it| it.root.clone()).unwrap_or_default();
-                let home = binary.place().filter(|_| process.is_some()).cloned();
-                let home = home.unwrap_or_else(|| root.place(path));
+                // Opening the binary may have found a root that was not known of the process.
+                let home = match process {
+                    Some(process) => {
+                        binary.place().cloned().unwrap_or_else(|| process.root.place(path))
+                    }
+                    None => Place::ours(path),
+                };
                 self.name_in_binary(library, binary.clone(), home, frames)
             }
             Some(Source::Kernel) => Some(self.kernel.name(library, frames, &mut self.tables)),
@@ -182,4 +177,17 @@ impl Namer {
         self.binaries.push((library, names));
         Some(quality)
     }
+}
+
+/// The addresses to look up in each library. They are in order, so that the ids of their names are
+/// too, which the file format compresses best.
+pub(crate) fn by_library(
+    frames: impl Iterator<Item = (FrameId, Frame)>,
+) -> BTreeMap<LibraryId, Vec<(FrameId, u64)>> {
+    let mut batches: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (id, frame) in frames {
+        batches.entry(frame.library).or_default().push((id, frame.lookup_address()));
+    }
+    batches.values_mut().for_each(|it| it.sort_unstable_by_key(|&(id, address)| (address, id)));
+    batches
 }

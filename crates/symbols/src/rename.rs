@@ -3,71 +3,70 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rprof_profile::{FrameId, Library, LibraryId, LibraryKind, NameQuality, Profile, Record};
+use rprof_profile::{
+    FrameId, Library, LibraryId, LibraryKind, LocationId, NameQuality, Names, Profile, Record,
+};
 
 use crate::binary_names::BinaryNames;
 use crate::find::Place;
 use crate::tables::Tables;
-use crate::{Finder, Progress};
+use crate::{Binary, Finder, Progress};
 
 /// Names the frames of each library again if a better file with its build id is found.
 pub fn rename(profile: &mut Profile, finder: &Finder, progress: &mut dyn FnMut(Progress)) {
-    let mut wanting: BTreeMap<LibraryId, Vec<(FrameId, u64)>> = BTreeMap::new();
-    for (id, frame) in profile.frames.iter_enumerated() {
-        let library = &profile.libraries[frame.library];
-        let is_file = matches!(library.kind, LibraryKind::Binary | LibraryKind::Unreadable);
-        if is_file && library.names < NameQuality::DebugInfo {
-            wanting.entry(frame.library).or_default().push((id, frame.lookup_address()));
-        }
-    }
     let mut tables = Tables::continuing(profile);
     let mut downloads = finder.downloads(progress);
-    for (id, mut frames) in wanting {
+    for (id, mut frames) in frames_wanting_names(profile) {
         let library = &profile.libraries[id];
-        let Some(build_id) = &library.build_id else { continue };
-        let open = || open(id, library, finder);
-        let mut found = open();
+        let mut found = open(id, library, finder);
         if found.as_ref().is_none_or(|(names, _)| names.quality() < NameQuality::DebugInfo)
+            && let Some(build_id) = &library.build_id
             && downloads.fetch(build_id, library.path.as_ref())
         {
-            found = open();
+            found = open(id, library, finder);
         }
         let Some((mut names, binary)) = found else { continue };
-        if library.kind == LibraryKind::Unreadable {
-            let link_time =
-                |(id, offset): (_, u64)| Some((id, offset.wrapping_add(binary.bias(offset, 1)?)));
-            frames = frames.into_iter().filter_map(link_time).collect();
+        let was_unreadable = library.kind == LibraryKind::Unreadable;
+        if was_unreadable {
+            let linked = |offset: u64| Some(offset.wrapping_add(binary.bias(offset, 1)?));
+            frames =
+                frames.iter().filter_map(|&(id, offset)| Some((id, linked(offset)?))).collect();
         }
-        frames.sort_unstable_by_key(|&(id, address)| (address, id));
-        let is_better = names.has_dwarf()
-            || names.quality() > library.names
-            || library.kind == LibraryKind::Unreadable;
+        let is_better = was_unreadable || names.has_dwarf() || names.quality() > library.names;
         if is_better && names.name(&frames, &mut tables) {
             tables.new.libraries.push((id, names.quality().max(library.names)));
         }
     }
     let mut names = tables.take();
-    // A debug file without symbols knows less of some addresses than the binary did.
-    let is_stripped = |location: rprof_profile::LocationId| {
-        let function = names.locations[location.index() - profile.locations.len()].function;
-        names.functions[function.index() - profile.functions.len()].symbol.is_none()
-    };
-    names.frames.retain(|&(frame, location)| {
-        profile.frame_locations[frame].is_none() || !is_stripped(location)
-    });
+    keep_known_symbols(profile, &mut names);
     profile.apply(Record::Names(names)).expect("the new ids continue the profile's");
 }
 
-fn open(
-    id: LibraryId,
-    library: &Library,
-    finder: &Finder,
-) -> Option<(BinaryNames, Arc<crate::Binary>)> {
+fn frames_wanting_names(profile: &Profile) -> BTreeMap<LibraryId, Vec<(FrameId, u64)>> {
+    let wants =
+        |library: &Library| library.build_id.is_some() && library.names < NameQuality::DebugInfo;
+    let frames = profile.frames.iter_enumerated().map(|(id, &frame)| (id, frame));
+    crate::namer::by_library(frames.filter(|(_, frame)| wants(&profile.libraries[frame.library])))
+}
+
+fn open(id: LibraryId, library: &Library, finder: &Finder) -> Option<(BinaryNames, Arc<Binary>)> {
     let home = Place::ours(&library.path);
     let binary = Arc::new(match library.kind {
+        LibraryKind::Binary => finder.binary_or_debug_file(&home, library.build_id.as_ref()?)?,
         // Only the binary itself can turn file offsets into addresses.
         LibraryKind::Unreadable => finder.binary(library)?,
-        _ => finder.binary_or_debug_file(&home, library.build_id.as_ref()?)?,
+        LibraryKind::Kernel | LibraryKind::Jit | LibraryKind::Unmapped => return None,
     });
     Some((BinaryNames::open(id, binary.clone(), home, finder), binary))
+}
+
+/// A file with DWARF but without symbols knows less of some addresses than the recorder did.
+fn keep_known_symbols(profile: &Profile, names: &mut Names) {
+    let has_symbol = |location: LocationId| {
+        let function = names.locations[location.index() - profile.locations.len()].function;
+        names.functions[function.index() - profile.functions.len()].symbol.is_some()
+    };
+    names
+        .frames
+        .retain(|&(frame, new)| has_symbol(new) || profile.frame_locations[frame].is_none());
 }

@@ -3,7 +3,7 @@
 use gimli::{AttributeValue, Range, UnitOffset};
 
 use super::Bytes;
-use super::intervals::Intervals;
+use super::intervals::{Intervals, MAX_RANGES};
 use super::unit::{Unit, Walk};
 
 /// The functions of a unit that have code.
@@ -23,7 +23,7 @@ impl Functions {
         // What comes before any damage is kept.
         let mut scan = || {
             let mut walk = Walk::new(unit, None)?;
-            while let Some(entry) = walk.next() {
+            while let Some(entry) = walk.next().filter(|_| ranges.len() < MAX_RANGES) {
                 let tag = entry.shape.tag();
                 if tag == gimli::DW_TAG_subprogram && entry.has_code() {
                     let function =
@@ -81,8 +81,8 @@ impl<'a> Inlines<'a> {
             let mut walk = Walk::new(unit, Some(function))?;
             // The depth and index of each call around the current entry.
             let mut around: Vec<(isize, usize)> = Vec::new();
-            let mut nested_function = None;
-            while let Some(entry) = walk.next() {
+            let (mut nested_function, mut gathered) = (None, 0);
+            while let Some(entry) = walk.next().filter(|_| gathered < MAX_RANGES) {
                 nested_function = nested_function.filter(|&depth| entry.depth > depth);
                 match entry.shape.tag() {
                     _ if nested_function.is_some() => walk.leap(&entry)?,
@@ -97,7 +97,10 @@ impl<'a> Inlines<'a> {
                             levels.push(Vec::new());
                         }
                         let (level, index) = (&mut levels[around.len()], calls.len());
-                        call.each_range(unit.as_ref(), code_start, |it| level.push((it, index)));
+                        call.each_range(unit.as_ref(), code_start, |range| {
+                            level.push((range, index));
+                            gathered += 1;
+                        });
                         let parent = around.last().map(|&(_, parent)| parent);
                         let (file, line) = (call.call_file, call.call_line);
                         calls.push(Call { callee: call.origin, file, line, parent });

@@ -5,6 +5,10 @@ use gimli::Range;
 /// How many ranges that start later may hide one that holds an address.
 const MAX_OVERLAPS: usize = 8;
 
+/// A scan ends when it has gathered this many. Entries can share one list of ranges, so a damaged
+/// file could otherwise ask for the square of its size.
+pub(super) const MAX_RANGES: usize = 1 << 23;
+
 pub(super) struct Intervals<T>(Vec<(Range, T)>);
 
 impl<T: Copy> Intervals<T> {

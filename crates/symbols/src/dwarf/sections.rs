@@ -13,6 +13,8 @@ pub(super) struct Sections<'a> {
     shared: Option<Arc<Dwarf<'a>>>,
     /// The offsets of the first units, and of the end of the last of them.
     bounds: Vec<usize>,
+    /// How many units have been opened or stepped over.
+    visits: usize,
 }
 
 pub(super) fn bytes(slice: &[u8]) -> Bytes<'_> {
@@ -41,7 +43,7 @@ pub(super) fn load<'a>(load: impl Fn(SectionId) -> &'a [u8]) -> Dwarf<'a> {
 impl<'a> Sections<'a> {
     pub fn new(binary: &'a Binary, shared: Option<&Sections<'a>>) -> Self {
         let shared = shared.map(|shared| Arc::new(shared.tables()));
-        Self { binary, shared, bounds: vec![0] }
+        Self { binary, shared, bounds: vec![0], visits: 0 }
     }
 
     /// The sections that units only point into.
@@ -73,12 +75,19 @@ impl<'a> Sections<'a> {
         while self.bounds.len() <= index + 1 {
             let end = self.through(".debug_info", *self.bounds.last()?)?.len();
             self.bounds.push(end);
-            // The kernel maps many pages for each one that is touched.
-            if self.bounds.len().is_multiple_of(256) {
-                self.binary.release(".debug_info");
-            }
+            self.count_visit();
         }
         Some(self.bounds[index])
+    }
+
+    /// Units are read once, and the kernel maps many pages for each one that is touched, so they
+    /// would add up to most of the file.
+    fn count_visit(&mut self) {
+        self.visits += 1;
+        if self.visits.is_multiple_of(32) {
+            self.binary.release(".debug_info");
+            self.binary.release(".debug_line");
+        }
     }
 
     /// The offset of the unit that holds `offset`.
@@ -90,11 +99,13 @@ impl<'a> Sections<'a> {
     }
 
     /// Opens a unit. The sections that come with it hold no other unit.
-    pub fn unit(&self, offset: usize) -> Option<(Dwarf<'a>, gimli::Unit<Bytes<'a>>)> {
+    pub fn unit(&mut self, offset: usize) -> Option<(Dwarf<'a>, gimli::Unit<Bytes<'a>>)> {
+        self.count_visit();
         let header = self.header(offset)?;
         let mut dwarf = self.tables();
         dwarf.debug_info = bytes(&self.through(".debug_info", offset)?[offset..]).into();
-        let abbreviations = Arc::new(self.abbreviations(header.debug_abbrev_offset().0)?);
+        let table = self.abbreviations_from(header.debug_abbrev_offset().0)?;
+        let abbreviations = Arc::new(parse_abbreviations(table)?);
         dwarf.abbreviations_cache.set::<Bytes>(header.debug_abbrev_offset(), abbreviations.clone());
         let root = header.entry(&abbreviations, header.root_offset()).ok()?;
         if let Some(gimli::AttributeValue::DebugLineRef(lines)) =
@@ -106,11 +117,7 @@ impl<'a> Sections<'a> {
         Some((dwarf, unit))
     }
 
-    fn abbreviations(&self, offset: usize) -> Option<gimli::Abbreviations> {
-        // The table does not say how long it is. Real ones take a few kilobytes.
-        parse_abbreviations(self.abbreviations_from(offset)?)
-    }
-
+    /// A table does not say how long it is. Real ones take a few kilobytes.
     fn abbreviations_from(&self, offset: usize) -> Option<&'a [u8]> {
         const LONGEST_TABLE: usize = 256 << 10;
         self.binary.data_prefix(".debug_abbrev", offset.checked_add(LONGEST_TABLE)?).get(offset..)

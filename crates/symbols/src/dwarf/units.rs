@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gimli::{AttributeValue, DebugAranges, Range, UnitOffset};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::intervals::Intervals;
+use super::intervals::{Intervals, MAX_RANGES};
 use super::sections::{self, Sections, bytes};
 use super::unit::{Attributes, Home, Unit, UnitId};
 use super::{Bytes, Dwarf};
@@ -73,7 +73,7 @@ impl<'a> Units<'a> {
         let mut ranges = Vec::new();
         for index in 0.. {
             let Some(offset) = self.main.nth_unit(index) else { break };
-            if !self.listed_units.contains(&offset) {
+            if !self.listed_units.contains(&offset) && ranges.len() < MAX_RANGES {
                 self.each_range_of(offset, &tables, |range| ranges.push((range, offset)));
             }
         }

@@ -3,6 +3,7 @@
 mod compression;
 mod headers;
 mod linked;
+mod links;
 mod mapping;
 mod plt;
 pub(crate) mod spelling;
@@ -10,7 +11,6 @@ mod symbols;
 
 use std::ffi::CStr;
 use std::fs::{File, Metadata};
-use std::io::{self, Write};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::sync::OnceLock;
@@ -180,41 +180,6 @@ impl Binary {
             mapping.release(&self.headers.sections[index].offsets);
         }
     }
-
-    /// The path and id of the file to which `dwz` moved a part of the DWARF.
-    pub(crate) fn shared_link(&self) -> Option<(&[u8], BuildId)> {
-        let link = self.data(".gnu_debugaltlink");
-        let path = until_nul(link);
-        let gnu = link.get(path.len() + 1..).map(|id| (path, BuildId(id.to_vec())));
-        gnu.or_else(|| self.supplement().filter(|(path, _)| !path.is_empty()))
-    }
-
-    pub(crate) fn is_shared_file(&self, id: &BuildId) -> bool {
-        self.build_id() == Some(id) || self.supplement() == Some((&[], id.clone()))
-    }
-
-    /// `.debug_sup` has a version, a flag, a path that is empty in the shared file itself, and the
-    /// length and bytes of an id.
-    fn supplement(&self) -> Option<(&[u8], BuildId)> {
-        let rest = self.data(".debug_sup").get(3..)?;
-        let path = until_nul(rest);
-        let (&length, id) = rest.get(path.len() + 1..)?.split_first()?;
-        Some((path, BuildId(id.get(..length.into())?.to_vec())))
-    }
-
-    /// The name and CRC-32 of the separate debug file.
-    pub(crate) fn debug_link(&self) -> Option<(&[u8], u32)> {
-        let (name, checksum) = self.data(".gnu_debuglink").split_last_chunk()?;
-        Some((until_nul(name), u32::from_le_bytes(*checksum)))
-    }
-
-    /// MiniDebugInfo: an embedded ELF file with the symbols that `.dynsym` lacks.
-    pub(crate) fn mini_debug_info(&self) -> Option<Binary> {
-        let mut packed = self.section(".gnu_debugdata")?.bytes;
-        let mut unpacked = Bounded(Vec::new());
-        lzma_rs::xz_decompress(&mut packed, &mut unpacked).ok()?;
-        Binary::from_bytes(unpacked.0).ok()
-    }
 }
 
 impl Image for Binary {
@@ -248,22 +213,6 @@ impl Image for Binary {
             let inside = address.checked_sub(segment.address)? < bytes.len() as u64;
             inside.then_some(Section { address: segment.address, bytes })
         })
-    }
-}
-
-/// Refuses to grow past any real symbol table.
-struct Bounded(Vec<u8>);
-
-impl Write for Bounded {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.len() + bytes.len() > 256 << 20 {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        self.0.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }
 

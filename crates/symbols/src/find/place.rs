@@ -7,7 +7,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat, openat2};
@@ -46,6 +46,13 @@ fn root_key(process: &str) -> io::Result<RootKey> {
     Ok((namespace.ino(), directory.dev(), directory.ino()))
 }
 
+fn held_roots() -> MutexGuard<'static, Vec<Weak<HeldRoot>>> {
+    static HELD: Mutex<Vec<Weak<HeldRoot>>> = Mutex::new(Vec::new());
+    let mut held = HELD.lock().unwrap_or_else(PoisonError::into_inner);
+    held.retain(|root| root.strong_count() > 0);
+    held
+}
+
 fn root_directory(pid: u32) -> nix::Result<OwnedFd> {
     open(format!("/proc/{pid}/root").as_str(), PATH_ONLY, Mode::empty())
 }
@@ -54,13 +61,11 @@ impl Root {
     /// `None` if the process is gone, or not ours to look at.
     pub fn of(pid: u32) -> Option<Root> {
         static OURS: OnceLock<Option<RootKey>> = OnceLock::new();
-        static HELD: Mutex<Vec<Weak<HeldRoot>>> = Mutex::new(Vec::new());
         let key = root_key(&pid.to_string()).ok()?;
         if Some(key) == *OURS.get_or_init(|| root_key("self").ok()) {
             return Some(Root::Ours);
         }
-        let mut held = HELD.lock().unwrap_or_else(PoisonError::into_inner);
-        held.retain(|root| root.strong_count() > 0);
+        let mut held = held_roots();
         if let Some(root) = held.iter().filter_map(Weak::upgrade).find(|root| root.key == key) {
             return Some(Root::Held(root));
         }
@@ -71,6 +76,11 @@ impl Root {
         let root = Arc::new(HeldRoot { key, directory: root_directory(pid).ok()?, _namespace });
         held.push(Arc::downgrade(&root));
         Some(Root::Held(root))
+    }
+
+    /// Those of all processes that are remembered.
+    pub fn all_held() -> Vec<Root> {
+        held_roots().iter().filter_map(Weak::upgrade).map(Root::Held).collect()
     }
 
     pub fn place(&self, path: impl Into<PathBuf>) -> Place {

@@ -90,15 +90,17 @@ impl Process {
         let root = Root::of(self.pid).unwrap_or_else(|| self.root.clone());
         let in_proc = |name: &str| Place::ours(format!("/proc/{}/{name}", self.pid));
         let mapping = in_proc(&format!("map_files/{:x}-{:x}", mapped.start, mapped.end));
-        let places = root
-            .and_ours()
+        // One that ended unseen may have lived in the container of another.
+        let others = if self.status.is_none() { Root::all_held() } else { Vec::new() };
+        let places = (root.and_ours().chain(others))
             .map(|root| root.place(path))
             .chain([mapping, in_proc("exe")])
             .chain(std::iter::once_with(|| self.descriptors_of(mapped.path)).flatten());
 
         let mut failure = None;
         for place in places {
-            match open_as(&place, &mapped.identity, root.place(path)) {
+            let home = if place.path == path { place.clone() } else { root.place(path) };
+            match open_as(&place, &mapped.identity, home) {
                 Err(error @ (Error::Replaced | Error::Io(_))) => failure.get_or_insert(error),
                 result => return result,
             };

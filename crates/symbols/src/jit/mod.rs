@@ -126,6 +126,9 @@ impl JitNames {
     fn read_dump(&mut self, path: &Path, since: u64) -> Option<()> {
         let (file, metadata) =
             self.process.root.and_ours().find_map(|root| self.open(&root.place(path)))?;
+        if metadata.modified().ok()? < self.born {
+            return None;
+        }
         let Followed { tail, listing } = &mut self.dump;
         let input = tail.resume(&file).ok()?;
         let length =
