@@ -52,10 +52,9 @@ impl<'a> Linked<'a> {
     pub fn stub_at(&self, address: u64, tables: &mut Tables) -> Option<FunctionId> {
         let callee = match self.plt.callee(address)? {
             Callee::Named(name) => Some(name),
-            Callee::Resolver(resolver) => self
-                .symbol_at(resolver)
-                .and_then(|(table, symbol)| table.identify(&symbol))
-                .map(|it| it.0),
+            Callee::Resolver(resolver) => {
+                self.symbols.iter().find_map(|it| it.indirect_name(resolver))
+            }
             Callee::Unknown => None,
         };
         let name = &callee.map_or(b"[plt]".to_vec(), |callee| [callee, b"@plt"].concat());

@@ -162,7 +162,7 @@ impl<'a> SymbolTable<'a> {
 
     /// The name by which a user knows the function, and where that name means this function.
     pub fn identify(&self, symbol: &Symbol) -> Option<(&'a [u8], Scope)> {
-        let (index, name) = self.best_alias(symbol.aliases.clone())?;
+        let (index, name) = self.best_alias(symbol.aliases.clone(), elf::STT_FUNC)?;
         let (spelling, scope) = self.spell(index, name);
         // The pieces of a global function are local symbols too.
         let is_global = spelling.is_piece
@@ -180,10 +180,15 @@ impl<'a> SymbolTable<'a> {
             return None;
         }
         let &address = self.by_name().get(&(name, Scope::Library))?;
-        Some(self.best_alias(self.at(address))?.1)
+        Some(self.best_alias(self.at(address), elf::STT_FUNC)?.1)
     }
 
-    fn best_alias(&self, aliases: Range<usize>) -> Option<(u32, &'a [u8])> {
+    /// The name of the indirect function whose implementation `resolver` picks.
+    pub fn indirect_name(&self, resolver: u64) -> Option<&'a [u8]> {
+        Some(self.best_alias(self.at(resolver), elf::STT_GNU_IFUNC)?.1)
+    }
+
+    fn best_alias(&self, aliases: Range<usize>, kind: elf::SymbolType) -> Option<(u32, &'a [u8])> {
         let entries = &self.functions[aliases];
         if let [only] = entries {
             return Some((only.index, self.raw.name(only.index)?));
@@ -191,9 +196,9 @@ impl<'a> SymbolTable<'a> {
         let ranked = entries.iter().filter_map(|entry| {
             let (symbol, name) = (self.raw.get(entry.index)?, self.raw.name(entry.index)?);
             let is_local = symbol.binding == elf::STB_LOCAL;
-            let is_label = symbol.size == 0;
             let is_piece = Spelling::of(name).is_piece;
-            Some(((is_label, is_piece, underscores(name), is_local, name.len()), name, entry.index))
+            let rank = (symbol.kind != kind, is_piece, underscores(name), is_local, name.len());
+            Some((rank, name, entry.index))
         });
         ranked.min().map(|(_, name, index)| (index, name))
     }
