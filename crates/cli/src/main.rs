@@ -1,6 +1,7 @@
 //! The `rprof` command: flags, wiring, messages and exit codes.
 
 mod reading;
+mod recording;
 
 use std::io;
 use std::process::ExitCode;
@@ -18,11 +19,14 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     #[command(flatten)]
+    Recording(recording::Command),
+    #[command(flatten)]
     Reading(reading::Command),
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Recording(command) => command.run(),
         Command::Reading(command) => command.run(),
     };
     outcome.unwrap_or_else(|error| {

@@ -1,0 +1,139 @@
+//! The flags that say what to sample, and how. They keep perf's spelling.
+
+use std::ffi::OsString;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use rprof_profile::{Rate, Unwinding};
+use rprof_sampler::live::{MAX_STACK_COPY, Options, Target};
+use rprof_sampler::spec;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Target")]
+#[group(required = true, multiple = true)]
+pub struct TargetFlags {
+    /// Attach to running processes
+    #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',')]
+    pids: Vec<u32>,
+
+    /// Attach to running threads
+    #[arg(short, long = "tid", value_name = "TID", value_delimiter = ',')]
+    tids: Vec<u32>,
+
+    /// The command to profile. After -p or -t it only sets the time, as in `-- sleep 5`
+    #[arg(trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+impl TargetFlags {
+    pub fn resolve(self) -> Target {
+        let Self { pids, tids, command } = self;
+        let command = command.split_first().map(|(program, arguments)| {
+            let mut command = Command::new(program);
+            command.args(arguments);
+            command
+        });
+        match command {
+            Some(command) if pids.is_empty() && tids.is_empty() => Target::Command(command),
+            timer => Target::Running { pids, tids, timer },
+        }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Sampling")]
+pub struct SamplingFlags {
+    /// Events to sample [default: cycles, or cpu-clock without hardware counters]
+    #[arg(short, long = "event", value_name = "EVENT")]
+    events: Vec<String>,
+
+    /// Samples a second of running time, or `max`
+    #[arg(short = 'F', long, value_name = "HZ", default_value = "999", value_parser = frequency)]
+    freq: u64,
+
+    /// Sample once in this many events, in place of a frequency
+    #[arg(short, long, value_name = "N", conflicts_with = "freq")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..1 << 63))]
+    count: Option<u64>,
+
+    /// Record call stacks, as is done anyway
+    #[arg(short = 'g')]
+    _stacks: bool,
+
+    /// How to find callers: auto, dwarf[,BYTES], fp or none
+    #[arg(long, value_name = "MODE", default_value = "auto", value_parser = call_graph)]
+    call_graph: (Unwinding, Option<u32>),
+
+    /// Ring buffer for each CPU, in pages or with a unit (16M) [default: to suit the frequency]
+    #[arg(short, long, value_name = "SIZE", value_parser = ring_size)]
+    mmap_pages: Option<usize>,
+}
+
+impl SamplingFlags {
+    pub fn resolve(self, paused: bool) -> anyhow::Result<Options> {
+        let lists = self.events.iter().map(|list| spec::parse(list));
+        let (unwinding, stack_copy) = self.call_graph;
+        Ok(Options {
+            events: lists.collect::<Result<Vec<_>, _>>()?.concat(),
+            rate: self.count.map_or(Rate::Frequency(self.freq), Rate::Period),
+            unwinding,
+            stack_copy,
+            ring_size: self.mmap_pages,
+            paused,
+        })
+    }
+}
+
+fn frequency(text: &str) -> anyhow::Result<u64> {
+    let frequency = if text == "max" { u64::MAX } else { text.parse()? };
+    ensure!(frequency > 0, "it must be at least 1");
+    Ok(frequency)
+}
+
+fn call_graph(text: &str) -> anyhow::Result<(Unwinding, Option<u32>)> {
+    let (mode, size) = text.split_once(',').map_or((text, None), |(mode, size)| (mode, Some(size)));
+    let unwinding = match (mode, size) {
+        ("auto", _) => Unwinding::Auto,
+        ("dwarf", _) => Unwinding::Dwarf,
+        ("fp", None) => Unwinding::FramePointer,
+        ("none" | "no", None) => Unwinding::None,
+        _ => bail!("the modes are auto, dwarf, dwarf,BYTES, fp and none"),
+    };
+    let size = size.map(str::parse::<u32>).transpose().context("the size is not a number")?;
+    let range = 1..=MAX_STACK_COPY;
+    ensure!(size.is_none_or(|size| range.contains(&size)), "the size must be 1 to {}", range.end());
+    Ok((unwinding, size.map(|size| size.next_multiple_of(8))))
+}
+
+fn ring_size(text: &str) -> anyhow::Result<usize> {
+    let digits = text.trim_end_matches(char::is_alphabetic);
+    let unit: usize = match text[digits.len()..].to_ascii_uppercase().as_str() {
+        "" => 4096,
+        "B" => 1,
+        "K" => 1 << 10,
+        "M" => 1 << 20,
+        "G" => 1 << 30,
+        _ => bail!("the units are B, K, M and G"),
+    };
+    let size = digits.parse::<usize>()?.saturating_mul(unit);
+    ensure!((1..=1 << 30).contains(&size), "it must be 1 page to 1G");
+    Ok(size)
+}
+
+/// A bare number is seconds.
+pub fn seconds(text: &str) -> anyhow::Result<Duration> {
+    duration(text, 1.0)
+}
+
+/// A bare number is milliseconds.
+pub fn milliseconds(text: &str) -> anyhow::Result<Duration> {
+    duration(text, 1e-3)
+}
+
+fn duration(text: &str, unit: f64) -> anyhow::Result<Duration> {
+    Ok(match text.parse::<f64>() {
+        Ok(number) => Duration::try_from_secs_f64(number * unit)?,
+        Err(_) => humantime::parse_duration(text)?,
+    })
+}

@@ -1,0 +1,53 @@
+//! rprof's messages on standard error, under which a terminal also has a live line.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::time::{Duration, Instant};
+
+const REDRAW: Duration = Duration::from_millis(250);
+
+pub struct StatusLine {
+    quiet: bool,
+    live: bool,
+    drawn_at: Option<Instant>,
+}
+
+impl StatusLine {
+    pub fn new(quiet: bool) -> Self {
+        let capable = io::stderr().is_terminal() && std::env::var("TERM").as_deref() != Ok("dumb");
+        Self { quiet, live: capable && !quiet, drawn_at: None }
+    }
+
+    /// Writes a line that stays.
+    pub fn say(&mut self, message: impl Display) {
+        self.clear();
+        if !self.quiet {
+            write(&format!("rprof: {message}\n"));
+        }
+    }
+
+    /// Replaces the live line. The cursor goes back to its start, so that the target's own
+    /// output overwrites it.
+    pub fn show<T: Display>(&mut self, status: impl FnOnce() -> T) {
+        let is_due = self.drawn_at.is_none_or(|then| then.elapsed() >= REDRAW);
+        if self.live && is_due && is_in_foreground() {
+            write(&format!("\r\x1b[?7lrprof: {}\x1b[K\x1b[?7h\r", status()));
+            self.drawn_at = Some(Instant::now());
+        }
+    }
+
+    pub fn clear(&mut self) {
+        if self.drawn_at.take().is_some() {
+            write("\r\x1b[K");
+        }
+    }
+}
+
+fn is_in_foreground() -> bool {
+    nix::unistd::tcgetpgrp(io::stderr()) == Ok(nix::unistd::getpgrp())
+}
+
+/// A terminal that has hung up is no reason to lose a recording.
+fn write(text: &str) {
+    io::stderr().write_all(text.as_bytes()).ok();
+}

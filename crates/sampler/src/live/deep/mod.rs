@@ -1,0 +1,110 @@
+//! Gets the parts of a stack that the kernel's copy lacks, as they were at the moment of the
+//! sample. Reading them afterwards would often show another caller.
+
+mod assembler;
+mod copier;
+mod program;
+mod reach;
+mod watch;
+
+use std::os::fd::BorrowedFd;
+
+use copier::Copier;
+use nix::sys::uio::RemoteIoVec;
+use rprof_unwind::{End, StackFrame};
+use rustc_hash::FxHashMap;
+use watch::Watcher;
+
+use super::{now, proc};
+use crate::recorder::LARGEST_FRAME;
+use crate::sys::PAGE;
+use crate::{RestOfStack, Walked};
+
+enum Means {
+    /// A BPF program copies them with each sample. It takes root.
+    Copy(Copier),
+    /// A watchpoint proves that a copy made earlier still holds.
+    Watch(Watcher),
+}
+
+pub struct DeepStacks {
+    means: Means,
+    /// The CPU of the sample at hand.
+    pub cpu: u32,
+    /// For each thread, when its missing pages were last filled.
+    filled_at: FxHashMap<u32, u64>,
+}
+
+impl DeepStacks {
+    pub fn new(stack_copy: u32, cpus: usize) -> Self {
+        let copier = (stack_copy > 0).then(|| Copier::new(stack_copy, cpus).ok()).flatten();
+        let means = copier.map_or_else(|| Means::Watch(Watcher::default()), Means::Copy);
+        Self { means, cpu: 0, filled_at: FxHashMap::default() }
+    }
+
+    fn copier(&self) -> Option<&Copier> {
+        if let Means::Copy(copier) = &self.means { Some(copier) } else { None }
+    }
+
+    /// To be run at each sample.
+    pub fn program(&self) -> Option<BorrowedFd<'_>> {
+        self.copier().map(Copier::program)
+    }
+
+    /// Becomes readable when a round is due.
+    pub fn waker(&self) -> Option<BorrowedFd<'_>> {
+        self.copier().map(Copier::queue)
+    }
+
+    /// To be called after the samples of a round were taken, and before they are read.
+    pub fn begin_round(&mut self) {
+        match &mut self.means {
+            Means::Copy(copier) => copier.collect(),
+            Means::Watch(watcher) => watcher.begin_round(),
+        }
+    }
+
+    pub fn rest_of_stack(&mut self, cut: &Walked) -> Option<RestOfStack<'_>> {
+        match &mut self.means {
+            Means::Copy(copier) => copier.rest_of_stack(self.cpu, cut),
+            Means::Watch(watcher) => watcher.rest_of_stack(cut),
+        }
+    }
+
+    pub fn learn(&mut self, walked: &Walked) {
+        if let End::Unreadable { address } = walked.end {
+            self.fill_missing_pages(walked, address);
+        }
+        match &mut self.means {
+            Means::Copy(copier) => copier.learn(self.cpu, walked),
+            Means::Watch(watcher) => watcher.learn(walked),
+        }
+    }
+
+    pub fn forget(&mut self, tid: u32) {
+        self.filled_at.remove(&tid);
+        match &mut self.means {
+            Means::Copy(copier) => copier.forget(tid),
+            Means::Watch(watcher) => watcher.forget(tid),
+        }
+    }
+
+    /// Copies stop at a page that was never touched, as in a large buffer. Reading a byte of it
+    /// maps the kernel's shared page of zeros there, at no cost in memory.
+    fn fill_missing_pages(&mut self, walked: &Walked, wanted: u64) {
+        const MOST_RANGES: usize = 1024;
+        let Some(&StackFrame { sp, .. }) = walked.frames.last() else { return };
+        let filled_at = self.filled_at.entry(walked.task.tid).or_default();
+        if walked.time < *filled_at || wanted.wrapping_sub(sp) >= LARGEST_FRAME {
+            return;
+        }
+        let pages = (sp as usize..=wanted as usize).step_by(PAGE);
+        let ranges: Vec<_> = pages.map(|base| RemoteIoVec { base, len: 1 }).collect();
+        for ranges in ranges.chunks(MOST_RANGES) {
+            if proc::read_ranges(walked.task.tid, ranges, &mut [0; MOST_RANGES]) < ranges.len() {
+                break;
+            }
+        }
+        *filled_at = now();
+    }
+}

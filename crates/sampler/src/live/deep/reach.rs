@@ -1,0 +1,120 @@
+//! How much of a thread's memory the BPF program copies. It adapts to what the walks needed:
+//! too little cuts stacks, and too much slows the target.
+
+use std::ops::Range;
+
+use rprof_unwind::{End, Piece, StackFrame};
+
+use crate::sys;
+
+/// The deepest stack that is copied: all that a thread has by default.
+pub const DEEPEST: u64 = 8 << 20;
+
+pub const WINDOWS: usize = 4;
+
+const PAGE: u64 = sys::PAGE as u64;
+const FIRST_LIMIT: u64 = 2 << 20;
+
+/// A window that this many samples in a row had no use for is closed.
+const MOST_IDLE: u32 = 1000;
+
+/// Parts of a stack closer than this are taken to be one.
+const NEAR: u64 = 32 << 10;
+
+/// A part of another stack: the one that a signal handler, a call from Go to C or a stack
+/// extension was entered from.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Window {
+    pages: Range<u64>,
+    idle: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reach {
+    /// Where the thread's stack ends, or 0 if that is not known.
+    top: u64,
+    /// How far above the stack pointer to go.
+    limit: u64,
+    windows: [Window; WINDOWS],
+}
+
+impl Default for Reach {
+    fn default() -> Self {
+        Self { top: 0, limit: FIRST_LIMIT, windows: Default::default() }
+    }
+}
+
+impl Reach {
+    pub const WORDS: usize = 2 + 2 * WINDOWS;
+
+    /// As the program reads it: top, limit, and each window's start and end.
+    pub fn words(&self) -> [u64; Self::WORDS] {
+        let windows = self.windows.iter().flat_map(|it| [it.pages.start, it.pages.end]);
+        let mut words = [self.top, self.limit].into_iter().chain(windows);
+        std::array::from_fn(|_| words.next().unwrap_or_default())
+    }
+
+    /// Where the copy of the stack at `sp` ends, not counting windows.
+    pub fn own_end<'a>(&self, sp: u64, pieces: impl Iterator<Item = Piece<'a>>) -> u64 {
+        let in_window = |address| self.windows.iter().any(|it| it.pages.contains(&address));
+        let own =
+            pieces.filter(|it| it.address.wrapping_sub(sp) < self.limit && !in_window(it.address));
+        own.map(|piece| piece.end()).max().unwrap_or(sp)
+    }
+
+    /// `copied_to` is the [`Reach::own_end`] of a copy that was made under this very reach.
+    pub fn adapt(&mut self, frames: &[StackFrame], end: End, copied_to: Option<u64>) {
+        self.age_windows(frames);
+        let (sp, outermost) = (frames[0].sp, frames[frames.len() - 1].sp);
+        let on_own_stack = |address: u64| address.wrapping_sub(sp) < DEEPEST;
+        let is_deep = on_own_stack(outermost) && outermost - sp > NEAR;
+        match end {
+            End::Unreadable { address } if is_deep && address.wrapping_sub(outermost) < NEAR => {
+                self.limit = self.limit.max(4 * (address - sp)).clamp(FIRST_LIMIT, DEEPEST);
+                self.top = if self.top <= address { 0 } else { self.top };
+            }
+            End::Unreadable { address } => self.open_window(address),
+            _ => {
+                let needed = frames.iter().rev().map(|frame| frame.sp).find(|&at| on_own_stack(at));
+                let needed = needed.unwrap_or(sp);
+                if copied_to.is_some_and(|copied_to| copied_to > needed.saturating_add(NEAR)) {
+                    self.limit /= 4;
+                }
+                // A thread that runs goroutines has many tops, but its limit soon falls.
+                if end == End::Outermost && needed == outermost && self.limit > NEAR {
+                    self.top = outermost.saturating_add(PAGE - 1) / PAGE * PAGE;
+                }
+            }
+        }
+    }
+
+    fn age_windows(&mut self, frames: &[StackFrame]) {
+        for window in self.windows.iter_mut().filter(|window| !window.pages.is_empty()) {
+            let used = frames.iter().rev().any(|frame| window.pages.contains(&frame.sp));
+            window.idle = if used { 0 } else { window.idle + 1 };
+            if window.idle > MOST_IDLE {
+                *window = Window::default();
+            }
+        }
+    }
+
+    fn open_window(&mut self, address: u64) {
+        let page = address / PAGE * PAGE;
+        let wanted = page.saturating_sub(PAGE)..page.saturating_add(2 * PAGE);
+        let is_near = |pages: &Range<u64>| {
+            let around = pages.start.saturating_sub(NEAR)..pages.end.saturating_add(NEAR);
+            !pages.is_empty() && around.contains(&address)
+        };
+        if let Some(window) = self.windows.iter_mut().find(|window| is_near(&window.pages)) {
+            let Range { start, end } = window.pages;
+            // Growing fourfold reaches the top of a deep stack in a few tries.
+            let ran_out = address.wrapping_sub(end) < PAGE;
+            let more = if ran_out { (3 * (end - start)).min(DEEPEST) } else { 0 };
+            let pages = start.min(wanted.start)..end.saturating_add(more).max(wanted.end);
+            *window = Window { pages, idle: 0 };
+        } else {
+            let idlest = self.windows.iter_mut().max_by_key(|it| (it.pages.is_empty(), it.idle));
+            *idlest.expect("there are windows") = Window { pages: wanted, idle: 0 };
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Why a recording could not start or go on, and what to do about it.
+
+use std::ffi::OsString;
+use std::io;
+
+use nix::errno::Errno;
+use nix::sys::resource::{Resource, getrlimit};
+use nix::unistd::{Uid, User, geteuid};
+
+use super::proc;
+use crate::{OutputError, Task};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("there is no process or thread {0}; `ps` or `pgrep NAME` gives the right id")]
+    NoSuchProcess(u32),
+    #[error("process {0} has already exited")]
+    Exited(u32),
+    #[error("process {pid} belongs to another user ({owner}); run rprof as that user or with sudo")]
+    AnotherUsers { pid: u32, owner: String },
+    #[error(
+        "process {0} may not be inspected, since it is setuid, has capabilities or made itself \
+         undumpable; run rprof with sudo"
+    )]
+    Protected(u32),
+    #[error(
+        "kernel.perf_event_paranoid is {level}, which forbids this; run rprof with sudo, or allow \
+         it with `sudo sysctl kernel.perf_event_paranoid={needed}`"
+    )]
+    Paranoid { level: i64, needed: i64 },
+    #[error(
+        "a seccomp filter blocks perf_event_open, as it does in most containers; start the \
+         container with `--cap-add PERFMON`, or run rprof on the host"
+    )]
+    Seccomp,
+    #[error(
+        "there are not enough file descriptors: each thread takes one for each CPU and event, and \
+         the hard limit is {limit}; raise it (`ulimit -Hn`, as root), or choose threads with -t"
+    )]
+    Descriptors { limit: u64 },
+    #[error(
+        "this machine cannot sample the event '{0}'; virtual machines often have no hardware \
+         counters, but cpu-clock always works"
+    )]
+    Unsupported(String),
+    #[error(
+        "there is not enough lockable memory for the ring buffers; end your other profilers, \
+         raise `ulimit -l`, or ask for less with -m"
+    )]
+    LockedMemory,
+    #[error("cannot run {program:?}")]
+    Launch { program: OsString, source: io::Error },
+    #[error(transparent)]
+    Output(#[from] OutputError),
+    #[error("cannot {action}")]
+    System { action: String, source: io::Error },
+}
+
+impl Error {
+    pub(super) fn system<E: Into<io::Error>>(action: &str) -> impl FnOnce(E) -> Error {
+        move |error| {
+            let source = error.into();
+            if source.raw_os_error() == Some(libc::EMFILE) {
+                let (_, limit) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or_default();
+                return Error::Descriptors { limit };
+            }
+            Error::System { action: action.into(), source }
+        }
+    }
+
+    /// Why rprof could not open an event on itself.
+    pub(crate) fn of_event(errno: Errno, event: &str, user_only: bool) -> Error {
+        let needed = if user_only { 2 } else { 1 };
+        let filtered = proc::status_field("self", "Seccomp") == Some(2);
+        match (errno, proc::paranoid_level()) {
+            (Errno::EACCES, Some(level)) if level > needed => Error::Paranoid { level, needed },
+            (Errno::EACCES | Errno::EPERM | Errno::ENOSYS, _) if filtered => Error::Seccomp,
+            (Errno::ENOENT | Errno::ENODEV | Errno::EOPNOTSUPP, _) => {
+                Error::Unsupported(event.into())
+            }
+            _ => Error::system(&format!("open the event '{event}'"))(errno),
+        }
+    }
+
+    /// Why an event that rprof can open on itself could not be opened on `task`.
+    pub(crate) fn of_task(errno: Errno, Task { pid, tid }: Task) -> Error {
+        match (errno, proc::status_field(tid, "Uid").map(Uid::from_raw)) {
+            (Errno::EACCES | Errno::EPERM, Some(uid)) if uid != geteuid() => {
+                let user = User::from_uid(uid).ok().flatten();
+                Error::AnotherUsers { pid, owner: user.map_or(uid.to_string(), |user| user.name) }
+            }
+            (Errno::EACCES | Errno::EPERM, _) => Error::Protected(pid),
+            _ => Error::system(&format!("attach to thread {tid}"))(errno),
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Samples running programs through perf_event_open(2).
+
+mod counters;
+mod deep;
+mod error;
+mod host;
+mod plan;
+mod proc;
+mod rings;
+mod session;
+mod target;
+
+pub use error::Error;
+pub use plan::{MAX_STACK_COPY, Notice};
+use rprof_profile::{Rate, Unwinding};
+pub use session::{Counts, Session};
+pub use target::{Target, watch_exit};
+
+use crate::spec::EventSpec;
+pub use crate::sys::process::is_ignored;
+
+/// How to sample.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// If there are none: cycles, or cpu-clock on a machine that cannot count them.
+    pub events: Vec<EventSpec>,
+    pub rate: Rate,
+    pub unwinding: Unwinding,
+    /// Bytes of stack to copy with a sample. By default, the most that suits the rings.
+    pub stack_copy: Option<u32>,
+    /// Bytes of ring for each CPU. By default, what suits the rate and is allowed.
+    pub ring_size: Option<usize>,
+    /// Take no samples until [`Session::set_sampling`].
+    pub paused: bool,
+}
+
+/// Nanoseconds on the clock of the samples.
+fn now() -> u64 {
+    let time = nix::time::ClockId::CLOCK_MONOTONIC.now().expect("Linux has this clock");
+    std::time::Duration::from(time).as_nanos() as u64
+}

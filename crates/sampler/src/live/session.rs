@@ -1,0 +1,278 @@
+//! A recording in progress.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::process::Child;
+use std::time::{Duration, SystemTime};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rprof_profile::{EventId, IndexVec, Profile, Record, Run, Status};
+use rprof_symbols::{Finder, Namer, Progress};
+
+use super::counters::{Counters, Wiring};
+use super::deep::DeepStacks;
+use super::host::LiveHost;
+use super::plan::{Notice, Plan};
+use super::rings::Rings;
+use super::target::{self, Awaited, Held, Target};
+use super::{Error, Options, now, proc};
+use crate::decode::Layout;
+use crate::output::Output;
+use crate::sys::process;
+use crate::{Destination, OutputError, Recorder, Task, What};
+
+/// The first flush comes early, so that debug files are opened while the target still runs.
+const FIRST_FLUSH: Duration = Duration::from_millis(100);
+/// With the longest wait, this keeps the file less than a second behind.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(800);
+const LONGEST_WAIT: Duration = Duration::from_millis(100);
+
+/// How it is going.
+#[derive(Clone, Copy, Debug)]
+pub struct Counts {
+    pub samples: u64,
+    pub cut: u64,
+    pub lost: u64,
+}
+
+pub struct Session {
+    pub run: Run,
+    pub notices: Vec<Notice>,
+    layouts: IndexVec<EventId, Layout>,
+    rings: Rings,
+    counters: Counters,
+    awaited: Vec<Awaited>,
+    /// Becomes readable when the timer exits.
+    timer: Option<OwnedFd>,
+    recorder: Recorder,
+    host: LiveHost,
+    /// The weight of the samples that were dropped as doubles.
+    doubled: IndexVec<EventId, u64>,
+    output: Output,
+    path: std::path::PathBuf,
+    next_flush: Duration,
+}
+
+impl Session {
+    /// Also returns the process that it launched, if any.
+    pub fn start(
+        mut target: Target,
+        options: &Options,
+        destination: Destination,
+    ) -> Result<(Session, Option<Child>), Error> {
+        lift_descriptor_limit(&mut target)
+            .map_err(Error::system("raise the limit on open files"))?;
+        let cpus = proc::online_cpus().map_err(Error::system("list the CPUs"))?;
+        let mut plan = Plan::new(options, cpus[0])?;
+        let rings = Rings::map(&cpus, options)?;
+        let fitting = (rings.size() / 2) as u32;
+        plan.set_stack_copy(
+            options.stack_copy.map_or(rings.best_stack_copy(), |it| it.min(fitting)),
+        );
+        let stack_copy = plan.events[0].attr.sample_stack_user;
+        let deep = DeepStacks::new(stack_copy, cpus.len());
+
+        let clock_start = now();
+        let path = destination.path().to_owned();
+        let namer = Namer::new(Finder::default(), clock_start);
+        let output = destination.file().and_then(|file| Output::start(file, namer));
+        let output = output.map_err(|source| OutputError::Io { path: path.clone(), source })?;
+
+        let wiring = Wiring { plan: &plan, rings: &rings, program: deep.program() };
+        let (held, timer) = match target {
+            Target::Running { pids, tids, timer } => (target::attach(&pids, &tids, wiring)?, timer),
+            Target::Command(command) => (target::launch(command, wiring, options.paused)?, None),
+        };
+        let Held { counters, command, pids, threads, awaited, mut child } = held;
+        let deep_stacks = deep.program().is_some();
+        let unwinding = options.unwinding;
+        let run = Run {
+            command,
+            pids,
+            clock_start,
+            unwinding,
+            stack_copy,
+            deep_stacks,
+            ..here_and_now()
+        };
+        output.write(Record::Run(run.clone()));
+        output.write(Record::Events(plan.events.iter().map(|it| it.event.clone()).collect()));
+
+        let mut session = Session {
+            run,
+            layouts: plan.events.iter().map(|planned| Layout::of(&planned.attr)).collect(),
+            recorder: Recorder::new(unwinding, plan.events.len(), clock_start),
+            doubled: vec![0; plan.events.len()].into(),
+            notices: plan.notices,
+            host: LiveHost::new(deep),
+            next_flush: FIRST_FLUSH,
+            rings,
+            counters,
+            awaited,
+            timer: None,
+            output,
+            path,
+        };
+        if child.is_none() {
+            session.join(&threads, options.paused)?;
+        }
+        if let Some(mut timer) = timer {
+            let timer = child.insert(target::spawn(&mut timer)?);
+            session.timer = Some(target::watch_exit(timer.id())?);
+        }
+        destination.commit()?;
+        process::ask_for_prompt_wakeups();
+        Ok((session, child))
+    }
+
+    /// Begins to sample threads that are running already.
+    fn join(&mut self, threads: &[Task], paused: bool) -> Result<(), Error> {
+        // Files are opened while nothing fills the rings, and then only new ones are left.
+        threads.iter().for_each(|&task| self.recorder.meet(task, &mut self.host));
+        self.set_sampling(!paused)?;
+        threads.iter().for_each(|&task| self.recorder.meet(task, &mut self.host));
+        Ok(())
+    }
+
+    pub fn set_sampling(&mut self, on: bool) -> Result<(), Error> {
+        self.counters.set_enabled(on).map_err(Error::system("switch the events"))?;
+        if on {
+            // Disabled events report no mappings.
+            self.recorder.doubt_mappings();
+        }
+        Ok(())
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        Duration::from_nanos(now() - self.run.clock_start)
+    }
+
+    pub fn counts(&self) -> Counts {
+        let lost = self.recorder.tallies.iter().map(|tally| tally.lost).sum();
+        Counts { samples: self.recorder.sample_count, cut: self.recorder.cut_count, lost }
+    }
+
+    /// The bytes of ring for each CPU.
+    pub fn ring_size(&self) -> usize {
+        self.rings.size()
+    }
+
+    /// Whether the target is gone, or the file can take no more.
+    pub fn is_over(&self) -> bool {
+        self.awaited.is_empty() || self.output.has_failed()
+    }
+
+    /// Records for a moment: at most for `limit`, or until one of `wakers` is readable.
+    pub fn step(&mut self, wakers: &[BorrowedFd], limit: Duration) -> Result<(), Error> {
+        // Early samples teach how to get the later ones whole, so they are read promptly.
+        let prompt = (self.elapsed() / 50).clamp(Duration::from_millis(1), LONGEST_WAIT);
+        self.wait(wakers, prompt.min(limit)).map_err(Error::system("wait for samples"))?;
+        self.drain();
+        let elapsed = self.elapsed();
+        if elapsed >= self.next_flush {
+            self.next_flush = elapsed + (3 * elapsed).min(FLUSH_INTERVAL);
+            self.output.add(self.recorder.flush());
+            self.output.write(Record::Status(self.status()));
+        }
+        Ok(())
+    }
+
+    fn wait(&mut self, wakers: &[BorrowedFd], timeout: Duration) -> nix::Result<()> {
+        let exits = self.awaited.iter().filter_map(|awaited| match awaited {
+            Awaited::Process(pidfd) => Some(pidfd.as_fd()),
+            Awaited::Thread(_) => None,
+        });
+        let rings = self.rings.by_cpu().map(|(_, ring)| ring);
+        let timer = self.timer.iter().map(OwnedFd::as_fd);
+        let all = timer
+            .chain(exits)
+            .chain(rings)
+            .chain(self.host.deep.waker())
+            .chain(wakers.iter().copied());
+        let mut fds: Vec<_> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        match ppoll(&mut fds, Some(timeout.into()), None) {
+            Ok(_) | Err(Errno::EINTR) => {}
+            Err(errno) => return Err(errno),
+        }
+        let ready: Vec<bool> = fds.iter().map(|fd| fd.any() == Some(true)).collect();
+        let mut exited = ready.into_iter();
+        if self.timer.is_some() && exited.next() == Some(true) {
+            self.awaited.clear();
+        }
+        self.awaited.retain(|awaited| match awaited {
+            Awaited::Process(_) => exited.next() == Some(false),
+            &Awaited::Thread(task) => proc::is_running(task),
+        });
+        Ok(())
+    }
+
+    fn drain(&mut self) {
+        let horizon = now();
+        self.rings.look();
+        self.host.deep.begin_round();
+        self.rings.drain(horizon, &self.layouts[0], |cpu, stamp, record| {
+            let Some(event) = self.counters.event(stamp.id) else { return };
+            let Some(observation) = self.layouts[event].decode(record, event) else { return };
+            let tid = observation.task.tid;
+            match &observation.what {
+                What::Sample(sample) if self.counters.is_double(tid, cpu, event, stamp.id) => {
+                    self.doubled[event] += sample.weight;
+                    return;
+                }
+                What::Exited => {
+                    self.counters.forget(tid);
+                    self.host.deep.forget(tid);
+                }
+                What::Named { exec: true, .. } => self.host.deep.forget(tid),
+                _ => {}
+            }
+            self.host.deep.cpu = cpu;
+            self.recorder.observe(observation, &mut self.host);
+        });
+    }
+
+    fn status(&self) -> Status {
+        let tallies = self.recorder.tallies.raw.clone();
+        Status { duration: now() - self.run.clock_start, finished: false, tallies }
+    }
+
+    /// Stops sampling and completes the file. Returns the profile with its samples folded.
+    pub fn finish(mut self, progress: &mut dyn FnMut(Progress)) -> Result<Profile, Error> {
+        self.set_sampling(false)?;
+        self.drain();
+        self.output.add(self.recorder.flush());
+        let mut status = Status { finished: true, ..self.status() };
+        let read = self.counters.read(status.tallies.len());
+        for ((tally, read), doubled) in status.tallies.iter_mut().zip(read).zip(&self.doubled) {
+            tally.counted = read.counted.map(|count| count.saturating_sub(*doubled));
+            // Some kernels count missed timer ticks here too, which are in the next sample's weight.
+            if self.rings.may_hide_losses() {
+                tally.lost = tally.lost.max(read.lost);
+            }
+        }
+        drop(self.counters);
+        let profile = self.output.finish(Record::Status(status), progress);
+        Ok(profile.map_err(|source| OutputError::Io { path: self.path, source })?)
+    }
+}
+
+/// Each thread takes a descriptor for each CPU. A launched command keeps the usual limit.
+fn lift_descriptor_limit(target: &mut Target) -> nix::Result<()> {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    if let Target::Command(command) | Target::Running { timer: Some(command), .. } = target {
+        process::restore_in_child(command, (soft, hard));
+    }
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)
+}
+
+fn here_and_now() -> Run {
+    let text = |name: &std::ffi::OsStr| name.to_string_lossy().into_owned();
+    let system = nix::sys::utsname::uname().expect("uname cannot fail");
+    Run {
+        host: text(system.nodename()),
+        kernel: text(system.release()),
+        started_at: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
+        ..Run::default()
+    }
+}

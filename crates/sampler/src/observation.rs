@@ -1,0 +1,82 @@
+//! What the kernel reports, in the one form that live rings, files and tests all use.
+
+use std::path::PathBuf;
+
+use rprof_profile::EventId;
+use rprof_symbols::Identity;
+use rprof_unwind::Registers;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Task {
+    pub pid: u32,
+    pub tid: u32,
+}
+
+#[derive(Clone, Debug)]
+pub struct Observation<'a> {
+    /// Nanoseconds on the samples' clock.
+    pub time: u64,
+    pub task: Task,
+    /// The event that reported it.
+    pub event: EventId,
+    pub what: What<'a>,
+}
+
+#[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "samples are the common case, and allocate nothing")]
+pub enum What<'a> {
+    Sample(RawSample<'a>),
+    Mapped(Mapping),
+    Born {
+        parent: Task,
+    },
+    Named {
+        name: String,
+        exec: bool,
+    },
+    Exited,
+    /// This many records did not fit the ring.
+    Lost(u64),
+    Throttled,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct RawSample<'a> {
+    pub weight: u64,
+    pub ip: u64,
+    pub in_kernel: bool,
+    /// The kernel's own walk, innermost first, in little-endian words with its context markers.
+    pub chain: &'a [[u8; 8]],
+    pub user: Option<UserState<'a>>,
+}
+
+/// A thread's registers and the top of its stack.
+#[derive(Clone, Debug)]
+pub struct UserState<'a> {
+    pub registers: Registers,
+    /// From the stack pointer up.
+    pub stack: &'a [u8],
+    /// The kernel copied less than it was asked to, because it came to a missing page.
+    pub stopped_early: bool,
+    pub in_system_call: bool,
+}
+
+/// Executable memory. It replaces whatever it overlaps.
+#[derive(Clone, Debug)]
+pub struct Mapping {
+    pub start: u64,
+    pub end: u64,
+    pub offset: u64,
+    /// As the kernel spells it: `//anon`, `[vdso]` and `/bin/x (deleted)` are paths too.
+    pub path: PathBuf,
+    pub identity: Identity,
+}
+
+impl Mapping {
+    /// Whether no file that anyone could open is behind it.
+    pub fn is_anonymous(&self) -> bool {
+        let path = self.path.as_os_str().as_encoded_bytes();
+        let made_up: [&[u8]; 4] = [b"//anon", b"/dev/zero", b"/anon_hugepage", b"/SYSV"];
+        !path.starts_with(b"/") || made_up.iter().any(|name| path.starts_with(name))
+    }
+}

@@ -1,0 +1,80 @@
+//! The file that a recording goes to, and what becomes of the one that was there.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+#[derive(Debug, thiserror::Error)]
+pub enum OutputError {
+    #[error("another rprof is recording to {0:?}; choose another file with -o")]
+    InUse(PathBuf),
+    #[error("cannot write {path:?}")]
+    Io { path: PathBuf, source: io::Error },
+}
+
+/// A place that is known to be writable. Nothing there changes until [`Destination::commit`].
+pub struct Destination {
+    path: PathBuf,
+    file: Pending,
+}
+
+enum Pending {
+    /// A pipe or a device.
+    Direct(File),
+    Temporary(NamedTempFile),
+}
+
+impl Destination {
+    pub fn prepare(path: &Path) -> Result<Destination, OutputError> {
+        let failed = |source| OutputError::Io { path: path.into(), source };
+        let file = if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+            Pending::Direct(File::options().write(true).open(path).map_err(failed)?)
+        } else {
+            refuse_if_in_use(path)?;
+            let file = temporary_beside(path).map_err(failed)?;
+            // Some file systems have no locks, and recording matters more.
+            file.as_file().try_lock().ok();
+            Pending::Temporary(file)
+        };
+        Ok(Destination { path: path.into(), file })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn file(&self) -> io::Result<File> {
+        match &self.file {
+            Pending::Direct(file) => file.try_clone(),
+            Pending::Temporary(file) => file.as_file().try_clone(),
+        }
+    }
+
+    /// Puts the file in place. An earlier one gets `.old` added to its name.
+    pub(crate) fn commit(self) -> Result<(), OutputError> {
+        let Pending::Temporary(file) = self.file else { return Ok(()) };
+        let failed = |source| OutputError::Io { path: self.path.clone(), source };
+        refuse_if_in_use(&self.path)?;
+        if self.path.metadata().is_ok_and(|earlier| earlier.len() > 0) {
+            fs::rename(&self.path, self.path.with_added_extension("old")).map_err(failed)?;
+        }
+        file.persist(&self.path).map(drop).map_err(|error| failed(error.error))
+    }
+}
+
+fn refuse_if_in_use(path: &Path) -> Result<(), OutputError> {
+    match File::open(path).map(|file| file.try_lock_shared()) {
+        Ok(Err(TryLockError::WouldBlock)) => Err(OutputError::InUse(path.into())),
+        _ => Ok(()),
+    }
+}
+
+/// A new file that only its owner can read.
+fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
+    use std::os::unix::fs::OpenOptionsExt;
+    let create = |path: &Path| File::options().write(true).create_new(true).mode(0o600).open(path);
+    let directory = path.parent().unwrap_or(Path::new("."));
+    tempfile::Builder::new().prefix(".rprof").make_in(directory, create)
+}

@@ -1,0 +1,28 @@
+//! What the recorder hands on at each flush.
+
+use std::path::PathBuf;
+
+use rprof_profile::{Frame, FrameId, LibraryId, Names, Record};
+use rprof_symbols::{Namer, Process, Source};
+
+pub struct Batch {
+    pub records: Vec<Record>,
+    /// Its names refer to the records, so they go after them.
+    pub unnamed: Unnamed,
+}
+
+/// The frames that are new in a batch, and what it takes to name them.
+#[derive(Default)]
+pub struct Unnamed {
+    pub(super) sources: Vec<(LibraryId, Source)>,
+    pub(super) jitdumps: Vec<(Process, PathBuf)>,
+    pub(super) frames: Vec<(FrameId, Frame)>,
+}
+
+impl Unnamed {
+    pub fn name(self, namer: &mut Namer) -> Names {
+        self.sources.into_iter().for_each(|(id, source)| namer.add_library(id, source));
+        self.jitdumps.iter().for_each(|(process, path)| namer.add_jitdump(process, path));
+        namer.name(&self.frames)
+    }
+}

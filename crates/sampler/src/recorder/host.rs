@@ -1,0 +1,66 @@
+//! What the recorder asks of the world.
+
+use std::sync::Arc;
+
+use rprof_profile::BuildId;
+use rprof_symbols::{Binary, Process};
+use rprof_unwind::{CodeReader, End, Piece, StackFrame};
+
+use crate::{Mapping, Task, UserState};
+
+/// What is behind a mapping.
+#[derive(Clone)]
+pub enum Backing {
+    Binary(Arc<Binary>),
+    /// Code from a JIT compiler.
+    Generated,
+    /// A file that cannot be had, with its build id if that is known.
+    Unreadable(Option<BuildId>),
+}
+
+/// A sample's stack, as far as it was walked.
+pub struct Walked<'a> {
+    pub task: Task,
+    pub time: u64,
+    pub user: &'a UserState<'a>,
+    pub frames: &'a [StackFrame],
+    pub end: End,
+}
+
+/// More of a stack than the sample holds.
+pub struct RestOfStack<'a> {
+    pub pieces: Vec<Piece<'a>>,
+    /// If set, the pieces are true only for a stack with a return address in this slot.
+    pub only_through: Option<u64>,
+}
+
+/// The machine on which the events happened. The defaults suit one that is not at hand.
+pub trait Host {
+    fn open(&mut self, task: Task, mapping: &Mapping) -> Backing;
+
+    /// For finding its debug files and JIT maps.
+    fn process(&mut self, _task: Task) -> Option<Process> {
+        None
+    }
+
+    /// The executable mappings of a process now, for when its records are missing.
+    fn mappings(&mut self, _task: Task) -> Vec<Mapping> {
+        Vec::new()
+    }
+
+    fn thread_name(&mut self, _task: Task) -> Option<String> {
+        None
+    }
+
+    fn code_reader(&mut self, _task: Task) -> CodeReader {
+        Box::new(|_, _| 0)
+    }
+
+    /// Asked when a walk needs memory that was not copied. It must be as it was at the sample.
+    fn rest_of_stack(&mut self, _cut: &Walked) -> Option<RestOfStack<'_>> {
+        None
+    }
+
+    /// Told how each walk turned out, so that later ones can do better.
+    fn learn(&mut self, _walked: &Walked) {}
+}

@@ -1,0 +1,78 @@
+//! Turns run-time addresses into frames, and lists of them into one stack id.
+
+use rprof_profile::{Frame, FrameId, FrameKind, Root, Stack, StackId, StackInterner};
+use rustc_hash::FxHashMap;
+
+use super::libraries::{Libraries, Slot};
+use super::regions::Regions;
+
+/// A frame before its library is looked up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address {
+    pub value: u64,
+    pub kind: FrameKind,
+    pub in_kernel: bool,
+}
+
+/// A thread's previous stack. The next one mostly has the same outer frames, and only the rest
+/// has to be looked up.
+#[derive(Default)]
+pub struct LatestStack {
+    /// Its root, and the generation of the regions that its addresses refer to.
+    base: Option<(Root, u64)>,
+    /// Outermost first.
+    path: Vec<(Address, StackId)>,
+}
+
+#[derive(Default)]
+pub struct Interner {
+    frames: FxHashMap<Frame, FrameId>,
+    new_frames: Vec<(FrameId, Frame)>,
+    stacks: StackInterner,
+}
+
+impl Interner {
+    /// `addresses` are innermost first.
+    pub fn intern(
+        &mut self,
+        root: Root,
+        addresses: &[Address],
+        latest: &mut LatestStack,
+        regions: &Regions,
+        libraries: &mut Libraries,
+    ) -> StackId {
+        let base = Some((root, regions.generation));
+        if std::mem::replace(&mut latest.base, base) != base {
+            latest.path.clear();
+        }
+        let pairs = latest.path.iter().zip(addresses.iter().rev());
+        let shared = pairs.take_while(|((before, _), now)| before == *now).count();
+        latest.path.truncate(shared);
+        let mut stack = latest.path.last().map_or(root.stack(), |&(_, stack)| stack);
+        for &address in addresses.iter().rev().skip(shared) {
+            let frame = self.frame(address, regions, libraries);
+            stack = self.stacks.intern(stack, frame);
+            latest.path.push((address, stack));
+        }
+        stack
+    }
+
+    fn frame(&mut self, address: Address, regions: &Regions, libraries: &mut Libraries) -> FrameId {
+        let (slot, shift) = match regions.at(address.value) {
+            _ if address.in_kernel => (Slot::KERNEL, 0),
+            Some(region) => (region.library, region.shift),
+            None => (Slot::UNMAPPED, 0),
+        };
+        let (library, kind) = (libraries.id(slot), address.kind);
+        let frame = Frame { library, address: address.value.wrapping_add(shift), kind };
+        let next = FrameId::new(self.frames.len());
+        *self.frames.entry(frame).or_insert_with(|| {
+            self.new_frames.push((next, frame));
+            next
+        })
+    }
+
+    pub fn take_new(&mut self) -> (Vec<(FrameId, Frame)>, Vec<Stack>) {
+        (std::mem::take(&mut self.new_frames), self.stacks.take_new())
+    }
+}

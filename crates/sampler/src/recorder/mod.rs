@@ -1,0 +1,191 @@
+//! Observations in, profile records out. It reads no clock and no file: what it needs beyond the
+//! observations it asks of a [`Host`].
+
+mod batch;
+mod host;
+mod interning;
+mod libraries;
+mod processes;
+mod regions;
+mod stack;
+#[cfg(test)]
+mod tests;
+
+use std::mem::take;
+use std::path::{Path, PathBuf};
+
+pub use batch::{Batch, Unnamed};
+pub use host::{Backing, Host, RestOfStack, Walked};
+use interning::Interner;
+use libraries::Libraries;
+use processes::Processes;
+use regions::Region;
+use rprof_profile::{EventId, IndexVec, Record, Root, Sample, Tally, Thread, ThreadId, Unwinding};
+use rprof_symbols::Process;
+pub(crate) use stack::LARGEST_FRAME;
+use stack::{StackFinder, Subject};
+
+use crate::{Mapping, Observation, RawSample, Task, What};
+
+pub struct Recorder {
+    clock_start: u64,
+    processes: Processes,
+    libraries: Libraries,
+    finder: StackFinder,
+    interner: Interner,
+    next_thread: ThreadId,
+    new_threads: Vec<Thread>,
+    new_samples: Vec<Sample>,
+    new_jitdumps: Vec<(Process, PathBuf)>,
+    /// What was lost and throttled. The source adds what it alone knows.
+    pub tallies: IndexVec<EventId, Tally>,
+    pub sample_count: u64,
+    pub cut_count: u64,
+}
+
+impl Recorder {
+    pub fn new(unwinding: Unwinding, event_count: usize, clock_start: u64) -> Self {
+        Self {
+            clock_start,
+            processes: Processes::default(),
+            libraries: Libraries::new(),
+            finder: StackFinder::new(unwinding),
+            interner: Interner::default(),
+            next_thread: ThreadId::new(0),
+            new_threads: Vec::new(),
+            new_samples: Vec::new(),
+            new_jitdumps: Vec::new(),
+            tallies: vec![Tally::default(); event_count].into(),
+            sample_count: 0,
+            cut_count: 0,
+        }
+    }
+
+    /// Observations have to come in order of time.
+    pub fn observe(&mut self, observation: Observation, host: &mut impl Host) {
+        let Observation { time, task, event, what } = observation;
+        match what {
+            What::Sample(sample) => self.sample(time, task, event, &sample, host),
+            What::Mapped(mapping) => self.map(task, &mapping, host),
+            What::Born { parent } => self.processes.born(task, parent),
+            What::Named { name, exec } => self.processes.named(task, name, exec, host),
+            What::Exited => {
+                let generated = self.processes.exited(task).and_then(|process| process.generated);
+                generated.into_iter().for_each(|slot| self.libraries.module(slot).refresh());
+            }
+            What::Throttled => self.tallies[event].throttled += 1,
+            What::Lost(count) => {
+                self.tallies[event].lost = self.tallies[event].lost.saturating_add(count);
+                self.doubt_mappings();
+            }
+        }
+    }
+
+    /// To be called when mappings may have gone unreported.
+    pub fn doubt_mappings(&mut self) {
+        self.processes.all().for_each(|process| process.stale = true);
+    }
+
+    /// Asks the host about a thread and its process now, and not at its first sample, when they
+    /// or their files may be gone.
+    pub fn meet(&mut self, task: Task, host: &mut impl Host) {
+        if take(&mut self.processes.of(task, host).stale) {
+            for mapping in host.mappings(task) {
+                self.map(task, &mapping, host);
+            }
+        }
+    }
+
+    fn map(&mut self, task: Task, mapping: &Mapping, host: &mut impl Host) {
+        if is_jitdump(&mapping.path) {
+            self.new_jitdumps
+                .extend(host.process(task).map(|process| (process, mapping.path.clone())));
+            return;
+        }
+        // If a stack counted as code, so would every saved frame pointer as a return address.
+        if mapping.path == Path::new("[stack]") {
+            return;
+        }
+        let process = self.processes.of(task, host);
+        let (start, end, libraries) = (mapping.start, mapping.end, &mut self.libraries);
+        let to_offset = mapping.offset.wrapping_sub(start);
+        let (library, shift) = match host.open(task, mapping) {
+            Backing::Binary(binary) => match binary.bias(mapping.offset, end.wrapping_sub(start)) {
+                Some(bias) => {
+                    (libraries.binary(task, mapping, binary, host), to_offset.wrapping_add(bias))
+                }
+                // It is data, which the process made executable.
+                None => return,
+            },
+            Backing::Unreadable(build_id) => (libraries.unreadable(mapping, build_id), to_offset),
+            Backing::Generated => {
+                (*process.generated.get_or_insert_with(|| libraries.generated(task, host)), 0)
+            }
+        };
+        process.regions.insert(Region { start, end, shift, library });
+    }
+
+    fn sample(
+        &mut self,
+        time: u64,
+        task: Task,
+        event: EventId,
+        sample: &RawSample,
+        host: &mut impl Host,
+    ) {
+        self.meet(task, host);
+        let process = self.processes.of(task, host);
+        let (regions, libraries) = (&process.regions, &mut self.libraries);
+        let root = self.finder.find(Subject { task, time, sample, regions, libraries }, host);
+
+        let thread = process.threads.get_mut(&task.tid).expect("the process has the thread");
+        let addresses = &self.finder.addresses;
+        let stack = self.interner.intern(root, addresses, &mut thread.latest, regions, libraries);
+        let thread = *thread.id.get_or_insert_with(|| {
+            let (name, process) = (thread.name.clone(), process.name.clone());
+            self.new_threads.push(Thread { pid: task.pid, tid: task.tid, name, process });
+            self.next_thread += 1;
+            self.next_thread - 1
+        });
+        let time = time.saturating_sub(self.clock_start);
+        self.new_samples.push(Sample {
+            time,
+            weight: sample.weight,
+            count: 1,
+            stack,
+            thread,
+            event,
+        });
+        self.sample_count += 1;
+        self.cut_count += u64::from(matches!(root, Root::Cut(_)));
+    }
+
+    /// Everything that is new since the last call.
+    pub fn flush(&mut self) -> Batch {
+        for slot in self.processes.all().filter_map(|process| process.generated) {
+            self.libraries.module(slot).refresh();
+        }
+        let announced = self.libraries.take_announced().into_iter();
+        let (libraries, sources) = announced.map(|(id, lib, source)| (lib, (id, source))).unzip();
+        let (frames, stacks) = self.interner.take_new();
+        let records = [
+            record(Record::Threads, take(&mut self.new_threads)),
+            record(Record::Libraries, libraries),
+            record(Record::Frames, frames.iter().map(|&(_, frame)| frame).collect()),
+            record(Record::Stacks, stacks),
+            record(Record::Samples, take(&mut self.new_samples)),
+        ];
+        let unnamed = Unnamed { sources, jitdumps: take(&mut self.new_jitdumps), frames };
+        Batch { records: records.into_iter().flatten().collect(), unnamed }
+    }
+}
+
+fn record<T>(kind: fn(Vec<T>) -> Record, items: Vec<T>) -> Option<Record> {
+    (!items.is_empty()).then(|| kind(items))
+}
+
+/// A JIT compiler announces its dump by mapping it as executable.
+fn is_jitdump(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with("jit-") && name.ends_with(".dump")
+}

@@ -1,0 +1,72 @@
+//! The executable memory of one process.
+
+use super::libraries::Slot;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Region {
+    pub start: u64,
+    pub end: u64,
+    /// What to add to a run-time address to get the library's own, wrapping.
+    pub shift: u64,
+    pub library: Slot,
+}
+
+/// Sorted, and without overlaps.
+#[derive(Clone, Debug, Default)]
+pub struct Regions {
+    regions: Vec<Region>,
+    /// Changes whenever an address may have changed its meaning.
+    pub generation: u64,
+}
+
+impl Regions {
+    pub fn at(&self, address: u64) -> Option<Region> {
+        let index = self.regions.partition_point(|region| region.end <= address);
+        self.regions.get(index).filter(|region| region.start <= address).copied()
+    }
+
+    /// The kernel does not report unmapping, so a new region evicts whatever it overlaps.
+    pub fn insert(&mut self, new: Region) {
+        if new.start >= new.end {
+            return;
+        }
+        let first = self.regions.partition_point(|region| region.end <= new.start);
+        let last = self.regions.partition_point(|region| region.start < new.end);
+        let overlapped = &self.regions[first..last];
+        let before = overlapped.first().map(|&region| Region { end: new.start, ..region });
+        let after = overlapped.last().map(|&region| Region { start: new.end, ..region });
+        let parts = [before, Some(new), after].into_iter().flatten();
+        self.regions.splice(first..last, parts.filter(|region| region.start < region.end));
+        self.generation += 1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn an_address_belongs_to_its_latest_mapping(
+            ranges in proptest::collection::vec((0..40u64, 0..40u64), 0..12)
+        ) {
+            let mut regions = Regions::default();
+            for (index, &(start, end)) in ranges.iter().enumerate() {
+                regions.insert(Region { start, end, shift: 0, library: Slot(index) });
+            }
+            for address in 0..40 {
+                let latest = ranges.iter().rposition(|&(start, end)| (start..end).contains(&address));
+                prop_assert_eq!(regions.at(address).map(|region| region.library.0), latest);
+            }
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! An open perf event.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use nix::errno::Errno;
+use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
+use perf_event_open_sys::{ioctls, perf_event_open};
+
+/// Whose events are counted.
+#[derive(Clone, Copy, Debug)]
+pub enum Scope {
+    CallingThread,
+    Thread(u32),
+}
+
+#[derive(Debug)]
+pub struct Counter(OwnedFd);
+
+impl Counter {
+    /// Without a `cpu`, it counts on all of them.
+    pub fn open(attr: &perf_event_attr, scope: Scope, cpu: Option<u32>) -> nix::Result<Counter> {
+        let mut attr = perf_event_attr { size: size_of::<perf_event_attr>() as u32, ..*attr };
+        let tid = match scope {
+            Scope::CallingThread => 0,
+            Scope::Thread(tid) => tid as i32,
+        };
+        let (cpu, flags) = (cpu.map_or(-1, |cpu| cpu as i32), PERF_FLAG_FD_CLOEXEC.into());
+        // SAFETY: `attr` is as large as it says, and the result is a new descriptor.
+        unsafe { super::new_descriptor(perf_event_open(&mut attr, tid, cpu, -1, flags).into()) }
+            .map(Counter)
+    }
+
+    pub fn id(&self) -> nix::Result<u64> {
+        let mut id = 0;
+        // SAFETY: the kernel writes one u64 to the pointer.
+        Errno::result(unsafe { ioctls::ID(self.0.as_raw_fd(), &mut id) }).map(|_| id)
+    }
+
+    /// Reaches its inherited copies too.
+    pub fn set_enabled(&self, enabled: bool) -> nix::Result<()> {
+        let request = if enabled { ioctls::ENABLE } else { ioctls::DISABLE };
+        // SAFETY: the argument is no pointer.
+        Errno::result(unsafe { request(self.0.as_raw_fd(), 0) }).map(drop)
+    }
+
+    /// Enables it until its first overflow.
+    pub fn enable_once(&self) -> nix::Result<()> {
+        // SAFETY: the argument is no pointer.
+        Errno::result(unsafe { ioctls::REFRESH(self.0.as_raw_fd(), 1) }).map(drop)
+    }
+
+    /// Sends its records to the ring of `owner`, which must be on the same CPU and clock.
+    pub fn write_to(&self, owner: BorrowedFd) -> nix::Result<()> {
+        // SAFETY: the argument is no pointer.
+        Errno::result(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), owner.as_raw_fd()) })
+            .map(drop)
+    }
+
+    /// Has a BPF program run at each of its samples.
+    pub fn run_program(&self, program: BorrowedFd) -> nix::Result<()> {
+        let program = program.as_raw_fd() as u32;
+        // SAFETY: the argument is no pointer.
+        Errno::result(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program) }).map(drop)
+    }
+
+    /// The count, and then whatever `read_format` asks for. Words past that are 0.
+    pub fn read<const WORDS: usize>(&self) -> nix::Result<[u64; WORDS]> {
+        let mut words = [[0; 8]; WORDS];
+        nix::unistd::read(&self.0, words.as_flattened_mut())?;
+        Ok(words.map(u64::from_ne_bytes))
+    }
+}
+
+impl AsFd for Counter {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

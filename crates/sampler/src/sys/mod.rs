@@ -1,0 +1,23 @@
+//! The system calls that have no safe wrapper. All of the crate's `unsafe` is here.
+
+pub mod bpf;
+mod counter;
+pub mod process;
+mod ring;
+
+use std::os::fd::{FromRawFd, OwnedFd};
+
+pub use counter::{Counter, Scope};
+use nix::errno::Errno;
+pub use ring::Ring;
+
+pub const PAGE: usize = 4096;
+
+/// Takes the result of a system call that opens a descriptor.
+///
+/// # Safety
+/// A result that is not negative must be a new descriptor that nothing else owns.
+unsafe fn new_descriptor(result: libc::c_long) -> nix::Result<OwnedFd> {
+    // SAFETY: the caller promises that it is ours to close.
+    Errno::result(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd as i32) })
+}

@@ -1,0 +1,57 @@
+//! Processes and signals.
+
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::signal::{SigSet, Signal};
+
+/// A descriptor that becomes readable when the process exits.
+pub fn pidfd(pid: u32) -> nix::Result<OwnedFd> {
+    // SAFETY: the arguments are no pointers, and the result is a new descriptor.
+    unsafe { super::new_descriptor(libc::syscall(libc::SYS_pidfd_open, pid, 0)) }
+}
+
+pub fn is_ignored(signal: Signal) -> bool {
+    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: with no new action, this only fills in `action`, for which all zeros are valid too.
+    unsafe {
+        libc::sigaction(signal as i32, std::ptr::null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Has `command` start with no signal blocked, and with these limits on open files.
+pub fn restore_in_child(command: &mut Command, (soft, hard): (u64, u64)) {
+    let restore = move || {
+        SigSet::empty().thread_set_mask()?;
+        Ok(setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?)
+    };
+    // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
+    unsafe { command.pre_exec(restore) };
+}
+
+/// Lets the calling thread run soon after it is woken, even when the target keeps every CPU
+/// busy. A short time slice does that for anyone since Linux 6.12, and a priority for root.
+pub fn ask_for_prompt_wakeups() {
+    // SAFETY: the arguments are no pointers.
+    let niceness = unsafe { libc::getpriority(libc::PRIO_PROCESS, 0) };
+    for sched_nice in [niceness.min(-10), niceness] {
+        let attr = libc::sched_attr {
+            size: size_of::<libc::sched_attr>() as u32,
+            sched_policy: libc::SCHED_OTHER as u32,
+            sched_flags: libc::SCHED_FLAG_RESET_ON_FORK as u64,
+            sched_nice,
+            sched_priority: 0,
+            sched_runtime: 500_000,
+            sched_deadline: 0,
+            sched_period: 0,
+        };
+        // SAFETY: `attr` is as large as it says.
+        if unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &attr, 0) } == 0 {
+            return;
+        }
+    }
+}
