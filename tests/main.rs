@@ -1,5 +1,9 @@
 //! Tests that drive the real executable.
 
+mod controls;
 mod names;
+mod perf;
 mod reading;
+mod record;
+mod stacks;
 mod support;

@@ -1,5 +1,7 @@
 //! The `rprof` command: flags, wiring, messages and exit codes.
 
+mod counting;
+mod doctor;
 mod reading;
 mod recording;
 
@@ -22,12 +24,17 @@ enum Command {
     Recording(recording::Command),
     #[command(flatten)]
     Reading(reading::Command),
+    #[command(flatten)]
+    Counting(counting::Command),
+    Doctor(doctor::Doctor),
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Recording(command) => command.run(),
         Command::Reading(command) => command.run(),
+        Command::Counting(command) => command.run(),
+        Command::Doctor(doctor) => doctor.run(),
     };
     outcome.unwrap_or_else(|error| {
         // `rprof report | head` has not failed.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use rprof_profile::{Rate, Unwinding};
-use rprof_sampler::live::{MAX_STACK_COPY, Options, Target};
+use rprof_sampler::live::{DEFAULT_FREQUENCY, MAX_STACK_COPY, Options, Target};
 use rprof_sampler::spec;
 
 #[derive(clap::Args)]
@@ -49,7 +49,7 @@ pub struct SamplingFlags {
     events: Vec<String>,
 
     /// Samples a second of running time, or `max`
-    #[arg(short = 'F', long, value_name = "HZ", default_value = "999", value_parser = frequency)]
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = DEFAULT_FREQUENCY, value_parser = frequency)]
     freq: u64,
 
     /// Sample once in this many events, in place of a frequency

@@ -1,9 +1,9 @@
 //! The commands that observe a running program.
 
-mod flags;
+pub mod flags;
 mod record;
-mod signals;
-mod status_line;
+pub mod signals;
+pub mod status_line;
 
 use std::process::ExitCode;
 

@@ -1,5 +1,6 @@
 //! Samples running programs through perf_event_open(2).
 
+mod abilities;
 mod counters;
 mod deep;
 mod error;
@@ -10,6 +11,7 @@ mod rings;
 mod session;
 mod target;
 
+pub use abilities::{Abilities, Mapped, Survey, survey};
 pub use error::Error;
 pub use plan::{MAX_STACK_COPY, Notice};
 use rprof_profile::{Rate, Unwinding};
@@ -18,6 +20,9 @@ pub use target::{Target, watch_exit};
 
 use crate::spec::EventSpec;
 pub use crate::sys::process::is_ignored;
+
+/// Just off a round number, so as not to fall in step with the target's own timers.
+pub const DEFAULT_FREQUENCY: u64 = 999;
 
 /// How to sample.
 #[derive(Clone, Debug)]
@@ -32,6 +37,19 @@ pub struct Options {
     pub ring_size: Option<usize>,
     /// Take no samples until [`Session::set_sampling`].
     pub paused: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            events: Vec::new(),
+            rate: Rate::Frequency(DEFAULT_FREQUENCY),
+            unwinding: Unwinding::Auto,
+            stack_copy: None,
+            ring_size: None,
+            paused: false,
+        }
+    }
 }
 
 /// Nanoseconds on the clock of the samples.

@@ -1,5 +1,6 @@
 //! A recording in progress.
 
+use std::cell::LazyCell;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::process::Child;
 use std::time::{Duration, SystemTime};
@@ -19,6 +20,7 @@ use super::target::{self, Awaited, Held, Target};
 use super::{Error, Options, now, proc};
 use crate::decode::Layout;
 use crate::output::Output;
+use crate::sys::bpf::SymbolPrinter;
 use crate::sys::process;
 use crate::{Destination, OutputError, Recorder, Task, What};
 
@@ -75,7 +77,7 @@ impl Session {
 
         let clock_start = now();
         let path = destination.path().to_owned();
-        let namer = Namer::new(Finder::default(), clock_start);
+        let namer = namer(clock_start);
         let output = destination.file().and_then(|file| Output::start(file, namer));
         let output = output.map_err(|source| OutputError::Io { path: path.clone(), source })?;
 
@@ -264,6 +266,13 @@ fn lift_descriptor_limit(target: &mut Target) -> nix::Result<()> {
         process::restore_in_child(command, (soft, hard));
     }
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard)
+}
+
+fn namer(clock_start: u64) -> Namer {
+    let mut namer = Namer::new(Finder::default(), clock_start);
+    let printer = LazyCell::new(|| SymbolPrinter::new().ok());
+    namer.set_kernel_lookup(Box::new(move |address| printer.as_ref()?.print(address)));
+    namer
 }
 
 fn here_and_now() -> Run {

@@ -17,7 +17,7 @@ use watch::Watcher;
 
 use super::{now, proc};
 use crate::recorder::LARGEST_FRAME;
-use crate::sys::PAGE;
+use crate::sys::{PAGE, Scope};
 use crate::{RestOfStack, Walked};
 
 enum Means {
@@ -40,6 +40,15 @@ impl DeepStacks {
         let copier = (stack_copy > 0).then(|| Copier::new(stack_copy, cpus).ok()).flatten();
         let means = copier.map_or_else(|| Means::Watch(Watcher::default()), Means::Copy);
         Self { means, cpu: 0, filled_at: FxHashMap::default() }
+    }
+
+    pub fn can_copy() -> std::io::Result<()> {
+        Copier::new(0, 1).map(drop)
+    }
+
+    pub fn can_watch() -> bool {
+        let idle = 0u64;
+        watch::watchpoint(Scope::CallingThread, &raw const idle as u64, 8).is_ok()
     }
 
     fn copier(&self) -> Option<&Copier> {

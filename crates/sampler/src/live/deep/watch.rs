@@ -107,16 +107,8 @@ fn choose_slot(walked: &Walked, unreadable: u64) -> u64 {
 
 impl Watch {
     fn start(walked: &Walked, slot: u64, round: u64) -> Option<Watch> {
-        let mut attr = plan::dummy();
-        (attr.type_, attr.config, attr.bp_type) = (PERF_TYPE_BREAKPOINT, 0, HW_BREAKPOINT_W);
-        attr.bp_addr = slot;
-        attr.bp_len = walked.user.registers.word.bytes();
-        attr.sample_period = 1;
-        attr.set_disabled(1);
-        let counter = Counter::open(&attr, Scope::Thread(walked.task.tid), None).ok()?;
-        // Each hit costs the target a trap, and the first says it all.
-        counter.enable_once().ok()?;
-
+        let word = walked.user.registers.word.bytes();
+        let counter = watchpoint(Scope::Thread(walked.task.tid), slot, word).ok()?;
         let mut mappings = proc::mappings(walked.task).into_iter().map(|(it, _)| it.start..it.end);
         let stack = mappings.find(|range| range.contains(&slot))?;
         let start = slot.saturating_sub(BELOW_SLOT).max(stack.start);
@@ -125,4 +117,16 @@ impl Watch {
         bytes.truncate(length);
         Some(Watch { counter, slot, start, bytes, since: now(), checked_in: round, misses: 0 })
     }
+}
+
+/// Counts the first write. Each hit costs the target a trap, and one says it all.
+pub fn watchpoint(scope: Scope, address: u64, length: u64) -> nix::Result<Counter> {
+    let mut attr = plan::dummy();
+    (attr.type_, attr.config, attr.bp_type) = (PERF_TYPE_BREAKPOINT, 0, HW_BREAKPOINT_W);
+    attr.bp_addr = address;
+    attr.bp_len = length;
+    attr.sample_period = 1;
+    attr.set_disabled(1);
+    let counter = Counter::open(&attr, scope, None)?;
+    counter.enable_once().map(|()| counter)
 }

@@ -1,0 +1,1 @@
+//! Lets other programs control a running rprof.

@@ -1,0 +1,81 @@
+//! What this machine lets this user record, found out by trying.
+
+use nix::sys::resource::{Resource, getrlimit};
+use rprof_profile::Event;
+
+use super::deep::DeepStacks;
+use super::host::LiveHost;
+use super::plan::{self, Notice, Plan};
+use super::rings::Rings;
+use super::{Error, Options, proc, target};
+use crate::sys::{Counter, Scope};
+use crate::{Backing, Host, Task};
+
+/// What a recording with some options would be like.
+pub struct Abilities {
+    pub paranoid_level: Option<i64>,
+    pub event: Event,
+    pub hardware_counters: bool,
+    pub cpus: usize,
+    pub ring_size: usize,
+    pub stack_copy: u32,
+    /// Whether deep stacks are copied by BPF, or else why not.
+    pub deep_copies: std::io::Result<()>,
+    pub watchpoints: bool,
+    /// How many threads the hard limit on descriptors has room for.
+    pub most_threads: u64,
+}
+
+impl Abilities {
+    /// Fails as a recording would.
+    pub fn probe(options: &Options) -> Result<Abilities, Error> {
+        let cpus = proc::online_cpus().map_err(Error::system("list the CPUs"))?;
+        let plan = Plan::new(options, cpus[0])?;
+        let rings = Rings::map(&cpus, options)?;
+        let (_, descriptors) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or_default();
+        Ok(Abilities {
+            paranoid_level: proc::paranoid_level(),
+            event: plan.events[0].event.clone(),
+            hardware_counters: !plan.notices.contains(&Notice::NoHardwareCounters),
+            cpus: cpus.len(),
+            ring_size: rings.size(),
+            stack_copy: rings.best_stack_copy(),
+            deep_copies: DeepStacks::can_copy(),
+            watchpoints: DeepStacks::can_watch(),
+            most_threads: descriptors / cpus.len() as u64,
+        })
+    }
+}
+
+/// A running process, as a recording would find it.
+pub struct Survey {
+    pub task: Task,
+    pub command: Vec<String>,
+    pub threads: usize,
+    pub mapped: Vec<Mapped>,
+}
+
+pub struct Mapped {
+    pub path: std::path::PathBuf,
+    pub backing: Backing,
+}
+
+/// Fails as attaching would.
+pub fn survey(pid: u32) -> Result<Survey, Error> {
+    let pid = target::find(pid)?.pid;
+    let threads = proc::threads(pid);
+    let attempt = |&task: &Task| match Counter::open(&plan::dummy(), Scope::Thread(task.tid), None)
+    {
+        Err(nix::errno::Errno::ESRCH) => None,
+        opened => Some(opened.map(|_| task).map_err(|errno| Error::of_task(errno, task))),
+    };
+    let task = threads.iter().find_map(attempt).unwrap_or(Err(Error::Exited(pid)))?;
+    let mut host = LiveHost::new(DeepStacks::new(0, 0));
+    let mut mappings = host.mappings(task);
+    mappings.sort_by(|a, b| a.path.cmp(&b.path));
+    mappings.dedup_by(|a, b| a.path == b.path);
+    let mapped =
+        mappings.into_iter().map(|it| Mapped { backing: host.open(task, &it), path: it.path });
+    let mapped = mapped.collect();
+    Ok(Survey { task, command: proc::command_line(task), threads: threads.len(), mapped })
+}

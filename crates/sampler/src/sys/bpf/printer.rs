@@ -1,0 +1,67 @@
+//! Kernel symbols, one at a time.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use nix::errno::Errno;
+
+use super::{LICENCE, MAP_CREATE, PROG_LOAD, Table, bpf, pair};
+use crate::sys::new_descriptor;
+
+/// Has the kernel name its own addresses, in microseconds each. Reading `/proc/kallsyms` takes it
+/// tens of milliseconds.
+pub struct SymbolPrinter(OwnedFd);
+
+impl SymbolPrinter {
+    /// The kernel's longest symbol, with its offset, size and module.
+    const TEXT: usize = 640;
+
+    pub fn new() -> nix::Result<Self> {
+        const MAP_TYPE_ARRAY: u32 = 2;
+        const MAP_FREEZE: u32 = 22;
+        const READ_ONLY_TO_PROGRAMS: u64 = 1 << 7;
+        const PROG_TYPE_SYSCALL: u32 = 31;
+        const SLEEPABLE: usize = 1 << 4;
+
+        // bpf_snprintf takes its format only from a map that can no longer change.
+        let attr = [pair(MAP_TYPE_ARRAY, 4), pair(8, 1), READ_ONLY_TO_PROGRAMS];
+        // SAFETY: there are no addresses, and the result is a new descriptor.
+        let format = Table::<1>(unsafe { new_descriptor(bpf(MAP_CREATE, &attr)) }?);
+        format.insert(0, &[u64::from_le_bytes(*b"%pS\0\0\0\0\0")])?;
+        let descriptor = format.0.as_raw_fd() as u64;
+        // SAFETY: there are no addresses.
+        Errno::result(unsafe { bpf(MAP_FREEZE, &[descriptor]) })?;
+
+        // The context, in r1, is the address and then room for the text.
+        let code: [u64; 9] = [
+            0x14bf,                             // r4 = r1
+            0x05b7 | 8 << 32,                   // r5 = 8
+            0x0107 | 8 << 32,                   // r1 += 8
+            0x02b7 | (Self::TEXT as u64) << 32, // r2 = TEXT
+            0x2318 | descriptor << 32,          // r3 = the map's value,
+            0,                                  //      at offset 0
+            0x0085 | 165 << 32,                 // bpf_snprintf(r1, r2, r3, r4, r5)
+            0x00b7,                             // r0 = 0
+            0x0095,                             // exit
+        ];
+        let (code_at, licence) = (code.as_ptr() as u64, LICENCE.as_ptr() as u64);
+        let attr =
+            [pair(PROG_TYPE_SYSCALL, code.len()), code_at, licence, 0, 0, pair(0, SLEEPABLE)];
+        // SAFETY: the kernel reads the code for its length; the result is a new descriptor.
+        unsafe { new_descriptor(bpf(PROG_LOAD, &attr)) }.map(Self)
+    }
+
+    /// Such as `read_page+0x1c/0x90 [ext4]`.
+    pub fn print(&self, address: u64) -> Option<String> {
+        const PROG_TEST_RUN: u32 = 10;
+        let mut context = [0u8; 8 + Self::TEXT];
+        context[..8].copy_from_slice(&address.to_ne_bytes());
+        let (size, at) = (context.len() as u64, context.as_mut_ptr() as u64);
+        let mut attr = [self.0.as_raw_fd() as u64, 0, 0, 0, 0, size, at];
+        let (attr_size, attr) = (size_of_val(&attr), attr.as_mut_ptr());
+        // SAFETY: the kernel reads and writes `attr` and the context, within their sizes.
+        Errno::result(unsafe { libc::syscall(libc::SYS_bpf, PROG_TEST_RUN, attr, attr_size) })
+            .ok()?;
+        let text = std::ffi::CStr::from_bytes_until_nul(&context[8..]).ok()?;
+        Some(text.to_string_lossy().into_owned())
+    }
+}

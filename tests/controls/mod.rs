@@ -1,0 +1,1 @@
+//! Callgrind's controls, compared with real Callgrind.

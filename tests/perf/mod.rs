@@ -1,0 +1,1 @@
+//! Events, and the workflows of perf's users.

@@ -1,0 +1,1 @@
+//! How recordings start, end and fail.

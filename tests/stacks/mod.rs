@@ -1,0 +1,1 @@
+//! Whole stacks and right callers, on awkward programs.
