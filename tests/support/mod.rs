@@ -14,7 +14,7 @@ use nix::unistd::Pid;
 /// a plain `cargo test` shows it.
 pub fn skip(reason: &str) {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
-    writeln!(std::io::stderr(), "SKIPPED {test}: {reason}").unwrap();
+    std::io::stderr().write_all(format!("SKIPPED {test}: {reason}\n").as_bytes()).unwrap();
 }
 
 /// Whether all of `tools` are on PATH. A missing one skips the test, or fails it in CI.
