@@ -94,8 +94,8 @@ struct Adder<'a, 'k> {
     rows_by_key: FxHashMap<Key<'a>, u32>,
     /// The latest row of each site. One from an earlier tree is out of date.
     rows_by_site: Vec<Option<u32>>,
-    /// How often each row's key is on the stack that is being visited.
-    on_stack: Vec<u32>,
+    /// Whether each row's key is on the stack that is being visited.
+    on_stack: Vec<bool>,
 }
 
 impl<'a, 'k> Adder<'a, 'k> {
@@ -112,24 +112,30 @@ impl<'a, 'k> Adder<'a, 'k> {
 
     fn add(&mut self, tree: &StackTree, thread_key: Key<'a>) {
         let first_row = self.rows.len() as u32;
+        // The rows that are on the stack being visited, each with the frame that put it there.
+        let mut entered: Vec<(u32, usize)> = Vec::new();
         for visit in tree.walk() {
-            let (Visit::Enter(at) | Visit::Leave(at)) = visit;
-            let sites = tree.row(at).sites.clone();
-            for site in sites.clone() {
-                let row = match self.rows_by_site[site as usize] {
-                    Some(row) if row >= first_row => row,
-                    _ => self.find_row(site, thread_key, tree.events().len()),
-                } as usize;
-                if let Visit::Leave(_) = visit {
-                    self.on_stack[row] -= 1;
-                    continue;
+            match visit {
+                Visit::Enter(at) => {
+                    let mut row = 0;
+                    for site in tree.row(at).sites.clone() {
+                        row = match self.rows_by_site[site as usize] {
+                            Some(row) if row >= first_row => row,
+                            _ => self.find_row(site, thread_key, tree.events().len()),
+                        } as usize;
+                        if !std::mem::replace(&mut self.on_stack[row], true) {
+                            cost::add(&mut self.rows[row].inclusive, tree.inclusive(at));
+                            entered.push((at, row));
+                        }
+                    }
+                    if tree.row(at).sampled {
+                        cost::add(&mut self.rows[row].own, tree.own(at));
+                    }
                 }
-                if self.on_stack[row] == 0 {
-                    cost::add(&mut self.rows[row].inclusive, tree.inclusive(at));
-                }
-                self.on_stack[row] += 1;
-                if site + 1 == sites.end {
-                    cost::add(&mut self.rows[row].own, tree.own(at));
+                Visit::Leave(at) => {
+                    while let Some((_, row)) = entered.pop_if(|(since, _)| *since == at) {
+                        self.on_stack[row] = false;
+                    }
                 }
             }
         }
@@ -146,7 +152,7 @@ impl<'a, 'k> Adder<'a, 'k> {
         let row = *self.rows_by_key.entry(key).or_insert_with(|| {
             let zero = cost::zero(columns);
             self.rows.push(Row { key, own: zero.clone(), inclusive: zero, inlined });
-            self.on_stack.push(0);
+            self.on_stack.push(false);
             self.rows.len() as u32 - 1
         });
         self.rows[row as usize].inlined &= inlined;
