@@ -1,6 +1,7 @@
 //! The commands that read a profile, checked with the real readers of their output.
 
 mod convert;
+mod live;
 mod readers;
 mod report;
 
