@@ -14,12 +14,15 @@ pub enum Kind {
     Samples = 7,
     Names = 8,
     Status = 9,
+    Calls = 10,
+    Edge = 11,
 }
 
 impl Kind {
     pub fn from_code(code: u8) -> Option<Kind> {
         use Kind::*;
-        let kinds = [Run, Events, Threads, Libraries, Frames, Stacks, Samples, Names, Status];
+        let kinds =
+            [Run, Events, Threads, Libraries, Frames, Stacks, Samples, Names, Status, Calls, Edge];
         kinds.into_iter().find(|&kind| kind as u8 == code)
     }
 }

@@ -58,6 +58,7 @@ pub fn read(mut input: impl BufRead) -> Result<Loaded, Error> {
         }
         offset += (Header::SIZE + payload.len()) as u64;
     }
+    loader.profile.keep_parts(|_| true);
     loader.profile.split_reused_frames();
     Ok(Loaded { profile: loader.profile, damage })
 }
@@ -65,7 +66,8 @@ pub fn read(mut input: impl BufRead) -> Result<Loaded, Error> {
 /// Whether later chunks mean the same without this damaged one.
 fn is_self_contained(header: &Header, payload: &[u8]) -> bool {
     let kind_is_damaged = (0..=u8::MAX).any(|kind| header.with_kind(kind).matches(payload));
-    [Kind::Samples as u8, Kind::Status as u8].contains(&header.kind) && !kind_is_damaged
+    [Kind::Samples, Kind::Calls, Kind::Status].map(|kind| kind as u8).contains(&header.kind)
+        && !kind_is_damaged
 }
 
 /// Returns the header's size.

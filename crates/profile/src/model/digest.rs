@@ -4,41 +4,93 @@ use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 
-use super::{EventId, Profile, Record, StackId, ThreadId, Undefined};
+use super::{Action, Edge, EventId, Profile, Record, Sample, StackId, ThreadId, Undefined};
 
 /// Builds a profile in which samples with the same thread, event and stack are folded into the
-/// first of them.
+/// first of them. So are calls.
 #[derive(Debug, Default)]
 pub struct Digest {
     profile: Profile,
-    positions: FxHashMap<(ThreadId, EventId, StackId), usize>,
+    samples: Ledger,
+    calls: Ledger,
 }
 
 impl Digest {
     pub fn apply(&mut self, record: Record) -> Result<(), Undefined> {
-        let known = self.profile.samples.len();
-        self.profile.apply(record)?;
-        for sample in self.profile.samples.split_off(known) {
-            match self.positions.entry((sample.thread, sample.event, sample.stack)) {
-                Entry::Occupied(position) => {
-                    let folded = &mut self.profile.samples[*position.get()];
-                    folded.weight = folded.weight.saturating_add(sample.weight);
-                    folded.count = folded.count.saturating_add(sample.count);
-                }
-                Entry::Vacant(position) => {
-                    position.insert(self.profile.samples.len());
-                    self.profile.samples.push(sample);
-                }
-            }
+        if let Record::Edge(edge) = record {
+            self.close(&edge);
+            return Ok(());
         }
+        let known = (self.profile.samples.len(), self.profile.calls.len());
+        self.profile.apply(record)?;
+        self.samples.open.fold_from(known.0, &mut self.profile.samples);
+        self.calls.open.fold_from(known.1, &mut self.profile.calls);
         Ok(())
     }
 
+    fn close(&mut self, edge: &Edge) {
+        let Profile { samples, calls, threads, .. } = &mut self.profile;
+        for (ledger, open) in [(&mut self.samples, samples), (&mut self.calls, calls)] {
+            for sample in open.extract_if(.., |sample| edge.scope.holds(&threads[sample.thread])) {
+                match edge.action {
+                    Action::Dump { .. } => ledger.closed.fold(sample, &mut ledger.dumped),
+                    Action::Zero => ledger.has_dropped = true,
+                }
+            }
+            ledger.open = Positions::default();
+            ledger.open.fold_from(0, open);
+        }
+    }
+
+    /// It has only the samples and calls that no [`Edge`] has claimed yet.
     pub fn profile(&self) -> &Profile {
         &self.profile
     }
 
+    /// All parts as one.
     pub fn into_profile(self) -> Profile {
-        self.profile
+        let Digest { mut profile, samples, calls } = self;
+        if samples.has_dropped {
+            profile.status.forget_counts();
+        }
+        for (mut ledger, all) in [(samples, &mut profile.samples), (calls, &mut profile.calls)] {
+            ledger.dumped.into_iter().for_each(|sample| ledger.open.fold(sample, all));
+        }
+        profile
+    }
+}
+
+/// What is kept beside the profile's samples, or beside its calls.
+#[derive(Debug, Default)]
+struct Ledger {
+    /// In the profile's list.
+    open: Positions,
+    /// In `dumped`.
+    closed: Positions,
+    dumped: Vec<Sample>,
+    has_dropped: bool,
+}
+
+/// Where each folded sample is in a list.
+#[derive(Debug, Default)]
+struct Positions(FxHashMap<(ThreadId, EventId, StackId), usize>);
+
+impl Positions {
+    fn fold(&mut self, sample: Sample, list: &mut Vec<Sample>) {
+        match self.0.entry((sample.thread, sample.event, sample.stack)) {
+            Entry::Occupied(position) => {
+                let folded = &mut list[*position.get()];
+                folded.weight = folded.weight.saturating_add(sample.weight);
+                folded.count = folded.count.saturating_add(sample.count);
+            }
+            Entry::Vacant(position) => {
+                position.insert(list.len());
+                list.push(sample);
+            }
+        }
+    }
+
+    fn fold_from(&mut self, start: usize, list: &mut Vec<Sample>) {
+        list.split_off(start).into_iter().for_each(|sample| self.fold(sample, list));
     }
 }

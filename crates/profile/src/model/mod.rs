@@ -3,6 +3,7 @@
 mod code;
 mod digest;
 mod names;
+mod parts;
 mod record;
 mod reuse;
 mod run;
@@ -12,6 +13,7 @@ pub use code::{BuildId, Frame, FrameKind, Library, LibraryKind, NameQuality};
 pub use digest::Digest;
 pub use index_vec::IndexVec;
 pub use names::{Function, Location, Names, Reuse};
+pub use parts::{Action, Edge, Scope};
 pub use record::{Record, Undefined};
 pub use run::{Event, Rate, Run, Status, Tally, Thread, Unit, Unwinding};
 pub use stacks::{Cut, Root, Stack, StackInterner, Stacks};
@@ -58,6 +60,9 @@ pub struct Profile {
     pub frames: IndexVec<FrameId, Frame>,
     pub stacks: Stacks,
     pub samples: Vec<Sample>,
+    /// Exact counts of the calls of chosen functions. The weight is the number of calls, and the
+    /// stack has the function's first instruction and its return address. The event means nothing.
+    pub calls: Vec<Sample>,
     /// Paths of source files.
     pub files: IndexVec<FileId, String>,
     pub functions: IndexVec<FunctionId, Function>,
@@ -66,6 +71,7 @@ pub struct Profile {
     pub frame_locations: IndexVec<FrameId, Option<LocationId>>,
     /// Waiting for [`Profile::split_reused_frames`].
     reuses: Vec<Reuse>,
+    edges: Vec<parts::PlacedEdge>,
 }
 
 impl Profile {

@@ -1,6 +1,7 @@
 //! A profile arrives in pieces, whether from a recorder or from a file.
 
-use super::{Event, Frame, Library, Names, Profile, Run, Sample, Stack, Status, Thread};
+use super::parts::PlacedEdge;
+use super::{Edge, Event, Frame, Library, Names, Profile, Run, Sample, Stack, Status, Thread};
 
 /// A piece of a profile. Lists continue their table, and refer only to what came before.
 #[derive(Clone, Debug, PartialEq)]
@@ -12,6 +13,9 @@ pub enum Record {
     Frames(Vec<Frame>),
     Stacks(Vec<Stack>),
     Samples(Vec<Sample>),
+    /// See [`Profile::calls`].
+    Calls(Vec<Sample>),
+    Edge(Edge),
     Names(Names),
     Status(Status),
 }
@@ -42,6 +46,11 @@ impl Profile {
             Record::Threads(threads) => self.threads.extend(threads),
             Record::Libraries(libraries) => self.libraries.extend(libraries),
             Record::Samples(samples) => self.samples.extend(samples),
+            Record::Calls(calls) => self.calls.extend(calls),
+            Record::Edge(edge) => {
+                let (samples, calls) = (self.samples.len(), self.calls.len());
+                self.edges.push(PlacedEdge { edge, samples, calls });
+            }
             Record::Frames(frames) => {
                 self.frames.extend(frames);
                 self.frame_locations.resize(self.frames.len(), None);
@@ -82,7 +91,7 @@ impl Profile {
                 let mut stacks = (self.stacks.id_count()..).zip(stacks);
                 stacks.try_for_each(|(id, stack)| defined("stack", id, [stack.parent]))
             }
-            Record::Samples(samples) => {
+            Record::Samples(samples) | Record::Calls(samples) => {
                 defined("stack", self.stacks.id_count(), samples.iter().map(|s| s.stack))?;
                 defined("thread", self.threads.len(), samples.iter().map(|s| s.thread))?;
                 defined("event", self.events.len(), samples.iter().map(|s| s.event))

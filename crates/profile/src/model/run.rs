@@ -86,6 +86,13 @@ pub struct Status {
     pub tallies: Vec<Tally>,
 }
 
+impl Status {
+    /// For when samples were left out on purpose, and so cannot be checked against the counts.
+    pub fn forget_counts(&mut self) {
+        self.tallies.iter_mut().for_each(|tally| tally.counted = None);
+    }
+}
+
 /// What the kernel says of an event, apart from its samples.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

@@ -20,6 +20,7 @@ pub struct Codec {
     stacks: stacks::History,
     names: names::History,
     samples: samples::History,
+    calls: samples::History,
 }
 
 impl Codec {
@@ -36,6 +37,8 @@ impl Codec {
             }
             Record::Stacks(stacks) => (Kind::Stacks, self.stacks.encode(stacks)),
             Record::Samples(samples) => (Kind::Samples, self.samples.encode(samples)),
+            Record::Calls(calls) => (Kind::Calls, self.calls.encode(calls)),
+            Record::Edge(edge) => (Kind::Edge, to_json(edge)),
             Record::Names(names) => (Kind::Names, self.names.encode(names, &self.frames)),
         }
     }
@@ -54,6 +57,8 @@ impl Codec {
             }
             Kind::Stacks => Record::Stacks(self.stacks.decode(payload, self.frames.len())?),
             Kind::Samples => Record::Samples(samples::decode(payload)?),
+            Kind::Calls => Record::Calls(samples::decode(payload)?),
+            Kind::Edge => Record::Edge(from_json(payload)?),
             Kind::Names => Record::Names(self.names.decode(payload, &self.frames)?),
         })
     }

@@ -1,0 +1,192 @@
+//! Dumps divide a recording into parts, and zeroing discards what a part has gathered so far.
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::{IndexVec, Profile, Sample, Thread, ThreadId};
+
+/// It claims the samples and calls in its scope that were recorded before it, unless an earlier
+/// edge has. That goes by the order of the records and not by time, so each has exactly one part.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Edge {
+    /// Nanoseconds since the recording began.
+    pub time: u64,
+    pub scope: Scope,
+    pub action: Action,
+}
+
+/// Whose costs an edge applies to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    All,
+    Process(u32),
+    Thread(u32),
+}
+
+impl Scope {
+    /// Every scope that `thread` is in.
+    pub fn of(thread: &Thread) -> [Scope; 3] {
+        [Scope::All, Scope::Process(thread.pid), Scope::Thread(thread.tid)]
+    }
+
+    pub fn holds(self, thread: &Thread) -> bool {
+        Scope::of(thread).contains(&self)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    /// The costs become a part. `trigger` says why, in Callgrind's words.
+    Dump { trigger: String },
+    /// The costs are dropped.
+    Zero,
+}
+
+/// An edge, and how many samples and calls came before it.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct PlacedEdge {
+    pub edge: Edge,
+    pub samples: usize,
+    pub calls: usize,
+}
+
+impl Profile {
+    /// The time and trigger of each dump. The first made part 1, the next part 2, and so on.
+    /// What no dump claimed is one more part.
+    pub fn dumps(&self) -> impl Iterator<Item = (u64, &str)> {
+        self.edges.iter().filter_map(|PlacedEdge { edge, .. }| match &edge.action {
+            Action::Dump { trigger } => Some((edge.time, trigger.as_str())),
+            Action::Zero => None,
+        })
+    }
+
+    /// Drops what was zeroed, and the parts whose numbers are not `wanted`.
+    pub fn keep_parts(&mut self, mut wanted: impl FnMut(u32) -> bool) {
+        let mut part = 0;
+        let mut next_is_wanted = || {
+            part += 1;
+            wanted(part)
+        };
+        let is_kept = |it: &PlacedEdge| it.edge.action != Action::Zero && next_is_wanted();
+        let mut kept: Vec<bool> = self.edges.iter().map(is_kept).collect();
+        kept.push(next_is_wanted());
+        if kept.iter().all(|&kept| kept) {
+            return;
+        }
+        let Profile { samples, calls, edges, threads, status, .. } = self;
+        let before = samples.len();
+        retain(
+            samples,
+            edges.iter_mut().map(|it| (it.edge.scope, &mut it.samples)),
+            &kept,
+            threads,
+        );
+        retain(calls, edges.iter_mut().map(|it| (it.edge.scope, &mut it.calls)), &kept, threads);
+        if samples.len() < before {
+            status.forget_counts();
+        }
+    }
+}
+
+/// Keeps the samples whose edge is `kept`, and moves each edge's position to match. The last
+/// entry of `kept` is for the samples without an edge.
+fn retain<'e>(
+    samples: &mut Vec<Sample>,
+    edges: impl Iterator<Item = (Scope, &'e mut usize)>,
+    kept: &[bool],
+    threads: &IndexVec<ThreadId, Thread>,
+) {
+    let edges: Vec<_> = edges.collect();
+    let mut keep = vec![false; samples.len()];
+    let mut next_edges = FxHashMap::default();
+    let mut unmet = edges.iter().enumerate().rev().peekable();
+    for (index, sample) in samples.iter().enumerate().rev() {
+        while let Some((edge, (scope, _))) = unmet.next_if(|(_, (_, position))| **position > index)
+        {
+            next_edges.insert(*scope, edge);
+        }
+        let scopes = Scope::of(&threads[sample.thread]);
+        let edge = scopes.iter().filter_map(|scope| next_edges.get(scope)).min();
+        keep[index] = kept[*edge.unwrap_or(&edges.len())];
+    }
+    let (mut old, mut new) = (0, 0);
+    for (_, position) in edges {
+        new += keep[old..*position].iter().filter(|&&keep| keep).count();
+        old = std::mem::replace(position, new);
+    }
+    let mut keep = keep.into_iter();
+    samples.retain(|_| keep.next() == Some(true));
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use crate::*;
+
+    const SCOPES: [Scope; 4] = [Scope::All, Scope::Process(1), Scope::Thread(2), Scope::Thread(3)];
+
+    /// Steps 0 to 2 are samples of a thread, each with a bit of its own as its weight. The next
+    /// four are dumps, and the last four zero.
+    fn records(steps: &[usize]) -> Vec<Record> {
+        let thread = |(pid, tid)| Thread { pid, tid, name: "t".into(), process: "p".into() };
+        let event =
+            Event { name: "e".into(), unit: Unit::Count, rate: Rate::Period(1), user_only: true };
+        let threads = [(1, 1), (1, 2), (3, 3)].map(thread).into();
+        let mut records = vec![Record::Events(vec![event]), Record::Threads(threads)];
+        for (bit, &step) in steps.iter().enumerate() {
+            if let Some(edge) = step.checked_sub(3) {
+                let action =
+                    [Action::Dump { trigger: "dump".into() }, Action::Zero][edge / 4].clone();
+                records.push(Record::Edge(Edge { time: 0, scope: SCOPES[edge % 4], action }));
+            } else {
+                let (stack, thread, event) = (Root::Whole.stack(), step.into(), 0.into());
+                let sample = Sample { time: 0, weight: 1 << bit, count: 1, stack, thread, event };
+                records.extend([Record::Samples(vec![sample]), Record::Calls(vec![sample])]);
+            }
+        }
+        records
+    }
+
+    fn weight<'s>(samples: impl IntoIterator<Item = &'s Sample>) -> u64 {
+        samples.into_iter().map(|sample| sample.weight).sum()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn a_saved_part_is_what_was_open_at_its_dump(
+            steps in proptest::collection::vec(prop_oneof![0..3usize, 0..11usize], 0..60)
+        ) {
+            let (mut digest, mut parts) = (Digest::default(), Vec::new());
+            let mut writer = file::Writer::new(Vec::new()).unwrap();
+            for record in records(&steps) {
+                if let Record::Edge(Edge { scope, action: Action::Dump { .. }, .. }) = record {
+                    let Profile { samples, threads, .. } = digest.profile();
+                    parts.push(weight(samples.iter().filter(|it| scope.holds(&threads[it.thread]))));
+                }
+                writer.write(&record).unwrap();
+                digest.apply(record).unwrap();
+            }
+            parts.push(weight(&digest.profile().samples));
+
+            let saved = file::read(&writer.into_inner()[..]).unwrap().profile;
+            prop_assert_eq!(saved.dumps().count() + 1, parts.len());
+            prop_assert_eq!(weight(&saved.samples), parts.iter().sum::<u64>());
+            prop_assert_eq!(weight(&saved.samples), weight(&digest.into_profile().samples));
+            for (number, expected) in (1..).zip(parts) {
+                let mut part = saved.clone();
+                part.keep_parts(|part| part == number);
+                prop_assert_eq!((weight(&part.samples), weight(&part.calls)), (expected, expected));
+            }
+        }
+    }
+}
