@@ -53,6 +53,20 @@ fn every_reader_finds_the_same_costs() {
 }
 
 #[test]
+fn a_cycle_of_repeated_calls_does_not_stop_gprof2dot() {
+    if !have(&TOOLS) {
+        return;
+    }
+    let scratch = recorded("main;z;z;e;x;z 1 \n main;z;z;e;y;z 1 \n main;e 2");
+    scratch.run("rprof convert --callgrind -o out");
+    let mut expected = shares(&[("main", 100.0), ("e", 100.0), ("z", 50.0), ("z'2", 50.0)]);
+    expected.extend(shares(&[("x", 25.0), ("y", 25.0)]));
+    assert_eq!(readers::annotate(&scratch, "out"), expected);
+    let found = readers::gprof2dot(&scratch, "out");
+    assert!(found["main"] == 100.0 && found.values().all(|&share| share <= 100.0), "{found:?}");
+}
+
+#[test]
 fn callers_and_levels_of_recursion_can_be_separate() {
     if !have(&TOOLS) {
         return;

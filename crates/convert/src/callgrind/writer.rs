@@ -12,6 +12,9 @@ use super::Part;
 /// Qt Creator reads signed numbers.
 const LARGEST: u64 = i64::MAX as u64;
 
+/// If a sample weighs this much, a weight of 1 is as good as none.
+const FINE_GRAINED: u64 = 10_000;
+
 pub fn write(out: &mut impl Write, part: &Part) -> io::Result<()> {
     let (objects, files, functions) = Default::default();
     let mut writer = Writer { out, part, objects, files, functions };
@@ -103,13 +106,13 @@ impl<W: Write> Writer<'_, W> {
             self.position(position)?;
             self.costs(costs)?;
             while let Some(call) = calls.next_if(|call| call.position == *position) {
-                self.call(call)?;
+                self.call(id, call)?;
             }
         }
         Ok(())
     }
 
-    fn call(&mut self, call: &Call) -> io::Result<()> {
+    fn call(&mut self, caller: NodeId, call: &Call) -> io::Result<()> {
         let callee = &self.part.graph.nodes[call.callee];
         self.object("cob", callee.library)?;
         self.file("cfi", callee.file)?;
@@ -121,7 +124,16 @@ impl<W: Write> Writer<'_, W> {
         self.position(&entry.unwrap_or_default())?;
         writeln!(self.out)?;
         self.position(&call.position)?;
-        self.costs(&call.costs)
+        // gprof2dot fails an assertion on a cycle with calls that cost nothing, as repeated calls
+        // in recursion do. One nanosecond or cycle keeps it going, and changes no percentage.
+        let mut costs = call.costs.clone();
+        if let (Some(cost), Some(total)) = (costs.first_mut(), self.part.graph.total.first())
+            && call.callee != caller
+            && total.weight / total.samples.max(1) >= FINE_GRAINED
+        {
+            cost.weight = cost.weight.max(1);
+        }
+        self.costs(&costs)
     }
 
     fn position(&mut self, position: &Position) -> io::Result<()> {
