@@ -1,6 +1,6 @@
 //! Numbers as people read them.
 
-use rprof_profile::analysis::share;
+use rprof_profile::analysis::{Cost, Ratio, share};
 use rprof_profile::{Event, Unit};
 
 /// Such as `12,345`.
@@ -53,6 +53,12 @@ pub fn percent(part: u64, whole: u64) -> String {
         ..0.05 => "under 0.1%".to_owned(),
         percent => format!("{:.1}%", percent.min(99.9)),
     }
+}
+
+/// Such as `1.25` or `3.5%`.
+pub fn ratio(ratio: &Ratio, costs: &[Cost]) -> Option<String> {
+    let value = ratio.of(costs)?;
+    Some(if ratio.is_share { format!("{:.1}%", 100.0 * value) } else { format!("{value:.2}") })
 }
 
 #[cfg(test)]

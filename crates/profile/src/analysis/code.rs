@@ -31,9 +31,10 @@ pub struct SourceLine {
 
 /// One function's part in a frame. A frame has one for each level of inlining.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Site {
+pub struct Site {
     pub symbol: SymbolId,
     pub source: SourceLine,
+    /// `None` for a made-up frame.
     pub frame: Option<FrameId>,
     pub inlined: bool,
 }
@@ -139,6 +140,12 @@ impl<'p> Code<'p> {
             || pattern.matches(self.bare_name(symbol))
     }
 
+    /// The functions at a frame: the real one, then what was inlined into it. There is always one.
+    pub fn sites_at(&self, frame: FrameId) -> &[Site] {
+        let Range { start, end } = self.sites_of(frame);
+        &self.sites[start as usize..end as usize]
+    }
+
     /// The first call demangles every name.
     pub(super) fn label(&self, symbol: SymbolId) -> &Label {
         &self.labels.get_or_init(|| labels::of(self))[symbol]
@@ -163,7 +170,6 @@ impl<'p> Code<'p> {
         &self.sites[index as usize]
     }
 
-    /// The real function first, then what was inlined into it. There is always one.
     pub(super) fn sites_of(&self, frame: FrameId) -> Range<u32> {
         self.starts[frame.index()]..self.starts[frame.index() + 1]
     }

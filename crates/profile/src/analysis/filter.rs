@@ -68,14 +68,14 @@ impl Filter {
             .collect()
     }
 
-    pub(super) fn selected_events(&self, profile: &Profile) -> Vec<EventId> {
+    pub fn selected_events(&self, profile: &Profile) -> Vec<EventId> {
         let name = |id: EventId| &profile.events[id].name;
         let kept = |&id: &EventId| passes(&self.events, |pattern| pattern.matches(name(id)));
         profile.events.indices().filter(kept).collect()
     }
 
     /// A test of everything but the event. It matches each name once, however many samples it sees.
-    pub(super) fn compile(&self, code: &Code) -> impl Fn(&Sample) -> bool {
+    pub fn compile(&self, code: &Code) -> impl Fn(&Sample) -> bool {
         let threads: IndexVec<ThreadId, bool> =
             code.profile().threads.iter().map(|thread| self.keeps_thread(thread)).collect();
         let in_library = (!self.libraries.is_empty()).then(|| self.stacks_in_libraries(code));

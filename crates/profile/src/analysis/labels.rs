@@ -64,7 +64,7 @@ pub fn of(code: &Code) -> IndexVec<SymbolId, Label> {
 fn difference<'p>(code: &Code<'p>, symbol: SymbolId, other: SymbolId) -> Option<&'p str> {
     let profile = code.profile();
     if code.library(symbol) != code.library(other) {
-        return Some(profile.libraries[code.library(symbol)?].name());
+        return Some(profile.libraries[code.library(symbol)?].name().trim_matches(['[', ']']));
     }
     let file = |symbol| code.function(symbol)?.file;
     let own_file = file(symbol).filter(|&own| Some(own) != file(other))?;

@@ -2,52 +2,60 @@
 
 use std::io::{self, Write};
 
-use rprof_profile::analysis::{Cost, Costs, Selection, share};
+use rprof_profile::analysis::{Cost, Costs, Ratio, Selection, share};
 
 use super::Options;
-use crate::numbers::grouped;
+use crate::numbers::{grouped, ratio};
 use crate::{plain, shorten};
 
-/// For each measure (self, total) and each event: a share, then its samples and weight if asked for.
+/// For each measure (self, total): each event's share, with its samples and weight if asked for,
+/// and then the ratios between events.
 pub struct Columns {
     pub total: Costs,
-    events: Vec<String>,
     cells: Vec<Cell>,
 }
 
 struct Cell {
-    event: usize,
     content: Content,
+    /// What stands above its heading. Only several events need that.
+    caption: String,
     width: usize,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// The numbers are columns of costs.
 enum Content {
-    Share,
-    Samples,
-    Weight,
+    Share(usize),
+    Samples(usize),
+    Weight(usize),
+    Ratio(Ratio),
 }
 
 const GAP: usize = 2;
 
 impl Columns {
     pub fn new(selection: &Selection, options: &Options) -> Self {
-        let names =
-            selection.events().iter().map(|&id| &selection.code().profile().events[id].name);
-        let events: Vec<String> = names.map(|name| plain(name).into_owned()).collect();
         let mut cells = Vec::new();
-        for (event, total) in selection.total().iter().enumerate() {
-            let name_width = if events.len() > 1 { shorten::width(&events[event]) } else { 0 };
-            let mut add = |content, width: usize| cells.push(Cell { event, content, width });
-            add(Content::Share, name_width.max("100.0%".len()));
+        let mut add = |content, caption: &str, widest: &[&str]| {
+            let caption = plain(caption).into_owned();
+            let width =
+                widest.iter().map(|text| text.len()).fold(shorten::width(&caption), usize::max);
+            cells.push(Cell { content, caption, width });
+        };
+        let (profile, events) = (selection.code().profile(), selection.events());
+        for (column, (&event, total)) in events.iter().zip(selection.total()).enumerate() {
+            let caption = if events.len() > 1 { &profile.events[event].name } else { "" };
+            add(Content::Share(column), caption, &["100.0%"]);
             if options.show_samples {
-                add(Content::Samples, grouped(total.samples).len().max("Samples".len()));
+                add(Content::Samples(column), "", &["Samples", &grouped(total.samples)]);
             }
             if options.show_weights {
-                add(Content::Weight, grouped(total.weight).len().max("Period".len()));
+                add(Content::Weight(column), "", &["Period", &grouped(total.weight)]);
             }
         }
-        Self { total: selection.total().into(), events, cells }
+        for ratio in Ratio::all(selection) {
+            add(Content::Ratio(ratio.clone()), &ratio.name, &["100.0%"]);
+        }
+        Self { total: selection.total().into(), cells }
     }
 
     /// The largest percentage that `costs` have of any event.
@@ -67,39 +75,44 @@ impl Columns {
         measures: &[&str],
         rest: &str,
     ) -> io::Result<()> {
-        if self.events.len() > 1 {
-            let events = self.line(measures, |_, cell| match cell.content {
-                Content::Share => self.events[cell.event].clone(),
-                _ => String::new(),
-            });
-            writeln!(out, "{}", events.trim_end())?;
+        let captions = self.line(measures, |_, cell| cell.caption.clone());
+        if !captions.trim_end().is_empty() {
+            writeln!(out, "{}", captions.trim_end())?;
         }
         let names = self.line(measures, |&measure, cell| match cell.content {
-            Content::Share => measure.to_owned(),
-            Content::Samples => "Samples".to_owned(),
-            Content::Weight => "Period".to_owned(),
+            Content::Share(_) | Content::Ratio(_) => measure.to_owned(),
+            Content::Samples(_) => "Samples".to_owned(),
+            Content::Weight(_) => "Period".to_owned(),
         });
         writeln!(out, "{names}{}", rest.trim_end())
     }
 
     /// The costs of one line, as shares of `whole`.
     pub fn costs(&self, measures: &[&Costs], whole: &[Cost]) -> String {
-        self.line(measures, |costs, cell| {
-            let cost = costs[cell.event];
-            match (cell.content, 100.0 * share(cost.weight, whole[cell.event].weight)) {
-                _ if cost == Cost::default() => "-".to_owned(),
-                (Content::Share, ..0.05) => "<0.1%".to_owned(),
-                (Content::Share, percent) => format!("{percent:.1}%"),
-                (Content::Samples, _) => grouped(cost.samples),
-                (Content::Weight, _) => grouped(cost.weight),
-            }
-        })
+        self.line(measures, |costs, cell| cell.content.text(costs, whole).unwrap_or("-".to_owned()))
     }
 
     fn line<M>(&self, measures: &[M], text: impl Fn(&M, &Cell) -> String) -> String {
         let cells = measures.iter().flat_map(|m| self.cells.iter().map(move |cell| (m, cell)));
         let padded = cells.map(|(m, cell)| format!("{:>1$}", text(m, cell), GAP + cell.width));
         padded.chain([" ".repeat(GAP)]).collect()
+    }
+}
+
+impl Content {
+    fn text(&self, costs: &[Cost], whole: &[Cost]) -> Option<String> {
+        let cost = |column: usize| Some(costs[column]).filter(|&cost| cost != Cost::default());
+        Some(match *self {
+            Content::Share(column) => {
+                match 100.0 * share(cost(column)?.weight, whole[column].weight) {
+                    ..0.05 => "<0.1%".to_owned(),
+                    percent => format!("{percent:.1}%"),
+                }
+            }
+            Content::Samples(column) => grouped(cost(column)?.samples),
+            Content::Weight(column) => grouped(cost(column)?.weight),
+            Content::Ratio(ref of_events) => ratio(of_events, costs)?,
+        })
     }
 }
 

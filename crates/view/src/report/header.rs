@@ -2,12 +2,12 @@
 
 use std::io::{self, Write};
 
-use rprof_profile::analysis::{Quality, Selection};
+use rprof_profile::analysis::{Quality, Ratio, Selection};
 use rprof_profile::{Rate, Unit};
 use rustc_hash::FxHashSet;
 
 use super::Options;
-use crate::numbers::{amount, counted, duration, grouped, percent};
+use crate::numbers::{amount, counted, duration, grouped, percent, ratio};
 use crate::{plain, quality, shorten};
 
 pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> io::Result<()> {
@@ -35,6 +35,12 @@ pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> 
             let kept = percent(selected.weight, sampled.weight);
             writeln!(out, "The filter keeps {kept} of that ({samples}), which is 100% below.")?;
         }
+    }
+    let figure =
+        |of: &Ratio| Some(format!("{} {}", plain(&of.name), ratio(of, selection.total())?));
+    let figures: Vec<String> = Ratio::all(selection).iter().filter_map(figure).collect();
+    if !figures.is_empty() {
+        write_wrapped(out, &figures.join(", "), width)?;
     }
     for warning in quality::warnings_of(profile, &quality) {
         write_wrapped(out, &format!("Warning: {warning}"), width)?;

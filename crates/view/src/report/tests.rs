@@ -132,6 +132,19 @@ fn events_are_columns() {
 }
 
 #[test]
+fn events_that_belong_together_give_ratios() {
+    let profile = script::profile(
+        "event cpu-cycles:u \n f 4 \n event instructions:u \n f 6 \n g 2
+         event LLC-loads \n f 8 \n event LLC-load-misses \n f 1 \n event LLC-load-misses:k \n f 1",
+    );
+    let (sort, children) = (Some(vec![SortKey::Symbol]), Children::Hidden);
+    let text = report(&profile, &Options { sort, children, ..Options::default() });
+    assert!(text.contains("\nIPC:u 2.00, LLC-load-miss 12.5%\n"), "{text}");
+    assert!(text.contains(" 1.50          12.5%  f\n"), "{text}");
+    assert!(text.ends_with("    -              -  g\n"), "{text}");
+}
+
+#[test]
 fn an_empty_recording_says_so() {
     assert!(report(&script::profile(""), &Options::default()).contains("There are no samples"));
 }

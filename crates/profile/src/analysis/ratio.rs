@@ -1,0 +1,50 @@
+//! Figures that two events give together, such as instructions per cycle.
+
+use super::{Cost, Selection};
+
+/// One selected event divided by another.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ratio {
+    /// Such as `IPC` or `LLC-load-miss`.
+    pub name: String,
+    /// Whether it is a part of a whole, and so reads best as a percentage.
+    pub is_share: bool,
+    /// Columns of costs.
+    numerator: usize,
+    denominator: usize,
+}
+
+impl Ratio {
+    /// Those that the selected events allow. Both events must have the same modifiers.
+    pub fn all(selection: &Selection) -> Vec<Self> {
+        let events = &selection.code().profile().events;
+        let names: Vec<_> = selection.events().iter().map(|&id| split(&events[id].name)).collect();
+        let ratio = |(numerator, &(event, modifiers)): (usize, &(&str, &str))| {
+            let (name, whole) = match (event, event.strip_suffix("-misses")) {
+                ("instructions", _) => ("IPC".to_owned(), "cycles".to_owned()),
+                (_, Some("cache")) => ("cache-miss".to_owned(), "cache-references".to_owned()),
+                (_, Some("branch")) => ("branch-miss".to_owned(), "branches".to_owned()),
+                (_, access) => (format!("{}-miss", access?), format!("{}s", access?)),
+            };
+            let denominator = names.iter().position(|&other| other == (&whole, modifiers))?;
+            let is_share = event != "instructions";
+            Some(Self { name: name + modifiers, is_share, numerator, denominator })
+        };
+        names.iter().enumerate().filter_map(ratio).collect()
+    }
+
+    /// `None` where the event below the line has no cost.
+    pub fn of(&self, costs: &[Cost]) -> Option<f64> {
+        let (numerator, denominator) = (costs[self.numerator], costs[self.denominator]);
+        (denominator.weight > 0).then(|| numerator.weight as f64 / denominator.weight as f64)
+    }
+}
+
+/// An event's usual name, and its modifiers with their colon.
+fn split(name: &str) -> (&str, &str) {
+    match name.split_at(name.find(':').unwrap_or(name.len())) {
+        ("cpu-cycles", modifiers) => ("cycles", modifiers),
+        ("branch-instructions", modifiers) => ("branches", modifiers),
+        parts => parts,
+    }
+}
