@@ -1,5 +1,8 @@
 //! What the tests share: a scratch directory, compiled workloads, and processes that get cleaned up.
 
+mod recording;
+mod user;
+
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -9,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+pub use recording::Recording;
 
 /// Says that the current test leaves something out. It bypasses the harness's capture, so that
 /// a plain `cargo test` shows it.

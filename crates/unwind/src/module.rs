@@ -91,8 +91,18 @@ impl Module {
 
     fn find_rule(&self, site: Site, word: WordSize, scratch: &mut Scratch) -> Rule {
         let Source::Binary(cfi) = &self.source else { return Rule::Missing };
-        let address = site.lookup_address();
-        match cfi.fde_at(address).and_then(|fde| fde.rule_at(address, word, scratch)) {
+        let mut address = site.lookup_address();
+        let mut fde = cfi.fde_at(address);
+        // A signal handler returns to the first instruction of a trampoline, whose CFI need not
+        // cover the byte before.
+        if site.after_call
+            && fde.as_ref().is_none_or(|fde| !fde.entry.contains(site.address))
+            && let Some(next) =
+                cfi.fde_at(site.address).filter(|it| it.entry.is_signal_trampoline())
+        {
+            (address, fde) = (site.address, Some(next));
+        }
+        match fde.and_then(|fde| fde.rule_at(address, word, scratch)) {
             None | Some(Rule::Go { .. })
                 if self.with_code(word, |code| code.is_sigreturn(site.address)) =>
             {

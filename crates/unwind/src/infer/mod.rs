@@ -17,7 +17,6 @@ use crate::rule::Row;
 /// How many instructions are looked at for one address.
 const BUDGET: usize = 3000;
 
-/// From the least to the most telling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Inference {
     /// Every path ends in a loop, a trap or a call that does not return.

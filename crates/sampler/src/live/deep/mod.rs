@@ -67,9 +67,8 @@ impl DeepStacks {
 
     /// To be called after the samples of a round were taken, and before they are read.
     pub fn begin_round(&mut self) {
-        match &mut self.means {
-            Means::Copy(copier) => copier.collect(),
-            Means::Watch(watcher) => watcher.begin_round(),
+        if let Means::Copy(copier) = &mut self.means {
+            copier.collect();
         }
     }
 

@@ -118,3 +118,48 @@ impl Reach {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SP: u64 = 0x7000_0000;
+
+    fn frames(sps: &[u64]) -> Vec<StackFrame> {
+        sps.iter().map(|&sp| StackFrame { address: 0, after_call: true, sp }).collect()
+    }
+
+    #[test]
+    fn a_whole_walk_shows_where_the_stack_ends() {
+        let mut reach = Reach::default();
+        reach.adapt(&frames(&[SP, SP + 5000]), End::Outermost, None);
+        assert_eq!(reach.words()[..2], [SP + 8192, FIRST_LIMIT]);
+    }
+
+    #[test]
+    fn the_limit_follows_the_need() {
+        let mut reach = Reach::default();
+        let deep = SP + FIRST_LIMIT;
+        reach.adapt(&frames(&[SP, deep - 8]), End::Unreadable { address: deep }, None);
+        assert_eq!(reach.limit, DEEPEST);
+        for _ in 0..4 {
+            reach.adapt(&frames(&[SP, SP + 100]), End::NoRule, Some(SP + reach.limit));
+        }
+        assert_eq!(reach.limit, NEAR);
+    }
+
+    #[test]
+    fn another_stack_gets_a_window_for_as_long_as_it_is_used() {
+        let (mut reach, other) = (Reach::default(), 0x1000_0000);
+        reach.adapt(&frames(&[SP]), End::Unreadable { address: other + 8 }, None);
+        let open = |reach: &Reach| reach.windows.iter().any(|it| it.pages.contains(&other));
+        for _ in 0..2 * MOST_IDLE {
+            reach.adapt(&frames(&[SP, other + 16]), End::Outermost, None);
+        }
+        assert!(open(&reach));
+        for _ in 0..=MOST_IDLE {
+            reach.adapt(&frames(&[SP]), End::Outermost, None);
+        }
+        assert!(!open(&reach));
+    }
+}

@@ -4,7 +4,9 @@
 //! later sample may have a return address in that slot too. If nothing has written to the slot
 //! meanwhile, the same call has been in progress all along, and so have those above it.
 
-use perf_event_open_sys::bindings::{HW_BREAKPOINT_W, PERF_TYPE_BREAKPOINT};
+use perf_event_open_sys::bindings::{
+    HW_BREAKPOINT_W, PERF_FORMAT_TOTAL_TIME_ENABLED, PERF_TYPE_BREAKPOINT,
+};
 use rprof_unwind::{End, Piece};
 use rustc_hash::FxHashMap;
 
@@ -23,6 +25,9 @@ const MOST_MISSES: u32 = 8;
 const SHORTEST_PAUSE: u64 = 1_000_000;
 const LONGEST_PAUSE: u64 = 250_000_000;
 
+/// More than it takes from a write to the end of its watch, in nanoseconds.
+const TRAP_TIME: u64 = 100_000;
+
 struct Watch {
     counter: Counter,
     slot: u64,
@@ -30,8 +35,10 @@ struct Watch {
     start: u64,
     bytes: Vec<u8>,
     since: u64,
-    /// The latest round in which the slot was known to be untouched.
-    checked_in: u64,
+    /// The slot is known to have been untouched until this time.
+    until: u64,
+    /// For how long the thread had run under the watch by then, or `None` once it is over.
+    ran: Option<u64>,
     misses: u32,
 }
 
@@ -46,21 +53,12 @@ struct Thread {
 #[derive(Default)]
 pub struct Watcher {
     threads: FxHashMap<u32, Thread>,
-    round: u64,
 }
 
 impl Watcher {
-    pub fn begin_round(&mut self) {
-        self.round += 1;
-    }
-
     pub fn rest_of_stack(&mut self, cut: &Walked) -> Option<RestOfStack<'_>> {
         let thread = self.threads.get_mut(&cut.task.tid)?;
-        // All samples of a round were taken before it began, so one look serves them all.
-        thread.watch.take_if(|watch| {
-            let is_due = std::mem::replace(&mut watch.checked_in, self.round) != self.round;
-            is_due && watch.counter.read() != Ok([0])
-        });
+        thread.watch.take_if(|watch| !watch.holds_at(cut.time));
         let watch = thread.watch.as_ref().filter(|watch| cut.time > watch.since)?;
         let pieces = vec![Piece { address: watch.start, bytes: &watch.bytes }];
         Some(RestOfStack { pieces, only_through: Some(watch.slot) })
@@ -86,7 +84,7 @@ impl Watcher {
         }
         // The old one has to give up its debug register first.
         thread.watch = None;
-        thread.watch = Watch::start(walked, choose_slot(walked, address), self.round);
+        thread.watch = Watch::start(walked, choose_slot(walked, address));
         thread.next_try = now() + thread.pause;
         thread.pause = (2 * thread.pause).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
     }
@@ -106,7 +104,8 @@ fn choose_slot(walked: &Walked, unreadable: u64) -> u64 {
 }
 
 impl Watch {
-    fn start(walked: &Walked, slot: u64, round: u64) -> Option<Watch> {
+    fn start(walked: &Walked, slot: u64) -> Option<Watch> {
+        let until = now();
         let word = walked.user.registers.word.bytes();
         let counter = watchpoint(Scope::Thread(walked.task.tid), slot, word).ok()?;
         let mut mappings = proc::mappings(walked.task).into_iter().map(|(it, _)| it.start..it.end);
@@ -115,7 +114,22 @@ impl Watch {
         let mut bytes = vec![0; (stack.end - start).min(DEEPEST) as usize];
         let length = proc::read_memory(walked.task.tid, start, &mut bytes);
         bytes.truncate(length);
-        Some(Watch { counter, slot, start, bytes, since: now(), checked_in: round, misses: 0 })
+        Some(Watch { counter, slot, start, bytes, since: now(), until, ran: Some(0), misses: 0 })
+    }
+
+    fn holds_at(&mut self, time: u64) -> bool {
+        if time > self.until
+            && let Some(ran_before) = self.ran.take()
+        {
+            let asked = now();
+            match self.counter.read() {
+                Ok([0, ran]) => (self.until, self.ran) = (asked, Some(ran)),
+                // The hit stopped the event's clock, which runs no faster than ours.
+                Ok([_, ran]) => self.until += ran.saturating_sub(ran_before + TRAP_TIME),
+                Err(_) => {}
+            }
+        }
+        time <= self.until
     }
 }
 
@@ -126,6 +140,7 @@ pub fn watchpoint(scope: Scope, address: u64, length: u64) -> nix::Result<Counte
     attr.bp_addr = address;
     attr.bp_len = length;
     attr.sample_period = 1;
+    attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED.into();
     attr.set_disabled(1);
     let counter = Counter::open(&attr, scope, None)?;
     counter.enable_once().map(|()| counter)
