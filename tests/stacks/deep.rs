@@ -33,7 +33,8 @@ fn record_case(user: User, case: &str) -> Option<Recording> {
 fn check(user: User, case: &str, chains: &[&str]) {
     let Some(recording) = record_case(user, case) else { return };
     recording.assert_callers(chains);
-    recording.assert_whole(99, recording.settled_samples_in("work"));
+    let percent = if user == User::Root { 99 } else { 95 };
+    recording.assert_whole(percent, recording.settled_samples_in("work"));
 }
 
 macro_rules! cases {

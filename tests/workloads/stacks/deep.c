@@ -8,10 +8,12 @@
 
 KEEP void use(void *memory) { __asm__ volatile("" :: "r"(memory) : "memory"); }
 
-/* The pauses let a recorder that is short of CPU see the first samples before the rest come. */
+/* The pauses let a recorder that is short of CPU see the first samples before the rest come, and
+   the last ones while their frames are still there. */
 KEEP void work(void) {
     for (int i = 0; i < 6; i++) { SPIN(10); usleep(30000); }
     SPIN(300);
+    usleep(100000);
 }
 
 KEEP void untouched_buffer(void) { char buffer[200 << 10]; use(buffer); work(); use(buffer); }
