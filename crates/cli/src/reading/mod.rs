@@ -4,7 +4,7 @@ mod call_graph;
 mod convert;
 mod filter;
 mod input;
-mod output;
+pub mod output;
 mod report;
 
 use std::process::ExitCode;

@@ -30,6 +30,7 @@ pub use call_graph::{Call, CallGraph, Depth, Node, NodeId, Position, Separation}
 pub use call_tree::{Branch, CallTree, Direction};
 pub use code::{Code, Inlining, Site, SourceLine, SymbolId};
 pub use cost::{Cost, Costs, share};
+pub use demangle::{Parameters, demangle};
 pub use filter::{Filter, Mismatch};
 pub use flat::{FlatProfile, Key, Row, SortKey};
 pub use pattern::Pattern;
