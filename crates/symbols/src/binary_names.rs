@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rprof_profile::{FrameId, LibraryId, LocationId, NameQuality};
 
 use crate::dwarf::DebugInfo;
-use crate::elf::Linked;
+use crate::elf::{Linked, SymbolTable};
 use crate::find::{Companions, Place};
 use crate::tables::Tables;
 use crate::{Binary, Finder};
@@ -21,13 +21,17 @@ pub(crate) struct Files {
 
 impl Files {
     /// `home` is where the target knows `binary` to be.
-    fn find(binary: Arc<Binary>, home: Place, finder: &Finder) -> Self {
+    pub fn find(binary: Arc<Binary>, home: Place, finder: &Finder) -> Self {
         let wanted = binary.wanted(home.clone());
         let debug = if binary.has_dwarf() { None } else { finder.debug_file(&wanted) };
         let debug = debug.filter(|file| file.has_dwarf() || !binary.has_section(".symtab"));
         let has_symbols = debug.iter().chain([&*binary]).any(|file| file.has_section(".symtab"));
         let mini_debug = if has_symbols { None } else { binary.mini_debug_info() };
         Self { binary, debug, mini_debug, companions: Companions::new(finder.clone(), home) }
+    }
+
+    pub fn symbol_tables(&self) -> Vec<SymbolTable<'_>> {
+        SymbolTable::all(&self.binary, self.debug.as_ref(), self.mini_debug.as_ref())
     }
 
     fn with_dwarf(&self) -> Option<&Binary> {

@@ -9,6 +9,7 @@ mod jit;
 mod kernel;
 mod namer;
 mod rename;
+pub mod sites;
 mod tables;
 
 pub use elf::Binary;

@@ -22,6 +22,7 @@ use self::compression::Expansion;
 use self::headers::Headers;
 pub(crate) use self::linked::Linked;
 use self::mapping::{FileMapping, PAGE};
+pub(crate) use self::symbols::SymbolTable;
 use crate::find::Place;
 use crate::{Error, Finder};
 

@@ -109,6 +109,19 @@ impl<'a> SymbolTable<'a> {
         Self::new(binary, RawTable::new(binary, ".symtab", ".strtab"))
     }
 
+    /// The tables that together name the most functions of `binary`.
+    pub fn all(
+        binary: &'a Binary,
+        debug: Option<&'a Binary>,
+        mini: Option<&'a Binary>,
+    ) -> Vec<Self> {
+        let full = debug.into_iter().chain([binary]).find_map(Self::full);
+        [full.or_else(|| Self::exports(binary)), mini.and_then(Self::full)]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
     pub fn exports(binary: &'a Binary) -> Option<Self> {
         Self::new(binary, RawTable::new(binary, ".dynsym", ".dynstr"))
     }
@@ -131,6 +144,15 @@ impl<'a> SymbolTable<'a> {
         functions.sort_unstable_by_key(|entry| entry.address);
         let table = Self { binary, raw, functions, files, by_name: OnceCell::new() };
         (!table.functions.is_empty()).then_some(table)
+    }
+
+    /// Every name and its code, but for indirect functions, whose code only picks the real one.
+    pub fn callable(&self) -> impl Iterator<Item = (&'a [u8], Range<u64>)> {
+        self.functions.iter().filter_map(|entry| {
+            self.raw.get(entry.index).filter(|symbol| symbol.kind != elf::STT_GNU_IFUNC)?;
+            let end = entry.address.saturating_add(entry.size.into());
+            Some((self.raw.name(entry.index)?, entry.address..end))
+        })
     }
 
     pub fn find(&self, address: u64) -> Option<Symbol> {

@@ -1,0 +1,150 @@
+//! Functions by name, with their ways in and out.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use iced_x86::Mnemonic;
+use rprof_profile::analysis::{Parameters, Pattern, demangle};
+
+use super::decoder_at;
+use crate::binary_names::Files;
+use crate::elf::SymbolTable;
+use crate::elf::spelling::Spelling;
+use crate::{Binary, Finder};
+
+/// How many functions that end by jumping to one another are followed.
+const MOST_TAIL_CALLS: usize = 8;
+
+/// All out-of-line copies of a function.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct FunctionSites {
+    /// Demangled.
+    pub name: String,
+    /// The indices of the patterns that match it.
+    pub patterns: BTreeSet<usize>,
+    pub entries: BTreeSet<u64>,
+    pub code: Vec<Range<u64>>,
+    pub returns: BTreeSet<u64>,
+    /// Those of the functions that it ends by jumping to, as far as the binary tells.
+    pub tail_returns: BTreeSet<u64>,
+}
+
+/// A pattern matches the full name, the name without parameters, or the symbol.
+pub fn find_functions(
+    binary: &Arc<Binary>,
+    finder: &Finder,
+    patterns: &[Pattern],
+) -> Vec<FunctionSites> {
+    let files = Files::find(binary.clone(), binary.place().cloned().unwrap_or_default(), finder);
+    let tables = files.symbol_tables();
+    let clues: Vec<String> = patterns.iter().map(clue).collect();
+    let mut found: BTreeMap<String, Draft> = BTreeMap::new();
+    for (symbol, code) in tables.iter().flat_map(SymbolTable::callable) {
+        let stem = Spelling::of(symbol).function;
+        let (function, suffix) = (String::from_utf8_lossy(stem), &symbol[stem.len()..]);
+        let mut candidates =
+            (0..patterns.len()).filter(|&it| function.contains(&clues[it])).peekable();
+        if candidates.peek().is_none() {
+            continue;
+        }
+        let spell = |parameters| demangle(&function, parameters).unwrap_or(function.to_string());
+        let names = [spell(Parameters::Shown), spell(Parameters::Hidden), function.to_string()];
+        for index in candidates.filter(|&it| names.iter().any(|name| patterns[it].matches(name))) {
+            found.entry(names[0].clone()).or_default().add(index, suffix, &code);
+        }
+    }
+    let functions = found.into_iter().map(|(name, draft)| draft.finish(name));
+    let mut functions = without_aliases(functions.filter(|it| !it.entries.is_empty()));
+    functions.iter_mut().for_each(|function| find_exits(function, binary, &tables));
+    functions
+}
+
+/// Text that is in the symbol of every function that `pattern` matches, which spares demangling
+/// the rest. It may be empty.
+fn clue(pattern: &Pattern) -> String {
+    let text = pattern.to_string();
+    let name = text.split('(').next().unwrap_or_default();
+    let is_plain = name.chars().all(|it| it.is_ascii_alphanumeric() || "_:".contains(it));
+    // Mangling abbreviates operators, and parts of the C++ library.
+    let is_spelled_out = is_plain && !name.contains("operator") && !name.contains("std::");
+    name.rsplit(':').next().filter(|_| is_spelled_out).unwrap_or_default().to_owned()
+}
+
+#[derive(Default)]
+struct Draft {
+    sites: FunctionSites,
+    /// The starts of bodies that were split from the function's first lines.
+    parts: BTreeSet<u64>,
+}
+
+impl Draft {
+    fn add(&mut self, pattern: usize, suffix: &[u8], code: &Range<u64>) {
+        let has = |piece: &[u8]| suffix.split(|&byte| byte == b'.').any(|word| word == piece);
+        self.sites.patterns.insert(pattern);
+        self.sites.code.push(code.clone());
+        match (has(b"cold"), has(b"part")) {
+            (true, _) => false,
+            (false, true) => self.parts.insert(code.start),
+            (false, false) => self.sites.entries.insert(code.start),
+        };
+    }
+
+    fn finish(self, name: String) -> FunctionSites {
+        let Draft { sites, parts } = self;
+        // Where the first lines were inlined everywhere, the rest is all that can be called.
+        let entries = if sites.entries.is_empty() { parts } else { sites.entries };
+        FunctionSites { name, entries, ..sites }
+    }
+}
+
+/// Of several names for the same code, the shortest stays.
+fn without_aliases(functions: impl Iterator<Item = FunctionSites>) -> Vec<FunctionSites> {
+    let mut by_entries: BTreeMap<BTreeSet<u64>, FunctionSites> = BTreeMap::new();
+    for function in functions {
+        let kept = by_entries.entry(function.entries.clone()).or_insert_with(|| function.clone());
+        kept.patterns.extend(function.patterns);
+        if function.name.len() < kept.name.len() {
+            kept.name = function.name;
+        }
+    }
+    by_entries.into_values().collect()
+}
+
+fn find_exits(function: &mut FunctionSites, binary: &Binary, tables: &[SymbolTable]) {
+    let mut pieces = function.code.clone();
+    let mut next = 0;
+    while let Some(piece) = pieces.get(next).cloned() {
+        let is_own = next < function.code.len();
+        let returns = if is_own { &mut function.returns } else { &mut function.tail_returns };
+        let instructions = decoder_at(binary, piece.start).into_iter().flatten();
+        for instruction in instructions.take_while(|it| it.ip() < piece.end) {
+            let target = instruction.near_branch_target();
+            match instruction.mnemonic() {
+                Mnemonic::Ret => drop(returns.insert(instruction.ip())),
+                Mnemonic::Call => {}
+                _ if target == 0 || pieces.iter().any(|piece| piece.contains(&target)) => {}
+                _ if pieces.len() >= function.code.len() + MOST_TAIL_CALLS => {}
+                _ => {
+                    let callee = tables.iter().find_map(|table| table.find(target));
+                    pieces.extend(callee.filter(|it| it.has_size).map(|it| it.addresses));
+                }
+            }
+        }
+        next += 1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_clue_is_only_what_mangling_keeps() {
+        let clue = |pattern: &str| clue(&pattern.into());
+        assert_eq!([clue("main"), clue("ns::C::m(char*)"), clue("_Z1fv")], ["main", "m", "_Z1fv"]);
+        for pattern in ["*alloc*", "std::allocator", "operator new", "f<int>", "A::~A", "größe"] {
+            assert_eq!(clue(pattern), "", "{pattern}");
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! Finds the instructions at which a breakpoint can see a call begin or end, or a program make a
+//! request of Callgrind. All addresses are link-time addresses.
+
+mod functions;
+mod requests;
+
+use iced_x86::{Decoder, DecoderOptions};
+use rprof_unwind::Image;
+
+pub use functions::{FunctionSites, find_functions};
+pub use requests::{Operand, Request, RequestSite, find_requests};
+
+use crate::Binary;
+
+/// Reads instructions from `address` to the end of its segment.
+fn decoder_at(binary: &Binary, address: u64) -> Option<Decoder<'_>> {
+    let code = binary.code_around(address)?;
+    let bytes = &code.bytes[(address - code.address) as usize..];
+    let bitness = 8 * binary.word_size().bytes() as u32;
+    Some(Decoder::with_ip(bitness, bytes, address, DecoderOptions::NONE))
+}
