@@ -62,15 +62,15 @@ impl Registers {
     }
 
     pub fn ip(&self) -> u64 {
-        self.known(Reg::Ip)
+        self.value(Reg::Ip).unwrap_or(0)
     }
 
     pub fn sp(&self) -> u64 {
-        self.known(Reg::Sp)
+        self.value(Reg::Sp).unwrap_or(0)
     }
 
-    fn known(&self, reg: Reg) -> u64 {
-        if let Content::Value(value) = self.content(reg) { value } else { 0 }
+    pub fn value(&self, reg: Reg) -> Option<u64> {
+        if let Content::Value(value) = self.content(reg) { Some(value) } else { None }
     }
 
     pub(crate) fn content(&self, reg: Reg) -> Content {
