@@ -60,12 +60,7 @@ self_cell::self_cell! {
 impl BinaryNames {
     pub fn open(library: LibraryId, binary: Arc<Binary>, home: Place, finder: &Finder) -> Self {
         Self::new(Files::find(binary, home, finder), |files| Reader {
-            linked: Linked::new(
-                library,
-                &files.binary,
-                files.debug.as_ref(),
-                files.mini_debug.as_ref(),
-            ),
+            linked: Linked::new(library, &files.binary, files.symbol_tables()),
             dwarf: files.with_dwarf().map(|file| DebugInfo::new(library, file, &files.companions)),
         })
     }

@@ -15,6 +15,6 @@ mod tables;
 pub use elf::Binary;
 pub use error::Error;
 pub use find::{Debuginfod, Finder, Identity, MappedFile, Process, Progress};
-pub use kernel::KernelLookup;
+pub use kernel::{KernelLookup, KernelOrigin};
 pub use namer::{Namer, Source};
 pub use rename::rename;

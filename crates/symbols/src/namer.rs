@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use crate::binary_names::BinaryNames;
 use crate::find::Place;
 use crate::jit::JitNames;
-use crate::kernel::{KernelLookup, KernelNames};
+use crate::kernel::{KernelLookup, KernelNames, KernelOrigin};
 use crate::tables::Tables;
 use crate::{Binary, Finder, Process, Progress};
 
@@ -71,6 +71,11 @@ impl Namer {
 
     pub fn add_library(&mut self, id: LibraryId, source: Source) {
         self.sources.insert(id, source);
+    }
+
+    /// For addresses that may not be the running kernel's. Call it before any are named.
+    pub fn set_kernel_origin(&mut self, origin: KernelOrigin) {
+        self.kernel.origin = origin;
     }
 
     /// Spares the reading of `/proc/kallsyms`.

@@ -38,7 +38,7 @@ impl Scope {
             }
             path.starts_with(b"L") && path.get(1).is_some_and(u8::is_ascii_digit)
         };
-        is_mangled(name) && !is_static(name) && !name.windows(10).any(|it| it == b"_GLOBAL__N")
+        is_mangled(name) && !is_static(name) && memchr::memmem::find(name, b"_GLOBAL__N").is_none()
     }
 }
 

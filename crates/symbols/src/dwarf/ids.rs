@@ -19,9 +19,16 @@ pub(super) struct Ids<'a> {
     library: LibraryId,
     pub units: Units<'a>,
     nests: Nests,
-    callees: FxHashMap<(UnitId, UnitOffset), Option<FunctionId>>,
+    callees: FxHashMap<(UnitId, UnitOffset), Option<Callee>>,
     files: FxHashMap<(UnitId, u64), Option<FileId>>,
     paths: FxHashMap<String, FileId>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Callee {
+    pub function: FunctionId,
+    /// Where it is declared.
+    pub line: Option<u32>,
 }
 
 /// A copy of a function, inlined or not.
@@ -61,7 +68,7 @@ impl<'a> Ids<'a> {
         instance: Instance,
         linked: &Linked,
         tables: &mut Tables,
-    ) -> FunctionId {
+    ) -> Callee {
         let callee = call.callee.and_then(|callee| self.units.follow(unit, callee));
         let declared = callee.and_then(|(unit, entry)| {
             if let Some(&known) = self.callees.get(&(unit.id, entry)) {
@@ -69,14 +76,16 @@ impl<'a> Ids<'a> {
             }
             let declaration = Declaration::read(&mut self.units, &unit, entry);
             let function = self.function(&declaration, instance, linked, tables);
-            self.callees.insert((unit.id, entry), function);
-            function
+            let callee = function.map(|function| Callee { function, line: declaration.line });
+            self.callees.insert((unit.id, entry), callee);
+            callee
         });
         // Its name is in a file that is missing.
         declared.unwrap_or_else(|| {
             let Instance { start: address, file } = instance;
             let scope = file.map_or(Scope::Library, |file| Scope::Source(file, 0));
-            tables.function(self.library, Named { name: b"[inlined]", scope, file, address })
+            let named = Named { name: b"[inlined]", scope, file, address };
+            Callee { function: tables.function(self.library, named), line: None }
         })
     }
 

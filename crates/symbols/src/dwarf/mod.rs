@@ -51,7 +51,7 @@ struct Body<'a> {
     function: Option<FunctionId>,
     inlines: Inlines<'a>,
     /// For each inlined call that has been met, the callee and the location of the call.
-    calls: Vec<Option<(FunctionId, LocationId)>>,
+    calls: Vec<Option<(FunctionId, Option<LocationId>)>>,
 }
 
 impl<'a> DebugInfo<'a> {
@@ -142,13 +142,20 @@ impl<'a> Body<'a> {
         }
         let (mut function, mut inlined_into) = (self.function?, None);
         while let Some(step @ (start, index)) = inward.next() {
-            let (callee, site) = *self.calls[index].get_or_insert_with(|| {
-                let (file, line) = (file_before(Some(&step), ids, tables), calls[index].line);
-                let site = tables.location(Location { function, file, line, inlined_into });
+            (function, inlined_into) = *self.calls[index].get_or_insert_with(|| {
                 let instance = Instance { start, file: file_before(inward.peek(), ids, tables) };
-                (ids.callee(unit, &calls[index], instance, linked, tables), site)
+                let callee = ids.callee(unit, &calls[index], instance, linked, tables);
+                let (file, line) = (file_before(Some(&step), ids, tables), calls[index].line);
+                // gcc splits a function in two, and may then inline the second half into the
+                // first. That call is on the line of the declaration, and is no recursion.
+                if callee.function == function && callee.line == Some(line) {
+                    return (function, inlined_into);
+                }
+                (
+                    callee.function,
+                    Some(tables.location(Location { function, file, line, inlined_into })),
+                )
             });
-            (function, inlined_into) = (callee, Some(site));
         }
         Some((function, inlined_into))
     }

@@ -157,7 +157,7 @@ impl Headers {
     }
 }
 
-fn build_id<Elf: FileHeader<Endian = LE>>(notes: NoteIterator<Elf>) -> Option<BuildId> {
+pub(crate) fn build_id<Elf: FileHeader<Endian = LE>>(notes: NoteIterator<Elf>) -> Option<BuildId> {
     let note = notes
         .map_while(Result::ok)
         .find(|note| note.name() == elf::ELF_NOTE_GNU && note.n_type(LE) == elf::NT_GNU_BUILD_ID)?;

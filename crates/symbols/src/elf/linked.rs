@@ -1,10 +1,11 @@
 //! What a binary says of its functions without DWARF: symbols, stubs, or bare extents.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use rprof_profile::{FunctionId, LibraryId, NameQuality};
 use rprof_unwind::{Cfi, Image};
-use rustc_hash::FxHashMap;
 
 use super::Binary;
 use super::plt::{Callee, Plt};
@@ -18,33 +19,20 @@ pub(crate) struct Linked<'a> {
     plt: Plt<'a>,
     cfi: Cfi,
     entry_point: Option<u64>,
-    /// By the address of their symbol.
-    functions: FxHashMap<u64, Option<FunctionId>>,
+    /// Those that have been met, by their last address. They are far fewer than the symbols.
+    functions: BTreeMap<u64, (u64, Option<FunctionId>)>,
 }
 
 impl<'a> Linked<'a> {
-    pub fn new(
-        library: LibraryId,
-        binary: &'a Arc<Binary>,
-        debug: Option<&'a Binary>,
-        mini_debug: Option<&'a Binary>,
-    ) -> Self {
-        let full = debug.into_iter().chain([&**binary]).find_map(SymbolTable::full);
-        let mini = mini_debug.and_then(SymbolTable::full);
-        let exports = if full.is_some() { None } else { SymbolTable::exports(binary) };
-        let quality = match (full.is_some() || mini.is_some(), &exports) {
-            (true, _) => NameQuality::Symbols,
-            (false, Some(_)) => NameQuality::Exports,
-            (false, None) => NameQuality::Nothing,
-        };
+    pub fn new(library: LibraryId, binary: &'a Arc<Binary>, symbols: Vec<SymbolTable<'a>>) -> Self {
         Self {
             library,
-            quality,
-            symbols: [full, exports, mini].into_iter().flatten().collect(),
+            quality: symbols.iter().map(|table| table.quality).max().unwrap_or_default(),
+            symbols,
             plt: Plt::new(binary),
             cfi: Cfi::new(binary.clone()),
             entry_point: binary.entry_point(),
-            functions: FxHashMap::default(),
+            functions: BTreeMap::new(),
         }
     }
 
@@ -65,18 +53,31 @@ impl<'a> Linked<'a> {
     }
 
     pub fn function_at(&mut self, address: u64, tables: &mut Tables) -> Option<FunctionId> {
-        let Some((table, symbol)) = self.symbol_at(address) else {
-            let start = self.cfi.function_at(address)?.start;
-            return Some(tables.stripped_function(self.library, start));
-        };
-        let address = symbol.addresses.start;
-        if let Some(&known) = self.functions.get(&address) {
+        if let Some((_, &(start, known))) = self.functions.range(address..).next()
+            && start <= address
+        {
             return known;
         }
-        let function = table.identify(&symbol).map(|(name, scope)| {
-            tables.function(self.library, Named { name, scope, file: None, address })
-        });
-        self.functions.insert(address, function);
+        let (extent, function) = match self.symbol_at(address) {
+            Some((table, symbol)) => {
+                let address = symbol.addresses.start;
+                let function = table.identify(&symbol).map(|(name, scope)| {
+                    tables.function(self.library, Named { name, scope, file: None, address })
+                });
+                // A label's extent is a guess, which is checked for each address.
+                (symbol.has_size.then_some(symbol.addresses), function)
+            }
+            None => {
+                let extent = self.cfi.function_at(address)?;
+                (Some(extent.clone()), Some(tables.stripped_function(self.library, extent.start)))
+            }
+        };
+        // Hand-written assembly may have entry points inside a function, or share an FDE.
+        let is_alone =
+            |extent: &Range<u64>| self.symbols.iter().all(|it| !it.has_start_inside(extent));
+        if let Some(extent) = extent.filter(is_alone) {
+            self.functions.insert(extent.end - 1, (extent.start, function));
+        }
         function
     }
 

@@ -9,7 +9,6 @@ mod plt;
 pub(crate) mod spelling;
 mod symbols;
 
-use std::ffi::CStr;
 use std::fs::{File, Metadata};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
@@ -20,6 +19,7 @@ use rprof_unwind::{Image, Section, WordSize};
 
 use self::compression::Expansion;
 use self::headers::Headers;
+pub(crate) use self::headers::build_id;
 pub(crate) use self::linked::Linked;
 use self::mapping::{FileMapping, PAGE};
 pub(crate) use self::symbols::SymbolTable;
@@ -222,5 +222,5 @@ fn slice<'a>(bytes: &'a [u8], offsets: &Range<u64>) -> Option<&'a [u8]> {
 }
 
 pub(crate) fn until_nul(bytes: &[u8]) -> &[u8] {
-    CStr::from_bytes_until_nul(bytes).map_or(bytes, CStr::to_bytes)
+    memchr::memchr(0, bytes).map_or(bytes, |end| &bytes[..end])
 }

@@ -14,6 +14,7 @@ const SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
 
 pub(crate) struct Plt<'a> {
     binary: &'a Binary,
+    sections: Vec<Section<'a>>,
     /// By the address of a slot in the global offset table.
     slots: OnceCell<FxHashMap<u64, Callee<'a>>>,
 }
@@ -29,15 +30,15 @@ pub(crate) enum Callee<'a> {
 
 impl<'a> Plt<'a> {
     pub fn new(binary: &'a Binary) -> Self {
-        Self { binary, slots: OnceCell::new() }
+        let sections = SECTIONS.iter().filter_map(|name| binary.section(name)).collect();
+        Self { binary, sections, slots: OnceCell::new() }
     }
 
     /// What the stub at `address` jumps to, if there is one.
     pub fn callee(&self, address: u64) -> Option<Callee<'a>> {
-        let around = self.binary.code_section_around(address)?;
-        let mut sections = SECTIONS.iter().filter_map(|name| self.binary.section(name));
-        let section = sections.find(|section| section.address == around.start)?;
-        let slot = self.slot(section, (address - section.address) as usize);
+        let holds = |it: &&Section| address.wrapping_sub(it.address) < it.bytes.len() as u64;
+        let section = *self.sections.iter().find(holds)?;
+        let slot = self.slot(section, address.wrapping_sub(section.address) as usize);
         let callee = slot.and_then(|slot| self.slots.get_or_init(|| self.relocations()).get(&slot));
         Some(callee.copied().unwrap_or(Callee::Unknown))
     }

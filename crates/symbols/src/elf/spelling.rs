@@ -1,8 +1,8 @@
 //! What compilers, linkers and C libraries do to the name of a function.
 
 /// Suffixes of the pieces and specialised copies of a function.
-const PIECES: [&[u8]; 7] =
-    [b"cold", b"part", b"isra", b"constprop", b"localalias", b"specialized", b"argprom"];
+const PIECES: [&[u8]; 8] =
+    [b"cold", b"warm", b"part", b"isra", b"constprop", b"localalias", b"specialized", b"argprom"];
 
 /// Suffixes with which link-time optimisation keeps static functions of one name apart.
 const PRIVATE: [&[u8]; 3] = [b"lto_priv", b"llvm", b"__uniq"];
@@ -42,13 +42,13 @@ impl<'a> Spelling<'a> {
 }
 
 fn split_suffix(name: &[u8]) -> Option<(&[u8], &[u8])> {
-    let dot = name.iter().rposition(|&byte| byte == b'.').filter(|&dot| dot > 0)?;
+    let dot = memchr::memrchr(b'.', name).filter(|&dot| dot > 0)?;
     Some((&name[..dot], &name[dot + 1..]))
 }
 
 /// `memcpy` for `memcpy@@GLIBC_2.14`. Go has `@` in its names, but only before a path.
 pub(crate) fn without_version(symbol: &[u8]) -> &[u8] {
-    match symbol.iter().position(|&byte| byte == b'@') {
+    match memchr::memchr(b'@', symbol) {
         Some(at) if at > 0 && !symbol.contains(&b'/') => &symbol[..at],
         _ => symbol,
     }

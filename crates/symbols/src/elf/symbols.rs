@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use object::read::elf::Sym;
 use object::{LittleEndian as LE, elf, pod};
+use rprof_profile::NameQuality;
 use rprof_unwind::{Image, WordSize};
 use rustc_hash::FxHashMap;
 
@@ -80,6 +81,7 @@ impl<'a> RawTable<'a> {
 pub(crate) struct SymbolTable<'a> {
     binary: &'a Binary,
     raw: RawTable<'a>,
+    pub quality: NameQuality,
     functions: Vec<Entry>,
     /// The indices of the `STT_FILE` symbols. Each is followed by the static functions of a file.
     files: Vec<u32>,
@@ -105,8 +107,8 @@ pub(crate) struct Symbol {
 }
 
 impl<'a> SymbolTable<'a> {
-    pub fn full(binary: &'a Binary) -> Option<Self> {
-        Self::new(binary, RawTable::new(binary, ".symtab", ".strtab"))
+    fn full(binary: &'a Binary) -> Option<Self> {
+        Self::new(binary, RawTable::new(binary, ".symtab", ".strtab"), NameQuality::Symbols)
     }
 
     /// The tables that together name the most functions of `binary`.
@@ -122,11 +124,11 @@ impl<'a> SymbolTable<'a> {
             .collect()
     }
 
-    pub fn exports(binary: &'a Binary) -> Option<Self> {
-        Self::new(binary, RawTable::new(binary, ".dynsym", ".dynstr"))
+    fn exports(binary: &'a Binary) -> Option<Self> {
+        Self::new(binary, RawTable::new(binary, ".dynsym", ".dynstr"), NameQuality::Exports)
     }
 
-    fn new(binary: &'a Binary, raw: RawTable<'a>) -> Option<Self> {
+    fn new(binary: &'a Binary, raw: RawTable<'a>, quality: NameQuality) -> Option<Self> {
         let (mut functions, mut files) = (Vec::new(), Vec::new());
         for (index, symbol) in (0..u32::MAX).map_while(|index| Some((index, raw.get(index)?))) {
             let is_code = match symbol.kind {
@@ -142,7 +144,7 @@ impl<'a> SymbolTable<'a> {
             }
         }
         functions.sort_unstable_by_key(|entry| entry.address);
-        let table = Self { binary, raw, functions, files, by_name: OnceCell::new() };
+        let table = Self { binary, raw, quality, functions, files, by_name: OnceCell::new() };
         (!table.functions.is_empty()).then_some(table)
     }
 
@@ -176,6 +178,12 @@ impl<'a> SymbolTable<'a> {
         })
     }
 
+    /// Whether a symbol starts in `extent`, after its first byte.
+    pub fn has_start_inside(&self, extent: &Range<u64>) -> bool {
+        let after = self.functions.partition_point(|entry| entry.address <= extent.start);
+        self.functions.get(after).is_some_and(|entry| entry.address < extent.end)
+    }
+
     fn at(&self, address: u64) -> Range<usize> {
         let start = self.functions.partition_point(|entry| entry.address < address);
         let rest = self.functions[start..].iter().take(MAX_ALIASES);
@@ -188,7 +196,8 @@ impl<'a> SymbolTable<'a> {
         let (spelling, scope) = self.spell(index, name);
         // The pieces of a global function are local symbols too.
         let is_global = spelling.is_piece
-            && spelling.private.is_none()
+            && matches!(scope, Scope::Object(_))
+            && !is_mangled(spelling.function)
             && !self.by_name().contains_key(&(spelling.function, scope))
             && self.by_name().contains_key(&(spelling.function, Scope::Library));
         let scope = if is_global { Scope::Library } else { scope };
@@ -249,11 +258,13 @@ impl<'a> SymbolTable<'a> {
         self.by_name.get_or_init(|| {
             let whole = self.functions.iter().filter_map(|entry| {
                 let start = self.raw.strings.get(self.raw.get(entry.index)?.name as usize..)?;
-                let name = self.raw.name(entry.index).filter(|_| !is_mangled(start))?;
+                let name = (!is_mangled(start)).then(|| self.raw.name(entry.index))??;
                 let (spelling, scope) = self.spell(entry.index, name);
                 (!spelling.is_piece).then_some(((spelling.function, scope), entry.address))
             });
-            whole.collect()
+            let by_name = whole.collect();
+            self.binary.release(".strtab");
+            by_name
         })
     }
 }

@@ -5,9 +5,10 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use nix::sys::statfs::{BTRFS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, fstatfs};
+use nix::time::ClockId;
 use rprof_profile::BuildId;
 
 use super::place::Root;
@@ -19,8 +20,16 @@ use crate::{Binary, Error};
 pub struct Process {
     pub(crate) pid: u32,
     pub(crate) root: Root,
-    /// `None` if it was gone before it was seen.
-    status: Option<Status>,
+    seen: Seen,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Seen {
+    Alive(Status),
+    /// It ended during the recording, before it could be looked at.
+    TooLate,
+    /// It is from an earlier recording, so its pid may be another's by now.
+    Never,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,44 +63,69 @@ pub enum Identity {
 
 impl Process {
     pub fn capture(pid: u32) -> Process {
-        Process { pid, root: Root::of(pid).unwrap_or_default(), status: Status::read(pid) }
+        let root = Root::of(pid).unwrap_or_default();
+        Process { pid, root, seen: Status::read(pid).map_or(Seen::TooLate, Seen::Alive) }
+    }
+
+    /// A process of an earlier recording. Only the files that it left are looked at.
+    pub fn ended(pid: u32) -> Process {
+        Process { pid, root: Root::Ours, seen: Seen::Never }
+    }
+
+    fn status(&self) -> Option<Status> {
+        match self.seen {
+            Seen::Alive(status) => Some(status),
+            Seen::TooLate | Seen::Never => None,
+        }
     }
 
     /// Catches up with a change of user or namespace. False if the process has ended.
     pub(crate) fn refresh(&mut self) -> bool {
-        let same = |now: &Status| self.status.is_some_and(|then| then.started == now.started);
-        let Some(status) = Status::read(self.pid).filter(same).filter(|it| !it.ended) else {
-            return false;
-        };
-        self.status = Some(status);
+        let Some(then) = self.status() else { return false };
+        let lives = |now: &Status| now.started == then.started && !now.ended;
+        let Some(now) = Status::read(self.pid).filter(lives) else { return false };
+        self.seen = Seen::Alive(now);
         self.root = Root::of(self.pid).unwrap_or_else(|| self.root.clone());
         true
     }
 
     /// Of a process that was never seen, our own user is assumed.
     pub(crate) fn uid(&self) -> u32 {
-        self.status.map_or_else(|| nix::unistd::geteuid().as_raw(), |status| status.uid)
+        self.status().map_or_else(|| nix::unistd::geteuid().as_raw(), |status| status.uid)
     }
 
     pub(crate) fn inner_pid(&self) -> u32 {
-        self.status.map_or(self.pid, |status| status.inner_pid)
+        self.status().map_or(self.pid, |status| status.inner_pid)
     }
 
-    /// How long after boot it started.
-    pub(crate) fn started(&self) -> Option<Duration> {
-        Some(Duration::from_millis(self.status?.started * 1000 / procfs::ticks_per_second()))
+    /// The earliest that it can have started. The recording began at `clock_start`, in nanoseconds
+    /// on `CLOCK_MONOTONIC`.
+    pub(crate) fn birth(&self, clock_start: u64) -> SystemTime {
+        let (clock, started) = match self.seen {
+            Seen::Alive(Status { started, .. }) => (
+                ClockId::CLOCK_BOOTTIME,
+                Duration::from_millis(started * 1000 / procfs::ticks_per_second()),
+            ),
+            Seen::TooLate => (ClockId::CLOCK_MONOTONIC, Duration::from_nanos(clock_start)),
+            Seen::Never => return SystemTime::UNIX_EPOCH,
+        };
+        SystemTime::now()
+            - clock.now().map_or(Duration::ZERO, Duration::from).saturating_sub(started)
     }
 
     /// Opens the very file that was mapped, wherever it can still be had.
     pub fn open(&self, mapped: &MappedFile) -> Result<Binary, Error> {
         let reported = mapped.path.as_os_str().as_bytes();
         let path = path_from(reported.strip_suffix(b" (deleted)").unwrap_or(reported));
+        if matches!(self.seen, Seen::Never) {
+            return open_as(&Place::ours(path), &mapped.identity, Place::ours(path));
+        }
         // It may have entered another namespace since it was captured.
         let root = Root::of(self.pid).unwrap_or_else(|| self.root.clone());
         let in_proc = |name: &str| Place::ours(format!("/proc/{}/{name}", self.pid));
         let mapping = in_proc(&format!("map_files/{:x}-{:x}", mapped.start, mapped.end));
         // One that ended unseen may have lived in the container of another.
-        let others = if self.status.is_none() { Root::all_held() } else { Vec::new() };
+        let others = if self.status().is_none() { Root::all_held() } else { Vec::new() };
         let places = (root.and_ours().chain(others))
             .map(|root| root.place(path))
             .chain([mapping, in_proc("exe")])

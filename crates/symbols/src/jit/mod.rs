@@ -12,7 +12,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use nix::time::{ClockId, clock_gettime};
+use nix::time::ClockId;
 use rprof_profile::{FrameId, LibraryId, NameQuality};
 
 use self::history::{History, Listing};
@@ -63,20 +63,11 @@ pub(crate) struct JitNames {
     history: History,
 }
 
-fn now(clock: ClockId) -> Duration {
-    clock_gettime(clock).map_or(Duration::ZERO, Duration::from)
-}
-
 impl JitNames {
     pub fn new(library: LibraryId, process: Process, clock_start: u64) -> Self {
-        // A process that ended unseen was born during the recording.
-        let age = match process.started() {
-            Some(started) => now(ClockId::CLOCK_BOOTTIME).saturating_sub(started),
-            None => now(ClockId::CLOCK_MONOTONIC).saturating_sub(Duration::from_nanos(clock_start)),
-        };
         Self {
+            born: process.birth(clock_start) - CLOCK_SLACK,
             process,
-            born: SystemTime::now() - age - CLOCK_SLACK,
             last_read: 0,
             exhausted: false,
             map: Followed::default(),
@@ -99,10 +90,8 @@ impl JitNames {
     pub fn name(&mut self, frames: &[(FrameId, u64)], dump: Option<&Path>, tables: &mut Tables) {
         if !self.exhausted {
             self.exhausted = !self.process.refresh();
-            let since = std::mem::replace(
-                &mut self.last_read,
-                now(ClockId::CLOCK_MONOTONIC).as_nanos() as u64,
-            );
+            let now = ClockId::CLOCK_MONOTONIC.now().map_or(Duration::ZERO, Duration::from);
+            let since = std::mem::replace(&mut self.last_read, now.as_nanos() as u64);
             self.read_map(since);
             dump.and_then(|path| self.read_dump(path, since));
         }

@@ -5,9 +5,13 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
+use std::path::PathBuf;
+
+use rustc_hash::FxHashMap;
 
 use super::Symbol;
 use crate::elf::spelling::underscores;
+use crate::find::Place;
 
 /// The file gives no sizes, and some code between modules has no symbol.
 const MAX_MODULE_FUNCTION: u64 = 64 << 10;
@@ -18,6 +22,7 @@ pub(super) struct Kallsyms<R = BufReader<File>> {
     /// In order of address.
     entries: Vec<Entry>,
     names: Vec<u8>,
+    markers: FxHashMap<Vec<u8>, u64>,
     /// The highest address of the kernel's own symbols so far.
     core_end: u64,
 }
@@ -29,14 +34,15 @@ struct Entry {
 }
 
 impl Kallsyms {
-    pub fn open() -> Self {
-        Self::new(File::open("/proc/kallsyms").ok().map(BufReader::new))
+    pub fn open(path: PathBuf) -> Option<Self> {
+        Some(Self::new(BufReader::new(Place::ours(path).open().ok()?)))
     }
 }
 
 impl<R: BufRead> Kallsyms<R> {
-    fn new(reader: Option<R>) -> Self {
-        Self { reader, entries: Vec::new(), names: Vec::new(), core_end: 0 }
+    fn new(reader: R) -> Self {
+        let (entries, names, markers) = Default::default();
+        Self { reader: Some(reader), entries, names, markers, core_end: 0 }
     }
 
     /// Whether we have the right to see the kernel's addresses.
@@ -44,6 +50,14 @@ impl<R: BufRead> Kallsyms<R> {
         const KERNEL_HALF: u64 = 1 << 63;
         self.read_past(KERNEL_HALF);
         self.core_end > KERNEL_HALF
+    }
+
+    /// The address of a symbol such as `_text`.
+    pub fn address_of_marker(&mut self, name: &str) -> Option<u64> {
+        while self.reader.is_some() && !self.markers.contains_key(name.as_bytes()) {
+            self.read_past(self.core_end);
+        }
+        self.markers.get(name.as_bytes()).copied()
     }
 
     pub fn is_past_core(&self, address: u64) -> bool {
@@ -98,7 +112,9 @@ impl<R: BufRead> Kallsyms<R> {
         // The padding before each function has a symbol too, which would double the table.
         if !name.starts_with(b"__pfx_") {
             let start = self.names.len() as u32;
-            if is_code && !is_marker(name) {
+            if is_marker(name) {
+                self.markers.insert(name.to_vec(), address);
+            } else if is_code {
                 self.names.extend_from_slice(name);
             }
             self.entries.push(Entry { address, name: start..self.names.len() as u32 });
@@ -139,7 +155,7 @@ ffffffffc0000100 d table\t[ext4]
 
     #[test]
     fn addresses_get_the_function_that_holds_them() {
-        let mut symbols = Kallsyms::new(Some(LISTING.as_bytes()));
+        let mut symbols = Kallsyms::new(LISTING.as_bytes());
         for (address, name) in [
             (0xffffffff81000004, Some("startup")),
             (0xffffffff81000110, Some("vfs_read")),
@@ -157,7 +173,8 @@ ffffffffc0000100 d table\t[ext4]
 
     #[test]
     fn the_file_is_read_only_as_far_as_needed() {
-        let mut symbols = Kallsyms::new(Some(LISTING.as_bytes()));
+        let mut symbols = Kallsyms::new(LISTING.as_bytes());
+        assert_eq!(symbols.address_of_marker("_stext"), Some(0xffffffff81000000));
         find(&mut symbols, 0xffffffff81000004);
         assert!(symbols.reader.unwrap().starts_with(b"ffffffff81000110 T vfs_read"));
     }
@@ -165,7 +182,7 @@ ffffffffc0000100 d table\t[ext4]
     #[test]
     fn hidden_addresses_give_no_names() {
         let listing = "0000000000000000 T startup\n0000000000000000 T vfs_read\n";
-        assert!(!Kallsyms::new(Some(listing.as_bytes())).shows_addresses());
-        assert!(Kallsyms::new(Some(LISTING.as_bytes())).shows_addresses());
+        assert!(!Kallsyms::new(listing.as_bytes()).shows_addresses());
+        assert!(Kallsyms::new(LISTING.as_bytes()).shows_addresses());
     }
 }

@@ -1,11 +1,13 @@
 //! Names addresses in the kernel and its modules.
 
 mod kallsyms;
+mod origin;
 
 use rprof_profile::{FrameId, FunctionId, LibraryId, NameQuality};
 use rustc_hash::FxHashMap;
 
 use self::kallsyms::Kallsyms;
+pub use self::origin::KernelOrigin;
 use crate::elf::spelling::Spelling;
 use crate::tables::{Named, Scope, Tables};
 
@@ -16,8 +18,10 @@ pub type KernelLookup = Box<dyn FnMut(u64) -> Option<String> + Send>;
 #[derive(Default)]
 pub(crate) struct KernelNames {
     pub lookup: Option<KernelLookup>,
-    kallsyms: Option<Kallsyms>,
-    /// The modules that were loaded when `kallsyms` was opened.
+    pub origin: KernelOrigin,
+    /// As [`KernelOrigin::symbols`] gives them.
+    symbols: Option<(Kallsyms, u64)>,
+    /// The modules that were loaded when `symbols` were opened.
     modules: Vec<String>,
     /// The start of the first function of each name that was met. Others are static namesakes.
     first: FxHashMap<Vec<u8>, u64>,
@@ -38,23 +42,26 @@ impl KernelNames {
         frames: &[(FrameId, u64)],
         tables: &mut Tables,
     ) -> NameQuality {
-        let is_needed = |it: &Kallsyms| frames.iter().any(|&(_, address)| it.is_past_core(address));
-        if self.kallsyms.as_ref().is_none_or(is_needed) {
+        let is_running = self.origin == KernelOrigin::Running;
+        let needs_modules =
+            |(it, _): &(Kallsyms, _)| frames.iter().any(|&(_, at)| it.is_past_core(at));
+        if is_running && self.symbols.as_ref().is_none_or(needs_modules) {
             let modules = loaded_modules();
             if modules != self.modules {
-                (self.modules, self.kallsyms) = (modules, None);
+                (self.modules, self.symbols) = (modules, None);
             }
         }
-        let kallsyms = self.kallsyms.get_or_insert_with(Kallsyms::open);
+        self.symbols = self.symbols.take().or_else(|| self.origin.symbols());
         // Where the administrator hides the kernel's symbols, the lookup is not used either.
-        if !kallsyms.shows_addresses() {
-            return NameQuality::Nothing;
-        }
+        let Some((kallsyms, shift)) = &mut self.symbols else { return NameQuality::Nothing };
         for &(frame, address) in frames {
-            let printed = self.lookup.as_mut().and_then(|lookup| lookup(address));
+            let printed = self.lookup.as_mut().filter(|_| is_running).and_then(|it| it(address));
             let symbol = match &printed {
                 Some(printed) => Symbol::parse(printed, address),
-                None => kallsyms.find(address),
+                // In another boot, modules were elsewhere.
+                None => kallsyms
+                    .find(address.wrapping_add(*shift))
+                    .filter(|it| *shift == 0 || it.module.is_none()),
             };
             if let Some(symbol) = symbol {
                 let function = symbol.function(library, &mut self.first, tables);

@@ -37,13 +37,14 @@ fn dump_session() -> (Session, NamedTempFile) {
     (session, file)
 }
 
+fn perf_map(pid: u32) -> NamedTempFile {
+    let name = format!("perf-{pid}.map");
+    tempfile::Builder::new().prefix(&name).rand_bytes(0).tempfile_in("/tmp").unwrap()
+}
+
 #[test]
 fn a_perf_map_is_followed_as_it_grows_and_is_rewritten() {
-    let mut map = tempfile::Builder::new()
-        .prefix(&format!("perf-{}.map", std::process::id()))
-        .rand_bytes(0)
-        .tempfile_in("/tmp")
-        .unwrap();
+    let mut map = perf_map(std::process::id());
     let mut session = session_of(Process::capture(std::process::id()));
     write!(map, "a0000 10 replaced\na0000 10 first\nb0000 10 sec").unwrap();
     session.name([0xa0004, 0xb0004, 0xc0004]);
@@ -58,6 +59,18 @@ fn a_perf_map_is_followed_as_it_grows_and_is_rewritten() {
     let reuses = session.name([]).reuses;
     assert_eq!(session.symbols()[2], Some("third, with a long name"));
     assert_eq!(reuses.iter().map(|reuse| reuse.frame.index()).collect::<Vec<_>>(), [1]);
+}
+
+#[test]
+fn the_old_map_of_an_ended_process_is_read() {
+    // No process can have this pid, which is above the kernel's limit.
+    let pid = (1 << 23) + std::process::id();
+    let mut map = perf_map(pid);
+    write!(map, "10 10 old").unwrap();
+    map.as_file().set_modified(std::time::UNIX_EPOCH).unwrap();
+    let mut session = session_of(Process::ended(pid));
+    session.name([0x10]);
+    assert_eq!(session.symbols(), [Some("old")]);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod binaries;
 mod jit;
+mod kernel;
 
 use rprof_profile::{
     Frame, FrameId, FrameKind, Library, LibraryId, LibraryKind, Names, Profile, Record,
