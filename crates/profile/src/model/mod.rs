@@ -2,6 +2,7 @@
 
 mod code;
 mod digest;
+mod graph;
 mod names;
 mod parts;
 mod record;
@@ -11,6 +12,7 @@ mod stacks;
 
 pub use code::{BuildId, Frame, FrameKind, Library, LibraryKind, NameQuality};
 pub use digest::Digest;
+pub use graph::{Graph, Recursion};
 pub use index_vec::IndexVec;
 pub use names::{Function, Location, Names, Reuse};
 pub use parts::{Action, Edge, Scope};
@@ -63,6 +65,8 @@ pub struct Profile {
     /// Exact counts of the calls of chosen functions. The weight is the number of calls, and the
     /// stack has the function's first instruction and its return address. The event means nothing.
     pub calls: Vec<Sample>,
+    /// Set if it was read from a call graph, which has no stacks of its own.
+    pub graph: Option<Graph>,
     /// Paths of source files.
     pub files: IndexVec<FileId, String>,
     pub functions: IndexVec<FunctionId, Function>,
