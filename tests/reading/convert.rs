@@ -1,5 +1,8 @@
 use std::fs;
 
+use rprof_profile::analysis::script;
+use rprof_profile::{Action, Edge, Record, Scope, file};
+
 use super::readers::{self, Shares, TOOLS};
 use super::{HOSTILE, has_controls, hostile, recorded, saved};
 use crate::support::{Scratch, have};
@@ -131,6 +134,42 @@ fn threads_get_a_file_each() {
         scratch.try_run("rprof convert --callgrind --separate-threads=yes -o -").code,
         Some(1)
     );
+}
+
+#[test]
+fn parts_that_were_dumped_are_not_counted_twice() {
+    let profile = script::profile("f 1 \n g 2");
+    let scratch = saved(&profile);
+    // A dump, and then the first sample once more.
+    let action = Action::Dump { trigger: "dump now".to_owned() };
+    let mut writer = file::Writer::new(Vec::new()).unwrap();
+    writer.write(&Record::Edge(Edge { time: 0, scope: Scope::All, action })).unwrap();
+    writer.write(&Record::Samples(profile.samples[..1].to_vec())).unwrap();
+    let header = file::Writer::new(Vec::new()).unwrap().into_inner().len();
+    let recording = fs::read(scratch.path("rprof.data")).unwrap();
+    fs::write(scratch.path("rprof.data"), [&recording, &writer.into_inner()[header..]].concat())
+        .unwrap();
+
+    let convert = |flags: &str, name: &str| {
+        let facts = format!("grep -E '^(part|desc: Trigger|totals):' {name}");
+        let finished =
+            scratch.run(&format!("rprof convert --callgrind {flags} -o {name}; {facts}"));
+        assert!(!finished.stderr.contains("warning"), "{}", finished.stderr);
+        finished.stdout
+    };
+    assert!(convert("", "out").ends_with("totals: 4000000 4\n"));
+    assert_eq!(
+        convert("--part 1", "out.1"),
+        "part: 1\ndesc: Trigger: dump now\ntotals: 3000000 3\n"
+    );
+    assert_eq!(
+        convert("", "out"),
+        "part: 2\ndesc: Trigger: Program termination\ntotals: 1000000 1\n"
+    );
+    assert!(
+        scratch.run("rprof report").stdout.contains("2 parts (--part N): 1 dump now, 2 the rest")
+    );
+    assert!(scratch.try_run("rprof report --part 3").stderr.contains("the last is 2"));
 }
 
 #[test]

@@ -1,8 +1,6 @@
 //! `rprof convert`.
 
-use std::collections::HashSet;
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -10,9 +8,10 @@ use clap::ArgAction;
 use clap::builder::BoolishValueParser;
 use rprof_convert::callgrind::{Exporter, Image, Options};
 use rprof_convert::folded;
-use rprof_profile::Library;
 use rprof_profile::analysis::{Depth, Pattern, Selection, Separation};
+use rprof_profile::{Library, Profile};
 
+use super::namesakes::Namesakes;
 use super::{filter, input, output, warn};
 
 /// Write a recording in another format
@@ -81,11 +80,21 @@ fn apply(mut depth: Depth, flags: &[(u32, Option<Pattern>)]) -> Depth {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let profile = self.input.load()?;
+        let mut profile = self.input.load()?;
+        let base = (self.output.clone())
+            .unwrap_or_else(|| format!("callgrind.out.{}", self.pid(&profile)).into());
+        let mut namesakes = Namesakes::of(&base);
+        if self.format.callgrind && self.input.part.is_empty() {
+            namesakes.leave_out_dumps(&mut profile);
+        }
         let code = self.filter.code(&profile);
         let selection = self.filter.select(&code)?;
         rprof_view::quality::warnings(&profile).iter().for_each(warn);
-        if self.format.callgrind { self.callgrind(&selection) } else { self.folded(&selection) }
+        if self.format.callgrind {
+            self.callgrind(&selection, &base, namesakes)
+        } else {
+            self.folded(&selection)
+        }
     }
 
     fn folded(&self, selection: &Selection) -> Result<()> {
@@ -101,76 +110,72 @@ impl Args {
         })
     }
 
-    fn callgrind(&self, selection: &Selection) -> Result<()> {
+    fn callgrind(
+        &self,
+        selection: &Selection,
+        base: &Path,
+        mut namesakes: Namesakes,
+    ) -> Result<()> {
         let options = self.callgrind_options(selection);
-        let base = self.output.clone().unwrap_or(format!("callgrind.out.{}", options.pid).into());
         let finder = self.input.finder();
         let find_image =
             |library: &Library| Some(Box::new(finder.binary(library)?) as Box<dyn Image>);
         let exporter = Exporter::new(selection, &options, &find_image);
         let input = self.input.path();
 
-        let mut written = HashSet::from([base.clone()]);
+        let mut threads = 0;
         if self.separate_threads {
             let is_stream =
-                base == Path::new("-") || fs::metadata(&base).is_ok_and(|f| !f.is_file());
+                base == Path::new("-") || fs::metadata(base).is_ok_and(|f| !f.is_file());
             ensure!(!is_stream, "--separate-threads writes several files, so -o must name one");
             for part in exporter.by_thread() {
-                let mut path = base.clone();
+                let mut path = base.to_owned();
                 path.as_mut_os_string().push(format!("-{:02}", part.thread.unwrap_or_default()));
                 output::write(&path, input, |out| part.write(out))?;
-                written.insert(path);
+                namesakes.expect(&path);
+                threads += 1;
             }
             // As with Callgrind, this one stays empty: opening it loads all the others.
-            output::write(&base, input, |_| Ok(()))?;
+            output::write(base, input, |_| Ok(()))?;
         } else {
-            output::write(&base, input, |out| exporter.merged().write(out))?;
+            output::write(base, input, |out| exporter.merged().write(out))?;
         }
         if base != Path::new("-") {
-            let threads = match written.len() - 1 {
+            let threads = match threads {
                 0 => String::new(),
                 1 => " and a file for its one thread".to_owned(),
                 count => format!(" and a file for each of {count} threads"),
             };
             eprintln!("rprof: wrote {}{threads}", base.display());
-            warn_of_namesakes(&base, &written);
+            namesakes.warn();
         }
         Ok(())
     }
 
+    fn pid(&self, profile: &Profile) -> u32 {
+        (self.filter.only_pid())
+            .or(profile.run.pids.first().copied())
+            .or(profile.threads.first().map(|thread| thread.pid))
+            .unwrap_or(0)
+    }
+
     fn callgrind_options(&self, selection: &Selection) -> Options {
         let profile = selection.code().profile();
-        let pid = (self.filter.only_pid())
-            .or(profile.run.pids.first().copied())
-            .or(profile.threads.first().map(|thread| thread.pid));
+        let whole = Options::new(self.pid(profile));
+        // Several parts go by the last of them.
+        let part =
+            self.input.part.iter().copied().max().unwrap_or(profile.dumps().count() as u32 + 1);
+        let dump = profile.dumps().nth(part as usize - 1);
         let Separation { recursion, callers } = Separation::default();
         Options {
+            part,
+            trigger: dump.map_or(whole.trigger, |(_, trigger)| trigger.to_owned()),
             instructions: self.dump_instr,
             separation: Separation {
                 recursion: apply(recursion, &self.separate_recs),
                 callers: apply(callers, &self.separate_callers),
             },
-            ..Options::new(pid.unwrap_or(0))
+            ..whole
         }
-    }
-}
-
-/// KCachegrind adds up every file whose name begins like the one that it is given.
-fn warn_of_namesakes(base: &Path, written: &HashSet<PathBuf>) {
-    let (Some(prefix), Ok(entries)) = (base.file_name(), fs::read_dir(output::folder_of(base)))
-    else {
-        return;
-    };
-    let names = entries.flatten().map(|entry| entry.file_name());
-    let others = names
-        .filter(|name| name.as_bytes().starts_with(prefix.as_bytes()))
-        .map(|name| base.with_file_name(name))
-        .filter(|path| !written.contains(path));
-    if let Some(other) = others.min() {
-        warn(format!(
-            "KCachegrind will add {} to it, like every file whose name begins the same; move those \
-             away, or use -o",
-            other.display()
-        ));
     }
 }

@@ -27,6 +27,10 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     input: Option<PathBuf>,
 
+    /// Read only these parts of a recording that dumps divided
+    #[arg(long, value_name = "N", value_delimiter = ',')]
+    pub part: Vec<u32>,
+
     /// Look for debug files in DIR too, and use them to improve the names
     #[arg(long, value_name = "DIR")]
     debug_dir: Vec<PathBuf>,
@@ -70,11 +74,21 @@ impl Args {
         };
         let mut profile = read(BufReader::new(file))
             .with_context(|| format!("cannot read {}", path.display()))?;
+        self.keep_parts(&mut profile)?;
         let finder = self.finder();
         if finder.debuginfod.is_some() || !places.is_empty() {
             rename(&mut profile, &finder);
         }
         Ok(profile)
+    }
+
+    fn keep_parts(&self, profile: &mut Profile) -> Result<()> {
+        let last = profile.dumps().count() as u32 + 1;
+        if let Some(part) = self.part.iter().find(|part| !(1..=last).contains(part)) {
+            bail!("there is no part {part}: the first is 1 and the last is {last}");
+        }
+        profile.keep_parts(|part| self.part.is_empty() || self.part.contains(&part));
+        Ok(())
     }
 }
 

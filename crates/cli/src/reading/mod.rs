@@ -4,6 +4,7 @@ mod call_graph;
 mod convert;
 mod filter;
 mod input;
+mod namesakes;
 pub mod output;
 mod report;
 

@@ -83,7 +83,11 @@ impl<W: Write> Writer<'_, W> {
             writeln!(out, "thread: {thread}")?;
         }
         writeln!(out, "desc: Trigger: {}", plain(&options.trigger))?;
-        writeln!(out, "desc: Sampled: call counts are numbers of samples")?;
+        write!(out, "desc: Sampled: call counts are numbers of samples")?;
+        for (index, name) in graph.counted.iter().enumerate() {
+            write!(out, ", {}{name}", if index == 0 { "but exact for " } else { "" })?;
+        }
+        writeln!(out)?;
         writeln!(out, "positions: {}line", if options.instructions { "instr " } else { "" })?;
         writeln!(out, "events: {}", column_names(&graph.events).join(" "))?;
         write!(out, "summary:")?;

@@ -8,6 +8,7 @@
 //! Samples are read once, and then only distinct stacks, which share their callers. So no step
 //! costs samples times depth, and none recurses.
 
+mod call_counts;
 mod call_graph;
 mod call_tree;
 mod code;
@@ -26,6 +27,7 @@ mod stack_tree;
 #[cfg(test)]
 mod tests;
 
+pub use call_counts::{CallCounts, Calls};
 pub use call_graph::{Call, CallGraph, Depth, Node, NodeId, Position, Separation};
 pub use call_tree::{Branch, CallTree, Direction};
 pub use code::{Code, Inlining, Site, SourceLine, SymbolId};

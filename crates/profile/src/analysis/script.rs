@@ -21,7 +21,8 @@ pub const PERIOD: u64 = 1_000_000;
 /// | `?` | an address without a name |
 /// | `...`, `~` | first in a stack that is cut, or unchecked |
 ///
-/// A line `thread PID TID NAME` or `event NAME` applies to the stacks after it.
+/// A line `thread PID TID NAME` or `event NAME` applies to the stacks after it, and
+/// `calls main;f 7` gives an exact count.
 ///
 /// # Panics
 /// If a line has another form.
@@ -31,6 +32,7 @@ pub fn profile(text: &str) -> Profile {
         match line.split(' ').collect::<Vec<_>>()[..] {
             ["thread", pid, tid, name] => script.add_thread(number(pid), number(tid), name),
             ["event", name] => script.add_event(name, Unit::Count),
+            ["calls", stack, count] => script.add_calls(stack, number(count)),
             [stack, count] => script.add_sample(stack, number(count)),
             [count] => script.add_sample("", number(count)),
             _ => panic!("`{line}` is not a stack and a count"),
@@ -97,6 +99,12 @@ impl Script {
             event: EventId::new(self.profile.events.len() - 1),
         });
         self.profile.status.duration += 1_000_000_000;
+    }
+
+    fn add_calls(&mut self, stack: &str, count: u32) {
+        self.add_sample(stack, 1);
+        let calls = self.profile.samples.pop().map(|it| Sample { weight: count.into(), ..it });
+        self.profile.calls.extend(calls);
     }
 
     fn frame(&mut self, words: &[&str], kind: FrameKind) -> FrameId {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
+use super::call_counts::CountedCall;
 use super::cost::{self, CostTable};
 use super::stack_tree::Builder;
 use super::{Code, Cost, Costs, Filter, StackTree};
@@ -18,6 +19,7 @@ pub struct Selection<'a> {
     /// A row for each of `stacks`.
     costs: CostTable,
     total: Costs,
+    calls: Vec<(ThreadId, CountedCall)>,
 }
 
 impl<'a> Selection<'a> {
@@ -42,7 +44,11 @@ impl<'a> Selection<'a> {
             costs.row_mut(row as usize)[column] += sample.into();
             total[column] += sample.into();
         }
-        Self { code, events, stacks, costs, total }
+        // A counted call has no whole stack, so nothing tells whether these filters would keep it.
+        let counts_apply = filter.symbols.is_empty() && filter.libraries.is_empty();
+        let calls = profile.calls.iter().filter(|call| counts_apply && keeps(call));
+        let calls = calls.filter_map(|call| Some((call.thread, CountedCall::new(code, call)?)));
+        Self { code, events, stacks, costs, total, calls: calls.collect() }
     }
 
     pub fn code(&self) -> &'a Code<'a> {
@@ -59,7 +65,7 @@ impl<'a> Selection<'a> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.stacks.is_empty()
+        self.stacks.is_empty() && self.calls.is_empty()
     }
 
     /// The threads that have samples, in the order of their ids.
@@ -74,35 +80,46 @@ impl<'a> Selection<'a> {
 
     /// The stacks of all threads together.
     pub fn tree(&self) -> StackTree<'a> {
-        self.tree_of(&mut Builder::new(self.code), 0..self.stacks.len())
+        let rows = (0..self.stacks.len()).collect();
+        let calls = self.calls.iter().map(|&(_, call)| call).collect();
+        self.tree_of(&mut Builder::new(self.code), Group { rows, calls })
     }
 
-    /// A tree for each group of threads that has samples, in the order of the groups' keys.
+    /// A tree for each group of threads that has samples or counted calls, in the order of the
+    /// groups' keys. `key` sees every thread of the profile, in order.
     pub fn trees_by<K: Ord>(
         &self,
         key: impl FnMut(&'a Thread) -> K,
     ) -> impl Iterator<Item = (K, StackTree<'a>)> {
         let threads = &self.code.profile().threads;
-        let mut by_thread = vec![Vec::new(); threads.len()];
+        let mut by_thread = vec![Group::default(); threads.len()];
         for (row, (thread, _)) in self.stacks.iter().enumerate() {
-            by_thread[thread.index()].push(row);
+            by_thread[thread.index()].rows.push(row);
         }
-        let mut groups: BTreeMap<K, Vec<usize>> = BTreeMap::new();
-        for (key, rows) in threads.iter().map(key).zip(by_thread) {
-            if !rows.is_empty() {
-                groups.entry(key).or_default().extend(rows);
+        for &(thread, call) in &self.calls {
+            by_thread[thread.index()].calls.push(call);
+        }
+        let mut groups: BTreeMap<K, Group> = BTreeMap::new();
+        for (key, Group { rows, calls }) in threads.iter().map(key).zip(by_thread) {
+            if !rows.is_empty() || !calls.is_empty() {
+                let group = groups.entry(key).or_default();
+                group.rows.extend(rows);
+                group.calls.extend(calls);
             }
         }
         let mut builder = Builder::new(self.code);
-        groups.into_iter().map(move |(key, rows)| (key, self.tree_of(&mut builder, rows)))
+        groups.into_iter().map(move |(key, group)| (key, self.tree_of(&mut builder, group)))
     }
 
-    fn tree_of(
-        &self,
-        builder: &mut Builder<'a>,
-        rows: impl IntoIterator<Item = usize>,
-    ) -> StackTree<'a> {
-        let stacks = rows.into_iter().map(|row| (self.stacks[row].1, &self.costs[row]));
-        builder.build(&self.events, stacks)
+    fn tree_of(&self, builder: &mut Builder<'a>, group: Group) -> StackTree<'a> {
+        let stacks = group.rows.into_iter().map(|row| (self.stacks[row].1, &self.costs[row]));
+        builder.build(&self.events, stacks, group.calls)
     }
+}
+
+/// What some threads have of a selection.
+#[derive(Clone, Default)]
+struct Group {
+    rows: Vec<usize>,
+    calls: Vec<CountedCall>,
 }

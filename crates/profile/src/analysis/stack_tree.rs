@@ -3,6 +3,7 @@
 use std::num::NonZeroU32;
 use std::ops::Range;
 
+use super::call_counts::CountedCall;
 use super::code::MadeUp;
 use super::cost::{self, CostTable};
 use super::{Code, Cost};
@@ -36,6 +37,7 @@ pub struct StackTree<'a> {
     rows: Vec<Row>,
     own: CostTable,
     inclusive: CostTable,
+    counted_calls: Vec<CountedCall>,
 }
 
 impl<'a> StackTree<'a> {
@@ -50,6 +52,10 @@ impl<'a> StackTree<'a> {
 
     pub fn total(&self) -> &[Cost] {
         self.inclusive(TOP)
+    }
+
+    pub(super) fn counted_calls(&self) -> &[CountedCall] {
+        &self.counted_calls
     }
 
     pub(super) fn row(&self, row: u32) -> &Row {
@@ -119,6 +125,7 @@ impl<'a> Builder<'a> {
         &mut self,
         events: &[EventId],
         stacks: impl Iterator<Item = (StackId, &'c [Cost])>,
+        counted_calls: Vec<CountedCall>,
     ) -> StackTree<'a> {
         let mut tree = StackTree {
             code: self.code,
@@ -126,6 +133,7 @@ impl<'a> Builder<'a> {
             rows: vec![Row::default()],
             own: CostTable::new(events.len(), 1),
             inclusive: CostTable::new(events.len(), 0),
+            counted_calls,
         };
         for (stack, costs) in stacks {
             let row = self.place(&mut tree, stack) as usize;

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use rprof_profile::analysis::{Quality, Ratio, Selection};
-use rprof_profile::{Rate, Unit};
+use rprof_profile::{Profile, Rate, Unit};
 use rustc_hash::FxHashSet;
 
 use super::Options;
@@ -36,6 +36,9 @@ pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> 
             writeln!(out, "The filter keeps {kept} of that ({samples}), which is 100% below.")?;
         }
     }
+    if let Some(parts) = parts(profile) {
+        writeln!(out, "{}", shorten::elide(&plain(&parts), width, width.saturating_sub(1)))?;
+    }
     let figure =
         |of: &Ratio| Some(format!("{} {}", plain(&of.name), ratio(of, selection.total())?));
     let figures: Vec<String> = Ratio::all(selection).iter().filter_map(figure).collect();
@@ -46,6 +49,16 @@ pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> 
         write_wrapped(out, &format!("Warning: {warning}"), width)?;
     }
     Ok(())
+}
+
+/// Such as `3 parts (--part N): 1 dump, 2 dump, 3 the rest`, if there were dumps.
+fn parts(profile: &Profile) -> Option<String> {
+    const MOST: usize = 6;
+    let count = profile.dumps().count() + 1;
+    let triggers = profile.dumps().map(|(_, trigger)| trigger).chain(["the rest"]);
+    let listed = triggers.zip(1..=MOST).map(|(trigger, part)| format!("{part} {trigger}"));
+    let listed: Vec<_> = listed.chain((count > MOST).then(|| "…".to_owned())).collect();
+    (count > 1).then(|| format!("{count} parts (--part N): {}", listed.join(", ")))
 }
 
 /// Such as `  (pid 42, 3 threads)`.

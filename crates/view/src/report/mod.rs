@@ -1,6 +1,7 @@
 //! The text report.
 
 mod columns;
+mod counts;
 mod header;
 mod outline;
 mod table;
@@ -86,6 +87,7 @@ pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> 
         }
         None => report.overview(out, &stacks)?,
     }
+    counts::write(out, &report, &stacks)?;
     let has_callers = selection.code().profile().run.unwinding != Unwinding::None;
     match options.calls {
         Some(calls) => tree::write(out, &report, &stacks, calls),

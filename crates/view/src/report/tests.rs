@@ -145,6 +145,24 @@ fn events_that_belong_together_give_ratios() {
 }
 
 #[test]
+fn counted_calls_show_their_cost_by_caller() {
+    let profile = script::profile(
+        "main;f;f 6 \n main;+a;f 2 \n main;+f 50
+         calls main;f 3 \n calls f;f 97 \n calls main;+a;f 900 \n calls main;rare 1",
+    );
+    let expected = "
+          Calls       Per call  Function
+          1,000         8.0 us  f
+            900         2.2 us    from a
+             97              -    from f
+              3         2.0 ms    from main
+              1              -  rare
+              1              -    from main
+";
+    assert!(report(&profile, &Options::default()).contains(expected));
+}
+
+#[test]
 fn an_empty_recording_says_so() {
     assert!(report(&script::profile(""), &Options::default()).contains("There are no samples"));
 }

@@ -4,11 +4,12 @@ use std::fmt::Write;
 
 use rustc_hash::FxHashMap;
 
+use super::exact::{ExactCounts, Place};
 use super::{Call, Node, NodeId, Position, Separation};
 use crate::analysis::cost;
 use crate::analysis::labels::Unique;
 use crate::analysis::stack_tree::Visit;
-use crate::analysis::{Code, Cost, Costs, StackTree, SymbolId};
+use crate::analysis::{Code, Cost, Costs, Site, StackTree, SymbolId};
 use crate::{FrameId, IndexVec};
 
 pub fn nodes(
@@ -18,6 +19,11 @@ pub fn nodes(
 ) -> IndexVec<NodeId, Node> {
     let code = stacks.code();
     let mut addresses = FxHashMap::default();
+    let mut position = |site: &Site| {
+        let address =
+            site.frame.map(|frame| *addresses.entry(frame).or_insert_with(|| address(frame)));
+        Position { source: site.source, address: address.unwrap_or(0) }
+    };
     let mut builder = Builder {
         code,
         separation,
@@ -32,11 +38,7 @@ pub fn nodes(
         match visit {
             Visit::Enter(row) => {
                 for site in stacks.row(row).sites.clone().map(|site| code.site(site)) {
-                    let address = site.frame.map_or(0, |frame| {
-                        *addresses.entry(frame).or_insert_with(|| address(frame))
-                    });
-                    let position = Position { source: site.source, address };
-                    builder.enter(site.symbol, position, stacks.inclusive(row));
+                    builder.enter(site.symbol, position(site), stacks.inclusive(row));
                 }
                 if stacks.row(row).sampled {
                     builder.spend(stacks.own(row));
@@ -44,6 +46,14 @@ pub fn nodes(
             }
             Visit::Leave(row) => stacks.row(row).sites.clone().for_each(|_| builder.leave()),
         }
+    }
+    let mut exact = ExactCounts::default();
+    for call in stacks.counted_calls() {
+        let place = (call.caller.symbol, position(&call.caller), call.callee.symbol);
+        exact.add(place, position(&call.callee), call.count);
+    }
+    if !stacks.counted_calls().is_empty() {
+        builder.count_exactly(exact);
     }
     builder.finish()
 }
@@ -159,6 +169,29 @@ impl Builder<'_> {
         })
     }
 
+    fn count_exactly(&mut self, exact: ExactCounts) {
+        let zero = cost::zero(self.columns);
+        let seen = self.calls().map(|(place, _)| place).collect();
+        for ((caller, position, callee), entry) in exact.missing_from(&seen) {
+            self.enter(caller, position, &zero);
+            self.enter(callee, entry, &zero);
+            self.spend(&zero);
+            self.leave();
+            self.leave();
+        }
+        exact.share_out(self.calls());
+    }
+
+    fn calls(&mut self) -> impl Iterator<Item = (Place, &mut Call)> {
+        let symbols: IndexVec<NodeId, _> =
+            self.drafts.iter().map(|it| it.identity.symbol).collect();
+        let calls = self.drafts.iter_mut().flat_map(|draft| {
+            let caller = draft.identity.symbol;
+            draft.calls.values_mut().map(move |call| (caller, call))
+        });
+        calls.map(move |(caller, call)| ((caller, call.position, symbols[call.callee]), call))
+    }
+
     fn finish(self) -> IndexVec<NodeId, Node> {
         let mut unique = Unique::default();
         let root = self.common_root(&mut unique);
@@ -176,7 +209,7 @@ impl Builder<'_> {
         let mut inclusive = cost::zero(self.columns);
         let mut calls = Vec::new();
         for (callee, draft) in self.drafts.iter_enumerated().filter(|(_, draft)| draft.is_called) {
-            if let Some(costs) = draft.as_root.clone() {
+            if let Some(costs) = draft.as_root.clone().filter(|costs| samples(costs) > 0) {
                 cost::add(&mut inclusive, &costs);
                 calls.push(Call { position, callee, count: samples(&costs), costs });
             }

@@ -1,6 +1,9 @@
 //! Who calls whom, from where, at what cost.
 
 mod build;
+mod exact;
+
+use std::collections::BTreeSet;
 
 use super::{Code, Costs, Pattern, SourceLine, StackTree, SymbolId};
 use crate::{Event, FileId, FrameId, IndexVec, LibraryId};
@@ -18,6 +21,8 @@ pub struct CallGraph {
     pub events: Vec<Event>,
     pub total: Costs,
     pub nodes: IndexVec<NodeId, Node>,
+    /// The names of the functions whose calls have exact counts.
+    pub counted: BTreeSet<String>,
 }
 
 /// A function, or those of its calls that a [`Separation`] sets apart.
@@ -48,7 +53,8 @@ pub struct Position {
 pub struct Call {
     pub position: Position,
     pub callee: NodeId,
-    /// How often the call was seen on a sampled stack.
+    /// How often the call was seen on a sampled stack, unless the callee is one of
+    /// [`CallGraph::counted`].
     pub count: u64,
     pub costs: Costs,
 }
@@ -95,7 +101,10 @@ impl CallGraph {
         address: impl FnMut(FrameId) -> u64,
     ) -> Self {
         let events = &stacks.code().profile().events;
+        let callees: BTreeSet<_> =
+            stacks.counted_calls().iter().map(|it| it.callee.symbol).collect();
         Self {
+            counted: callees.into_iter().map(|id| stacks.code().label(id).name.clone()).collect(),
             events: stacks.events().iter().map(|&id| events[id].clone()).collect(),
             total: stacks.total().into(),
             nodes: build::nodes(stacks, separation, address),

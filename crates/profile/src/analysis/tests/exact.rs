@@ -169,6 +169,24 @@ fn a_function_that_is_both_root_and_callee_gets_a_caller() {
 }
 
 #[test]
+fn counted_calls_have_their_exact_number() {
+    let profile = script::profile(
+        "main:2;f:3;f:3;f:3;f:4 2 \n main:2;f:3;f:4 1 \n main:5;g 4
+         calls main:2;f 10 \n calls f:3;f 102 \n calls g:6;f 7 \n calls g:7;rare 1",
+    );
+    let graph = graph(&profile, &Separation::default());
+    let mut counts = Vec::new();
+    for node in &graph.nodes {
+        let count =
+            |call: &Call| format!("{} {} {}", node.name, graph.nodes[call.callee].name, call.count);
+        counts.extend(node.calls.iter().map(count));
+    }
+    counts.sort();
+    assert_eq!(counts, ["f f'2 43", "f'2 f'2 59", "g f 7", "g rare 1", "main f 10", "main g 4"]);
+    assert_eq!(Vec::from_iter(graph.counted), ["f", "rare"]);
+}
+
+#[test]
 fn namesakes_are_told_apart_whatever_is_selected() {
     let mut profile = script::profile("init;init@libz.so;other;f;f;f'2 1 \n init@libz.so 1");
     profile.functions[2].symbol = Some("init".to_owned());

@@ -1,0 +1,98 @@
+//! Exact numbers of calls, for the functions whose calls were counted, and what one call costs.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::code::MadeUp;
+use super::stack_tree::Visit;
+use super::{Code, Costs, Site, StackTree, SymbolId, cost};
+use crate::Sample;
+
+/// How often one place called one function.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct CountedCall {
+    pub caller: Site,
+    pub callee: Site,
+    pub count: u64,
+}
+
+impl CountedCall {
+    /// Reads an entry of [`Profile::calls`](crate::Profile::calls).
+    pub fn new(code: &Code, call: &Sample) -> Option<Self> {
+        let mut frames = code.profile().stacks.frames(call.stack);
+        let callee = code.sites_at(frames.next()?)[0];
+        let caller = frames.next().map_or(MadeUp::Unknown.sites(), |frame| code.sites_of(frame));
+        Some(Self { caller: *code.site(caller.end - 1), callee, count: call.weight })
+    }
+}
+
+/// A number of calls, and the sampled cost within them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Calls {
+    pub symbol: SymbolId,
+    pub count: u64,
+    /// Recursion counts once, for the outermost call. Inlined copies are not called, so they are
+    /// left out.
+    pub inclusive: Costs,
+}
+
+/// The calls of one function, in all and by caller.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CallCounts {
+    pub total: Calls,
+    /// The most frequent first.
+    pub callers: Vec<Calls>,
+}
+
+impl CallCounts {
+    /// For each counted function, the most frequent first.
+    pub fn all(stacks: &StackTree) -> Vec<Self> {
+        let none =
+            |symbol| Calls { symbol, count: 0, inclusive: cost::zero(stacks.events().len()) };
+        let mut functions: BTreeMap<SymbolId, BTreeMap<SymbolId, Calls>> = BTreeMap::new();
+        for CountedCall { caller, callee, count } in stacks.counted_calls() {
+            let callers = functions.entry(callee.symbol).or_default();
+            let calls = callers.entry(caller.symbol).or_insert_with(|| none(caller.symbol));
+            calls.count = calls.count.saturating_add(*count);
+        }
+        if !functions.is_empty() {
+            add_costs(stacks, &mut functions);
+        }
+        let summarise = |(symbol, callers): (SymbolId, BTreeMap<SymbolId, Calls>)| {
+            let (mut total, mut callers) = (none(symbol), Vec::from_iter(callers.into_values()));
+            callers.sort_by_key(|calls| Reverse(calls.count));
+            for calls in &callers {
+                total.count = total.count.saturating_add(calls.count);
+                cost::add(&mut total.inclusive, &calls.inclusive);
+            }
+            Self { total, callers }
+        };
+        let mut all: Vec<Self> = functions.into_iter().map(summarise).collect();
+        all.sort_by_key(|function| Reverse(function.total.count));
+        all
+    }
+}
+
+fn add_costs(stacks: &StackTree, functions: &mut BTreeMap<SymbolId, BTreeMap<SymbolId, Calls>>) {
+    let code = stacks.code();
+    // The row of the outermost call of each counted function that is on the stack.
+    let mut outermost = BTreeMap::new();
+    for visit in stacks.walk() {
+        let (Visit::Enter(at) | Visit::Leave(at)) = visit;
+        let row = stacks.row(at);
+        let Some(callee) = row.sites.clone().next().map(|site| code.site(site).symbol) else {
+            continue;
+        };
+        let Some(callers) = functions.get_mut(&callee) else { continue };
+        if *outermost.entry(callee).or_insert(at) != at {
+            continue;
+        }
+        if let Visit::Leave(_) = visit {
+            outermost.remove(&callee);
+        } else if let Some(site) = stacks.row(row.parent).sites.clone().next_back()
+            && let Some(calls) = callers.get_mut(&code.site(site).symbol)
+        {
+            cost::add(&mut calls.inclusive, stacks.inclusive(at));
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! The functions whose calls were counted exactly.
+
+use std::io::{self, Write};
+
+use rprof_profile::analysis::{CallCounts, Calls, StackTree};
+use rprof_profile::{Event, Unit};
+
+use super::Report;
+use crate::numbers::grouped;
+use crate::plain;
+
+const COLUMN: usize = 15;
+
+pub fn write(out: &mut impl Write, report: &Report, stacks: &StackTree) -> io::Result<()> {
+    let (functions, code) = (CallCounts::all(stacks), stacks.code());
+    let (Some(&event), false) = (stacks.events().first(), functions.is_empty()) else {
+        return Ok(());
+    };
+    let event = &code.profile().events[event];
+    writeln!(out, "\nCounted calls (exact; the {} per call is sampled)", plain(&event.name))?;
+    writeln!(out, "{:>COLUMN$}{:>COLUMN$}  Function", "Calls", "Per call")?;
+    for CallCounts { total, callers } in &functions {
+        let callers = callers.iter().map(|calls| ("  from ", calls));
+        for (prefix, calls) in std::iter::once(("", total)).chain(callers) {
+            let (count, cost) = (grouped(calls.count), per_call(calls, event));
+            let start = format!("{count:>COLUMN$}{cost:>COLUMN$}  {prefix}");
+            let name = report.function(code.name(calls.symbol), &[], report.room(start.len()));
+            writeln!(out, "{start}{name}")?;
+        }
+    }
+    Ok(())
+}
+
+fn per_call(calls: &Calls, event: &Event) -> String {
+    let weight = calls.inclusive[0].weight;
+    match (event.unit, weight as f64 / calls.count.max(1) as f64) {
+        _ if weight == 0 => "-".to_owned(),
+        (Unit::Nanoseconds, time @ 1e6..) => crate::numbers::duration(time as u64),
+        (Unit::Nanoseconds, time @ 1e3..) => format!("{:.1} us", time / 1e3),
+        (Unit::Nanoseconds, time) => format!("{time:.1} ns"),
+        (Unit::Count, count @ 100.0..) => grouped(count.round() as u64),
+        (Unit::Count, count) => format!("{count:.2}"),
+    }
+}
