@@ -244,7 +244,8 @@ mod tests {
 
     #[test]
     fn lost_samples_are_not_also_called_unsampled() {
-        let profile = with_tally(75, Tally { lost: 25, throttled: 0, counted: Some(100 * PERIOD) });
+        let counted = Some(100 * PERIOD);
+        let profile = with_tally(75, Tally { lost: 25, counted, ..Tally::default() });
         assert!(only_warning(&profile).starts_with("Lost 25 samples of cpu-clock (25.0%)"));
     }
 
