@@ -1,9 +1,9 @@
 //! Terminal views of an rprof profile.
 
-mod numbers;
+pub mod numbers;
 pub mod quality;
 pub mod report;
-mod shorten;
+pub mod shorten;
 
 pub use rprof_profile::analysis::plain;
 

@@ -41,7 +41,7 @@ pub struct Site {
 
 /// Frames that no code stands behind. Each one's value is the index of its symbol and its site.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum MadeUp {
+pub enum MadeUp {
     /// Calls the stacks that were cut.
     Truncated = 0,
     /// Stands for a stack without frames.
@@ -147,11 +147,11 @@ impl<'p> Code<'p> {
     }
 
     /// The first call demangles every name.
-    pub(super) fn label(&self, symbol: SymbolId) -> &Label {
+    pub fn label(&self, symbol: SymbolId) -> &Label {
         &self.labels.get_or_init(|| labels::of(self))[symbol]
     }
 
-    pub(super) fn function(&self, symbol: SymbolId) -> Option<&'p Function> {
+    pub fn function(&self, symbol: SymbolId) -> Option<&'p Function> {
         match self.symbol(symbol) {
             Symbol::Function(function) => Some(function),
             _ => None,
@@ -166,7 +166,7 @@ impl<'p> Code<'p> {
         &self.sites
     }
 
-    pub(super) fn site(&self, index: u32) -> &Site {
+    pub fn site(&self, index: u32) -> &Site {
         &self.sites[index as usize]
     }
 

@@ -30,7 +30,7 @@ mod tests;
 pub use call_counts::{CallCounts, Calls};
 pub use call_graph::{Call, CallGraph, Depth, Node, NodeId, Position, Separation};
 pub use call_tree::{Branch, CallTree, Direction};
-pub use code::{Code, Inlining, Site, SourceLine, SymbolId};
+pub use code::{Code, Inlining, MadeUp, Site, SourceLine, SymbolId};
 pub use cost::{Cost, Costs, share};
 pub use demangle::{Parameters, demangle};
 pub use filter::{Filter, Mismatch};

@@ -8,12 +8,13 @@ use super::call_counts::CountedCall;
 use super::cost::{self, CostTable};
 use super::stack_tree::Builder;
 use super::{Code, Cost, Costs, Filter, StackTree};
-use crate::{EventId, StackId, Thread, ThreadId};
+use crate::{EventId, Sample, StackId, Thread, ThreadId};
 
 /// What every view starts from. Making it is the only pass over the samples.
 #[derive(Debug)]
 pub struct Selection<'a> {
     code: &'a Code<'a>,
+    filter: Filter,
     events: Vec<EventId>,
     stacks: Vec<(ThreadId, StackId)>,
     /// A row for each of `stacks`.
@@ -48,7 +49,7 @@ impl<'a> Selection<'a> {
         let counts_apply = filter.symbols.is_empty() && filter.libraries.is_empty();
         let calls = profile.calls.iter().filter(|call| counts_apply && keeps(call));
         let calls = calls.filter_map(|call| Some((call.thread, CountedCall::new(code, call)?)));
-        Self { code, events, stacks, costs, total, calls: calls.collect() }
+        Self { code, filter: filter.clone(), events, stacks, costs, total, calls: calls.collect() }
     }
 
     pub fn code(&self) -> &'a Code<'a> {
@@ -76,6 +77,19 @@ impl<'a> Selection<'a> {
             sampled[thread.index()] = true;
         }
         threads.iter().zip(sampled).filter_map(|(thread, sampled)| sampled.then_some(thread))
+    }
+
+    /// The costs of each distinct thread and stack.
+    pub fn stacks(&self) -> impl Iterator<Item = (ThreadId, StackId, &[Cost])> {
+        let stacks = self.stacks.iter().enumerate();
+        stacks.map(|(row, &(thread, stack))| (thread, stack, &self.costs[row]))
+    }
+
+    /// Each sample and the column of its event, for views that need times. It reads them all again.
+    pub fn samples(&self) -> impl Iterator<Item = (usize, &'a Sample)> {
+        let keeps = self.filter.compile(self.code);
+        let kept = self.code.profile().samples.iter().filter(move |sample| keeps(sample));
+        kept.filter_map(|sample| Some((self.events.binary_search(&sample.event).ok()?, sample)))
     }
 
     /// The stacks of all threads together.
