@@ -84,7 +84,7 @@ PEERS = [
     Profiler(
         "perf",
         ["perf", "record", "--call-graph", "dwarf", "-F", FREQUENCY, "-p"],
-        ["perf", "report", "--no-inline", "--stdio"],
+        ["perf", "report", "--no-inline", "--stdio", "-i", "perf.data"],
         "perf.data",
         perf_stacks,
     ),
