@@ -5,6 +5,8 @@ mod destination;
 
 use std::fs::File;
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::{self, JoinHandle};
 
 use crossbeam_channel::{Sender, unbounded};
@@ -15,9 +17,27 @@ use rprof_symbols::{Namer, Progress};
 
 use crate::recorder::{Batch, Unnamed};
 
+/// Reads the samples that no dump has claimed yet, folded and with their names.
+pub type Inspection = Box<dyn FnOnce(&Profile) + Send>;
+
+enum ToWriter {
+    Record(Record),
+    Inspection(Inspection),
+}
+
+enum ToNamer {
+    Unnamed(Unnamed),
+    /// To be passed on, after the names so far.
+    Detour(ToWriter),
+}
+
 pub struct Output {
-    records: Sender<Record>,
-    unnamed: Sender<Unnamed>,
+    records: Sender<ToWriter>,
+    unnamed: Sender<ToNamer>,
+    /// How many messages for the writer are with the namer. Later ones must not overtake them.
+    detours: Arc<AtomicUsize>,
+    /// Runs when everything has been named and written.
+    pub last_inspection: Option<Inspection>,
     writing: JoinHandle<io::Result<Digest>>,
     naming: JoinHandle<Namer>,
 }
@@ -28,31 +48,56 @@ impl Output {
         let (records, to_write) = unbounded();
         let writing = thread::Builder::new().name("writer".into()).spawn(move || {
             let mut digest = Digest::default();
-            for record in to_write {
-                writer.write(&record)?;
-                digest.apply(record).map_err(io::Error::other)?;
+            for message in to_write {
+                match message {
+                    ToWriter::Record(record) => {
+                        writer.write(&record)?;
+                        digest.apply(record).map_err(io::Error::other)?;
+                    }
+                    ToWriter::Inspection(inspect) => inspect(digest.profile()),
+                }
             }
             Ok(digest)
         })?;
-        let (unnamed, to_name) = unbounded::<Unnamed>();
-        let named = records.clone();
+        let (unnamed, to_name) = unbounded();
+        let detours = Arc::new(AtomicUsize::new(0));
+        let (named, waiting) = (records.clone(), detours.clone());
         let naming = thread::Builder::new().name("namer".into()).spawn(move || {
-            for unnamed in to_name {
-                send_names(&named, unnamed.name(&mut namer));
+            for message in to_name {
+                match message {
+                    ToNamer::Unnamed(unnamed) => send_names(&named, unnamed.name(&mut namer)),
+                    ToNamer::Detour(message) => {
+                        named.send(message).ok();
+                        waiting.fetch_sub(1, Ordering::Release);
+                    }
+                }
             }
             namer
         })?;
-        Ok(Output { records, unnamed, writing, naming })
+        Ok(Output { records, unnamed, detours, last_inspection: None, writing, naming })
     }
 
     /// What cannot be written is dropped: [`Output::finish`] says why.
     pub fn write(&self, record: Record) {
-        self.records.send(record).ok();
+        match self.detours.load(Ordering::Acquire) {
+            0 => drop(self.records.send(ToWriter::Record(record))),
+            _ => self.detour(ToWriter::Record(record)),
+        }
+    }
+
+    /// Runs `inspection` on the writer's thread, between the earlier records and the later ones.
+    pub fn inspect(&self, inspection: Inspection) {
+        self.detour(ToWriter::Inspection(inspection));
+    }
+
+    fn detour(&self, message: ToWriter) {
+        self.detours.fetch_add(1, Ordering::Relaxed);
+        self.unnamed.send(ToNamer::Detour(message)).ok();
     }
 
     pub fn add(&self, batch: Batch) {
         batch.records.into_iter().for_each(|record| self.write(record));
-        self.unnamed.send(batch.unnamed).ok();
+        self.unnamed.send(ToNamer::Unnamed(batch.unnamed)).ok();
     }
 
     pub fn has_failed(&self) -> bool {
@@ -61,11 +106,12 @@ impl Output {
 
     /// Writes the remaining names and then `last`. Returns the profile with its samples folded.
     pub fn finish(self, last: Record, progress: &mut dyn FnMut(Progress)) -> io::Result<Profile> {
-        let Output { records, unnamed, writing, naming } = self;
+        let Output { records, unnamed, last_inspection, writing, naming, .. } = self;
         drop(unnamed);
         let mut namer = join(naming);
         send_names(&records, namer.finish(progress));
-        records.send(last).ok();
+        records.send(ToWriter::Record(last)).ok();
+        last_inspection.map(|inspection| records.send(ToWriter::Inspection(inspection)));
         drop(records);
         // Freeing parsed debug information takes time that nobody should wait for.
         thread::spawn(move || drop(namer));
@@ -73,9 +119,9 @@ impl Output {
     }
 }
 
-fn send_names(records: &Sender<Record>, names: Names) {
+fn send_names(records: &Sender<ToWriter>, names: Names) {
     if names != Names::default() {
-        records.send(Record::Names(names)).ok();
+        records.send(ToWriter::Record(Record::Names(names))).ok();
     }
 }
 

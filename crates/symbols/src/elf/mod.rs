@@ -5,7 +5,7 @@ mod headers;
 mod linked;
 mod links;
 mod mapping;
-mod plt;
+pub(crate) mod plt;
 pub(crate) mod spelling;
 mod symbols;
 
@@ -146,7 +146,7 @@ impl Binary {
         self.section_prefix(name, wanted).map_or(&[], |section| section.bytes)
     }
 
-    fn section(&self, name: &str) -> Option<Section<'_>> {
+    pub(crate) fn section(&self, name: &str) -> Option<Section<'_>> {
         self.section_prefix(name, usize::MAX)
     }
 

@@ -1,11 +1,11 @@
-//! Just enough of a BPF assembler for one program, so that building rprof needs no BPF compiler.
+//! Just enough of a BPF assembler for a few programs, so that building rprof needs no BPF compiler.
 //! The encoding is that of RFC 9669.
 
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 #[derive(Clone, Copy)]
 #[rustfmt::skip]
-pub enum Reg { R0, R1, R2, R3, R4, R6 = 6, R7, R8, R9, Frame }
+pub enum Reg { R0, R1, R2, R3, R4, R5, R6, R7, R8, R9, Frame }
 
 #[derive(Clone, Copy)]
 pub enum Operand {
@@ -39,6 +39,7 @@ pub enum Helper {
     Time = 5,
     Cpu = 8,
     PidAndTid = 14,
+    PerfOutput = 25,
     ReadUser = 112,
     QueueOutput = 130,
     QueueReserve = 131,

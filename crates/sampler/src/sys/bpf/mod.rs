@@ -2,6 +2,7 @@
 
 mod printer;
 mod queue;
+pub mod uprobes;
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
