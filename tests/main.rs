@@ -1,6 +1,7 @@
 //! Tests that drive the real executable.
 
 mod controls;
+mod exports;
 mod names;
 mod perf;
 mod reading;
