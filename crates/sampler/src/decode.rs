@@ -8,7 +8,7 @@ use rprof_profile::{BuildId, EventId};
 use rprof_symbols::Identity;
 use rprof_unwind::{Reg, Registers, WordSize};
 
-use crate::{Mapping, Observation, RawSample, Task, UserState, What};
+use crate::{Mapping, Observation, RawSample, Switch, Task, UserState, What};
 
 /// The kernel's numbering of registers. The gaps are the flags and the segment registers.
 const REGISTERS: [(u32, Reg); 17] = {
@@ -110,6 +110,11 @@ impl Layout {
             PERF_RECORD_LOST => What::Lost(fields.skip(1)?.u64()?),
             PERF_RECORD_LOST_SAMPLES => What::Lost(fields.u64()?),
             PERF_RECORD_THROTTLE => What::Throttled,
+            PERF_RECORD_SWITCH | PERF_RECORD_SWITCH_CPU_WIDE => What::Switched(match flags {
+                _ if flags & PERF_RECORD_MISC_SWITCH_OUT == 0 => Switch::Resumed,
+                _ if flags & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0 => Switch::Preempted,
+                _ => Switch::Blocked,
+            }),
             _ => return None,
         };
         Some(Observation { time, task, event, what })

@@ -12,6 +12,6 @@ pub mod spec;
 #[allow(unsafe_code)]
 mod sys;
 
-pub use observation::{Mapping, Observation, RawSample, Task, UserState, What};
+pub use observation::{Mapping, Observation, RawSample, Switch, Task, UserState, What};
 pub use output::{Destination, OutputError};
 pub use recorder::{Backing, Batch, Host, Recorder, RestOfStack, Walked};

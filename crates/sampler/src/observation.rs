@@ -6,6 +6,9 @@ use rprof_profile::EventId;
 use rprof_symbols::Identity;
 use rprof_unwind::Registers;
 
+/// The name of thread 0, which a CPU runs when it has nothing to do.
+pub(crate) const IDLE: &str = "swapper";
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Task {
     pub pid: u32,
@@ -23,7 +26,6 @@ pub struct Observation<'a> {
 }
 
 #[derive(Clone, Debug)]
-#[expect(clippy::large_enum_variant, reason = "samples are the common case, and allocate nothing")]
 pub enum What<'a> {
     Sample(RawSample<'a>),
     Mapped(Mapping),
@@ -38,6 +40,21 @@ pub enum What<'a> {
     /// This many records did not fit the ring.
     Lost(u64),
     Throttled,
+    Switched(Switch<'a>),
+}
+
+/// A thread leaves its CPU, or gets one.
+#[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a sample must allocate nothing")]
+pub enum Switch<'a> {
+    /// Its stack. Why it leaves comes next.
+    Leaving(RawSample<'a>),
+    Blocked,
+    /// It could have run on.
+    Preempted,
+    Resumed,
+    /// It was found blocked, and may have been so for long.
+    Asleep,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -1,15 +1,16 @@
 //! The flags that say what to sample, and how. They keep perf's spelling.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use rprof_profile::{Rate, Unwinding};
-use rprof_sampler::live::{DEFAULT_FREQUENCY, MAX_STACK_COPY, Options, Target};
-use rprof_sampler::spec;
+use rprof_sampler::live::{DEFAULT_FREQUENCY, MAX_STACK_COPY, Options, Target, Wide};
+use rprof_sampler::spec::{self, EventSpec};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Target")]
 #[group(required = true, multiple = true)]
 pub struct TargetFlags {
@@ -21,20 +22,39 @@ pub struct TargetFlags {
     #[arg(short, long = "tid", value_name = "TID", value_delimiter = ',')]
     tids: Vec<u32>,
 
-    /// The command to profile. After -p or -t it only sets the time, as in `-- sleep 5`
+    /// Watch every process, on all CPUs
+    #[arg(short, long, conflicts_with_all = ["pids", "tids"])]
+    all_cpus: bool,
+
+    /// Watch every process on these CPUs, such as 0-3,8
+    #[arg(short = 'C', long = "cpu", value_name = "CPUS", value_parser = cpus)]
+    #[arg(conflicts_with_all = ["pids", "tids"])]
+    cpus: Option<Cpus>,
+
+    /// Watch only the processes in this cgroup and below it
+    #[arg(short = 'G', long, value_name = "NAME", conflicts_with_all = ["pids", "tids"])]
+    cgroup: Option<PathBuf>,
+
+    /// The command to profile. After another target it only sets the time, as in `-- sleep 5`
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
+// With this name, clap takes a list for one value.
+type Cpus = Vec<u32>;
+
 impl TargetFlags {
     pub fn resolve(self) -> Target {
-        let Self { pids, tids, command } = self;
+        let Self { pids, tids, all_cpus, cpus, cgroup, command } = self;
         let command = command.split_first().map(|(program, arguments)| {
             let mut command = Command::new(program);
             command.args(arguments);
             command
         });
         match command {
+            timer if all_cpus || cpus.is_some() || cgroup.is_some() => {
+                Target::Wide { wide: Wide { cpus, cgroup }, timer }
+            }
             Some(command) if pids.is_empty() && tids.is_empty() => Target::Command(command),
             timer => Target::Running { pids, tids, timer },
         }
@@ -44,18 +64,22 @@ impl TargetFlags {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sampling")]
 pub struct SamplingFlags {
-    /// Events to sample [default: cycles, or cpu-clock without hardware counters]
+    /// Events to sample, as `rprof list` names them [default: cycles, or cpu-clock without hardware counters]
     #[arg(short, long = "event", value_name = "EVENT")]
     events: Vec<String>,
 
-    /// Samples a second of running time, or `max`
-    #[arg(short = 'F', long, value_name = "HZ", default_value_t = DEFAULT_FREQUENCY, value_parser = frequency)]
-    freq: u64,
+    /// Samples a second of running time, or `max` [default: 999, and every hit of a tracepoint]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = frequency)]
+    freq: Option<u64>,
 
     /// Sample once in this many events, in place of a frequency
     #[arg(short, long, value_name = "N", conflicts_with = "freq")]
     #[arg(value_parser = clap::value_parser!(u64).range(1..1 << 63))]
     count: Option<u64>,
+
+    /// Record where threads are blocked too, and so wall-clock time
+    #[arg(long, conflicts_with = "cpus")]
+    off_cpu: bool,
 
     /// Record call stacks, as is done anyway
     #[arg(short = 'g')]
@@ -72,17 +96,34 @@ pub struct SamplingFlags {
 
 impl SamplingFlags {
     pub fn resolve(self, paused: bool) -> anyhow::Result<Options> {
-        let lists = self.events.iter().map(|list| spec::parse(list));
+        let rate = self.count.map(Rate::Period).or(self.freq.map(Rate::Frequency));
+        let mut events = events(&self.events)?;
+        for event in &mut events {
+            ensure!(event.tool.is_none(), "only `rprof stat` measures {}", event.name);
+            if rate.is_none() && event.is_traced() {
+                event.rate.get_or_insert(Rate::Period(1));
+            }
+        }
         let (unwinding, stack_copy) = self.call_graph;
         Ok(Options {
-            events: lists.collect::<Result<Vec<_>, _>>()?.concat(),
-            rate: self.count.map_or(Rate::Frequency(self.freq), Rate::Period),
+            events,
+            rate: rate.unwrap_or(Rate::Frequency(DEFAULT_FREQUENCY)),
             unwinding,
             stack_copy,
             ring_size: self.mmap_pages,
             paused,
+            off_cpu: self.off_cpu,
         })
     }
+}
+
+/// Reads the arguments of `-e`.
+pub fn events(lists: &[String]) -> Result<Vec<EventSpec>, spec::Error> {
+    Ok(lists.iter().map(|list| spec::parse(list)).collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+fn cpus(text: &str) -> anyhow::Result<Cpus> {
+    spec::number_list(text).context("expected a list such as 0-3,8")
 }
 
 fn frequency(text: &str) -> anyhow::Result<u64> {

@@ -9,6 +9,7 @@ mod record;
 mod reuse;
 mod run;
 mod stacks;
+mod wall_clock;
 
 pub use code::{BuildId, Frame, FrameKind, Library, LibraryKind, NameQuality};
 pub use digest::Digest;
@@ -19,6 +20,7 @@ pub use parts::{Action, Edge, Scope};
 pub use record::{Record, Undefined};
 pub use run::{Event, Rate, Run, Status, Tally, Thread, Unit, Unwinding};
 pub use stacks::{Cut, Root, Stack, StackInterner, Stacks};
+pub use wall_clock::{RUNNING, WAITING, WALL_CLOCK};
 
 macro_rules! ids {
     ($($name:ident = $raw:ident;)*) => {

@@ -21,6 +21,10 @@ pub struct Run {
     pub stack_copy: u32,
     /// Whether stacks deeper than that were copied whole, which takes root.
     pub deep_stacks: bool,
+    /// Whether blocked time was recorded: see [`Profile::join_wall_clock`](super::Profile).
+    pub off_cpu: bool,
+    /// Whether perf recorded it, and not rprof.
+    pub by_perf: bool,
 }
 
 /// How callers are found.
@@ -103,4 +107,12 @@ pub struct Tally {
     pub throttled: u64,
     /// The exact count of the event, in the unit of the weights. Samples may cover less.
     pub counted: Option<u64>,
+    /// If it took turns with other events: the thousandths of the time that it had a counter.
+    /// Its weights are then estimates, scaled up to the whole time.
+    pub multiplexed: Option<u16>,
+    /// Of wall-clock time: the nanoseconds in which threads were blocked.
+    pub waiting: u64,
+    /// Of wall-clock or waiting time: the nanoseconds that it leaves out, in which threads had
+    /// been put off their CPU and could have run.
+    pub preempted: u64,
 }

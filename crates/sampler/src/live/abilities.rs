@@ -7,7 +7,9 @@ use super::deep::DeepStacks;
 use super::host::LiveHost;
 use super::plan::{self, Notice, Plan};
 use super::rings::Rings;
+use super::trial::{self, Trial};
 use super::{Error, Options, proc, target};
+use crate::spec::{self, EventSpec};
 use crate::sys::{Counter, Scope};
 use crate::{Backing, Host, Task};
 
@@ -30,8 +32,8 @@ impl Abilities {
     /// Fails as a recording would.
     pub fn probe(options: &Options) -> Result<Abilities, Error> {
         let cpus = proc::online_cpus().map_err(Error::system("list the CPUs"))?;
-        let plan = Plan::new(options, cpus[0])?;
-        let rings = Rings::map(&cpus, options)?;
+        let plan = Plan::new(options, &cpus)?;
+        let rings = Rings::map(&cpus, options, &plan)?;
         let (_, descriptors) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or_default();
         Ok(Abilities {
             paranoid_level: proc::paranoid_level(),
@@ -45,6 +47,26 @@ impl Abilities {
             most_threads: descriptors / cpus.len() as u64,
         })
     }
+}
+
+/// Whether this machine lets this user count an event in a program.
+pub fn can_count(spec: &EventSpec) -> bool {
+    let cpus = proc::online_cpus().unwrap_or_default();
+    Trial { scope: Scope::CallingThread, cpus: &cpus }.run(spec, trial::ask_for_counts).is_ok()
+}
+
+/// The events that stand in for Callgrind's simulated caches and branch predictor, as far as this
+/// machine can sample them.
+pub fn real_counters(caches: bool, branches: bool) -> Vec<EventSpec> {
+    let of_caches =
+        ["L1-dcache-loads", "L1-dcache-load-misses", "cache-references", "cache-misses"];
+    let of_branches = ["branches", "branch-misses"];
+    let names = of_caches.iter().filter(|_| caches).chain(of_branches.iter().filter(|_| branches));
+    let can_sample = |spec: &EventSpec| {
+        let options = Options { events: vec![spec.clone()], ..Options::default() };
+        proc::online_cpus().is_ok_and(|cpus| Plan::new(&options, &cpus).is_ok())
+    };
+    names.map(|name| spec::generic(name)).filter(can_sample).collect()
 }
 
 /// A running process, as a recording would find it.

@@ -1,24 +1,40 @@
 //! The sampling events: one for each thread, CPU and event, inherited by whatever a thread starts.
 
+use std::collections::VecDeque;
 use std::os::fd::BorrowedFd;
 
 use nix::errno::Errno;
-use rprof_profile::{EventId, IndexVec, Tally};
+use rprof_profile::{EventId, IndexVec, Record, Tally};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::bank::Bank;
 use super::plan::{self, Plan};
 use super::rings::Rings;
+use super::scaling::Scaling;
 use super::{Error, proc};
-use crate::Task;
 use crate::sys::{Counter, Scope};
+use crate::{Observation, Switch, Task, What};
 
 /// Threads born to a thread that is already covered inherit its events. So only a chain of this
 /// many generations, each born before its parent was reached, could escape.
 const MAX_LISTINGS: usize = 16;
 
+/// Reading more descriptors than this at each flush takes milliseconds.
+const QUICKLY_READ: usize = 4096;
+
+/// An event on a CPU still samples a thread after its exit is reported. So that is passed on only
+/// after this many later ones.
+const EXITS_HELD: usize = 256;
+
 #[derive(Default)]
 pub struct Counters {
-    open: Vec<(EventId, Counter)>,
+    bank: Bank,
+    scaling: Scaling,
+    waiting: Option<EventId>,
+    /// Only if events belong to CPUs. See [`EXITS_HELD`].
+    exits: Option<VecDeque<Task>>,
+    /// The weight of the samples that were dropped as doubles.
+    doubled: FxHashMap<EventId, u64>,
     events_by_id: FxHashMap<u64, EventId>,
     /// See [`Plan::prevents_swaps`]. An event that is not inherited does the same for its thread.
     anchors: Vec<Counter>,
@@ -38,17 +54,14 @@ pub struct Wiring<'a> {
 impl Counters {
     /// Opens disabled events, which exec enables if `on_exec`.
     pub fn open(&mut self, scope: Scope, wiring: Wiring, on_exec: bool) -> nix::Result<()> {
-        for (event, planned) in wiring.plan.events.iter_enumerated() {
-            let mut attr = planned.attr;
-            attr.set_enable_on_exec(on_exec.into());
-            for (cpu, ring) in wiring.rings.by_cpu() {
-                let counter = Counter::open(&attr, scope, Some(cpu))?;
-                counter.write_to(ring)?;
-                // Tracepoints take another kind of program, and do without.
-                wiring.program.map(|program| counter.run_program(program));
-                self.events_by_id.insert(counter.id()?, event);
-                self.open.push((event, counter));
-            }
+        let (cpus, rings): (Vec<_>, Vec<_>) = wiring.rings.by_cpu().unzip();
+        (self.waiting, self.exits) = (wiring.plan.waiting, scope.is_wide().then(VecDeque::new));
+        for opened in self.bank.open(wiring.plan, scope, (&cpus, true), on_exec)? {
+            let ring = cpus.iter().position(|&cpu| Some(cpu) == opened.cpu);
+            opened.counter.write_to(rings[ring.expect("each is on one of the CPUs")])?;
+            // Tracepoints take another kind of program, and do without.
+            wiring.program.map(|program| opened.counter.run_program(program));
+            self.events_by_id.insert(opened.counter.id()?, opened.event.unwrap_or(EventId::new(0)));
         }
         Ok(())
     }
@@ -86,18 +99,50 @@ impl Counters {
     }
 
     pub fn set_enabled(&self, enabled: bool) -> nix::Result<()> {
-        // A task that is being born copies its parent's state before it can be reached.
-        let passes = [&self.open, &self.open].into_iter().flatten();
-        passes.into_iter().try_for_each(|(_, counter)| counter.set_enabled(enabled))
+        self.bank.set_enabled(enabled)
     }
 
     pub fn event(&self, id: u64) -> Option<EventId> {
         self.events_by_id.get(&id).copied()
     }
 
+    /// What the recorder should be told of an observation that the event `id` made on `cpu`.
+    pub fn admit<'a>(
+        &mut self,
+        cpu: u32,
+        id: u64,
+        mut observation: Observation<'a>,
+    ) -> Option<Observation<'a>> {
+        let Observation { task, event, .. } = observation;
+        observation.what = match observation.what {
+            What::Sample(sample) if self.is_double(task.tid, cpu, event, id) => {
+                *self.doubled.entry(event).or_default() += sample.weight;
+                return None;
+            }
+            What::Switched(_) if self.is_double(task.tid, cpu, event, id) => return None,
+            What::Sample(sample) if Some(event) == self.waiting => {
+                What::Switched(Switch::Leaving(sample))
+            }
+            What::Born { parent } => {
+                self.exits.iter_mut().for_each(|held| held.retain(|it| it.tid != task.tid));
+                What::Born { parent }
+            }
+            What::Exited => {
+                if let Some(held) = &mut self.exits {
+                    held.push_back(task);
+                    observation.task = (held.len() > EXITS_HELD).then(|| held.pop_front())??;
+                }
+                self.speakers.remove(&observation.task.tid);
+                What::Exited
+            }
+            what => what,
+        };
+        Some(observation)
+    }
+
     /// A thread that was born during the attach may have inherited an event and been given one
     /// as well. Only the first that is heard from counts.
-    pub fn is_double(&mut self, tid: u32, cpu: u32, event: EventId, id: u64) -> bool {
+    fn is_double(&mut self, tid: u32, cpu: u32, event: EventId, id: u64) -> bool {
         let speakers = self.speakers.entry(tid).or_default();
         match speakers.iter().find(|speaker| (speaker.0, speaker.1) == (cpu, event)) {
             Some(speaker) => speaker.2 != id,
@@ -108,19 +153,44 @@ impl Counters {
         }
     }
 
-    pub fn forget(&mut self, tid: u32) {
-        self.speakers.remove(&tid);
+    /// Scales the newest samples of events that had to take turns, and marks those events.
+    pub fn scale(&mut self, records: &mut [Record], tallies: &mut IndexVec<EventId, Tally>) {
+        // One event takes turns only with those of another program, and keeps its shares.
+        let events = self.bank.hardware_events();
+        if events > 1 || events == 1 && self.bank.descriptors() <= QUICKLY_READ {
+            self.scaling.apply(&self.bank.read(), records, tallies);
+        }
     }
 
-    /// What the kernel counted and lost, in the threads' descendants too.
-    pub fn read(&self, events: usize) -> IndexVec<EventId, Tally> {
-        let mut tallies: IndexVec<EventId, Tally> = vec![Tally::default(); events].into();
-        for (event, counter) in &self.open {
-            if let Ok([count, lost]) = counter.read() {
-                *tallies[*event].counted.get_or_insert(0) += count;
-                tallies[*event].lost += lost;
+    /// Adds what the kernel counted and, if `rings` cannot be sure of it, what it lost.
+    pub fn complete(&self, tallies: &mut [Tally], rings: &Rings) {
+        for ((event, reading), tally) in self.bank.read().into_iter_enumerated().zip(tallies) {
+            let count = reading.count.saturating_sub(*self.doubled.get(&event).unwrap_or(&0));
+            let count = if tally.multiplexed.is_some() { reading.scale(count) } else { count };
+            tally.counted = (Some(event) != self.waiting).then_some(count);
+            // Some kernels count missed timer ticks here too, which are in the next sample's weight.
+            if rings.may_hide_losses() {
+                tally.lost = tally.lost.max(reading.lost);
             }
         }
-        tallies
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_exits_that_a_cpu_reports_are_held_back_until_their_last_samples_are_in() {
+        let mut counters = Counters { exits: Some(VecDeque::new()), ..Counters::default() };
+        let mut admit = |tid, what| {
+            let (task, event) = (Task { pid: tid, tid }, EventId::new(0));
+            counters.admit(0, 1, Observation { time: 0, task, event, what }).map(|it| it.task.tid)
+        };
+        assert!((0..EXITS_HELD as u32).all(|tid| admit(tid, What::Exited).is_none()));
+        assert_eq!(admit(1000, What::Exited), Some(0));
+        // The exit of an earlier owner of the id must not end the new one.
+        assert_eq!(admit(1, What::Born { parent: Task::default() }), Some(1));
+        assert_eq!([admit(1001, What::Exited), admit(1002, What::Exited)], [None, Some(2)]);
     }
 }

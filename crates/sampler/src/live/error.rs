@@ -39,10 +39,26 @@ pub enum Error {
     )]
     Descriptors { limit: u64 },
     #[error(
-        "this machine cannot sample the event '{0}'; virtual machines often have no hardware \
-         counters, but cpu-clock always works"
+        "this machine cannot sample the event '{0}'; `rprof list` shows what it has. Virtual \
+         machines often have no hardware counters, but cpu-clock always works"
     )]
     Unsupported(String),
+    #[error(
+        "the breakpoint '{0}' was refused: its address must be a multiple of its length, and x86 \
+         cannot watch for reads alone"
+    )]
+    Breakpoint(String),
+    #[error("there are too many breakpoints: a thread has four, which debuggers use too")]
+    DebugRegisters,
+    #[error(
+        "the group {{{0}}} does not fit this machine's counters all at once; split it, or add :W \
+         to have that done"
+    )]
+    Group(String),
+    #[error("there is no CPU {0}, or it is offline")]
+    NoSuchCpu(u32),
+    #[error("there is no cgroup {0:?}; /proc/PID/cgroup gives that of a process")]
+    NoSuchCgroup(std::path::PathBuf),
     #[error(
         "there is not enough lockable memory for the ring buffers; end your other profilers, \
          raise `ulimit -l`, or ask for less with -m"
@@ -82,6 +98,21 @@ impl Error {
         }
     }
 
+    /// Why an event that rprof can open on itself could not be opened on a CPU.
+    pub(crate) fn of_cpu(errno: Errno) -> Error {
+        match (errno, proc::paranoid_level()) {
+            (Errno::EACCES, Some(level @ 1..)) => Error::Paranoid { level, needed: 0 },
+            _ => Error::of_opening(errno),
+        }
+    }
+
+    pub(crate) fn of_opening(errno: Errno) -> Error {
+        match errno {
+            Errno::ENOSPC => Error::DebugRegisters,
+            _ => Error::system("open the events")(errno),
+        }
+    }
+
     /// Why an event that rprof can open on itself could not be opened on `task`.
     pub(crate) fn of_task(errno: Errno, Task { pid, tid }: Task) -> Error {
         match (errno, proc::status_field(tid, "Uid").map(Uid::from_raw)) {
@@ -90,6 +121,7 @@ impl Error {
                 Error::AnotherUsers { pid, owner: user.map_or(uid.to_string(), |user| user.name) }
             }
             (Errno::EACCES | Errno::EPERM, _) => Error::Protected(pid),
+            (Errno::ENOSPC, _) => Error::DebugRegisters,
             _ => Error::system(&format!("attach to thread {tid}"))(errno),
         }
     }

@@ -1,22 +1,32 @@
 //! Samples running programs through perf_event_open(2).
 
 mod abilities;
+mod bank;
 mod counters;
 mod deep;
 mod error;
 mod host;
+mod meter;
 mod plan;
 mod proc;
 mod rings;
+mod roster;
+mod scaling;
 mod session;
+mod sleepers;
 mod target;
+mod trial;
+mod wide;
 
-pub use abilities::{Abilities, Mapped, Survey, survey};
+pub use abilities::{Abilities, Mapped, Survey, can_count, real_counters, survey};
+pub use bank::Reading;
 pub use error::Error;
+pub use meter::{Counted, Meter};
 pub use plan::{MAX_STACK_COPY, Notice};
 use rprof_profile::{Rate, Unwinding};
 pub use session::{Counts, Session};
 pub use target::{Target, watch_exit};
+pub use wide::Wide;
 
 use crate::spec::EventSpec;
 pub use crate::sys::process::is_ignored;
@@ -37,6 +47,8 @@ pub struct Options {
     pub ring_size: Option<usize>,
     /// Take no samples until [`Session::set_sampling`].
     pub paused: bool,
+    /// Record the time that threads are blocked too. `events` then come after those two.
+    pub off_cpu: bool,
 }
 
 impl Default for Options {
@@ -48,6 +60,7 @@ impl Default for Options {
             stack_copy: None,
             ring_size: None,
             paused: false,
+            off_cpu: false,
         }
     }
 }

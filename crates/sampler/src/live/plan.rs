@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use nix::errno::Errno;
 use perf_event_open_sys::bindings::*;
-use rprof_profile::{Event, EventId, IndexVec, Rate, Unit, Unwinding};
+use rprof_profile::{Event, EventId, IndexVec, RUNNING, Rate, Unit, Unwinding, WAITING};
 
+use super::trial::{self, Planned, Trial};
 use super::{Error, Options, proc};
-use crate::decode::REGISTER_MASK;
+use crate::decode::{Layout, REGISTER_MASK};
 use crate::spec::{self, EventSpec};
 use crate::sys::{Counter, Scope};
 
@@ -17,11 +17,16 @@ pub const MAX_STACK_COPY: u32 = 65528;
 /// The clock events' timer runs no faster.
 const SHORTEST_TIMER: u64 = 10_000;
 
+/// Every record has these, in the same places, so that rings can be merged by time.
+const STAMP: u32 = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
+
 /// Something that is done differently from how the user may expect.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
     NoHardwareCounters,
     FrequencyLowered(u64),
+    /// One type of core lacks this event.
+    SomeCoresOnly(String),
 }
 
 impl fmt::Display for Notice {
@@ -33,51 +38,133 @@ impl fmt::Display for Notice {
             Notice::FrequencyLowered(limit) => {
                 write!(f, "sampling at {limit} Hz, since kernel.perf_event_max_sample_rate says so")
             }
+            Notice::SomeCoresOnly(event) => {
+                write!(f, "only some of this machine's cores can count '{event}'")
+            }
         }
     }
 }
 
-pub struct Planned {
-    pub event: Event,
-    pub attr: perf_event_attr,
-}
-
+#[derive(Default)]
 pub struct Plan {
     pub events: IndexVec<EventId, Planned>,
+    /// Runs on every CPU if some event does not, to tell how long the target was on each.
+    pub witness: Option<perf_event_attr>,
+    /// The event whose samples are stacks at which a thread left its CPU.
+    pub waiting: Option<EventId>,
     pub notices: Vec<Notice>,
 }
 
 impl Plan {
-    pub fn new(options: &Options, cpu: u32) -> Result<Plan, Error> {
-        let mut plan = Plan { events: IndexVec::new(), notices: Vec::new() };
-        let mut options = options.clone();
-        let limit = proc::kernel_setting("perf_event_max_sample_rate").map(|limit| limit as u64);
-        if let (Rate::Frequency(asked), Some(limit)) = (options.rate, limit)
-            && asked > limit
+    pub fn new(options: &Options, cpus: &[u32]) -> Result<Plan, Error> {
+        let mut plan = Plan::default();
+        let trial = Trial { scope: Scope::CallingThread, cpus };
+        let mut add = |spec: &EventSpec| plan.add(spec, options, &trial);
+        if options.off_cpu {
+            add(&EventSpec { name: RUNNING.into(), ..spec::generic("cpu-clock") })?;
+            plan.add_waiting(options, &trial)?;
+        } else if options.events.is_empty()
+            && let Err(error) = add(&spec::generic("cycles"))
         {
-            options.rate = Rate::Frequency(limit);
-            plan.notices.push(Notice::FrequencyLowered(limit));
-        }
-        let mut add = |specs: &[EventSpec]| {
-            specs.iter().try_for_each(|spec| {
-                plan.events.push(negotiate(spec, &options, plan.events.is_empty(), cpu)?);
-                Ok(())
-            })
-        };
-        let named = |name| spec::parse(name).expect("a generic event");
-        if !options.events.is_empty() {
-            add(&options.events)?;
-        } else if let Err(error) = add(&named("cycles")) {
             let Error::Unsupported(_) = error else { return Err(error) };
-            add(&named("cpu-clock"))?;
+            add(&spec::generic("cpu-clock"))?;
             plan.notices.push(Notice::NoHardwareCounters);
         }
+        options.events.iter().try_for_each(|spec| plan.add(spec, options, &trial))?;
+        trial.check_groups(&mut plan.events.raw)?;
+
+        if plan.events.iter().any(|planned| planned.cpus.is_some()) {
+            let mut witness = dummy();
+            ask_for_records(&mut witness);
+            ask_for_process_news(plan.witness.insert(witness));
+        } else {
+            plan.events[0].attrs().for_each(ask_for_process_news);
+        }
+        plan.ask_for_newer_features();
         Ok(plan)
     }
 
+    fn add(&mut self, spec: &EventSpec, options: &Options, trial: &Trial) -> Result<(), Error> {
+        let rate = self.allowed(spec.rate.unwrap_or(options.rate), spec.unit());
+        let mut planned = trial.run(spec, |attr| ask_for_samples(attr, rate, options.unwinding))?;
+        planned.event.rate = rate;
+        if planned.variants.len() < spec.encodings.len() {
+            self.notices.push(Notice::SomeCoresOnly(spec.name.clone()));
+        }
+        self.events.push(planned);
+        Ok(())
+    }
+
+    /// Without the right to sample the kernel, it still tells when threads leave and come back.
+    fn add_waiting(&mut self, options: &Options, trial: &Trial) -> Result<(), Error> {
+        let rate = Rate::Period(1);
+        let ask = |attr: &mut perf_event_attr| {
+            if options.unwinding == Unwinding::None {
+                ask_for_samples(attr, rate, Unwinding::FramePointer);
+                attr.sample_max_stack = 1;
+            } else {
+                ask_for_samples(attr, rate, options.unwinding);
+            }
+            attr.set_context_switch(1);
+            // Every wait ends in the scheduler. What tells them apart is the call that was made.
+            attr.set_exclude_callchain_kernel(1);
+        };
+        let attempt = |name| trial.run(&spec::generic(name), ask);
+        let mut planned = attempt("context-switches").or_else(|_| attempt("context-switches:u"))?;
+        planned.event = Event { name: WAITING.into(), unit: Unit::Nanoseconds, ..planned.event };
+        self.waiting = Some(self.events.push(planned));
+        Ok(())
+    }
+
+    fn allowed(&mut self, rate: Rate, unit: Unit) -> Rate {
+        let limit = proc::kernel_setting("perf_event_max_sample_rate").map(|limit| limit as u64);
+        match (rate, limit) {
+            (Rate::Frequency(asked), Some(limit)) if asked > limit => {
+                if !self.notices.contains(&Notice::FrequencyLowered(limit)) {
+                    self.notices.push(Notice::FrequencyLowered(limit));
+                }
+                Rate::Frequency(limit)
+            }
+            (Rate::Period(period), _) if unit == Unit::Nanoseconds => {
+                Rate::Period(period.max(SHORTEST_TIMER))
+            }
+            _ => rate,
+        }
+    }
+
+    fn ask_for_newer_features(&mut self) {
+        // Linux 6.12, 6.0 and 5.12.
+        let features: [fn(&mut perf_event_attr); 3] = [
+            |attr| attr.sample_type |= u64::from(PERF_SAMPLE_READ),
+            |attr| attr.read_format |= u64::from(PERF_FORMAT_LOST),
+            |attr| attr.set_build_id(attr.mmap2()),
+        ];
+        for add in features {
+            let mut probe = dummy();
+            ask_for_records(&mut probe);
+            ask_for_process_news(&mut probe);
+            add(&mut probe);
+            if Counter::open(&probe, Scope::CallingThread, None).is_ok() {
+                self.attrs().for_each(add);
+            }
+        }
+    }
+
+    fn attrs(&mut self) -> impl Iterator<Item = &mut perf_event_attr> {
+        self.events.iter_mut().flat_map(Planned::attrs).chain(&mut self.witness)
+    }
+
+    pub fn layouts(&self) -> IndexVec<EventId, Layout> {
+        self.events.iter().map(|planned| Layout::of(planned.attr())).collect()
+    }
+
+    pub fn stack_copy(&self) -> u32 {
+        self.events[0].attr().sample_stack_user
+    }
+
     pub fn set_stack_copy(&mut self, bytes: u32) {
-        for planned in self.events.iter_mut().filter(|planned| planned.attr.sample_stack_user > 0) {
-            planned.attr.sample_stack_user = bytes;
+        for attr in self.attrs().filter(|attr| attr.sample_stack_user > 0) {
+            attr.sample_stack_user = bytes;
         }
     }
 
@@ -85,7 +172,12 @@ impl Plan {
     /// events, and the parent's progress towards its next sample dies with each child. Samples
     /// that carry their count, possible since Linux 6.12, turn that off.
     pub fn prevents_swaps(&self) -> bool {
-        self.events.iter().any(|it| it.attr.sample_type & u64::from(PERF_SAMPLE_READ) != 0)
+        self.events[0].attr().sample_type & u64::from(PERF_SAMPLE_READ) != 0
+    }
+
+    /// Whether the stack of a thread that blocks has to be read before it wakes.
+    pub fn chases_waits(&self) -> bool {
+        self.waiting.is_some_and(|event| self.events[event].event.user_only)
     }
 }
 
@@ -104,48 +196,16 @@ fn use_our_clock(attr: &mut perf_event_attr) {
     attr.clockid = libc::CLOCK_MONOTONIC;
 }
 
-/// Asks for everything, and gives up what is refused.
-fn negotiate(spec: &EventSpec, options: &Options, first: bool, cpu: u32) -> Result<Planned, Error> {
-    let rate = match options.rate {
-        Rate::Period(period) if spec.unit == Unit::Nanoseconds => {
-            Rate::Period(period.max(SHORTEST_TIMER))
-        }
-        rate => rate,
-    };
-    let mut attr = spec.attr();
-    ask_for_samples(&mut attr, rate, options.unwinding);
-    if first {
-        ask_for_process_news(&mut attr);
-    }
-    // From the newest to the oldest: Linux 6.12, 6.0 and 5.12.
-    let features: [fn(&mut perf_event_attr); 3] = [
-        |attr| attr.sample_type &= !u64::from(PERF_SAMPLE_READ),
-        |attr| attr.read_format &= !u64::from(PERF_FORMAT_LOST),
-        |attr| attr.set_build_id(0),
-    ];
-    let mut features = features.into_iter();
-    while let Err(errno) = Counter::open(&attr, Scope::CallingThread, Some(cpu)) {
-        let user_only = attr.exclude_kernel() != 0;
-        if errno == Errno::EACCES && !user_only && attr.exclude_user() == 0 {
-            attr.set_exclude_kernel(1);
-            attr.set_exclude_hv(1);
-            attr.set_exclude_callchain_kernel(1);
-        } else if let Some(give_up) = (errno == Errno::EINVAL).then(|| features.next()).flatten() {
-            give_up(&mut attr);
-        } else {
-            return Err(Error::of_event(errno, &spec.name, user_only));
-        }
-    }
-    let user_only = attr.exclude_kernel() != 0;
-    Ok(Planned { event: Event { name: spec.name.clone(), unit: spec.unit, rate, user_only }, attr })
+fn ask_for_records(attr: &mut perf_event_attr) {
+    trial::ask_for_counts(attr);
+    attr.sample_type = STAMP.into();
+    attr.set_sample_id_all(1);
+    use_our_clock(attr);
 }
 
-fn ask_for_samples(attr: &mut perf_event_attr, rate: Rate, unwinding: Unwinding) {
-    let mut fields = PERF_SAMPLE_IDENTIFIER
-        | PERF_SAMPLE_IP
-        | PERF_SAMPLE_TID
-        | PERF_SAMPLE_TIME
-        | PERF_SAMPLE_READ;
+pub fn ask_for_samples(attr: &mut perf_event_attr, rate: Rate, unwinding: Unwinding) {
+    ask_for_records(attr);
+    let mut fields = 0;
     match rate {
         Rate::Frequency(frequency) => {
             attr.set_freq(1);
@@ -154,6 +214,10 @@ fn ask_for_samples(attr: &mut perf_event_attr, rate: Rate, unwinding: Unwinding)
         }
         // If asked for the period too, a software event would sample every occurrence.
         Rate::Period(period) => attr.sample_period = period,
+    }
+    // One hit of a tracepoint can count for many, as sched_stat_runtime's does.
+    if rate == Rate::Period(1) && attr.type_ == PERF_TYPE_TRACEPOINT {
+        fields |= PERF_SAMPLE_PERIOD;
     }
     match unwinding {
         Unwinding::None => {}
@@ -165,19 +229,13 @@ fn ask_for_samples(attr: &mut perf_event_attr, rate: Rate, unwinding: Unwinding)
             attr.sample_stack_user = MAX_STACK_COPY;
         }
     }
-    attr.sample_type = fields.into();
-    attr.read_format = PERF_FORMAT_LOST.into();
+    attr.sample_type |= u64::from(fields);
     attr.set_exclude_callchain_kernel(attr.exclude_kernel());
-    attr.set_sample_id_all(1);
-    attr.set_disabled(1);
-    attr.set_inherit(1);
-    use_our_clock(attr);
 }
 
 fn ask_for_process_news(attr: &mut perf_event_attr) {
     attr.set_mmap(1);
     attr.set_mmap2(1);
-    attr.set_build_id(1);
     attr.set_comm(1);
     attr.set_comm_exec(1);
     attr.set_task(1);

@@ -12,7 +12,7 @@ use rprof_symbols::Identity;
 
 use crate::{Mapping, Task};
 
-fn read_text(path: String) -> Option<String> {
+pub fn read_text(path: String) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(path).ok()?).into_owned())
 }
 
@@ -26,17 +26,7 @@ pub fn paranoid_level() -> Option<i64> {
 
 pub fn online_cpus() -> io::Result<Vec<u32>> {
     let list = fs::read_to_string("/sys/devices/system/cpu/online")?;
-    cpu_list(&list).ok_or(io::ErrorKind::InvalidData.into())
-}
-
-/// Reads a list such as `0-3,8`.
-pub fn cpu_list(list: &str) -> Option<Vec<u32>> {
-    let mut cpus = Vec::new();
-    for range in list.trim().split(',') {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        cpus.extend((first.parse::<u16>().ok()?..=last.parse().ok()?).map(u32::from));
-    }
-    Some(cpus)
+    crate::spec::number_list(&list).ok_or(io::ErrorKind::InvalidData.into())
 }
 
 /// The first number on a line of a task's status.
@@ -46,14 +36,24 @@ pub fn status_field(task: impl Display, key: &str) -> Option<u32> {
     line.split_whitespace().next()?.parse().ok()
 }
 
+/// The entries of a folder that are numbers.
+pub fn ids_in(folder: &str) -> impl Iterator<Item = u32> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// The numbers in a file.
+pub fn ids_listed_in(path: impl AsRef<std::path::Path>) -> Vec<u32> {
+    let list = fs::read_to_string(path).unwrap_or_default();
+    list.split_whitespace().filter_map(|id| id.parse().ok()).collect()
+}
+
 pub fn threads(pid: u32) -> Vec<Task> {
-    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let tids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    tids.map(|tid| Task { pid, tid }).collect()
+    ids_in(&format!("/proc/{pid}/task")).map(|tid| Task { pid, tid }).collect()
 }
 
 /// By way of the thread, since a process's own files are empty once its main thread has exited.
-fn task_file(task: Task, name: &str) -> String {
+pub fn task_file(task: Task, name: &str) -> String {
     format!("/proc/{}/task/{}/{name}", task.pid, task.tid)
 }
 
@@ -63,6 +63,9 @@ pub fn is_running(task: Task) -> bool {
 }
 
 pub fn thread_name(task: Task) -> Option<String> {
+    if task.tid == 0 {
+        return Some(crate::observation::IDLE.to_owned());
+    }
     Some(read_text(task_file(task, "comm"))?.strip_suffix('\n')?.to_owned())
 }
 

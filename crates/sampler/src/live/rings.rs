@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use rprof_profile::{Rate, Unwinding};
 
-use super::plan::{self, MAX_STACK_COPY};
+use super::plan::{self, MAX_STACK_COPY, Plan};
 use super::{Error, Options};
 use crate::decode::{Layout, Raw, Stamp};
 use crate::sys::{Counter, PAGE, Ring, Scope};
@@ -35,11 +35,11 @@ struct CpuRing {
 
 impl Rings {
     /// Maps rings of the best size that the limits on locked memory allow.
-    pub fn map(cpus: &[u32], options: &Options) -> Result<Rings, Error> {
-        let mut size = options.ring_size.unwrap_or_else(|| best_size(cpus.len(), options));
+    pub fn map(cpus: &[u32], options: &Options, plan: &Plan) -> Result<Rings, Error> {
+        let mut size = options.ring_size.unwrap_or_else(|| best_size(cpus.len(), options, plan));
         size = size.max(PAGE).next_power_of_two();
         loop {
-            match cpus.iter().map(|&cpu| CpuRing::map(cpu, size)).collect() {
+            match cpus.iter().map(|&cpu| CpuRing::map(cpu, size, plan.chases_waits())).collect() {
                 Ok(rings) => return Ok(Rings { rings, queue: BinaryHeap::new() }),
                 Err(Error::LockedMemory) if size > SLOT && options.ring_size.is_none() => size /= 2,
                 Err(error) => return Err(error),
@@ -100,10 +100,11 @@ impl Rings {
 }
 
 impl CpuRing {
-    fn map(cpu: u32, size: usize) -> Result<CpuRing, Error> {
+    /// An `eager` ring wakes its reader for each record.
+    fn map(cpu: u32, size: usize, eager: bool) -> Result<CpuRing, Error> {
         let mut attr = plan::dummy();
         attr.set_watermark(1);
-        attr.wakeup_watermark = (size / 4) as u32;
+        attr.wakeup_watermark = if eager { 1 } else { (size / 4) as u32 };
         let owner = Counter::open(&attr, Scope::CallingThread, Some(cpu));
         match Ring::map(owner.map_err(Error::system("open a ring buffer"))?, size) {
             Ok(ring) => Ok(CpuRing { cpu, ring, overflowed: false }),
@@ -116,16 +117,17 @@ impl CpuRing {
 }
 
 /// Room for a thirtieth of a second, which outlasts the recorder's wait for a busy CPU.
-fn best_size(cpus: usize, options: &Options) -> usize {
-    let per_second = match options.rate {
+fn best_size(cpus: usize, options: &Options, plan: &Plan) -> usize {
+    let per_second = plan.events.iter().map(|planned| match planned.event.rate {
         Rate::Frequency(frequency) => frequency.min(100_000) as usize,
+        Rate::Period(1) => 30_000,
         Rate::Period(_) => 10_000,
-    };
+    });
     let record = match options.unwinding {
         Unwinding::Auto | Unwinding::Dwarf => options.stack_copy.map_or(SLOT, |size| size as usize),
         Unwinding::FramePointer | Unwinding::None => 0,
     };
-    let slots = (per_second * options.events.len().max(1) / 32).max(64);
+    let slots = (per_second.sum::<usize>() / 32).max(64);
     let wanted = (slots * record.max(PAGE)).next_power_of_two();
     wanted.min(1 << (BUDGET / cpus).ilog2()).clamp(512 << 10, 64 << 20)
 }

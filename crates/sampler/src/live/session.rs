@@ -7,7 +7,6 @@ use std::time::{Duration, SystemTime};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use rprof_profile::{EventId, IndexVec, Profile, Record, Run, Status};
 use rprof_symbols::{Finder, Namer, Progress};
 
@@ -16,6 +15,7 @@ use super::deep::DeepStacks;
 use super::host::LiveHost;
 use super::plan::{Notice, Plan};
 use super::rings::Rings;
+use super::sleepers::Sleepers;
 use super::target::{self, Awaited, Held, Target};
 use super::{Error, Options, now, proc};
 use crate::decode::Layout;
@@ -49,8 +49,7 @@ pub struct Session {
     timer: Option<OwnedFd>,
     recorder: Recorder,
     host: LiveHost,
-    /// The weight of the samples that were dropped as doubles.
-    doubled: IndexVec<EventId, u64>,
+    sleepers: Sleepers,
     output: Output,
     path: std::path::PathBuf,
     next_flush: Duration,
@@ -63,16 +62,15 @@ impl Session {
         options: &Options,
         destination: Destination,
     ) -> Result<(Session, Option<Child>), Error> {
-        lift_descriptor_limit(&mut target)
-            .map_err(Error::system("raise the limit on open files"))?;
-        let cpus = proc::online_cpus().map_err(Error::system("list the CPUs"))?;
-        let mut plan = Plan::new(options, cpus[0])?;
-        let rings = Rings::map(&cpus, options)?;
+        target.lift_descriptor_limit()?;
+        let cpus = target.cpus()?;
+        let mut plan = Plan::new(options, &cpus)?;
+        let rings = Rings::map(&cpus, options, &plan)?;
         let fitting = (rings.size() / 2) as u32;
         plan.set_stack_copy(
             options.stack_copy.map_or(rings.best_stack_copy(), |it| it.min(fitting)),
         );
-        let stack_copy = plan.events[0].attr.sample_stack_user;
+        let stack_copy = plan.stack_copy();
         let deep = DeepStacks::new(stack_copy, cpus.len());
 
         let clock_start = now();
@@ -82,11 +80,8 @@ impl Session {
         let output = output.map_err(|source| OutputError::Io { path: path.clone(), source })?;
 
         let wiring = Wiring { plan: &plan, rings: &rings, program: deep.program() };
-        let (held, timer) = match target {
-            Target::Running { pids, tids, timer } => (target::attach(&pids, &tids, wiring)?, timer),
-            Target::Command(command) => (target::launch(command, wiring, options.paused)?, None),
-        };
-        let Held { counters, command, pids, threads, awaited, mut child } = held;
+        let (held, timer) = target.hold(wiring, options.paused)?;
+        let Held { counters, command, pids, threads, awaited, mut child, roster } = held;
         let deep_stacks = deep.program().is_some();
         let unwinding = options.unwinding;
         let run = Run {
@@ -96,6 +91,7 @@ impl Session {
             unwinding,
             stack_copy,
             deep_stacks,
+            off_cpu: options.off_cpu,
             ..here_and_now()
         };
         output.write(Record::Run(run.clone()));
@@ -103,9 +99,9 @@ impl Session {
 
         let mut session = Session {
             run,
-            layouts: plan.events.iter().map(|planned| Layout::of(&planned.attr)).collect(),
+            layouts: plan.layouts(),
             recorder: Recorder::new(unwinding, plan.events.len(), clock_start),
-            doubled: vec![0; plan.events.len()].into(),
+            sleepers: Sleepers::new(plan.waiting, roster, unwinding),
             notices: plan.notices,
             host: LiveHost::new(deep),
             next_flush: FIRST_FLUSH,
@@ -143,6 +139,7 @@ impl Session {
             // Disabled events report no mappings.
             self.recorder.doubt_mappings();
         }
+        self.sleepers.set_sampling(on, &mut self.recorder, &mut self.host);
         Ok(())
     }
 
@@ -174,7 +171,7 @@ impl Session {
         let elapsed = self.elapsed();
         if elapsed >= self.next_flush {
             self.next_flush = elapsed + (3 * elapsed).min(FLUSH_INTERVAL);
-            self.output.add(self.recorder.flush());
+            self.flush();
             self.output.write(Record::Status(self.status()));
         }
         Ok(())
@@ -183,7 +180,7 @@ impl Session {
     fn wait(&mut self, wakers: &[BorrowedFd], timeout: Duration) -> nix::Result<()> {
         let exits = self.awaited.iter().filter_map(|awaited| match awaited {
             Awaited::Process(pidfd) => Some(pidfd.as_fd()),
-            Awaited::Thread(_) => None,
+            Awaited::Thread(_) | Awaited::Never => None,
         });
         let rings = self.rings.by_cpu().map(|(_, ring)| ring);
         let timer = self.timer.iter().map(OwnedFd::as_fd);
@@ -205,6 +202,7 @@ impl Session {
         self.awaited.retain(|awaited| match awaited {
             Awaited::Process(_) => exited.next() == Some(false),
             &Awaited::Thread(task) => proc::is_running(task),
+            Awaited::Never => true,
         });
         Ok(())
     }
@@ -216,22 +214,20 @@ impl Session {
         self.rings.drain(horizon, &self.layouts[0], |cpu, stamp, record| {
             let Some(event) = self.counters.event(stamp.id) else { return };
             let Some(observation) = self.layouts[event].decode(record, event) else { return };
-            let tid = observation.task.tid;
-            match &observation.what {
-                What::Sample(sample) if self.counters.is_double(tid, cpu, event, stamp.id) => {
-                    self.doubled[event] += sample.weight;
-                    return;
-                }
-                What::Exited => {
-                    self.counters.forget(tid);
-                    self.host.deep.forget(tid);
-                }
-                What::Named { exec: true, .. } => self.host.deep.forget(tid),
-                _ => {}
+            let Some(observation) = self.counters.admit(cpu, stamp.id, observation) else { return };
+            if let What::Exited | What::Named { exec: true, .. } = observation.what {
+                self.host.deep.forget(observation.task.tid);
             }
             self.host.deep.cpu = cpu;
             self.recorder.observe(observation, &mut self.host);
         });
+        self.sleepers.look(horizon, &mut self.recorder, &mut self.host);
+    }
+
+    fn flush(&mut self) {
+        let mut batch = self.recorder.flush();
+        self.counters.scale(&mut batch.records, &mut self.recorder.tallies);
+        self.output.add(batch);
     }
 
     fn status(&self) -> Status {
@@ -243,29 +239,13 @@ impl Session {
     pub fn finish(mut self, progress: &mut dyn FnMut(Progress)) -> Result<Profile, Error> {
         self.set_sampling(false)?;
         self.drain();
-        self.output.add(self.recorder.flush());
+        self.flush();
         let mut status = Status { finished: true, ..self.status() };
-        let read = self.counters.read(status.tallies.len());
-        for ((tally, read), doubled) in status.tallies.iter_mut().zip(read).zip(&self.doubled) {
-            tally.counted = read.counted.map(|count| count.saturating_sub(*doubled));
-            // Some kernels count missed timer ticks here too, which are in the next sample's weight.
-            if self.rings.may_hide_losses() {
-                tally.lost = tally.lost.max(read.lost);
-            }
-        }
+        self.counters.complete(&mut status.tallies, &self.rings);
         drop(self.counters);
         let profile = self.output.finish(Record::Status(status), progress);
         Ok(profile.map_err(|source| OutputError::Io { path: self.path, source })?)
     }
-}
-
-/// Each thread takes a descriptor for each CPU. A launched command keeps the usual limit.
-fn lift_descriptor_limit(target: &mut Target) -> nix::Result<()> {
-    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    if let Target::Command(command) | Target::Running { timer: Some(command), .. } = target {
-        process::restore_in_child(command, (soft, hard));
-    }
-    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)
 }
 
 fn namer(clock_start: u64) -> Namer {

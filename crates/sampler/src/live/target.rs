@@ -2,11 +2,15 @@
 
 use std::os::fd::OwnedFd;
 use std::process::{Child, Command};
+use std::sync::LazyLock;
 use std::thread;
 
 use nix::errno::Errno;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::counters::{Counters, Wiring};
+use super::roster::Roster;
+use super::wide::Wide;
 use super::{Error, proc};
 use crate::Task;
 use crate::sys::{Scope, process};
@@ -21,6 +25,61 @@ pub enum Target {
         timer: Option<Command>,
     },
     Command(Command),
+    /// Whatever runs on some CPUs.
+    Wide {
+        wide: Wide,
+        timer: Option<Command>,
+    },
+}
+
+impl Target {
+    /// Each thread takes a descriptor for each CPU. A launched command keeps the usual limit.
+    pub(super) fn lift_descriptor_limit(&mut self) -> Result<(), Error> {
+        static USUAL: LazyLock<nix::Result<(u64, u64)>> =
+            LazyLock::new(|| getrlimit(Resource::RLIMIT_NOFILE));
+        let lifted = USUAL.and_then(|(soft, hard)| {
+            if let Target::Command(command)
+            | Target::Running { timer: Some(command), .. }
+            | Target::Wide { timer: Some(command), .. } = self
+            {
+                process::restore_in_child(command, (soft, hard));
+            }
+            setrlimit(Resource::RLIMIT_NOFILE, hard, hard)
+        });
+        lifted.map_err(Error::system("raise the limit on open files"))
+    }
+
+    /// The CPUs on which it is watched.
+    pub fn cpus(&self) -> Result<Vec<u32>, Error> {
+        let online = proc::online_cpus().map_err(Error::system("list the CPUs"))?;
+        let Target::Wide { wide: Wide { cpus: Some(cpus), .. }, .. } = self else {
+            return Ok(online);
+        };
+        match cpus.iter().find(|cpu| !online.contains(cpu)) {
+            Some(&cpu) => Err(Error::NoSuchCpu(cpu)),
+            None => Ok(online.into_iter().filter(|cpu| cpus.contains(cpu)).collect()),
+        }
+    }
+
+    /// Opens the events. Also returns the timer, which has not been started.
+    pub(super) fn hold(
+        self,
+        wiring: Wiring,
+        paused: bool,
+    ) -> Result<(Held, Option<Command>), Error> {
+        Ok(match self {
+            Target::Running { pids, tids, timer } => (attach(&pids, &tids, wiring)?, timer),
+            Target::Command(command) => (launch(command, wiring, paused)?, None),
+            Target::Wide { wide, timer } => {
+                let (mut held, folder) = (Held::default(), wide.open()?);
+                held.counters.open(folder.scope(), wiring, false).map_err(Error::of_cpu)?;
+                held.command = vec![wide.to_string()];
+                held.awaited.push(Awaited::Never);
+                held.roster.wide = Some(folder);
+                (held, timer)
+            }
+        })
+    }
 }
 
 /// A target whose events are open.
@@ -34,12 +93,14 @@ pub struct Held {
     /// What has to end for the target to be gone.
     pub awaited: Vec<Awaited>,
     pub child: Option<Child>,
+    pub roster: Roster,
 }
 
 pub enum Awaited {
     /// Its descriptor becomes readable.
     Process(OwnedFd),
     Thread(Task),
+    Never,
 }
 
 /// A descriptor that becomes readable when a process exits.
@@ -57,7 +118,7 @@ pub fn find(tid: u32) -> Result<Task, Error> {
 }
 
 /// Leaves the events disabled.
-pub fn attach(pids: &[u32], tids: &[u32], wiring: Wiring) -> Result<Held, Error> {
+fn attach(pids: &[u32], tids: &[u32], wiring: Wiring) -> Result<Held, Error> {
     let mut held = Held::default();
     for &id in pids {
         let pid = find(id)?.pid;
@@ -65,12 +126,14 @@ pub fn attach(pids: &[u32], tids: &[u32], wiring: Wiring) -> Result<Held, Error>
             held.awaited.push(Awaited::Process(watch_exit(pid)?));
             let threads = held.counters.cover_process(pid, wiring)?;
             held.add(pid, threads)?;
+            held.roster.processes.push(pid);
         }
     }
     for &tid in tids {
         let task = find(tid)?;
         if !held.threads.contains(&task) {
             held.awaited.push(Awaited::Thread(task));
+            held.roster.threads.push(task);
             let alive = held.counters.cover_thread(task, wiring)?;
             held.add(task.pid, alive.then_some(task).into_iter().collect())?;
         }
@@ -98,13 +161,33 @@ pub fn spawn(command: &mut Command) -> Result<Child, Error> {
         .map_err(|source| Error::Launch { program: command.get_program().into(), source })
 }
 
-/// Starts a command from a thread that has the events, so that it inherits them. Its exec enables
-/// them unless `paused`, and not one instruction is missed.
-pub fn launch(mut command: Command, wiring: Wiring, paused: bool) -> Result<Held, Error> {
-    let mut held = Held::default();
-    let words = [command.get_program()].into_iter().chain(command.get_args());
-    held.command = words.map(|word| word.to_string_lossy().into_owned()).collect();
+fn launch(command: Command, wiring: Wiring, paused: bool) -> Result<Held, Error> {
+    let mut held = Held { command: words(&command), ..Held::default() };
+    let (child, launcher) =
+        spawn_heir(command, |scope| held.counters.open(scope, wiring, !paused))?;
+    std::mem::forget(launcher);
+    held.counters.anchor(child.id(), wiring.plan);
+    held.awaited.push(Awaited::Process(watch_exit(child.id())?));
+    held.pids.push(child.id());
+    held.roster.family = Some(child.id());
+    held.child = Some(child);
+    Ok(held)
+}
 
+pub fn words(command: &Command) -> Vec<String> {
+    let words = [command.get_program()].into_iter().chain(command.get_args());
+    words.map(|word| word.to_string_lossy().into_owned()).collect()
+}
+
+/// Keeps alive the thread that started a child, which may have asked for a signal at its death.
+pub type Launcher = crossbeam_channel::Sender<()>;
+
+/// Starts a command from a thread on which `open` has opened events, so that it inherits them.
+/// Its exec can enable them, and then not one instruction is missed.
+pub fn spawn_heir(
+    mut command: Command,
+    open: impl FnOnce(Scope) -> nix::Result<()>,
+) -> Result<(Child, Launcher), Error> {
     let (tell_tid, tid) = crossbeam_channel::bounded(0);
     let (go, may_go) = crossbeam_channel::bounded(0);
     let (tell_child, child) = crossbeam_channel::bounded(0);
@@ -112,20 +195,11 @@ pub fn launch(mut command: Command, wiring: Wiring, paused: bool) -> Result<Held
         tell_tid.send(nix::unistd::gettid()).ok();
         if may_go.recv() == Ok(()) {
             tell_child.send(spawn(&mut command)).ok();
-            // A child may ask for a signal at the death of the thread that started it.
-            loop {
-                thread::park();
-            }
+            may_go.recv().ok();
         }
     });
     let launcher = Scope::Thread(tid.recv().expect("the launcher answers").as_raw() as u32);
-    held.counters.open(launcher, wiring, !paused).map_err(Error::system("open the events"))?;
+    open(launcher).map_err(Error::of_opening)?;
     go.send(()).expect("the launcher waits");
-    let child = child.recv().expect("the launcher answers")?;
-
-    held.counters.anchor(child.id(), wiring.plan);
-    held.awaited.push(Awaited::Process(watch_exit(child.id())?));
-    held.pids.push(child.id());
-    held.child = Some(child);
-    Ok(held)
+    Ok((child.recv().expect("the launcher answers")?, go))
 }

@@ -10,6 +10,7 @@ mod regions;
 mod stack;
 #[cfg(test)]
 mod tests;
+mod waits;
 
 use std::mem::take;
 use std::path::{Path, PathBuf};
@@ -27,12 +28,19 @@ use stack::{StackFinder, Subject};
 
 use crate::{Mapping, Observation, RawSample, Task, What};
 
+#[derive(Clone, Copy)]
+struct Located {
+    sample: Sample,
+    root: Root,
+}
+
 pub struct Recorder {
     clock_start: u64,
     processes: Processes,
     libraries: Libraries,
     finder: StackFinder,
     interner: Interner,
+    waits: waits::Waits,
     next_thread: ThreadId,
     new_threads: Vec<Thread>,
     new_samples: Vec<Sample>,
@@ -51,6 +59,7 @@ impl Recorder {
             libraries: Libraries::new(),
             finder: StackFinder::new(unwinding),
             interner: Interner::default(),
+            waits: waits::Waits::default(),
             next_thread: ThreadId::new(0),
             new_threads: Vec::new(),
             new_samples: Vec::new(),
@@ -65,11 +74,16 @@ impl Recorder {
     pub fn observe(&mut self, observation: Observation, host: &mut impl Host) {
         let Observation { time, task, event, what } = observation;
         match what {
-            What::Sample(sample) => self.sample(time, task, event, &sample, host),
+            What::Sample(sample) => {
+                let located = self.locate(time, task, event, &sample, host);
+                self.keep(located);
+            }
+            What::Switched(switch) => self.switched(time, task, event, switch, host),
             What::Mapped(mapping) => self.map(task, &mapping, host),
             What::Born { parent } => self.processes.born(task, parent),
             What::Named { name, exec } => self.processes.named(task, name, exec, host),
             What::Exited => {
+                self.waits.forget(task);
                 let generated = self.processes.exited(task).and_then(|process| process.generated);
                 generated.into_iter().for_each(|slot| self.libraries.module(slot).refresh());
             }
@@ -125,14 +139,15 @@ impl Recorder {
         process.regions.insert(Region { start, end, shift, library });
     }
 
-    fn sample(
+    /// Finds a sample's stack and thread, without adding it to the profile.
+    fn locate(
         &mut self,
         time: u64,
         task: Task,
         event: EventId,
         sample: &RawSample,
         host: &mut impl Host,
-    ) {
+    ) -> Located {
         self.meet(task, host);
         let process = self.processes.of(task, host);
         let (regions, libraries) = (&process.regions, &mut self.libraries);
@@ -148,20 +163,19 @@ impl Recorder {
             self.next_thread - 1
         });
         let time = time.saturating_sub(self.clock_start);
-        self.new_samples.push(Sample {
-            time,
-            weight: sample.weight,
-            count: 1,
-            stack,
-            thread,
-            event,
-        });
+        let sample = Sample { time, weight: sample.weight, count: 1, stack, thread, event };
+        Located { sample, root }
+    }
+
+    fn keep(&mut self, Located { sample, root }: Located) {
+        self.new_samples.push(sample);
         self.sample_count += 1;
         self.cut_count += u64::from(matches!(root, Root::Cut(_)));
     }
 
     /// Everything that is new since the last call.
     pub fn flush(&mut self) -> Batch {
+        self.settle_waits();
         for slot in self.processes.all().filter_map(|process| process.generated) {
             self.libraries.module(slot).refresh();
         }

@@ -3,14 +3,25 @@
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use nix::errno::Errno;
-use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
+use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CGROUP, perf_event_attr};
 use perf_event_open_sys::{ioctls, perf_event_open};
 
 /// Whose events are counted.
 #[derive(Clone, Copy, Debug)]
-pub enum Scope {
+pub enum Scope<'a> {
     CallingThread,
     Thread(u32),
+    /// Whatever runs on a CPU.
+    Everything,
+    /// Whatever of a cgroup, given by its open folder, runs on a CPU.
+    Cgroup(BorrowedFd<'a>),
+}
+
+impl Scope<'_> {
+    /// Whether events belong to a CPU, and not to a thread.
+    pub fn is_wide(self) -> bool {
+        matches!(self, Scope::Everything | Scope::Cgroup(_))
+    }
 }
 
 #[derive(Debug)]
@@ -19,15 +30,29 @@ pub struct Counter(OwnedFd);
 impl Counter {
     /// Without a `cpu`, it counts on all of them.
     pub fn open(attr: &perf_event_attr, scope: Scope, cpu: Option<u32>) -> nix::Result<Counter> {
+        Self::open_in_group(attr, scope, cpu, None)
+    }
+
+    pub fn open_in_group(
+        attr: &perf_event_attr,
+        scope: Scope,
+        cpu: Option<u32>,
+        leader: Option<&Counter>,
+    ) -> nix::Result<Counter> {
         let mut attr = perf_event_attr { size: size_of::<perf_event_attr>() as u32, ..*attr };
-        let tid = match scope {
-            Scope::CallingThread => 0,
-            Scope::Thread(tid) => tid as i32,
+        let (whose, flags) = match scope {
+            Scope::CallingThread => (0, 0),
+            Scope::Thread(tid) => (tid as i32, 0),
+            Scope::Everything => (-1, 0),
+            Scope::Cgroup(folder) => (folder.as_raw_fd(), PERF_FLAG_PID_CGROUP),
         };
-        let (cpu, flags) = (cpu.map_or(-1, |cpu| cpu as i32), PERF_FLAG_FD_CLOEXEC.into());
+        let (cpu, flags) = (cpu.map_or(-1, |cpu| cpu as i32), flags | PERF_FLAG_FD_CLOEXEC);
+        let leader = leader.map_or(-1, |leader| leader.0.as_raw_fd());
         // SAFETY: `attr` is as large as it says, and the result is a new descriptor.
-        unsafe { super::new_descriptor(perf_event_open(&mut attr, tid, cpu, -1, flags).into()) }
-            .map(Counter)
+        unsafe {
+            let result = perf_event_open(&mut attr, whose, cpu, leader, flags.into());
+            super::new_descriptor(result.into()).map(Counter)
+        }
     }
 
     pub fn id(&self) -> nix::Result<u64> {

@@ -1,0 +1,159 @@
+//! Counts events without sampling them.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::process::Child;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use rprof_profile::EventId;
+
+use super::bank::{Bank, Reading};
+use super::plan::{self, Plan};
+use super::target::{self, Launcher, Target};
+use super::trial::{self, Trial};
+use super::{Error, proc};
+use crate::Task;
+use crate::spec::EventSpec;
+use crate::sys::Scope;
+
+/// What became of an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counted {
+    Read {
+        reading: Reading,
+        /// The kernel was left out, though the event did not ask for that.
+        user_only: bool,
+    },
+    Unsupported,
+    /// It needs the right to watch the kernel.
+    Forbidden,
+}
+
+#[derive(Default)]
+pub struct Meter {
+    /// What is counted, in words.
+    pub subject: String,
+    plan: Plan,
+    bank: Bank,
+    /// For each event that was asked for.
+    outcomes: Vec<Result<EventId, Counted>>,
+    /// Each becomes readable when a process exits. Counting ends with the last.
+    exits: Vec<OwnedFd>,
+    /// Or with the last of these.
+    threads: Vec<Task>,
+    is_endless: bool,
+    _launcher: Option<Launcher>,
+}
+
+impl Meter {
+    /// Also returns the command that it started, with which the counting ends.
+    pub fn start(mut target: Target, specs: &[EventSpec]) -> Result<(Meter, Option<Child>), Error> {
+        let (cpus, mut meter) = (target.cpus()?, Meter::default());
+        let is_partial = |plan: &Plan| plan.witness.is_some();
+        target.lift_descriptor_limit()?;
+        let timer = match target {
+            Target::Command(command) => {
+                meter.subject = format!("'{}'", target::words(&command).join(" "));
+                meter.plan_for(specs, &Trial { scope: Scope::CallingThread, cpus: &cpus })?;
+                let places = (&cpus[..], is_partial(&meter.plan));
+                let open =
+                    |scope: Scope| meter.bank.open(&meter.plan, scope, places, true).map(drop);
+                let (child, launcher) = target::spawn_heir(command, open)?;
+                meter._launcher = Some(launcher);
+                return meter.ending_with(child);
+            }
+            Target::Running { pids, tids, timer } => {
+                meter.plan_for(specs, &Trial { scope: Scope::CallingThread, cpus: &cpus })?;
+                meter.attach(&pids, &tids, (&cpus, is_partial(&meter.plan)))?;
+                timer
+            }
+            Target::Wide { wide, timer } => {
+                (meter.subject, meter.is_endless) = (format!("'{wide}'"), true);
+                let wide = wide.open()?;
+                meter.plan_for(specs, &Trial { scope: wide.scope(), cpus: &cpus })?;
+                let opened = meter.bank.open(&meter.plan, wide.scope(), (&cpus, true), false);
+                opened.map_err(Error::of_cpu)?;
+                timer
+            }
+        };
+        meter.bank.set_enabled(true).map_err(Error::system("switch the events"))?;
+        match timer {
+            Some(mut timer) => meter.ending_with(target::spawn(&mut timer)?),
+            None => Ok((meter, None)),
+        }
+    }
+
+    fn plan_for(&mut self, specs: &[EventSpec], trial: &Trial) -> Result<(), Error> {
+        for group in specs.chunk_by(|_, next| next.follows) {
+            let leader = self.plan.events.next_idx();
+            for spec in group {
+                self.outcomes.push(match trial.run(spec, trial::ask_for_counts) {
+                    Ok(mut planned) => {
+                        planned.spec.follows = self.plan.events.next_idx() != leader;
+                        Ok(self.plan.events.push(planned))
+                    }
+                    Err(Error::Unsupported(_)) => Err(Counted::Unsupported),
+                    Err(Error::Paranoid { level: 2, needed: 1 }) => Err(Counted::Forbidden),
+                    Err(error) => return Err(error),
+                });
+            }
+        }
+        if !trial.scope.is_wide() && self.plan.events.iter().any(|it| it.cpus.is_some()) {
+            trial::ask_for_counts(self.plan.witness.insert(plan::dummy()));
+        }
+        trial.check_groups(&mut self.plan.events.raw)
+    }
+
+    /// Lists the threads only once, since a count cannot tell that it holds a thread twice.
+    fn attach(&mut self, pids: &[u32], tids: &[u32], places: (&[u32], bool)) -> Result<(), Error> {
+        let (kind, ids) = if pids.is_empty() { ("thread", tids) } else { ("process", pids) };
+        let ids: Vec<_> = ids.iter().map(u32::to_string).collect();
+        self.subject = format!("{kind} id '{}'", ids.join(","));
+        self.threads = tids.iter().map(|&tid| target::find(tid)).collect::<Result<_, _>>()?;
+        let mut tasks = self.threads.clone();
+        for &id in pids {
+            let pid = target::find(id)?.pid;
+            self.exits.push(target::watch_exit(pid)?);
+            tasks.extend(proc::threads(pid));
+        }
+        tasks.sort_unstable_by_key(|task| task.tid);
+        tasks.dedup();
+        for task in tasks {
+            match self.bank.open(&self.plan, Scope::Thread(task.tid), places, false) {
+                Ok(_) | Err(Errno::ESRCH) => {}
+                Err(errno) => return Err(Error::of_task(errno, task)),
+            }
+        }
+        Ok(())
+    }
+
+    fn ending_with(self, child: Child) -> Result<(Meter, Option<Child>), Error> {
+        let exits = vec![target::watch_exit(child.id())?];
+        Ok((Meter { exits, threads: Vec::new(), is_endless: false, ..self }, Some(child)))
+    }
+
+    /// Waits for at most `limit`, or until `waker` is readable. Returns whether the target is gone.
+    pub fn wait(&mut self, waker: BorrowedFd, limit: Duration) -> bool {
+        // The exit of a thread cannot be waited for.
+        let longest = Duration::from_millis(if self.threads.is_empty() { 60_000 } else { 10 });
+        let fds = self.exits.iter().map(OwnedFd::as_fd).chain([waker]);
+        let mut fds: Vec<_> = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        ppoll(&mut fds, Some(limit.min(longest).into()), None).ok();
+        let mut exited = Vec::from_iter(fds.iter().map(|fd| fd.any() == Some(true))).into_iter();
+        self.exits.retain(|_| exited.next() == Some(false));
+        self.threads.retain(|&task| proc::is_running(task));
+        !self.is_endless && self.exits.is_empty() && self.threads.is_empty()
+    }
+
+    /// One for each event that was asked for.
+    pub fn read(&self) -> Vec<Counted> {
+        let readings = self.bank.read();
+        let read = |event: EventId| {
+            let planned = &self.plan.events[event];
+            let user_only = planned.event.user_only && !planned.spec.modifiers.choose_levels();
+            Counted::Read { reading: readings.get(event).copied().unwrap_or_default(), user_only }
+        };
+        self.outcomes.iter().map(|outcome| outcome.map_or_else(|refusal| refusal, read)).collect()
+    }
+}

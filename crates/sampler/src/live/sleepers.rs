@@ -1,0 +1,126 @@
+//! Reads the stacks of blocked threads for which the kernel gave none: those that were asleep
+//! when sampling began and, without the right to sample the kernel, all others too.
+
+use rprof_profile::{EventId, Unwinding};
+use rprof_unwind::{Piece, Registers, WordSize};
+
+use super::host::LiveHost;
+use super::roster::Roster;
+use super::{now, proc};
+use crate::{
+    Backing, Host, Mapping, Observation, RawSample, Recorder, RestOfStack, Switch, Task, UserState,
+    Walked, What,
+};
+
+/// Most stacks are smaller, and the read has to be over before the thread wakes.
+const FIRST_READ: usize = 16 << 10;
+
+/// All that a thread has by default.
+const DEEPEST: usize = 8 << 20;
+
+/// How often the threads are listed again while records are being lost, in nanoseconds.
+const RELISTING: u64 = 500_000_000;
+
+pub struct Sleepers {
+    /// `None` unless blocked time is recorded.
+    event: Option<EventId>,
+    roster: Roster,
+    unwinding: Unwinding,
+    top: Vec<u8>,
+    reader: Reader,
+    /// When the threads were last listed, and how many records had been lost by then.
+    listed: (u64, u64),
+    is_paused: bool,
+}
+
+impl Sleepers {
+    pub fn new(event: Option<EventId>, roster: Roster, unwinding: Unwinding) -> Self {
+        let (top, reader, listed) = Default::default();
+        Self { event, roster, unwinding, top, reader, listed, is_paused: false }
+    }
+
+    /// To be called once the events have been switched.
+    pub fn set_sampling(&mut self, on: bool, recorder: &mut Recorder, host: &mut LiveHost) {
+        self.is_paused = !on;
+        recorder.set_watching_waits(on, now());
+        if on {
+            self.list(recorder, host);
+        }
+    }
+
+    fn list(&mut self, recorder: &mut Recorder, host: &mut LiveHost) {
+        let Some(event) = self.event else { return };
+        let time = now();
+        self.listed = (time, lost(recorder));
+        for task in self.roster.threads().into_iter().filter(|&task| is_blocked(task)) {
+            let what = What::Switched(Switch::Asleep);
+            recorder.observe(Observation { time, task, event, what }, host);
+        }
+    }
+
+    /// To be called when every record up to `horizon` has been observed.
+    pub fn look(&mut self, horizon: u64, recorder: &mut Recorder, host: &mut LiveHost) {
+        if self.event.is_none() {
+            return;
+        }
+        // The record of a thread's falling asleep may be among the lost.
+        if lost(recorder) > self.listed.1 && horizon > self.listed.0 + RELISTING && !self.is_paused
+        {
+            self.list(recorder, host);
+        }
+        for task in recorder.unexplained_waits(horizon) {
+            let Some(registers) = registers(task) else { continue };
+            self.top.resize(FIRST_READ, 0);
+            let length = proc::read_memory(task.tid, registers.sp(), &mut self.top);
+            self.reader.read_by = now();
+            let (ip, stack) = (registers.ip(), &self.top[..length]);
+            let user = UserState { registers, stack, stopped_early: false, in_system_call: false };
+            let user = (self.unwinding != Unwinding::None).then_some(user);
+            let sample = RawSample { ip, user, ..RawSample::default() };
+            recorder.meet(task, host);
+            recorder.explain_wait(task, &sample, &mut self.reader, |reader| reader.read_by);
+        }
+    }
+}
+
+fn lost(recorder: &Recorder) -> u64 {
+    recorder.tallies.iter().map(|tally| tally.lost).sum()
+}
+
+/// Reads the rest of a deep stack. It stays as it is for as long as its thread sleeps.
+#[derive(Default)]
+struct Reader {
+    bytes: Vec<u8>,
+    read_by: u64,
+}
+
+impl Host for Reader {
+    fn open(&mut self, _: Task, _: &Mapping) -> Backing {
+        Backing::Unreadable(None)
+    }
+
+    fn rest_of_stack(&mut self, cut: &Walked) -> Option<RestOfStack<'_>> {
+        let address = cut.user.registers.sp();
+        self.bytes.resize(DEEPEST, 0);
+        let length = proc::read_memory(cut.task.tid, address, &mut self.bytes);
+        self.read_by = now();
+        let pieces = vec![Piece { address, bytes: &self.bytes[..length] }];
+        Some(RestOfStack { pieces, only_through: None })
+    }
+}
+
+/// Kernel threads have no program, and nobody waits for them.
+fn is_blocked(task: Task) -> bool {
+    let stat = proc::read_text(proc::task_file(task, "stat")).unwrap_or_default();
+    let state = stat.rsplit_once(") ").map_or("", |(_, rest)| rest);
+    state.starts_with(['S', 'D', 'T', 't']) && proc::is_running(task)
+}
+
+/// The file says `running`, or ends with the stack pointer and the instruction pointer.
+fn registers(task: Task) -> Option<Registers> {
+    let line = proc::read_text(proc::task_file(task, "syscall"))?;
+    let mut words = line.split_whitespace().rev().map(crate::spec::number);
+    let (ip, sp) = (words.next()??, words.next()??);
+    let word = if ip.max(sp) > u32::MAX.into() { WordSize::Bits64 } else { WordSize::Bits32 };
+    (sp != 0).then(|| Registers::new(word, ip, sp))
+}
