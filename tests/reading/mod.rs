@@ -1,5 +1,6 @@
 //! The commands that read a profile, checked with the real readers of their output.
 
+mod callgrind;
 mod convert;
 mod live;
 mod readers;

@@ -1,10 +1,12 @@
 //! Terminal views of an rprof profile.
 
+mod notation;
 pub mod numbers;
 pub mod quality;
 pub mod report;
 pub mod shorten;
 
+pub use notation::{Notation, Scale};
 pub use rprof_profile::analysis::plain;
 
 /// The number of columns, if standard output is a terminal.

@@ -36,6 +36,16 @@ pub fn duration(nanoseconds: u64) -> String {
     }
 }
 
+/// For a column, such as `3.142 s` or `12.5 us`.
+pub fn precise_duration(nanoseconds: f64) -> String {
+    match nanoseconds {
+        999_950_000.0.. => format!("{:.3} s", nanoseconds / 1e9),
+        999_950.0.. => format!("{:.1} ms", nanoseconds / 1e6),
+        999.95.. => format!("{:.1} us", nanoseconds / 1e3),
+        _ => format!("{nanoseconds:.1} ns"),
+    }
+}
+
 /// Such as `3.1 s of cpu-clock` or `12,345 cycles`.
 pub fn amount(weight: u64, event: &Event) -> String {
     let name = crate::plain(&event.name);

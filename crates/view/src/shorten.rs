@@ -33,7 +33,7 @@ pub fn elide(text: &str, room: usize, head: usize) -> Cow<'_, str> {
 }
 
 /// Drops the modules of names within brackets, and argument lists nested deeper than `deepest`.
-fn simplify(name: &str, deepest: usize) -> String {
+pub(crate) fn simplify(name: &str, deepest: usize) -> String {
     let mut text = String::new();
     // For each open bracket, whether it began a list of arguments.
     let mut open: Vec<bool> = Vec::new();

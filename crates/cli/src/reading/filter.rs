@@ -3,9 +3,9 @@
 use std::convert::Infallible;
 use std::ops::Range;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rprof_profile::Profile;
-use rprof_profile::analysis::{Code, Filter, Inlining, Pattern, Selection};
+use rprof_profile::analysis::{Code, Cycles, Filter, Inlining, Pattern, Project, Selection};
 
 use super::warn;
 
@@ -48,6 +48,16 @@ pub struct Args {
 
     #[arg(long, hide = true)]
     inline: bool,
+
+    /// Show only this project's functions, and give them the cost of what else they call. The
+    /// project is the code in DIR, or else all but the system's and packages'
+    #[arg(long, value_name = "DIR", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "", value_parser = project)]
+    pub project: Option<Project>,
+
+    /// For a Callgrind file: add up the calls within cycles, though that counts costs twice
+    #[arg(long)]
+    no_cycles: bool,
 }
 
 // With these names, clap takes a list for one value of a flag that may be repeated.
@@ -62,7 +72,11 @@ enum Moment {
 
 impl Args {
     pub fn code<'p>(&self, profile: &'p Profile) -> Code<'p> {
-        Code::new(profile, if self.no_inline { Inlining::Hidden } else { Inlining::Shown })
+        Code::of_project(profile, self.inlining(), self.project.as_ref())
+    }
+
+    pub fn inlining(&self) -> Inlining {
+        if self.no_inline { Inlining::Hidden } else { Inlining::Shown }
     }
 
     /// The process that the output is about, if the filter says so.
@@ -70,12 +84,12 @@ impl Args {
         <[u32; 1]>::try_from(&self.pid[..]).ok().map(|[pid]| pid)
     }
 
-    /// Fails if the filter keeps nothing.
-    pub fn select<'a>(&self, code: &'a Code) -> Result<Selection<'a>> {
-        let profile = code.profile();
+    pub fn resolve(&self, profile: &Profile) -> Result<Filter> {
+        let has_clock = profile.graph.is_none();
+        ensure!(has_clock || self.time.is_empty(), "a Callgrind file has no times: use --part");
         let duration = profile.status.duration;
         let in_nanoseconds = |span: &Range<Moment>| span.start.of(duration)..span.end.of(duration);
-        let filter = Filter {
+        Ok(Filter {
             pids: self.pid.clone(),
             tids: self.tid.clone(),
             comms: self.comms.concat(),
@@ -83,8 +97,19 @@ impl Args {
             symbols: self.symbols.concat(),
             times: self.time.iter().flatten().map(in_nanoseconds).collect(),
             events: self.event.concat(),
-        };
-        let selection = Selection::new(code, &filter);
+            cycles: if self.no_cycles { Cycles::Ignored } else { Cycles::Detected },
+        })
+    }
+
+    /// Fails if the filter keeps nothing.
+    pub fn select<'a>(&self, code: &'a Code) -> Result<Selection<'a>> {
+        Self::apply(&self.resolve(code.profile())?, code)
+    }
+
+    /// The same for a filter that has been resolved.
+    pub fn apply<'a>(filter: &Filter, code: &'a Code) -> Result<Selection<'a>> {
+        let (profile, selection) = (code.profile(), Selection::new(code, filter));
+        let duration = profile.status.duration;
         let mut reasons: Vec<String> =
             filter.mismatches(code).iter().map(|m| m.to_string()).collect();
         if !selection.is_empty() || profile.samples.is_empty() {
@@ -108,6 +133,15 @@ impl Moment {
             Moment::Percent(percent) => (duration as f64 * percent / 100.0).round() as u64,
         }
     }
+}
+
+fn project(directory: &str) -> Result<Project> {
+    if directory.is_empty() {
+        return Ok(Project::Guessed);
+    }
+    // It need not exist: the program may have been built on another machine.
+    let path = std::fs::canonicalize(directory).or_else(|_| std::path::absolute(directory));
+    Ok(Project::Under(path.context("it is no directory")?.to_string_lossy().into_owned()))
 }
 
 /// Splits at commas, but not at those within a name such as `f<int, int>(char, char)`.

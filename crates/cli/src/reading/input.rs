@@ -2,9 +2,11 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use rprof_convert::callgrind;
 use rprof_profile::{Profile, file};
 use rprof_symbols::{Finder, Progress};
 
@@ -19,7 +21,7 @@ const SIGNATURE: u64 = 64;
 #[group(id = "input_flags")]
 #[command(next_help_heading = "Input")]
 pub struct Args {
-    /// The recording to read, or - for standard input [default: rprof.data]
+    /// The recording or Callgrind file to read, or - for standard input [default: rprof.data]
     #[arg(value_name = "FILE", conflicts_with = "input")]
     file: Option<PathBuf>,
 
@@ -72,8 +74,12 @@ impl Args {
             }
             file => file.with_context(|| format!("cannot open {}", path.display()))?,
         };
+        let written = file.metadata().map_or(0, |file| file.mtime() as u64);
         let mut profile = read(BufReader::new(file))
             .with_context(|| format!("cannot read {}", path.display()))?;
+        if profile.graph.is_some() {
+            profile.run.started_at = written;
+        }
         self.keep_parts(&mut profile)?;
         let finder = self.finder();
         if finder.debuginfod.is_some() || !places.is_empty() {
@@ -97,9 +103,20 @@ fn read(mut input: impl BufRead) -> Result<Profile> {
     let mut start = Vec::new();
     input.by_ref().take(SIGNATURE).read_to_end(&mut start)?;
     ensure!(!start.is_empty(), "it is empty");
-    ensure!(file::is_recording(&start), file::Error::NotARecording);
-    let loaded = file::read(start.as_slice().chain(input))?;
-    loaded.damage.iter().for_each(warn);
+    let input = start.as_slice().chain(input);
+    if file::is_recording(&start) {
+        let loaded = file::read(input)?;
+        loaded.damage.iter().for_each(warn);
+        return Ok(loaded.profile);
+    }
+    // Callgrind's format needs no signature, so it comes last.
+    let loaded = match callgrind::read(input) {
+        Err(callgrind::Error::NotCallgrind) => {
+            bail!("it is not an rprof recording or a Callgrind file")
+        }
+        loaded => loaded?,
+    };
+    loaded.warnings.iter().for_each(warn);
     Ok(loaded.profile)
 }
 

@@ -5,6 +5,7 @@ mod convert;
 mod filter;
 mod input;
 mod namesakes;
+mod notation;
 pub mod output;
 mod report;
 
@@ -12,8 +13,8 @@ use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    Report(report::Args),
-    Convert(convert::Args),
+    Report(Box<report::Args>),
+    Convert(Box<convert::Args>),
 }
 
 impl Command {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use rprof_profile::analysis::{Direction, SortKey};
 use rprof_view::report::{self, Calls, Children, Layout, Options};
 
-use super::{call_graph, filter, input};
+use super::{call_graph, filter, input, notation};
 
 /// For output that goes to a file or a pager.
 const DEFAULT_WIDTH: usize = 120;
@@ -22,6 +22,10 @@ pub struct Args {
     /// Print text
     #[arg(long)]
     stdio: bool,
+
+    /// Print JSON: every row, and with -g the tree
+    #[arg(long)]
+    json: bool,
 
     /// Print one table by these keys, in place of the overview
     #[arg(short, long, value_name = "KEYS", value_delimiter = ',')]
@@ -62,8 +66,11 @@ pub struct Args {
     show_total_period: bool,
 
     /// Do not shorten names to fit the line
-    #[arg(long)]
+    #[arg(long, conflicts_with = "short_names")]
     full_names: bool,
+
+    #[command(flatten)]
+    notation: notation::Args,
 
     #[command(flatten)]
     input: input::Args,
@@ -105,9 +112,15 @@ impl Args {
     pub fn run(self) -> Result<()> {
         let profile = self.input.load()?;
         let code = self.filter.code(&profile);
-        let selection = self.filter.select(&code)?;
+        let mut filter = self.filter.resolve(&profile)?;
+        // Callgrind has up to twenty events, which no line has room for.
+        if profile.graph.is_some() && filter.events.is_empty() && !self.json {
+            filter.events.extend(profile.events.first().map(|event| event.name.as_str().into()));
+        }
+        let selection = filter::Args::apply(&filter, &code)?;
         let mut out = BufWriter::new(io::stdout().lock());
-        report::write(&mut out, &selection, &self.options())?;
+        let write = if self.json { report::json::write } else { report::write };
+        write(&mut out, &selection, &self.options())?;
         Ok(out.flush()?)
     }
 
@@ -127,6 +140,7 @@ impl Args {
             show_samples: self.show_nr_samples || spec.show_samples,
             show_weights: self.show_total_period || spec.show_weights,
             width: (!self.full_names).then_some(width),
+            notation: self.notation.resolve(),
         }
     }
 

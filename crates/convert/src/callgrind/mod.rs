@@ -1,7 +1,8 @@
-//! Callgrind's profile format, in a shape on which KCachegrind, `callgrind_annotate`, gprof2dot and
-//! Qt Creator agree.
+//! Callgrind's profile format. It is written in a shape on which KCachegrind, `callgrind_annotate`,
+//! gprof2dot and Qt Creator agree.
 
 mod call_instruction;
+mod reader;
 mod writer;
 
 use std::io::{self, Write};
@@ -9,6 +10,8 @@ use std::io::{self, Write};
 use rprof_profile::analysis::{CallGraph, Selection, Separation, StackTree};
 use rprof_profile::{FrameId, FrameKind, IndexVec, Library, LibraryId, Profile};
 pub use rprof_unwind::Image;
+
+pub use self::reader::{Error, Fault, Loaded, read};
 
 /// What a file says of itself, and how finely it divides costs.
 #[derive(Clone, Debug)]

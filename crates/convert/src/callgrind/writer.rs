@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 
 use rprof_profile::analysis::{Call, Cost, Node, NodeId, Position, plain};
-use rprof_profile::{Event, FileId, LibraryId, Unit};
+use rprof_profile::{Event, FileId, LibraryId, Recursion, Unit};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Part;
@@ -17,7 +17,8 @@ const FINE_GRAINED: u64 = 10_000;
 
 pub fn write(out: &mut impl Write, part: &Part) -> io::Result<()> {
     let (objects, files, functions) = Default::default();
-    let mut writer = Writer { out, part, objects, files, functions };
+    let has_samples = part.graph.events.len() <= 1 && part.profile.graph.is_none();
+    let mut writer = Writer { out, part, has_samples, objects, files, functions };
     writer.header()?;
     for (id, node) in part.graph.nodes.iter_enumerated() {
         writer.function(id, node)?;
@@ -63,6 +64,8 @@ impl<'a> Abbreviations<'a> {
 struct Writer<'a, W> {
     out: W,
     part: &'a Part<'a>,
+    /// Whether a single event's column is followed by one for its samples.
+    has_samples: bool,
     objects: Abbreviations<'a>,
     files: Abbreviations<'a>,
     functions: Abbreviations<'a>,
@@ -74,7 +77,11 @@ impl<W: Write> Writer<'_, W> {
     fn header(&mut self) -> io::Result<()> {
         let Part { thread, graph, profile, options } = self.part;
         let out = &mut self.out;
-        writeln!(out, "# callgrind format\nversion: 1\ncreator: rprof")?;
+        // The reader knows by this whether recursion is counted once.
+        let is_ours =
+            profile.graph.as_ref().is_none_or(|it| it.recursion == Recursion::CountedOnce);
+        let origin = if is_ours { "" } else { " (converted)" };
+        writeln!(out, "# callgrind format\nversion: 1\ncreator: rprof{origin}")?;
         writeln!(out, "pid: {}", options.pid)?;
         let command = profile.run.command.join(" ");
         writeln!(out, "cmd: {}", plain(if command.trim().is_empty() { "???" } else { &command }))?;
@@ -83,13 +90,17 @@ impl<W: Write> Writer<'_, W> {
             writeln!(out, "thread: {thread}")?;
         }
         writeln!(out, "desc: Trigger: {}", plain(&options.trigger))?;
-        write!(out, "desc: Sampled: call counts are numbers of samples")?;
-        for (index, name) in graph.counted.iter().enumerate() {
-            write!(out, ", {}{name}", if index == 0 { "but exact for " } else { "" })?;
+        if let Some(original) = &profile.graph {
+            original.notes.iter().try_for_each(|note| writeln!(out, "desc: {}", plain(note)))?;
+        } else {
+            write!(out, "desc: Sampled: call counts are numbers of samples")?;
+            for (index, name) in graph.counted.iter().enumerate() {
+                write!(out, ", {}{name}", if index == 0 { "but exact for " } else { "" })?;
+            }
+            writeln!(out)?;
         }
-        writeln!(out)?;
         writeln!(out, "positions: {}line", if options.instructions { "instr " } else { "" })?;
-        writeln!(out, "events: {}", column_names(&graph.events).join(" "))?;
+        writeln!(out, "events: {}", column_names(&graph.events, self.has_samples).join(" "))?;
         write!(out, "summary:")?;
         self.costs(&graph.total)
     }
@@ -133,7 +144,8 @@ impl<W: Write> Writer<'_, W> {
         let mut costs = call.costs.clone();
         if let (Some(cost), Some(total)) = (costs.first_mut(), self.part.graph.total.first())
             && call.callee != caller
-            && total.weight / total.samples.max(1) >= FINE_GRAINED
+            && total.samples > 0
+            && total.weight / total.samples >= FINE_GRAINED
         {
             cost.weight = cost.weight.max(1);
         }
@@ -152,7 +164,7 @@ impl<W: Write> Writer<'_, W> {
         for cost in costs {
             write!(self.out, " {}", cost.weight.min(LARGEST))?;
         }
-        if costs.len() <= 1 {
+        if self.has_samples {
             write!(self.out, " {}", costs.first().map_or(0, |cost| cost.samples.min(LARGEST)))?;
         }
         writeln!(self.out)
@@ -175,14 +187,14 @@ impl<W: Write> Writer<'_, W> {
 }
 
 /// A column for each event, such as `cpu_clock_ns`, and one for the samples of a single event.
-fn column_names(events: &[Event]) -> Vec<String> {
+fn column_names(events: &[Event], has_samples: bool) -> Vec<String> {
     let names = events.iter().map(|event| {
         let name = event.name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         let start = if name.starts_with(char::is_alphabetic) { "" } else { "event_" };
         let unit = if event.unit == Unit::Nanoseconds { "_ns" } else { "" };
         format!("{start}{name}{unit}")
     });
-    let samples = (events.len() <= 1).then(|| "Samples".to_owned());
+    let samples = has_samples.then(|| "Samples".to_owned());
     let mut taken = FxHashSet::default();
     let unique = |(column, mut name): (usize, String)| {
         while !taken.insert(name.clone()) {

@@ -14,6 +14,8 @@ pub(super) struct CountedCall {
     pub caller: Site,
     pub callee: Site,
     pub count: u64,
+    /// In a call graph, the index of its costs.
+    pub index: usize,
 }
 
 impl CountedCall {
@@ -22,7 +24,8 @@ impl CountedCall {
         let mut frames = code.profile().stacks.frames(call.stack);
         let callee = code.sites_at(frames.next()?)[0];
         let caller = frames.next().map_or(MadeUp::Unknown.sites(), |frame| code.sites_of(frame));
-        Some(Self { caller: *code.site(caller.end - 1), callee, count: call.weight })
+        let (caller, index) = (*code.site(caller.end - 1), call.time as usize);
+        Some(Self { caller, callee, count: call.weight, index })
     }
 }
 
@@ -45,12 +48,16 @@ pub struct CallCounts {
 }
 
 impl CallCounts {
-    /// For each counted function, the most frequent first.
+    /// For each counted function, the most frequent first. A call graph counts all, and has
+    /// [`StackTree::exact`] for that.
     pub fn all(stacks: &StackTree) -> Vec<Self> {
+        if stacks.exact().is_some() {
+            return Vec::new();
+        }
         let none =
             |symbol| Calls { symbol, count: 0, inclusive: cost::zero(stacks.events().len()) };
         let mut functions: BTreeMap<SymbolId, BTreeMap<SymbolId, Calls>> = BTreeMap::new();
-        for CountedCall { caller, callee, count } in stacks.counted_calls() {
+        for CountedCall { caller, callee, count, .. } in stacks.counted_calls() {
             let callers = functions.entry(callee.symbol).or_default();
             let calls = callers.entry(caller.symbol).or_insert_with(|| none(caller.symbol));
             calls.count = calls.count.saturating_add(*count);

@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::ops::Range;
 
-use super::demangle::{Parameters, demangle};
+use super::demangle::{Parameters, demangle, without_parameters};
 use super::labels::{self, Label};
-use super::{Pattern, plain};
+use super::project::is_library_source;
+use super::{Pattern, Project, plain};
 use crate::{FileId, FrameId, Function, FunctionId, IndexVec, LibraryId, Profile};
 
 index_vec::define_index_type! {
@@ -46,13 +47,23 @@ pub enum MadeUp {
     Truncated = 0,
     /// Stands for a stack without frames.
     Unknown = 1,
+    /// Stands for a frame that is not the project's, if only the project is shown.
+    Outside = 2,
 }
 
-const MADE_UP_NAMES: [&str; 2] = ["[truncated]", "[unknown]"];
+const MADE_UP_NAMES: [&str; 3] = ["[truncated]", "[unknown]", "[outside the project]"];
 
 impl MadeUp {
     pub fn sites(self) -> Range<u32> {
         self as u32..self as u32 + 1
+    }
+}
+
+impl SymbolId {
+    /// The id of the same symbol once a live profile has grown from `old` to `new`.
+    pub fn after_growth(self, old: &Profile, new: &Profile) -> Self {
+        let is_function = self.index() >= MADE_UP_NAMES.len() + old.libraries.len();
+        if is_function { self + (new.libraries.len() - old.libraries.len()) } else { self }
     }
 }
 
@@ -74,10 +85,21 @@ pub struct Code<'p> {
     names: IndexVec<SymbolId, OnceCell<Box<str>>>,
     bare_names: IndexVec<SymbolId, OnceCell<Box<str>>>,
     labels: OnceCell<IndexVec<SymbolId, Label>>,
+    library_sources: OnceCell<IndexVec<FileId, bool>>,
+    is_narrowed: bool,
 }
 
 impl<'p> Code<'p> {
     pub fn new(profile: &'p Profile, inlining: Inlining) -> Self {
+        Self::of_project(profile, inlining, None)
+    }
+
+    /// With a project, other functions leave the stacks, and their cost goes to their callers.
+    pub fn of_project(profile: &'p Profile, inlining: Inlining, project: Option<&Project>) -> Self {
+        let holds = |library, file: Option<FileId>| {
+            let source = file.map(|file| &*profile.files[file]);
+            project.is_none_or(|project| project.holds(&profile.libraries[library], source))
+        };
         let first_function = MADE_UP_NAMES.len() + profile.libraries.len();
         let nowhere = |symbol, frame| Site {
             symbol: SymbolId::new(symbol),
@@ -91,7 +113,8 @@ impl<'p> Code<'p> {
             let start = sites.len();
             let shown = profile
                 .locations_of(id)
-                .filter(|location| inlining == Inlining::Shown || location.inlined_into.is_none());
+                .filter(|location| inlining == Inlining::Shown || location.inlined_into.is_none())
+                .filter(|it| holds(frame.library, profile.functions[it.function].file.or(it.file)));
             sites.extend(shown.map(|location| Site {
                 symbol: SymbolId::new(first_function + location.function.index()),
                 source: SourceLine { file: location.file, line: location.line },
@@ -99,14 +122,20 @@ impl<'p> Code<'p> {
                 inlined: location.inlined_into.is_some(),
             }));
             if sites.len() == start {
-                sites.push(nowhere(MADE_UP_NAMES.len() + frame.library.index(), Some(id)));
+                let is_unnamed =
+                    profile.frame_locations[id].is_none() && holds(frame.library, None);
+                let unnamed = MADE_UP_NAMES.len() + frame.library.index();
+                let symbol = if is_unnamed { unnamed } else { MadeUp::Outside as usize };
+                sites.push(nowhere(symbol, Some(id)));
             }
             sites[start..].reverse();
             starts.push(sites.len() as u32);
         }
         let unset = || (0..first_function + profile.functions.len()).map(|_| OnceCell::new());
         let (names, bare_names) = (unset().collect(), unset().collect());
-        Self { profile, sites, starts, names, bare_names, labels: OnceCell::new() }
+        let (labels, library_sources, is_narrowed) =
+            (OnceCell::new(), OnceCell::new(), project.is_some());
+        Self { profile, sites, starts, names, bare_names, labels, library_sources, is_narrowed }
     }
 
     pub fn profile(&self) -> &'p Profile {
@@ -144,6 +173,30 @@ impl<'p> Code<'p> {
     pub fn sites_at(&self, frame: FrameId) -> &[Site] {
         let Range { start, end } = self.sites_of(frame);
         &self.sites[start as usize..end as usize]
+    }
+
+    /// Where a function is declared.
+    pub fn file(&self, symbol: SymbolId) -> Option<FileId> {
+        self.function(symbol)?.file
+    }
+
+    /// Whether only a project's functions are shown.
+    pub fn is_narrowed(&self) -> bool {
+        self.is_narrowed
+    }
+
+    pub(super) fn is_outside(&self, sites: &Range<u32>) -> bool {
+        self.is_narrowed && self.site(sites.start).symbol == MadeUp::Outside as usize
+    }
+
+    /// The sites of a frame, without the library code that was inlined into the user's last line.
+    pub(super) fn charged(&self, sites: &Range<u32>) -> Range<u32> {
+        let find = || self.profile.files.iter().map(|path| is_library_source(path)).collect();
+        let is_users = |site: &u32| {
+            let file = self.site(*site).source.file;
+            file.is_some_and(|file| !self.library_sources.get_or_init(find)[file])
+        };
+        sites.start..sites.clone().rfind(is_users).map_or(sites.end, |last| last + 1)
     }
 
     /// The first call demangles every name.
@@ -192,6 +245,12 @@ impl<'p> Code<'p> {
             Symbol::Unnamed(library) => unknown(library).into(),
             Symbol::Function(Function { library, symbol, address, .. }) => {
                 match (symbol.as_deref().map(str::trim).filter(|s| !s.is_empty()), address) {
+                    // Callgrind has demangled it.
+                    (Some(name), _)
+                        if parameters == Parameters::Hidden && self.profile.graph.is_some() =>
+                    {
+                        without_parameters(name).into()
+                    }
                     (Some(symbol), _) => {
                         demangle(symbol, parameters).map_or(symbol.into(), Cow::Owned)
                     }

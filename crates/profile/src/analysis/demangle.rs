@@ -36,6 +36,20 @@ pub fn demangle(symbol: &str, parameters: Parameters) -> Option<String> {
     Some(name.ok()?? + suffix)
 }
 
+/// The part of a demangled C++ name before its parameter list, or all of another name.
+pub(super) fn without_parameters(name: &str) -> &str {
+    let signature = name.trim_end_matches(['&', ' ']).trim_end_matches(" const");
+    let mut depth = 0;
+    let opens_list = |character| {
+        depth += i32::from(character == ')') - i32::from(character == '(');
+        depth == 0
+    };
+    match signature.rfind(opens_list) {
+        Some(start @ 1..) if signature.ends_with(')') => &name[..start],
+        _ => name,
+    }
+}
+
 fn rust(symbol: &str) -> Option<String> {
     let name = rustc_demangle::try_demangle(symbol).ok()?;
     // The alternate form has no hashes.
@@ -117,6 +131,13 @@ mod tests {
             assert_eq!(full(symbol).as_deref(), Some(name));
         }
         assert_eq!(demangle("_ZN2ns1C1mEi", Parameters::Hidden).as_deref(), Some("ns::C::m"));
+    }
+
+    #[test]
+    fn a_demangled_name_can_lose_its_parameters() {
+        let names = ["A::operator()(void (*)(int)) const", "(below main)", "f(int)'2", "größe"];
+        let expected = ["A::operator()", "(below main)", "f(int)'2", "größe"];
+        assert_eq!(names.map(without_parameters), expected);
     }
 
     #[test]

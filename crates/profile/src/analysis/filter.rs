@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::code::MadeUp;
-use super::{Code, Pattern, SymbolId};
+use super::{Code, Cycles, Pattern, SymbolId};
 use crate::{EventId, IndexVec, Library, Sample, StackId, Stacks, Thread, ThreadId};
 use crate::{Profile, Root};
 
@@ -21,6 +21,8 @@ pub struct Filter {
     /// Nanoseconds since the recording began.
     pub times: Vec<Range<u64>>,
     pub events: Vec<Pattern>,
+    /// Only a call graph is affected.
+    pub cycles: Cycles,
 }
 
 /// An entry of a filter that names nothing in the profile.

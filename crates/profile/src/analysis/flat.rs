@@ -16,6 +16,7 @@ pub enum SortKey {
     Tid,
     Library,
     Symbol,
+    /// Library code that was inlined counts for the user's line that called it.
     SourceLine,
 }
 
@@ -48,6 +49,9 @@ pub struct Row<'a> {
     pub inclusive: Costs,
     /// Whether it was only ever seen as inlined code.
     pub inlined: bool,
+    /// For a function of a call graph, as in [`FunctionCosts`](super::FunctionCosts).
+    pub calls: Option<u64>,
+    pub cycle: Option<usize>,
 }
 
 /// A row for each key that is on some stack.
@@ -112,16 +116,21 @@ impl<'a, 'k> Adder<'a, 'k> {
 
     fn add(&mut self, tree: &StackTree, thread_key: Key<'a>) {
         let first_row = self.rows.len() as u32;
+        let by_line = self.keys.contains(&SortKey::SourceLine);
         // The rows that are on the stack being visited, each with the frame that put it there.
         let mut entered: Vec<(u32, usize)> = Vec::new();
         for visit in tree.walk() {
             match visit {
                 Visit::Enter(at) => {
                     let mut row = 0;
-                    for site in tree.row(at).sites.clone() {
+                    let sites = &tree.row(at).sites;
+                    for site in if by_line { self.code.charged(sites) } else { sites.clone() } {
                         row = match self.rows_by_site[site as usize] {
                             Some(row) if row >= first_row => row,
-                            _ => self.find_row(site, thread_key, tree.events().len()),
+                            _ => {
+                                let row = self.find_row(self.code.site(site), thread_key, tree);
+                                *self.rows_by_site[site as usize].insert(row)
+                            }
                         } as usize;
                         if !std::mem::replace(&mut self.on_stack[row], true) {
                             cost::add(&mut self.rows[row].inclusive, tree.inclusive(at));
@@ -139,10 +148,23 @@ impl<'a, 'k> Adder<'a, 'k> {
                 }
             }
         }
+        if let Some(exact) =
+            tree.exact().filter(|_| !by_line && self.keys.contains(&SortKey::Symbol))
+        {
+            // A call can be too cheap for any estimated stack.
+            for site in tree.counted_calls().iter().flat_map(|call| [&call.caller, &call.callee]) {
+                self.find_row(site, thread_key, tree);
+            }
+            for row in &mut self.rows[first_row as usize..] {
+                let function = &exact.functions[row.key.symbol.expect("it is a key")];
+                row.inclusive.clone_from(&function.inclusive);
+                (row.calls, row.cycle) = (Some(function.calls), function.cycle);
+            }
+        }
     }
 
-    fn find_row(&mut self, site: u32, thread_key: Key<'a>, columns: usize) -> u32 {
-        let Site { symbol, source, inlined, .. } = *self.code.site(site);
+    fn find_row(&mut self, site: &Site, thread_key: Key<'a>, tree: &StackTree) -> u32 {
+        let Site { symbol, source, inlined, .. } = *site;
         let key = Key {
             library: self.code.library(symbol).filter(|_| self.keys.contains(&SortKey::Library)),
             symbol: self.keys.contains(&SortKey::Symbol).then_some(symbol),
@@ -150,13 +172,19 @@ impl<'a, 'k> Adder<'a, 'k> {
             ..thread_key
         };
         let row = *self.rows_by_key.entry(key).or_insert_with(|| {
-            let zero = cost::zero(columns);
-            self.rows.push(Row { key, own: zero.clone(), inclusive: zero, inlined });
+            let zero = cost::zero(tree.events().len());
+            self.rows.push(Row {
+                key,
+                own: zero.clone(),
+                inclusive: zero,
+                inlined,
+                calls: None,
+                cycle: None,
+            });
             self.on_stack.push(false);
             self.rows.len() as u32 - 1
         });
         self.rows[row as usize].inlined &= inlined;
-        self.rows_by_site[site as usize] = Some(row);
         row
     }
 

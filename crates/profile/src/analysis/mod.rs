@@ -3,40 +3,52 @@
 //! ```text
 //! Profile -> Code (what addresses mean) -> Selection (a Filter's samples) -> FlatProfile
 //!         -> Quality                                   \-> StackTree -> CallTree | CallGraph
+//!                                                                     | Neighbours | Annotation
 //! ```
 //!
 //! Samples are read once, and then only distinct stacks, which share their callers. So no step
-//! costs samples times depth, and none recurses.
+//! costs samples times depth, and none recurses without a bound.
 
+mod annotation;
 mod call_counts;
 mod call_graph;
 mod call_tree;
 mod code;
 mod cost;
 mod demangle;
+mod estimate;
+mod exact_costs;
 mod filter;
 mod flat;
 mod labels;
+mod neighbours;
 mod pattern;
 mod plain;
+mod project;
 mod quality;
 mod ratio;
 pub mod script;
 mod selection;
 mod stack_tree;
+mod tally;
 #[cfg(test)]
 mod tests;
 
+pub use annotation::{Annotation, Spot};
 pub use call_counts::{CallCounts, Calls};
 pub use call_graph::{Call, CallGraph, Depth, Node, NodeId, Position, Separation};
 pub use call_tree::{Branch, CallTree, Direction};
 pub use code::{Code, Inlining, MadeUp, Site, SourceLine, SymbolId};
 pub use cost::{Cost, Costs, share};
 pub use demangle::{Parameters, demangle};
+pub use estimate::{PlacedCost, estimate_stacks};
+pub use exact_costs::{Cycle, Cycles, ExactCosts, FunctionCosts, is_inner};
 pub use filter::{Filter, Mismatch};
 pub use flat::{FlatProfile, Key, Row, SortKey};
+pub use neighbours::{Link, Neighbours};
 pub use pattern::Pattern;
 pub use plain::plain;
+pub use project::Project;
 pub use quality::{CutStacks, EventQuality, Quality};
 pub use ratio::Ratio;
 pub use selection::Selection;

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::call_counts::CountedCall;
 use super::cost::{self, CostTable};
 use super::stack_tree::Builder;
-use super::{Code, Cost, Costs, Filter, StackTree};
+use super::{Code, Cost, Costs, Cycles, Filter, StackTree};
 use crate::{EventId, Sample, StackId, Thread, ThreadId};
 
 /// What every view starts from. Making it is the only pass over the samples.
@@ -21,6 +21,8 @@ pub struct Selection<'a> {
     costs: CostTable,
     total: Costs,
     calls: Vec<(ThreadId, CountedCall)>,
+    /// Set if the calls are all those of a call graph.
+    exact: Option<Cycles>,
 }
 
 impl<'a> Selection<'a> {
@@ -46,10 +48,21 @@ impl<'a> Selection<'a> {
             total[column] += sample.into();
         }
         // A counted call has no whole stack, so nothing tells whether these filters would keep it.
-        let counts_apply = filter.symbols.is_empty() && filter.libraries.is_empty();
+        let counts_apply =
+            filter.symbols.is_empty() && filter.libraries.is_empty() && !code.is_narrowed();
+        let exact = (counts_apply && profile.graph.is_some()).then_some(filter.cycles);
         let calls = profile.calls.iter().filter(|call| counts_apply && keeps(call));
         let calls = calls.filter_map(|call| Some((call.thread, CountedCall::new(code, call)?)));
-        Self { code, filter: filter.clone(), events, stacks, costs, total, calls: calls.collect() }
+        Self {
+            code,
+            filter: filter.clone(),
+            events,
+            stacks,
+            costs,
+            total,
+            calls: calls.collect(),
+            exact,
+        }
     }
 
     pub fn code(&self) -> &'a Code<'a> {
@@ -63,6 +76,11 @@ impl<'a> Selection<'a> {
 
     pub fn total(&self) -> &[Cost] {
         &self.total
+    }
+
+    /// Whether the inclusive costs of functions come from a call graph's estimated stacks.
+    pub fn is_estimated(&self) -> bool {
+        self.code.profile().graph.is_some() && self.exact.is_none()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -127,7 +145,7 @@ impl<'a> Selection<'a> {
 
     fn tree_of(&self, builder: &mut Builder<'a>, group: Group) -> StackTree<'a> {
         let stacks = group.rows.into_iter().map(|row| (self.stacks[row].1, &self.costs[row]));
-        builder.build(&self.events, stacks, group.calls)
+        builder.build(&self.events, stacks, group.calls, self.exact)
     }
 }
 

@@ -1,12 +1,13 @@
 //! Selected stacks as a tree of frames, with the cost of each subtree.
 
+use std::cell::OnceCell;
 use std::num::NonZeroU32;
 use std::ops::Range;
 
 use super::call_counts::CountedCall;
 use super::code::MadeUp;
 use super::cost::{self, CostTable};
-use super::{Code, Cost};
+use super::{Code, Cost, Costs, Cycles, ExactCosts, Site, SymbolId};
 use crate::{EventId, Root, StackId, Stacks};
 
 /// The row above all stacks. It has no sites.
@@ -38,6 +39,7 @@ pub struct StackTree<'a> {
     own: CostTable,
     inclusive: CostTable,
     counted_calls: Vec<CountedCall>,
+    exact: Option<(Cycles, OnceCell<ExactCosts>)>,
 }
 
 impl<'a> StackTree<'a> {
@@ -52,6 +54,36 @@ impl<'a> StackTree<'a> {
 
     pub fn total(&self) -> &[Cost] {
         self.inclusive(TOP)
+    }
+
+    /// What the calls of a call graph say, unless a filter needed its stacks.
+    pub fn exact(&self) -> Option<&ExactCosts> {
+        let ((cycles, costs), graph) = (self.exact.as_ref()?, self.code.profile().graph.as_ref()?);
+        Some(costs.get_or_init(|| ExactCosts::new(self, graph.recursion, *cycles)))
+    }
+
+    /// The functions from a root to `symbol`, on the stack that gives it the most cost.
+    pub fn hottest_path_to(&self, symbol: SymbolId) -> Vec<SymbolId> {
+        let symbols = |row| self.row(row).sites.clone().map(|site| self.code.site(site).symbol);
+        let rows = (0..self.rows.len() as u32).filter(|&row| symbols(row).any(|it| it == symbol));
+        let hottest = rows.rev().max_by_key(|&row| self.inclusive(row));
+        let rows =
+            std::iter::successors(hottest, |&row| (row != TOP).then(|| self.row(row).parent));
+        let inward = rows.flat_map(|row| symbols(row).rev()).skip_while(|&it| it != symbol);
+        inward.collect::<Vec<_>>().into_iter().rev().collect()
+    }
+
+    /// The cost that a call graph gives a call. A recording gives none.
+    pub(super) fn costs_within(&self, call: &CountedCall) -> Costs {
+        let graph = self.code.profile().graph.as_ref();
+        let weights = graph.map_or(&[][..], |graph| &graph.call_costs[call.index]);
+        let weight = |event: &EventId| weights.get(event.index()).copied().unwrap_or(0);
+        self.events.iter().map(|event| Cost { weight: weight(event), samples: 0 }).collect()
+    }
+
+    /// The innermost site of each stack, with its cost.
+    pub(super) fn own_costs(&self) -> impl Iterator<Item = (&Site, &[Cost])> {
+        self.sampled_rows().map(|row| (self.code.site(self.row(row).sites.end - 1), self.own(row)))
     }
 
     pub(super) fn counted_calls(&self) -> &[CountedCall] {
@@ -106,19 +138,22 @@ impl<'a> StackTree<'a> {
     }
 }
 
+const UNPLACED: u32 = u32::MAX;
+
 /// Builds trees. Each costs only as much as its own stacks, however many others the profile has.
 pub(super) struct Builder<'a> {
     code: &'a Code<'a>,
-    /// The row of each stack in the tree under way, or [`TOP`] if it has none.
+    /// The row of each stack in the tree under way, or [`UNPLACED`].
     rows: Vec<u32>,
     placed: Vec<StackId>,
     truncated: Option<u32>,
+    outside: Option<u32>,
 }
 
 impl<'a> Builder<'a> {
     pub fn new(code: &'a Code<'a>) -> Self {
-        let rows = vec![TOP; code.profile().stacks.id_count()];
-        Self { code, rows, placed: Vec::new(), truncated: None }
+        let rows = vec![UNPLACED; code.profile().stacks.id_count()];
+        Self { code, rows, placed: Vec::new(), truncated: None, outside: None }
     }
 
     pub fn build<'c>(
@@ -126,6 +161,7 @@ impl<'a> Builder<'a> {
         events: &[EventId],
         stacks: impl Iterator<Item = (StackId, &'c [Cost])>,
         counted_calls: Vec<CountedCall>,
+        exact: Option<Cycles>,
     ) -> StackTree<'a> {
         let mut tree = StackTree {
             code: self.code,
@@ -134,6 +170,7 @@ impl<'a> Builder<'a> {
             own: CostTable::new(events.len(), 1),
             inclusive: CostTable::new(events.len(), 0),
             counted_calls,
+            exact: exact.map(|cycles| (cycles, OnceCell::new())),
         };
         for (stack, costs) in stacks {
             let row = self.place(&mut tree, stack) as usize;
@@ -145,9 +182,9 @@ impl<'a> Builder<'a> {
             tree.inclusive.add_to_earlier(*parent as usize, row);
         }
         for stack in self.placed.drain(..) {
-            self.rows[stack.index()] = TOP;
+            self.rows[stack.index()] = UNPLACED;
         }
-        self.truncated = None;
+        (self.truncated, self.outside) = (None, None);
         tree
     }
 
@@ -156,7 +193,7 @@ impl<'a> Builder<'a> {
         let stacks = &self.code.profile().stacks;
         let known = self.placed.len();
         let mut next = Some(stack);
-        while let Some(id) = next.filter(|id| self.rows[id.index()] == TOP) {
+        while let Some(id) = next.filter(|id| self.rows[id.index()] == UNPLACED) {
             self.placed.push(id);
             next = stacks.get(id).map(|row| row.parent).filter(|id| id.index() >= Stacks::ROOTS);
         }
@@ -169,8 +206,14 @@ impl<'a> Builder<'a> {
         };
         for &id in self.placed[known..].iter().rev() {
             let sites = stacks.get(id).map(|stack| self.code.sites_of(stack.frame));
-            row = tree.add_row(row, sites.unwrap_or(MadeUp::Unknown.sites()));
+            let sites = sites.unwrap_or(MadeUp::Unknown.sites());
+            if !self.code.is_outside(&sites) {
+                row = tree.add_row(row, sites);
+            }
             self.rows[id.index()] = row;
+        }
+        if row == TOP {
+            row = *self.outside.get_or_insert_with(|| tree.add_row(TOP, MadeUp::Outside.sites()));
         }
         row
     }

@@ -2,11 +2,12 @@
 
 use std::io::{self, Write};
 
-use rprof_profile::analysis::{Cost, Costs, Ratio, Selection, share};
+use rprof_profile::Unit;
+use rprof_profile::analysis::{Cost, Costs, Ratio, Selection};
 
 use super::Options;
 use crate::numbers::{grouped, ratio};
-use crate::{plain, shorten};
+use crate::{Scale, plain, shorten};
 
 /// For each measure (self, total): each event's share, with its samples and weight if asked for,
 /// and then the ratios between events.
@@ -24,7 +25,7 @@ struct Cell {
 
 /// The numbers are columns of costs.
 enum Content {
-    Share(usize),
+    Cost(usize, Scale, Unit),
     Samples(usize),
     Weight(usize),
     Ratio(Ratio),
@@ -44,8 +45,10 @@ impl Columns {
         let (profile, events) = (selection.code().profile(), selection.events());
         for (column, (&event, total)) in events.iter().zip(selection.total()).enumerate() {
             let caption = if events.len() > 1 { &profile.events[event].name } else { "" };
-            add(Content::Share(column), caption, &["100.0%"]);
-            if options.show_samples {
+            let (scale, unit) = (options.notation.scale, profile.events[event].unit);
+            let widest = " ".repeat(scale.width(total.weight, unit));
+            add(Content::Cost(column, scale, unit), caption, &[&widest]);
+            if options.show_samples && profile.graph.is_none() {
                 add(Content::Samples(column), "", &["Samples", &grouped(total.samples)]);
             }
             if options.show_weights {
@@ -80,7 +83,7 @@ impl Columns {
             writeln!(out, "{}", captions.trim_end())?;
         }
         let names = self.line(measures, |&measure, cell| match cell.content {
-            Content::Share(_) | Content::Ratio(_) => measure.to_owned(),
+            Content::Cost(..) | Content::Ratio(_) => measure.to_owned(),
             Content::Samples(_) => "Samples".to_owned(),
             Content::Weight(_) => "Period".to_owned(),
         });
@@ -103,11 +106,8 @@ impl Content {
     fn text(&self, costs: &[Cost], whole: &[Cost]) -> Option<String> {
         let cost = |column: usize| Some(costs[column]).filter(|&cost| cost != Cost::default());
         Some(match *self {
-            Content::Share(column) => {
-                match 100.0 * share(cost(column)?.weight, whole[column].weight) {
-                    ..0.05 => "<0.1%".to_owned(),
-                    percent => format!("{percent:.1}%"),
-                }
+            Content::Cost(column, scale, unit) => {
+                scale.cost(cost(column)?.weight, whole[column].weight, unit)
             }
             Content::Samples(column) => grouped(cost(column)?.samples),
             Content::Weight(column) => grouped(cost(column)?.weight),

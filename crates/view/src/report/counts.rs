@@ -6,7 +6,7 @@ use rprof_profile::analysis::{CallCounts, Calls, StackTree};
 use rprof_profile::{Event, Unit};
 
 use super::Report;
-use crate::numbers::grouped;
+use crate::numbers::{grouped, precise_duration};
 use crate::plain;
 
 const COLUMN: usize = 15;
@@ -35,9 +35,7 @@ fn per_call(calls: &Calls, event: &Event) -> String {
     let weight = calls.inclusive[0].weight;
     match (event.unit, weight as f64 / calls.count.max(1) as f64) {
         _ if weight == 0 => "-".to_owned(),
-        (Unit::Nanoseconds, time @ 1e6..) => crate::numbers::duration(time as u64),
-        (Unit::Nanoseconds, time @ 1e3..) => format!("{:.1} us", time / 1e3),
-        (Unit::Nanoseconds, time) => format!("{time:.1} ns"),
+        (Unit::Nanoseconds, time) => precise_duration(time),
         (Unit::Count, count @ 100.0..) => grouped(count.round() as u64),
         (Unit::Count, count) => format!("{count:.2}"),
     }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use rprof_profile::analysis::{Quality, Ratio, Selection};
-use rprof_profile::{Profile, Rate, Unit};
+use rprof_profile::{Graph, Profile, Rate, Unit};
 use rustc_hash::FxHashSet;
 
 use super::Options;
@@ -18,7 +18,10 @@ pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> 
     let room = width.saturating_sub(tasks.len()).max(width / 2);
     let command = profile.run.command.join(" ");
     writeln!(out, "{}{tasks}", shorten::elide(&plain(&command), room, room - room.div_ceil(3)))?;
-    writeln!(out, "{}", quality::summary_of(profile, &quality))?;
+    match &profile.graph {
+        Some(graph) => write_graph(out, selection, graph, &quality, width)?,
+        None => writeln!(out, "{}", quality::summary_of(profile, &quality))?,
+    }
     for (&id, selected) in selection.events().iter().zip(selection.total()) {
         let (event, sampled) = (&profile.events[id], quality.events[id].sampled);
         let rate = match event.rate {
@@ -29,9 +32,14 @@ pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> 
             Rate::Period(period) => format!("every {}", grouped(period)),
         };
         let scope = if event.user_only { ", outside the kernel only" } else { "" };
-        writeln!(out, "{}, sampled {rate}{scope}", amount(sampled.weight, event))?;
+        if profile.graph.is_none() {
+            writeln!(out, "{}, sampled {rate}{scope}", amount(sampled.weight, event))?;
+        }
         if *selected != sampled {
-            let samples = counted(selected.samples, "sample");
+            let samples = match selected.samples {
+                0 => amount(selected.weight, event),
+                samples => counted(samples, "sample"),
+            };
             let kept = percent(selected.weight, sampled.weight);
             writeln!(out, "The filter keeps {kept} of that ({samples}), which is 100% below.")?;
         }
@@ -49,6 +57,29 @@ pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> 
         write_wrapped(out, &format!("Warning: {warning}"), width)?;
     }
     Ok(())
+}
+
+fn write_graph(
+    out: &mut impl Write,
+    selection: &Selection,
+    graph: &Graph,
+    quality: &Quality,
+    width: usize,
+) -> io::Result<()> {
+    let events = &selection.code().profile().events;
+    let totals =
+        events.iter().zip(&quality.events).map(|(event, it)| amount(it.sampled.weight, event));
+    write_wrapped(out, &totals.collect::<Vec<_>>().join(", "), width)?;
+    if let ([shown], 2..) = (selection.events(), events.len()) {
+        writeln!(out, "This shows {}; -e chooses other events.", plain(&events[*shown].name))?;
+    }
+    graph.notes.iter().try_for_each(|note| write_wrapped(out, &plain(note), width))?;
+    let guessed = if selection.is_estimated() {
+        "with this filter all costs are estimates"
+    } else {
+        "call trees and the totals of libraries and lines are estimates"
+    };
+    write_wrapped(out, &format!("A call graph has no stacks, so {guessed}."), width)
 }
 
 /// Such as `3 parts (--part N): 1 dump, 2 dump, 3 the rest`, if there were dumps.

@@ -2,7 +2,9 @@
 
 mod columns;
 mod counts;
+mod cycles;
 mod header;
+pub mod json;
 mod outline;
 mod table;
 #[cfg(test)]
@@ -12,11 +14,12 @@ mod tree;
 use std::io::{self, Write};
 
 use rprof_profile::Unwinding;
-use rprof_profile::analysis::{Direction, FlatProfile, Selection, SortKey, StackTree};
+use rprof_profile::analysis::{Costs, Direction, FlatProfile, Row, Selection, SortKey, StackTree};
 use rustc_hash::FxHashSet;
 
 use self::columns::Columns;
 use self::table::{Limit, Table};
+use crate::Notation;
 
 /// What a report shows. The default is an overview of a screen or two.
 #[derive(Clone, Debug, Default)]
@@ -32,6 +35,13 @@ pub struct Options {
     pub show_weights: bool,
     /// Names are shortened to keep lines within this.
     pub width: Option<usize>,
+    pub notation: Notation,
+}
+
+impl Options {
+    fn sorted_cost<'r>(&self, row: &'r Row) -> &'r Costs {
+        if self.children == Children::SortedBy { &row.inclusive } else { &row.own }
+    }
 }
 
 /// What to do with inclusive costs.
@@ -75,7 +85,10 @@ const TOP_SORTED: usize = 40;
 
 pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> io::Result<()> {
     header::write(out, selection, options)?;
-    if selection.is_empty() {
+    let profile = selection.code().profile();
+    if selection.is_empty() && profile.graph.is_some() {
+        return writeln!(out, "\nThe file holds no costs.");
+    } else if selection.is_empty() {
         return writeln!(out, "\nThere are no samples: the target did not run for long enough.");
     }
     let report = Report { selection, options, columns: Columns::new(selection, options) };
@@ -88,7 +101,8 @@ pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> 
         None => report.overview(out, &stacks)?,
     }
     counts::write(out, &report, &stacks)?;
-    let has_callers = selection.code().profile().run.unwinding != Unwinding::None;
+    cycles::write(out, &report, &stacks)?;
+    let has_callers = profile.run.unwinding != Unwinding::None;
     match options.calls {
         Some(calls) => tree::write(out, &report, &stacks, calls),
         None if options.sort.is_none() && has_callers => {
@@ -142,10 +156,6 @@ impl Report<'_> {
 
     /// A function's name followed by `notes`, within `room`.
     fn function(&self, name: &str, notes: &[(bool, &str)], room: usize) -> String {
-        let notes: Vec<&str> = notes.iter().filter(|(holds, _)| *holds).map(|&(_, n)| n).collect();
-        let notes =
-            if notes.is_empty() { String::new() } else { format!(" ({})", notes.join(", ")) };
-        let room = room.saturating_sub(notes.len()).max(room / 2);
-        format!("{}{notes}", crate::shorten::function(name, room))
+        self.options.notation.function(name, notes, room)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use rprof_profile::analysis::{Costs, FlatProfile, Row, SortKey, SourceLine};
+use rprof_profile::analysis::{Cost, FlatProfile, Row, SortKey, SourceLine};
 use rustc_hash::FxHashMap;
 
 use super::{Children, Report};
@@ -37,14 +37,15 @@ impl Table<'_> {
         if self.report.options.children == Children::SortedBy {
             flat.sort_by_inclusive();
         }
-        let columns = &self.report.columns;
+        let Report { columns, options, .. } = self.report;
         let listed: Vec<&Row> = match limit {
             Limit::First(count) => {
-                let has_cost = |row: &&Row| self.sorted_cost(row).iter().any(|c| c.samples > 0);
+                let has_cost =
+                    |row: &&Row| options.sorted_cost(row).iter().any(|&it| it != Cost::default());
                 flat.rows.iter().take(count).filter(has_cost).collect()
             }
             Limit::Percent(least) => {
-                let is_enough = |row: &&Row| columns.percent(self.sorted_cost(row)) >= least;
+                let is_enough = |row: &&Row| columns.percent(options.sorted_cost(row)) >= least;
                 flat.rows.iter().filter(is_enough).collect()
             }
         };
@@ -70,6 +71,14 @@ impl Table<'_> {
         };
         let mut heading = String::new();
         let mut lines = vec![String::new(); rows.len()];
+        if let Some(most) = rows.iter().filter_map(|row| row.calls).max() {
+            let width = grouped(most).len().max("Calls".len());
+            heading = format!("{:>width$}  ", "Calls");
+            lines = rows
+                .iter()
+                .map(|row| format!("{:>width$}  ", grouped(row.calls.unwrap_or(0))))
+                .collect();
+        }
         for (index, &key) in self.keys.iter().enumerate() {
             let room = self.room(index, columns.width(measures.len()) + heading.len());
             let cells: Vec<_> = rows.iter().map(|row| self.cell(row, key, &names, room)).collect();
@@ -110,17 +119,15 @@ impl Table<'_> {
         }
     }
 
-    fn sorted_cost<'r>(&self, row: &'r Row) -> &'r Costs {
-        if self.report.options.children == Children::SortedBy { &row.inclusive } else { &row.own }
-    }
-
     fn cell(&self, row: &Row, key: SortKey, names: &TaskNames, room: usize) -> String {
         let code = self.report.selection.code();
         let task = |id: u32, names: &FxHashMap<u32, &str>| format!("{id}:{}", names[&id]);
         let text = match key {
             SortKey::Symbol => {
                 let name = row.key.symbol.map_or("", |symbol| code.name(symbol));
-                return self.report.function(name, &[(row.inlined, "inlined")], room);
+                let cycle = format!("cycle {}", row.cycle.unwrap_or(0));
+                let notes = [(row.inlined, "inlined"), (row.cycle.is_some(), &cycle)];
+                return self.report.function(name, &notes, room);
             }
             SortKey::Comm => row.key.comm.map(str::to_owned),
             SortKey::Pid => row.key.pid.map(|pid| task(pid, &names.processes)),

@@ -2,12 +2,12 @@
 
 use std::io::{self, Write};
 
-use rprof_profile::analysis::{Branch, CallTree, Direction, StackTree};
+use rprof_profile::analysis::{Branch, CallTree, Cost, Direction, StackTree};
 
 use super::outline::{Fork, Line, Outline};
 use super::{Calls, Layout, Report};
 use crate::numbers::counted;
-use crate::shorten;
+use crate::{Scale, shorten};
 
 /// The hot paths take the lowest of these percentages that keeps them within their lines.
 const HOT_THRESHOLDS: [f64; 14] = [1., 1.5, 2., 3., 4., 5., 6., 8., 10., 12., 15., 20., 30., 50.];
@@ -35,7 +35,7 @@ pub fn write_hot_paths(
         }
         (lines, least) = (outline.main_lines(threshold, is_main), threshold);
     }
-    writeln!(out, "\nHot paths ({least}% or more; -g shows the whole tree)")?;
+    writeln!(out, "\nHot paths{} ({least}% or more; -g shows the whole tree)", caveat(report))?;
     write_lines(out, report, &outline, &lines, layout)
 }
 
@@ -55,7 +55,7 @@ pub fn write(
                 Direction::BottomUp => "Callers, from the running function",
             };
             let whole = if layout == Layout::Fractal { " of the parent" } else { "" };
-            writeln!(out, "\n{title} ({threshold}% or more{whole})")?;
+            writeln!(out, "\n{title}{} ({threshold}% or more{whole})", caveat(report))?;
             let outline =
                 Outline::grow(CallTree { stacks, direction, fold_recursion: true }, calls);
             write_lines(out, report, &outline, &outline.lines(0.0), layout)
@@ -74,6 +74,7 @@ fn write_lines(
     let columns = &report.columns;
     columns.write_heading(out, &["Self", "Total"], "Function")?;
     let blank = " ".repeat(columns.width(2));
+    let of_parent = layout == Layout::Fractal || report.options.notation.scale == Scale::Parent;
     let mut guides: Vec<&str> = Vec::new();
     for line in lines {
         let entry = &outline.entries[line.entry];
@@ -88,7 +89,7 @@ fn write_lines(
             Fork::Last => ("└ ", Some("  ")),
         };
         guides.extend(guide);
-        let parent = entry.parent.filter(|_| layout == Layout::Fractal);
+        let parent = entry.parent.filter(|_| of_parent);
         let whole = parent.map_or(&columns.total, |parent| &outline.entries[parent].branch.total);
         let costs = columns.costs(&[&entry.branch.own, &entry.branch.total], whole);
         let start = format!("{costs}{indent}{joint}");
@@ -119,11 +120,11 @@ fn write_stacks(
     let entries =
         Outline::grow(tree, Calls { depth: usize::MAX, breadth: usize::MAX, ..calls }).entries;
     let mut ends: Vec<_> = entries.iter().collect();
-    ends.retain(|end| end.branch.own.iter().any(|cost| cost.samples > 0));
+    ends.retain(|end| end.branch.own.iter().any(|&cost| cost != Cost::default()));
     ends.retain(|end| columns.percent(&end.branch.own) >= calls.threshold);
     ends.sort_by(|a, b| b.branch.own.cmp(&a.branch.own));
 
-    writeln!(out, "\nStacks ({}% or more)", calls.threshold)?;
+    writeln!(out, "\nStacks{} ({}% or more)", caveat(report), calls.threshold)?;
     columns.write_heading(out, &["Self"], "Stack")?;
     let (separator, room) = match calls.layout {
         Layout::Folded => (";".to_owned(), usize::MAX),
@@ -140,6 +141,10 @@ fn write_stacks(
         writeln!(out, "{costs}{}", names.join(&separator))?;
     }
     Ok(())
+}
+
+fn caveat(report: &Report) -> &'static str {
+    if report.selection.code().profile().graph.is_some() { ", estimated" } else { "" }
 }
 
 fn name(report: &Report, branch: &Branch, room: usize) -> String {

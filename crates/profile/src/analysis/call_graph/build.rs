@@ -9,7 +9,7 @@ use super::{Call, Node, NodeId, Position, Separation};
 use crate::analysis::cost;
 use crate::analysis::labels::Unique;
 use crate::analysis::stack_tree::Visit;
-use crate::analysis::{Code, Cost, Costs, Site, StackTree, SymbolId};
+use crate::analysis::{Code, Cost, Costs, ExactCosts, Site, StackTree, SymbolId};
 use crate::{FrameId, IndexVec};
 
 pub fn nodes(
@@ -34,6 +34,10 @@ pub fn nodes(
         path: Vec::new(),
         callers: Vec::new(),
     };
+    if let Some(exact) = stacks.exact() {
+        builder.copy_graph(stacks, exact, position);
+        return builder.finish();
+    }
     for visit in stacks.walk() {
         match visit {
             Visit::Enter(row) => {
@@ -167,6 +171,38 @@ impl Builder<'_> {
                 calls: FxHashMap::default(),
             })
         })
+    }
+
+    /// The functions of a call graph are separated as its file has them.
+    fn copy_graph(
+        &mut self,
+        stacks: &StackTree,
+        exact: &ExactCosts,
+        mut position: impl FnMut(&Site) -> Position,
+    ) {
+        let zero = cost::zero(self.columns);
+        let node = |builder: &mut Self, site: &Site, position| {
+            builder.enter(site.symbol, position, &zero);
+            let (node, _) = builder.path[0];
+            builder.leave();
+            builder.drafts[node].inclusive.clone_from(&exact.functions[site.symbol].inclusive);
+            node
+        };
+        for (site, costs) in stacks.own_costs() {
+            let position = position(site);
+            let node = node(self, site, position);
+            let own = self.drafts[node].positions.entry(position);
+            cost::add(own.or_insert_with(|| zero.clone()), costs);
+        }
+        for counted in stacks.counted_calls() {
+            let position = position(&counted.caller);
+            let [caller, callee] =
+                [counted.caller, counted.callee].map(|it| node(self, &it, position));
+            let new = || Call { position, callee, count: 0, costs: zero.clone() };
+            let call = self.drafts[caller].calls.entry((position, callee)).or_insert_with(new);
+            call.count = call.count.saturating_add(counted.count);
+            cost::add(&mut call.costs, &stacks.costs_within(counted));
+        }
     }
 
     fn count_exactly(&mut self, exact: ExactCounts) {

@@ -10,8 +10,8 @@ use crate::{Event, FileId, FrameId, IndexVec, LibraryId};
 
 index_vec::define_index_type! { pub struct NodeId = u32; }
 
-/// Functions and the calls between them. It holds no stacks and refers to no profile, so that it
-/// can also stand for a file that has only edges.
+/// Functions and the calls between them. For a profile that was read from a call graph, they
+/// are those of its file.
 ///
 /// A sample adds its cost to the call by which it *first* reaches a node. So the calls into a node
 /// add up to its inclusive cost, whatever recursion there is.

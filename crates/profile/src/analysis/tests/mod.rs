@@ -1,6 +1,7 @@
 //! Each analysis as text in which costs are samples, so that a test can state its whole result.
 
 mod exact;
+mod function;
 mod properties;
 
 use std::collections::BTreeMap;

@@ -1,0 +1,33 @@
+//! The flags that say how costs and names are spelled.
+
+use rprof_view::{Notation, Scale};
+
+#[derive(clap::Args)]
+#[group(id = "notation_flags")]
+pub struct Args {
+    /// How to show costs
+    #[arg(long, value_name = "HOW", default_value = "relative")]
+    cost: Cost,
+
+    /// Leave template arguments and parameters out of names
+    #[arg(long)]
+    short_names: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Cost {
+    Relative,
+    Absolute,
+    Parent,
+}
+
+impl Args {
+    pub fn resolve(&self) -> Notation {
+        let scale = match self.cost {
+            Cost::Relative => Scale::Relative,
+            Cost::Absolute => Scale::Absolute,
+            Cost::Parent => Scale::Parent,
+        };
+        Notation { scale, short_names: self.short_names }
+    }
+}

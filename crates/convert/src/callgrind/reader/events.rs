@@ -1,0 +1,102 @@
+//! The columns of costs, and the events that are computed from them.
+
+use super::{Fault, number};
+
+/// Callgrind has 21 with all of its options.
+pub const MOST: usize = 128;
+
+/// An inherited event, with the factor and event of each of its terms.
+type Formula<E> = (E, Vec<(u64, E)>);
+
+/// Events are known by their index in `names`, which holds those of all parts.
+#[derive(Default)]
+pub struct Events {
+    pub names: Vec<String>,
+    /// Those of the current part.
+    pub columns: Vec<usize>,
+    formulas: Vec<Formula<String>>,
+    /// The same by index. The order of the header's lines is free, so they wait for the first costs.
+    sums: Option<Vec<Formula<usize>>>,
+}
+
+impl Events {
+    /// For `events: Ir Dr`.
+    pub fn set_columns(&mut self, names: &str) -> Result<(), Fault> {
+        let columns = names.split_ascii_whitespace().map(|name| self.index(name));
+        self.columns = columns.collect::<Result<_, _>>()?;
+        self.sums = None;
+        Ok(())
+    }
+
+    /// For `event: Sum = Ir + 10 * Dr`.
+    pub fn inherit(&mut self, name: &str, formula: &str) -> Result<(), Fault> {
+        let term = |text: &str| {
+            let text = text.trim();
+            let name = text.trim_start_matches(|c: char| c.is_ascii_digit());
+            let factor = &text[..text.len() - name.len()];
+            let factor = if factor.is_empty() { 1 } else { number(factor)? };
+            Ok((factor, name.trim_start_matches([' ', '\t', '*']).to_owned()))
+        };
+        let terms: Vec<_> = formula.split('+').map(term).collect::<Result<_, _>>()?;
+        if self.formulas.len().max(terms.len()) > MOST {
+            return Err(Fault::TooManyEvents);
+        }
+        self.formulas.retain(|(known, _)| known != name);
+        self.formulas.push((name.to_owned(), terms));
+        self.sums = None;
+        Ok(())
+    }
+
+    /// Fills `weights` with the cost of each event.
+    pub fn read<'t>(
+        &mut self,
+        words: impl Iterator<Item = &'t str>,
+        weights: &mut Vec<u64>,
+    ) -> Result<(), Fault> {
+        if self.columns.is_empty() {
+            return Err(Fault::Missing("events:"));
+        }
+        if self.sums.is_none() {
+            self.sums = Some(self.resolve()?);
+        }
+        weights.clear();
+        weights.resize(self.names.len(), 0);
+        for (column, word) in words.enumerate() {
+            let &event = self.columns.get(column).ok_or(Fault::TooManyCosts)?;
+            // Cachegrind's own grammar has a dot for 0.
+            weights[event] = if word == "." { 0 } else { number(word)? };
+        }
+        for (event, terms) in self.sums.iter().flatten() {
+            let terms = terms.iter().map(|&(factor, term)| weights[term].saturating_mul(factor));
+            weights[*event] = terms.fold(0, u64::saturating_add);
+        }
+        Ok(())
+    }
+
+    fn resolve(&mut self) -> Result<Vec<Formula<usize>>, Fault> {
+        let (mut sums, mut pending) = (Vec::new(), self.formulas.clone());
+        while !pending.is_empty() {
+            let is_pending = |name: &String| pending.iter().any(|(other, _)| other == name);
+            let is_ready =
+                |(_, terms): &Formula<String>| !terms.iter().any(|(_, term)| is_pending(term));
+            let (name, terms) = pending.remove(pending.iter().position(is_ready).unwrap_or(0));
+            let known = |(factor, term): (u64, String)| {
+                let index = self.names.iter().position(|name| *name == term);
+                Ok((factor, index.ok_or_else(|| Fault::UndefinedEvent(Fault::quote(&term)))?))
+            };
+            let terms = terms.into_iter().map(known).collect::<Result<_, _>>()?;
+            sums.push((self.index(&name)?, terms));
+        }
+        Ok(sums)
+    }
+
+    fn index(&mut self, name: &str) -> Result<usize, Fault> {
+        let index = self.names.iter().position(|known| known == name).unwrap_or(self.names.len());
+        if index == MOST {
+            return Err(Fault::TooManyEvents);
+        } else if index == self.names.len() {
+            self.names.push(name.to_owned());
+        }
+        Ok(index)
+    }
+}

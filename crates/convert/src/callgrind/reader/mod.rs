@@ -1,0 +1,100 @@
+//! Reads the files of Callgrind, Cachegrind and other tools, by the Callgrind Format Specification.
+
+mod assembly;
+mod events;
+mod parser;
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, BufRead, Read};
+
+use rprof_profile::Profile;
+
+use self::parser::Parser;
+
+/// Far above the longest C++ name.
+const LONGEST_LINE: u64 = 16 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("it is not a Callgrind file")]
+    NotCallgrind,
+    #[error("line {line}: {fault}")]
+    Line { line: u64, fault: Fault },
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    #[error("it is in format version {0}, and only version 1 is defined")]
+    Version(u64),
+    #[error("`{0}` is not a number")]
+    Number(String),
+    #[error("`{0}` is not part of the Callgrind format")]
+    Syntax(String),
+    #[error("no name has the number {0}")]
+    UndefinedName(u64),
+    #[error("no event is called `{0}`")]
+    UndefinedEvent(String),
+    #[error("there are more costs than `events:` has names")]
+    TooManyCosts,
+    #[error("there are more than {} events", events::MOST)]
+    TooManyEvents,
+    #[error("the line is longer than 16 MiB")]
+    TooLong,
+    #[error("`{0}` must come before this line")]
+    Missing(&'static str),
+    #[error("a line of costs must follow `calls=`")]
+    CallWithoutCost,
+}
+
+impl Fault {
+    /// The start of `text`, for a message.
+    fn quote(text: &str) -> String {
+        rprof_profile::analysis::plain(&text.chars().take(40).collect::<String>()).into_owned()
+    }
+}
+
+pub struct Loaded {
+    pub profile: Profile,
+    /// Signs that a part of the file is missing.
+    pub warnings: Vec<String>,
+}
+
+/// Several files one after the other are read as the parts of one.
+pub fn read(mut input: impl BufRead) -> Result<Loaded, Error> {
+    let mut parser = Parser::default();
+    let mut warnings = Vec::new();
+    let mut bytes = Vec::new();
+    for line in 1.. {
+        bytes.clear();
+        let length = input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)? as u64;
+        let text = String::from_utf8_lossy(&bytes);
+        let outcome = match length {
+            0 => break,
+            LONGEST_LINE => Err(Fault::TooLong),
+            _ => parser.line(text.trim_start_matches('\u{feff}').trim_ascii()),
+        };
+        match outcome {
+            Ok(()) => {}
+            Err(_) if !parser.is_recognised() => return Err(Error::NotCallgrind),
+            Err(_) if length < LONGEST_LINE && !text.ends_with('\n') => {
+                warnings.push(format!("the file ends inside line {line}, which is left out"));
+            }
+            Err(fault) => return Err(Error::Line { line, fault }),
+        }
+    }
+    let file = parser.finish().ok_or(Error::NotCallgrind)?;
+    warnings.extend(file.sections.iter().find_map(assembly::Section::shortfall));
+    Ok(Loaded { profile: file.into_profile(), warnings })
+}
+
+/// Decimal, or hexadecimal after `0x`.
+fn number(text: &str) -> Result<u64, Fault> {
+    let parsed = match text.strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16),
+        None => text.parse(),
+    };
+    parsed.map_err(|_| Fault::Number(Fault::quote(text)))
+}

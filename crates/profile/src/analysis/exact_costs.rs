@@ -1,0 +1,156 @@
+//! The inclusive costs of a call graph, from its calls and not from its estimated stacks.
+
+use std::cmp::Reverse;
+
+use super::{Costs, StackTree, SymbolId, cost};
+use crate::{IndexVec, Recursion};
+
+/// Whether to look for the functions whose cost a call graph counts more than once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Cycles {
+    #[default]
+    Detected,
+    /// Inclusive costs are plain sums of calls, and can pass 100%.
+    Ignored,
+}
+
+#[derive(Clone, Debug)]
+pub struct FunctionCosts {
+    /// In a cycle, its own cost and that of its calls out of the cycle, which is a lower bound.
+    pub inclusive: Costs,
+    pub calls: u64,
+    /// The number of its cycle, from 1, if that hides its inclusive cost.
+    pub cycle: Option<usize>,
+}
+
+/// Functions that call each other.
+#[derive(Clone, Debug)]
+pub struct Cycle {
+    pub own: Costs,
+    pub inclusive: Costs,
+    /// The most costly first.
+    pub members: Vec<SymbolId>,
+}
+
+#[derive(Debug)]
+pub struct ExactCosts {
+    pub functions: IndexVec<SymbolId, FunctionCosts>,
+    /// The most costly first.
+    pub cycles: Vec<Cycle>,
+}
+
+/// What goes into and out of a function. Its calls to itself are left out.
+#[derive(Clone)]
+struct Flows {
+    own: Costs,
+    /// `None` if nothing calls it.
+    incoming: Option<Costs>,
+    /// With its own cost.
+    out_of_cycle: Costs,
+    calls: u64,
+}
+
+impl ExactCosts {
+    pub(super) fn new(stacks: &StackTree, recursion: Recursion, cycles: Cycles) -> Self {
+        let code = stacks.code();
+        let zero = cost::zero(stacks.events().len());
+        let calls = stacks.counted_calls().iter().map(|it| (it.caller.symbol, it.callee.symbol));
+        let groups = groups(code.symbol_count(), calls);
+        let mut group_of = IndexVec::<SymbolId, _>::from_vec(vec![0; code.symbol_count()]);
+        for (group, members) in groups.iter().enumerate() {
+            members.iter().for_each(|&member| group_of[member] = group);
+        }
+
+        let none =
+            Flows { own: zero.clone(), incoming: None, out_of_cycle: zero.clone(), calls: 0 };
+        let mut flows = IndexVec::<SymbolId, _>::from_vec(vec![none; code.symbol_count()]);
+        for (site, costs) in stacks.own_costs() {
+            cost::add(&mut flows[site.symbol].own, costs);
+            cost::add(&mut flows[site.symbol].out_of_cycle, costs);
+        }
+        for call in stacks.counted_calls() {
+            let (caller, callee) = (call.caller.symbol, call.callee.symbol);
+            let costs = stacks.costs_within(call);
+            flows[callee].calls = flows[callee].calls.saturating_add(call.count);
+            if caller != callee {
+                cost::add(flows[callee].incoming.get_or_insert_with(|| zero.clone()), &costs);
+            }
+            if group_of[caller] != group_of[callee] {
+                cost::add(&mut flows[caller].out_of_cycle, &costs);
+            }
+        }
+
+        let by_calls = |flows: &Flows| {
+            // A function may be a root for some of its cost.
+            let incoming = flows.incoming.as_ref().unwrap_or(&zero);
+            let inclusive = incoming.iter().zip(&flows.out_of_cycle).map(|(a, b)| *a.max(b));
+            FunctionCosts { inclusive: inclusive.collect(), calls: flows.calls, cycle: None }
+        };
+        let mut exact =
+            Self { functions: flows.iter().map(by_calls).collect(), cycles: Vec::new() };
+        if cycles == Cycles::Ignored || recursion == Recursion::CountedOnce {
+            return exact;
+        }
+        let cycle = |mut members: Vec<SymbolId>| {
+            members.sort_by_key(|&member| Reverse(&flows[member].out_of_cycle));
+            let (mut own, mut inclusive) = (zero.clone(), zero.clone());
+            for &member in &members {
+                cost::add(&mut own, &flows[member].own);
+                cost::add(&mut inclusive, &flows[member].out_of_cycle);
+            }
+            Cycle { own, inclusive, members }
+        };
+        let mut found: Vec<_> = groups.into_iter().filter(|it| it.len() > 1).map(cycle).collect();
+        found.sort_by(|a, b| b.inclusive.cmp(&a.inclusive));
+        for cycle in found {
+            let number = Some(exact.cycles.len() + 1);
+            for &member in &cycle.members {
+                let function = &mut exact.functions[member];
+                let is_outermost = recursion == Recursion::Levelled && !is_inner(code.name(member));
+                let fits = function.inclusive.iter().zip(&cycle.inclusive).all(|(a, b)| a <= b);
+                if !(is_outermost && fits) {
+                    function.inclusive.clone_from(&flows[member].out_of_cycle);
+                    function.cycle = number;
+                }
+            }
+            if cycle.members.iter().any(|&member| exact.functions[member].cycle.is_some()) {
+                exact.cycles.push(cycle);
+            }
+        }
+        exact
+    }
+}
+
+/// Whether Callgrind gives this name to a call within a call of the same function: `f'2'caller`.
+pub fn is_inner(name: &str) -> bool {
+    name.split('\'').skip(1).any(|part| part.parse::<u32>().is_ok())
+}
+
+/// The strongly connected components, by Kosaraju's two searches.
+fn groups(count: usize, calls: impl Iterator<Item = (SymbolId, SymbolId)>) -> Vec<Vec<SymbolId>> {
+    let mut callees = IndexVec::<SymbolId, _>::from_vec(vec![Vec::new(); count]);
+    let mut callers = callees.clone();
+    for (caller, callee) in calls {
+        callees[caller].push(callee);
+        callers[callee].push(caller);
+    }
+    // Gives what can be reached from `start` and was not seen before, each after what it leads to.
+    let search = |start: SymbolId, edges: &mut IndexVec<SymbolId, Vec<_>>, seen: &mut [bool]| {
+        let mut is_new = |node: &SymbolId| !std::mem::replace(&mut seen[node.index()], true);
+        let mut path = Vec::from_iter(Some(start).filter(&mut is_new));
+        let mut finished = Vec::new();
+        while let Some(&node) = path.last() {
+            match edges[node].pop() {
+                Some(next) => path.extend(Some(next).filter(&mut is_new)),
+                None => finished.extend(path.pop()),
+            }
+        }
+        finished
+    };
+    let mut seen = vec![false; count];
+    let starts = (0..count).map(SymbolId::new);
+    let order: Vec<_> = starts.flat_map(|start| search(start, &mut callees, &mut seen)).collect();
+    seen.fill(false);
+    let groups = order.into_iter().rev().map(|start| search(start, &mut callers, &mut seen));
+    groups.filter(|group| !group.is_empty()).collect()
+}

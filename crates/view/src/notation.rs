@@ -1,0 +1,57 @@
+//! How costs and names are spelled, in every view.
+
+use std::borrow::Cow;
+
+use rprof_profile::Unit;
+use rprof_profile::analysis::share;
+
+use crate::numbers::{grouped, precise_duration};
+use crate::shorten;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Notation {
+    pub scale: Scale,
+    /// Whether template arguments and parameters are left out even where they fit.
+    pub short_names: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Scale {
+    /// Shares of all that is selected.
+    #[default]
+    Relative,
+    /// Shares of a branch's parent, or of the function whose lines or calls are shown.
+    Parent,
+    Absolute,
+}
+
+impl Scale {
+    /// `whole` is what it would be a share of.
+    pub(crate) fn cost(self, weight: u64, whole: u64, unit: Unit) -> String {
+        match (self, unit, 100.0 * share(weight, whole)) {
+            (Scale::Absolute, Unit::Nanoseconds, _) => precise_duration(weight as f64),
+            (Scale::Absolute, Unit::Count, _) => grouped(weight),
+            (_, _, ..0.05) => "<0.1%".to_owned(),
+            (_, _, percent) => format!("{percent:.1}%"),
+        }
+    }
+
+    /// The columns that any part of `total` takes.
+    pub(crate) fn width(self, total: u64, unit: Unit) -> usize {
+        let widest = if self == Scale::Absolute { "999.9 ms" } else { "100.0%" };
+        self.cost(total, total, unit).len().max(widest.len())
+    }
+}
+
+impl Notation {
+    /// A function's name followed by the notes that hold, within `room`.
+    pub(crate) fn function(self, name: &str, notes: &[(bool, &str)], room: usize) -> String {
+        let notes: Vec<&str> = notes.iter().filter(|(holds, _)| *holds).map(|&(_, n)| n).collect();
+        let notes =
+            if notes.is_empty() { String::new() } else { format!(" ({})", notes.join(", ")) };
+        let room = room.saturating_sub(notes.len()).max(room / 2);
+        let name =
+            if self.short_names { shorten::simplify(name, 0).into() } else { Cow::from(name) };
+        format!("{}{notes}", shorten::function(&name, room))
+    }
+}
