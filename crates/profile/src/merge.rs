@@ -1,0 +1,223 @@
+//! Adds up recordings, which may be of many runs and machines.
+
+use std::hash::Hash;
+
+use index_vec::Idx;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::{
+    BuildId, Event, EventId, FileId, Frame, FrameId, Function, FunctionId, IndexVec, Library,
+    LibraryId, LibraryKind, Location, LocationId, NameQuality, Names, Profile, Record, Sample,
+    Stack, StackId, StackInterner, Stacks, Tally, Thread, ThreadId,
+};
+
+/// The most rows in one record, which keeps it far below the size of a chunk.
+const BATCH: usize = 1 << 18;
+
+/// What makes two libraries one.
+#[derive(PartialEq, Eq, Hash)]
+enum Identity {
+    BuildId(LibraryKind, BuildId),
+    Path(LibraryKind, String),
+}
+
+/// Takes recordings one by one, and lays them end to end in time.
+#[derive(Default)]
+pub struct Merger {
+    /// All but the stacks and the calls.
+    sum: Profile,
+    recordings: usize,
+    stacks: StackInterner,
+    /// Each with the first instruction of its callee.
+    calls: Vec<(Option<FrameId>, Sample)>,
+    counted_in: FxHashMap<Option<FrameId>, FxHashSet<usize>>,
+    libraries: FxHashMap<Identity, LibraryId>,
+    threads: FxHashMap<Thread, ThreadId>,
+    files: FxHashMap<String, FileId>,
+    functions: FxHashMap<(LibraryId, Option<String>, Option<u64>), Vec<FunctionId>>,
+    locations: FxHashMap<Location, LocationId>,
+    /// Without a build id an address can mean different code, so its name is part of the key.
+    frames: FxHashMap<(Frame, Option<LocationId>), FrameId>,
+    name_qualities: IndexVec<FrameId, NameQuality>,
+}
+
+impl Merger {
+    pub fn add(&mut self, profile: &Profile) {
+        if self.recordings == 0 {
+            self.sum.run = profile.run.clone();
+            self.sum.status.finished = true;
+        }
+        let events = renumber(&profile.events, |id, event| {
+            self.event(event, profile.status.tallies.get(id.index()).copied().unwrap_or_default())
+        });
+        let threads = renumber(&profile.threads, |_, thread| {
+            intern(&mut self.threads, &mut self.sum.threads, thread.clone())
+        });
+        let frames = self.frames(profile);
+        let mut stacks: IndexVec<StackId, StackId> = (0..Stacks::ROOTS).map(StackId::new).collect();
+        for (_, Stack { parent, frame }) in profile.stacks.iter() {
+            stacks.push(self.stacks.intern(stacks[parent], frames[frame]));
+        }
+
+        let start = self.sum.status.duration;
+        let moved = |sample: &Sample| Sample {
+            time: start.saturating_add(sample.time),
+            stack: stacks[sample.stack],
+            thread: threads[sample.thread],
+            event: events[sample.event],
+            ..*sample
+        };
+        self.sum.samples.extend(profile.samples.iter().map(moved));
+        for call in &profile.calls {
+            let callee = profile.stacks.get(call.stack).map(|stack| frames[stack.frame]);
+            self.calls.push((callee, moved(call)));
+            self.counted_in.entry(callee).or_default().insert(self.recordings);
+        }
+        let last = profile.samples.iter().map(|sample| sample.time.saturating_add(1)).max();
+        self.sum.status.duration =
+            start.saturating_add(profile.status.duration.max(last.unwrap_or(0)));
+        self.sum.status.finished &= profile.status.finished;
+        self.recordings += 1;
+    }
+
+    /// The sum, ready for a [`Writer`](crate::file::Writer).
+    pub fn into_records(mut self) -> impl Iterator<Item = Record> {
+        fn batches<T>(rows: Vec<T>, record: fn(Vec<T>) -> Record) -> impl Iterator<Item = Record> {
+            let mut rows = rows.into_iter();
+            std::iter::from_fn(move || {
+                (rows.len() > 0).then(|| record(rows.by_ref().take(BATCH).collect()))
+            })
+        }
+        // A count is exact only if every recording has it.
+        self.calls.retain(|(callee, _)| self.counted_in[callee].len() == self.recordings);
+        let calls = self.calls.into_iter().map(|(_, call)| call).collect();
+        let sum = self.sum;
+        let named = sum.frame_locations.iter_enumerated();
+        let names = Names {
+            frames: named.filter_map(|(frame, &location)| Some((frame, location?))).collect(),
+            libraries: sum.libraries.iter_enumerated().map(|(id, it)| (id, it.names)).collect(),
+            files: sum.files.raw,
+            functions: sum.functions.raw,
+            locations: sum.locations.raw,
+            reuses: Vec::new(),
+        };
+        let definitions = [
+            Record::Run(sum.run),
+            Record::Events(sum.events.raw),
+            Record::Threads(sum.threads.raw),
+            Record::Libraries(sum.libraries.raw),
+            Record::Frames(sum.frames.raw),
+            Record::Names(names),
+        ];
+        (definitions.into_iter())
+            .chain(batches(self.stacks.take_new(), Record::Stacks))
+            .chain(batches(sum.samples, Record::Samples))
+            .chain(batches(calls, Record::Calls))
+            .chain([Record::Status(sum.status)])
+    }
+
+    fn event(&mut self, event: &Event, tally: Tally) -> EventId {
+        let Profile { events, status, .. } = &mut self.sum;
+        let Some(id) = events.position(|it| (&it.name, it.unit) == (&event.name, event.unit))
+        else {
+            status.tallies.push(tally);
+            return events.push(event.clone());
+        };
+        events[id].user_only |= event.user_only;
+        let sum = &mut status.tallies[id.index()];
+        sum.lost = sum.lost.saturating_add(tally.lost);
+        sum.throttled = sum.throttled.saturating_add(tally.throttled);
+        sum.counted = sum.counted.zip(tally.counted).map(|(a, b)| a.saturating_add(b));
+        id
+    }
+
+    fn library(&mut self, library: &Library) -> LibraryId {
+        let identity = match &library.build_id {
+            Some(id) => Identity::BuildId(library.kind, id.clone()),
+            None => Identity::Path(library.kind, library.path.clone()),
+        };
+        let libraries = &mut self.sum.libraries;
+        let id = *self.libraries.entry(identity).or_insert_with(|| libraries.push(library.clone()));
+        libraries[id].names = libraries[id].names.max(library.names);
+        id
+    }
+
+    /// A machine without debug information knows the same function, but not its file.
+    fn function(&mut self, function: Function) -> FunctionId {
+        let functions = &mut self.sum.functions;
+        let key = (function.library, function.symbol.clone(), function.address);
+        let namesakes = self.functions.entry(key).or_default();
+        let known = match namesakes[..] {
+            [only] if functions[only].file.is_none() || function.file.is_none() => Some(only),
+            _ => namesakes.iter().copied().find(|&id| functions[id].file == function.file),
+        };
+        let Some(id) = known else {
+            namesakes.push(functions.next_idx());
+            return functions.push(function);
+        };
+        functions[id].file = functions[id].file.or(function.file);
+        id
+    }
+
+    fn frames(&mut self, profile: &Profile) -> IndexVec<FrameId, FrameId> {
+        let libraries = renumber(&profile.libraries, |_, library| self.library(library));
+        let locations = self.locations(profile, &libraries);
+        renumber(&profile.frames, |id, frame| {
+            let library = &profile.libraries[frame.library];
+            let location = profile.frame_locations[id].map(|location| locations[location]);
+            // The kernel moves at each boot.
+            let is_fixed = library.build_id.is_some() && library.kind != LibraryKind::Kernel;
+            let frame = Frame { library: libraries[frame.library], ..*frame };
+            let key = (frame, location.filter(|_| !is_fixed));
+            let id = *self.frames.entry(key).or_insert_with(|| {
+                self.sum.frame_locations.push(location);
+                self.name_qualities.push(library.names);
+                self.sum.frames.push(frame)
+            });
+            let is_better = library.names > self.name_qualities[id];
+            if location.is_some() && (is_better || self.sum.frame_locations[id].is_none()) {
+                self.sum.frame_locations[id] = location;
+                self.name_qualities[id] = library.names;
+            }
+            id
+        })
+    }
+
+    fn locations(
+        &mut self,
+        profile: &Profile,
+        libraries: &IndexVec<LibraryId, LibraryId>,
+    ) -> IndexVec<LocationId, LocationId> {
+        let files = renumber(&profile.files, |_, path| {
+            intern(&mut self.files, &mut self.sum.files, path.clone())
+        });
+        let functions = renumber(&profile.functions, |_, function| {
+            let (library, file) = (libraries[function.library], function.file.map(|id| files[id]));
+            self.function(Function { library, file, ..function.clone() })
+        });
+        let mut locations: IndexVec<LocationId, LocationId> = IndexVec::new();
+        for location in &profile.locations {
+            let location = Location {
+                function: functions[location.function],
+                file: location.file.map(|id| files[id]),
+                line: location.line,
+                inlined_into: location.inlined_into.map(|id| locations[id]),
+            };
+            locations.push(intern(&mut self.locations, &mut self.sum.locations, location));
+        }
+        locations
+    }
+}
+
+/// The new id of each row.
+fn renumber<I: Idx, T>(rows: &IndexVec<I, T>, mut new: impl FnMut(I, &T) -> I) -> IndexVec<I, I> {
+    rows.iter_enumerated().map(|(id, row)| new(id, row)).collect()
+}
+
+fn intern<I: Idx, T: Clone + Eq + Hash>(
+    ids: &mut FxHashMap<T, I>,
+    rows: &mut IndexVec<I, T>,
+    row: T,
+) -> I {
+    *ids.entry(row).or_insert_with_key(|row| rows.push(row.clone()))
+}
