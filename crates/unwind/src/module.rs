@@ -80,6 +80,7 @@ impl Module {
         matches!(self.source, Source::Generated(_))
     }
 
+    #[inline]
     pub(crate) fn rule(&mut self, site: Site, word: WordSize, scratch: &mut Scratch) -> Rule {
         if let Some(rule) = self.rules.get(&site) {
             return rule.clone();
@@ -89,6 +90,7 @@ impl Module {
         rule
     }
 
+    #[cold]
     fn find_rule(&self, site: Site, word: WordSize, scratch: &mut Scratch) -> Rule {
         let Source::Binary(cfi) = &self.source else { return Rule::Missing };
         let mut address = site.lookup_address();

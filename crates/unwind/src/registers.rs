@@ -57,6 +57,7 @@ impl Registers {
         registers
     }
 
+    #[inline]
     pub fn set(&mut self, reg: Reg, value: u64) {
         self.put(reg, Content::Value(self.word.truncate(value)));
     }
@@ -65,22 +66,27 @@ impl Registers {
         self.value(Reg::Ip).unwrap_or(0)
     }
 
+    #[inline]
     pub fn sp(&self) -> u64 {
         self.value(Reg::Sp).unwrap_or(0)
     }
 
+    #[inline]
     pub fn value(&self, reg: Reg) -> Option<u64> {
         if let Content::Value(value) = self.content(reg) { Some(value) } else { None }
     }
 
+    #[inline]
     pub(crate) fn content(&self, reg: Reg) -> Content {
         self.contents[reg as usize]
     }
 
+    #[inline]
     pub(crate) fn put(&mut self, reg: Reg, content: Content) {
         self.contents[reg as usize] = content;
     }
 
+    #[inline]
     pub(crate) fn get(&self, reg: Reg, memory: &Memory) -> Result<u64, End> {
         match self.content(reg) {
             Content::Value(value) => Ok(value),

@@ -67,12 +67,14 @@ impl Row {
         Some(&mut self.depths[Reg::CALLEE_SAVED.iter().position(|&saved| saved == reg)?])
     }
 
+    #[inline]
     pub fn cfa(&self, registers: &Registers, memory: &Memory) -> Result<u64, End> {
         let base = registers.get(self.base, memory)?;
         Ok(registers.word.truncate(base.wrapping_add_signed(self.offset.into())))
     }
 
     /// Turns the registers of this frame into those of its caller.
+    #[inline]
     pub fn restore(&self, registers: &mut Registers, cfa: u64, return_address: u64) {
         let sp = registers.sp();
         for (reg, depth) in Reg::CALLEE_SAVED.into_iter().zip(self.depths) {

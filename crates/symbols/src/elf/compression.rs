@@ -11,6 +11,8 @@ const MAX_RATIO: usize = 2048;
 /// The decoders are slow near the end of their output, so they are never asked for little.
 const STEP: usize = 64 << 10;
 
+const ZLIB_HEADER: usize = 2;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Compression {
     pub format: elf::CompressionType,
@@ -32,7 +34,7 @@ enum Decoder {
 impl Expansion {
     pub fn new(compression: Compression, input: &[u8]) -> Option<Self> {
         let decoder = match compression.format {
-            elf::ELFCOMPRESS_ZLIB => Decoder::Zlib(flate2::Decompress::new(true)),
+            elf::ELFCOMPRESS_ZLIB => Decoder::Zlib(flate2::Decompress::new(false)),
             elf::ELFCOMPRESS_ZSTD => Decoder::Zstd(zstd::stream::raw::Decoder::new().ok()?),
             _ => return None,
         };
@@ -40,7 +42,9 @@ impl Expansion {
         if size / MAX_RATIO > input.len() {
             return None;
         }
-        GrowingBuffer::new(size, Stream { decoder, consumed: 0 }).ok().map(Self)
+        // zlib's checksum comes last, and so could only be checked by expanding everything.
+        let consumed = if matches!(decoder, Decoder::Zlib(_)) { ZLIB_HEADER } else { 0 };
+        GrowingBuffer::new(size, Stream { decoder, consumed }).ok().map(Self)
     }
 
     /// At least the first `wanted` bytes of what `input` expands to, if there are so many.

@@ -56,7 +56,7 @@ impl Walker {
         Self { frames: Vec::new(), scratch: Scratch::new(), frame_pointers }
     }
 
-    /// Where `pieces` overlap, the first counts.
+    /// Where others overlap the first of `pieces`, it counts.
     pub fn walk(
         &mut self,
         registers: &Registers,
@@ -64,12 +64,16 @@ impl Walker {
         space: &mut impl AddressSpace,
     ) -> End {
         let first = StackFrame { address: registers.ip(), after_call: false, sp: registers.sp() };
+        let memory = Memory::new(registers.word, pieces);
+        // The latest stack is likely to have had the same outer frames.
+        let likely = self.frames.iter().filter(|frame| frame.sp > first.sp);
+        memory.prefetch(likely.map(|frame| frame.sp.wrapping_sub(registers.word.bytes())));
         self.frames.clear();
         self.frames.push(first);
         let mut walk = Walk {
             walker: self,
             space,
-            memory: Memory { word: registers.word, pieces },
+            memory,
             registers: registers.clone(),
             frame: first,
             switches: 0,

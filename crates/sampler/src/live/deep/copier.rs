@@ -1,8 +1,7 @@
 //! Pairs what the BPF program copied with the samples that it ran for.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::io;
-use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rprof_unwind::Piece;
@@ -11,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::program::{DEFAULT_KEY, Program, header};
 use super::reach::Reach;
 use crate::live::now;
-use crate::sys::bpf::{Queue, Table};
+use crate::sys::bpf::{Queue, Table, Ticket};
 use crate::{RestOfStack, Walked};
 
 /// Threads beyond this many make do with the default reach.
@@ -19,6 +18,9 @@ const MOST_THREADS: usize = 4096;
 
 /// The kernel stamps a sample just before the program runs, or just after, by its version.
 const SAME_INTERRUPT: u64 = 20_000;
+
+/// A sample that is not in its ring this long after its copy was made is lost.
+const LATEST_SAMPLE: u64 = 2_000_000;
 
 /// The registers and the kernel's frames take at most this much of a sample's room for the stack.
 const OTHER_FIELDS: u32 = 2048;
@@ -31,26 +33,27 @@ struct Copy {
     ended: u64,
     sp: u64,
     key: u32,
-    /// The address of each stretch of pages, and where it is in `bytes`.
-    stretches: Vec<(u64, Range<usize>)>,
-    bytes: Vec<u8>,
+    /// The address of each, and its record, which is still in the queue.
+    pages: Vec<(u64, Ticket)>,
 }
 
 impl Copy {
-    fn add_page(&mut self, address: u64, page: &[u8]) {
-        let at = self.bytes.len();
-        self.bytes.extend_from_slice(page);
-        match self.stretches.last_mut() {
-            Some((start, range)) if *start + range.len() as u64 == address => {
-                range.end += page.len()
-            }
-            _ => self.stretches.push((address, at..at + page.len())),
-        }
+    fn latest(&self) -> u64 {
+        self.ended.max(self.began)
+    }
+}
+
+/// The first page of each copy that has any.
+#[derive(Default)]
+struct Held(BTreeSet<Ticket>);
+
+impl Held {
+    fn let_go(&mut self, copy: &Copy) -> bool {
+        copy.pages.first().is_some_and(|(_, ticket)| self.0.remove(ticket))
     }
 
-    fn pieces(&self) -> impl Iterator<Item = Piece<'_>> {
-        let stretches = self.stretches.iter().cloned();
-        stretches.map(|(address, range)| Piece { address, bytes: &self.bytes[range] })
+    fn oldest(&self) -> Option<Ticket> {
+        self.0.first().copied()
     }
 }
 
@@ -69,8 +72,9 @@ pub struct Copier {
     queue: Queue,
     /// By CPU, the oldest first.
     copies: FxHashMap<u32, VecDeque<Copy>>,
-    /// Memory for later copies.
-    spare: Vec<Copy>,
+    held: Held,
+    /// When the last two began.
+    rounds: [u64; 2],
     threads: FxHashMap<u32, Thread>,
 }
 
@@ -86,8 +90,8 @@ impl Copier {
             wake_at: size as i32 / 16,
             kernel_copy: stack_copy.saturating_sub(OTHER_FIELDS) as i32,
         };
-        let (copies, spare, threads) = Default::default();
-        Ok(Copier { program: program.load()?, reaches, queue, copies, spare, threads })
+        let (copies, held, rounds, threads) = Default::default();
+        Ok(Copier { program: program.load()?, reaches, queue, copies, held, rounds, threads })
     }
 
     pub fn program(&self) -> BorrowedFd<'_> {
@@ -99,59 +103,72 @@ impl Copier {
     }
 
     pub fn collect(&mut self) {
-        self.queue.drain(|record| {
-            let (words, page) = record.split_at(8 * header::WORDS);
-            let word = |index: usize| u64::from_le_bytes(words.as_chunks().0[index]);
+        // The last round read every sample from before the round before it.
+        let overdue = self.rounds[0].saturating_sub(LATEST_SAMPLE);
+        self.rounds = [self.rounds[1], now()];
+        for copies in self.copies.values_mut() {
+            while let Some(copy) = copies.pop_front_if(|copy| copy.latest() < overdue) {
+                self.held.let_go(&copy);
+            }
+        }
+        self.queue.take(|ticket, record| {
+            let word = |index: usize| u64::from_le_bytes(record.as_chunks().0[index]);
             let copies = self.copies.entry(word(header::CPU) as u32).or_default();
             if copies.back().is_none_or(|copy| copy.began != word(header::BEGAN)) {
-                let Copy { mut stretches, mut bytes, .. } = self.spare.pop().unwrap_or_default();
-                stretches.clear();
-                bytes.clear();
-                copies.push_back(Copy {
-                    began: word(header::BEGAN),
-                    stretches,
-                    bytes,
-                    ..Copy::default()
-                });
+                copies.push_back(Copy { began: word(header::BEGAN), ..Copy::default() });
             }
             let copy = copies.back_mut().expect("there is one now");
-            if page.is_empty() {
+            if record.len() == header::SIZE {
                 (copy.sp, copy.ended) = (word(header::ADDRESS), word(header::ENDED));
                 copy.key = word(header::THREAD) as u32;
-            } else {
-                copy.add_page(word(header::ADDRESS), page);
+                return;
             }
+            if copy.pages.is_empty() {
+                self.held.0.insert(ticket);
+            }
+            copy.pages.push((word(header::ADDRESS), ticket));
         });
+        self.queue.release(self.held.oldest());
     }
 
-    /// The copies of a CPU, if the first is that of this sample. Older ones are dropped.
-    fn seek(&mut self, cpu: u32, walked: &Walked) -> Option<&mut VecDeque<Copy>> {
-        let copies = self.copies.get_mut(&cpu)?;
-        let is_past = |copy: &mut Copy| copy.ended.max(copy.began) + SAME_INTERRUPT < walked.time;
-        self.spare.extend(std::iter::from_fn(|| copies.pop_front_if(is_past)));
-        let first = copies.front()?;
-        let matches =
-            first.began <= walked.time + SAME_INTERRUPT && first.sp == walked.frames[0].sp;
-        matches.then_some(copies)
+    /// Whether the first copy of a CPU is that of this sample, once older ones are dropped.
+    fn seek(&mut self, cpu: u32, walked: &Walked) -> bool {
+        let Some(copies) = self.copies.get_mut(&cpu) else { return false };
+        while let Some(copy) = copies.pop_front_if(|it| it.latest() + SAME_INTERRUPT < walked.time)
+        {
+            self.held.let_go(&copy);
+        }
+        copies.front().is_some_and(|first| {
+            first.began <= walked.time + SAME_INTERRUPT && first.sp == walked.frames[0].sp
+        })
     }
 
     pub fn rest_of_stack(&mut self, cpu: u32, cut: &Walked) -> Option<RestOfStack<'_>> {
-        let pieces: Vec<_> = self.seek(cpu, cut)?.front()?.pieces().collect();
+        let pages = &self.seek(cpu, cut).then(|| &self.copies[&cpu][0])?.pages;
+        let piece = |&(address, ticket): &(u64, Ticket)| Piece {
+            address,
+            bytes: &self.queue.record(ticket)[header::SIZE..],
+        };
+        let pieces: Vec<_> = pages.iter().map(piece).collect();
         (!pieces.is_empty()).then_some(RestOfStack { pieces, only_through: None })
     }
 
     pub fn learn(&mut self, cpu: u32, walked: &Walked) {
-        let Some(copy) = self.seek(cpu, walked).and_then(VecDeque::pop_front) else { return };
+        let copy = self.seek(cpu, walked).then(|| self.copies.get_mut(&cpu)?.pop_front());
+        let Some(copy) = copy.flatten() else { return };
         let thread = self.threads.entry(walked.task.tid).or_default();
         let before = thread.reach.words();
         let is_current = thread.told_at != 0 && copy.began > thread.told_at;
-        let copied_to = is_current.then(|| thread.reach.own_end(copy.sp, copy.pieces()));
+        let pages = copy.pages.iter().map(|&(address, _)| address);
+        let copied_to = is_current.then(|| thread.reach.own_end(copy.sp, pages));
         thread.reach.adapt(walked.frames, walked.end, copied_to);
         if thread.reach.words() != before || thread.told_at == 0 {
             self.reaches.insert(copy.key, &thread.reach.words()).ok();
             (thread.key, thread.told_at) = (copy.key, now());
         }
-        self.spare.push(copy);
+        if self.held.let_go(&copy) {
+            self.queue.release(self.held.oldest());
+        }
     }
 
     pub fn forget(&mut self, tid: u32) {

@@ -23,6 +23,7 @@ pub mod header {
     /// Only in the last record. Its low half is the thread's key in the table.
     pub const THREAD: usize = 4;
     pub const WORDS: usize = 5;
+    pub const SIZE: usize = 8 * WORDS;
 }
 
 /// The key of the reach for threads that have none of their own. It is the idle task's id.
@@ -34,10 +35,12 @@ const END: usize = header::WORDS;
 const COPY_FROM: usize = END + 1;
 /// How many more missing pages may be passed.
 const PATIENCE: usize = END + 2;
-const VARIABLES: i16 = -at(PATIENCE + 1);
+/// The start and end of each window that is still to be copied.
+const PENDING: usize = PATIENCE + 1;
+const VARIABLES: i16 = -at(PENDING + 2 * WINDOWS);
 
 const PAGE: i32 = sys::PAGE as i32;
-const HEADER_SIZE: i32 = at(header::WORDS) as i32;
+const HEADER_SIZE: i32 = header::SIZE as i32;
 /// Of `rsp` in `struct pt_regs`.
 const SP_OFFSET: i16 = 152;
 const NO_WAKEUP: i32 = 1;
@@ -90,16 +93,17 @@ impl Program<'_> {
         asm.call(Helper::UserRegisters);
         asm.load(R7, R0, SP_OFFSET);
         self.find_reach(asm);
-        self.copy_own_stack(asm, callback);
-        for window in 0..WINDOWS {
-            for (from, to) in [(2 + 2 * window, header::ADDRESS), (3 + 2 * window, END)] {
-                asm.load(R1, R8, at(from));
-                asm.store(R6, at(to), R1);
-            }
-            asm.store(R6, at(COPY_FROM), 0);
-            asm.store(R6, at(PATIENCE), MOST_MISSING_PAGES);
-            visit_pages(asm, callback);
+        self.aim_at_own_stack(asm);
+        for word in 0..2 * WINDOWS {
+            asm.load(R1, R8, at(2 + word));
+            asm.store(R6, at(PENDING + word), R1);
         }
+        // There is one loop for all ranges, since the kernel takes a millisecond to verify each.
+        asm.set(R1, (1 + WINDOWS as i32) * (1 + DEEPEST as i32 / PAGE));
+        asm.set_to_function(R2, callback);
+        asm.set(R3, R6);
+        asm.set(R4, 0);
+        asm.call(Helper::Loop);
         self.write_last_record(asm);
         // Lets the kernel write the sample.
         asm.give(1);
@@ -119,7 +123,7 @@ impl Program<'_> {
     }
 
     /// Up to the stack's top if that is within the limit. Else the first missing page is the top.
-    fn copy_own_stack(&self, asm: &mut Assembler, callback: usize) {
+    fn aim_at_own_stack(&self, asm: &mut Assembler) {
         for (word, distance) in [(header::ADDRESS, 0), (COPY_FROM, self.kernel_copy)] {
             asm.set(R1, R7);
             asm.add(R1, distance);
@@ -138,7 +142,6 @@ impl Program<'_> {
             });
         });
         asm.store(R6, at(END), end);
-        visit_pages(asm, callback);
     }
 
     fn write_last_record(&self, asm: &mut Assembler) {
@@ -162,7 +165,7 @@ impl Program<'_> {
         asm.set(R6, R2);
         asm.load(R7, R6, at(header::ADDRESS));
         asm.load(R1, R6, at(END));
-        asm.unless(R7, Is::Below, R1, |asm| asm.give(1));
+        asm.unless(R7, Is::Below, R1, aim_at_next_window);
         asm.point(R1, R7, PAGE as i16);
         asm.store(R6, at(header::ADDRESS), R1);
         asm.load(R1, R6, at(COPY_FROM));
@@ -196,12 +199,19 @@ impl Program<'_> {
     }
 }
 
-fn visit_pages(asm: &mut Assembler, callback: usize) {
-    asm.set(R1, DEEPEST as i32 / PAGE);
-    asm.set_to_function(R2, callback);
-    asm.set(R3, R6);
-    asm.set(R4, 0);
-    asm.call(Helper::Loop);
+/// Ends the loop if there is none.
+fn aim_at_next_window(asm: &mut Assembler) {
+    asm.load(R1, R6, at(PENDING + 1));
+    asm.unless(R1, Is::Unequal, 0, |asm| asm.give(1));
+    let targets = [header::ADDRESS, END].into_iter().chain(PENDING..);
+    for (from, to) in (PENDING..PENDING + 2 * WINDOWS).zip(targets) {
+        asm.load(R1, R6, at(from));
+        asm.store(R6, at(to), R1);
+    }
+    asm.store(R6, at(PENDING + 2 * WINDOWS - 1), 0);
+    asm.store(R6, at(COPY_FROM), 0);
+    asm.store(R6, at(PATIENCE), MOST_MISSING_PAGES);
+    asm.give(0);
 }
 
 /// Reads from the page to where R1 points.
@@ -216,7 +226,7 @@ fn read_page(asm: &mut Assembler, bytes: i32) {
 fn pass_missing_page(asm: &mut Assembler) {
     asm.store(R6, at(COPY_FROM), 0);
     asm.load(R1, R6, at(PATIENCE));
-    asm.unless(R1, Is::Unequal, 0, |asm| asm.give(1));
+    asm.unless(R1, Is::Unequal, 0, |asm| asm.store(R6, at(END), 0));
     asm.add(R1, -1);
     asm.store(R6, at(PATIENCE), R1);
     asm.give(0);

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use rprof_unwind::{End, Piece, StackFrame};
+use rprof_unwind::{End, StackFrame};
 
 use crate::sys;
 
@@ -47,19 +47,19 @@ impl Default for Reach {
 impl Reach {
     pub const WORDS: usize = 2 + 2 * WINDOWS;
 
-    /// As the program reads it: top, limit, and each window's start and end.
+    /// As the program reads it: top, limit, and each open window's start and end.
     pub fn words(&self) -> [u64; Self::WORDS] {
-        let windows = self.windows.iter().flat_map(|it| [it.pages.start, it.pages.end]);
+        let open = self.windows.iter().filter(|it| !it.pages.is_empty());
+        let windows = open.flat_map(|it| [it.pages.start, it.pages.end]);
         let mut words = [self.top, self.limit].into_iter().chain(windows);
         std::array::from_fn(|_| words.next().unwrap_or_default())
     }
 
     /// Where the copy of the stack at `sp` ends, not counting windows.
-    pub fn own_end<'a>(&self, sp: u64, pieces: impl Iterator<Item = Piece<'a>>) -> u64 {
-        let in_window = |address| self.windows.iter().any(|it| it.pages.contains(&address));
-        let own =
-            pieces.filter(|it| it.address.wrapping_sub(sp) < self.limit && !in_window(it.address));
-        own.map(|piece| piece.end()).max().unwrap_or(sp)
+    pub fn own_end(&self, sp: u64, pages: impl DoubleEndedIterator<Item = u64>) -> u64 {
+        let in_window = |page| self.windows.iter().any(|it| it.pages.contains(&page));
+        let mut own = pages.filter(|&page| page.wrapping_sub(sp) < self.limit && !in_window(page));
+        own.next_back().map_or(sp, |page| page.saturating_add(PAGE))
     }
 
     /// `copied_to` is the [`Reach::own_end`] of a copy that was made under this very reach.

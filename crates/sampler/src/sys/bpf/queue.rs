@@ -11,59 +11,88 @@ use crate::sys::PAGE;
 
 const MAP_TYPE_RINGBUF: u32 = 27;
 
-/// A queue of records from a program, which all CPUs share.
+/// A queue of records from a program, which all CPUs share. Records are read in place, and stay
+/// until they are released.
 pub struct Queue {
     map: OwnedFd,
     size: usize,
     /// The page that holds the reader's position.
     reader: MmapRaw,
-    /// The page that holds the writers' position, and then the data twice over, so that no record
-    /// wraps.
+    /// The page that holds the writers' position, the data, and the start of the data once more,
+    /// so that no record wraps.
     data: MmapRaw,
+    /// Positions only ever grow. The records from `released` to `taken` are complete.
+    released: u64,
+    taken: u64,
+}
+
+/// Where the bytes of a record are.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket {
+    position: u64,
+    length: usize,
 }
 
 impl Queue {
     const HEADER: usize = 8;
     const BUSY: u32 = 1 << 31;
     const DISCARDED: u32 = 1 << 30;
+    const LONGEST_RECORD: usize = 2 * PAGE;
 
-    /// `size` is a power of two, and at least a page.
+    /// `size` is a power of two, and at least the longest record.
     pub fn new(size: usize) -> io::Result<Queue> {
         let map = create_map(MAP_TYPE_RINGBUF, 0, 0, size)?;
         let reader = MmapOptions::new().len(PAGE).map_raw(&map)?;
-        let data =
-            MmapOptions::new().offset(PAGE as u64).len(PAGE + 2 * size).map_raw_read_only(&map)?;
-        Ok(Queue { map, size, reader, data })
+        let length = PAGE + size + Self::LONGEST_RECORD;
+        let data = MmapOptions::new().offset(PAGE as u64).len(length).map_raw_read_only(&map)?;
+        Ok(Queue { map, size, reader, data, released: 0, taken: 0 })
     }
 
-    /// Gives `read` every record that was begun before this call.
-    pub fn drain(&mut self, mut read: impl FnMut(&[u8])) {
-        // SAFETY: each mapping begins with an aligned word that the kernel accesses atomically.
-        // An atomic load of a word is a plain read on x86, so the second may be read-only.
-        let [tail, head] = [&self.reader, &self.data]
-            .map(|map| unsafe { AtomicU64::from_ptr(map.as_mut_ptr().cast()) });
-        let (mut position, end) = (tail.load(Ordering::Relaxed), head.load(Ordering::Acquire));
-        while position < end {
-            // SAFETY: the offset is in the first copy of the data, where a header begins.
-            let (record, header) = unsafe {
-                let record = self.data.as_mut_ptr().add(PAGE + position as usize % self.size);
-                (record, AtomicU32::from_ptr(record.cast()).load(Ordering::Acquire))
-            };
+    /// Gives `read` every new record that was begun before this call.
+    pub fn take(&mut self, mut read: impl FnMut(Ticket, &[u8])) {
+        let end = position_in(&self.data).load(Ordering::Acquire);
+        while self.taken < end {
+            let position = self.taken;
+            // SAFETY: an aligned header begins there, which the kernel accesses atomically.
+            let header = unsafe { AtomicU32::from_ptr(self.at(position).cast()) };
+            let header = header.load(Ordering::Acquire);
             if header & Self::BUSY != 0 {
                 // Another CPU is filling it, with interrupts off.
                 std::hint::spin_loop();
                 continue;
             }
-            let length = (header & !Self::DISCARDED) as usize;
+            let ticket = Ticket { position, length: (header & !Self::DISCARDED) as usize };
+            self.taken += (Self::HEADER + ticket.length).next_multiple_of(8) as u64;
             if header & Self::DISCARDED == 0 {
-                // SAFETY: a record is shorter than the queue, so it ends within the second copy,
-                // and the kernel leaves it alone until the tail has passed it.
-                read(unsafe { std::slice::from_raw_parts(record.add(Self::HEADER), length) });
+                read(ticket, self.record(ticket));
             }
-            position += (Self::HEADER + length).next_multiple_of(8) as u64;
-            tail.store(position, Ordering::Release);
         }
     }
+
+    pub fn record(&self, Ticket { position, length }: Ticket) -> &[u8] {
+        let size = Self::HEADER + length;
+        let is_held = self.released <= position && position + size as u64 <= self.taken;
+        assert!(is_held && size <= Self::LONGEST_RECORD);
+        // SAFETY: the record ends within the mapping. The kernel leaves it alone until it is
+        // released, which takes `&mut self` and so ends this borrow.
+        unsafe { std::slice::from_raw_parts(self.at(position).add(Self::HEADER), length) }
+    }
+
+    /// Gives back the room of the records that were taken, up to `kept`.
+    pub fn release(&mut self, kept: Option<Ticket>) {
+        self.released = kept.map_or(self.taken, |ticket| ticket.position).max(self.released);
+        position_in(&self.reader).store(self.released, Ordering::Release);
+    }
+
+    fn at(&self, position: u64) -> *mut u8 {
+        self.data.as_mut_ptr().wrapping_add(PAGE + position as usize % self.size)
+    }
+}
+
+fn position_in(map: &MmapRaw) -> &AtomicU64 {
+    // SAFETY: each mapping begins with an aligned word that the kernel accesses atomically. An
+    // atomic load of a word is a plain read on x86, so the writers' position may be read-only.
+    unsafe { AtomicU64::from_ptr(map.as_mut_ptr().cast()) }
 }
 
 impl AsFd for Queue {
