@@ -9,20 +9,19 @@ pub enum Kind {
     Events = 2,
     Threads = 3,
     Libraries = 4,
-    Frames = 5,
-    Stacks = 6,
-    Samples = 7,
-    Names = 8,
-    Status = 9,
-    Calls = 10,
-    Edge = 11,
+    /// With their new frames.
+    Stacks = 5,
+    Samples = 6,
+    Names = 7,
+    Status = 8,
+    Calls = 9,
+    Edge = 10,
 }
 
 impl Kind {
     pub fn from_code(code: u8) -> Option<Kind> {
         use Kind::*;
-        let kinds =
-            [Run, Events, Threads, Libraries, Frames, Stacks, Samples, Names, Status, Calls, Edge];
+        let kinds = [Run, Events, Threads, Libraries, Stacks, Samples, Names, Status, Calls, Edge];
         kinds.into_iter().find(|&kind| kind as u8 == code)
     }
 }

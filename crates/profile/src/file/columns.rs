@@ -40,7 +40,7 @@ impl Column {
 #[derive(Clone, Copy, Default)]
 pub struct Cursor<'a>(pub &'a [u8]);
 
-const SHORT: Malformed = Malformed("a column ends early");
+pub const SHORT: Malformed = Malformed("a column ends early");
 
 impl<'a> Cursor<'a> {
     /// Splits a payload into its first `N` columns, each preceded by its length.

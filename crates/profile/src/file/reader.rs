@@ -5,6 +5,7 @@ use std::io::{self, BufRead, Read};
 
 use super::chunk::{self, Header, Kind};
 use super::codec::Codec;
+use super::compression::Expander;
 use super::{MAGIC, VERSION, is_recording};
 use crate::Profile;
 
@@ -42,7 +43,8 @@ impl fmt::Display for Damage {
 
 pub fn read(mut input: impl BufRead) -> Result<Loaded, Error> {
     let mut offset = read_header(&mut input)?;
-    let mut loader = Loader::default();
+    let mut loader =
+        Loader { profile: Profile::default(), codec: Codec::default(), expander: Expander::new()? };
     let mut damage = Vec::new();
     while !input.fill_buf()?.is_empty() {
         let Some((header, payload)) = read_chunk(&mut input)? else {
@@ -96,11 +98,10 @@ fn read_at_most(input: &mut impl Read, limit: usize) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-#[derive(Default)]
 struct Loader {
     profile: Profile,
     codec: Codec,
-    zstd: zstd::bulk::Decompressor<'static>,
+    expander: Expander,
 }
 
 impl Loader {
@@ -109,9 +110,7 @@ impl Loader {
             return Err("its checksum is wrong".into());
         }
         let Some(kind) = Kind::from_code(header.kind) else { return Ok(()) };
-        let size = zstd::zstd_safe::get_frame_content_size(payload).ok().flatten();
-        let size = size.filter(|&size| size <= chunk::MAX_SIZE as u64);
-        let columns = self.zstd.decompress(payload, size.ok_or("it is too large")? as usize)?;
-        Ok(self.profile.apply(self.codec.decode(kind, &columns)?)?)
+        let records = self.codec.decode(kind, &self.expander.expand(kind, payload)?)?;
+        Ok(records.into_iter().try_for_each(|record| self.profile.apply(record))?)
     }
 }

@@ -82,6 +82,9 @@ fn write(records: &[Record]) -> (Vec<u8>, Vec<usize>) {
 
 fn apply<'a>(records: impl IntoIterator<Item = &'a Record>) -> Profile {
     let mut profile = Profile::default();
+    let mut records: Vec<_> = records.into_iter().collect();
+    // They are in the chunk of the next stacks.
+    records.pop_if(|last| matches!(last, Record::Frames(_)));
     records.into_iter().for_each(|record| profile.apply(record.clone()).unwrap());
     profile
 }
@@ -131,14 +134,14 @@ proptest! {
 
     #[test]
     fn nonsense_with_a_right_checksum_never_panics(
-        seconds in seconds(), kind in 1..10u8, columns in vec(vec(any::<u8>(), 0..12), 13)
+        seconds in seconds(), kind in 1..=10u8, columns in vec(vec(any::<u8>(), 0..12), 13)
     ) {
         let records = records(&seconds);
         let (mut codec, mut profile) = (Codec::default(), apply(&records));
         records.iter().for_each(|record| drop(codec.encode(record)));
         let payload: Vec<u8> =
             columns.iter().flat_map(|bytes| [&[bytes.len() as u8][..], bytes].concat()).collect();
-        if let Ok(record) = codec.decode(Kind::from_code(kind).unwrap(), &payload) {
+        for record in codec.decode(Kind::from_code(kind).unwrap(), &payload).unwrap_or_default() {
             let before = profile.clone();
             prop_assert!(profile.apply(record).is_ok() || profile == before);
         }
@@ -159,4 +162,23 @@ fn other_files_and_later_formats_are_told_apart() {
     assert!(matches!(read(&b""[..]), Err(Error::NotARecording)));
     assert!(matches!(read(&b"PERFILE2 and more"[..]), Err(Error::NotARecording)));
     assert!(matches!(read(&b"RPROF\r\n\x1a\x02\0\0\0"[..]), Err(Error::UnknownVersion(2))));
+}
+
+#[test]
+fn frames_are_kept_for_names_even_without_stacks() {
+    let library = LibraryId::new(0);
+    let records = [
+        Record::Libraries(vec![Library::new("/a", LibraryKind::Binary, None)]),
+        Record::Frames(vec![Frame { library, address: 7, kind: FrameKind::Return }]),
+        Record::Names(Names::default()),
+    ];
+    assert_eq!(read(&write(&records).0[..]).unwrap().profile, apply(&records));
+}
+
+#[test]
+fn a_chunk_that_expands_past_the_limit_is_refused() {
+    let zeros = std::io::Read::take(std::io::repeat(0), chunk::MAX_SIZE as u64 + 1);
+    let payload = zstd::encode_all(zeros, 1).unwrap();
+    let file = [write(&[]).0, Header::of(Kind::Samples as u8, &payload).to_bytes(), payload];
+    assert_eq!(read(&file.concat()[..]).unwrap().damage[0].cause, "it is too large");
 }

@@ -11,56 +11,69 @@ use serde::de::DeserializeOwned;
 use super::Malformed;
 use super::chunk::Kind;
 use super::columns::{Column, Cursor};
-use crate::{Frame, FrameId, IndexVec, Record};
+use crate::{Frame, Record, Stack};
 
 /// What earlier records said. Writer and reader keep the same, and predict new values from it.
 #[derive(Default)]
 pub struct Codec {
-    frames: IndexVec<FrameId, Frame>,
+    frames: frames::History,
+    /// They are stored with the next stacks, which tell what they are near.
+    waiting_frames: Vec<Frame>,
     stacks: stacks::History,
     names: names::History,
     samples: samples::History,
     calls: samples::History,
 }
 
+type Chunk = (Kind, Vec<Column>);
+
 impl Codec {
-    pub fn encode(&mut self, record: &Record) -> (Kind, Vec<Column>) {
-        match record {
+    pub fn encode(&mut self, record: &Record) -> Vec<Chunk> {
+        vec![match record {
             Record::Run(run) => (Kind::Run, to_json(run)),
             Record::Status(status) => (Kind::Status, to_json(status)),
             Record::Events(events) => (Kind::Events, to_json(events)),
             Record::Threads(threads) => (Kind::Threads, to_json(threads)),
             Record::Libraries(libraries) => (Kind::Libraries, to_json(libraries)),
             Record::Frames(frames) => {
-                self.frames.extend(frames.iter().copied());
-                (Kind::Frames, frames::encode(frames))
+                self.waiting_frames.extend(frames);
+                return Vec::new();
             }
-            Record::Stacks(stacks) => (Kind::Stacks, self.stacks.encode(stacks)),
+            Record::Stacks(stacks) => self.encode_stacks(stacks),
             Record::Samples(samples) => (Kind::Samples, self.samples.encode(samples)),
             Record::Calls(calls) => (Kind::Calls, self.calls.encode(calls)),
             Record::Edge(edge) => (Kind::Edge, to_json(edge)),
-            Record::Names(names) => (Kind::Names, self.names.encode(names, &self.frames)),
-        }
+            Record::Names(_) if !self.waiting_frames.is_empty() => {
+                return [self.encode_stacks(&[])].into_iter().chain(self.encode(record)).collect();
+            }
+            Record::Names(names) => (Kind::Names, self.names.encode(names, &self.frames.frames)),
+        }]
     }
 
-    pub fn decode(&mut self, kind: Kind, payload: &[u8]) -> Result<Record, Malformed> {
-        Ok(match kind {
+    fn encode_stacks(&mut self, stacks: &[Stack]) -> Chunk {
+        let (stacks, neighbours) = self.stacks.encode(stacks);
+        let frames = self.frames.encode(&std::mem::take(&mut self.waiting_frames), &neighbours);
+        (Kind::Stacks, stacks.into_iter().chain(frames).collect())
+    }
+
+    pub fn decode(&mut self, kind: Kind, payload: &[u8]) -> Result<Vec<Record>, Malformed> {
+        Ok(vec![match kind {
             Kind::Run => Record::Run(from_json(payload)?),
             Kind::Status => Record::Status(from_json(payload)?),
             Kind::Events => Record::Events(from_json(payload)?),
             Kind::Threads => Record::Threads(from_json(payload)?),
             Kind::Libraries => Record::Libraries(from_json(payload)?),
-            Kind::Frames => {
-                let frames = frames::decode(payload)?;
-                self.frames.extend(frames.iter().copied());
-                Record::Frames(frames)
+            Kind::Stacks => {
+                let [stacks @ .., a, b, c] = Cursor::split::<8>(payload)?;
+                let (stacks, neighbours) = self.stacks.decode(stacks)?;
+                let frames = self.frames.decode([a, b, c], &neighbours)?;
+                return Ok(vec![Record::Frames(frames), Record::Stacks(stacks)]);
             }
-            Kind::Stacks => Record::Stacks(self.stacks.decode(payload, self.frames.len())?),
             Kind::Samples => Record::Samples(samples::decode(payload)?),
             Kind::Calls => Record::Calls(samples::decode(payload)?),
             Kind::Edge => Record::Edge(from_json(payload)?),
-            Kind::Names => Record::Names(self.names.decode(payload, &self.frames)?),
-        })
+            Kind::Names => Record::Names(self.names.decode(payload, &self.frames.frames)?),
+        }])
     }
 }
 

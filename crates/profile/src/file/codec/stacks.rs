@@ -3,44 +3,52 @@
 
 use rustc_hash::FxHashMap;
 
+use super::frames::Neighbours;
 use crate::file::Malformed;
 use crate::file::columns::{Column, Cursor, narrow};
+use crate::file::scattered::{Scattered, ScatteredCursor};
 use crate::{FrameId, Stack, StackId, Stacks};
 
 /// The frame is the lowest that no stack has used yet.
 const UNUSED_FRAME: u64 = 0;
-/// The frame's id is in a column of its own.
+/// The frame's id is in columns of its own.
 const SPELLED_OUT: u64 = 1;
 /// This and higher codes count through the frames that have followed the caller.
 const FIRST_FOLLOWER: u64 = 2;
+
+/// A frame, or `None` for a root.
+type Caller = Option<FrameId>;
 
 #[derive(Default)]
 pub struct History {
     /// The frame of each stack so far.
     frames: Vec<FrameId>,
     unused_frame: u64,
-    /// The writer's view of followers: their number by caller, and the place of each.
-    follower_counts: FxHashMap<Option<FrameId>, u64>,
-    follower_places: FxHashMap<(Option<FrameId>, FrameId), u64>,
+    /// The writer's view of followers: their number and the last by caller, and the place of each.
+    last_followers: FxHashMap<Caller, (u64, Option<FrameId>)>,
+    follower_places: FxHashMap<(Caller, FrameId), u64>,
     /// The reader's view.
-    followers: FxHashMap<Option<FrameId>, Vec<FrameId>>,
+    followers: FxHashMap<Caller, Vec<FrameId>>,
 }
 
 impl History {
-    pub fn encode(&mut self, stacks: &[Stack]) -> Vec<Column> {
-        let [mut codes, mut parents, mut spelled] = <[Column; 3]>::default();
+    pub fn encode(&mut self, stacks: &[Stack]) -> ([Column; 5], Neighbours) {
+        let (mut codes, mut neighbours) = (Column::default(), Neighbours::default());
+        let [mut parents, mut spelled] = <[Scattered; 2]>::default();
         for &Stack { parent, frame } in stacks {
             let caller = self.frame_of(parent);
             let code = match self.follower_places.get(&(caller, frame)) {
                 Some(place) => FIRST_FOLLOWER + place,
                 None => {
-                    let count = self.follower_counts.entry(caller).or_default();
+                    let (count, last) = self.last_followers.entry(caller).or_default();
                     self.follower_places.insert((caller, frame), *count);
                     *count += 1;
+                    let near = last.replace(frame).or(caller);
                     if u64::from(frame.raw()) == self.unused_frame {
+                        neighbours.extend(near.map(|near| (frame, near)));
                         UNUSED_FRAME
                     } else {
-                        spelled.push_index(frame.index());
+                        spelled.push(frame.raw().into());
                         SPELLED_OUT
                     }
                 }
@@ -52,31 +60,39 @@ impl History {
             }
             self.note(frame);
         }
-        vec![codes, parents, spelled]
+        let ([a, b], [c, d]) = (parents.into_columns(), spelled.into_columns());
+        ([codes, a, b, c, d], neighbours)
     }
 
-    pub fn decode(&mut self, payload: &[u8], frame_count: usize) -> Result<Vec<Stack>, Malformed> {
-        let [mut codes, mut parents, mut spelled] = Cursor::split(payload)?;
-        let mut stacks = Vec::new();
+    pub fn decode(
+        &mut self,
+        [mut codes, a, b, c, d]: [Cursor; 5],
+    ) -> Result<(Vec<Stack>, Neighbours), Malformed> {
+        let (mut parents, mut spelled) = (ScatteredCursor::new(a, b), ScatteredCursor::new(c, d));
+        let (mut stacks, mut neighbours) = (Vec::new(), Neighbours::default());
         while codes.has_more() {
             let code = codes.number()?;
             let skipped = if code & 1 == 1 { parents.number()? } else { 0 };
             let parent = StackId::from_raw(narrow(self.latest().wrapping_sub(skipped))?);
-            let followers = self.followers.entry(self.frame_of(parent)).or_default();
+            let caller = self.frame_of(parent);
+            let followers = self.followers.entry(caller).or_default();
             let frame = match code >> 1 {
-                UNUSED_FRAME => Some(FrameId::from_raw(narrow(self.unused_frame)?)),
-                SPELLED_OUT => Some(FrameId::from_raw(narrow(spelled.number()?)?)),
-                code => followers.get((code - FIRST_FOLLOWER) as usize).copied(),
+                UNUSED_FRAME => {
+                    let frame = FrameId::from_raw(narrow(self.unused_frame)?);
+                    neighbours.extend(followers.last().copied().or(caller).map(|it| (frame, it)));
+                    frame
+                }
+                SPELLED_OUT => FrameId::from_raw(narrow(spelled.number()?)?),
+                code => *(followers.get((code - FIRST_FOLLOWER) as usize))
+                    .ok_or(Malformed("a stack has an undefined frame"))?,
             };
-            let frame = frame.filter(|frame| frame.index() < frame_count);
-            let frame = frame.ok_or(Malformed("a stack has an undefined frame"))?;
             if code >> 1 < FIRST_FOLLOWER {
                 followers.push(frame);
             }
             self.note(frame);
             stacks.push(Stack { parent, frame });
         }
-        Ok(stacks)
+        Ok((stacks, neighbours))
     }
 
     /// The id of the latest stack.
@@ -84,7 +100,7 @@ impl History {
         (Stacks::ROOTS + self.frames.len() - 1) as u64
     }
 
-    fn frame_of(&self, stack: StackId) -> Option<FrameId> {
+    fn frame_of(&self, stack: StackId) -> Caller {
         self.frames.get(stack.index().checked_sub(Stacks::ROOTS)?).copied()
     }
 
