@@ -45,9 +45,14 @@ impl StackFinder {
         let sample = subject.sample;
         self.addresses.clear();
         self.read_chain(sample, subject.regions);
-        if self.addresses.is_empty() && (sample.in_kernel || sample.user.is_none()) {
+        // perf can ask for a chain without the kernel's part.
+        let lacks_leaf = match self.addresses.first() {
+            Some(first) => sample.in_kernel && !first.in_kernel,
+            None => sample.in_kernel || sample.user.is_none(),
+        };
+        if lacks_leaf {
             let (value, in_kernel) = (sample.ip, sample.in_kernel);
-            self.addresses.push(Address { value, kind: FrameKind::Interrupted, in_kernel });
+            self.addresses.insert(0, Address { value, kind: FrameKind::Interrupted, in_kernel });
         }
         match &sample.user {
             // Exit and exec go on in the kernel after the program and its stack are gone.
