@@ -91,10 +91,8 @@ fn a_filter_that_matches_nothing_says_so() {
 fn knows_a_recording_by_its_content() {
     let scratch = recorded(STACKS);
     let expected = scratch.run("rprof report").stdout;
-    scratch.run("mv rprof.data perf.data; echo text >notes; : >empty");
-    for line in
-        ["rprof report perf.data", "rprof report -i perf.data", "cat perf.data | rprof report -"]
-    {
+    scratch.run("mv rprof.data x.perf; echo text >notes; : >empty");
+    for line in ["rprof report x.perf", "rprof report -i x.perf", "cat x.perf | rprof report -"] {
         assert_eq!(scratch.run(line).stdout, expected);
     }
     for (file, message) in [
@@ -102,7 +100,7 @@ fn knows_a_recording_by_its_content() {
         ("notes", "cannot read notes: it is not an rprof recording"),
         ("empty", "cannot read empty: it is empty"),
         ("gone", "cannot open gone: No such file"),
-        ("perf.data --debug-dir gone", "gone is not a directory"),
+        ("x.perf --debug-dir gone", "gone is not a directory"),
     ] {
         let finished = scratch.try_run(&format!("rprof report {file}"));
         assert!(

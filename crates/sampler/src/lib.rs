@@ -7,6 +7,7 @@ mod decode;
 pub mod live;
 mod observation;
 mod output;
+pub mod perf_data;
 mod recorder;
 pub mod spec;
 #[allow(unsafe_code)]

@@ -14,6 +14,9 @@ const NOTABLE_UNSAMPLED: f64 = 0.1;
 /// How many libraries or causes are named for one kind of gap.
 const MOST_CAUSES: usize = 3;
 
+const NOT_HERE: &str = "no file here has its build id. Bring one with `perf archive` or --symfs; \
+                        `perf record --buildid-mmap` notes every id.";
+
 /// Such as `12,345 samples over 3.1 s, 99.9% of stacks whole`.
 pub fn summary(profile: &Profile) -> String {
     summary_of(profile, &Quality::of(profile))
@@ -58,7 +61,11 @@ pub(crate) fn warnings_of(profile: &Profile, quality: &Quality) -> Vec<String> {
         let total = event.sampled.weight;
         for &(library, weight) in event.unnamed.iter().take(MOST_CAUSES) {
             if share(weight, total) >= NOTABLE_UNNAMED {
-                warnings.push(unnamed(&profile.libraries[library], &percent(weight, total)));
+                warnings.push(unnamed(
+                    profile,
+                    &profile.libraries[library],
+                    &percent(weight, total),
+                ));
             }
         }
     }
@@ -66,6 +73,7 @@ pub(crate) fn warnings_of(profile: &Profile, quality: &Quality) -> Vec<String> {
         let gaps = [lost, throttled, unsampled];
         warnings.extend(gaps.iter().filter_map(|gap| gap(event, quality)));
     }
+    warnings.extend(crate::events::warnings(profile));
     warnings
 }
 
@@ -76,6 +84,10 @@ fn cut(profile: &Profile, group: &CutStacks, samples: u64) -> String {
         Cut::TooDeep if run.unwinding == Unwinding::FramePointer => {
             "they have more frames than the kernel follows. Record without `--call-graph fp`."
         }
+        Cut::TooDeep | Cut::MissingPage if run.by_perf => {
+            "perf copied too little of them. Use `rprof record`, or `--call-graph dwarf,65528`."
+        }
+        Cut::NoUnwindInfo if run.by_perf && library.is_some_and(is_missing) => NOT_HERE,
         Cut::TooDeep if run.deep_stacks => {
             "they are deeper than rprof can copy. Their inner frames are right."
         }
@@ -118,8 +130,19 @@ fn no_unwind_info(unwinding: Unwinding, kind: Option<LibraryKind>) -> &'static s
     }
 }
 
-fn unnamed(library: &Library, percent: &str) -> String {
+fn is_missing(library: &Library) -> bool {
+    matches!(
+        (library.kind, library.names),
+        (LibraryKind::Unreadable | LibraryKind::Kernel, NameQuality::Nothing)
+    )
+}
+
+fn unnamed(profile: &Profile, library: &Library, percent: &str) -> String {
     let remedy = match (library.kind, library.names) {
+        _ if profile.run.by_perf && is_missing(library) => NOT_HERE,
+        (LibraryKind::Jit, _) if profile.run.by_perf => {
+            "this is generated code. Use `perf inject --jit`, or `rprof record`."
+        }
         (LibraryKind::Binary, NameQuality::Nothing | NameQuality::Exports) => {
             "it is stripped. Get its debug file, and read the recording with --debug-dir or \
              DEBUGINFOD_URLS."

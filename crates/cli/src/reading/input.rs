@@ -1,7 +1,7 @@
 //! The one way in which a profile is loaded, whatever its format.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, IsTerminal, Read};
+use std::io::{self, BufReader, IsTerminal, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,7 @@ use rprof_convert::callgrind;
 use rprof_profile::{Profile, file};
 use rprof_symbols::{Finder, Progress};
 
-use super::warn;
+use super::{perf_data, warn};
 
 const DEFAULT: &str = "rprof.data";
 
@@ -21,7 +21,8 @@ const SIGNATURE: u64 = 64;
 #[group(id = "input_flags")]
 #[command(next_help_heading = "Input")]
 pub struct Args {
-    /// The recording or Callgrind file to read, or - for standard input [default: rprof.data]
+    /// The recording, perf.data or Callgrind file to read, or - for standard input [default: the
+    /// newer of rprof.data and perf.data]
     #[arg(value_name = "FILE", conflicts_with = "input")]
     file: Option<PathBuf>,
 
@@ -32,6 +33,10 @@ pub struct Args {
     /// Read only these parts of a recording that dumps divided
     #[arg(long, value_name = "N", value_delimiter = ',')]
     pub part: Vec<u32>,
+
+    /// Show the wall-clock time of an --off-cpu recording as two events, running and waiting
+    #[arg(long, default_value_ifs = ["running", "waiting"].map(|name| ("event", name, "true")))]
+    pub split: bool,
 
     /// Look for debug files in DIR too, and use them to improve the names
     #[arg(long, value_name = "DIR")]
@@ -50,7 +55,7 @@ impl Args {
     pub fn path(&self) -> &Path {
         match self.file.as_deref().or(self.input.as_deref()) {
             Some(path) if path == "-" => Path::new("/dev/stdin"),
-            path => path.unwrap_or(Path::new(DEFAULT)),
+            path => path.unwrap_or_else(|| perf_data::newest_default(DEFAULT)),
         }
     }
 
@@ -68,20 +73,30 @@ impl Args {
         for place in &places {
             ensure!(place.is_dir(), "{} is not a directory", place.display());
         }
+        if self.file.is_none()
+            && self.input.is_none()
+            && path != DEFAULT
+            && Path::new(DEFAULT).exists()
+        {
+            warn(format_args!("reading {}, which is newer than {DEFAULT}", path.display()));
+        }
         let file = match File::open(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound && path == DEFAULT => {
                 bail!("there is no {DEFAULT} here: make one with `rprof record`, or name a file")
             }
             file => file.with_context(|| format!("cannot open {}", path.display()))?,
         };
+        let finder = self.finder();
         let written = file.metadata().map_or(0, |file| file.mtime() as u64);
-        let mut profile = read(BufReader::new(file))
-            .with_context(|| format!("cannot read {}", path.display()))?;
+        let mut profile =
+            read(file, &finder).with_context(|| format!("cannot read {}", path.display()))?;
         if profile.graph.is_some() {
             profile.run.started_at = written;
         }
         self.keep_parts(&mut profile)?;
-        let finder = self.finder();
+        if !self.split {
+            profile.join_wall_clock();
+        }
         if finder.debuginfod.is_some() || !places.is_empty() {
             rename(&mut profile, &finder);
         }
@@ -99,11 +114,14 @@ impl Args {
 }
 
 /// Knows the format by content, never by the file's name.
-fn read(mut input: impl BufRead) -> Result<Profile> {
+fn read(mut input: File, finder: &Finder) -> Result<Profile> {
     let mut start = Vec::new();
     input.by_ref().take(SIGNATURE).read_to_end(&mut start)?;
     ensure!(!start.is_empty(), "it is empty");
-    let input = start.as_slice().chain(input);
+    if perf_data::is_perf_data(&start) {
+        return perf_data::read(&start, &input, finder);
+    }
+    let input = start.as_slice().chain(BufReader::new(input));
     if file::is_recording(&start) {
         let loaded = file::read(input)?;
         loaded.damage.iter().for_each(warn);
@@ -112,7 +130,7 @@ fn read(mut input: impl BufRead) -> Result<Profile> {
     // Callgrind's format needs no signature, so it comes last.
     let loaded = match callgrind::read(input) {
         Err(callgrind::Error::NotCallgrind) => {
-            bail!("it is not an rprof recording or a Callgrind file")
+            bail!("it is not an rprof recording, a perf.data file or a Callgrind file")
         }
         loaded => loaded?,
     };

@@ -2,11 +2,12 @@
 
 mod call_graph;
 mod convert;
-mod filter;
-mod input;
+pub mod filter;
+pub mod input;
 mod namesakes;
 mod notation;
 pub mod output;
+mod perf_data;
 mod report;
 
 use std::process::ExitCode;

@@ -19,14 +19,14 @@ impl Ratio {
     pub fn all(selection: &Selection) -> Vec<Self> {
         let events = &selection.code().profile().events;
         let names: Vec<_> = selection.events().iter().map(|&id| split(&events[id].name)).collect();
-        let ratio = |(numerator, &(event, modifiers)): (usize, &(&str, &str))| {
+        let ratio = |(numerator, &(event, ref modifiers)): (usize, &(&str, String))| {
             let (name, whole) = match (event, event.strip_suffix("-misses")) {
                 ("instructions", _) => ("IPC".to_owned(), "cycles".to_owned()),
                 (_, Some("cache")) => ("cache-miss".to_owned(), "cache-references".to_owned()),
                 (_, Some("branch")) => ("branch-miss".to_owned(), "branches".to_owned()),
                 (_, access) => (format!("{}-miss", access?), format!("{}s", access?)),
             };
-            let denominator = names.iter().position(|&other| other == (&whole, modifiers))?;
+            let denominator = names.iter().position(|it| (it.0, &it.1) == (&whole, modifiers))?;
             let is_share = event != "instructions";
             Some(Self { name: name + modifiers, is_share, numerator, denominator })
         };
@@ -40,11 +40,17 @@ impl Ratio {
     }
 }
 
-/// An event's usual name, and its modifiers with their colon.
-fn split(name: &str) -> (&str, &str) {
-    match name.split_at(name.find(':').unwrap_or(name.len())) {
-        ("cpu-cycles", modifiers) => ("cycles", modifiers),
-        ("branch-instructions", modifiers) => ("branches", modifiers),
-        parts => parts,
-    }
+/// An event's usual name, and what else is said of it: its PMU and its modifiers.
+fn split(name: &str) -> (&str, String) {
+    let (name, on_pmu) = match Vec::from_iter(name.split('/'))[..] {
+        [pmu, event, modifiers] => (event, format!(" {pmu}/{modifiers}")),
+        _ => (name, String::new()),
+    };
+    let (name, modifiers) = name.split_at(name.find(':').unwrap_or(name.len()));
+    let name = match name {
+        "cpu-cycles" => "cycles",
+        "branch-instructions" => "branches",
+        name => name,
+    };
+    (name, modifiers.to_owned() + on_pmu.trim_end_matches('/'))
 }

@@ -82,6 +82,16 @@ pub struct Mapped {
     pub backing: Backing,
 }
 
+impl Mapped {
+    /// The one that the running kernel gives to 64-bit processes.
+    pub(crate) fn vdso() -> Option<Mapped> {
+        let own = Task { pid: std::process::id(), tid: std::process::id() };
+        let mut host = LiveHost::new(DeepStacks::new(0, 0));
+        let vdso = host.mappings(own).into_iter().find(|it| it.path.as_os_str() == "[vdso]")?;
+        Some(Mapped { backing: host.open(own, &vdso), path: vdso.path })
+    }
+}
+
 /// Fails as attaching would.
 pub fn survey(pid: u32) -> Result<Survey, Error> {
     let pid = target::find(pid)?.pid;

@@ -12,7 +12,7 @@ use super::bank::{Bank, Reading};
 use super::plan::{self, Plan};
 use super::target::{self, Launcher, Target};
 use super::trial::{self, Trial};
-use super::{Error, proc};
+use super::{Error, now, proc};
 use crate::Task;
 use crate::spec::EventSpec;
 use crate::sys::Scope;
@@ -43,6 +43,7 @@ pub struct Meter {
     /// Or with the last of these.
     threads: Vec<Task>,
     is_endless: bool,
+    started_at: u64,
     _launcher: Option<Launcher>,
 }
 
@@ -57,8 +58,11 @@ impl Meter {
                 meter.subject = format!("'{}'", target::words(&command).join(" "));
                 meter.plan_for(specs, &Trial { scope: Scope::CallingThread, cpus: &cpus })?;
                 let places = (&cpus[..], is_partial(&meter.plan));
-                let open =
-                    |scope: Scope| meter.bank.open(&meter.plan, scope, places, true).map(drop);
+                let open = |scope: Scope| {
+                    meter.bank.open(&meter.plan, scope, places, true)?;
+                    meter.started_at = now();
+                    Ok(())
+                };
                 let (child, launcher) = target::spawn_heir(command, open)?;
                 meter._launcher = Some(launcher);
                 return meter.ending_with(child);
@@ -77,6 +81,7 @@ impl Meter {
                 timer
             }
         };
+        meter.started_at = now();
         meter.bank.set_enabled(true).map_err(Error::system("switch the events"))?;
         match timer {
             Some(mut timer) => meter.ending_with(target::spawn(&mut timer)?),
@@ -131,6 +136,10 @@ impl Meter {
     fn ending_with(self, child: Child) -> Result<(Meter, Option<Child>), Error> {
         let exits = vec![target::watch_exit(child.id())?];
         Ok((Meter { exits, threads: Vec::new(), is_endless: false, ..self }, Some(child)))
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        Duration::from_nanos(now() - self.started_at)
     }
 
     /// Waits for at most `limit`, or until `waker` is readable. Returns whether the target is gone.

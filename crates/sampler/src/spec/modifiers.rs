@@ -24,6 +24,10 @@ impl Modifiers {
         self.0.contains(['u', 'k', 'h'])
     }
 
+    pub fn are_none(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn choose_guests(&self) -> bool {
         self.0.contains(['G', 'H'])
     }

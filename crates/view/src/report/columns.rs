@@ -44,7 +44,8 @@ impl Columns {
         };
         let (profile, events) = (selection.code().profile(), selection.events());
         for (column, (&event, total)) in events.iter().zip(selection.total()).enumerate() {
-            let caption = if events.len() > 1 { &profile.events[event].name } else { "" };
+            let name = crate::events::marked_name(profile, event);
+            let caption = if events.len() > 1 { &name } else { "" };
             let (scale, unit) = (options.notation.scale, profile.events[event].unit);
             let widest = " ".repeat(scale.width(total.weight, unit));
             add(Content::Cost(column, scale, unit), caption, &[&widest]);

@@ -3,11 +3,11 @@
 use std::io::{self, Write};
 
 use rprof_profile::analysis::{Quality, Ratio, Selection};
-use rprof_profile::{Graph, Profile, Rate, Unit};
+use rprof_profile::{Graph, Profile};
 use rustc_hash::FxHashSet;
 
 use super::Options;
-use crate::numbers::{amount, counted, duration, grouped, percent, ratio};
+use crate::numbers::{amount, counted, percent, ratio};
 use crate::{plain, quality, shorten};
 
 pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> io::Result<()> {
@@ -24,16 +24,9 @@ pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> 
     }
     for (&id, selected) in selection.events().iter().zip(selection.total()) {
         let (event, sampled) = (&profile.events[id], quality.events[id].sampled);
-        let rate = match event.rate {
-            Rate::Frequency(hertz) => format!("at {} Hz", grouped(hertz)),
-            Rate::Period(period @ 100_000..) if event.unit == Unit::Nanoseconds => {
-                format!("every {}", duration(period))
-            }
-            Rate::Period(period) => format!("every {}", grouped(period)),
-        };
-        let scope = if event.user_only { ", outside the kernel only" } else { "" };
         if profile.graph.is_none() {
-            writeln!(out, "{}, sampled {rate}{scope}", amount(sampled.weight, event))?;
+            let method = crate::events::method(profile, id, sampled.weight);
+            writeln!(out, "{}, {method}", amount(sampled.weight, event))?;
         }
         if *selected != sampled {
             let samples = match selected.samples {
