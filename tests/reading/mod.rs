@@ -14,11 +14,11 @@ use rprof_profile::{Names, Profile, Record, file};
 use crate::support::Scratch;
 
 /// A directory whose `rprof.data` holds these stacks.
-fn recorded(stacks: &str) -> Scratch {
+pub fn recorded(stacks: &str) -> Scratch {
     saved(&script::profile(stacks))
 }
 
-fn saved(profile: &Profile) -> Scratch {
+pub fn saved(profile: &Profile) -> Scratch {
     let named = profile.frame_locations.iter_enumerated();
     let names = Names {
         files: profile.files.raw.clone(),
@@ -38,6 +38,7 @@ fn saved(profile: &Profile) -> Scratch {
         Record::Frames(profile.frames.raw.clone()),
         Record::Stacks(profile.stacks.iter().map(|(_, stack)| stack).collect()),
         Record::Samples(profile.samples.clone()),
+        Record::Calls(profile.calls.clone()),
         Record::Names(names),
         Record::Status(profile.status.clone()),
     ] {
@@ -47,7 +48,7 @@ fn saved(profile: &Profile) -> Scratch {
 }
 
 /// Names that would end a line, a field or a frame, or that look like the syntax around them.
-const HOSTILE: [&str; 8] = [
+pub const HOSTILE: [&str; 8] = [
     "a\nfn=(1) forged\n1 999999999",
     "\x1b[2J\x1b]0;title\x07\u{9b}\r",
     "(7) x",
@@ -59,7 +60,7 @@ const HOSTILE: [&str; 8] = [
 ];
 
 /// `main` calls a function with each hostile name for one sample. Every other text is hostile too.
-fn hostile() -> Profile {
+pub fn hostile() -> Profile {
     let stacks: String = (0..HOSTILE.len()).map(|n| format!("main;f{n}@lib{n} 1\n")).collect();
     let mut profile = script::profile(&stacks);
     for (n, name) in HOSTILE.into_iter().enumerate() {
@@ -74,6 +75,6 @@ fn hostile() -> Profile {
     profile
 }
 
-fn has_controls(text: &str) -> bool {
+pub fn has_controls(text: &str) -> bool {
     text.contains(|character: char| character.is_control() && character != '\n')
 }

@@ -1,5 +1,6 @@
 //! Terminal views of an rprof profile.
 
+pub mod diff;
 pub mod events;
 mod notation;
 pub mod numbers;

@@ -17,7 +17,7 @@ const DEFAULT: &str = "rprof.data";
 /// How much of a file it takes to know its format.
 const SIGNATURE: u64 = 64;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[group(id = "input_flags")]
 #[command(next_help_heading = "Input")]
 pub struct Args {
@@ -52,6 +52,11 @@ pub struct Args {
 }
 
 impl Args {
+    /// For the commands that name several files.
+    pub fn of(path: &Path) -> Self {
+        Self { file: Some(path.to_owned()), ..Self::default() }
+    }
+
     pub fn path(&self) -> &Path {
         match self.file.as_deref().or(self.input.as_deref()) {
             Some(path) if path == "-" => Path::new("/dev/stdin"),

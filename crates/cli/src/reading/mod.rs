@@ -8,6 +8,7 @@ mod namesakes;
 mod notation;
 pub mod output;
 mod perf_data;
+mod progress;
 mod report;
 
 use std::process::ExitCode;
