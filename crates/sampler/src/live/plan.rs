@@ -233,7 +233,7 @@ pub fn ask_for_samples(attr: &mut perf_event_attr, rate: Rate, unwinding: Unwind
     attr.set_exclude_callchain_kernel(attr.exclude_kernel());
 }
 
-fn ask_for_process_news(attr: &mut perf_event_attr) {
+pub fn ask_for_process_news(attr: &mut perf_event_attr) {
     attr.set_mmap(1);
     attr.set_mmap2(1);
     attr.set_comm(1);

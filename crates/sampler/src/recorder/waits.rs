@@ -95,6 +95,12 @@ impl Recorder {
         }
     }
 
+    /// For an edge, before which every switch has been seen.
+    pub fn settle_waits_until(&mut self, time: u64) {
+        self.waits.horizon = self.waits.horizon.max(time);
+        self.settle_waits();
+    }
+
     /// Accounts for the waits that are still going on, so that no file or part lacks them.
     pub(super) fn settle_waits(&mut self) {
         let Waits { horizon, span: (_, end), .. } = self.waits;
