@@ -14,9 +14,10 @@ Stacks = Iterator[tuple[list[str], int]]
 """Function names, outermost first, and a weight."""
 
 # Where threads begin: in libc, the loader and Go's runtime, and in the kernel for a task that has
-# no user stack. `_start` has no name in a stripped program, but the frame after it has.
+# no user stack. `_start` has no name in a stripped program, but the frame after it has. samply drops
+# a leading underscore.
 ROOT = re.compile(
-    r"_start$|_dl_start|__libc_start_main|_*clone3?$|start_thread|entry_SYSCALL|ret_from_fork"
+    r"_*(start$|dl_start|libc_start_|clone3?$)|start_thread|entry_SYSCALL|ret_from_fork"
     r"|runtime\.(goexit|mstart|mcall|morestack|rt0_go)"
 )
 

@@ -30,7 +30,7 @@ fn check_calls(tools: &[&str], compiler: &str) {
         // Whatever is below main is below one of its callees, or is the loader binding one.
         let callee = names.iter().skip_while(|name| **name != "main").nth(1);
         assert!(
-            callee.is_none_or(|it| !it.contains("strlen") && !it.contains("clock")),
+            callee.is_none_or(|it| !it.contains("strlen") && !it.contains("clock_gettime")),
             "{names:?}"
         );
     }

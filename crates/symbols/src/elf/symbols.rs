@@ -49,6 +49,15 @@ impl RawSymbol {
             defined: !symbol.is_undefined(LE) && !symbol.is_absolute(LE),
         }
     }
+
+    fn is_function(&self, binary: &Binary) -> bool {
+        let is_code = || match self.kind {
+            elf::STT_FUNC | elf::STT_GNU_IFUNC => true,
+            elf::STT_NOTYPE => binary.code_section_around(self.address).is_some(),
+            _ => false,
+        };
+        self.defined && self.name != 0 && is_code()
+    }
 }
 
 impl<'a> RawTable<'a> {
@@ -57,6 +66,7 @@ impl<'a> RawTable<'a> {
         Self { word_size, entries: binary.data(entries), strings: binary.data(strings) }
     }
 
+    #[inline]
     fn get(&self, index: u32) -> Option<RawSymbol> {
         fn entry<S: Sym<Endian = LE>>(entries: &[u8], index: u32) -> Option<RawSymbol> {
             let bytes = entries.get(index as usize * size_of::<S>()..)?;
@@ -66,6 +76,10 @@ impl<'a> RawTable<'a> {
             WordSize::Bits32 => entry::<elf::Sym32<LE>>(self.entries, index),
             WordSize::Bits64 => entry::<elf::Sym64<LE>>(self.entries, index),
         }
+    }
+
+    fn iter(self) -> impl Iterator<Item = (u32, RawSymbol)> {
+        (0..u32::MAX).map_while(move |index| Some((index, self.get(index)?)))
     }
 
     fn full_name(&self, symbol: &RawSymbol) -> &'a [u8] {
@@ -130,15 +144,10 @@ impl<'a> SymbolTable<'a> {
 
     fn new(binary: &'a Binary, raw: RawTable<'a>, quality: NameQuality) -> Option<Self> {
         let (mut functions, mut files) = (Vec::new(), Vec::new());
-        for (index, symbol) in (0..u32::MAX).map_while(|index| Some((index, raw.get(index)?))) {
-            let is_code = match symbol.kind {
-                elf::STT_FUNC | elf::STT_GNU_IFUNC => true,
-                elf::STT_NOTYPE => binary.code_section_around(symbol.address).is_some(),
-                _ => false,
-            };
+        for (index, symbol) in raw.iter() {
             if symbol.kind == elf::STT_FILE {
                 files.push(index);
-            } else if is_code && symbol.defined && symbol.name != 0 {
+            } else if symbol.is_function(binary) {
                 let size = symbol.size.try_into().unwrap_or(u32::MAX);
                 functions.push(Entry { address: symbol.address, size, index });
             }
@@ -256,11 +265,13 @@ impl<'a> SymbolTable<'a> {
 
     fn by_name(&self) -> &FxHashMap<(&'a [u8], Scope), u64> {
         self.by_name.get_or_init(|| {
-            let whole = self.functions.iter().filter_map(|entry| {
-                let start = self.raw.strings.get(self.raw.get(entry.index)?.name as usize..)?;
-                let name = (!is_mangled(start)).then(|| self.raw.name(entry.index))??;
-                let (spelling, scope) = self.spell(entry.index, name);
-                (!spelling.is_piece).then_some(((spelling.function, scope), entry.address))
+            // In the table's own order, which is about that of the strings.
+            let functions = self.raw.iter().filter(|(_, symbol)| symbol.is_function(self.binary));
+            let whole = functions.filter_map(|(index, symbol)| {
+                let start = self.raw.strings.get(symbol.name as usize..)?;
+                let name = (!is_mangled(start)).then(|| self.raw.name(index))??;
+                let (spelling, scope) = self.spell(index, name);
+                (!spelling.is_piece).then_some(((spelling.function, scope), symbol.address))
             });
             let by_name = whole.collect();
             self.binary.release(".strtab");

@@ -8,7 +8,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 
 use super::assembler::Reg::*;
 use super::assembler::{Assembler, Helper, Is};
-use super::reach::{DEEPEST, WINDOWS};
+use super::reach::{DEEPEST, WINDOWS, word};
 use crate::sys::{self, bpf};
 
 /// The words that begin each record.
@@ -35,13 +35,16 @@ const END: usize = header::WORDS;
 const COPY_FROM: usize = END + 1;
 /// How many more missing pages may be passed.
 const PATIENCE: usize = END + 2;
-/// The start and end of each window that is still to be copied.
+/// The start and end of each window that is still to be copied. The first is where the frame
+/// pointers lead.
 const PENDING: usize = PATIENCE + 1;
-const VARIABLES: i16 = -at(PENDING + 2 * WINDOWS);
+const PENDING_END: usize = PENDING + 2 * (1 + WINDOWS);
+const VARIABLES: i16 = -at(PENDING_END);
 
 const PAGE: i32 = sys::PAGE as i32;
 const HEADER_SIZE: i32 = header::SIZE as i32;
-/// Of `rsp` in `struct pt_regs`.
+/// Of `rbp` and `rsp` in `struct pt_regs`.
+const BP_OFFSET: i16 = 32;
 const SP_OFFSET: i16 = 152;
 const NO_WAKEUP: i32 = 1;
 const FORCE_WAKEUP: i32 = 2;
@@ -92,14 +95,16 @@ impl Program<'_> {
         asm.set(R1, R0);
         asm.call(Helper::UserRegisters);
         asm.load(R7, R0, SP_OFFSET);
+        asm.load(R9, R0, BP_OFFSET);
         self.find_reach(asm);
+        follow_frame_pointers(asm);
         self.aim_at_own_stack(asm);
         for word in 0..2 * WINDOWS {
-            asm.load(R1, R8, at(2 + word));
-            asm.store(R6, at(PENDING + word), R1);
+            asm.load(R1, R8, at(word::WINDOWS + word));
+            asm.store(R6, at(PENDING + 2 + word), R1);
         }
         // There is one loop for all ranges, since the kernel takes a millisecond to verify each.
-        asm.set(R1, (1 + WINDOWS as i32) * (1 + DEEPEST as i32 / PAGE));
+        asm.set(R1, (2 + WINDOWS as i32) * (1 + DEEPEST as i32 / PAGE));
         asm.set_to_function(R2, callback);
         asm.set(R3, R6);
         asm.set(R4, 0);
@@ -132,8 +137,8 @@ impl Program<'_> {
         }
         asm.store(R6, at(PATIENCE), 0);
         let (top, end) = (R1, R2);
-        asm.load(top, R8, at(0));
-        asm.load(end, R8, at(1));
+        asm.load(top, R8, at(word::TOP));
+        asm.load(end, R8, at(word::LIMIT));
         asm.add(end, R7);
         asm.unless(top, Is::Below, R7, |asm| {
             asm.unless(top, Is::AtLeast, end, |asm| {
@@ -199,16 +204,46 @@ impl Program<'_> {
     }
 }
 
+/// Go's system stack serves one goroutine after another, too many to learn windows for. But its
+/// frame pointers, from R9, lead to the current one.
+fn follow_frame_pointers(asm: &mut Assembler) {
+    const MOST_FRAMES: usize = 16;
+    const SYSTEM_STACK: i16 = 16 << 10;
+    asm.load(R1, R8, at(word::HAS_SWITCHED));
+    asm.store(R6, at(PENDING), 0);
+    asm.unless(R1, Is::Below, 1, |asm| {
+        asm.store(R6, at(PENDING), R9);
+        asm.point(R9, R7, SYSTEM_STACK);
+        for _ in 0..MOST_FRAMES {
+            asm.load(R3, R6, at(PENDING));
+            asm.unless(R3, Is::Below, R7, |asm| {
+                asm.unless(R3, Is::AtLeast, R9, |asm| {
+                    asm.point(R1, R6, at(PENDING));
+                    asm.set(R2, 8);
+                    asm.call(Helper::ReadUser);
+                });
+            });
+        }
+    });
+    // Around a null pointer, this ends before it begins.
+    asm.load(R1, R6, at(PENDING));
+    asm.add(R1, -PAGE / 4);
+    asm.and(R1, -PAGE);
+    asm.store(R6, at(PENDING), R1);
+    asm.add(R1, 3 * PAGE);
+    asm.store(R6, at(PENDING + 1), R1);
+}
+
 /// Ends the loop if there is none.
 fn aim_at_next_window(asm: &mut Assembler) {
     asm.load(R1, R6, at(PENDING + 1));
     asm.unless(R1, Is::Unequal, 0, |asm| asm.give(1));
     let targets = [header::ADDRESS, END].into_iter().chain(PENDING..);
-    for (from, to) in (PENDING..PENDING + 2 * WINDOWS).zip(targets) {
+    for (from, to) in (PENDING..PENDING_END).zip(targets) {
         asm.load(R1, R6, at(from));
         asm.store(R6, at(to), R1);
     }
-    asm.store(R6, at(PENDING + 2 * WINDOWS - 1), 0);
+    asm.store(R6, at(PENDING_END - 1), 0);
     asm.store(R6, at(COPY_FROM), 0);
     asm.store(R6, at(PATIENCE), MOST_MISSING_PAGES);
     asm.give(0);

@@ -12,6 +12,15 @@ pub const DEEPEST: u64 = 8 << 20;
 
 pub const WINDOWS: usize = 4;
 
+/// The places in [`Reach::words`].
+pub mod word {
+    pub const TOP: usize = 0;
+    pub const LIMIT: usize = 1;
+    pub const HAS_SWITCHED: usize = 2;
+    /// The start and end of each open window, and then zeros.
+    pub const WINDOWS: usize = 3;
+}
+
 const PAGE: u64 = sys::PAGE as u64;
 const FIRST_LIMIT: u64 = 2 << 20;
 
@@ -35,23 +44,25 @@ pub struct Reach {
     top: u64,
     /// How far above the stack pointer to go.
     limit: u64,
+    /// Whether the thread has been seen to leave its stack for another.
+    has_switched: bool,
     windows: [Window; WINDOWS],
 }
 
 impl Default for Reach {
     fn default() -> Self {
-        Self { top: 0, limit: FIRST_LIMIT, windows: Default::default() }
+        Self { top: 0, limit: FIRST_LIMIT, has_switched: false, windows: Default::default() }
     }
 }
 
 impl Reach {
-    pub const WORDS: usize = 2 + 2 * WINDOWS;
+    pub const WORDS: usize = word::WINDOWS + 2 * WINDOWS;
 
-    /// As the program reads it: top, limit, and each open window's start and end.
+    /// As the program reads it.
     pub fn words(&self) -> [u64; Self::WORDS] {
         let open = self.windows.iter().filter(|it| !it.pages.is_empty());
         let windows = open.flat_map(|it| [it.pages.start, it.pages.end]);
-        let mut words = [self.top, self.limit].into_iter().chain(windows);
+        let mut words = [self.top, self.limit, self.has_switched.into()].into_iter().chain(windows);
         std::array::from_fn(|_| words.next().unwrap_or_default())
     }
 
@@ -90,7 +101,8 @@ impl Reach {
 
     fn age_windows(&mut self, frames: &[StackFrame]) {
         for window in self.windows.iter_mut().filter(|window| !window.pages.is_empty()) {
-            let used = frames.iter().rev().any(|frame| window.pages.contains(&frame.sp));
+            let holds = |frame: &StackFrame| window.pages.contains(&frame.sp);
+            let used = !holds(&frames[0]) && frames.iter().rev().any(holds);
             window.idle = if used { 0 } else { window.idle + 1 };
             if window.idle > MOST_IDLE {
                 *window = Window::default();
@@ -99,6 +111,7 @@ impl Reach {
     }
 
     fn open_window(&mut self, address: u64) {
+        self.has_switched = true;
         let page = address / PAGE * PAGE;
         let wanted = page.saturating_sub(PAGE)..page.saturating_add(2 * PAGE);
         let is_near = |pages: &Range<u64>| {
