@@ -6,8 +6,8 @@ use iced_x86::Mnemonic;
 use rustc_hash::FxHashMap;
 
 use crate::cfi::{General, Scratch};
-use crate::infer::{Code, Inference, infer};
-use crate::rule::Rule;
+use crate::infer::{Code, Inference, fixed_frame, infer};
+use crate::rule::{Row, Rule};
 use crate::{Cfi, Image, WordSize};
 
 /// Fills as much of a buffer as it can with the code at an address, and says how much that was.
@@ -47,6 +47,7 @@ pub struct Module {
     rules: FxHashMap<Site, Rule>,
     inferences: FxHashMap<Site, Inference>,
     preceding: FxHashMap<u64, Preceding>,
+    fixed_frames: FxHashMap<Site, Option<Row>>,
 }
 
 impl Module {
@@ -64,8 +65,8 @@ impl Module {
     }
 
     fn new(source: Source) -> Module {
-        let (rules, inferences, preceding) = Default::default();
-        Module { source, rules, inferences, preceding }
+        let (rules, inferences, preceding, fixed_frames) = Default::default();
+        Module { source, rules, inferences, preceding, fixed_frames }
     }
 
     /// Forgets what was learned of generated code, which may have been rewritten since.
@@ -140,6 +141,17 @@ impl Module {
             None => Preceding::NoCall,
         };
         *self.preceding.entry(address).or_insert(preceding)
+    }
+
+    /// A row that needs no frame pointer, for a function that has one.
+    pub(crate) fn fixed_frame(&mut self, site: Site, word: WordSize) -> Option<Row> {
+        if let Some(&row) = self.fixed_frames.get(&site) {
+            return row;
+        }
+        let Source::Binary(cfi) = &self.source else { return None };
+        let function = cfi.function_at(site.lookup_address())?;
+        let row = self.with_code(word, |code| fixed_frame(code, function, site.address));
+        *self.fixed_frames.entry(site).or_insert(row)
     }
 
     pub(crate) fn function_start(&self, site: Site) -> Option<u64> {

@@ -3,12 +3,14 @@
 
 mod code;
 mod machine;
+mod prologue;
 
 use std::collections::VecDeque;
 
 pub(crate) use code::Code;
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, Register};
 use machine::{Machine, Symbol};
+pub(crate) use prologue::fixed_frame;
 use rustc_hash::FxHashSet;
 
 use crate::registers::Reg;

@@ -116,7 +116,9 @@ impl<S: AddressSpace> Walk<'_, S> {
         };
         match step {
             // Hand-written CFI is often wrong in places, and the instructions never are.
-            Err(end @ End::BadRule) => self.by_inference().ok_or(end)?,
+            Err(end @ End::BadRule) => {
+                self.by_inference().or_else(|| self.by_prologue()).ok_or(end)?
+            }
             step => step,
         }
     }

@@ -65,6 +65,15 @@ impl<S: AddressSpace> Walk<'_, S> {
         }
     }
 
+    /// Stands in for a frame pointer whose value was not sampled.
+    pub(super) fn by_prologue(&mut self) -> Option<Step> {
+        let word = self.memory.word;
+        let is_unknown = self.registers.get(Reg::Bp, &self.memory) == Err(End::BadRule);
+        let (module, site) = self.site_of(self.frame).filter(|_| is_unknown)?;
+        let row = module.fixed_frame(site, word)?;
+        self.by_checked_row(&row)
+    }
+
     /// A computed jump with a return address on top of the stack is a tail call.
     fn by_tail_call(&mut self) -> Option<Step> {
         let Inference::Jumps(row) = self.inference(self.frame) else { return None };
