@@ -1,4 +1,13 @@
 //! Converts rprof profiles to and from other formats.
 
+mod appearance;
+mod bytes;
 pub mod callgrind;
+pub mod dot;
+pub mod firefox;
+pub mod flamegraph;
 pub mod folded;
+pub mod html;
+mod place_tree;
+pub mod pprof;
+mod table;

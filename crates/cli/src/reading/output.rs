@@ -1,11 +1,13 @@
 //! Where converted profiles go.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+
+use super::progress;
 
 pub type Output<'f> = BufWriter<&'f mut dyn Write>;
 
@@ -24,10 +26,38 @@ pub fn write(
     if path == "-" {
         return Ok(fill(&mut io::stdout().lock())?);
     }
+    refuse_input(path, input)?;
+    replace(path, fill).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// The same for the one file that a command makes from its inputs. It says that it has done so,
+/// followed by `note`.
+pub fn export(
+    path: &Path,
+    inputs: &[&Path],
+    note: &str,
+    contents: impl FnOnce(&mut Output) -> io::Result<()>,
+) -> Result<()> {
+    if path == "-" {
+        return write(path, path, contents);
+    }
+    inputs.iter().try_for_each(|input| refuse_input(path, input))?;
+    progress::during(&format!("writing {}", path.display()), || write(path, inputs[0], contents))?;
+    eprintln!("rprof: wrote {}{note}", path.display());
+    Ok(())
+}
+
+pub fn refuse_terminal(path: &Path) -> Result<()> {
+    let is_terminal = path == "-" && io::stdout().is_terminal();
+    ensure!(!is_terminal, "this format is not text: name a file with -o, or pipe it");
+    Ok(())
+}
+
+fn refuse_input(path: &Path, input: &Path) -> Result<()> {
     let identity = |path| fs::metadata(path).map(|file| (file.dev(), file.ino())).ok();
     let is_input = identity(path).is_some_and(|file| Some(file) == identity(input));
     ensure!(!is_input, "{} is the input: choose another name with -o", path.display());
-    replace(path, fill).with_context(|| format!("cannot write {}", path.display()))
+    Ok(())
 }
 
 fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {

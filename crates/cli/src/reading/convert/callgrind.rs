@@ -1,65 +1,35 @@
-//! `rprof convert`.
+//! `rprof convert --callgrind`.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use clap::ArgAction;
 use clap::builder::BoolishValueParser;
 use rprof_convert::callgrind::{Exporter, Image, Options};
-use rprof_convert::folded;
 use rprof_profile::analysis::{Depth, Pattern, Selection, Separation};
 use rprof_profile::{Library, Profile};
 
-use super::namesakes::Namesakes;
-use super::{filter, input, output, warn};
+use super::Args;
+use crate::reading::namesakes::Namesakes;
+use crate::reading::{output, progress};
 
-/// Write a recording in another format
 #[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    format: Format,
-
-    /// The file to write, or - for standard output [default: callgrind.out.PID, or - for --folded]
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
-
-    /// Write a Callgrind file for each thread, or begin each folded stack with its thread
-    #[arg(long, value_name = "yes|no", num_args = 0..=1, require_equals = true)]
-    #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-    #[arg(default_value = "no", default_missing_value = "yes")]
-    separate_threads: bool,
-
+#[group(id = "callgrind_flags", conflicts_with_all = ["html", "flamegraph", "dot", "pprof", "firefox", "folded"])]
+#[command(next_help_heading = "With --callgrind")]
+pub struct Flags {
     /// Tell the calls of all functions, or of one, apart by N callers [default: 0]
-    #[arg(long, value_name = "N[=FUNCTION]", value_parser = depth, conflicts_with = "folded")]
+    #[arg(long, value_name = "N[=FUNCTION]", value_parser = depth)]
     separate_callers: Vec<(u32, Option<Pattern>)>,
 
     /// Tell N levels of recursion apart, in all functions or in one [default: 2]
-    #[arg(long, value_name = "N[=FUNCTION]", value_parser = depth, conflicts_with = "folded")]
+    #[arg(long, value_name = "N[=FUNCTION]", value_parser = depth)]
     separate_recs: Vec<(u32, Option<Pattern>)>,
 
     /// Write instruction addresses as well as lines
-    #[arg(long, value_name = "yes|no", default_value = "yes", conflicts_with = "folded")]
+    #[arg(long, value_name = "yes|no", default_value = "yes")]
     #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     dump_instr: bool,
-
-    #[command(flatten)]
-    input: input::Args,
-
-    #[command(flatten)]
-    filter: filter::Args,
-}
-
-#[derive(clap::Args)]
-#[group(required = true, multiple = false)]
-struct Format {
-    /// For KCachegrind, callgrind_annotate, gprof2dot and Qt Creator
-    #[arg(long)]
-    callgrind: bool,
-
-    /// A line for each stack, for flame graph tools
-    #[arg(long)]
-    folded: bool,
 }
 
 fn depth(text: &str) -> Result<(u32, Option<Pattern>), String> {
@@ -79,38 +49,18 @@ fn apply(mut depth: Depth, flags: &[(u32, Option<Pattern>)]) -> Depth {
 }
 
 impl Args {
-    pub fn run(self) -> Result<()> {
-        let mut profile = self.input.load()?;
+    pub(super) fn write_callgrind(&self, mut profile: Profile) -> Result<()> {
         let base = (self.output.clone())
             .unwrap_or_else(|| format!("callgrind.out.{}", self.pid(&profile)).into());
         let mut namesakes = Namesakes::of(&base);
-        if self.format.callgrind && self.input.part.is_empty() {
+        if self.input.part.is_empty() {
             namesakes.leave_out_dumps(&mut profile);
         }
         let code = self.filter.code(&profile);
-        let selection = self.filter.select(&code)?;
-        rprof_view::quality::warnings(&profile).iter().for_each(warn);
-        if self.format.callgrind {
-            self.callgrind(&selection, &base, namesakes)
-        } else {
-            self.folded(&selection)
-        }
+        self.write_parts(&self.select(&code)?, &base, namesakes)
     }
 
-    fn folded(&self, selection: &Selection) -> Result<()> {
-        if let [first, _, ..] = *selection.events() {
-            let name = &selection.code().profile().events[first].name;
-            warn(format!(
-                "folded stacks hold one event; this is {name}, and --event picks another"
-            ));
-        }
-        let path = self.output.as_deref().unwrap_or(Path::new("-"));
-        output::write(path, self.input.path(), |out| {
-            folded::write(out, selection, self.separate_threads)
-        })
-    }
-
-    fn callgrind(
+    fn write_parts(
         &self,
         selection: &Selection,
         base: &Path,
@@ -138,7 +88,8 @@ impl Args {
             // As with Callgrind, this one stays empty: opening it loads all the others.
             output::write(base, input, |_| Ok(()))?;
         } else {
-            output::write(base, input, |out| exporter.merged().write(out))?;
+            let write = || output::write(base, input, |out| exporter.merged().write(out));
+            if base == "-" { write()? } else { progress::during("converting", write)? }
         }
         if base != Path::new("-") {
             let threads = match threads {
@@ -170,10 +121,10 @@ impl Args {
         Options {
             part,
             trigger: dump.map_or(whole.trigger, |(_, trigger)| trigger.to_owned()),
-            instructions: self.dump_instr,
+            instructions: self.callgrind.dump_instr,
             separation: Separation {
-                recursion: apply(recursion, &self.separate_recs),
-                callers: apply(callers, &self.separate_callers),
+                recursion: apply(recursion, &self.callgrind.separate_recs),
+                callers: apply(callers, &self.callgrind.separate_callers),
             },
             ..whole
         }

@@ -1,0 +1,153 @@
+//! `rprof convert`.
+
+mod callgrind;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::ArgAction;
+use clap::builder::BoolishValueParser;
+use rprof_convert::{dot, firefox, flamegraph, folded, html, pprof};
+use rprof_profile::analysis::{Code, Selection};
+
+use super::output::{self, Output};
+use super::report::percentage;
+use super::{filter, input, warn};
+
+/// As in gprof2dot.
+const DOT_THRESHOLDS: dot::Thresholds = dot::Thresholds { node: 0.5, edge: 0.1 };
+
+/// Write a recording as a web page, a picture, or for another tool
+#[derive(clap::Args)]
+pub struct Args {
+    /// The file to write, or - for standard output [default: see the format]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// Write a Callgrind file for each thread, or begin each folded stack with its thread
+    #[arg(long, value_name = "yes|no", num_args = 0..=1, require_equals = true)]
+    #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(default_value = "no", default_missing_value = "yes")]
+    #[arg(conflicts_with_all = ["html", "flamegraph", "dot", "pprof", "firefox"])]
+    separate_threads: bool,
+
+    /// Leave out functions under this share [default: 0.5 for --dot, 0.02 for --flamegraph]
+    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
+    #[arg(conflicts_with_all = ["html", "callgrind", "pprof", "firefox", "folded"])]
+    node_thres: Option<f64>,
+
+    /// Leave the calls under this share out of --dot [default: 0.1]
+    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
+    #[arg(conflicts_with_all = ["html", "flamegraph", "callgrind", "pprof", "firefox", "folded"])]
+    edge_thres: Option<f64>,
+
+    /// Leave source code out of --html
+    #[arg(long)]
+    no_source: bool,
+
+    #[command(flatten)]
+    format: Format,
+
+    #[command(flatten)]
+    callgrind: callgrind::Flags,
+
+    #[command(flatten)]
+    input: input::Args,
+
+    #[command(flatten)]
+    filter: filter::Args,
+}
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+#[command(next_help_heading = "Formats")]
+struct Format {
+    /// A viewer in one file, which needs no network [rprof.html]
+    #[arg(long)]
+    html: bool,
+
+    /// A flame graph that a browser can zoom and search [rprof.svg]
+    #[arg(long)]
+    flamegraph: bool,
+
+    /// For KCachegrind, callgrind_annotate, gprof2dot and Qt Creator [callgrind.out.PID]
+    #[arg(long)]
+    callgrind: bool,
+
+    /// A call graph for Graphviz [standard output]
+    #[arg(long)]
+    dot: bool,
+
+    /// For `go tool pprof` [rprof.pb.gz]
+    #[arg(long)]
+    pprof: bool,
+
+    /// For the Firefox Profiler [rprof.json.gz]
+    #[arg(long)]
+    firefox: bool,
+
+    /// A line for each stack, for flame graph tools [standard output]
+    #[arg(long)]
+    folded: bool,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let Format { html, flamegraph, callgrind, dot, pprof, firefox, .. } = self.format;
+        if let Some(path) = self.output.as_deref().filter(|_| pprof || firefox) {
+            output::refuse_terminal(path)?;
+        }
+        let profile = self.input.load()?;
+        if callgrind {
+            return self.write_callgrind(profile);
+        }
+        let code = self.filter.code(&profile);
+        let selection = &self.select(&code)?;
+        if profile.graph.is_some() && !(html || flamegraph || dot) {
+            warn("a Callgrind file has no stacks, so these are estimated from its calls");
+        }
+        if html {
+            return self.write_page(selection);
+        }
+        if pprof {
+            return self.export("rprof.pb.gz", "", |out| pprof::write(out, selection));
+        }
+        if let [first, _, ..] = *selection.events() {
+            let name = &profile.events[first].name;
+            warn(format!("the format holds one event; this is {name}, and --event picks another"));
+        }
+        if flamegraph {
+            let threshold = self.node_thres.unwrap_or(flamegraph::DEFAULT_THRESHOLD);
+            self.export("rprof.svg", "", |out| flamegraph::write(out, selection, threshold))
+        } else if dot {
+            let node = self.node_thres.unwrap_or(DOT_THRESHOLDS.node);
+            let edge = self.edge_thres.unwrap_or(DOT_THRESHOLDS.edge);
+            self.export("-", "", |out| dot::write(out, selection, dot::Thresholds { node, edge }))
+        } else if firefox {
+            self.export("rprof.json.gz", "", |out| firefox::write(out, selection))
+        } else {
+            self.export("-", "", |out| folded::write(out, selection, self.separate_threads))
+        }
+    }
+
+    fn select<'a>(&self, code: &'a Code) -> Result<Selection<'a>> {
+        let selection = self.filter.select(code)?;
+        rprof_view::quality::warnings(code.profile()).iter().for_each(warn);
+        Ok(selection)
+    }
+
+    fn write_page(&self, selection: &Selection) -> Result<()> {
+        let read = |_, _| Err("The page was made without source code.".to_owned());
+        self.export("rprof.html", "", |out| html::write(out, selection, &read))
+    }
+
+    fn export(
+        &self,
+        default: &str,
+        note: &str,
+        contents: impl FnOnce(&mut Output) -> std::io::Result<()>,
+    ) -> Result<()> {
+        let path = self.output.as_deref().unwrap_or(Path::new(default));
+        output::export(path, &[self.input.path()], note, contents)
+    }
+}

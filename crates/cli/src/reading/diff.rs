@@ -1,0 +1,255 @@
+//! `rprof diff`.
+
+use std::fs;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use rprof_convert::flamegraph;
+use rprof_profile::analysis::{Selection, plain};
+use rprof_profile::diff::{self, Change, Comparison, RISK, Row, Run, Scale, Verdict};
+use rprof_profile::{Event, Profile};
+use rprof_view::diff::{Options, sentence};
+use serde_json::{Value, json};
+
+use super::{filter, input, output, progress, warn};
+
+/// For output that goes to a file or a pager.
+const DEFAULT_WIDTH: usize = 120;
+
+/// Show what got slower or faster, and what is only noise
+#[derive(clap::Args)]
+pub struct Args {
+    /// The earlier recording, or a folder of several runs [default: rprof.data.old]
+    #[arg(value_name = "OLD", conflicts_with = "old")]
+    old_path: Option<PathBuf>,
+
+    /// The later one [default: rprof.data]
+    #[arg(value_name = "NEW")]
+    new_path: Option<PathBuf>,
+
+    /// Several earlier runs
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    old: Vec<PathBuf>,
+
+    /// Several later runs
+    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with = "new_path")]
+    new: Vec<PathBuf>,
+
+    /// Exit with 1 if the total or a function grew by more than this, and by more than noise
+    #[arg(long, value_name = "PERCENT", value_parser = growth)]
+    fail_above: Option<f64>,
+
+    /// Compare shares of the total, for recordings of different amounts of work
+    #[arg(long)]
+    shares: bool,
+
+    /// List total costs, which include callees, in place of self costs
+    #[arg(long)]
+    children: bool,
+
+    /// List every function
+    #[arg(long)]
+    all: bool,
+
+    /// Do not shorten names to fit the line
+    #[arg(long)]
+    full_names: bool,
+
+    /// Print every function as JSON
+    #[arg(long)]
+    json: bool,
+
+    /// Also write a differential flame graph
+    #[arg(long)]
+    flamegraph: bool,
+
+    /// Where the flame graph goes, or - for standard output
+    #[arg(
+        short,
+        long,
+        value_name = "FILE",
+        default_value = "rprof.diff.svg",
+        requires = "flamegraph"
+    )]
+    output: PathBuf,
+
+    #[command(flatten)]
+    filter: filter::Args,
+}
+
+fn growth(text: &str) -> Result<f64, String> {
+    let percent = text.trim_end_matches('%').parse().ok().filter(|&percent: &f64| percent >= 0.0);
+    percent.ok_or_else(|| format!("`{text}` is not a percentage of 0 or more"))
+}
+
+/// The recordings of the old or the new program.
+struct Side {
+    name: String,
+    paths: Vec<PathBuf>,
+}
+
+impl Side {
+    fn new(several: &[PathBuf], one: Option<&PathBuf>, default: &str) -> Result<Self> {
+        let mut given = Vec::from_iter(several.iter().chain(one).cloned());
+        if given.is_empty() {
+            let hint = "`rprof record` twice, or name the recordings to compare";
+            ensure!(Path::new(default).exists(), "there is no {default} here: run {hint}");
+            given.push(default.into());
+        }
+        let name =
+            format!("{}{}", given[0].display(), if given.len() > 1 { " and others" } else { "" });
+        let paths = given.iter().map(|path| recordings_at(path)).collect::<Result<Vec<_>>>()?;
+        Ok(Self { name, paths: paths.concat() })
+    }
+}
+
+/// A file, or the files in a folder but for hidden ones and those that `record` has replaced.
+fn recordings_at(path: &Path) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let list = || fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>();
+    let mut paths: Vec<PathBuf> =
+        list().with_context(|| format!("cannot read {}", path.display()))?;
+    paths.retain(|path| {
+        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+        path.is_file() && !name.starts_with(b".") && !name.ends_with(b".old")
+    });
+    ensure!(!paths.is_empty(), "there are no recordings in {}", path.display());
+    paths.sort();
+    Ok(paths)
+}
+
+impl Args {
+    pub fn run(self) -> Result<ExitCode> {
+        let old = Side::new(&self.old, self.old_path.as_ref(), "rprof.data.old")?;
+        let new = Side::new(&self.new, self.new_path.as_ref(), "rprof.data")?;
+        let paths: Vec<&Path> = old.paths.iter().chain(&new.paths).map(PathBuf::as_path).collect();
+        let mut profiles = paths.iter().map(|path| load(path)).collect::<Result<Vec<_>>>()?;
+        diff::align(&mut profiles);
+        let codes = Vec::from_iter(profiles.iter().map(|profile| self.filter.code(profile)));
+        let select = |(code, path): (_, &&Path)| {
+            self.filter.select(code).with_context(|| format!("in {}", path.display()))
+        };
+        let selections = codes.iter().zip(&paths).map(select).collect::<Result<Vec<_>>>()?;
+        let runs = runs_of_one_event(&selections, &paths)?;
+        let (old_runs, new_runs) = runs.split_at(old.paths.len());
+        let scale = if self.shares { Scale::Shares } else { Scale::Absolute };
+        let comparison =
+            progress::during("comparing", || Comparison::new(old_runs, new_runs, scale));
+
+        if self.flamegraph {
+            let title = format!("{} to {}", old.name, new.name);
+            let is_estimated = profiles.iter().any(|profile| profile.graph.is_some());
+            output::export(&self.output, &paths, "", |out| {
+                flamegraph::write_diff(out, &title, &comparison, is_estimated)
+            })?;
+        }
+        let printed = self.print(&comparison, [&old.name, &new.name]);
+        // `rprof diff --fail-above=5 | head` must still fail.
+        if self.fail_above.is_some_and(|percent| report_regressions(&comparison, percent)) {
+            return Ok(ExitCode::FAILURE);
+        }
+        Ok(printed.map(|()| ExitCode::SUCCESS)?)
+    }
+
+    fn print(&self, comparison: &Comparison, sides: [&str; 2]) -> io::Result<()> {
+        let mut out = BufWriter::new(io::stdout().lock());
+        if self.json {
+            writeln!(out, "{:#}", self.to_json(comparison))?;
+        } else if self.output != Path::new("-") {
+            let width = rprof_view::terminal_width().unwrap_or(DEFAULT_WIDTH);
+            let width = (!self.full_names).then_some(width);
+            let options = Options { sides, children: self.children, all: self.all, width };
+            rprof_view::diff::write(&mut out, comparison, &options)?;
+        }
+        out.flush()
+    }
+
+    fn to_json(&self, comparison: &Comparison) -> Value {
+        let change = |change: &Change| {
+            let verdict = match change.verdict() {
+                Verdict::More => "more",
+                Verdict::Less => "less",
+                Verdict::Noise => "noise",
+            };
+            json!({
+                "old": change.old,
+                "new": change.new,
+                "change": change.difference(),
+                "percent": change.relative().map(|relative| 100.0 * relative),
+                "interval": change.interval(),
+                "verdict": verdict,
+            })
+        };
+        let function = |Row { name, own, inclusive }: &Row| {
+            let (name, library) = (name.function, plain(name.library));
+            json!({ "name": name, "library": library, "self": change(own), "total": change(inclusive) })
+        };
+        let failed = self.fail_above.map(|percent| !regressions(comparison, percent).is_empty());
+        json!({
+            "event": plain(&comparison.event().name),
+            "unit": comparison.event().unit,
+            "runs": { "old": comparison.runs[0], "new": comparison.runs[1] },
+            "confidence": 1.0 - RISK,
+            "failed": failed,
+            "total": change(&comparison.total),
+            "functions": Value::from_iter(comparison.rows.iter().map(function)),
+        })
+    }
+}
+
+fn load(path: &Path) -> Result<Profile> {
+    let profile = input::Args::of(path).load()?;
+    // It would pass any gate.
+    ensure!(!profile.samples.is_empty(), "{} has no samples to compare", path.display());
+    let lost = profile.status.tallies.iter().any(|tally| tally.lost + tally.throttled > 0);
+    if lost || !profile.status.finished {
+        warn(format!(
+            "{} lacks some samples, so its costs are too low: see its report",
+            path.display()
+        ));
+    }
+    Ok(profile)
+}
+
+/// The first selected event of the last run, which all the others must have sampled alike.
+fn runs_of_one_event<'a>(selections: &'a [Selection<'a>], paths: &[&Path]) -> Result<Vec<Run<'a>>> {
+    let events = |selection: &'a Selection| {
+        selection.events().iter().map(|&id| &selection.code().profile().events[id])
+    };
+    let wanted: &Event =
+        selections.last().and_then(|it| events(it).next()).context("there is no event")?;
+    let last = paths[paths.len() - 1].display();
+    let run = |(selection, path): (&'a Selection, &&Path)| {
+        let (path, name) = (path.display(), plain(&wanted.name));
+        let found = events(selection).enumerate().find(|(_, event)| event.name == wanted.name);
+        let (column, event) = found.with_context(|| {
+            let others = Vec::from_iter(events(selection).map(|event| plain(&event.name)));
+            format!("{last} has {name}, and {path} has only {}", others.join(", "))
+        })?;
+        if event.user_only != wanted.user_only {
+            warn(format!("only one of {path} and {last} has the cost in the kernel"));
+        }
+        Ok(Run { selection, column })
+    };
+    selections.iter().zip(paths).map(run).collect()
+}
+
+fn regressions<'c>(comparison: &'c Comparison, percent: f64) -> Vec<(&'c str, &'c Change)> {
+    let total = comparison.total.exceeds(percent).then_some(("the total", &comparison.total));
+    let functions = comparison.regressions(percent).map(|row| (row.name.function, &row.own));
+    total.into_iter().chain(functions).collect()
+}
+
+/// Returns whether there are any.
+fn report_regressions(comparison: &Comparison, percent: f64) -> bool {
+    let found = regressions(comparison, percent);
+    for (name, change) in &found {
+        let change = sentence(change, comparison.event());
+        eprintln!("rprof: {name} grew by more than {percent}%: {change}");
+    }
+    !found.is_empty()
+}

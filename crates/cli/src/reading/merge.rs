@@ -1,0 +1,47 @@
+//! `rprof merge`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use rprof_profile::file;
+use rprof_profile::merge::Merger;
+use rprof_view::numbers::counted;
+
+use super::{input, output, progress};
+
+/// Add up the recordings of many runs or machines
+#[derive(clap::Args)]
+pub struct Args {
+    /// The recordings
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+
+    /// The recording to write, or - for standard output
+    #[arg(short, long, value_name = "FILE", default_value = "rprof.merged.data")]
+    output: PathBuf,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        output::refuse_terminal(&self.output)?;
+        let paths: Vec<&Path> = self.files.iter().map(PathBuf::as_path).collect();
+        let mut merger = Merger::default();
+        for path in &paths {
+            let mut input = input::Args::of(path);
+            // Running and waiting time stay apart, as in any recording.
+            input.split = true;
+            let profile = input.load()?;
+            ensure!(
+                profile.graph.is_none(),
+                "{} is a Callgrind file, which has no stacks to merge: join such files with cat",
+                path.display()
+            );
+            progress::during(&format!("adding {}", path.display()), || merger.add(&profile));
+        }
+        let note = format!(" from {}", counted(paths.len() as u64, "recording"));
+        output::export(&self.output, &paths, &note, |out| {
+            let mut writer = file::Writer::new(out)?;
+            merger.into_records().try_for_each(|record| writer.write(&record))
+        })
+    }
+}

@@ -1,0 +1,257 @@
+//! The Firefox Profiler's processed format, compressed with gzip.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use rprof_profile::analysis::{Code, Selection, SymbolId, plain};
+use rprof_profile::{Library, LibraryKind, Profile, Sample, Thread, Unit};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::bytes::gzip;
+use crate::place_tree::{PlaceTree, TOP};
+use crate::table::Table;
+
+/// The first in which threads share their tables. The profiler upgrades it as it loads.
+const FORMAT_VERSION: u32 = 60;
+const GECKO_VERSION: u32 = 32;
+
+const CATEGORIES: [(&str, &str); 4] =
+    [("Other", "grey"), ("User", "yellow"), ("Kernel", "orange"), ("JIT", "green")];
+const LIBRARY_RESOURCE: u8 = 1;
+
+/// Writes every sample of the first selected event, with its time and thread.
+pub fn write(out: &mut impl Write, selection: &Selection) -> io::Result<()> {
+    let profile = selection.code().profile();
+    let tree = PlaceTree::new(selection);
+    let event = selection.events().first().map(|&id| &profile.events[id]);
+    let is_time = event.is_none_or(|event| event.unit == Unit::Nanoseconds);
+    let is_cpu =
+        !profile.run.off_cpu && (is_time || event.is_some_and(|it| it.name.contains("cycles")));
+    let meta = meta(selection, is_time);
+    let libs: Value = profile.libraries.iter().map(library).collect();
+    // The long tables are written straight from their numbers, and not by way of a `Value`.
+    gzip(out, |out| {
+        write!(out, r#"{{"meta":{meta},"libs":{libs},"shared":"#)?;
+        let nodes = || tree.nodes.iter().skip(1);
+        let stacks = StackTable {
+            frame: nodes().map(|node| node.place).collect(),
+            prefix: nodes().map(|node| stack_index(node.parent)).collect(),
+            length: nodes().len(),
+        };
+        write_with(out, &shared(selection.code(), &tree), "stackTable", &stacks)?;
+        write!(out, r#","threads":["#)?;
+        for (index, (thread, samples)) in by_thread(selection).into_iter().enumerate() {
+            write!(out, "{}", if index == 0 { "" } else { "," })?;
+            let table = SampleTable::new(&samples, &tree, is_time, is_cpu);
+            write_with(out, &describe(thread, &samples), "samples", &table)?;
+        }
+        write!(out, "]}}")
+    })
+}
+
+/// Writes an object and one more field.
+fn write_with(
+    out: &mut impl Write,
+    object: &Value,
+    key: &str,
+    value: &impl Serialize,
+) -> io::Result<()> {
+    let object = object.to_string();
+    write!(out, r#"{},"{key}":"#, &object[..object.len() - 1])?;
+    serde_json::to_writer(&mut *out, value)?;
+    write!(out, "}}")
+}
+
+#[derive(Serialize)]
+struct StackTable {
+    frame: Vec<u32>,
+    prefix: Vec<Option<u32>>,
+    length: usize,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct SampleTable {
+    stack: Vec<Option<u32>>,
+    time_deltas: Vec<f64>,
+    weight: Vec<f64>,
+    weight_type: &'static str,
+    /// The profiler draws its activity graphs from this, and picks the threads to show first.
+    #[serde(rename = "threadCPUDelta", skip_serializing_if = "Option::is_none")]
+    cpu: Option<Vec<u64>>,
+    length: usize,
+}
+
+impl SampleTable {
+    fn new(samples: &[&Sample], tree: &PlaceTree, is_time: bool, is_cpu: bool) -> Self {
+        let times = || samples.iter().map(|sample| sample.time);
+        let deltas = times().zip([0].into_iter().chain(times())).map(|(now, then)| now - then);
+        let weight =
+            |it: &&Sample| if is_time { milliseconds(it.weight) } else { it.weight as f64 };
+        Self {
+            stack: samples.iter().map(|sample| stack_index(tree.ends[sample.stack])).collect(),
+            time_deltas: deltas.map(milliseconds).collect(),
+            weight: samples.iter().map(weight).collect(),
+            weight_type: if is_time { "tracing-ms" } else { "samples" },
+            cpu: is_cpu.then(|| samples.iter().map(|sample| sample.weight).collect()),
+            length: samples.len(),
+        }
+    }
+}
+
+/// The table has no row for the top of the tree.
+fn stack_index(node: u32) -> Option<u32> {
+    node.checked_sub(TOP + 1)
+}
+
+fn milliseconds(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / 1e6
+}
+
+/// The samples of each thread in order of time. A renamed thread goes by its last name.
+fn by_thread<'a>(selection: &Selection<'a>) -> Vec<(&'a Thread, Vec<&'a Sample>)> {
+    let threads = &selection.code().profile().threads;
+    let mut samples = vec![Vec::new(); threads.len()];
+    for (_, sample) in selection.samples().filter(|&(column, _)| column == 0) {
+        samples[sample.thread.index()].push(sample);
+    }
+    let mut joined: BTreeMap<_, (_, Vec<&Sample>)> = BTreeMap::new();
+    for (thread, samples) in threads.iter().zip(samples).filter(|(_, it)| !it.is_empty()) {
+        let (name, all) = joined.entry((thread.pid, thread.tid)).or_insert((thread, Vec::new()));
+        *name = thread;
+        all.extend(samples);
+    }
+    joined.values_mut().for_each(|(_, samples)| samples.sort_by_key(|sample| sample.time));
+    joined.into_values().collect()
+}
+
+fn describe(thread: &Thread, samples: &[&Sample]) -> Value {
+    json!({
+        "name": plain(&thread.name),
+        "processName": plain(&thread.process),
+        "pid": thread.pid.to_string(),
+        "tid": thread.tid,
+        "isMainThread": thread.pid == thread.tid,
+        "processType": "default",
+        "processStartupTime": 0,
+        "processShutdownTime": null,
+        "registerTime": samples.first().map(|sample| milliseconds(sample.time)),
+        "unregisterTime": null,
+        "pausedRanges": [],
+        "markers": empty_table(&["data", "name", "startTime", "endTime", "phase", "category"]),
+    })
+}
+
+fn meta(selection: &Selection, is_time: bool) -> Value {
+    let Profile { run, .. } = selection.code().profile();
+    let total = selection.total().first().filter(|total| is_time && total.samples > 0);
+    let cpu_unit = if is_time { "ns" } else { "variable CPU cycles" };
+    let category =
+        |(name, color)| json!({ "name": name, "color": color, "subcategories": ["Other"] });
+    json!({
+        "preprocessedProfileVersion": FORMAT_VERSION,
+        "version": GECKO_VERSION,
+        "product": plain(run.command.first().map_or("rprof", String::as_str)),
+        "arguments": plain(&run.command.join(" ")),
+        "oscpu": plain(&format!("Linux {}", run.kernel)),
+        "importedFrom": "rprof",
+        "interval": total.map_or(1.0, |total| milliseconds((total.weight / total.samples).max(1))),
+        "startTime": run.started_at as f64 * 1e3,
+        "processType": 0,
+        "stackwalk": 1,
+        "categories": CATEGORIES.map(category),
+        "markerSchema": [],
+        "sampleUnits": { "time": "ms", "eventDelay": "ms", "threadCPUDelta": cpu_unit },
+        "symbolicated": true,
+        "symbolicationNotSupported": true,
+        "usesOnlyOneStackType": true,
+        "sourceCodeIsNotOnSearchfox": true,
+    })
+}
+
+fn library(library: &Library) -> Value {
+    let (name, path) = (plain(library.name()), plain(&library.path));
+    json!({
+        "name": name,
+        "debugName": name,
+        "path": path,
+        "debugPath": path,
+        "arch": "",
+        "breakpadId": "",
+        "codeId": library.build_id.as_ref().map(ToString::to_string),
+    })
+}
+
+fn category(code: &Code, symbol: SymbolId) -> u8 {
+    match code.library(symbol).map(|id| code.profile().libraries[id].kind) {
+        None | Some(LibraryKind::Unmapped) => 0,
+        Some(LibraryKind::Binary | LibraryKind::Unreadable) => 1,
+        Some(LibraryKind::Kernel) => 2,
+        Some(LibraryKind::Jit) => 3,
+    }
+}
+
+/// The tables that all threads refer to, but for the stacks.
+fn shared(code: &Code, tree: &PlaceTree) -> Value {
+    let Profile { libraries, files, .. } = code.profile();
+    let mut strings: Table<Cow<str>> = Table::default();
+    let (mut functions, mut sources) = (Table::default(), Table::default());
+    let places = || tree.places.iter();
+    // A line counts in its function's file, so one from another file is left unknown.
+    let lines = places().map(|place| {
+        let is_known = place.source.line > 0 && place.source.file == code.label(place.symbol).file;
+        is_known.then_some(place.source.line)
+    });
+    let frame_table = table(
+        json!({
+            "func": Value::from_iter(places().map(|place| functions.id(place.symbol))),
+            "category": Value::from_iter(places().map(|place| category(code, place.symbol))),
+            "inlineDepth": Value::from_iter(places().map(|place| place.inline_depth.min(255))),
+            "line": Value::from_iter(lines),
+        }),
+        json!({ "address": -1, "subcategory": 0, "nativeSymbol": null, "innerWindowID": 0, "column": null }),
+    );
+    let symbols = || functions.rows().iter().copied();
+    let resource = |symbol| code.library(symbol).map_or(-1, |id| i64::from(id.raw()));
+    let function_table = table(
+        json!({
+            "name": Value::from_iter(symbols().map(|it| strings.id(code.name(it).into()))),
+            "resource": Value::from_iter(symbols().map(resource)),
+            "source": Value::from_iter(symbols().map(|it| Some(sources.id(code.label(it).file?)))),
+        }),
+        json!({ "isJS": false, "relevantForJS": false, "lineNumber": null, "columnNumber": null }),
+    );
+    let resource_table = table(
+        json!({
+            "lib": Value::from_iter(0..libraries.len()),
+            "name": Value::from_iter(libraries.iter().map(|it| strings.id(plain(it.name())))),
+        }),
+        json!({ "host": null, "type": LIBRARY_RESOURCE }),
+    );
+    let paths = Value::from_iter(sources.rows().iter().map(|&it| strings.id(plain(&files[it]))));
+    json!({
+        "frameTable": frame_table,
+        "funcTable": function_table,
+        "resourceTable": resource_table,
+        "sources": table(json!({ "filename": paths }), json!({ "uuid": null })),
+        "nativeSymbols": empty_table(&["libIndex", "address", "name", "functionSize"]),
+        "stringArray": strings.rows(),
+    })
+}
+
+/// A table of these columns, and of others that have the same value in every row.
+fn table(mut columns: Value, constants: Value) -> Value {
+    let first = columns.as_object().and_then(|columns| columns.values().next()?.as_array());
+    let length = first.map_or(0, Vec::len);
+    for (name, value) in constants.as_object().into_iter().flatten() {
+        columns[name] = vec![value.clone(); length].into();
+    }
+    columns["length"] = length.into();
+    columns
+}
+
+fn empty_table(columns: &[&str]) -> Value {
+    table(columns.iter().map(|&name| (name, json!([]))).collect(), Value::Null)
+}

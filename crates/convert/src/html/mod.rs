@@ -1,0 +1,79 @@
+//! The viewer: one page that holds its script, its styles and the profile. Its source is in
+//! `web/viewer`, where `data.js` reads what is written here.
+
+mod samples;
+mod sources;
+mod tables;
+
+use std::io::{self, Write};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use base64::write::EncoderWriter;
+use rprof_profile::analysis::Selection;
+pub use sources::ReadSource;
+
+use self::samples::Samples;
+use crate::bytes::{gzip, push_varint};
+use crate::place_tree::PlaceTree;
+
+macro_rules! modules {
+    ($($name:literal)*) => {
+        [$(($name, include_str!(concat!("../../web/viewer/", $name, ".js")))),*]
+    };
+}
+
+const PAGE: &str = include_str!("../../web/viewer/page.html");
+const STYLE: &str = concat!(
+    include_str!("../../web/viewer/page.css"),
+    include_str!("../../web/viewer/views.css"),
+    include_str!("../../web/viewer/panels.css"),
+);
+const MODULES: &[(&str, &str)] = &modules!(
+    "boxes" "branches" "costs" "data" "dom" "flame" "graph" "labels" "layers" "look" "main" "panel"
+    "relatives" "source" "state" "subgraph" "table" "timeline" "treemap"
+);
+
+/// Writes the page. All text from the profile is inside its compressed data, so none is markup.
+pub fn write(out: &mut impl Write, selection: &Selection, read: ReadSource) -> io::Result<()> {
+    let (head, body) = PAGE.split_once("</head>").expect("the page has a head");
+    writeln!(out, "{head}<style>\n{STYLE}</style>\n</head>{body}")?;
+    write!(out, r#"<script id="data" type="application/gzip">"#)?;
+    let mut encoder = EncoderWriter::new(&mut *out, &STANDARD);
+    gzip(&mut encoder, |out| write_data(out, selection, read))?;
+    let out = encoder.finish()?;
+    writeln!(out, "</script>\n<script type=\"importmap\">{}</script>", import_map())?;
+    writeln!(out, "<script type=\"module\">import \"#main\";</script>\n</body>\n</html>")
+}
+
+/// A line of JSON, then columns of numbers.
+fn write_data(out: &mut impl Write, selection: &Selection, read: ReadSource) -> io::Result<()> {
+    let tree = PlaceTree::new(selection);
+    let samples = Samples::new(selection, &tree);
+    serde_json::to_writer(&mut *out, &tables::of(selection, &tree, &samples, read))?;
+    writeln!(out)?;
+    tree_columns(&tree).iter().chain(&samples.columns).try_for_each(|column| out.write_all(column))
+}
+
+/// For each node, how many levels above the node before it its parent is; then its place.
+fn tree_columns(tree: &PlaceTree) -> [Vec<u8>; 2] {
+    let [mut rises, mut places] = [Vec::new(), Vec::new()];
+    let mut path = Vec::new();
+    for (id, node) in (0..).zip(&tree.nodes) {
+        let rise = path.iter().rev().take_while(|&&above| above != node.parent).count();
+        path.truncate(path.len() - rise);
+        path.push(id);
+        push_varint(&mut rises, rise as u64);
+        push_varint(&mut places, node.place.into());
+    }
+    [rises, places]
+}
+
+/// Gives each module an address within the page, so that they need no bundler.
+fn import_map() -> serde_json::Value {
+    let entry = |(name, source): &(&str, &str)| {
+        let source = STANDARD.encode(format!("{source}//# sourceURL={name}.js"));
+        (format!("#{name}"), format!("data:text/javascript;charset=utf-8;base64,{source}"))
+    };
+    serde_json::json!({ "imports": serde_json::Value::from_iter(MODULES.iter().map(entry)) })
+}

@@ -1,0 +1,178 @@
+//! All that the page knows but the stacks and the samples.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use rprof_profile::analysis::{
+    CallCounts, CallGraph, Code, Costs, Depth, Selection, Separation, SourceLine, StackTree,
+    SymbolId, plain,
+};
+use rprof_profile::{FileId, LibraryId, Thread, Unit};
+use rprof_view::quality;
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::samples::Samples;
+use super::sources::{Excerpt, ReadSource};
+use crate::appearance::{self, hue, shade, short_name};
+use crate::place_tree::PlaceTree;
+use crate::table::Table;
+
+/// The tables that can be long are not made into a `Value`.
+#[derive(Serialize)]
+pub struct Tables<'a> {
+    #[serde(flatten)]
+    short: Value,
+    functions: Vec<Function<'a>>,
+    places: Vec<(u32, Option<u32>, u32)>,
+    files: Vec<Excerpt>,
+    exact: Option<Exact>,
+}
+
+#[derive(Serialize)]
+struct Function<'a> {
+    name: &'a str,
+    short: Cow<'a, str>,
+    library: Option<LibraryId>,
+    file: Option<u32>,
+    hue: Option<u16>,
+    shade: u8,
+    inlined: bool,
+    calls: Option<u64>,
+}
+
+/// What a call graph states.
+#[derive(Serialize)]
+struct Exact {
+    /// By function and event.
+    totals: Vec<Vec<u64>>,
+    calls: Vec<Call>,
+}
+
+#[derive(Serialize)]
+struct Call {
+    caller: u32,
+    callee: u32,
+    file: Option<u32>,
+    line: u32,
+    count: u64,
+    costs: Vec<u64>,
+}
+
+pub fn of<'a>(
+    selection: &Selection<'a>,
+    tree: &PlaceTree,
+    samples: &Samples,
+    read: ReadSource,
+) -> Tables<'a> {
+    let code = selection.code();
+    let profile = code.profile();
+    let mut index =
+        Index { code, functions: Table::default(), files: Table::default(), lines: Vec::new() };
+    let places = (tree.places.iter())
+        .map(|it| (index.functions.id(it.symbol), index.line(it.symbol, it.source), it.source.line))
+        .collect();
+    let stacks = (!profile.calls.is_empty()).then(|| selection.tree());
+    let is_exact = profile.graph.is_some() && !selection.is_estimated();
+    let exact = stacks.as_ref().filter(|_| is_exact).map(|stacks| index.exact(stacks));
+
+    let counts = stacks.iter().flat_map(CallCounts::all);
+    let counts: FxHashMap<_, _> = counts.map(|it| (it.total.symbol, it.total.count)).collect();
+    let mut inlined = FxHashMap::default();
+    for place in &tree.places {
+        *inlined.entry(place.symbol).or_insert(true) &= place.inline_depth > 0;
+    }
+    let symbols = std::mem::take(&mut index.functions).into_rows();
+    let function = |symbol| Function {
+        name: code.name(symbol),
+        short: short_name(code.bare_name(symbol)),
+        library: code.library(symbol),
+        file: index.line(symbol, SourceLine { file: code.label(symbol).file, line: 0 }),
+        hue: hue(code, symbol),
+        shade: shade(code.name(symbol)),
+        inlined: inlined.get(&symbol) == Some(&true),
+        calls: counts.get(&symbol).copied(),
+    };
+    let functions = symbols.into_iter().map(function).collect();
+    let short = short_tables(selection, tree, samples);
+    Tables { short, functions, places, files: index.excerpts(read), exact }
+}
+
+fn short_tables(selection: &Selection, tree: &PlaceTree, samples: &Samples) -> Value {
+    let profile = selection.code().profile();
+    let events = selection.events().iter().map(|&id| &profile.events[id]);
+    let events =
+        events.map(|it| json!({ "name": plain(&it.name), "isTime": it.unit == Unit::Nanoseconds }));
+    let thread = |Thread { pid, tid, name, process }: &Thread| json!({ "name": plain(name), "process": plain(process), "pid": pid, "tid": tid });
+    json!({
+        "title": appearance::title(selection),
+        "summary": quality::summary(profile),
+        "warnings": quality::warnings(profile),
+        "events": Value::from_iter(events),
+        "threads": Value::from_iter(profile.threads.iter().map(thread)),
+        "libraries": Value::from_iter(profile.libraries.iter().map(|it| plain(it.name()))),
+        "nodes": tree.nodes.len(),
+        "tracks": samples.tracks,
+        "slots": samples.slots,
+        "step": samples.step,
+        "estimated": profile.graph.is_some(),
+    })
+}
+
+/// Numbers the functions and files that the page needs.
+struct Index<'a> {
+    code: &'a Code<'a>,
+    functions: Table<SymbolId>,
+    files: Table<FileId>,
+    /// For each of `files`, a library that was built from it, and its lines with cost.
+    lines: Vec<(LibraryId, BTreeSet<u32>)>,
+}
+
+impl Index<'_> {
+    /// Notes a line, and returns the number of its file.
+    fn line(&mut self, symbol: SymbolId, source: SourceLine) -> Option<u32> {
+        let library = self.code.library(symbol)?;
+        let id = self.files.id(source.file?);
+        self.lines.resize(self.files.rows().len(), (library, BTreeSet::new()));
+        self.lines[id as usize].1.insert(source.line);
+        Some(id)
+    }
+
+    fn exact(&mut self, stacks: &StackTree) -> Exact {
+        let separation = Separation { recursion: Depth::all(1), callers: Depth::all(0) };
+        let graph = CallGraph::new(stacks, &separation, |_| 0);
+        let code = self.code;
+        let sites = code.profile().frames.indices().flat_map(|frame| code.sites_at(frame));
+        let symbols: FxHashMap<&str, SymbolId> =
+            sites.map(|site| (&*code.label(site.symbol).name, site.symbol)).collect();
+        let symbol = |name: &str| symbols.get(name).copied();
+        let weights = |costs: &Costs| Vec::from_iter(costs.iter().map(|cost| cost.weight));
+        let (mut totals, mut calls) = (FxHashMap::default(), Vec::new());
+        for node in &graph.nodes {
+            let Some(caller) = symbol(&node.name) else { continue };
+            totals.insert(self.functions.id(caller), weights(&node.inclusive));
+            for call in &node.calls {
+                let Some(callee) = symbol(&graph.nodes[call.callee].name) else { continue };
+                calls.push(Call {
+                    caller: self.functions.id(caller),
+                    callee: self.functions.id(callee),
+                    file: self.line(caller, call.position.source),
+                    line: call.position.source.line,
+                    count: call.count,
+                    costs: weights(&call.costs),
+                });
+            }
+        }
+        let total = |id| totals.remove(&id).unwrap_or_else(|| vec![0; graph.events.len()]);
+        Exact { totals: (0..self.functions.rows().len() as u32).map(total).collect(), calls }
+    }
+
+    fn excerpts(&self, read: ReadSource) -> Vec<Excerpt> {
+        let paths = &self.code.profile().files;
+        let files = self.files.rows().iter().zip(&self.lines);
+        files
+            .map(|(&id, (library, lines))| Excerpt::new(&paths[id], read(id, *library), lines))
+            .collect()
+    }
+}

@@ -1,0 +1,123 @@
+//! Stacks by line of source, for the viewers that add up samples by themselves.
+
+use rprof_profile::analysis::{Code, MadeUp, Selection, Site, SourceLine, SymbolId};
+use rprof_profile::{FrameId, IndexVec, Root, StackId, Stacks};
+use rustc_hash::FxHashMap;
+
+use crate::table::Table;
+
+/// The node above all stacks. Its place means nothing.
+pub const TOP: u32 = 0;
+
+/// A line of a function.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Place {
+    pub symbol: SymbolId,
+    pub source: SourceLine,
+    /// How many functions of its frame hold it: 0 unless it is inlined.
+    pub inline_depth: u32,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Node {
+    pub parent: u32,
+    pub place: u32,
+}
+
+/// The selected stacks, with a node for each inlined function too.
+pub struct PlaceTree {
+    pub places: Vec<Place>,
+    /// In depth-first order, so a node is followed by all that it calls.
+    pub nodes: Vec<Node>,
+    /// Where each selected stack ends.
+    pub ends: IndexVec<StackId, u32>,
+}
+
+impl PlaceTree {
+    pub fn new(selection: &Selection) -> Self {
+        let code = selection.code();
+        let profile = code.profile();
+        let needed = needed_stacks(selection);
+        let mut builder = Builder { code, places: Table::default(), nodes: Table::default() };
+        builder.nodes.id(Node { parent: TOP, place: u32::MAX });
+
+        let mut ends = IndexVec::from_vec(vec![TOP; needed.len()]);
+        let roots = || (0..Stacks::ROOTS).map(StackId::new).filter(|&id| needed[id]);
+        for id in roots().filter(|&id| matches!(profile.stacks.root(id), Root::Cut(_))) {
+            ends[id] = builder.made_up(TOP, MadeUp::Truncated);
+        }
+        let mut frames: FxHashMap<_, Vec<u32>> = FxHashMap::default();
+        for (id, stack) in profile.stacks.iter().filter(|&(id, _)| needed[id]) {
+            let places = frames.entry(stack.frame).or_insert_with(|| {
+                let sites = (0..).zip(shown_sites(code, stack.frame));
+                sites.map(|(depth, site)| builder.place(site, depth)).collect()
+            });
+            let call = |parent, &place: &u32| builder.nodes.id(Node { parent, place });
+            ends[id] = places.iter().fold(ends[stack.parent], call);
+        }
+        let stand_ins = selection.stacks().filter_map(|(_, id, _)| {
+            let unknown = (id.index() < Stacks::ROOTS).then_some(MadeUp::Unknown);
+            let frame = unknown.or((ends[id] == TOP).then_some(MadeUp::Outside))?;
+            Some((id, builder.made_up(ends[id], frame)))
+        });
+        Vec::from_iter(stand_ins).into_iter().for_each(|(id, node)| ends[id] = node);
+
+        let (places, nodes) = (builder.places.into_rows(), builder.nodes.into_rows());
+        let mut tree = Self { places, nodes, ends };
+        tree.sort_depth_first();
+        tree
+    }
+
+    fn sort_depth_first(&mut self) {
+        let mut sizes = vec![1; self.nodes.len()];
+        for (index, node) in self.nodes.iter().enumerate().skip(1).rev() {
+            sizes[node.parent as usize] += sizes[index];
+        }
+        let mut positions = vec![TOP; self.nodes.len()];
+        // Where the next child of each node goes.
+        let mut free = vec![TOP + 1; self.nodes.len()];
+        let mut sorted = vec![Node::default(); self.nodes.len()];
+        for (index, &Node { parent, place }) in self.nodes.iter().enumerate().skip(1) {
+            let position = free[parent as usize];
+            free[parent as usize] += sizes[index];
+            (positions[index], free[index]) = (position, position + 1);
+            sorted[position as usize] = Node { parent: positions[parent as usize], place };
+        }
+        self.nodes = sorted;
+        self.ends.iter_mut().for_each(|end| *end = positions[*end as usize]);
+    }
+}
+
+/// None, if the frame is outside the project that is shown.
+pub fn shown_sites<'c>(code: &'c Code, frame: FrameId) -> &'c [Site] {
+    let sites = code.sites_at(frame);
+    if sites[0].symbol == MadeUp::Outside as usize { &[] } else { sites }
+}
+
+/// The selected stacks and those of their callers.
+fn needed_stacks(selection: &Selection) -> IndexVec<StackId, bool> {
+    let stacks = &selection.code().profile().stacks;
+    let mut needed = IndexVec::from_vec(vec![false; stacks.id_count()]);
+    selection.stacks().for_each(|(_, id, _)| needed[id] = true);
+    for (id, stack) in stacks.iter().rev() {
+        needed[stack.parent] |= needed[id];
+    }
+    needed
+}
+
+struct Builder<'a> {
+    code: &'a Code<'a>,
+    places: Table<Place>,
+    nodes: Table<Node>,
+}
+
+impl Builder<'_> {
+    fn place(&mut self, site: &Site, inline_depth: u32) -> u32 {
+        self.places.id(Place { symbol: site.symbol, source: site.source, inline_depth })
+    }
+
+    fn made_up(&mut self, parent: u32, frame: MadeUp) -> u32 {
+        let place = self.place(self.code.site(frame.sites().start), 0);
+        self.nodes.id(Node { parent, place })
+    }
+}

@@ -1,0 +1,131 @@
+// Call trees by function, which grow only where they are looked at.
+
+import { tree } from "#data";
+
+/** @import { Costs } from "#costs" */
+
+/** A function, reached by one path. */
+export class Branch {
+  /** @type {Branch[] | undefined} */
+  #children;
+  /** The nodes that the path leads to. @type {number[]} */
+  #nodes = [];
+  /** The cost of the samples that reach each of them by this path. @type {number[]} */
+  #flows = [];
+  total = 0;
+  depth = 0;
+  /** Where it begins when the costs of each level are laid side by side. */
+  start = 0;
+
+  /**
+   * @param {{ costs: Costs, upward: boolean }} source
+   * @param {number} func -1 for the top of a whole tree.
+   * @param {Branch | null} parent
+   */
+  constructor(source, func, parent) {
+    this.source = source;
+    this.func = func;
+    this.parent = parent;
+    if (parent) this.depth = parent.depth + 1;
+  }
+
+  /**
+   * The tree of all samples, or of the outermost calls of one function.
+   * @param {Costs} costs
+   * @param {boolean} upward
+   * @param {number} func
+   */
+  static root(costs, upward, func) {
+    const root = new Branch({ costs, upward }, func, null);
+    for (
+      let node = 0;
+      node < tree.size;
+      node = tree.func[node] === func ? tree.end[node] : node + 1
+    ) {
+      if (tree.func[node] === func) root.#add(node, costs.nodes.total[node]);
+    }
+    return root;
+  }
+
+  /** The most costly first. */
+  get children() {
+    return (this.#children ??= this.#grow());
+  }
+
+  /** The functions from the root, which is left out, to this one. */
+  get path() {
+    const path = [];
+    for (let step = /** @type {Branch} */ (this); step.parent; step = step.parent)
+      path.push(step.func);
+    return path.reverse();
+  }
+
+  /**
+   * As far as a path can be followed.
+   * @param {number[]} path
+   */
+  follow(path) {
+    /** @type {Branch} */
+    let branch = this;
+    for (const func of path) {
+      const next = branch.children.find((child) => child.func === func);
+      if (!next) break;
+      branch = next;
+    }
+    return branch;
+  }
+
+  /**
+   * Where an arrow key leads.
+   * @param {string} key
+   * @returns {Branch | undefined}
+   */
+  neighbour(key) {
+    const siblings = this.parent?.children ?? [];
+    const index = siblings.indexOf(this);
+    if (key === "ArrowUp") return this.parent ?? undefined;
+    if (key === "ArrowDown") return this.children[0];
+    return siblings[index + (key === "ArrowLeft" ? -1 : 1)];
+  }
+
+  /** @type {(node: number, flow: number) => void} */
+  #add(node, flow) {
+    this.total += flow;
+    // Samples that meet in a caller go on as one.
+    if (this.#nodes.at(-1) === node) {
+      this.#flows[this.#flows.length - 1] += flow;
+    } else {
+      this.#nodes.push(node);
+      this.#flows.push(flow);
+    }
+  }
+
+  #grow() {
+    const { own, total } = this.source.costs.nodes;
+    /** @type {Map<number, Branch>} */
+    const found = new Map();
+    /** @type {(node: number, flow: number) => void} */
+    const reach = (node, flow) => {
+      if (node === 0 || flow === 0) return;
+      let child = found.get(tree.func[node]);
+      if (!child)
+        found.set(tree.func[node], (child = new Branch(this.source, tree.func[node], this)));
+      child.#add(node, flow);
+    };
+    if (!this.source.upward) {
+      for (const node of this.#nodes) {
+        for (let child = node + 1; child < tree.end[node]; child = tree.end[child])
+          reach(child, total[child]);
+      }
+    } else if (this.func < 0) {
+      own.forEach((flow, node) => reach(node, flow));
+    } else {
+      this.#nodes.forEach((node, index) => reach(tree.parent[node], this.#flows[index]));
+    }
+    this.#nodes = this.#flows = [];
+
+    const children = [...found.values()].sort((a, b) => b.total - a.total || a.func - b.func);
+    children.reduce((start, child) => (child.start = start) + child.total, this.start);
+    return children;
+  }
+}

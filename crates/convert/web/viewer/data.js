@@ -1,0 +1,126 @@
+// What rprof put in the page. `src/html` writes it.
+
+/**
+ * @typedef {{ name: string, isTime: boolean }} Event
+ * @typedef {{ name: string, process: string, pid: number, tid: number }} Thread
+ * @typedef {{ event: number, thread: number, start: number, end: number }} Track
+ *   The rows of samples that one thread has of one event.
+ * @typedef {object} Func
+ * @property {string} name
+ * @property {string} short
+ * @property {number | null} library
+ * @property {number | null} file
+ * @property {number | null} hue
+ * @property {number} shade
+ * @property {boolean} inlined
+ * @property {number | null} calls
+ * @typedef {{ path: string, lines: Record<number, string>, problem: string | null }} File
+ * @typedef {{ caller: number, callee: number, file: number | null, line: number, count: number, costs: number[] }} Call
+ * @typedef {{ totals: number[][], calls: Call[] }} Exact
+ *   What a call graph states, where its stacks are only estimated.
+ * @typedef {object} Tables
+ * @property {string} title
+ * @property {string} summary
+ * @property {string[]} warnings
+ * @property {Event[]} events
+ * @property {Thread[]} threads
+ * @property {string[]} libraries
+ * @property {File[]} files
+ * @property {Func[]} functions
+ * @property {[func: number, file: number | null, line: number][]} places
+ * @property {number} nodes
+ * @property {Track[]} tracks
+ * @property {number} slots How many parts time is divided into.
+ * @property {number} step The nanoseconds in each.
+ * @property {boolean} estimated Whether it is from a call graph, which has neither stacks nor times.
+ * @property {Exact | null} exact
+ */
+
+async function unpack() {
+  const element = /** @type {Element} */ (document.getElementById("data"));
+  const text = atob(element.textContent ?? "");
+  element.remove();
+  const packed = new Uint8Array(text.length);
+  for (let index = 0; index < text.length; index++) packed[index] = text.charCodeAt(index);
+  const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"));
+  return new Uint8Array(await new Response(stream).arrayBuffer());
+}
+
+/**
+ * Reads the next numbers, which are in LEB128.
+ * @template {Int32Array | Float64Array} T
+ * @param {{ bytes: Uint8Array, offset: number }} input
+ * @param {T} column
+ */
+function fill(input, column) {
+  const { bytes } = input;
+  let { offset } = input;
+  for (let row = 0; row < column.length; row++) {
+    let value = 0;
+    for (let scale = 1, byte = 128; byte >= 128; scale *= 128) {
+      byte = bytes[offset++];
+      value += (byte & 127) * scale;
+    }
+    column[row] = value;
+  }
+  input.offset = offset;
+  return column;
+}
+
+/**
+ * Stacks as a tree of lines of functions. Node 0 is above all stacks, and has the function -1. A
+ * node is followed by all that it calls, up to its `end`.
+ * @param {Int32Array} rises How many levels above the node before it each node's parent is.
+ * @param {Int32Array} place
+ * @param {Tables["places"]} places
+ */
+function growTree(rises, place, places) {
+  const size = place.length;
+  const parent = new Int32Array(size);
+  const end = new Int32Array(size).fill(size);
+  const func = new Int32Array(size).fill(-1);
+  const functions = Int32Array.from(places, ([func]) => func);
+  for (let node = 1; node < size; node++) {
+    let above = node - 1;
+    for (let rise = rises[node]; rise > 0; rise--) {
+      end[above] = node;
+      above = parent[above];
+    }
+    parent[node] = above;
+    func[node] = functions[place[node]];
+  }
+  return { size, parent, end, func, place };
+}
+
+/**
+ * Slots are differences within a track, and nodes within a slot.
+ * @param {{ slot: Int32Array, node: Int32Array }} columns
+ * @param {Track[]} tracks
+ */
+function addUp({ slot, node }, tracks) {
+  for (const { start, end } of tracks) {
+    for (let row = start + 1; row < end; row++) {
+      if (slot[row] === 0) node[row] += node[row - 1];
+      slot[row] += slot[row - 1];
+    }
+  }
+}
+
+async function load() {
+  const bytes = await unpack();
+  const input = { bytes, offset: bytes.indexOf(10) + 1 };
+  /** @type {Tables} */
+  const data = JSON.parse(new TextDecoder().decode(bytes.subarray(0, input.offset)));
+  const integers = (/** @type {number} */ length) => fill(input, new Int32Array(length));
+  const tree = growTree(integers(data.nodes), integers(data.nodes), data.places);
+  const rows = data.tracks.at(-1)?.end ?? 0;
+  const samples = {
+    slot: integers(rows),
+    node: integers(rows),
+    weight: fill(input, new Float64Array(rows)),
+  };
+  addUp(samples, data.tracks);
+  return { data, tree, samples };
+}
+
+export const { data, tree, samples } = await load();

@@ -1,0 +1,92 @@
+// Elements and canvases. Names reach the page only as text nodes, never as markup.
+
+/** @typedef {Node | string | false | null} Child */
+
+/** @param {string} id */
+export function byId(id) {
+  return /** @type {HTMLElement} */ (document.getElementById(id));
+}
+
+/**
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {Partial<Omit<HTMLElementTagNameMap[Tag], "style">> & { style?: string }} properties
+ * @param {Child[]} children
+ */
+export function html(tag, properties, ...children) {
+  return fill(Object.assign(document.createElement(tag), properties), children);
+}
+
+/**
+ * @param {keyof SVGElementTagNameMap} tag
+ * @param {Record<string, string | number>} attributes
+ * @param {Child[]} children
+ */
+export function svg(tag, attributes, ...children) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, String(value));
+  return fill(element, children);
+}
+
+/**
+ * @template {Element} T
+ * @param {T} element
+ * @param {Child[]} children
+ */
+export function fill(element, children) {
+  element.replaceChildren();
+  for (const child of children) if (child) element.append(child);
+  return element;
+}
+
+/**
+ * Two buttons, of which one is pressed.
+ * @param {[string, string]} labels For off and on.
+ * @param {boolean} isOn
+ * @param {(isOn: boolean) => void} set
+ */
+export function toggle(labels, isOn, set) {
+  return [false, true].map((value) =>
+    html(
+      "button",
+      { ariaPressed: String(value === isOn), onclick: () => set(value) },
+      labels[Number(value)],
+    ),
+  );
+}
+
+/**
+ * Clears a canvas, to be drawn on in CSS pixels.
+ * @param {HTMLCanvasElement} canvas
+ */
+export function begin(canvas) {
+  const { clientWidth: width, clientHeight: height } = canvas;
+  canvas.width = Math.round(width * devicePixelRatio);
+  canvas.height = Math.round(height * devicePixelRatio);
+  const pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
+  pen.scale(devicePixelRatio, devicePixelRatio);
+  pen.font = `12px ${getComputedStyle(canvas).fontFamily}`;
+  pen.textBaseline = "middle";
+  return { pen, width, height };
+}
+
+/**
+ * A canvas that stays in view in a scrolling element, so that only the visible rows are drawn.
+ * @param {HTMLElement} scroller
+ * @param {() => void} draw
+ */
+export function windowOn(scroller, draw) {
+  const canvas = html("canvas", {});
+  const sheet = html("div", { style: "min-height: 100%" }, canvas);
+  scroller.append(sheet);
+  scroller.addEventListener("scroll", draw);
+  return {
+    canvas,
+    /** @param {number} height Of all rows. */
+    begin(height) {
+      sheet.style.height = `${height}px`;
+      canvas.style.height = `${scroller.clientHeight}px`;
+      return { ...begin(canvas), top: scroller.scrollTop };
+    },
+  };
+}

@@ -1,0 +1,156 @@
+// The callers and callees of a function, and the costs of its lines.
+
+import { Sums } from "#costs";
+import { data, tree } from "#data";
+
+/**
+ * @import { Costs } from "#costs"
+ * @typedef {"callers" | "callees"} Side
+ * @typedef {{ func: number, cost: number, distance: number, count?: number }} Relative
+ * @typedef {{ self: number, total: number, calls: Map<number, number> }} Line
+ */
+
+/**
+ * Each relative with the cost of the samples in which it is one, the largest first.
+ * @param {Costs} costs
+ * @param {number} subject
+ * @param {Side} side
+ * @param {boolean} indirect Whether those that are several calls away count too.
+ * @returns {Relative[]}
+ */
+export function relatives(costs, subject, side, indirect) {
+  const found =
+    data.exact && !indirect
+      ? stated(costs, subject, side)
+      : sampled(costs, subject, side, indirect);
+  return found.sort((a, b) => b.cost - a.cost || a.distance - b.distance);
+}
+
+/** @type {(costs: Costs, subject: number, side: Side) => Relative[]} */
+function stated({ event }, subject, side) {
+  /** @type {Map<number, Required<Relative>>} */
+  const found = new Map();
+  for (const { caller, callee, count, costs } of data.exact?.calls ?? []) {
+    const [near, func] = side === "callers" ? [callee, caller] : [caller, callee];
+    if (near !== subject) continue;
+    const known = found.get(func) ?? { cost: 0, count: 0 };
+    found.set(func, {
+      func,
+      distance: 1,
+      cost: known.cost + costs[event],
+      count: known.count + count,
+    });
+  }
+  return [...found.values()];
+}
+
+/** @type {typeof relatives} */
+function sampled(costs, subject, side, indirect) {
+  const { size, parent, func } = tree;
+  const { total } = costs.nodes;
+  const sums = new Sums(data.functions.length);
+  const nearest = new Int32Array(data.functions.length).fill(size);
+  /** @type {(relative: number, node: number, cost: number, distance: number) => void} */
+  const add = (relative, node, cost, distance) => {
+    if (cost === 0 || relative < 0) return;
+    sums.add(relative, node, cost);
+    nearest[relative] = Math.min(nearest[relative], distance);
+  };
+  if (indirect) {
+    const { distances, shared } = (side === "callers" ? above : below)(total, subject);
+    for (let node = 1; node < size; node++) {
+      if (distances[node] > 0) add(func[node], node, shared[node], distances[node]);
+    }
+  } else {
+    for (let node = 1; node < size; node++) {
+      const caller = func[parent[node]];
+      if (side === "callers" && func[node] === subject) add(caller, node, total[node], 1);
+      if (side === "callees" && caller === subject) add(func[node], node, total[node], 1);
+    }
+  }
+  const all = Array.from(sums.costs, (cost, func) => ({ func, cost, distance: nearest[func] }));
+  return all.filter(({ cost }) => cost > 0);
+}
+
+/**
+ * For each node under the subject, how far it is, and the cost that the two share.
+ * @param {Float64Array} total
+ * @param {number} subject
+ */
+function below(total, subject) {
+  const distances = new Int32Array(tree.size);
+  for (let node = 1; node < tree.size; node++) {
+    const caller = tree.parent[node];
+    distances[node] =
+      tree.func[caller] === subject ? 1 : distances[caller] && distances[caller] + 1;
+  }
+  return { distances, shared: total };
+}
+
+/**
+ * The same for each node over it.
+ * @type {typeof below}
+ */
+function above(total, subject) {
+  const distances = new Int32Array(tree.size);
+  const shared = new Float64Array(tree.size);
+  for (let node = tree.size - 1; node > 0; node--) {
+    const isSubject = tree.func[node] === subject;
+    const cost = isSubject ? total[node] : shared[node];
+    if (cost === 0) continue;
+    const caller = tree.parent[node];
+    shared[caller] += cost;
+    distances[caller] = Math.min(
+      distances[caller] || tree.size,
+      isSubject ? 1 : distances[node] + 1,
+    );
+  }
+  return { distances, shared };
+}
+
+/**
+ * The lines of a function that have cost, by file and number.
+ * @param {Costs} costs
+ * @param {number} subject
+ */
+export function linesOf({ nodes: { own, total }, event }, subject) {
+  /** @type {Map<number | null, Map<number, Line>>} */
+  const files = new Map();
+  /** @type {(file: number | null, number: number) => Line} */
+  const lineAt = (file, number) => {
+    const lines = files.get(file) ?? new Map();
+    const line = lines.get(number) ?? { self: 0, total: 0, calls: new Map() };
+    files.set(file, lines.set(number, line));
+    return line;
+  };
+  /** Where the last subtree that counted for each line, or each call from it, ends. */
+  const counted = new Map();
+  const isNew = (/** @type {string} */ key, /** @type {number} */ node) =>
+    node >= (counted.get(key) ?? 0) && counted.set(key, tree.end[node]);
+  /** @type {(line: Line, callee: number, cost: number) => void} */
+  const call = (line, callee, cost) => line.calls.set(callee, (line.calls.get(callee) ?? 0) + cost);
+
+  for (let node = 1; node < tree.size; node++) {
+    if (total[node] === 0) continue;
+    const caller = tree.parent[node];
+    if (tree.func[caller] === subject && !data.exact) {
+      const [, file, number] = data.places[tree.place[caller]];
+      const callee = tree.func[node];
+      if (isNew(`${file}:${number}>${callee}`, node))
+        call(lineAt(file, number), callee, total[node]);
+    }
+    if (tree.func[node] === subject) {
+      const [, file, number] = data.places[tree.place[node]];
+      const line = lineAt(file, number);
+      line.self += own[node];
+      if (data.exact) line.total += own[node];
+      else if (isNew(`${file}:${number}`, node)) line.total += total[node];
+    }
+  }
+  for (const { caller, callee, file, line, costs } of data.exact?.calls ?? []) {
+    if (caller !== subject || costs[event] === 0) continue;
+    call(lineAt(file, line), callee, costs[event]);
+    lineAt(file, line).total += costs[event];
+  }
+  return files;
+}

@@ -1,0 +1,130 @@
+use std::fs;
+
+use rprof_profile::Profile;
+use rprof_profile::analysis::script;
+
+use super::{hostile_to_markup, json};
+use crate::reading::{has_controls, saved};
+use crate::support::Scratch;
+
+/// A directory with a recording of each of these names.
+fn runs(runs: &[(&str, Profile)]) -> Scratch {
+    let scratch = Scratch::new();
+    for (name, profile) in runs {
+        fs::create_dir_all(scratch.path(name).parent().unwrap()).unwrap();
+        fs::copy(saved(profile).path("rprof.data"), scratch.path(name)).unwrap();
+    }
+    scratch
+}
+
+fn run(hot: u32, steady: u32) -> Profile {
+    script::profile(&format!("main;hot {hot} \n main;steady {steady} \n main;cold 3"))
+}
+
+#[test]
+fn the_last_two_recordings_are_compared() {
+    let scratch = runs(&[("rprof.data.old", run(5000, 5000)), ("rprof.data", run(6000, 5010))]);
+    assert_eq!(
+        scratch.run("rprof diff").stdout,
+        "\
+Old: rprof.data.old (1 run)
+New: rprof.data (1 run)
+Total cpu-clock: 10.00 s to 11.01 s, +10.1% (likely +4.1% to +16.1%): slower
+Ranges hold with 95% confidence. One run a side cannot show how runs vary: record several.
+
+Changed (self cost)
+     Old     New   Change              Likely range  Function
+  5.00 s  6.00 s  +1.00 s  +20.0%  +12.1% to +27.9%  hot (app)
+
+Within noise (self cost)
+     Old     New    Change               Likely range  Function
+  5.00 s  5.01 s  +10.0 ms  +0.2%      -7.2% to +7.6%  steady (app)
+  3.0 ms  3.0 ms   +0.0 ms  +0.0%  -100.0% to +409.4%  cold (app)
+"
+    );
+    let hot = &json(&scratch, "rprof diff --json")["functions"][0];
+    assert!(hot["name"] == "hot" && hot["self"]["verdict"] == "more", "{hot}");
+    assert!(hot["self"]["change"] == 1e9 && hot["self"]["percent"] == 20.0, "{hot}");
+}
+
+#[test]
+fn the_gate_fails_on_a_real_change_above_its_limit() {
+    let scratch = runs(&[
+        ("old/1", run(2000, 2010)),
+        ("old/2", run(2030, 1990)),
+        ("old/3", run(1970, 2000)),
+        ("old/3.old", run(9000, 9000)),
+        ("same/1", run(2040, 2020)),
+        ("same/2", run(2010, 2030)),
+        ("same/3", run(2020, 1980)),
+        ("new/1", run(2200, 2000)),
+        ("new/2", run(2230, 2020)),
+        ("new/3", run(2170, 1980)),
+    ]);
+    let gate = |flags| scratch.try_run(&format!("rprof diff {flags}"));
+    assert_eq!(gate("old same --fail-above=0").code, Some(0));
+    assert_eq!(gate("old new --fail-above=11").code, Some(0));
+    assert_eq!(gate("new old --fail-above=0").code, Some(0));
+    let failed = gate("--old old/? --new new/? --fail-above=8 --json");
+    assert_eq!(failed.code, Some(1));
+    assert!(failed.stdout.contains(r#""failed": true"#));
+    assert!(failed.stderr.starts_with("rprof: hot grew by more than 8%: 2.00 s to 2.20 s, +10.0%"));
+}
+
+#[test]
+fn the_flame_graph_colours_real_changes_alone() {
+    let old = script::profile("main;hot 5000 \n main;steady 5000 \n main;gone 1000");
+    let scratch = runs(&[("old", old), ("new", run(6000, 5010))]);
+    let picture = scratch.run("rprof diff old new --flamegraph -o -").stdout;
+    let colour = |name: &str| {
+        let frame = picture.lines().find(|line| line.contains(&format!("<title>{name}&"))).unwrap();
+        let rgb = u32::from_str_radix(&frame.split_once("fill=\"#").unwrap().1[..6], 16).unwrap();
+        let [_, red, _, blue] = rgb.to_be_bytes().map(i32::from);
+        (red - blue) / 30
+    };
+    assert_eq!(["hot", "steady", "gone"].map(|name| colour(name).signum()), [1, 0, -1]);
+}
+
+#[test]
+fn callgrind_files_have_no_noise() {
+    let scratch = Scratch::new();
+    for (name, cost) in [("old", 1000), ("new", 1001)] {
+        let text = format!(
+            "events: Ir\nfl=a.c\nfn=main\n1 50\ncfn=f\ncalls=1 2\n1 {cost}\nfn=f\n2 {cost}\n"
+        );
+        fs::write(scratch.path(name), text).unwrap();
+    }
+    let diff = json(&scratch, "rprof diff old new --json");
+    assert_eq!(diff["total"]["interval"], serde_json::json!([1.0, 1.0]));
+    let verdicts = ["self", "total"].map(|cost| diff["functions"][1][cost]["verdict"].clone());
+    assert_eq!(verdicts, ["noise", "more"]);
+}
+
+#[test]
+fn what_cannot_be_compared_is_refused() {
+    let mut empty = run(1, 1);
+    empty.samples.clear();
+    let faults = script::profile("event faults \n main 1");
+    let scratch = runs(&[("time", run(1, 1)), ("faults", faults), ("empty", empty)]);
+    for (flags, cause) in [
+        ("", "there is no rprof.data.old here"),
+        ("time faults", "faults has faults, and time has only cpu-clock"),
+        ("time empty", "empty has no samples"),
+        ("faults time --flamegraph -e none", "no event is called `none`"),
+    ] {
+        let finished = scratch.try_run(&format!("rprof diff {flags}"));
+        assert!(finished.code == Some(1) && finished.stderr.contains(cause), "{}", finished.stderr);
+    }
+}
+
+#[test]
+fn hostile_names_stay_names() {
+    let mut slower = hostile_to_markup();
+    slower.samples.iter_mut().for_each(|it| (it.weight, it.count) = (it.weight * 1000, 1000));
+    let scratch = runs(&[("old", hostile_to_markup()), ("new", slower)]);
+    let finished = scratch.try_run("rprof diff old new --all --fail-above=1");
+    assert_eq!(finished.code, Some(1));
+    assert!(!has_controls(&finished.stdout) && !has_controls(&finished.stderr));
+    assert_eq!(finished.stdout.matches("1.00 s").count(), 8);
+    assert!(!has_controls(&scratch.run("rprof diff old new --json").stdout));
+}
