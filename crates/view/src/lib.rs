@@ -1,12 +1,16 @@
 //! Terminal views of an rprof profile.
 
+pub mod annotate;
 pub mod diff;
 pub mod events;
+pub mod interactive;
 mod notation;
 pub mod numbers;
 pub mod quality;
 pub mod report;
+mod rows;
 pub mod shorten;
+mod styled;
 
 pub use notation::{Notation, Scale};
 pub use rprof_profile::analysis::plain;
@@ -14,4 +18,19 @@ pub use rprof_profile::analysis::plain;
 /// The number of columns, if standard output is a terminal.
 pub fn terminal_width() -> Option<usize> {
     terminal_size::terminal_size_of(std::io::stdout()).map(|(width, _)| width.0.into())
+}
+
+/// Breaks `text` at spaces, and indents the lines after the first.
+fn wrap(text: &str, width: usize) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in text.split(' ') {
+        match lines.last_mut() {
+            None => lines.push(word.to_owned()),
+            Some(line) if shorten::width(line) + shorten::width(word) < width => {
+                line.extend([" ", word])
+            }
+            Some(_) => lines.push(format!("  {word}")),
+        }
+    }
+    lines
 }

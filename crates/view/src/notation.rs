@@ -46,12 +46,17 @@ impl Scale {
 impl Notation {
     /// A function's name followed by the notes that hold, within `room`.
     pub(crate) fn function(self, name: &str, notes: &[(bool, &str)], room: usize) -> String {
+        let (name, notes) = self.parts(name, notes, room);
+        name + &notes
+    }
+
+    pub(crate) fn parts(self, name: &str, notes: &[(bool, &str)], room: usize) -> (String, String) {
         let notes: Vec<&str> = notes.iter().filter(|(holds, _)| *holds).map(|&(_, n)| n).collect();
         let notes =
             if notes.is_empty() { String::new() } else { format!(" ({})", notes.join(", ")) };
         let room = room.saturating_sub(notes.len()).max(room / 2);
         let name =
             if self.short_names { shorten::simplify(name, 0).into() } else { Cow::from(name) };
-        format!("{}{notes}", shorten::function(&name, room))
+        (shorten::function(&name, room).into_owned(), notes)
     }
 }

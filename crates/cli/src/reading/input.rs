@@ -10,7 +10,7 @@ use rprof_convert::callgrind;
 use rprof_profile::{Profile, file};
 use rprof_symbols::{Finder, Progress};
 
-use super::{perf_data, warn};
+use super::{perf_data, progress, warn};
 
 const DEFAULT: &str = "rprof.data";
 
@@ -128,12 +128,12 @@ fn read(mut input: File, finder: &Finder) -> Result<Profile> {
     }
     let input = start.as_slice().chain(BufReader::new(input));
     if file::is_recording(&start) {
-        let loaded = file::read(input)?;
+        let loaded = progress::during("reading", || file::read(input))?;
         loaded.damage.iter().for_each(warn);
         return Ok(loaded.profile);
     }
     // Callgrind's format needs no signature, so it comes last.
-    let loaded = match callgrind::read(input) {
+    let loaded = match progress::during("reading", || callgrind::read(input)) {
         Err(callgrind::Error::NotCallgrind) => {
             bail!("it is not an rprof recording, a perf.data file or a Callgrind file")
         }

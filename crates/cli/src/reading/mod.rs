@@ -1,5 +1,6 @@
 //! The commands that read a profile.
 
+mod annotate;
 mod call_graph;
 mod convert;
 pub mod filter;
@@ -16,6 +17,7 @@ use std::process::ExitCode;
 #[derive(clap::Subcommand)]
 pub enum Command {
     Report(Box<report::Args>),
+    Annotate(Box<annotate::Args>),
     Convert(Box<convert::Args>),
 }
 
@@ -23,6 +25,7 @@ impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Command::Report(args) => args.run()?,
+            Command::Annotate(args) => args.run()?,
             Command::Convert(args) => args.run()?,
         }
         Ok(ExitCode::SUCCESS)

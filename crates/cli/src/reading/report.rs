@@ -1,12 +1,13 @@
 //! `rprof report`.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 
 use anyhow::Result;
 use rprof_profile::analysis::{Direction, SortKey};
+use rprof_view::interactive::{self, Settings};
 use rprof_view::report::{self, Calls, Children, Layout, Options};
 
-use super::{call_graph, filter, input, notation};
+use super::{annotate, call_graph, filter, input, notation, progress};
 
 /// For output that goes to a file or a pager.
 const DEFAULT_WIDTH: usize = 120;
@@ -17,9 +18,11 @@ const DEFAULT_CALLERS: usize = 127;
 const DEFAULT_THRESHOLD: f64 = 0.5;
 
 /// Show where the time went
+///
+/// On a terminal the report is interactive, unless a flag asks for some text. There, ? lists the keys.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Print text
+    /// Print text, even to a terminal
     #[arg(long)]
     stdio: bool,
 
@@ -73,6 +76,9 @@ pub struct Args {
     notation: notation::Args,
 
     #[command(flatten)]
+    files: annotate::FileArgs,
+
+    #[command(flatten)]
     input: input::Args,
 
     #[command(flatten)]
@@ -108,6 +114,10 @@ pub fn percentage(text: &str) -> Result<f64, String> {
     percent.ok_or_else(|| format!("`{text}` is not a percentage from 0 to 100"))
 }
 
+pub fn width() -> usize {
+    rprof_view::terminal_width().unwrap_or(DEFAULT_WIDTH)
+}
+
 impl Args {
     pub fn run(self) -> Result<()> {
         let profile = self.input.load()?;
@@ -118,16 +128,34 @@ impl Args {
             filter.events.extend(profile.events.first().map(|event| event.name.as_str().into()));
         }
         let selection = filter::Args::apply(&filter, &code)?;
-        let mut out = BufWriter::new(io::stdout().lock());
+        let options = self.options();
+        if !self.wants_text(&options) && !selection.is_empty() && interactive::is_possible() {
+            let settings = Settings {
+                filter,
+                inlining: self.filter.inlining(),
+                project: self.filter.project,
+                notation: options.notation,
+                by_total: self.children,
+                files: self.files.resolve(self.input.finder())?,
+            };
+            return Ok(interactive::run(profile, &settings, None)?);
+        }
+        let mut text = Vec::new();
         let write = if self.json { report::json::write } else { report::write };
-        write(&mut out, &selection, &self.options())?;
-        Ok(out.flush()?)
+        progress::during("adding up", || write(&mut text, &selection, &options))?;
+        Ok(io::stdout().write_all(&text)?)
+    }
+
+    fn wants_text(&self, options: &Options) -> bool {
+        let shapes_text =
+            options.sort.is_some() || options.calls.is_some() || options.percent_limit.is_some();
+        let adds_text = options.show_samples || options.show_weights || self.full_names;
+        self.stdio || self.json || self.no_children || shapes_text || adds_text
     }
 
     fn options(&self) -> Options {
         let wants_tree = self.call_graph.is_some() || self.inverted || self.max_stack.is_some();
         let spec = self.call_graph.clone().unwrap_or_default();
-        let width = rprof_view::terminal_width().unwrap_or(DEFAULT_WIDTH);
         Options {
             sort: self.sort.as_ref().map(|keys| keys.iter().map(|&key| key.into()).collect()),
             children: match (self.children, self.no_children) {
@@ -139,7 +167,7 @@ impl Args {
             calls: wants_tree.then(|| self.calls(&spec)),
             show_samples: self.show_nr_samples || spec.show_samples,
             show_weights: self.show_total_period || spec.show_weights,
-            width: (!self.full_names).then_some(width),
+            width: (!self.full_names).then(width),
             notation: self.notation.resolve(),
         }
     }

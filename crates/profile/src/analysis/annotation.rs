@@ -18,6 +18,15 @@ pub struct Spot {
     pub calls: Vec<Link>,
 }
 
+impl Spot {
+    pub fn merge(mut self, other: Spot) -> Spot {
+        cost::add(&mut self.own, &other.own);
+        cost::add(&mut self.total, &other.total);
+        self.calls.extend(other.calls);
+        self
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Annotation {
     pub lines: BTreeMap<SourceLine, Spot>,

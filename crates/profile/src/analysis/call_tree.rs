@@ -43,6 +43,11 @@ pub struct Branch {
 }
 
 impl Branch {
+    /// Whether there are no branches under it.
+    pub fn is_end(&self) -> bool {
+        self.onward.is_empty()
+    }
+
     /// Frees what it takes to find the branches under this one. It has none afterwards.
     pub fn close(&mut self) {
         self.onward = Vec::new();

@@ -180,6 +180,13 @@ impl<'p> Code<'p> {
         self.function(symbol)?.file
     }
 
+    /// Whether it comes with the system, the toolchain or a package.
+    pub fn is_system(&self, symbol: SymbolId) -> bool {
+        let source = self.file(symbol).map(|file| &*self.profile.files[file]);
+        let library = self.library(symbol).map(|library| &self.profile.libraries[library]);
+        !library.is_some_and(|library| Project::Guessed.holds(library, source))
+    }
+
     /// Whether only a project's functions are shown.
     pub fn is_narrowed(&self) -> bool {
         self.is_narrowed

@@ -102,14 +102,5 @@ fn tasks(selection: &Selection) -> String {
 }
 
 fn write_wrapped(out: &mut impl Write, text: &str, width: usize) -> io::Result<()> {
-    let mut words = text.split(' ');
-    let mut line = words.next().unwrap_or_default().to_owned();
-    for word in words {
-        if shorten::width(&line) + 1 + shorten::width(word) > width {
-            writeln!(out, "{line}")?;
-            line = " ".to_owned();
-        }
-        line.extend([" ", word]);
-    }
-    writeln!(out, "{line}")
+    crate::wrap(text, width).iter().try_for_each(|line| writeln!(out, "{line}"))
 }

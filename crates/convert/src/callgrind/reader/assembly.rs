@@ -10,7 +10,7 @@ use rprof_profile::{
 };
 use rustc_hash::FxHashMap;
 
-const UNKNOWN: &str = "???";
+pub const UNKNOWN: &str = "???";
 
 /// Costs are divided among callers down to this fraction of the whole.
 const GRAINS: u64 = 10_000;

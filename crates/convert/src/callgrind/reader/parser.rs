@@ -4,7 +4,7 @@ use rprof_profile::analysis::PlacedCost;
 use rprof_profile::{FileId, FunctionId, LibraryId};
 use rustc_hash::FxHashMap;
 
-use super::assembly::{File, Section};
+use super::assembly::{File, Section, UNKNOWN};
 use super::events::Events;
 use super::{Fault, number};
 
@@ -149,7 +149,11 @@ impl Parser {
         let file = &mut self.file;
         match key {
             "ob" | "cob" | "frob" => {
-                let name = expand(value, &mut self.objects, file)?;
+                // Early versions of Callgrind never spell out the name of an unknown object.
+                let name = match expand(value, &mut self.objects, file) {
+                    Err(Fault::UndefinedName(_)) => file.text(UNKNOWN),
+                    name => name?,
+                };
                 match key {
                     "ob" => self.here.object = Some(file.library(name)),
                     "cob" => self.target.object = Some(file.library(name)),

@@ -48,6 +48,7 @@ totals: 165 3
 
 part: 2
 events: Dr Ir
+ob=(9)
 ob=(1)
 fl=(1)
 fn=(1)

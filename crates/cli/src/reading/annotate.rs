@@ -1,0 +1,115 @@
+//! `rprof annotate`.
+
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+use rprof_profile::analysis::{FlatProfile, Pattern, SortKey, StackTree, SymbolId};
+use rprof_symbols::Finder;
+use rprof_view::annotate::{self, Files, Options, Syntax};
+
+use super::{filter, input, notation};
+
+const SUGGESTIONS: usize = 5;
+
+/// Show a function's source and instructions with their costs
+#[derive(clap::Args)]
+pub struct Args {
+    /// A name, with or without its scope and arguments; it takes * and ? [default: the hottest]
+    function: Option<String>,
+
+    /// Show only the source
+    #[arg(long, conflicts_with = "asm")]
+    source: bool,
+
+    /// Show only the instructions
+    #[arg(long)]
+    asm: bool,
+
+    /// Show N lines around each that has a cost
+    #[arg(short = 'C', long, value_name = "N", default_value_t = 3)]
+    context: usize,
+
+    /// Accepted as perf's; the output is always text
+    #[arg(long, hide = true)]
+    stdio: bool,
+
+    #[command(flatten)]
+    files: FileArgs,
+
+    #[command(flatten)]
+    notation: notation::Args,
+
+    #[command(flatten)]
+    input: input::Args,
+
+    #[command(flatten)]
+    filter: filter::Args,
+}
+
+#[derive(clap::Args)]
+pub struct FileArgs {
+    /// Look for source files in DIR first
+    #[arg(long, value_name = "DIR")]
+    source_dir: Vec<PathBuf>,
+
+    /// The syntax of instructions
+    #[arg(short = 'M', long, value_name = "SYNTAX", default_value = "att", value_parser = ["att", "intel"])]
+    disassembler_style: String,
+}
+
+impl FileArgs {
+    pub fn resolve(&self, finder: Finder) -> Result<Files> {
+        for directory in &self.source_dir {
+            ensure!(directory.is_dir(), "{} is not a directory", directory.display());
+        }
+        let syntax = if self.disassembler_style == "intel" { Syntax::Intel } else { Syntax::Att };
+        Ok(Files { finder, source_dirs: self.source_dir.clone(), syntax })
+    }
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let files = self.files.resolve(self.input.finder())?;
+        let profile = self.input.load()?;
+        let code = self.filter.code(&profile);
+        let stacks = self.filter.select(&code)?.tree();
+        let functions = match &self.function {
+            Some(name) => find(&stacks, name)?,
+            None => annotate::hottest(&stacks),
+        };
+        ensure!(!functions.is_empty(), "there are no samples");
+        let options = Options {
+            source: !self.asm,
+            instructions: !self.source,
+            context: self.context,
+            notation: self.notation.resolve(),
+            width: super::report::width(),
+        };
+        let mut out = BufWriter::new(io::stdout().lock());
+        annotate::write(&mut out, &stacks, &functions, &files, options)?;
+        Ok(out.flush()?)
+    }
+}
+
+/// The functions that `name` means, the most costly first.
+fn find(stacks: &StackTree, name: &str) -> Result<Vec<SymbolId>> {
+    let (code, mut flat) = (stacks.code(), FlatProfile::of_tree(stacks, &[SortKey::Symbol]));
+    flat.sort_by_inclusive();
+    let symbols = || flat.rows.iter().filter_map(|row| row.key.symbol);
+    for (before, after) in [("", ""), ("*::", ""), ("", "<*>"), ("*::", "<*>"), ("*::", "::<*>")] {
+        let pattern = Pattern::from(&*format!("{before}{name}{after}"));
+        let found: Vec<_> = symbols().filter(|&symbol| code.matches(symbol, &pattern)).collect();
+        if !found.is_empty() {
+            return Ok(found);
+        }
+    }
+    let is_similar = |other: &&str| other.to_lowercase().contains(&name.to_lowercase());
+    let similar = symbols().map(|it| code.bare_name(it)).filter(is_similar).take(SUGGESTIONS);
+    let advice = match Vec::from_iter(similar).join("\n  ") {
+        _ if std::path::Path::new(name).is_file() => "; to read that file, use -i".to_owned(),
+        names if names.is_empty() => names,
+        names => format!("; these are similar:\n  {names}"),
+    };
+    bail!("no function with a cost is called `{}`{advice}", rprof_view::plain(name))
+}

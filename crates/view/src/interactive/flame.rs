@@ -1,0 +1,94 @@
+//! The flame graph, with its roots at the top.
+
+use std::ops::Range;
+
+use crossterm::style::{Color, Stylize};
+use rprof_profile::analysis::{Branch, CallTree, Code, SymbolId};
+use rustc_hash::FxBuildHasher;
+
+use crate::rows::Row;
+use crate::shorten;
+use crate::styled::Line;
+
+/// Of the 256 colours: oranges for the program, and blues for the system's libraries.
+const PROGRAM: [u8; 6] = [209, 214, 215, 216, 221, 222];
+const SYSTEM: [u8; 4] = [110, 116, 117, 152];
+const FOUND: u8 = 213;
+
+/// The bars that are a column wide or more, in the order of a tree's rows.
+pub fn layout(tree: CallTree, zoom: &[SymbolId], width: usize) -> (Vec<Row>, Vec<Range<usize>>) {
+    let (mut rows, mut columns) = (Vec::new(), Vec::new());
+    let whole = tree.stacks.total().first().map_or(0, |cost| cost.weight);
+    let under = |parent: Option<&Branch>, span: Range<f64>, depth: usize| {
+        let total = parent.map_or(whole, |parent| parent.total[0].weight);
+        let mut branches = tree.branches(parent);
+        let zoomed = branches.iter().position(|it| Some(&it.symbol) == zoom.get(depth));
+        if let Some(zoomed) = zoomed {
+            return vec![(branches.swap_remove(zoomed), span, depth, total)];
+        }
+        let mut start = span.start;
+        let place = |branch: Branch| {
+            let length = (span.end - span.start) * branch.total[0].weight as f64 / total as f64;
+            start += length;
+            (length >= 0.5).then_some((branch, start - length..start, depth, total))
+        };
+        branches.into_iter().map_while(place).collect::<Vec<_>>().into_iter().rev().collect()
+    };
+    let mut pending = under(None, 0.0..width as f64, 0);
+    while let Some((branch, span, depth, parent)) = pending.pop() {
+        let cells = span.start.round() as usize..span.end.round() as usize;
+        if cells.is_empty() {
+            continue;
+        }
+        columns.push(cells);
+        rows.push(Row {
+            costs: Some([branch.own[0].weight, branch.total[0].weight]),
+            parent: Some(parent),
+            depth,
+            symbol: Some(branch.symbol),
+            inlined: branch.inlined,
+            recursive: branch.recursive,
+            ..Row::default()
+        });
+        pending.extend(under(Some(&branch), span, depth + 1));
+    }
+    (rows, columns)
+}
+
+pub struct Bar {
+    pub symbol: SymbolId,
+    pub columns: Range<usize>,
+    pub is_selected: bool,
+    pub is_found: bool,
+}
+
+/// The bars of one depth, from left to right.
+pub fn paint(code: &Code, bars: impl Iterator<Item = Bar>) -> Line {
+    let (mut line, mut column) = (Line::default(), 0);
+    for Bar { symbol, columns, is_selected, is_found } in bars {
+        line.push(" ".repeat(columns.start.saturating_sub(column)).stylize());
+        column = columns.end;
+        let label = label(code.bare_name(symbol), columns.len() - 1);
+        let text = Line::from(format!("▏{label}").stylize()).fit(columns.len()).text();
+        let shades: &[u8] = if code.is_system(symbol) { &SYSTEM } else { &PROGRAM };
+        let hash = std::hash::BuildHasher::hash_one(&FxBuildHasher, code.bare_name(symbol));
+        let shade = if is_found { FOUND } else { shades[hash as usize % shades.len()] };
+        let bar = text.clone().with(Color::AnsiValue(16)).on(Color::AnsiValue(shade));
+        line.push(match (is_selected, is_found) {
+            (true, _) => text.reverse().bold(),
+            (_, true) => bar.underlined(),
+            _ => bar,
+        });
+    }
+    line
+}
+
+/// Drops modules from the front until it fits, since the last part says most.
+fn label(name: &str, room: usize) -> String {
+    let name = shorten::simplify(name, 0).replace("::<…>", "");
+    let mut rest = &*name;
+    while let Some((_, shorter)) = rest.split_once("::").filter(|_| shorten::width(rest) > room) {
+        rest = shorter;
+    }
+    if room < 3 { String::new() } else { shorten::elide(rest, room, room - 1).into_owned() }
+}

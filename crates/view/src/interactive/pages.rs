@@ -1,0 +1,202 @@
+//! The rows of each page, and the cursor among them.
+
+use std::ops::Range;
+
+use crossterm::style::Stylize;
+use rprof_profile::analysis::{
+    self, CallTree, Direction, FlatProfile, Link, Neighbours, Quality, Selection, SortKey,
+    StackTree, SymbolId, share,
+};
+
+use super::state::{Page, State};
+use super::{Settings, flame, tree};
+use crate::annotate::Listing;
+use crate::quality;
+use crate::rows::Row;
+
+/// Lines or instructions around those with a cost: the whole of most functions.
+const CONTEXT: usize = 200;
+
+pub struct View<'a> {
+    pub selection: &'a Selection<'a>,
+    pub stacks: &'a StackTree<'a>,
+    pub settings: &'a Settings,
+    pub state: &'a mut State,
+    pub width: usize,
+    pub height: usize,
+    pub warnings: Vec<String>,
+    pub flat: FlatProfile<'a>,
+    pub rows: Vec<Row>,
+    /// For the flame graph, those of each row.
+    pub columns: Vec<Range<usize>>,
+}
+
+impl<'a> View<'a> {
+    pub fn new(
+        selection: &'a Selection<'a>,
+        stacks: &'a StackTree<'a>,
+        settings: &'a Settings,
+        state: &'a mut State,
+        (width, height): (usize, usize),
+    ) -> Self {
+        let profile = selection.code().profile();
+        let mut warnings = quality::warnings_of(profile, &Quality::of(profile));
+        if state.is_live && !profile.status.finished {
+            // The first says that the recording is unfinished.
+            warnings.remove(0);
+        }
+        let flat = FlatProfile::of_tree(stacks, &[SortKey::Symbol]);
+        let (rows, columns) = (Vec::new(), Vec::new());
+        let mut view = Self {
+            selection,
+            stacks,
+            settings,
+            state,
+            width,
+            height,
+            warnings,
+            flat,
+            rows,
+            columns,
+        };
+        view.refresh();
+        view
+    }
+
+    pub fn resize(&mut self, size: (usize, usize)) {
+        (self.width, self.height) = size;
+        if self.state.place.page == Page::Flame {
+            self.refresh();
+        }
+    }
+
+    pub fn cursor(&self) -> usize {
+        self.state.place.cursor.unwrap_or(0)
+    }
+
+    /// The function that other pages would show.
+    pub fn function(&self) -> Option<SymbolId> {
+        let first = || self.table().next()?.key.symbol;
+        self.state.place.function.or_else(first)
+    }
+
+    pub fn is_found(&self, text: &str) -> bool {
+        let query = &self.state.query;
+        !query.is_empty() && text.to_lowercase().contains(&query.to_lowercase())
+    }
+
+    /// The functions in the chosen order.
+    pub fn table(&self) -> impl Iterator<Item = &analysis::Row<'a>> {
+        let mut rows = Vec::from_iter(&self.flat.rows);
+        if self.state.by_total {
+            rows.sort_by(|a, b| b.inclusive.cmp(&a.inclusive));
+        }
+        rows.into_iter()
+    }
+
+    pub fn move_to(&mut self, row: usize) {
+        let place = &mut self.state.place;
+        let row = row.min(self.rows.len().saturating_sub(1));
+        place.cursor = Some(row);
+        if !place.page.has_subject() {
+            place.function = self.rows.get(row).and_then(|row| row.symbol).or(place.function);
+            place.path = tree::path_to(&self.rows, row);
+        }
+    }
+
+    /// Makes the rows of the current page, and puts the cursor back where it was.
+    pub fn refresh(&mut self) {
+        let (page, function) = (self.state.place.page, self.function());
+        let subject = self.flat.rows.iter().find(|row| row.key.symbol == function);
+        let subject = subject.map(|row| self.function_row(row)).zip(function);
+        let (rows, start) = match (page, subject) {
+            (Page::Functions, _) => return self.list_functions(),
+            (Page::TopDown | Page::BottomUp | Page::Flame, _) => return self.list_tree(),
+            (_, None) => {
+                (vec![Row::heading(" This function has no cost here.".to_owned().dim())], 0)
+            }
+            (Page::Calls, Some((row, symbol))) => (self.calls(row, symbol), 0),
+            (_, Some((row, symbol))) => {
+                let [_, total] = row.costs.unwrap_or_default();
+                let listing =
+                    Listing::new(self.stacks, symbol, total, &self.settings.files, CONTEXT);
+                let rows =
+                    if page == Page::Source { listing.source() } else { listing.instructions() };
+                let lines = (0..rows.len()).rev().filter(|&row| rows[row].symbol.is_none());
+                let hottest = lines.max_by_key(|&row| rows[row].costs.map(|[_, total]| total));
+                (rows, hottest.unwrap_or(0))
+            }
+        };
+        self.rows = rows;
+        self.state.place.function = function;
+        self.move_to(self.state.place.cursor.unwrap_or(start));
+    }
+
+    pub fn function_row(&self, row: &analysis::Row) -> Row {
+        Row {
+            costs: Some([row.own[0].weight, row.inclusive[0].weight]),
+            heat: share(row.own[0].weight, self.stacks.total()[0].weight),
+            symbol: row.key.symbol,
+            calls: row.calls,
+            inlined: row.inlined,
+            cycle: row.cycle,
+            ..Row::default()
+        }
+    }
+
+    fn list_functions(&mut self) {
+        let code = self.stacks.code();
+        let is_listed = |row: &&analysis::Row| {
+            self.state.query.is_empty()
+                || row.key.symbol.is_some_and(|it| self.is_found(code.name(it)))
+        };
+        self.rows = self.table().filter(is_listed).map(|row| self.function_row(row)).collect();
+        let function = self.state.place.function;
+        match self.rows.iter().position(|row| row.symbol == function) {
+            Some(row) => self.move_to(row),
+            None if function.is_none() && self.state.query.is_empty() => {
+                self.state.place.cursor = None
+            }
+            None => self.move_to(0),
+        }
+    }
+
+    fn list_tree(&mut self) {
+        let (page, function) = (self.state.place.page, self.function());
+        let State { place, folds, .. } = &mut *self.state;
+        let is_upward = page == Page::BottomUp;
+        let folds = &mut folds[usize::from(is_upward)];
+        if let Some(function) = function.filter(|_| place.cursor.is_none()) {
+            place.path =
+                if is_upward { vec![function] } else { self.stacks.hottest_path_to(function) };
+            place.path.dedup();
+            place.zoom = 0;
+            if page != Page::Flame {
+                folds.set(&place.path, true);
+            }
+        }
+        let direction = if is_upward { Direction::BottomUp } else { Direction::TopDown };
+        let tree = CallTree { stacks: self.stacks, direction, fold_recursion: true };
+        if page == Page::Flame {
+            let zoom = &place.path[..place.zoom.min(place.path.len())];
+            (self.rows, self.columns) = flame::layout(tree, zoom, self.width);
+        } else {
+            self.rows = folds.rows(tree);
+        }
+        self.move_to(tree::find(&self.rows, &self.state.place.path));
+    }
+
+    fn calls(&self, mut subject: Row, symbol: SymbolId) -> Vec<Row> {
+        let Neighbours { callers, callees } = Neighbours::of(self.stacks, symbol);
+        let [_, total] = subject.costs.unwrap_or_default();
+        let section = |title: &str, links: &[Link]| {
+            let title = if links.is_empty() { format!("{title}: none") } else { title.to_owned() };
+            let row = |link| Row { depth: 1, ..Row::link(link, total) };
+            let mut rows = vec![Row::default(), Row::remark(title.dark_cyan())];
+            rows.extend(links.iter().map(row));
+            rows
+        };
+        subject.parent = Some(total);
+        [vec![subject], section("Callers", &callers), section("Callees", &callees)].concat()
+    }
+}

@@ -1,0 +1,158 @@
+//! Lists with a self and a total cost on each line: those of `annotate` and the interactive report.
+
+use crossterm::style::Stylize;
+use rprof_profile::Unit;
+use rprof_profile::analysis::{Code, Link, StackTree, SymbolId, share};
+
+use crate::numbers::grouped;
+use crate::styled::{Line, Span};
+use crate::{Notation, Scale, plain, shorten};
+
+const GAP: &str = "  ";
+const BAR: usize = 8;
+const CALLS: usize = 11;
+const LIBRARY: usize = 18;
+
+/// Names are spelled only when a row is painted, so a list of all functions costs little.
+#[derive(Clone, Debug, Default)]
+pub struct Row {
+    /// The self and the total weight. A heading has none, and starts at the margin.
+    pub costs: Option<[u64; 2]>,
+    /// What [`Scale::Parent`] compares them with, if not with everything.
+    pub parent: Option<u64>,
+    /// From 0 to 1: how much of the time that the list is about is spent right here.
+    pub heat: f64,
+    pub depth: usize,
+    /// It comes before the function's name.
+    pub text: Line,
+    pub symbol: Option<SymbolId>,
+    pub calls: Option<u64>,
+    pub inlined: bool,
+    pub recursive: bool,
+    pub cycle: Option<usize>,
+}
+
+impl Row {
+    pub fn heading(text: Span) -> Self {
+        Self { text: text.into(), ..Self::default() }
+    }
+
+    /// In the column of names, without costs.
+    pub fn remark(text: Span) -> Self {
+        Self { costs: Some([0, 0]), ..Self::heading(text) }
+    }
+
+    /// A call of, or from, a function that costs `parent` in all.
+    pub fn link(link: &Link, parent: u64) -> Self {
+        Self {
+            costs: Some([0, link.costs[0].weight]),
+            parent: Some(parent),
+            symbol: Some(link.symbol),
+            calls: link.calls,
+            inlined: link.inlined,
+            ..Self::default()
+        }
+    }
+}
+
+/// The optional columns of a list.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Extras {
+    pub no_self: bool,
+    pub bar: bool,
+    pub calls: bool,
+    pub library: bool,
+}
+
+/// Paints rows, which are about the first event of a tree.
+#[derive(Clone, Copy)]
+pub struct Painter<'a> {
+    pub code: &'a Code<'a>,
+    pub notation: Notation,
+    pub extras: Extras,
+    pub width: usize,
+    total: u64,
+    unit: Unit,
+}
+
+impl<'a> Painter<'a> {
+    pub fn new(stacks: &StackTree<'a>, notation: Notation, width: usize) -> Self {
+        let code = stacks.code();
+        let unit =
+            stacks.events().first().map_or(Unit::Count, |&id| code.profile().events[id].unit);
+        let total = stacks.total().first().map_or(0, |cost| cost.weight);
+        Self { code, notation, extras: Extras::default(), width, total, unit }
+    }
+
+    pub fn cost(&self, weight: u64, parent: Option<u64>) -> String {
+        let scale = self.notation.scale;
+        let whole = parent.filter(|_| scale == Scale::Parent).unwrap_or(self.total);
+        if weight == 0 { String::new() } else { scale.cost(weight, whole, self.unit) }
+    }
+
+    pub fn heading(&self, title: &str) -> Line {
+        let cells = ["Self", "Total", "", "Calls", "Library"].map(|text| text.to_owned().bold());
+        let mut line = self.columns(cells);
+        line.push(title.to_owned().bold());
+        line
+    }
+
+    pub fn row(&self, row: &Row, indent: usize) -> Line {
+        let Some([own, total]) = row.costs else { return row.text.clone() };
+        let heated = |text: String| match row.heat {
+            0.1.. => text.red().bold(),
+            0.02.. => text.dark_yellow(),
+            _ => text.stylize(),
+        };
+        let library = row.symbol.and_then(|symbol| self.code.library(symbol));
+        let library = library.map_or("", |id| self.code.profile().libraries[id].name());
+        let mut line = self.columns([
+            heated(self.cost(own, row.parent)),
+            self.cost(total, row.parent).stylize(),
+            bar(share(total, self.total)).dark_cyan(),
+            row.calls.map(grouped).unwrap_or_default().stylize(),
+            shorten::elide(&plain(library), LIBRARY, LIBRARY - 1).into_owned().dim(),
+        ]);
+        line.push(" ".repeat(indent).stylize());
+        line.append(row.text.clone());
+        if let Some(symbol) = row.symbol {
+            let cycle = format!("cycle {}", row.cycle.unwrap_or(0));
+            let calls = row.calls.filter(|_| !self.extras.calls);
+            let count = crate::numbers::counted(calls.unwrap_or(0), "call");
+            let notes = [
+                (row.inlined, "inlined"),
+                (row.recursive, "recursive"),
+                (row.cycle.is_some(), &cycle),
+                (calls.is_some(), &count),
+            ];
+            let room = self.width.saturating_sub(line.width()).max(2);
+            let (name, notes) = self.notation.parts(self.code.name(symbol), &notes, room);
+            line.push(name.stylize());
+            line.push(notes.dim());
+        }
+        line
+    }
+
+    fn columns(&self, [own, total, bar, calls, library]: [Span; 5]) -> Line {
+        let cost = self.notation.scale.width(self.total, self.unit);
+        let right = |span: Span, width: usize| (format!("{:>width$}", span.content()), span);
+        let left = |span: Span, width: usize| (format!("{:<width$}", span.content()), span);
+        let cells = [
+            (!self.extras.no_self).then(|| right(own, cost)),
+            Some(right(total, cost)),
+            self.extras.bar.then(|| left(bar, BAR)),
+            self.extras.calls.then(|| right(calls, CALLS)),
+            self.extras.library.then(|| left(library, LIBRARY)),
+        ];
+        let mut line = Line::from(" ".to_owned().stylize());
+        for (padded, span) in cells.into_iter().flatten() {
+            line.push(span.style().apply(padded + GAP));
+        }
+        line
+    }
+}
+
+fn bar(share: f64) -> String {
+    let eighths = (share.min(1.0) * (8 * BAR) as f64).round() as usize;
+    "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8]
+}
