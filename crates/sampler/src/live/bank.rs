@@ -51,13 +51,14 @@ pub struct Opened {
     pub cpu: Option<u32>,
     /// It is not switched on and off by the leader of a group.
     leads: bool,
-    /// A thread's events on all CPUs have the same time enabled, so one of them tells it.
+    /// A thread's event is enabled while it runs on any CPU, so only one of them tells that time.
     tells_time: bool,
 }
 
 #[derive(Default)]
 pub struct Bank {
     open: Vec<Opened>,
+    is_wide: bool,
     /// For each event: whether it can be multiplexed, and [`trial::Planned::cpus`].
     kinds: IndexVec<EventId, (bool, Option<Vec<u32>>)>,
 }
@@ -73,6 +74,7 @@ impl Bank {
         on_exec: bool,
     ) -> nix::Result<&[Opened]> {
         if self.kinds.is_empty() {
+            self.is_wide = scope.is_wide();
             let cpus = |it: &trial::Planned| it.cpus.clone().filter(|_| !scope.is_wide());
             self.kinds = plan.events.iter().map(|it| (it.spec.is_hardware(), cpus(it))).collect();
         }
@@ -99,7 +101,9 @@ impl Bank {
         if let Some(mut attr) = plan.witness {
             attr.set_enable_on_exec(on_exec.into());
             attr.set_inherit((!scope.is_wide()).into());
-            for cpu in cpus.iter().copied().map(Some) {
+            let places =
+                if separately { cpus.iter().copied().map(Some).collect() } else { vec![None] };
+            for cpu in places {
                 let counter = Counter::open(&attr, scope, cpu)?;
                 self.open.push(Opened {
                     event: None,
@@ -147,9 +151,58 @@ impl Bank {
             reading.available = match kind {
                 (false, _) => reading.running,
                 (true, Some(cpus)) => cpus.iter().filter_map(|&cpu| time_on.get(&Some(cpu))).sum(),
-                (true, None) => reading.available,
+                (true, None) if self.is_wide || time_on.is_empty() => reading.available,
+                (true, None) => time_on.values().sum(),
             };
         }
         readings
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::super::{Options, proc, target};
+    use super::*;
+
+    /// A software event never takes turns. So with one in place of a hardware event, this checks
+    /// what is assumed of the kernel's times, through threads that move, fork and exit.
+    #[test]
+    fn an_event_that_always_has_its_counter_is_not_taken_for_multiplexed() {
+        let cpus = proc::online_cpus().unwrap();
+        let options =
+            Options { events: crate::spec::parse("faults,faults").unwrap(), ..Options::default() };
+        let Ok(mut plan) = Plan::new(&options, &cpus) else {
+            return eprintln!("SKIPPED: no events");
+        };
+        // The second is as if of one type of core.
+        let encoding = crate::spec::Encoding {
+            cpus: Some(vec![cpus[0]]),
+            ..options.events[1].encodings[0].clone()
+        };
+        let spec =
+            crate::spec::EventSpec { encodings: vec![encoding], ..options.events[1].clone() };
+        let trial = trial::Trial { scope: Scope::CallingThread, cpus: &cpus };
+        plan.events[1] = trial.run(&spec, trial::ask_for_counts).unwrap();
+        trial::ask_for_counts(plan.witness.insert(super::super::plan::dummy()));
+
+        let mut command = Command::new("sh");
+        command.args([
+            "-c",
+            "for i in $(seq 40); do seq 50000 >/dev/null & seq 9 >/dev/null; done; wait",
+        ]);
+        let mut bank = Bank::default();
+        let open = |scope: Scope| bank.open(&plan, scope, (&cpus, true), true).map(drop);
+        target::spawn_heir(command, open).unwrap().0.wait().unwrap();
+        bank.kinds.iter_mut().for_each(|(is_hardware, _)| *is_hardware = true);
+        let readings = bank.read();
+        assert!(readings[0].running > 0);
+        for reading in readings {
+            assert!(
+                reading.available.abs_diff(reading.running) <= reading.running / 200,
+                "{reading:?}"
+            );
+        }
     }
 }

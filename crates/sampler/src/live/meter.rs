@@ -51,13 +51,12 @@ impl Meter {
     /// Also returns the command that it started, with which the counting ends.
     pub fn start(mut target: Target, specs: &[EventSpec]) -> Result<(Meter, Option<Child>), Error> {
         let (cpus, mut meter) = (target.cpus()?, Meter::default());
-        let is_partial = |plan: &Plan| plan.witness.is_some();
         target.lift_descriptor_limit()?;
         let timer = match target {
             Target::Command(command) => {
                 meter.subject = format!("'{}'", target::words(&command).join(" "));
                 meter.plan_for(specs, &Trial { scope: Scope::CallingThread, cpus: &cpus })?;
-                let places = (&cpus[..], is_partial(&meter.plan));
+                let places = (&cpus[..], meter.plan.has_partial_events());
                 let open = |scope: Scope| {
                     meter.bank.open(&meter.plan, scope, places, true)?;
                     meter.started_at = now();
@@ -69,7 +68,7 @@ impl Meter {
             }
             Target::Running { pids, tids, timer } => {
                 meter.plan_for(specs, &Trial { scope: Scope::CallingThread, cpus: &cpus })?;
-                meter.attach(&pids, &tids, (&cpus, is_partial(&meter.plan)))?;
+                meter.attach(&pids, &tids, (&cpus, meter.plan.has_partial_events()))?;
                 timer
             }
             Target::Wide { wide, timer } => {
@@ -104,7 +103,7 @@ impl Meter {
                 });
             }
         }
-        if !trial.scope.is_wide() && self.plan.events.iter().any(|it| it.cpus.is_some()) {
+        if !trial.scope.is_wide() && self.plan.needs_witness() {
             trial::ask_for_counts(self.plan.witness.insert(plan::dummy()));
         }
         trial.check_groups(&mut self.plan.events.raw)

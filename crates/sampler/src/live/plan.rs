@@ -48,7 +48,8 @@ impl fmt::Display for Notice {
 #[derive(Default)]
 pub struct Plan {
     pub events: IndexVec<EventId, Planned>,
-    /// Runs on every CPU if some event does not, to tell how long the target was on each.
+    /// Tells how long the target was on each CPU, if events may run for only a part of that. Their
+    /// own time enabled cannot: that of a child that has exited comes out too short.
     pub witness: Option<perf_event_attr>,
     /// The event whose samples are stacks at which a thread left its CPU.
     pub waiting: Option<EventId>,
@@ -73,7 +74,7 @@ impl Plan {
         options.events.iter().try_for_each(|spec| plan.add(spec, options, &trial))?;
         trial.check_groups(&mut plan.events.raw)?;
 
-        if plan.events.iter().any(|planned| planned.cpus.is_some()) {
+        if plan.needs_witness() {
             let mut witness = dummy();
             ask_for_records(&mut witness);
             ask_for_process_news(plan.witness.insert(witness));
@@ -152,6 +153,16 @@ impl Plan {
 
     fn attrs(&mut self) -> impl Iterator<Item = &mut perf_event_attr> {
         self.events.iter_mut().flat_map(Planned::attrs).chain(&mut self.witness)
+    }
+
+    pub fn needs_witness(&self) -> bool {
+        self.has_partial_events()
+            || self.events.iter().filter(|it| it.spec.is_hardware()).count() > 1
+    }
+
+    /// Whether some CPUs lack one of the events.
+    pub fn has_partial_events(&self) -> bool {
+        self.events.iter().any(|planned| planned.cpus.is_some())
     }
 
     pub fn layouts(&self) -> IndexVec<EventId, Layout> {

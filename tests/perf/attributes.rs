@@ -1,0 +1,107 @@
+//! Our attributes against those that `perf record -vv` prints, which takes no PMU.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use rprof_sampler::spec::Machine;
+
+use crate::support::{Scratch, have, have_root};
+
+type Fields = BTreeMap<String, u64>;
+
+fn ours(machine: &Machine, event: &str) -> Fields {
+    let spec = &machine.parse(event).unwrap()[0];
+    let attr = spec.attr(&spec.encodings[0]);
+    let mut fields = vec![
+        ("type", attr.type_.into()),
+        ("config", attr.config),
+        ("config1", attr.config1),
+        ("config2", attr.config2),
+        ("bp_type", attr.bp_type.into()),
+        ("exclude_user", attr.exclude_user()),
+        ("exclude_kernel", attr.exclude_kernel()),
+        ("exclude_hv", attr.exclude_hv()),
+        ("exclude_idle", attr.exclude_idle()),
+        ("exclude_host", attr.exclude_host()),
+        ("precise_ip", attr.precise_ip()),
+        ("pinned", attr.pinned()),
+        ("exclusive", attr.exclusive()),
+    ];
+    // What perf does of its own accord has changed between its versions.
+    if spec.modifiers.choose_guests() {
+        fields.push(("exclude_guest", attr.exclude_guest()));
+    }
+    fields.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+}
+
+/// The first attribute that perf tries. It leaves out the fields that are 0.
+fn perfs(scratch: &Scratch, sysfs: &Path, event: &str) -> Fields {
+    let line = format!("SYSFS_PATH={} perf record -vv -NB -e '{event}' true", sysfs.display());
+    let log = scratch.try_run(&line).stderr;
+    let attrs = log.split("perf_event_attr:\n").skip(1);
+    let attr = attrs.into_iter().find(|attr| attr.contains("sample_type"));
+    let lines = attr.unwrap_or_else(|| panic!("{log}")).lines();
+    let field = |line: &str| {
+        // `{ bp_addr, config1 }   0x10` or `type   4 (cpu)`.
+        let line = line.rsplit_once(", ").map_or(line, |(_, last)| last).replace('}', "");
+        let mut words = line.split_whitespace();
+        let (name, value) = (words.next()?.to_owned(), words.next()?);
+        let (digits, radix) = value.strip_prefix("0x").map_or((value, 10), |digits| (digits, 16));
+        Some((name, u64::from_str_radix(digits, radix).ok()?))
+    };
+    lines.take_while(|line| !line.starts_with('-')).filter_map(field).collect()
+}
+
+fn compare(scratch: &Scratch, sysfs: &Path, events: &str) {
+    let machine = Machine::at(sysfs);
+    for event in events.split_whitespace() {
+        let (ours, perfs) = (ours(&machine, event), perfs(scratch, sysfs, event));
+        let perfs = ours.keys().map(|name| (name.clone(), perfs.get(name).copied().unwrap_or(0)));
+        assert_eq!(ours, perfs.collect(), "{event}");
+    }
+}
+
+/// Lays out one of the sampler's made-up machines, with this machine's CPUs.
+fn made_up(scratch: &Scratch, name: &str) -> std::path::PathBuf {
+    let list =
+        format!("{}/crates/sampler/src/spec/machines/{name}.txt", env!("CARGO_MANIFEST_DIR"));
+    let list = fs::read_to_string(list).unwrap();
+    for (path, contents) in list.lines().filter_map(|line| line.split_once(' ')) {
+        if !path.starts_with('/') {
+            let path = scratch.path(name).join("bus/event_source/devices").join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, format!("{contents}\n")).unwrap();
+        }
+    }
+    scratch.run(&format!("mkdir {name}/devices && ln -s /sys/devices/system {name}/devices/"));
+    scratch.path(name)
+}
+
+#[test]
+fn generic_events_and_modifiers_are_as_in_perf() {
+    if !have(&["perf"]) || !have_root() {
+        return;
+    }
+    let scratch = Scratch::new();
+    let events = "cycles:ppp instructions:u branch-misses:kD ref-cycles:uhI idle-cycles-backend:G \
+                  cache-misses:He faults cs L1-dcache-load-misses LLC-prefetches iTLB-load-misses \
+                  node-stores l1d-miss branch-loads r1a8:uk {cycles:p,instructions}:u \
+                  mem:0x1000 mem:0x1000/2:w:u mem:4096:x";
+    compare(&scratch, &made_up(&scratch, "intel"), events);
+}
+
+#[test]
+fn terms_and_named_events_are_as_in_perf() {
+    if !have(&["perf"]) || !have_root() {
+        return;
+    }
+    let scratch = Scratch::new();
+    let events = "cpu/event=0xa8,umask=1,cmask=1,inv/u cpu/mem-loads/pp cpu/mem-loads,ldlat=31/ \
+                  cpu/event=0xb7,umask=1,offcore_rsp=0x3fbfc00001/ cpu/config=0x1234,config2=7/";
+    compare(&scratch, &made_up(&scratch, "intel"), events);
+    compare(&scratch, &made_up(&scratch, "amd"), "cpu/event=0x28f,umask=3/k ibs_op/cnt_ctl=1/");
+    if super::have_tracepoints(&scratch) {
+        compare(&scratch, Path::new("/sys"), "syscalls:sys_enter_getppid");
+    }
+}

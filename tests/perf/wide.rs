@@ -1,0 +1,96 @@
+//! Events on CPUs. They are only ever opened for a cgroup that the test has made.
+
+use std::fs;
+use std::path::PathBuf;
+
+use super::with_counts;
+use crate::support::{Scratch, have, have_root, skip, wait_until};
+
+struct Cgroup {
+    folder: PathBuf,
+    name: String,
+}
+
+impl Cgroup {
+    fn new(purpose: &str) -> Option<Cgroup> {
+        let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
+        let own =
+            mounts.lines().find(|line| line.contains(" cgroup ") && line.contains("perf_event"));
+        let mount = own.or(mounts.lines().find(|line| line.contains(" cgroup2 ")));
+        let name = format!("rprof-test-{}-{purpose}", std::process::id());
+        let folder = mount.map(|line| PathBuf::from(line.split(' ').nth(1).unwrap()).join(&name));
+        let folder = folder.filter(|folder| have_root() && fs::create_dir(folder).is_ok());
+        if folder.is_none() {
+            skip("no cgroup can be made");
+        }
+        Some(Cgroup { folder: folder?, name })
+    }
+
+    /// A command that runs `line` in the cgroup.
+    fn inside(&self, line: &str) -> String {
+        format!("sh -c 'echo $$ >{}/cgroup.procs; {line}'", self.folder.display())
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        wait_until("the cgroup is empty", || fs::remove_dir(&self.folder).is_ok());
+    }
+}
+
+#[test]
+fn a_cgroup_has_its_own_processes_and_no_others() {
+    let Some(cgroup) = Cgroup::new("own") else { return };
+    let scratch = with_counts();
+    scratch.run("cp counts outsider");
+    let both = format!("./outsider; {}", cgroup.inside("./counts; ./counts"));
+    fs::write(scratch.path("both"), both).unwrap();
+    scratch.run(&format!("rprof record -e cpu-clock -a --cgroup {} -- sh both", cgroup.name));
+    assert!((140.0..260.0).contains(&scratch.folded("").milliseconds("main;in_work")));
+    for thread in scratch.recording().0.threads {
+        assert!(["sh", "counts"].contains(&&*thread.name) || thread.tid == u32::MAX, "{thread:?}");
+    }
+
+    let folder = cgroup.folder.display();
+    let counts = scratch.counts(&format!("rprof stat -e faults -G {folder} -- sh both"));
+    assert!((2000..2900).contains(&counts["faults"].parse().unwrap()), "{counts:?}");
+}
+
+#[test]
+fn only_the_chosen_cpus_are_watched() {
+    let Some(cgroup) = Cgroup::new("cpus").filter(|_| have(&["taskset"])) else { return };
+    let scratch = with_counts();
+    if scratch.try_run("taskset -c 0 true && taskset -c 1 true").code != Some(0) {
+        return skip("it needs the CPUs 0 and 1");
+    }
+    let command = cgroup.inside("taskset -c 0 ./counts; taskset -c 1 ./counts");
+    scratch.run(&format!("rprof record -e cpu-clock -C 1 -G {} -- {command}", cgroup.name));
+    assert!((70.0..130.0).contains(&scratch.folded("").milliseconds("main;in_work")));
+    let finished = scratch.try_run(&format!("rprof record -C 60000 -G {} true", cgroup.name));
+    assert!(finished.stderr.contains("there is no CPU 60000"), "{}", finished.stderr);
+}
+
+#[test]
+fn a_cgroup_has_the_waits_of_its_sleepers_and_none_of_its_dead() {
+    let Some(cgroup) = Cgroup::new("waits") else { return };
+    let scratch = Scratch::new();
+    let mut sleeper = scratch.start(&cgroup.inside("echo ready; exec cat"));
+    assert_eq!(sleeper.read_line(), "ready");
+    sleeper.write_line("echoed");
+    assert_eq!(sleeper.read_line(), "echoed");
+    let command = cgroup.inside("/bin/true; sleep 1");
+    scratch.run(&format!("rprof record --off-cpu -G {} -- {command}", cgroup.name));
+    let profile = scratch.recording().0;
+    let waited = |name: &str| {
+        let waits = profile.samples.iter().filter(|it| profile.events[it.event].name == "waiting");
+        waits.filter(|it| profile.threads[it.thread].name == name).map(|it| it.weight).sum::<u64>()
+    };
+    assert!(waited("cat") > 900_000_000 && waited("sleep") > 900_000_000);
+    assert!(waited("true") + 900_000_000 < waited("cat"));
+}
+
+#[test]
+fn a_cgroup_that_is_not_there_is_refused() {
+    let finished = Scratch::new().try_run("rprof record --cgroup rprof-test-none true");
+    assert!(finished.stderr.contains("there is no cgroup"), "{}", finished.stderr);
+}
