@@ -111,8 +111,7 @@ pub(super) struct GrowingBuffer<F> {
 
 impl<F> GrowingBuffer<F> {
     pub fn new(capacity: usize, source: F) -> io::Result<Self> {
-        let map: MmapRaw = MmapOptions::new().len(capacity).no_reserve_swap().map_anon()?.into();
-        let _ = map.advise(Advice::HugePage);
+        let map = MmapOptions::new().len(capacity).no_reserve_swap().map_anon()?.into();
         Ok(Self { map, state: Mutex::new((0, Some(source))) })
     }
 

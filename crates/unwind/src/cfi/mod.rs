@@ -10,11 +10,11 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use gimli::{
-    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry,
-    LittleEndian, UnwindSection,
+    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EndianSlice, FrameDescriptionEntry, LittleEndian,
+    UnwindSection,
 };
 
-use crate::Image;
+use crate::{Image, Section};
 
 pub(crate) type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -61,17 +61,15 @@ impl Cfi {
         let word = self.image.word_size() as u8;
         let mut section = EhFrame::new(data.bytes, LittleEndian);
         section.set_address_size(word);
-        let mut bases = BaseAddresses::default().set_eh_frame(data.address);
-        let header = self.image.eh_frame_hdr().and_then(|header| {
-            bases = bases.clone().set_eh_frame_hdr(header.address);
-            EhFrameHdr::new(header.bytes, LittleEndian).parse(&bases, word).ok()
-        });
-        let entry = match header.as_ref().and_then(|header| header.table()) {
-            Some(table) => {
-                table.fde_for_address(&section, &bases, address, EhFrame::cie_from_offset).ok()?
-            }
-            None => Index::search(&self.eh_frame_index, &section, &bases, address)?,
+        let bases = BaseAddresses::default().set_eh_frame(data.address);
+        let offset = match self.image.eh_frame_hdr().and_then(SearchTable::of) {
+            Some(table) => table.search(address)?.checked_sub(data.address)? as usize,
+            None => self
+                .eh_frame_index
+                .get_or_init(|| Index::build(&section, &bases))
+                .search(address)?,
         };
+        let entry = covering(&section, &bases, offset, address)?;
         Some(Fde { entry, section: FrameSection::Eh(section), bases })
     }
 
@@ -79,8 +77,45 @@ impl Cfi {
         let mut section = DebugFrame::new(self.image.debug_frame()?.bytes, LittleEndian);
         section.set_address_size(self.image.word_size() as u8);
         let bases = BaseAddresses::default();
-        let entry = Index::search(&self.debug_frame_index, &section, &bases, address)?;
+        let index = self.debug_frame_index.get_or_init(|| Index::build(&section, &bases));
+        let entry = covering(&section, &bases, index.search(address)?, address)?;
         Some(Fde { entry, section: FrameSection::Debug(section), bases })
+    }
+}
+
+/// The FDE at `offset`, if it covers `address`.
+fn covering<'a, S: UnwindSection<Bytes<'a>>>(
+    section: &S,
+    bases: &BaseAddresses,
+    offset: usize,
+    address: u64,
+) -> Option<FrameDescriptionEntry<Bytes<'a>>> {
+    let entry = section.fde_from_offset(bases, offset.into(), S::cie_from_offset).ok()?;
+    entry.contains(address).then_some(entry)
+}
+
+/// `.eh_frame_hdr`, as every linker encodes it. gimli would decode it anew at each step of a search.
+struct SearchTable<'a> {
+    base: u64,
+    /// The start of a function and the address of its FDE, from `base`.
+    rows: &'a [[[u8; 4]; 2]],
+}
+
+impl<'a> SearchTable<'a> {
+    fn of(header: Section<'a>) -> Option<Self> {
+        const VERSION_AND_ENCODINGS: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
+        let &[VERSION_AND_ENCODINGS, _, count, ref rows @ ..] = header.bytes.as_chunks().0 else {
+            return None;
+        };
+        let rows = rows.as_chunks().0.get(..u32::from_le_bytes(count) as usize)?;
+        Some(Self { base: header.address, rows })
+    }
+
+    /// The address of the only FDE that can cover `address`.
+    fn search(&self, address: u64) -> Option<u64> {
+        let at = |field: [u8; 4]| self.base.wrapping_add_signed(i32::from_le_bytes(field).into());
+        let before = &self.rows[..self.rows.partition_point(|row| at(row[0]) <= address)];
+        Some(at(before.last()?[1]))
     }
 }
 
@@ -88,17 +123,8 @@ impl Cfi {
 struct Index(Vec<(u64, usize)>);
 
 impl Index {
-    fn search<'a, S: UnwindSection<Bytes<'a>>>(
-        index: &OnceLock<Index>,
-        section: &S,
-        bases: &BaseAddresses,
-        address: u64,
-    ) -> Option<FrameDescriptionEntry<Bytes<'a>>> {
-        let Index(starts) = index.get_or_init(|| Index::build(section, bases));
-        let &(_, offset) =
-            starts[..starts.partition_point(|&(start, _)| start <= address)].last()?;
-        let entry = section.fde_from_offset(bases, offset.into(), S::cie_from_offset).ok()?;
-        entry.contains(address).then_some(entry)
+    fn search(&self, address: u64) -> Option<usize> {
+        Some(self.0[..self.0.partition_point(|&(start, _)| start <= address)].last()?.1)
     }
 
     fn build<'a, S: UnwindSection<Bytes<'a>>>(section: &S, bases: &BaseAddresses) -> Index {
