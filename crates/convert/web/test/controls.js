@@ -29,7 +29,7 @@ await inBrowser(async (page, open) => {
   assert.equal(await selected(), "memcpy");
   await press("f", "i");
   assert.equal(await flameAt(0.9, 1), "helper Here: 10.0% (10 ms)");
-  assert.equal(await flameAt(0.1, 3), "main Here: 20.0% (20 ms)");
+  assert.equal(await flameAt(0.1, 4), "main Here: 20.0% (20 ms)");
   await press("Escape", "Escape", "Escape");
   assert.equal(await flameAt(0.1, 1), "memcpy Here: 30.0% (30 ms)");
   await press("i", "/");
