@@ -1,5 +1,7 @@
 //! Stacks as rows of (parent, frame), so that a sample's whole stack is one integer.
 
+use std::num::NonZeroU32;
+
 use rustc_hash::FxHashMap;
 
 use super::{FrameId, StackId};
@@ -105,18 +107,28 @@ impl Stacks {
 /// Gives each distinct stack an id, and keeps the new ones until they are taken.
 #[derive(Debug, Default)]
 pub struct StackInterner {
-    ids: FxHashMap<Stack, StackId>,
+    /// By parent. Most have one child, which then costs no hashing and lies next to its parent.
+    first_children: Vec<Option<(FrameId, NonZeroU32)>>,
+    other_children: FxHashMap<Stack, NonZeroU32>,
+    count: usize,
     new: Vec<Stack>,
 }
 
 impl StackInterner {
     pub fn intern(&mut self, parent: StackId, frame: FrameId) -> StackId {
         let stack = Stack { parent, frame };
-        let next = Stacks::ROOTS + self.ids.len();
-        *self.ids.entry(stack).or_insert_with(|| {
+        self.first_children.resize(Stacks::ROOTS + self.count, None);
+        let mut add = || {
+            let id = StackId::new(Stacks::ROOTS + self.count);
+            self.count += 1;
             self.new.push(stack);
-            StackId::new(next)
-        })
+            NonZeroU32::new(id.raw()).expect("the roots come first")
+        };
+        let (first, id) =
+            *self.first_children[parent.index()].get_or_insert_with(|| (frame, add()));
+        let id =
+            if first == frame { id } else { *self.other_children.entry(stack).or_insert_with(add) };
+        StackId::from_raw(id.get())
     }
 
     /// The stacks since the last call, for [`Record::Stacks`](super::Record::Stacks).
