@@ -1,10 +1,12 @@
 //! The commands that read a profile, checked with the real readers of their output.
 
+mod annotate;
 mod callgrind;
 mod convert;
 mod live;
 mod readers;
 mod report;
+mod terminal;
 
 use std::fs::File;
 

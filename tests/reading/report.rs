@@ -127,3 +127,29 @@ fn hostile_names_never_reach_the_terminal() {
         assert!(text.contains(r"\u{1b}[2J") && text.contains("größe 名前"), "{text}");
     }
 }
+
+#[test]
+fn costs_and_names_can_be_spelled_otherwise() {
+    let row = "3.0 ms 3.0 ms ns::peek(…) (inlined)";
+    assert_eq!(body("-s sym --cost absolute --short-names")[2], row);
+    assert_eq!(body("-s pid -g graph,25 --cost parent")[6..8], ["- 40.0% └ main", "- 75.0% parse"]);
+    assert_eq!(body("-s sym --project=/src --no-inline")[2], "30.0% 30.0% parse");
+    assert_eq!(body("-s sym --project=/elsewhere")[1..], ["100.0% 100.0% [outside the project]"]);
+}
+
+#[test]
+fn json_has_every_row_and_the_tree() {
+    let text = recorded(STACKS).run("rprof report --json -s tid,sym -g graph,50").stdout;
+    let report: serde_json::Value = serde_json::from_str(&text).unwrap();
+    let first = serde_json::json!({
+        "tid": 2, "function": "memcpy", "inlined": false, "calls": null, "cycle": null,
+        "self": [6_000_000], "total": [6_000_000], "self_samples": [6], "total_samples": [6],
+    });
+    assert_eq!((&report["rows"][0], report["rows"].as_array().unwrap().len()), (&first, 7));
+    assert_eq!(report["events"][0]["total"], 10_000_000);
+    assert_eq!(
+        (&report["tree"][1]["parent"], &report["tree"][1]["function"]),
+        (&0.into(), &"memcpy".into())
+    );
+    assert!(!has_controls(&saved(&hostile()).run("rprof report --json").stdout));
+}

@@ -3,8 +3,10 @@
 mod annotate;
 mod call_graph;
 mod convert;
+mod diff;
 pub mod filter;
 pub mod input;
+mod merge;
 mod namesakes;
 mod notation;
 pub mod output;
@@ -19,6 +21,8 @@ pub enum Command {
     Report(Box<report::Args>),
     Annotate(Box<annotate::Args>),
     Convert(Box<convert::Args>),
+    Diff(Box<diff::Args>),
+    Merge(merge::Args),
 }
 
 impl Command {
@@ -27,6 +31,8 @@ impl Command {
             Command::Report(args) => args.run()?,
             Command::Annotate(args) => args.run()?,
             Command::Convert(args) => args.run()?,
+            Command::Diff(args) => return args.run(),
+            Command::Merge(args) => args.run()?,
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -14,7 +14,7 @@ pub struct Spot {
     /// For a line, with that of the library code that was inlined there.
     pub own: Costs,
     pub total: Costs,
-    /// What a line calls, the most costly first.
+    /// What it calls, the most costly first.
     pub calls: Vec<Link>,
 }
 
@@ -42,6 +42,7 @@ impl Annotation {
             lines: Tally::new(stacks),
             instructions: Tally::new(stacks),
             calls: Tally::new(stacks),
+            targets: Tally::new(stacks),
         };
         if stacks.exact().is_some() {
             adder.add_graph()
@@ -51,6 +52,7 @@ impl Annotation {
         for call in stacks.counted_calls().iter().filter(|call| call.caller.symbol == symbol) {
             adder.lines.sum(call.caller.source);
             adder.calls.count((call.caller.source, call.callee.symbol), call);
+            adder.targets.count((adder.address(call.caller.frame), call.callee.symbol), call);
         }
         let spot = |sum: Sum| Spot { own: sum.own, total: sum.total, calls: Vec::new() };
         let mut lines: BTreeMap<_, _> =
@@ -60,7 +62,12 @@ impl Annotation {
         }
         // Address 0 is for a call graph that has only lines.
         let instructions = adder.instructions.into_sums().filter(|&(address, _)| address != 0);
-        Self { lines, instructions: instructions.map(|(at, sum)| (at, spot(sum))).collect() }
+        let mut instructions: BTreeMap<_, _> =
+            instructions.map(|(at, sum)| (at, spot(sum))).collect();
+        for ((address, _), link) in links(adder.targets, |(_, callee)| callee) {
+            instructions.entry(address).and_modify(|spot| spot.calls.push(link));
+        }
+        Self { lines, instructions }
     }
 }
 
@@ -70,6 +77,7 @@ struct Adder<'a> {
     lines: Tally<'a, SourceLine>,
     instructions: Tally<'a, u64>,
     calls: Tally<'a, (SourceLine, SymbolId)>,
+    targets: Tally<'a, (u64, SymbolId)>,
 }
 
 impl Adder<'_> {
@@ -81,6 +89,7 @@ impl Adder<'_> {
             self.lines.leave(&visit);
             self.instructions.leave(&visit);
             self.calls.leave(&visit);
+            self.targets.leave(&visit);
         }
     }
 
@@ -99,7 +108,7 @@ impl Adder<'_> {
             let key = (code.site(caller).source, callee.symbol);
             self.calls.enter(at, key).inlined &= callee.inlined;
         };
-        if let Some(caller) = payer(row.parent).filter(|_| !row.sites.is_empty()) {
+        if let Some(caller) = payer(row.parent) {
             add_call(caller, row.sites.start);
         }
         let payer = payer(at);
@@ -111,6 +120,10 @@ impl Adder<'_> {
             if Some(site) == payer {
                 cost::add(&mut line.own, stacks.own(at));
             }
+        }
+        if let Some(site) = stacks.row(row.parent).sites.clone().find(is_ours) {
+            let key = (self.address(code.site(site).frame), code.site(row.sites.start).symbol);
+            self.targets.enter(at, key).inlined = false;
         }
         if let Some(site) = row.sites.clone().find(is_ours) {
             let address = self.address(code.site(site).frame);

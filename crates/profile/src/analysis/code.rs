@@ -200,8 +200,10 @@ impl<'p> Code<'p> {
     pub(super) fn charged(&self, sites: &Range<u32>) -> Range<u32> {
         let find = || self.profile.files.iter().map(|path| is_library_source(path)).collect();
         let is_users = |site: &u32| {
-            let file = self.site(*site).source.file;
-            file.is_some_and(|file| !self.library_sources.get_or_init(find)[file])
+            let is_users = |file: FileId| !self.library_sources.get_or_init(find)[file];
+            // Compilers give some instructions of an inlined function a line of its caller.
+            let Site { symbol, source, .. } = *self.site(*site);
+            source.file.is_some_and(is_users) && self.file(symbol).is_none_or(is_users)
         };
         sites.start..sites.clone().rfind(is_users).map_or(sites.end, |last| last + 1)
     }

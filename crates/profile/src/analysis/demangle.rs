@@ -84,7 +84,9 @@ fn cpp_within(depth: u32, symbol: &str, parameters: Parameters) -> Result<Option
         Parameters::Shown if rest.is_empty() => (options, ""),
         Parameters::Shown => (options.no_params(), "(…)"),
     };
-    Ok(Bounded::collect(|out| name.structured_demangle(out, &options)).map(|name| name + ending))
+    // An empty parameter pack leaves its comma behind.
+    let tidy = |name: String| name.replace(", >", ">") + ending;
+    Ok(Bounded::collect(|out| name.structured_demangle(out, &options)).map(tidy))
 }
 
 /// Text that stops its writer once it is too long.
@@ -122,6 +124,7 @@ mod tests {
         for (symbol, name) in [
             ("_ZN2ns1C1mEi", "ns::C::m(int)"),
             ("_Z3maxIiET_S0_S0_", "max<int>(int, int)"),
+            ("_ZN1AIiJEE1fEv", "A<int>::f()"),
             ("_ZN1AC4Ev", "A::A()"),
             ("_Znwm@plt", "operator new(unsigned long)@plt"),
             ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),

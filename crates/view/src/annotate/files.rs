@@ -22,7 +22,7 @@ pub struct Files {
     pub syntax: Syntax,
 }
 
-pub(super) struct Source {
+pub struct Source {
     pub path: PathBuf,
     /// Safe to print.
     pub lines: Vec<String>,
@@ -31,12 +31,7 @@ pub(super) struct Source {
 }
 
 impl Files {
-    pub(super) fn source(
-        &self,
-        profile: &Profile,
-        library: &Library,
-        path: &str,
-    ) -> Option<Source> {
+    pub fn source(&self, profile: &Profile, library: &Library, path: &str) -> Option<Source> {
         let endings = path.match_indices('/').map(|(slash, _)| &path[slash + 1..]);
         let endings: Vec<&str> = [path].into_iter().chain(endings).collect();
         let directories = self.source_dirs.iter().chain(&self.finder.symfs);

@@ -39,6 +39,7 @@ impl Syntax {
         options.set_uppercase_hex(false);
         options.set_branch_leading_zeros(false);
         options.set_show_branch_size(false);
+        options.set_rip_relative_addresses(true);
         formatter
     }
 }
@@ -116,6 +117,12 @@ impl Listing<'_> {
             let costs = spots.extract_if(bytes_of(instruction), |_, _| true).map(|(_, spot)| spot);
             let spot = costs.reduce(Spot::merge);
             rows.push(self.row(spot.as_ref(), format!("{:>8x}  ", instruction.ip()), text));
+            // The text of a direct call names its target already.
+            let calls = spot
+                .iter()
+                .flat_map(|spot| &spot.calls)
+                .filter(|_| instruction.near_branch_target() == 0);
+            rows.extend(calls.map(|link| self.call(link, 10)));
         }
         rows
     }

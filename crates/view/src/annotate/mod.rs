@@ -9,9 +9,11 @@ use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
 
 use crossterm::style::Stylize;
-use rprof_profile::analysis::{Annotation, FlatProfile, SortKey, Spot, StackTree, SymbolId, share};
+use rprof_profile::analysis::{
+    Annotation, FlatProfile, Link, SortKey, Spot, StackTree, SymbolId, share,
+};
 
-pub use self::files::Files;
+pub use self::files::{Files, Source};
 pub use self::instructions::Syntax;
 use crate::rows::{Painter, Row};
 use crate::styled::Styling;
@@ -106,6 +108,12 @@ impl<'a> Listing<'a> {
         context: usize,
     ) -> Self {
         Self { stacks, symbol, annotation: Annotation::of(stacks, symbol), total, files, context }
+    }
+
+    fn call(&self, link: &Link, indent: usize) -> Row {
+        Row {
+            text: format!("{:indent$}↳ ", "").dark_cyan().into(), ..Row::link(link, self.total)
+        }
     }
 
     fn row(&self, spot: Option<&Spot>, place: String, text: String) -> Row {

@@ -50,12 +50,9 @@ impl Listing<'_> {
                 Some(index) => (number.to_string(), text.get(index).cloned().unwrap_or_default()),
                 None => ("?".to_owned(), String::new()),
             };
-            let indent = " ".repeat(8 + (text.len() - text.trim_start().len()).min(40));
+            let indent = 8 + (text.len() - text.trim_start().len()).min(40);
             rows.push(self.row(spot, format!("{place:>6}  "), text));
-            for link in spot.iter().flat_map(|spot| &spot.calls) {
-                let text = format!("{indent}↳ ").dark_cyan().into();
-                rows.push(Row { text, ..Row::link(link, self.total) });
-            }
+            rows.extend(spot.iter().flat_map(|it| &it.calls).map(|link| self.call(link, indent)));
         };
         let indices = lines.iter().filter_map(|(at, _)| (at.line as usize).checked_sub(1));
         for index in around(indices, self.context, text.len()) {

@@ -101,7 +101,7 @@ impl View<'_> {
     fn key_line(&self) -> Line {
         let state = &*self.state;
         if state.is_typing {
-            return format!(" /{}▏", plain(&state.query)).bold().into();
+            return format!(" /{}▏", plain(&state.place.query)).bold().into();
         }
         let keys = match state.place.page {
             _ if state.menu.is_some() => "Enter choose|Esc close",
@@ -115,8 +115,8 @@ impl View<'_> {
         let more =
             format!("? help|q quit|{keys}|{live}e event|t thread|p part|% costs|o project|< short");
         let mut line = Line::default();
-        if !state.query.is_empty() {
-            line.push(format!(" /{} ", plain(&state.query)).magenta().bold());
+        if !state.place.query.is_empty() {
+            line.push(format!(" /{} ", plain(&state.place.query)).magenta().bold());
         }
         let hints = if state.menu.is_some() { keys } else { &more };
         for (key, action) in hints.split('|').filter_map(|hint| hint.split_once(' ')) {

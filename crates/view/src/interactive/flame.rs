@@ -13,6 +13,7 @@ use crate::styled::Line;
 /// Of the 256 colours: oranges for the program, and blues for the system's libraries.
 const PROGRAM: [u8; 6] = [209, 214, 215, 216, 221, 222];
 const SYSTEM: [u8; 4] = [110, 116, 117, 152];
+const SELECTED: u8 = 27;
 const FOUND: u8 = 213;
 
 /// The bars that are a column wide or more, in the order of a tree's rows.
@@ -75,7 +76,9 @@ pub fn paint(code: &Code, bars: impl Iterator<Item = Bar>) -> Line {
         let shade = if is_found { FOUND } else { shades[hash as usize % shades.len()] };
         let bar = text.clone().with(Color::AnsiValue(16)).on(Color::AnsiValue(shade));
         line.push(match (is_selected, is_found) {
-            (true, _) => text.reverse().bold(),
+            (true, _) => {
+                text.with(Color::AnsiValue(SELECTED)).on(Color::AnsiValue(231)).reverse().bold()
+            }
             (_, true) => bar.underlined(),
             _ => bar,
         });
@@ -83,12 +86,19 @@ pub fn paint(code: &Code, bars: impl Iterator<Item = Bar>) -> Line {
     line
 }
 
-/// Drops modules from the front until it fits, since the last part says most.
+/// Drops scopes from the front until it fits, since the last part says most. A short name such as
+/// `run` says nothing without its class.
 fn label(name: &str, room: usize) -> String {
+    const TELLING: usize = 9;
     let name = shorten::simplify(name, 0).replace("::<…>", "");
+    let is_outside =
+        |at: &usize| name[..*at].matches('<').count() == name[..*at].matches('>').count();
+    let starts = name.match_indices("::").map(|(at, _)| at + 2).filter(is_outside);
     let mut rest = &*name;
-    while let Some((_, shorter)) = rest.split_once("::").filter(|_| shorten::width(rest) > room) {
-        rest = shorter;
+    for start in starts.take_while(|start| name.len() - start >= TELLING) {
+        if shorten::width(rest) > room {
+            rest = &name[start..];
+        }
     }
     if room < 3 { String::new() } else { shorten::elide(rest, room, room - 1).into_owned() }
 }

@@ -57,7 +57,7 @@ impl View<'_> {
             Char(digit @ '1'..='7') => self.turn_to(digit as usize - '1' as usize),
             Tab => self.turn_to(page + 1),
             BackTab => self.turn_to(page + Page::ALL.len() - 1),
-            Esc if !state.query.is_empty() => self.change(|state| state.query.clear()),
+            Esc if !state.place.query.is_empty() => self.change(|state| state.place.query.clear()),
             Backspace | Esc | Left | Char('[' | 'h') => self.change(|state| state.retrace(true)),
             Char(']') => self.change(|state| state.retrace(false)),
             Char('s') => self.change(|state| {
@@ -68,7 +68,7 @@ impl View<'_> {
             }),
             Char('/') => {
                 state.is_typing = true;
-                self.change(|state| state.query.clear());
+                self.change(|state| state.place.query.clear());
             }
             Char('n') => self.find(1),
             Char('N') => self.find(-1),
@@ -159,15 +159,15 @@ impl View<'_> {
     fn type_query(&mut self, code: KeyCode) {
         let state = &mut *self.state;
         match code {
-            Char(character) if !character.is_control() => state.query.push(character),
-            Backspace => state.is_typing = state.query.pop().is_some(),
-            Esc => (state.query, state.is_typing) = (String::new(), false),
+            Char(character) if !character.is_control() => state.place.query.push(character),
+            Backspace => state.is_typing = state.place.query.pop().is_some(),
+            Esc => (state.place.query, state.is_typing) = (String::new(), false),
             _ => return state.is_typing = false,
         }
         if state.place.page == Page::Functions {
             self.refresh();
             self.move_to(0);
-        } else if !state.query.is_empty() {
+        } else if !state.place.query.is_empty() {
             self.find(0);
         }
     }
@@ -182,7 +182,7 @@ impl View<'_> {
         };
         if page.has_subject() || page == Page::Functions {
             let is_match = |row: usize| match &self.rows[row] {
-                row if self.state.query.is_empty() => {
+                row if self.state.place.query.is_empty() => {
                     row.symbol.is_none() && row.costs.is_some_and(|[_, total]| total > 0)
                 }
                 Row { symbol: Some(symbol), .. } => self.is_found(code.name(*symbol)),
@@ -214,9 +214,12 @@ impl View<'_> {
     }
 
     fn turn_to(&mut self, index: usize) {
-        let (page, function) = (Page::ALL[index % Page::ALL.len()].0, self.function());
+        let (page, function) = (Page::ALL[index % Page::ALL.len()].0, self.state.place.function);
         if page != self.state.place.page {
             self.change(|state| state.go(page, function));
+        }
+        if function.is_none() && matches!(page, Page::TopDown | Page::BottomUp) {
+            self.open_hottest();
         }
     }
 
@@ -226,16 +229,22 @@ impl View<'_> {
         None
     }
 
+    /// Follows the most costly branch from the cursor, while that keeps a fair part of the cost.
     fn open_hottest(&mut self) -> Option<usize> {
         let is_upward = self.state.place.page == Page::BottomUp;
         let direction = if is_upward { Direction::BottomUp } else { Direction::TopDown };
         let tree = CallTree { stacks: self.stacks, direction, fold_recursion: true };
-        let (mut path, mut branch) = (Vec::new(), None);
+        let (mut path, mut branch, mut least) = (Vec::new(), None, 0);
         loop {
             let wanted = self.state.place.path.get(path.len());
             let mut branches = tree.branches(branch.as_ref()).into_iter();
             branch = branches.find(|it| wanted.is_none_or(|&wanted| wanted == it.symbol));
             let Some(branch) = &branch else { break };
+            match wanted {
+                Some(_) => least = branch.total[0].weight / 5,
+                None if branch.total[0].weight < least => break,
+                None => {}
+            }
             path.push(branch.symbol);
         }
         self.state.place.path = path;

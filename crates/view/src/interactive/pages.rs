@@ -81,7 +81,7 @@ impl<'a> View<'a> {
     }
 
     pub fn is_found(&self, text: &str) -> bool {
-        let query = &self.state.query;
+        let query = &self.state.place.query;
         !query.is_empty() && text.to_lowercase().contains(&query.to_lowercase())
     }
 
@@ -147,14 +147,14 @@ impl<'a> View<'a> {
     fn list_functions(&mut self) {
         let code = self.stacks.code();
         let is_listed = |row: &&analysis::Row| {
-            self.state.query.is_empty()
+            self.state.place.query.is_empty()
                 || row.key.symbol.is_some_and(|it| self.is_found(code.name(it)))
         };
         self.rows = self.table().filter(is_listed).map(|row| self.function_row(row)).collect();
         let function = self.state.place.function;
         match self.rows.iter().position(|row| row.symbol == function) {
             Some(row) => self.move_to(row),
-            None if function.is_none() && self.state.query.is_empty() => {
+            None if function.is_none() && self.state.place.query.is_empty() => {
                 self.state.place.cursor = None
             }
             None => self.move_to(0),
@@ -162,8 +162,8 @@ impl<'a> View<'a> {
     }
 
     fn list_tree(&mut self) {
-        let (page, function) = (self.state.place.page, self.function());
         let State { place, folds, .. } = &mut *self.state;
+        let (page, function) = (place.page, place.function);
         let is_upward = page == Page::BottomUp;
         let folds = &mut folds[usize::from(is_upward)];
         if let Some(function) = function.filter(|_| place.cursor.is_none()) {

@@ -75,6 +75,7 @@ pub struct Place {
     pub zoom: usize,
     /// The first line that is shown.
     pub top: usize,
+    pub query: String,
 }
 
 pub struct State {
@@ -86,7 +87,6 @@ pub struct State {
     pub forward: Vec<Place>,
     /// Those of the top-down and the bottom-up tree.
     pub folds: [Folds; 2],
-    pub query: String,
     pub is_typing: bool,
     pub is_live: bool,
     /// Whether a live view takes no updates.
@@ -113,7 +113,6 @@ impl State {
             back: Vec::new(),
             forward: Vec::new(),
             folds: Default::default(),
-            query: String::new(),
             is_typing: false,
             is_live,
             is_frozen: false,

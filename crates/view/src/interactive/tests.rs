@@ -165,7 +165,7 @@ fn trees_open_at_the_selected_function() {
 #[test]
 fn the_flame_graph_zooms() {
     assert_eq!(
-        body("5"),
+        body("5j"),
         "
    Self   Total  Function
   45.0%   45.0%  eval (recursive)
@@ -175,7 +175,7 @@ fn the_flame_graph_zooms() {
 "
     );
     assert_eq!(
-        body("5l\n"),
+        body("5jl\n"),
         "
    Self   Total  Function
           40.0%  parse
@@ -184,7 +184,7 @@ fn the_flame_graph_zooms() {
 ▏peek                                        ▏memcpy
 "
     );
-    assert_eq!(body("5l\n\x1bh"), body("5"));
+    assert_eq!(body("5jl\n\x1bh"), body("5j"));
 }
 
 #[test]

@@ -11,12 +11,13 @@ use serde_json::{Map, Value, json};
 use super::columns::largest_percent;
 use super::outline::Outline;
 use super::{Calls, Children, Layout, Options};
+use crate::plain;
 
 pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> io::Result<()> {
     let (code, profile) = (selection.code(), selection.code().profile());
     let event = |(&id, total): (_, &Cost)| {
         let event: &rprof_profile::Event = &profile.events[id];
-        json!({"name": event.name, "unit": event.unit, "total": total.weight, "samples": total.samples})
+        json!({"name": plain(&event.name), "unit": event.unit, "total": total.weight, "samples": total.samples})
     };
     let keys = options.sort.as_deref().unwrap_or(&[SortKey::Library, SortKey::Symbol]);
     let mut flat = FlatProfile::new(selection, keys);
@@ -28,7 +29,7 @@ pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> 
             >= options.percent_limit.unwrap_or(0.0)
     };
     let mut report = json!({
-        "command": profile.run.command,
+        "command": Value::from_iter(profile.run.command.iter().map(|word| plain(word))),
         "duration_ns": profile.graph.is_none().then_some(profile.status.duration),
         "estimated_stacks": profile.graph.is_some(),
         "events": Value::from_iter(selection.events().iter().zip(selection.total()).map(event)),
@@ -50,7 +51,7 @@ fn weights(costs: &[Cost]) -> Value {
 
 fn row(code: &Code, keys: &[SortKey], row: &Row) -> Value {
     let (profile, key) = (code.profile(), row.key);
-    let path = |file: Option<rprof_profile::FileId>| file.map(|file| &profile.files[file]);
+    let path = |file: Option<rprof_profile::FileId>| file.map(|file| plain(&profile.files[file]));
     let samples = |costs: &[Cost]| costs.iter().map(|cost| cost.samples).collect::<Value>();
     let costs = json!({
         "self": weights(&row.own),
@@ -59,10 +60,12 @@ fn row(code: &Code, keys: &[SortKey], row: &Row) -> Value {
         "total_samples": samples(&row.inclusive),
     });
     let field = |sort_key: &SortKey| match sort_key {
-        SortKey::Comm => json!({"comm": key.comm}),
+        SortKey::Comm => json!({"comm": key.comm.map(plain)}),
         SortKey::Pid => json!({"pid": key.pid}),
         SortKey::Tid => json!({"tid": key.tid}),
-        SortKey::Library => json!({"library": key.library.map(|id| &profile.libraries[id].path)}),
+        SortKey::Library => {
+            json!({"library": key.library.map(|id| plain(&profile.libraries[id].path))})
+        }
         SortKey::Symbol => json!({
             "function": key.symbol.map(|symbol| code.name(symbol)),
             "inlined": row.inlined,
