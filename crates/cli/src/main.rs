@@ -1,5 +1,6 @@
 //! The `rprof` command: flags, wiring, messages and exit codes.
 
+mod callgrind_files;
 mod counting;
 mod doctor;
 mod reading;
@@ -13,12 +14,16 @@ use clap::{Parser, Subcommand};
 /// A sampling CPU profiler with whole stacks and Callgrind output.
 #[derive(Parser)]
 #[command(version)]
+#[command(
+    after_help = "`rprof --tool=callgrind PROGRAM` stands in for Valgrind: add --help for its options."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
 }
 
 #[derive(Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "there is only ever one")]
 enum Command {
     #[command(flatten)]
     Recording(recording::Command),
@@ -30,11 +35,15 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
-        Command::Recording(command) => command.run(),
-        Command::Reading(command) => command.run(),
-        Command::Counting(command) => command.run(),
-        Command::Doctor(doctor) => doctor.run(),
+    rprof_control::vgdb::stand_in_if_asked();
+    let outcome = match recording::Valgrind::from_command_line() {
+        Some(valgrind) => valgrind.run(),
+        None => match Cli::parse().command {
+            Command::Recording(command) => command.run(),
+            Command::Reading(command) => command.run(),
+            Command::Counting(command) => command.run(),
+            Command::Doctor(doctor) => doctor.run(),
+        },
     };
     outcome.unwrap_or_else(|error| {
         // `rprof report | head` has not failed.

@@ -1,21 +1,30 @@
 //! The commands that observe a running program.
 
+mod control;
+mod controls;
 pub mod flags;
+mod job;
 mod record;
 pub mod signals;
 pub mod status_line;
+mod valgrind;
 
 use std::process::ExitCode;
 
+pub use valgrind::Valgrind;
+
 #[derive(clap::Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "there is only ever one")]
 pub enum Command {
     Record(record::Record),
+    Control(control::Control),
 }
 
 impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Command::Record(record) => record.run(),
+            Command::Control(control) => control.run(),
         }
     }
 }

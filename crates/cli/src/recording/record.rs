@@ -1,18 +1,12 @@
 //! `rprof record`.
 
-use std::os::fd::AsFd;
 use std::path::PathBuf;
-use std::process::{Child, ExitCode};
+use std::process::ExitCode;
 use std::time::Duration;
 
-use rprof_profile::Profile;
-use rprof_sampler::Destination;
-use rprof_sampler::live::{Counts, Session};
-use rprof_symbols::Progress;
-use rprof_view::{plain, quality};
-
+use super::controls::{self, Manner};
 use super::flags::{self, SamplingFlags, TargetFlags};
-use super::signals::{Signals, Stop};
+use super::job::Job;
 use super::status_line::StatusLine;
 
 /// Sample a program's call stacks into a file
@@ -39,7 +33,7 @@ pub struct Record {
     #[arg(short, long)]
     quiet: bool,
 
-    /// Say how sampling is set up
+    /// Say how sampling is set up, which libraries are loaded and which dumps are made
     #[arg(short, long, action = clap::ArgAction::Count)]
     verbose: u8,
 
@@ -57,103 +51,29 @@ pub struct Record {
 
     #[command(flatten)]
     sampling: SamplingFlags,
-}
 
-/// When to sample, from the start of the session.
-struct Schedule {
-    begin: Option<Duration>,
-    end: Duration,
+    /// Obey the program's CALLGRIND_* macros
+    #[arg(long, help_heading = controls::HEADING)]
+    client_requests: bool,
+
+    #[command(flatten)]
+    controls: controls::Flags,
 }
 
 impl Record {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let signals = Signals::catch()?;
-        let mut line = StatusLine::new(self.quiet);
-        let options = self.sampling.resolve(self.delay.is_some())?;
-        let target = self.target.resolve();
-        let (mut session, launched) =
-            Session::start(target, &options, Destination::prepare(&self.output)?)?;
-
-        session.notices.iter().for_each(|notice| line.say(notice));
-        if self.verbose > 0 {
-            line.say(set_up(&session));
-        }
-        let begin = self.delay.map(|delay| delay.saturating_add(session.elapsed()));
-        let length = self.duration.unwrap_or(Duration::MAX);
-        let schedule =
-            Schedule { begin, end: begin.unwrap_or(session.elapsed()).saturating_add(length) };
-        let stop = sample(&mut session, schedule, &signals, &mut line);
-        let saved = session.finish(&mut |progress| match progress {
-            Progress::Downloading { .. } => line.show(|| progress),
-            Progress::Failed { .. } => line.say(progress),
-        });
-        line.clear();
-        if let Ok(profile) = &saved {
-            summarize(profile, &self.output, &mut line);
-        }
-        // Whatever became of the recording, the command is not left behind.
-        let status = see_out(launched, &signals, stop.as_ref().ok().copied().flatten());
-        stop?;
-        saved?;
-        status
+        let paused = self.delay.is_some() || self.controls.starts_paused();
+        let mut controls = self.controls.resolve(Manner::Record)?;
+        controls.rules.client_requests = self.client_requests;
+        let job = Job {
+            options: self.sampling.resolve(paused)?,
+            target: self.target.resolve(),
+            controls,
+            output: Some(self.output),
+            delay: self.delay,
+            duration: self.duration,
+            verbose: self.verbose > 0,
+        };
+        job.run(StatusLine::new(self.quiet))
     }
-}
-
-fn see_out(
-    child: Option<Child>,
-    signals: &Signals,
-    stop: Option<Stop>,
-) -> anyhow::Result<ExitCode> {
-    child.map_or(Ok(ExitCode::SUCCESS), |child| signals.see_out(child, stop))
-}
-
-/// Runs the session until it is over or is told to stop.
-fn sample(
-    session: &mut Session,
-    mut schedule: Schedule,
-    signals: &Signals,
-    line: &mut StatusLine,
-) -> anyhow::Result<Option<Stop>> {
-    while !session.is_over() {
-        let elapsed = session.elapsed();
-        if elapsed >= schedule.end {
-            return Ok(Some(Stop::Other));
-        }
-        if schedule.begin.take_if(|begin| elapsed >= *begin).is_some() {
-            session.set_sampling(true)?;
-        }
-        session.step(&[signals.as_fd()], schedule.begin.unwrap_or(schedule.end) - elapsed)?;
-        if let Some(stop) = signals.received() {
-            return Ok(Some(stop));
-        }
-        line.show(|| status(session));
-    }
-    Ok(None)
-}
-
-fn status(session: &Session) -> String {
-    let Counts { samples, cut, lost } = session.counts();
-    let mut status = format!("{:.1} s, {samples} samples", session.elapsed().as_secs_f64());
-    for (count, what) in [(cut, "cut short"), (lost, "lost")].into_iter().filter(|it| it.0 > 0) {
-        status += &format!(", {count} {what}");
-    }
-    status + "; Ctrl+C stops"
-}
-
-fn set_up(session: &Session) -> String {
-    let run = &session.run;
-    let pids: Vec<_> = run.pids.iter().map(u32::to_string).collect();
-    let rings = session.ring_size() >> 10;
-    let deep = if run.deep_stacks { "copied by BPF" } else { "proved by watchpoints" };
-    let stacks = match run.stack_copy {
-        0 => String::new(),
-        bytes => format!(", {bytes} bytes of stack a sample, deeper stacks {deep}"),
-    };
-    format!("recording pid {}: {rings} KiB of ring a CPU{stacks}", pids.join(", "))
-}
-
-fn summarize(profile: &Profile, path: &std::path::Path, line: &mut StatusLine) {
-    let path = path.to_string_lossy();
-    line.say(format_args!("wrote {}: {}", plain(&path), quality::summary(profile)));
-    quality::warnings(profile).iter().for_each(|warning| line.say(warning));
 }

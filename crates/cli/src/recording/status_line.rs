@@ -1,6 +1,7 @@
 //! rprof's messages on standard error, under which a terminal also has a live line.
 
 use std::fmt::Display;
+use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
@@ -9,20 +10,35 @@ const REDRAW: Duration = Duration::from_millis(250);
 pub struct StatusLine {
     quiet: bool,
     live: bool,
+    /// Takes the place of standard error.
+    log: Option<File>,
     drawn_at: Option<Instant>,
 }
 
 impl StatusLine {
     pub fn new(quiet: bool) -> Self {
         let capable = io::stderr().is_terminal() && std::env::var("TERM").as_deref() != Ok("dumb");
-        Self { quiet, live: capable && !quiet, drawn_at: None }
+        Self { quiet, live: capable && !quiet, log: None, drawn_at: None }
+    }
+
+    pub fn to_log(quiet: bool, log: File) -> Self {
+        Self { quiet, live: false, log: Some(log), drawn_at: None }
     }
 
     /// Writes a line that stays.
     pub fn say(&mut self, message: impl Display) {
-        self.clear();
         if !self.quiet {
-            write(&format!("rprof: {message}\n"));
+            self.warn(message);
+        }
+    }
+
+    /// The same, for what even a quiet run has to say.
+    pub fn warn(&mut self, message: impl Display) {
+        self.clear();
+        let line = format!("rprof: {message}\n");
+        match &mut self.log {
+            Some(log) => drop(log.write_all(line.as_bytes())),
+            None => write(&line),
         }
     }
 

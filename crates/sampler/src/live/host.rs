@@ -4,12 +4,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rprof_symbols::{Binary, Identity, MappedFile, Process};
-use rprof_unwind::CodeReader;
+use rprof_symbols::{Binary, Finder, Identity, MappedFile, Process, sites};
+use rprof_unwind::{CodeReader, Image};
 use rustc_hash::FxHashMap;
 
 use super::deep::DeepStacks;
 use super::proc;
+use crate::recorder::triggers::{Findings, Role, Rules};
+use crate::sys::PAGE;
 use crate::{Backing, Host, Mapping, RestOfStack, Task, Walked};
 
 pub struct LiveHost {
@@ -41,6 +43,18 @@ impl LiveHost {
             (Err(_), Identity::BuildId(id)) => Backing::Unreadable(Some(id)),
             (Err(_), Identity::Inode { .. }) => Backing::Unreadable(None),
         }
+    }
+
+    /// The address of the function that a dynamic loader calls when it has mapped libraries, and
+    /// before it runs any of their code.
+    pub fn loader_hook(&mut self, task: Task) -> Option<u64> {
+        let is_loader =
+            |it: &Mapping| it.path.file_name().is_some_and(|it| it.as_bytes().starts_with(b"ld"));
+        let loader = self.mappings(task).into_iter().rfind(is_loader)?;
+        let Backing::Binary(binary) = self.file(task, &loader) else { return None };
+        let hook = sites::find_symbol(&binary, b"_dl_debug_state")?;
+        let offset = hook.wrapping_sub(binary.bias(loader.offset, loader.end - loader.start)?);
+        Some(offset.wrapping_sub(loader.offset).wrapping_add(loader.start))
     }
 
     /// All processes of a word size have the same one, and rprof's own cannot exit meanwhile.
@@ -84,6 +98,29 @@ impl Host for LiveHost {
 
     fn code_reader(&mut self, task: Task) -> CodeReader {
         Box::new(move |address, buffer| proc::read_memory(task.pid, address, buffer))
+    }
+
+    fn search(&mut self, task: Task, mapping: &Mapping, start: u64, rules: &Rules) -> Findings {
+        let Backing::Binary(binary) = self.open(task, mapping) else { return Findings::default() };
+        // A segment may begin in the middle of a page.
+        let mut addresses = (0..PAGE as u64).map(|offset| start.wrapping_add(offset));
+        let code =
+            addresses.find(|&address| binary.code_around(address).is_some()).unwrap_or(start);
+        let mut findings = Findings::default();
+        if !rules.functions.is_empty() {
+            let patterns = rules.patterns(|_| true);
+            findings.functions = sites::find_functions(&binary, &Finder::default(), &patterns);
+        }
+        let toggles = rules.patterns(|role| role == Role::ToggleCollect);
+        if !toggles.is_empty() {
+            let is_toggle = |&rule: &usize| rules.functions[rule].0 == Role::ToggleCollect;
+            let toggled = findings.functions.iter().filter(|it| it.patterns.iter().any(is_toggle));
+            findings.toggled_calls = sites::find_calls(&binary, code, toggled, &toggles);
+        }
+        if rules.client_requests {
+            findings.requests = sites::find_requests(&binary, code);
+        }
+        Findings { binary: Some(binary), ..findings }
     }
 
     fn rest_of_stack(&mut self, cut: &Walked) -> Option<RestOfStack<'_>> {

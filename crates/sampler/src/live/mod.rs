@@ -7,7 +7,9 @@ mod deep;
 mod error;
 mod host;
 mod meter;
+mod news;
 mod plan;
+mod probes;
 mod proc;
 mod rings;
 mod roster;
@@ -22,12 +24,14 @@ pub use abilities::{Abilities, Mapped, Survey, can_count, real_counters, survey}
 pub use bank::Reading;
 pub use error::Error;
 pub use meter::{Counted, Meter};
+pub use news::News;
 pub use plan::{MAX_STACK_COPY, Notice};
 use rprof_profile::{Rate, Unwinding};
-pub use session::{Counts, Session};
+pub use session::{Counts, PartReader, Session};
 pub use target::{Target, watch_exit};
 pub use wide::Wide;
 
+pub use crate::recorder::triggers::{Interval, Role, Rules};
 use crate::spec::EventSpec;
 pub use crate::sys::process::is_ignored;
 

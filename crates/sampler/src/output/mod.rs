@@ -111,7 +111,9 @@ impl Output {
         let mut namer = join(naming);
         send_names(&records, namer.finish(progress));
         records.send(ToWriter::Record(last)).ok();
-        last_inspection.map(|inspection| records.send(ToWriter::Inspection(inspection)));
+        if let Some(inspection) = last_inspection {
+            records.send(ToWriter::Inspection(inspection)).ok();
+        }
         drop(records);
         // Freeing parsed debug information takes time that nobody should wait for.
         thread::spawn(move || drop(namer));

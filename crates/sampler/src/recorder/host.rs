@@ -6,6 +6,7 @@ use rprof_profile::BuildId;
 use rprof_symbols::{Binary, Process};
 use rprof_unwind::{CodeReader, End, Piece, StackFrame};
 
+use super::triggers::{Findings, Rules};
 use crate::{Mapping, Task, UserState};
 
 /// What is behind a mapping.
@@ -54,6 +55,11 @@ pub trait Host {
 
     fn code_reader(&mut self, _task: Task) -> CodeReader {
         Box::new(|_, _| 0)
+    }
+
+    /// Where `rules` apply in a mapped file. `start` is the mapping's link-time address.
+    fn search(&mut self, _task: Task, _mapping: &Mapping, _start: u64, _rules: &Rules) -> Findings {
+        Findings::default()
     }
 
     /// Asked when a walk needs memory that was not copied. It must be as it was at the sample.

@@ -14,6 +14,13 @@ pub struct Address {
     pub in_kernel: bool,
 }
 
+impl Address {
+    /// An address within the instruction that is running.
+    pub fn inside(self) -> u64 {
+        self.value.wrapping_sub(u64::from(self.kind == FrameKind::Return))
+    }
+}
+
 /// A thread's previous stack. The next one mostly has the same outer frames, and only the rest
 /// has to be looked up.
 #[derive(Default)]
@@ -22,6 +29,16 @@ pub struct LatestStack {
     base: Option<(Root, u64)>,
     /// Outermost first.
     path: Vec<(Address, StackId)>,
+}
+
+impl LatestStack {
+    pub fn stack(&self) -> Option<StackId> {
+        self.path.last().map(|&(_, stack)| stack)
+    }
+
+    pub fn forget(&mut self) {
+        self.base = None;
+    }
 }
 
 #[derive(Default)]

@@ -8,8 +8,10 @@ mod libraries;
 mod processes;
 mod regions;
 mod stack;
+mod steering;
 #[cfg(test)]
 mod tests;
+pub mod triggers;
 mod waits;
 
 use std::mem::take;
@@ -25,6 +27,8 @@ use rprof_profile::{EventId, IndexVec, Record, Root, Sample, Tally, Thread, Thre
 use rprof_symbols::Process;
 pub(crate) use stack::LARGEST_FRAME;
 use stack::{StackFinder, Subject};
+use steering::Steering;
+use triggers::{Trace, Triggers};
 
 use crate::{Mapping, Observation, RawSample, Task, What};
 
@@ -32,6 +36,8 @@ use crate::{Mapping, Observation, RawSample, Task, What};
 struct Located {
     sample: Sample,
     root: Root,
+    /// Otherwise the rules leave it out.
+    counts: bool,
 }
 
 pub struct Recorder {
@@ -45,6 +51,8 @@ pub struct Recorder {
     new_threads: Vec<Thread>,
     new_samples: Vec<Sample>,
     new_jitdumps: Vec<(Process, PathBuf)>,
+    steering: Steering,
+    pub triggers: Triggers,
     /// What was lost and throttled. The source adds what it alone knows.
     pub tallies: IndexVec<EventId, Tally>,
     pub sample_count: u64,
@@ -64,6 +72,8 @@ impl Recorder {
             new_threads: Vec::new(),
             new_samples: Vec::new(),
             new_jitdumps: Vec::new(),
+            steering: Steering::new(),
+            triggers: Triggers::default(),
             tallies: vec![Tally::default(); event_count].into(),
             sample_count: 0,
             cut_count: 0,
@@ -74,16 +84,30 @@ impl Recorder {
     pub fn observe(&mut self, observation: Observation, host: &mut impl Host) {
         let Observation { time, task, event, what } = observation;
         match what {
+            What::Sample(_) if self.triggers.ignores(task) => {}
             What::Sample(sample) => {
                 let located = self.locate(time, task, event, &sample, host);
                 self.keep(located);
             }
             What::Switched(switch) => self.switched(time, task, event, switch, host),
             What::Mapped(mapping) => self.map(task, &mapping, host),
-            What::Born { parent } => self.processes.born(task, parent),
-            What::Named { name, exec } => self.processes.named(task, name, exec, host),
+            What::Born { parent } => {
+                self.processes.born(task, parent);
+                if self.knows(parent.pid) {
+                    self.triggers.born(task, parent);
+                    self.enrol(task, host);
+                }
+            }
+            What::Named { name, exec } => {
+                self.processes.named(task, name, exec, host);
+                if exec {
+                    self.triggers.executed(task);
+                    self.enrol(task, host);
+                }
+            }
             What::Exited => {
                 self.waits.forget(task);
+                self.triggers.exited(task);
                 let generated = self.processes.exited(task).and_then(|process| process.generated);
                 generated.into_iter().for_each(|slot| self.libraries.module(slot).refresh());
             }
@@ -93,6 +117,25 @@ impl Recorder {
                 self.doubt_mappings();
             }
         }
+        self.apply_edges(time);
+    }
+
+    /// Callgrind numbers the files of threads in the order of their births.
+    fn enrol(&mut self, task: Task, host: &mut impl Host) {
+        if self.triggers.rules().per_thread {
+            self.thread_id(task, host);
+        }
+    }
+
+    fn thread_id(&mut self, task: Task, host: &mut impl Host) -> ThreadId {
+        let process = self.processes.of(task, host);
+        let thread = process.threads.get_mut(&task.tid).expect("the process has the thread");
+        *thread.id.get_or_insert_with(|| {
+            let (name, process) = (thread.name.clone(), process.name.clone());
+            self.new_threads.push(Thread { pid: task.pid, tid: task.tid, name, process });
+            self.next_thread += 1;
+            self.next_thread - 1
+        })
     }
 
     /// To be called when mappings may have gone unreported.
@@ -136,7 +179,9 @@ impl Recorder {
                 (*process.generated.get_or_insert_with(|| libraries.generated(task, host)), 0)
             }
         };
-        process.regions.insert(Region { start, end, shift, library });
+        let region = Region { start, end, shift, library };
+        process.regions.insert(region);
+        self.triggers.mapped(task, mapping, region, host);
     }
 
     /// Finds a sample's stack and thread, without adding it to the profile.
@@ -155,19 +200,25 @@ impl Recorder {
 
         let thread = process.threads.get_mut(&task.tid).expect("the process has the thread");
         let addresses = &self.finder.addresses;
+        let counts = self.triggers.admits(task, sample, Trace { root, addresses, regions });
+        let addresses = if counts { &addresses[..] } else { &[] };
         let stack = self.interner.intern(root, addresses, &mut thread.latest, regions, libraries);
-        let thread = *thread.id.get_or_insert_with(|| {
-            let (name, process) = (thread.name.clone(), process.name.clone());
-            self.new_threads.push(Thread { pid: task.pid, tid: task.tid, name, process });
-            self.next_thread += 1;
-            self.next_thread - 1
-        });
+        let thread = thread.id.unwrap_or_else(|| self.thread_id(task, host));
+        self.apply_edges(time);
         let time = time.saturating_sub(self.clock_start);
         let sample = Sample { time, weight: sample.weight, count: 1, stack, thread, event };
-        Located { sample, root }
+        Located { sample, root, counts }
     }
 
-    fn keep(&mut self, Located { sample, root }: Located) {
+    fn keep(&mut self, Located { sample, root, counts }: Located) {
+        if !counts {
+            self.triggers.dropped += 1;
+            return;
+        }
+        self.steering.note_cost();
+        if sample.event == 0 {
+            self.triggers.gathered(sample.weight);
+        }
         self.new_samples.push(sample);
         self.sample_count += 1;
         self.cut_count += u64::from(matches!(root, Root::Cut(_)));
@@ -188,6 +239,7 @@ impl Recorder {
             record(Record::Frames, frames.iter().map(|&(_, frame)| frame).collect()),
             record(Record::Stacks, stacks),
             record(Record::Samples, take(&mut self.new_samples)),
+            record(Record::Calls, self.steering.take_calls()),
         ];
         let unnamed = Unnamed { sources, jitdumps: take(&mut self.new_jitdumps), frames };
         Batch { records: records.into_iter().flatten().collect(), unnamed }

@@ -50,6 +50,10 @@ impl Processes {
         process
     }
 
+    pub fn get(&self, pid: u32) -> Option<&Process> {
+        self.0.get(&pid)
+    }
+
     pub fn all(&mut self) -> impl Iterator<Item = &mut Process> {
         self.0.values_mut()
     }

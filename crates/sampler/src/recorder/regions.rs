@@ -25,6 +25,10 @@ impl Regions {
         self.regions.get(index).filter(|region| region.start <= address).copied()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = Region> {
+        self.regions.iter().copied()
+    }
+
     /// The kernel does not report unmapping, so a new region evicts whatever it overlaps.
     pub fn insert(&mut self, new: Region) {
         if new.start >= new.end {

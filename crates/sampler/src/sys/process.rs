@@ -1,10 +1,13 @@
 //! Processes and signals.
 
 use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::prctl;
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 
@@ -54,4 +57,39 @@ pub fn ask_for_prompt_wakeups() {
             return;
         }
     }
+}
+
+/// From `linux/fcntl.h`.
+const F_SETSIG: libc::c_int = 10;
+const F_SETOWN_EX: libc::c_int = 15;
+const F_OWNER_TID: libc::c_int = 0;
+
+/// Has each overflow of a perf event send SIGSTOP to the event's owner, if it has one.
+pub fn stop_on_signal(event: BorrowedFd) -> nix::Result<()> {
+    // SAFETY: the argument is no pointer.
+    Errno::result(unsafe { libc::fcntl(event.as_raw_fd(), F_SETSIG, libc::SIGSTOP) })?;
+    fcntl(event, FcntlArg::F_SETFL(OFlag::O_ASYNC)).map(drop)
+}
+
+/// Makes a thread the owner of an event.
+pub fn send_signals_to(event: BorrowedFd, tid: u32) -> nix::Result<()> {
+    set_owner(event.as_raw_fd(), tid as libc::pid_t)
+}
+
+/// Has `command` make itself the owner of an event, which must stay open until it has started.
+/// If rprof is killed while the event has the command stopped, it goes on.
+pub fn send_signals_to_child(event: BorrowedFd, command: &mut Command) {
+    let event = event.as_raw_fd();
+    let own = move || {
+        prctl::set_pdeathsig(Signal::SIGCONT)?;
+        Ok(set_owner(event, nix::unistd::gettid().as_raw())?)
+    };
+    // SAFETY: the closure makes three system calls, and neither allocates nor takes a lock.
+    unsafe { command.pre_exec(own) };
+}
+
+fn set_owner(event: RawFd, tid: libc::pid_t) -> nix::Result<()> {
+    let owner = [F_OWNER_TID, tid];
+    // SAFETY: the kernel reads a `struct f_owner_ex`, which is these two numbers.
+    Errno::result(unsafe { libc::fcntl(event, F_SETOWN_EX, owner.as_ptr()) }).map(drop)
 }

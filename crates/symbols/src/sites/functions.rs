@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use iced_x86::Mnemonic;
+use iced_x86::{Instruction, Mnemonic, Register};
 use rprof_profile::analysis::{Parameters, Pattern, demangle};
 
 use super::decoder_at;
@@ -26,6 +26,8 @@ pub struct FunctionSites {
     pub entries: BTreeSet<u64>,
     pub code: Vec<Range<u64>>,
     pub returns: BTreeSet<u64>,
+    /// Whether it may end by jumping to another function.
+    pub jumps_away: bool,
     /// Those of the functions that it ends by jumping to, as far as the binary tells.
     pub tail_returns: BTreeSet<u64>,
 }
@@ -48,8 +50,7 @@ pub fn find_functions(
         if candidates.peek().is_none() {
             continue;
         }
-        let spell = |parameters| demangle(&function, parameters).unwrap_or(function.to_string());
-        let names = [spell(Parameters::Shown), spell(Parameters::Hidden), function.to_string()];
+        let names = spellings(&function);
         for index in candidates.filter(|&it| names.iter().any(|name| patterns[it].matches(name))) {
             found.entry(names[0].clone()).or_default().add(index, suffix, &code);
         }
@@ -58,6 +59,23 @@ pub fn find_functions(
     let mut functions = without_aliases(functions.filter(|it| !it.entries.is_empty()));
     functions.iter_mut().for_each(|function| find_exits(function, binary, &tables));
     functions
+}
+
+pub fn find_symbol(binary: &Binary, symbol: &[u8]) -> Option<u64> {
+    Some(
+        SymbolTable::all(binary, None, None)
+            .first()?
+            .callable()
+            .find(|(name, _)| *name == symbol)?
+            .1
+            .start,
+    )
+}
+
+/// The full name comes first.
+pub(super) fn spellings(symbol: &str) -> [String; 3] {
+    let spell = |parameters| demangle(symbol, parameters).unwrap_or(symbol.to_owned());
+    [spell(Parameters::Shown), spell(Parameters::Hidden), symbol.to_owned()]
 }
 
 /// Text that is in the symbol of every function that `pattern` matches, which spares demangling
@@ -118,21 +136,34 @@ fn find_exits(function: &mut FunctionSites, binary: &Binary, tables: &[SymbolTab
         let is_own = next < function.code.len();
         let returns = if is_own { &mut function.returns } else { &mut function.tail_returns };
         let instructions = decoder_at(binary, piece.start).into_iter().flatten();
+        let mut previous = Instruction::default();
         for instruction in instructions.take_while(|it| it.ip() < piece.end) {
             let target = instruction.near_branch_target();
             match instruction.mnemonic() {
                 Mnemonic::Ret => drop(returns.insert(instruction.ip())),
                 Mnemonic::Call => {}
+                Mnemonic::Jmp if target == 0 => {
+                    function.jumps_away |= !is_switch(&previous, &instruction);
+                }
                 _ if target == 0 || pieces.iter().any(|piece| piece.contains(&target)) => {}
                 _ if pieces.len() >= function.code.len() + MOST_TAIL_CALLS => {}
                 _ => {
+                    function.jumps_away = true;
                     let callee = tables.iter().find_map(|table| table.find(target));
                     pieces.extend(callee.filter(|it| it.has_size).map(|it| it.addresses));
                 }
             }
+            previous = instruction;
         }
         next += 1;
     }
+}
+
+/// A jump through a table takes its target from it, or adds an entry to the table's address.
+fn is_switch(previous: &Instruction, jump: &Instruction) -> bool {
+    let target = jump.op0_register();
+    let is_sum = previous.mnemonic() == Mnemonic::Add && previous.op0_register() == target;
+    jump.memory_index() != Register::None || (target != Register::None && is_sum)
 }
 
 #[cfg(test)]

@@ -1,14 +1,16 @@
 //! Finds the instructions at which a breakpoint can see a call begin or end, or a program make a
 //! request of Callgrind. All addresses are link-time addresses.
 
+mod calls;
 mod functions;
 mod requests;
 
 use iced_x86::{Decoder, DecoderOptions};
 use rprof_unwind::Image;
 
-pub use functions::{FunctionSites, find_functions};
-pub use requests::{Operand, Request, RequestSite, find_requests};
+pub use calls::find_calls;
+pub use functions::{FunctionSites, find_functions, find_symbol};
+pub use requests::{Operand, Request, RequestSite, constant_text, find_requests};
 
 use crate::Binary;
 

@@ -10,6 +10,7 @@ use rprof_unwind::{Image, Reg, WordSize};
 
 use super::decoder_at;
 use crate::Binary;
+use crate::elf::until_nul;
 
 /// The upper three bytes of the number of each of Callgrind's requests.
 const FAMILY: &[u8] = b"\0TC";
@@ -52,6 +53,12 @@ pub fn find_requests(binary: &Binary, address: u64) -> Vec<RequestSite> {
         site_of(binary, number, code.address + (family + FAMILY.len()) as u64)
     };
     memmem::find_iter(code.bytes, FAMILY).filter_map(site).collect()
+}
+
+/// The string literal at `address`, if there is one.
+pub fn constant_text(binary: &Binary, address: u64) -> Option<&[u8]> {
+    let constants = binary.section(".rodata")?;
+    constants.bytes.get(address.checked_sub(constants.address)? as usize..).map(until_nul)
 }
 
 /// The request's number is the last four bytes before `end`.

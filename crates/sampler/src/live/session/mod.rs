@@ -1,28 +1,29 @@
 //! A recording in progress.
 
-use std::cell::LazyCell;
+mod start;
+mod steering;
+
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::process::Child;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use rprof_profile::{EventId, IndexVec, Profile, Record, Run, Status};
-use rprof_symbols::{Finder, Namer, Progress};
+use rprof_symbols::Progress;
+pub use steering::PartReader;
+use steering::Steering;
 
-use super::counters::{Counters, Wiring};
-use super::deep::DeepStacks;
+use super::counters::Counters;
 use super::host::LiveHost;
-use super::plan::{Notice, Plan};
+use super::plan::Notice;
+use super::probes::Probes;
 use super::rings::Rings;
 use super::sleepers::Sleepers;
-use super::target::{self, Awaited, Held, Target};
-use super::{Error, Options, now, proc};
+use super::target::Awaited;
+use super::{Error, now, proc};
 use crate::decode::Layout;
 use crate::output::Output;
-use crate::sys::bpf::SymbolPrinter;
-use crate::sys::process;
-use crate::{Destination, OutputError, Recorder, Task, What};
+use crate::{OutputError, Recorder, What};
 
 /// The first flush comes early, so that debug files are opened while the target still runs.
 const FIRST_FLUSH: Duration = Duration::from_millis(100);
@@ -50,90 +51,25 @@ pub struct Session {
     recorder: Recorder,
     host: LiveHost,
     sleepers: Sleepers,
+    steering: Steering,
+    /// Whether the sampling events are enabled.
+    is_sampling: bool,
     output: Output,
     path: std::path::PathBuf,
     next_flush: Duration,
 }
 
 impl Session {
-    /// Also returns the process that it launched, if any.
-    pub fn start(
-        mut target: Target,
-        options: &Options,
-        destination: Destination,
-    ) -> Result<(Session, Option<Child>), Error> {
-        target.lift_descriptor_limit()?;
-        let cpus = target.cpus()?;
-        let mut plan = Plan::new(options, &cpus)?;
-        let rings = Rings::map(&cpus, options, &plan)?;
-        let fitting = (rings.size() / 2) as u32;
-        plan.set_stack_copy(
-            options.stack_copy.map_or(rings.best_stack_copy(), |it| it.min(fitting)),
-        );
-        let stack_copy = plan.stack_copy();
-        let deep = DeepStacks::new(stack_copy, cpus.len());
-
-        let clock_start = now();
-        let path = destination.path().to_owned();
-        let namer = namer(clock_start);
-        let output = destination.file().and_then(|file| Output::start(file, namer));
-        let output = output.map_err(|source| OutputError::Io { path: path.clone(), source })?;
-
-        let wiring = Wiring { plan: &plan, rings: &rings, program: deep.program() };
-        let (held, timer) = target.hold(wiring, options.paused)?;
-        let Held { counters, command, pids, threads, awaited, mut child, roster } = held;
-        let deep_stacks = deep.program().is_some();
-        let unwinding = options.unwinding;
-        let run = Run {
-            command,
-            pids,
-            clock_start,
-            unwinding,
-            stack_copy,
-            deep_stacks,
-            off_cpu: options.off_cpu,
-            ..here_and_now()
-        };
-        output.write(Record::Run(run.clone()));
-        output.write(Record::Events(plan.events.iter().map(|it| it.event.clone()).collect()));
-
-        let mut session = Session {
-            run,
-            layouts: plan.layouts(),
-            recorder: Recorder::new(unwinding, plan.events.len(), clock_start),
-            sleepers: Sleepers::new(plan.waiting, roster, unwinding),
-            notices: plan.notices,
-            host: LiveHost::new(deep),
-            next_flush: FIRST_FLUSH,
-            rings,
-            counters,
-            awaited,
-            timer: None,
-            output,
-            path,
-        };
-        if child.is_none() {
-            session.join(&threads, options.paused)?;
-        }
-        if let Some(mut timer) = timer {
-            let timer = child.insert(target::spawn(&mut timer)?);
-            session.timer = Some(target::watch_exit(timer.id())?);
-        }
-        destination.commit()?;
-        process::ask_for_prompt_wakeups();
-        Ok((session, child))
-    }
-
-    /// Begins to sample threads that are running already.
-    fn join(&mut self, threads: &[Task], paused: bool) -> Result<(), Error> {
-        // Files are opened while nothing fills the rings, and then only new ones are left.
-        threads.iter().for_each(|&task| self.recorder.meet(task, &mut self.host));
-        self.set_sampling(!paused)?;
-        threads.iter().for_each(|&task| self.recorder.meet(task, &mut self.host));
-        Ok(())
-    }
-
+    /// Pauses or resumes.
     pub fn set_sampling(&mut self, on: bool) -> Result<(), Error> {
+        self.drain();
+        self.recorder.triggers.set_paused(!on);
+        let needed = self.recorder.triggers.needs_samples();
+        if needed == self.is_sampling { Ok(()) } else { self.switch_events(needed) }
+    }
+
+    fn switch_events(&mut self, on: bool) -> Result<(), Error> {
+        self.is_sampling = on;
         self.counters.set_enabled(on).map_err(Error::system("switch the events"))?;
         if on {
             // Disabled events report no mappings.
@@ -167,7 +103,7 @@ impl Session {
         // Early samples teach how to get the later ones whole, so they are read promptly.
         let prompt = (self.elapsed() / 50).clamp(Duration::from_millis(1), LONGEST_WAIT);
         self.wait(wakers, prompt.min(limit)).map_err(Error::system("wait for samples"))?;
-        self.drain();
+        self.drain_and_arm();
         let elapsed = self.elapsed();
         if elapsed >= self.next_flush {
             self.next_flush = elapsed + (3 * elapsed).min(FLUSH_INTERVAL);
@@ -188,6 +124,7 @@ impl Session {
             .chain(exits)
             .chain(rings)
             .chain(self.host.deep.waker())
+            .chain(self.steering.probes.iter().flat_map(Probes::wakers))
             .chain(wakers.iter().copied());
         let mut fds: Vec<_> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         match ppoll(&mut fds, Some(timeout.into()), None) {
@@ -211,20 +148,34 @@ impl Session {
         let horizon = now();
         self.rings.look();
         self.host.deep.begin_round();
+        let mut has_samples = false;
         self.rings.drain(horizon, &self.layouts[0], |cpu, stamp, record| {
-            let Some(event) = self.counters.event(stamp.id) else { return };
-            let Some(observation) = self.layouts[event].decode(record, event) else { return };
-            let Some(observation) = self.counters.admit(cpu, stamp.id, observation) else { return };
+            let observation = match self.counters.event(stamp.id) {
+                Some(event) => (self.layouts[event].decode(record, event))
+                    .and_then(|observation| self.counters.admit(cpu, stamp.id, observation)),
+                None => self.steering.read(cpu, stamp, record, &mut self.recorder, &mut self.host),
+            };
+            let Some(observation) = observation else { return };
+            let is_sample = matches!(observation.what, What::Sample(_));
             if let What::Exited | What::Named { exec: true, .. } = observation.what {
                 self.host.deep.forget(observation.task.tid);
             }
             self.host.deep.cpu = cpu;
+            self.steering.observe(&observation, &self.recorder);
             self.recorder.observe(observation, &mut self.host);
+            self.steering.take_discoveries(&mut self.recorder, true);
+            has_samples |= is_sample;
         });
         self.sleepers.look(horizon, &mut self.recorder, &mut self.host);
+        self.pass_on_ended();
+        // Every exec in a launched family enables that process's events again.
+        if has_samples && !self.recorder.triggers.needs_samples() {
+            self.counters.set_enabled(false).ok();
+        }
     }
 
     fn flush(&mut self) {
+        self.pass_on_ended();
         let mut batch = self.recorder.flush();
         self.counters.scale(&mut batch.records, &mut self.recorder.tallies);
         self.output.add(batch);
@@ -235,33 +186,29 @@ impl Session {
         Status { duration: now() - self.run.clock_start, finished: false, tallies }
     }
 
+    fn stop(&mut self) -> Result<(), Error> {
+        if self.is_sampling {
+            self.switch_events(false)?;
+        }
+        self.drain();
+        self.steering.probes = None;
+        Ok(())
+    }
+
     /// Stops sampling and completes the file. Returns the profile with its samples folded.
     pub fn finish(mut self, progress: &mut dyn FnMut(Progress)) -> Result<Profile, Error> {
-        self.set_sampling(false)?;
-        self.drain();
+        self.stop()?;
         self.flush();
         let mut status = Status { finished: true, ..self.status() };
         self.counters.complete(&mut status.tallies, &self.rings);
+        if self.recorder.triggers.dropped > 0 {
+            status.forget_counts();
+        }
         drop(self.counters);
+        if let Some(read) = self.steering.part_reader {
+            self.output.last_inspection = Some(Box::new(move |profile| read(profile, None)));
+        }
         let profile = self.output.finish(Record::Status(status), progress);
         Ok(profile.map_err(|source| OutputError::Io { path: self.path, source })?)
-    }
-}
-
-fn namer(clock_start: u64) -> Namer {
-    let mut namer = Namer::new(Finder::default(), clock_start);
-    let printer = LazyCell::new(|| SymbolPrinter::new().ok());
-    namer.set_kernel_lookup(Box::new(move |address| printer.as_ref()?.print(address)));
-    namer
-}
-
-fn here_and_now() -> Run {
-    let text = |name: &std::ffi::OsStr| name.to_string_lossy().into_owned();
-    let system = nix::sys::utsname::uname().expect("uname cannot fail");
-    Run {
-        host: text(system.nodename()),
-        kernel: text(system.release()),
-        started_at: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
-        ..Run::default()
     }
 }

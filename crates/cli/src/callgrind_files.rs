@@ -1,0 +1,81 @@
+//! Callgrind files, as `convert` and a recording's dumps both write them.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::ArgAction;
+use clap::builder::BoolishValueParser;
+use rprof_convert::callgrind::{Exporter, Image, Options, Part};
+use rprof_profile::Library;
+use rprof_profile::analysis::{Depth, Pattern, Selection, Separation};
+use rprof_symbols::Finder;
+
+/// How finely a file divides costs.
+#[derive(clap::Args, Clone)]
+pub struct Detail {
+    /// Tell the calls of all functions, or of one, apart by N callers [default: 0]
+    #[arg(long, value_name = "N[=FUNCTION]", value_parser = depth)]
+    separate_callers: Vec<(u32, Option<Pattern>)>,
+
+    /// Tell N levels of recursion apart, in all functions or in one [default: 2]
+    #[arg(long, value_name = "N[=FUNCTION]", value_parser = depth)]
+    separate_recs: Vec<(u32, Option<Pattern>)>,
+
+    /// Write instruction addresses as well as lines [default: yes, but no with --tool=callgrind]
+    #[arg(long, value_name = "yes|no")]
+    #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub dump_instr: Option<bool>,
+}
+
+impl Detail {
+    /// For the whole of a finished recording.
+    pub fn options(&self, pid: u32) -> Options {
+        let Separation { recursion, callers } = Separation::default();
+        Options {
+            instructions: self.dump_instr.unwrap_or(true),
+            separation: Separation {
+                recursion: apply(recursion, &self.separate_recs),
+                callers: apply(callers, &self.separate_callers),
+            },
+            ..Options::new(pid)
+        }
+    }
+}
+
+fn depth(text: &str) -> Result<(u32, Option<Pattern>), String> {
+    let (number, function) =
+        text.split_once('=').map_or((text, None), |(n, f)| (n, Some(f.into())));
+    Ok((number.parse().map_err(|_| format!("`{number}` is not a whole number"))?, function))
+}
+
+fn apply(mut depth: Depth, flags: &[(u32, Option<Pattern>)]) -> Depth {
+    for (number, function) in flags.iter().cloned() {
+        match function {
+            Some(function) => depth.by_function.push((function, number)),
+            None => depth.default = number,
+        }
+    }
+    depth
+}
+
+/// Has `write` write one part, or one for each thread.
+pub fn export(
+    selection: &Selection,
+    options: &Options,
+    finder: &Finder,
+    by_thread: bool,
+    mut write: impl FnMut(Part) -> Result<()>,
+) -> Result<()> {
+    let find_image = |library: &Library| Some(Box::new(finder.binary(library)?) as Box<dyn Image>);
+    let exporter = Exporter::new(selection, options, &find_image);
+    if by_thread { exporter.by_thread().try_for_each(write) } else { write(exporter.merged()) }
+}
+
+/// `BASE`, or `BASE-THREAD` if the part is one thread's.
+pub fn path_of(base: &Path, part: &Part) -> PathBuf {
+    let mut path = base.to_owned();
+    if let Some(thread) = part.thread {
+        path.as_mut_os_string().push(format!("-{thread:02}"));
+    }
+    path
+}

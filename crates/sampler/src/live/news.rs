@@ -1,0 +1,92 @@
+//! What a session has to say about its rules as it goes.
+
+use std::fmt;
+
+use rprof_profile::analysis::{Pattern, plain};
+
+use super::Role;
+use super::probes::Refusal;
+
+/// More names than this are only counted.
+const MOST_NAMES: usize = 4;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum News {
+    Loaded(String),
+    Matched {
+        function: String,
+        library: String,
+    },
+    Unmatched(Role, Pattern),
+    Unprobed(Refusal, Vec<String>),
+    /// A library's code could run before it was probed.
+    Late(String),
+    /// A child could run before it had its parent's probes.
+    LateInChild,
+    HitsLost,
+    OtherPrograms {
+        samples: u64,
+    },
+}
+
+impl News {
+    /// Whether all is well, so that only the curious need be told.
+    pub fn is_detail(&self) -> bool {
+        matches!(self, News::Loaded(_) | News::Matched { .. })
+    }
+}
+
+impl fmt::Display for News {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            News::Loaded(library) => write!(f, "loaded {}", plain(library)),
+            News::Matched { function, library } => {
+                write!(f, "found {} in {}", plain(function), plain(library))
+            }
+            News::Unmatched(role, pattern) => write!(
+                f,
+                "{role}={pattern} matched no function; it must match a whole name, and a function \
+                 that is inlined everywhere or stripped has none"
+            ),
+            News::Unprobed(refusal, names) => {
+                write!(
+                    f,
+                    "not watching {}",
+                    plain(&names[..names.len().min(MOST_NAMES)].join(", "))
+                )?;
+                if names.len() > MOST_NAMES {
+                    write!(f, " and {} more", names.len() - MOST_NAMES)?;
+                }
+                match refusal {
+                    Refusal::Kernel(cause) => write!(f, ", since the kernel refused: {cause}"),
+                    Refusal::NoRegister => write!(
+                        f,
+                        ", since the four debug registers are too few; root has no such limit on \
+                         Linux 6.10 or later"
+                    ),
+                }
+            }
+            News::Late(library) => write!(
+                f,
+                "{} was loaded where rprof does not hold the program, so the calls of its first \
+                 milliseconds may have been missed",
+                plain(library)
+            ),
+            News::LateInChild => write!(
+                f,
+                "a forked child inherits only the probes in debug registers, so the calls of its \
+                 first milliseconds may have been missed"
+            ),
+            News::HitsLost => write!(
+                f,
+                "hits came faster than they could be read, so counts may be too low and dumps \
+                 missing; try a larger -m, or a function that is called less often"
+            ),
+            News::OtherPrograms { samples } => write!(
+                f,
+                "left out {samples} samples of programs that children ran; --trace-children=yes \
+                 keeps them"
+            ),
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! The rings of samples wake the recorder when they fill. These wake it at a target's first sign of
+//! new code, so that it is probed as soon as can be.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use crate::live::plan;
+use crate::sys::{Counter, PAGE, Ring, Scope};
+
+pub struct Bells(Vec<(u32, Ring)>);
+
+impl Bells {
+    pub fn map(cpus: &[u32]) -> io::Result<Bells> {
+        let mut attr = plan::dummy();
+        attr.set_watermark(1);
+        attr.wakeup_watermark = 1;
+        let ring = |cpu| Ring::map(Counter::open(&attr, Scope::CallingThread, Some(cpu))?, PAGE);
+        cpus.iter().map(|&cpu| Ok((cpu, ring(cpu)?))).collect::<Result<_, _>>().map(Bells)
+    }
+
+    pub fn by_cpu(&self) -> impl Iterator<Item = (u32, BorrowedFd<'_>)> {
+        self.0.iter().map(|(cpu, ring)| (*cpu, ring.as_fd()))
+    }
+
+    /// The rings of samples have the same records, in their place in time.
+    pub fn clear(&mut self) {
+        for (_, ring) in &mut self.0 {
+            ring.look();
+            while ring.peek().is_some() {
+                ring.pop();
+            }
+        }
+    }
+}

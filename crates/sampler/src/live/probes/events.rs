@@ -1,0 +1,82 @@
+//! The perf events behind probes.
+
+use nix::errno::Errno;
+use perf_event_open_sys::bindings::*;
+use rustc_hash::FxHashSet;
+
+use crate::decode::REGISTER_MASK;
+use crate::live::{plan, proc};
+use crate::sys::{Counter, Scope};
+
+/// A call that is further than this from its outer call does not count as recursive.
+const STACK_COPY: u32 = 16 << 10;
+
+/// As in attaching, only threads that are born in a long chain could escape.
+const MAX_LISTINGS: usize = 4;
+
+/// Its records begin and end as those of the sampling events do, so the rings can sort them.
+fn stamped() -> perf_event_attr {
+    let mut attr = plan::dummy();
+    attr.sample_type =
+        (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME).into();
+    attr.set_sample_id_all(1);
+    attr
+}
+
+/// Reports mappings, births and deaths, as the sampling events do while they are enabled.
+pub fn news() -> perf_event_attr {
+    let mut attr = stamped();
+    plan::ask_for_process_news(&mut attr);
+    attr.set_build_id(1);
+    attr
+}
+
+/// Writes a record at every hit. The least that it copies is the return address.
+pub fn hits(needs_stack: bool) -> perf_event_attr {
+    let mut attr = stamped();
+    attr.sample_period = 1;
+    attr.sample_type |= u64::from(PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER);
+    attr.sample_regs_user = REGISTER_MASK;
+    attr.sample_stack_user = if needs_stack { STACK_COPY } else { 8 };
+    // These are the hits that dump.
+    attr.wakeup_events = needs_stack.into();
+    attr
+}
+
+/// Has `attr` overflow whenever the instruction at `address` is about to run.
+pub fn breakpoint(mut attr: perf_event_attr, address: u64) -> perf_event_attr {
+    (attr.type_, attr.config, attr.bp_type) = (PERF_TYPE_BREAKPOINT, 0, HW_BREAKPOINT_X);
+    attr.bp_addr = address;
+    attr.bp_len = size_of::<u64>() as u64;
+    attr.sample_period = 1;
+    attr.set_remove_on_exec(1);
+    attr
+}
+
+/// Opens `attr` for all threads of a process and for whatever they start, into one ring a CPU.
+pub fn cover<'r>(
+    pid: u32,
+    mut attr: perf_event_attr,
+    rings: impl Iterator<Item = (u32, std::os::fd::BorrowedFd<'r>)>,
+) -> nix::Result<Vec<Counter>> {
+    attr.set_inherit(1);
+    let rings: Vec<_> = rings.collect();
+    let (mut listed, mut counters) = (FxHashSet::default(), Vec::new());
+    for listing in 0..MAX_LISTINGS {
+        let mut new = proc::threads(pid);
+        new.retain(|&task| listed.insert(task));
+        if new.is_empty() {
+            break;
+        }
+        for (task, &(cpu, ring)) in new.iter().flat_map(|it| rings.iter().map(move |r| (it, r))) {
+            match Counter::open(&attr, Scope::Thread(task.tid), Some(cpu)) {
+                Ok(counter) => counter.write_to(ring).map(|()| counters.push(counter))?,
+                Err(Errno::ESRCH) => {}
+                // The thread is new, and has inherited the breakpoint.
+                Err(Errno::ENOSPC) if listing > 0 => {}
+                Err(errno) => return Err(errno),
+            }
+        }
+    }
+    Ok(counters)
+}

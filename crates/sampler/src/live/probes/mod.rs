@@ -1,0 +1,230 @@
+//! Has the kernel report each time that a thread comes to certain instructions: by the four debug
+//! registers, which change nothing in the program and which a child inherits, and then by uprobes.
+
+mod bells;
+mod events;
+mod hold;
+mod uprobes;
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::rc::Rc;
+
+use bells::Bells;
+pub use hold::Hold;
+use rustc_hash::{FxHashMap, FxHashSet};
+use uprobes::{Links, Uprobes};
+
+use super::rings::Rings;
+use super::{now, proc};
+use crate::decode::Layout;
+use crate::recorder::triggers::{Probe, Wish};
+use crate::sys::Counter;
+use crate::{Mapping, Task};
+
+const REGISTERS: usize = 4;
+
+/// It lasts while any process has it, since closing it also ends the inherited copies.
+struct Breakpoint {
+    probe: Probe,
+    /// A child that was born before this has no copy.
+    since: u64,
+    _counters: Vec<Counter>,
+}
+
+#[derive(Default)]
+struct Process {
+    breakpoints: Vec<Rc<Breakpoint>>,
+    links: Links,
+}
+
+/// Why wishes went without probes.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Refusal {
+    NoRegister,
+    Kernel(String),
+}
+
+pub struct Probes {
+    pub layout: Layout,
+    pub hold: Option<Hold>,
+    bells: Bells,
+    lookouts: Vec<Counter>,
+    ids: FxHashSet<u64>,
+    processes: FxHashMap<u32, Process>,
+    /// The outer `None` is for not having tried.
+    uprobes: Option<Option<Uprobes>>,
+    /// For each thread, the id that speaks for each CPU and address.
+    speakers: FxHashMap<u32, FxHashMap<(u32, u64), u64>>,
+}
+
+impl Probes {
+    pub fn new(cpus: &[u32]) -> io::Result<Probes> {
+        let (lookouts, ids, processes, speakers) = Default::default();
+        let (layout, bells) = (Layout::of(&events::hits(false)), Bells::map(cpus)?);
+        Ok(Probes { layout, hold: None, bells, lookouts, ids, processes, uprobes: None, speakers })
+    }
+
+    /// From now on, new code in these processes and their descendants is heard of at once, also while
+    /// sampling is paused.
+    pub fn follow(&mut self, pids: &[u32], rings: &Rings) -> io::Result<()> {
+        self.hold.iter_mut().zip(pids).try_for_each(|(hold, &pid)| hold.launched(pid))?;
+        for &pid in pids {
+            let news = events::cover(pid, events::news(), rings.by_cpu())?;
+            self.register(&news);
+            self.lookouts.extend(news);
+            self.lookouts.extend(events::cover(pid, events::news(), self.bells.by_cpu())?);
+        }
+        Ok(())
+    }
+
+    fn register<'c>(&mut self, events: impl IntoIterator<Item = &'c Counter>) {
+        self.ids.extend(events.into_iter().flat_map(Counter::id));
+    }
+
+    pub fn owns(&self, id: u64) -> bool {
+        self.ids.contains(&id)
+    }
+
+    pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.bells.by_cpu().map(|(_, bell)| bell).chain(self.hold.as_ref().map(Hold::waker))
+    }
+
+    pub fn clear_bells(&mut self) {
+        self.bells.clear();
+    }
+
+    /// A thread that was born while a breakpoint was opened may have it twice.
+    pub fn is_double(&mut self, tid: u32, cpu: u32, address: u64, id: u64) -> bool {
+        *self.speakers.entry(tid).or_default().entry((cpu, address)).or_insert(id) != id
+    }
+
+    /// Returns whether the child has every probe that its parent has.
+    pub fn forked(&mut self, child: u32, parent: u32, time: u64) -> bool {
+        let Some(parent) = self.processes.get(&parent) else { return false };
+        let inherited = parent.breakpoints.iter().filter(|breakpoint| breakpoint.since < time);
+        let breakpoints: Vec<_> = inherited.cloned().collect();
+        let has_all = breakpoints.len() == parent.breakpoints.len() && parent.links.is_empty();
+        self.processes.entry(child).or_default().breakpoints = breakpoints;
+        has_all
+    }
+
+    pub fn executed(&mut self, pid: u32) {
+        self.processes.entry(pid).or_default().breakpoints.clear();
+        self.speakers.remove(&pid);
+    }
+
+    pub fn exited(&mut self, task: Task, was_last: bool) {
+        self.speakers.remove(&task.tid);
+        if was_last {
+            self.processes.remove(&task.pid);
+        }
+    }
+
+    /// Gives a process the probes for `wishes`, the first first, and takes away its others. Returns
+    /// the names of the essential wishes that went without.
+    pub fn arm(&mut self, pid: u32, wishes: &[Wish], rings: &Rings) -> Vec<(Refusal, String)> {
+        let Some(&task) = proc::threads(pid).iter().find(|&&task| proc::is_running(task)) else {
+            return Vec::new();
+        };
+        // The kernel does not report what is unmapped.
+        let mappings = proc::mappings(task).into_iter().filter_map(|(it, code)| code.then_some(it));
+        let mappings: Vec<Mapping> = mappings.collect();
+        let mapping_of =
+            |probe: &Probe| mappings.iter().find(|it| (it.start..it.end).contains(&probe.address));
+        let mut process = self.processes.remove(&pid).unwrap_or_default();
+        let mut seen = FxHashSet::default();
+        let unmet = |wish: &Wish| {
+            let is_unmet = |&probe: &Probe| {
+                mapping_of(&probe).is_some_and(|mapping| !process.links.has(probe, mapping))
+                    && seen.insert(probe.address)
+            };
+            Wish { probes: wish.probes.iter().copied().filter(is_unmet).collect(), ..wish.clone() }
+        };
+        let wishes: Vec<Wish> = wishes.iter().map(unmet).collect();
+
+        let registers = self.registers(pid, &wishes, rings);
+        let (fitting, mut rest) = share_out(&wishes, registers);
+        let is_wished = |probe| fitting.iter().any(|wish| wish.probes.contains(&probe));
+        let had = process.breakpoints.len();
+        process.breakpoints.retain(|breakpoint| is_wished(breakpoint.probe));
+        if process.breakpoints.len() < had {
+            self.speakers.clear();
+        }
+        let mut refused = Vec::new();
+        for wish in fitting {
+            match self.set_breakpoints(pid, &mut process, wish, rings) {
+                Ok(()) => {}
+                // A debugger may have taken the register.
+                Err(nix::errno::Errno::ENOSPC) => rest.push(wish),
+                Err(errno) => refused.push((Refusal::Kernel(errno.desc().into()), wish)),
+            }
+        }
+        match (!rest.is_empty()).then(|| self.uprobes(rings)).flatten() {
+            Some(uprobes) => {
+                let probes = rest.iter().flat_map(|wish| &wish.probes);
+                let probes: Vec<_> = probes.filter_map(|it| Some((*it, mapping_of(it)?))).collect();
+                let failed = uprobes.attach(pid, &mut process.links, &probes);
+                rest.retain(|wish| wish.probes.iter().any(|it| failed.contains(&it.address)));
+                let refusal = Refusal::Kernel("it allows no uprobe there".into());
+                refused.extend(rest.into_iter().map(|wish| (refusal.clone(), wish)));
+            }
+            None => refused.extend(rest.into_iter().map(|wish| (Refusal::NoRegister, wish))),
+        }
+        self.processes.insert(pid, process);
+        refused.retain(|(_, wish)| wish.is_essential);
+        refused.into_iter().map(|(refusal, wish)| (refusal, wish.name.clone())).collect()
+    }
+
+    /// How many are free for probes. The hold gives up its own if nothing else will do.
+    fn registers(&mut self, pid: u32, wishes: &[Wish], rings: &Rings) -> usize {
+        if !self.hold.as_ref().is_some_and(|hold| hold.pid == pid && hold.takes_register()) {
+            return REGISTERS;
+        }
+        let essential = wishes.iter().filter(|wish| wish.is_essential);
+        let is_short = essential.map(|wish| wish.probes.len()).sum::<usize>() >= REGISTERS;
+        if is_short && self.uprobes(rings).is_none() {
+            self.hold.iter_mut().for_each(|hold| hold.set_loader(None));
+            return REGISTERS;
+        }
+        REGISTERS - 1
+    }
+
+    fn set_breakpoints(
+        &mut self,
+        pid: u32,
+        process: &mut Process,
+        wish: &Wish,
+        rings: &Rings,
+    ) -> nix::Result<()> {
+        let mut new = Vec::new();
+        for &probe in &wish.probes {
+            if !process.breakpoints.iter().any(|breakpoint| breakpoint.probe == probe) {
+                let attr = events::breakpoint(events::hits(probe.needs_stack), probe.address);
+                let counters = events::cover(pid, attr, rings.by_cpu())?;
+                self.register(&counters);
+                new.push(Rc::new(Breakpoint { probe, since: now(), _counters: counters }));
+            }
+        }
+        process.breakpoints.extend(new);
+        Ok(())
+    }
+
+    fn uprobes(&mut self, rings: &Rings) -> Option<&Uprobes> {
+        if self.uprobes.is_none() {
+            let uprobes = Uprobes::new(rings).ok();
+            self.register(uprobes.iter().flat_map(Uprobes::events));
+            self.uprobes = Some(uprobes);
+        }
+        self.uprobes.as_ref()?.as_ref()
+    }
+}
+
+/// The wishes that get registers, and the rest.
+fn share_out(wishes: &[Wish], mut registers: usize) -> (Vec<&Wish>, Vec<&Wish>) {
+    wishes.iter().partition(|wish| {
+        let left = registers.checked_sub(wish.probes.len());
+        registers = left.unwrap_or(registers);
+        left.is_some()
+    })
+}

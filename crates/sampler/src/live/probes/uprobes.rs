@@ -1,0 +1,135 @@
+//! Probes beyond the debug registers. They take root, and Linux 6.10.
+
+use std::collections::BTreeMap;
+use std::ffi::CString;
+use std::os::fd::{AsFd, OwnedFd};
+use std::thread;
+
+use nix::errno::Errno;
+use perf_event_open_sys::bindings::PERF_COUNT_SW_BPF_OUTPUT;
+use rprof_symbols::Identity;
+use rustc_hash::FxHashSet;
+
+use super::events;
+use crate::Mapping;
+use crate::live::deep::assembler::{Assembler, Helper, Reg};
+use crate::live::rings::Rings;
+use crate::recorder::triggers::Probe;
+use crate::sys::bpf::uprobes;
+use crate::sys::{Counter, Scope};
+
+/// A program that writes the same record as a breakpoint does.
+struct Reporter {
+    program: OwnedFd,
+    _table: OwnedFd,
+    /// Nothing but the program makes them fire.
+    events: Vec<(u32, Counter)>,
+}
+
+impl Reporter {
+    fn new(needs_stack: bool, rings: &Rings) -> nix::Result<Reporter> {
+        let mut attr = events::hits(needs_stack);
+        attr.config = PERF_COUNT_SW_BPF_OUTPUT.into();
+        let open = |(cpu, ring)| {
+            let event = Counter::open(&attr, Scope::Everything, Some(cpu))?;
+            event.write_to(ring).map(|()| (cpu, event))
+        };
+        let events: Vec<_> = rings.by_cpu().map(open).collect::<nix::Result<_>>()?;
+        let table = uprobes::event_table(&events)?;
+
+        let mut code = Assembler::default();
+        code.set(Reg::R6, Reg::R1);
+        code.store(Reg::Frame, -8, 0);
+        code.call(Helper::Cpu);
+        code.set(Reg::R1, Reg::R6);
+        code.set_to_map(Reg::R2, table.as_fd());
+        code.set(Reg::R3, Reg::R0);
+        code.point(Reg::R4, Reg::Frame, -8);
+        code.set(Reg::R5, 0);
+        code.call(Helper::PerfOutput);
+        code.give(0);
+        Ok(Reporter { program: uprobes::load(&code.code)?, _table: table, events })
+    }
+}
+
+/// By whether the hits need their stacks.
+pub struct Uprobes([Reporter; 2]);
+
+/// The uprobes of one process. They are tied to files, so they outlast exec.
+#[derive(Default)]
+pub struct Links {
+    links: Vec<OwnedFd>,
+    places: FxHashSet<(Identity, u64)>,
+}
+
+impl Uprobes {
+    pub fn new(rings: &Rings) -> nix::Result<Uprobes> {
+        let uprobes = Uprobes([Reporter::new(false, rings)?, Reporter::new(true, rings)?]);
+        // Until Linux 6.10 a link served only the main thread. The fix began to refuse a negative
+        // pid as invalid, before it looks at the file.
+        match uprobes::attach(uprobes.0[0].program.as_fd(), u32::MAX, c"/", &[0]) {
+            Err(Errno::EINVAL) => {}
+            _ => return Err(Errno::EOPNOTSUPP),
+        }
+        // A kernel without these links calls everything invalid, and not only this file.
+        match uprobes::attach(uprobes.0[0].program.as_fd(), std::process::id(), c"/", &[0]) {
+            Err(Errno::EBADF) => Ok(uprobes),
+            _ => Err(Errno::EOPNOTSUPP),
+        }
+    }
+
+    pub fn events(&self) -> impl Iterator<Item = &Counter> {
+        self.0.iter().flat_map(|reporter| &reporter.events).map(|(_, event)| event)
+    }
+
+    /// Each probe comes with its mapping. Returns the addresses that the kernel refused.
+    pub fn attach(&self, pid: u32, links: &mut Links, probes: &[(Probe, &Mapping)]) -> Vec<u64> {
+        let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for &(probe, mapping) in probes {
+            let group = groups.entry((mapping.start, mapping.end, probe.needs_stack)).or_default();
+            group.push((probe.address, place(probe, mapping)));
+        }
+        let mut refused = Vec::new();
+        for ((start, end, needs_stack), group) in groups {
+            let file = CString::new(format!("/proc/{pid}/map_files/{start:x}-{end:x}"));
+            let file = file.expect("it has no NUL");
+            let program = self.0[usize::from(needs_stack)].program.as_fd();
+            // The kernel refuses a whole list for one instruction that it cannot step over.
+            let mut lists = vec![&group[..]];
+            while let Some(list) = lists.pop() {
+                let offsets: Vec<u64> = list.iter().map(|(_, (_, offset))| *offset).collect();
+                match uprobes::attach(program, pid, &file, &offsets) {
+                    Ok(link) => {
+                        links.links.push(link);
+                        links.places.extend(list.iter().map(|(_, place)| place.clone()));
+                    }
+                    Err(Errno::ESRCH | Errno::ENOENT) => {}
+                    Err(_) if list.len() > 1 => lists.extend(list.chunks(list.len().div_ceil(2))),
+                    Err(_) => refused.push(list[0].0),
+                }
+            }
+        }
+        refused
+    }
+}
+
+impl Links {
+    pub fn is_empty(&self) -> bool {
+        self.links.is_empty()
+    }
+
+    pub fn has(&self, probe: Probe, mapping: &Mapping) -> bool {
+        self.places.contains(&place(probe, mapping))
+    }
+}
+
+/// Closing a link waits for tens of milliseconds.
+impl Drop for Links {
+    fn drop(&mut self) {
+        self.links.drain(..).for_each(|link| drop(thread::Builder::new().spawn(|| drop(link))));
+    }
+}
+
+fn place(probe: Probe, mapping: &Mapping) -> (Identity, u64) {
+    (mapping.identity.clone(), probe.address - mapping.start + mapping.offset)
+}

@@ -1,0 +1,235 @@
+//! What divides a recording into parts: commands from outside, and the probes that rules need.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
+use std::sync::Arc;
+
+use rprof_profile::{Action, Edge, EventId, Profile, Record, Scope, StackId, ThreadId};
+
+use super::Session;
+use crate::decode::{Raw, Stamp};
+use crate::live::host::LiveHost;
+use crate::live::probes::Probes;
+use crate::live::{Error, News, now};
+use crate::recorder::triggers::Discovery;
+use crate::{Observation, Recorder, Task, What};
+
+/// Is shown the samples that no edge has claimed: just before each dump's edge claims its own, and
+/// at the end. It runs on the writer's thread.
+pub type PartReader = Arc<dyn Fn(&Profile, Option<&Edge>) + Send + Sync>;
+
+#[derive(Default)]
+pub struct Steering {
+    pub probes: Option<Probes>,
+    pub part_reader: Option<PartReader>,
+    has_hits: bool,
+    /// The processes whose probes may be out of date.
+    changed: BTreeSet<u32>,
+    news: Vec<News>,
+    /// What has been said of libraries and functions, so that it is said once.
+    said: BTreeSet<String>,
+}
+
+impl Steering {
+    pub fn new(probes: Option<Probes>) -> Self {
+        Self { probes, ..Self::default() }
+    }
+
+    /// Reads a record of a probe's event. Returns it unless it is a hit.
+    pub fn read<'r>(
+        &mut self,
+        cpu: u32,
+        stamp: Stamp,
+        record: Raw<'r>,
+        recorder: &mut Recorder,
+        host: &mut LiveHost,
+    ) -> Option<Observation<'r>> {
+        let probes = self.probes.as_mut().filter(|probes| probes.owns(stamp.id))?;
+        let observation = probes.layout.decode(record, EventId::new(0))?;
+        let What::Sample(hit) = &observation.what else { return Some(observation) };
+        if !probes.is_double(stamp.task.tid, cpu, hit.ip, stamp.id) {
+            self.has_hits = true;
+            recorder.hit(stamp.time, stamp.task, hit.user.as_ref()?, host);
+        }
+        None
+    }
+
+    /// To be called before the recorder observes the same.
+    pub fn observe(&mut self, observation: &Observation, recorder: &Recorder) {
+        let &Observation { time, task, ref what, .. } = observation;
+        let Some(probes) = &mut self.probes else { return };
+        let hold = probes.hold.as_mut().filter(|hold| hold.pid == task.pid);
+        match (what, hold) {
+            (&What::Born { parent }, _) if parent.pid != task.pid => {
+                let has_all = probes.forked(task.pid, parent.pid, time);
+                if !has_all && !recorder.wishes(parent.pid).is_empty() {
+                    self.changed.insert(task.pid);
+                    self.say_once(News::LateInChild);
+                }
+            }
+            (What::Born { .. }, Some(hold)) => {
+                let mut unmatched = recorder.triggers.unmatched();
+                hold.thread_born(task.tid, unmatched.any(|rule| rule.0.needs_probes()));
+            }
+            (What::Named { exec: true, .. }, hold) => {
+                hold.into_iter().for_each(|hold| hold.executed());
+                probes.executed(task.pid);
+            }
+            (What::Exited, hold) => {
+                hold.into_iter().for_each(|hold| hold.thread_exited(task.tid));
+                probes.exited(task, recorder.is_last_thread(task));
+            }
+            _ => {}
+        }
+    }
+
+    /// `may_be_late` unless the code was there before the recording began.
+    pub fn take_discoveries(&mut self, recorder: &mut Recorder, may_be_late: bool) {
+        for discovery in recorder.triggers.take_discoveries() {
+            match discovery {
+                Discovery::Library(library) => self.news.push(News::Loaded(library)),
+                Discovery::Function(function, library) => {
+                    self.news.push(News::Matched { function, library });
+                }
+                Discovery::Probeable(task, library) => {
+                    self.changed.insert(task.pid);
+                    let hold = self.probes.as_ref().and_then(|probes| probes.hold.as_ref());
+                    if may_be_late && !hold.is_some_and(|hold| hold.covers(task.tid)) {
+                        self.say_once(News::Late(library));
+                    }
+                }
+            }
+        }
+    }
+
+    fn say_once(&mut self, news: News) {
+        if self.said.insert(news.to_string()) {
+            self.news.push(news);
+        }
+    }
+}
+
+impl Session {
+    pub fn read_parts(&mut self, reader: PartReader) {
+        self.steering.part_reader = Some(reader);
+    }
+
+    /// Ends the current part of all processes now.
+    pub fn cut(&mut self, action: Action) {
+        self.drain();
+        self.recorder.cut(now(), Scope::All, action);
+        self.pass_on_ended();
+    }
+
+    /// Whether nothing has been recorded since the latest [`Session::cut`].
+    pub fn is_part_empty(&self) -> bool {
+        self.recorder.is_part_empty()
+    }
+
+    /// Shows `inspect` the samples up to now that no edge has claimed, once they are named and all
+    /// earlier parts have been read. It also gets the latest stack of each living thread.
+    pub fn inspect(
+        &mut self,
+        inspect: impl FnOnce(&Profile, &[(ThreadId, StackId)]) + Send + 'static,
+    ) {
+        self.drain();
+        self.flush();
+        let stacks = self.recorder.latest_stacks();
+        self.inspect_in_turn(move |profile| inspect(profile, &stacks));
+    }
+
+    /// Runs `inspect` straight after what has been passed on to the writer so far.
+    pub fn inspect_in_turn(&self, inspect: impl FnOnce(&Profile) + Send + 'static) {
+        self.output.inspect(Box::new(inspect));
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.run.pids.iter().all(|&pid| self.recorder.triggers.is_paused(pid))
+    }
+
+    pub fn take_news(&mut self) -> Vec<News> {
+        take(&mut self.steering.news)
+    }
+
+    /// Stops probing and sampling, and says how the rules have fared.
+    pub fn take_last_news(&mut self) -> Result<Vec<News>, Error> {
+        self.stop()?;
+        let (triggers, mut news) = (&self.recorder.triggers, take(&mut self.steering.news));
+        news.extend(triggers.unmatched().map(|(role, name)| News::Unmatched(*role, name.clone())));
+        if self.steering.has_hits && (self.counts().lost > 0 || self.rings.may_hide_losses()) {
+            news.push(News::HitsLost);
+        }
+        // A few are in every shell's helpers, and are nobody's concern.
+        if triggers.in_other_programs > self.recorder.sample_count.max(100) / 20 {
+            news.push(News::OtherPrograms { samples: triggers.in_other_programs });
+        }
+        Ok(news)
+    }
+
+    pub(super) fn pass_on_ended(&mut self) {
+        let mut ended = self.recorder.take_ended();
+        if ended.is_empty() {
+            return;
+        }
+        // They share one stretch of time, as far as the counters' readings can tell.
+        let lengths: Vec<usize> = ended.iter().map(|(batch, _)| batch.records.len()).collect();
+        let mut records: Vec<_> = ended.iter_mut().flat_map(|it| take(&mut it.0.records)).collect();
+        self.counters.scale(&mut records, &mut self.recorder.tallies);
+        let mut records = records.into_iter();
+        for ((mut batch, edge), length) in ended.into_iter().zip(lengths) {
+            batch.records.extend(records.by_ref().take(length));
+            self.output.add(batch);
+            if let (Some(read), Action::Dump { .. }) = (&self.steering.part_reader, &edge.action) {
+                let (read, edge) = (read.clone(), edge.clone());
+                self.inspect_in_turn(move |profile| read(profile, Some(&edge)));
+            }
+            self.output.write(Record::Edge(edge));
+        }
+    }
+
+    /// Reads the rings, and probes whatever code they tell of.
+    pub(super) fn drain_and_arm(&mut self) {
+        let Some(probes) = &mut self.steering.probes else { return self.drain() };
+        probes.clear_bells();
+        let held = probes.hold.as_mut().and_then(|hold| hold.has_caught().then_some(hold.pid));
+        self.drain();
+        if let Some(pid) = held {
+            // If the recording began paused, nothing has told of the program itself.
+            let task = Task { pid, tid: pid };
+            self.recorder.meet(task, &mut self.host);
+            self.steering.take_discoveries(&mut self.recorder, false);
+            let hold = self.steering.probes.iter_mut().flat_map(|probes| &mut probes.hold);
+            for hold in hold.filter(|hold| hold.is_at_start()) {
+                hold.set_loader(self.host.loader_hook(task));
+            }
+        }
+        self.arm();
+        if held.is_some() {
+            let hold = self.steering.probes.iter_mut().flat_map(|probes| &mut probes.hold);
+            hold.for_each(|hold| hold.release());
+        }
+    }
+
+    pub(super) fn arm(&mut self) {
+        let Steering { probes: Some(probes), changed, news, said, .. } = &mut self.steering else {
+            return;
+        };
+        if changed.is_empty() {
+            return;
+        }
+        let mut refused: BTreeMap<_, Vec<String>> = BTreeMap::new();
+        for pid in take(changed) {
+            // The watchpoints that prove deep stacks take debug registers too.
+            crate::live::proc::threads(pid).iter().for_each(|task| self.host.deep.forget(task.tid));
+            for (refusal, name) in probes.arm(pid, &self.recorder.wishes(pid), &self.rings) {
+                if said.insert(name.clone()) {
+                    refused.entry(refusal).or_default().push(name);
+                }
+            }
+        }
+        news.extend(refused.into_iter().map(|(refusal, names)| News::Unprobed(refusal, names)));
+        if self.recorder.triggers.needs_samples() && !self.is_sampling {
+            self.switch_events(true).ok();
+        }
+    }
+}

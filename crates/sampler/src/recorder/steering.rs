@@ -1,0 +1,135 @@
+//! The recorder's part in dumps, zeroing and counted calls.
+
+use std::mem::take;
+
+use rprof_profile::{Action, Edge, EventId, FrameKind, Root, Sample, Scope, StackId, ThreadId};
+use rprof_unwind::{End, Piece, Walker};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::interning::{Address, LatestStack};
+use super::libraries::Code;
+use super::triggers::{Hit, Trace, Wish};
+use super::{Batch, Host, Recorder};
+use crate::{Task, UserState};
+
+pub struct Steering {
+    /// The batches that an edge has ended.
+    ended: Vec<(Batch, Edge)>,
+    /// The scopes that have had an edge since the latest sample or call.
+    empty: FxHashSet<Scope>,
+    /// Since the latest flush.
+    calls: FxHashMap<(ThreadId, StackId), Sample>,
+    walker: Walker,
+    addresses: Vec<Address>,
+    latest_call: LatestStack,
+}
+
+impl Steering {
+    pub fn new() -> Self {
+        let (ended, empty, calls, addresses, latest_call) = Default::default();
+        Self { ended, empty, calls, walker: Walker::new(true), addresses, latest_call }
+    }
+
+    pub fn note_cost(&mut self) {
+        self.empty.clear();
+    }
+
+    pub fn take_calls(&mut self) -> Vec<Sample> {
+        let mut calls: Vec<Sample> = self.calls.drain().map(|(_, call)| call).collect();
+        calls.sort_unstable_by_key(|call| call.time);
+        calls
+    }
+
+    /// Finds the addresses of a hit's stack.
+    fn walk(&mut self, user: &UserState, code: &mut Code) -> Root {
+        let copy = Piece { address: user.registers.sp(), bytes: user.stack };
+        let end = self.walker.walk(&user.registers, &[copy], code);
+        self.addresses.clear();
+        self.addresses.extend(self.walker.frames().iter().map(|frame| Address {
+            value: frame.address,
+            kind: if frame.after_call { FrameKind::Return } else { FrameKind::Interrupted },
+            in_kernel: false,
+        }));
+        if end == End::Outermost { Root::Whole } else { Root::Cut(rprof_profile::Cut::TooDeep) }
+    }
+}
+
+impl Recorder {
+    /// A thread is about to run a probed instruction. Hits come in order of time, among the
+    /// observations.
+    pub fn hit(&mut self, time: u64, task: Task, user: &UserState, host: &mut impl Host) {
+        self.meet(task, host);
+        let thread = self.thread_id(task, host);
+        let Recorder { steering, libraries, .. } = self;
+        let regions = &self.processes.of(task, host).regions;
+        let root = steering.walk(user, &mut Code::new(regions, libraries));
+        let trace = Trace { root, addresses: &steering.addresses, regions };
+        let stack = self.triggers.hit(&Hit { task, user, trace }, host).then(|| {
+            let call = &steering.addresses[..steering.addresses.len().min(2)];
+            // Generations count the changes of one process only.
+            steering.latest_call.forget();
+            self.interner.intern(
+                Root::Unchecked,
+                call,
+                &mut steering.latest_call,
+                regions,
+                libraries,
+            )
+        });
+        self.apply_edges(time);
+        if let Some(stack) = stack {
+            let (time, event) = (time.saturating_sub(self.clock_start), EventId::new(0));
+            let first = Sample { time, weight: 0, count: 1, stack, thread, event };
+            self.steering.calls.entry((thread, stack)).or_insert(first).weight += 1;
+            self.steering.note_cost();
+        }
+    }
+
+    pub(super) fn apply_edges(&mut self, time: u64) {
+        for (scope, action) in take(&mut self.triggers.edges) {
+            self.cut(time, scope, action);
+        }
+    }
+
+    /// Has an edge claim what has been observed so far.
+    pub fn cut(&mut self, time: u64, scope: Scope, action: Action) {
+        self.settle_waits_until(time);
+        let has_costs = self.steering.empty.insert(scope);
+        if has_costs || action != Action::Zero {
+            let edge = Edge { time: time.saturating_sub(self.clock_start), scope, action };
+            let batch = self.flush();
+            self.steering.ended.push((batch, edge));
+        }
+    }
+
+    /// Whether nothing has been recorded since the latest edge for all processes.
+    pub fn is_part_empty(&self) -> bool {
+        self.sample_count == 0 || self.steering.empty.contains(&Scope::All)
+    }
+
+    /// Each batch goes before its edge, and all go before the next [`Recorder::flush`].
+    pub fn take_ended(&mut self) -> Vec<(Batch, Edge)> {
+        take(&mut self.steering.ended)
+    }
+
+    pub fn wishes(&self, pid: u32) -> Vec<Wish> {
+        let regions = self.processes.get(pid).map(|process| &process.regions);
+        regions.map_or(Vec::new(), |regions| self.triggers.wishes(pid, regions))
+    }
+
+    pub fn knows(&self, pid: u32) -> bool {
+        self.processes.get(pid).is_some()
+    }
+
+    pub fn is_last_thread(&self, task: Task) -> bool {
+        self.processes.get(task.pid).is_none_or(|it| it.threads.keys().all(|&tid| tid == task.tid))
+    }
+
+    /// The stack of each living thread's latest sample.
+    pub fn latest_stacks(&mut self) -> Vec<(ThreadId, StackId)> {
+        let threads = self.processes.all().flat_map(|process| process.threads.values());
+        let mut stacks: Vec<_> = threads.filter_map(|it| it.id.zip(it.latest.stack())).collect();
+        stacks.sort_unstable();
+        stacks
+    }
+}

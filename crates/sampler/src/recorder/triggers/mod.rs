@@ -1,0 +1,292 @@
+//! Decides which samples count and where parts end, from the [`Rules`], the samples' stacks and
+//! the hits of probes. All of those come in order of time, so every edge is exact.
+
+mod atlas;
+mod hits;
+mod rules;
+#[cfg(test)]
+mod tests;
+
+use std::mem::take;
+
+use atlas::Atlas;
+pub use atlas::{Findings, Probe, Wish};
+pub use hits::Hit;
+use rprof_profile::analysis::Pattern;
+use rprof_profile::{Action, Event, FrameKind, Root, Scope};
+pub use rules::{Interval, Role, Rules};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Host;
+use super::interning::Address;
+use super::regions::{Region, Regions};
+use crate::{Mapping, RawSample, Task};
+
+const LONGEST_INSTRUCTION: u64 = 15;
+
+/// Something that the recorder has come upon.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Discovery {
+    Library(String),
+    /// A function that a rule names, and its library.
+    Function(String, String),
+    /// A thread has mapped a library that has instructions to probe.
+    Probeable(Task, String),
+}
+
+/// A stack at run-time addresses, innermost first.
+#[derive(Clone, Copy)]
+pub struct Trace<'a> {
+    pub root: Root,
+    pub addresses: &'a [Address],
+    pub regions: &'a Regions,
+}
+
+/// The outermost call of a function that is followed.
+#[derive(Clone, Copy)]
+struct Call {
+    function: usize,
+    /// The stack pointer at its first and its last instruction.
+    sp: u64,
+    return_address: u64,
+}
+
+#[derive(Clone, Default)]
+struct Thread {
+    pid: u32,
+    /// By `CALLGRIND_TOGGLE_COLLECT`.
+    toggled: bool,
+    /// Outermost first.
+    calls: Vec<Call>,
+}
+
+#[derive(Default)]
+pub struct Triggers {
+    rules: Rules,
+    atlas: Atlas,
+    /// The slot and the offset of each segment that has been searched.
+    searched: FxHashSet<(usize, u64)>,
+    threads: FxHashMap<u32, Thread>,
+    paused: bool,
+    /// For the processes that have paused or resumed themselves.
+    self_paused: FxHashMap<u32, bool>,
+    /// The processes that were born during the recording, and whether each is left out.
+    children: FxHashMap<u32, bool>,
+    /// The weight between two dumps, and how much of it has been gathered.
+    interval: Option<(u64, u64)>,
+    /// For the recorder to apply before it records anything else.
+    pub(super) edges: Vec<(Scope, Action)>,
+    pub discoveries: Vec<Discovery>,
+    /// How many samples were dropped, and how many of those for being in another program.
+    pub dropped: u64,
+    pub in_other_programs: u64,
+}
+
+impl Triggers {
+    pub fn new(rules: Rules, first_event: &Event) -> Self {
+        let interval = rules.dump_every.map(|interval| (interval.weight(first_event), 0));
+        Self { rules, interval, ..Self::default() }
+    }
+
+    pub fn rules(&self) -> &Rules {
+        &self.rules
+    }
+
+    pub fn unmatched(&self) -> impl Iterator<Item = &(Role, Pattern)> {
+        let rules = self.rules.functions.iter().enumerate();
+        rules.filter(|(index, _)| !self.atlas.matched.contains(index)).map(|(_, rule)| rule)
+    }
+
+    pub fn set_paused(&mut self, paused: bool) {
+        self.paused = paused;
+        self.self_paused.clear();
+    }
+
+    pub fn is_paused(&self, pid: u32) -> bool {
+        *self.self_paused.get(&pid).unwrap_or(&self.paused)
+    }
+
+    /// A program that resumes by itself does not wait, so sampling has to be going on already.
+    pub fn needs_samples(&self) -> bool {
+        !self.paused || self.atlas.can_resume
+    }
+
+    pub(super) fn wishes(&self, pid: u32, regions: &Regions) -> Vec<Wish> {
+        if self.is_left_out(pid) { Vec::new() } else { self.atlas.wishes(regions) }
+    }
+
+    fn is_left_out(&self, pid: u32) -> bool {
+        self.children.get(&pid) == Some(&true)
+    }
+
+    pub(super) fn mapped(
+        &mut self,
+        task: Task,
+        mapping: &Mapping,
+        region: Region,
+        host: &mut impl Host,
+    ) {
+        if mapping.is_anonymous() || self.is_left_out(task.pid) {
+            return;
+        }
+        let path = || mapping.path.to_string_lossy().into_owned();
+        if self.searched.insert((region.library.0, mapping.offset)) {
+            self.discoveries.push(Discovery::Library(path()));
+            if self.rules.may_use_probes() {
+                let code = region.start.wrapping_add(region.shift);
+                let findings = host.search(task, mapping, code, &self.rules);
+                let names = findings.functions.iter().map(|it| it.name.clone());
+                self.discoveries.extend(names.map(|name| Discovery::Function(name, path())));
+                self.atlas.add(region, findings, &self.rules);
+            }
+        }
+        if self.atlas.has_wishes(region) {
+            self.discoveries.push(Discovery::Probeable(task, path()));
+        }
+    }
+
+    /// A new process goes on from where its parent's thread is.
+    pub(super) fn born(&mut self, task: Task, parent: Task) {
+        if task.pid == parent.pid {
+            return;
+        }
+        if let Some(thread) = self.threads.get(&parent.tid) {
+            self.threads.insert(task.tid, Thread { pid: task.pid, ..thread.clone() });
+        }
+        match self.self_paused.get(&parent.pid) {
+            Some(&paused) => self.self_paused.insert(task.pid, paused),
+            None => self.self_paused.remove(&task.pid),
+        };
+        if self.rules.skips_other_programs {
+            self.children.insert(task.pid, self.is_left_out(parent.pid));
+        }
+    }
+
+    pub(super) fn executed(&mut self, task: Task) {
+        self.threads.retain(|_, thread| thread.pid != task.pid);
+        self.self_paused.remove(&task.pid);
+        if let Some(left_out @ false) = self.children.get_mut(&task.pid) {
+            *left_out = true;
+            self.edges.push((Scope::Process(task.pid), Action::Zero));
+        }
+    }
+
+    pub(super) fn exited(&mut self, task: Task) {
+        self.end_calls(task, |_, _| true);
+        self.threads.remove(&task.tid);
+    }
+
+    /// Spares the walk of a sample's stack.
+    pub(super) fn ignores(&mut self, task: Task) -> bool {
+        let is_left_out = self.is_left_out(task.pid);
+        let ignores = is_left_out || self.is_paused(task.pid);
+        self.in_other_programs += u64::from(is_left_out);
+        self.dropped += u64::from(ignores);
+        ignores
+    }
+
+    /// Whether the sample counts. Its stack may also show that a call has ended unseen, as by an
+    /// exception.
+    pub(super) fn admits(&mut self, task: Task, sample: &RawSample, trace: Trace) -> bool {
+        if self.is_left_out(task.pid) || self.is_paused(task.pid) {
+            return false;
+        }
+        if self.atlas.is_empty() && !self.rules.starts_uncollected {
+            return true;
+        }
+        if trace.root == Root::Whole {
+            self.end_calls(task, |atlas, call| {
+                !trace.returns_from(call) && !trace.functions(atlas).any(|it| it == call.function)
+            });
+        }
+        self.collects(task, trace) && !self.is_probe_cost(sample, trace)
+    }
+
+    /// To be told the weight of each recorded sample of the first event.
+    pub(super) fn gathered(&mut self, weight: u64) {
+        if let (Some((interval, gathered)), Some(rule)) =
+            (&mut self.interval, self.rules.dump_every)
+        {
+            *gathered = gathered.saturating_add(weight);
+            if *gathered >= *interval {
+                *gathered = 0;
+                self.edges.push((Scope::All, Action::Dump { trigger: rule.to_string() }));
+            }
+        }
+    }
+
+    /// Each toggled function on the stack flips the collection, however often it is there. What is
+    /// missing from a cut stack is unknown, so that is kept and shows as cut.
+    fn collects(&self, task: Task, trace: Trace) -> bool {
+        let Triggers { atlas, rules, .. } = self;
+        let is_toggled = |&it: &usize| atlas.functions[it].roles.contains(&Role::ToggleCollect);
+        let thread = self.threads.get(&task.tid);
+        let calls = thread.iter().flat_map(|thread| &thread.calls);
+        let calls = calls.filter(|call| trace.returns_from(call)).map(|call| call.function);
+        let (mut toggled, mut callee) = (Vec::from_iter(calls.filter(is_toggled)), None);
+        for address in trace.addresses {
+            let is_return = address.kind == FrameKind::Return && callee.is_none();
+            let jumped_away = is_return.then(|| atlas.toggled_callee(trace.regions, address.value));
+            callee = atlas.function_at(trace.regions, address.inside()).filter(is_toggled);
+            for function in jumped_away.flatten().into_iter().chain(callee) {
+                if !toggled.contains(&function) {
+                    toggled.push(function);
+                }
+            }
+        }
+        let has_toggles = rules.functions.iter().any(|it| it.0 == Role::ToggleCollect);
+        let by_request = thread.is_some_and(|thread| thread.toggled);
+        (has_toggles && toggled.is_empty() && matches!(trace.root, Root::Cut(_)))
+            || rules.starts_uncollected == (by_request ^ (toggled.len() % 2 == 1))
+    }
+
+    /// The time of a trap is rprof's. It shows at the probed instruction or, when the kernel runs
+    /// that instruction for the program, just after it.
+    fn is_probe_cost(&self, sample: &RawSample, trace: Trace) -> bool {
+        let Some(ip) = trace.addresses.iter().find(|address| !address.in_kernel) else {
+            return false;
+        };
+        let in_trap = sample.in_kernel && !sample.user.as_ref().is_some_and(|it| it.in_system_call);
+        let reach = if in_trap { LONGEST_INSTRUCTION } else { 0 };
+        (0..=reach)
+            .any(|back| self.atlas.site(trace.regions, ip.value.wrapping_sub(back)).is_some())
+    }
+
+    /// Ends the outermost call that is over, and those within it.
+    fn end_calls(&mut self, task: Task, is_over: impl Fn(&Atlas, &Call) -> bool) {
+        let Some(thread) = self.threads.get_mut(&task.tid) else { return };
+        let Some(first) = thread.calls.iter().position(|it| is_over(&self.atlas, it)) else {
+            return;
+        };
+        for call in thread.calls.split_off(first).into_iter().rev() {
+            if self.atlas.functions[call.function].roles.contains(&Role::DumpAfter) {
+                self.dump_at(task, Role::DumpAfter, call.function);
+            }
+        }
+    }
+
+    fn dump_at(&mut self, task: Task, role: Role, function: usize) {
+        let trigger = format!("{role}={}", self.atlas.functions[function].name);
+        self.edges.push((self.scope(task), Action::Dump { trigger }));
+    }
+
+    fn scope(&self, task: Task) -> Scope {
+        if self.rules.per_thread { Scope::Thread(task.tid) } else { Scope::Process(task.pid) }
+    }
+
+    pub fn take_discoveries(&mut self) -> Vec<Discovery> {
+        take(&mut self.discoveries)
+    }
+}
+
+impl Trace<'_> {
+    fn returns_from(self, call: &Call) -> bool {
+        self.addresses
+            .iter()
+            .any(|it| it.kind == FrameKind::Return && it.value == call.return_address)
+    }
+
+    fn functions(self, atlas: &Atlas) -> impl Iterator<Item = usize> {
+        self.addresses.iter().filter_map(|it| atlas.function_at(self.regions, it.inside()))
+    }
+}

@@ -1,0 +1,79 @@
+//! `--count-calls`.
+
+use super::*;
+use crate::support::have_root;
+
+/// Exact counts, by `CALLER CALLEE`.
+fn counts(scratch: &Scratch) -> BTreeMap<String, u64> {
+    let (recording, mut counts) = (scratch.recording(), BTreeMap::new());
+    for call in &recording.0.calls {
+        *counts.entry(recording.names(call.stack).join(" ")).or_default() += call.weight;
+    }
+    counts
+}
+
+fn table<const N: usize>(rows: [(&str, u64); N]) -> BTreeMap<String, u64> {
+    rows.map(|(name, count)| (name.to_owned(), count)).into()
+}
+
+#[test]
+fn an_ordinary_user_counts_as_far_as_the_registers_go() {
+    let Some(scratch) = &phased("") else { return };
+    let Some(user) = scratch.as_ordinary_user() else { return };
+    let program = "./phased often thread[ often seldom ] fork[ often ]";
+    let said = scratch.run(&format!("{user} ./rprof record -q '--count-calls=leaf_?' {program}"));
+    assert_eq!(said.stdout, "child 0\n");
+    assert!(said.stderr.starts_with("rprof: not watching leaf_5, leaf_6, since the four debug"));
+    assert_eq!(said.stderr.lines().count(), 1, "{}", said.stderr);
+    let often = ["often leaf_1", "often leaf_2", "often leaf_3"].map(|name| (name, 3000));
+    let mut expected = table([("seldom leaf_1", 7), ("seldom leaf_4", 7)]);
+    expected.extend(table(often));
+    assert_eq!(counts(scratch), expected);
+}
+
+#[test]
+fn root_counts_any_number_of_functions_in_all_threads() {
+    let Some(scratch) = &phased("").filter(|_| have_root()) else { return };
+    let said =
+        scratch.run("rprof record -q '--count-calls=leaf_?' ./phased seldom thread[ seldom ]");
+    if said.stderr.contains("Linux 6.10") {
+        return crate::support::skip("the kernel is older than 6.10");
+    }
+    let rows = ["seldom leaf_1", "seldom leaf_4", "seldom leaf_5", "seldom leaf_6"];
+    assert_eq!(counts(scratch), table(rows.map(|name| (name, 14))));
+}
+
+#[test]
+fn the_export_has_callgrinds_own_counts() {
+    let Some(scratch) = &phased("") else { return };
+    let program = "./phased often 'first[' seldom often ']' a";
+    for (options, expected) in [("", [2000, 7]), ("'--toggle-collect=app::first*'", [1000, 7])] {
+        for tool in [CALLGRIND, &format!("{RPROF} --count-calls=leaf_1")] {
+            scratch.run(&format!("{tool} --callgrind-out-file=out {options} {program}"));
+            let tree = scratch.run("callgrind_annotate --tree=caller --threshold=100 out").stdout;
+            let block = tree.split("\n\n").find(|block| block.contains(":leaf_1 [")).unwrap();
+            for (caller, count) in ["often", "seldom"].into_iter().zip(expected) {
+                let wanted = format!(":{caller} ({count}x)");
+                assert!(block.replace(',', "").contains(&wanted), "{tool} {options}: {block}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_rust_program_panics_as_ever_with_every_trigger_on() {
+    let Some(scratch) = &have(&["rustc"]).then(Scratch::new) else { return };
+    scratch.run("rustc -O -o panics $W/controls/panics.rs");
+    let roles = ["dump-before", "dump-after", "toggle-collect", "count-calls"];
+    let options = roles.map(|role| format!("--{role}=panics::descend")).join(" ");
+    let alone = scratch.try_run("./panics");
+    let watched =
+        scratch.try_run(&format!("rprof record -q {options} --zero-before=panics::main ./panics"));
+    assert_eq!((alone.code, &alone.stdout), (Some(101), &"caught 3\n".to_owned()));
+    assert_eq!(
+        (watched.code, watched.stdout, watched.stderr),
+        (alone.code, alone.stdout, alone.stderr)
+    );
+    assert_eq!(counts(scratch).values().sum::<u64>(), 4 * 5);
+    assert_eq!(scratch.recording().0.dumps().count(), 4 * 2);
+}

@@ -1,0 +1,81 @@
+//! Other users, files that are in the way, and clients that misbehave.
+
+use std::io::Write;
+use std::os::unix::net::UnixStream;
+
+use nix::sys::signal::Signal;
+
+use super::*;
+use crate::support::{have_root, wait_until};
+
+#[test]
+fn another_user_cannot_control_a_recording() {
+    let Some(scratch) = &(have(&["callgrind_control"]) && have_root()).then(Scratch::new) else {
+        return;
+    };
+    let Some(user) = scratch.as_ordinary_user() else { return };
+    let (_running, pid) = record(scratch, "cat");
+    scratch.run(&format!("{user} callgrind_control -d {pid}"));
+    // Nor does it help if the socket's mode lets everybody in.
+    for mode in [600, 666] {
+        let line = format!("chmod {mode} rprof-control-*; {user} ./rprof control {pid} dump");
+        assert_eq!(scratch.try_run(&line).code, Some(1));
+    }
+    assert_eq!(files(scratch).len(), 0);
+}
+
+#[test]
+fn links_at_the_names_that_can_be_guessed_are_not_followed() {
+    let Some(scratch) = &have(&["callgrind_control"]).then(Scratch::new) else { return };
+    let target = scratch.start("cat");
+    let pid = target.pid();
+    let names = ["from-vgdb-to", "to-vgdb-from", "shared-mem-vgdb"]
+        .map(|kind| format!("vgdb-pipe-{kind}-{pid}-by-u-on-h"));
+    let names = format!("{} callgrind.out.{pid} callgrind.out.{pid}.1", names.join(" "));
+    scratch
+        .run(&format!("echo kept > precious; for name in {names}; do ln -s precious $name; done"));
+    let running = scratch.start(&format!("env LOGNAME=u HOST=h rprof record -p {pid}"));
+    wait_until("it is listed", || scratch.run("callgrind_control").stdout.starts_with("PID"));
+    scratch.run(&format!("LOGNAME=u HOST=h callgrind_control -d {pid}"));
+    drop(target);
+    running.finish();
+    assert_eq!(scratch.run("cat precious").stdout, "kept\n");
+    assert_eq!((take_parts(scratch, pid).len(), leftovers(scratch)), (2, String::new()));
+}
+
+#[test]
+fn a_killed_recorder_leaves_nothing_and_its_program_goes_on() {
+    let Some(scratch) = &phased("") else { return };
+    let options = "--dump-before=plugin_entry '--count-calls=leaf_*'";
+    let (mut running, _) =
+        record(scratch, &format!("{options} ./phased wait plugin seldom fork[ ]"));
+    assert_eq!(running.read_line(), "waiting");
+    running.signal(Signal::SIGKILL);
+    wait_until("its files are gone", || leftovers(scratch).is_empty());
+    assert_eq!(running.finish().stdout, "child 0\n");
+}
+
+#[test]
+fn clients_that_hang_die_or_send_rubbish_cost_nothing() {
+    let Some(scratch) = &phased("") else { return };
+    let (mut running, pid) = record(scratch, "./phased wait a b wait c");
+    let socket = scratch.path(scratch.run("ls rprof-control-*").stdout.trim());
+    let connect = |bytes: &[u8]| {
+        let mut stream = UnixStream::connect(&socket).unwrap();
+        stream.write_all(bytes).ok();
+        stream
+    };
+    let _hanging = [connect(b""), connect(b"{\"dump\""), connect(b"\"status\"\n")];
+    drop([&b"\xff\0\n"[..], &[b'['; 100_000], b"\"status\"\n"].map(connect));
+    let fifo = format!("vgdb-pipe-from-vgdb-to-{pid}-*");
+    // The last asks for the status, and is gone before the answer.
+    for rubbish in
+        ["head -c 100000 phased", "printf '$qRcmd,64'", "printf '$qRcmd,737461747573#a3'"]
+    {
+        scratch.run(&format!("{rubbish} > $(echo {fifo})"));
+    }
+    at_wait(scratch, &mut running, "true");
+    at_wait(scratch, &mut running, &format!("callgrind_control -d {pid}"));
+    running.finish();
+    assert_eq!(take_parts(scratch, pid), ["PID #2 Program termination: c", "PID.1 #1 dump: ab"]);
+}

@@ -1,0 +1,66 @@
+//! `rprof --tool=callgrind` as a command.
+
+use super::*;
+
+#[test]
+fn qt_creator_finds_every_dump_in_its_one_file() {
+    let Some(scratch) = &phased("") else { return };
+    let mut running = scratch.start(
+        "rprof --smc-check=stack --tool=callgrind --cache-sim=yes --branch-sim=yes \
+         --collect-bus=yes --collect-systime=yes '--toggle-collect=app::first()' \
+         --callgrind-out-file=$PWD/callgrind.out.f1 \
+         ./phased a first[ b wait c wait d wait e wait f ]",
+    );
+    let mut after = |verbs: &str| {
+        let command = format!("for verb in {verbs}; do callgrind_control $verb $PID; done");
+        at_wait(scratch, &mut running, &command);
+        take_parts(scratch, 0)
+    };
+    assert_eq!(after("--dump"), ["f1 #1 dump: b"]);
+    assert_eq!(after("--instr=off --dump"), ["f1 #1 dump: bc"]);
+    assert_eq!(after("--instr=on --dump"), ["f1 #1 dump: bc"]);
+    assert_eq!(after("--zero --dump"), ["f1 #1 dump:"]);
+    let finished = running.finish();
+    assert_eq!(take_parts(scratch, 0), ["f1 #1 Program termination: f"]);
+    for option in ["collect-bus", "collect-systime"] {
+        assert_eq!(finished.stderr.matches(&format!("ignoring --{option}: ")).count(), 1);
+    }
+}
+
+#[test]
+fn kcachegrind_can_open_the_base_file_before_any_dump() {
+    let Some(scratch) = &phased("") else { return };
+    outcome(scratch, &format!("{RPROF} ./phased a wait"), |running| {
+        let check = "rprof control status; grep -x \"pid: $PID\" callgrind.out.$PID";
+        at_wait(scratch, running, check);
+    });
+}
+
+#[test]
+fn the_program_keeps_its_arguments_streams_and_status() {
+    let scratch = &Scratch::new();
+    let script = "sh -c 'cat; echo \"$@\" >&2; exit 7' -q --tool=other --collect-jumps=yes";
+    let options = "--tool=callgrind --collect-jumps=yes --log-file=log.%p";
+    let finished = scratch.try_run(&format!("echo in | rprof {options} {script}"));
+    assert_eq!((finished.code, &*finished.stdout), (Some(7), "in\n"));
+    assert_eq!(finished.stderr, "--tool=other --collect-jumps=yes\n");
+    assert!(scratch.run("cat log.*").stdout.starts_with("rprof: ignoring --collect-jumps: "));
+    assert!(!scratch.path("rprof.data").exists());
+}
+
+#[test]
+fn a_mistake_is_refused_before_the_program_runs() {
+    let scratch = &Scratch::new();
+    for (options, cause) in [
+        ("--tool=memcheck", "callgrind"),
+        ("--tool=callgrind --dump-befor=f", "--dump-before"),
+        ("--tool=callgrind --instr-atstart=later", "--instr-atstart"),
+        ("--tool=callgrind --callgrind-out-file=%q{UNSET}", "\"UNSET\" is not set"),
+        ("--tool=callgrind --callgrind-out-file=missing/out", "cannot write missing/out"),
+    ] {
+        let finished = scratch.try_run(&format!("rprof {options} touch ran"));
+        assert!(finished.code != Some(0) && finished.stderr.contains(cause), "{}", finished.stderr);
+    }
+    assert!(scratch.try_run("rprof --tool=callgrind ./missing").stderr.contains("cannot run"));
+    assert_eq!(scratch.run("ls -A").stdout, "");
+}

@@ -1,0 +1,97 @@
+// Does what its arguments say. A letter from a to f works in phase_a to phase_f, and a word that
+// ends in [ takes the words up to its ].
+#undef _GNU_SOURCE
+#include "../busy.h"
+
+#include <dlfcn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+#include <thread>
+#ifdef MACROS
+#include <valgrind/callgrind.h>
+#endif
+
+#define PHASE(name) extern "C" KEEP void phase_##name() { SPIN(15); }
+PHASE(a) PHASE(b) PHASE(c) PHASE(d) PHASE(e) PHASE(f)
+
+static volatile int sink;
+#define LEAF(number) extern "C" KEEP void leaf_##number() { sink = number; }
+LEAF(1) LEAF(2) LEAF(3) LEAF(4) LEAF(5) LEAF(6)
+
+KEEP void run(char **words);
+
+namespace app {
+KEEP void first(char **words) { run(words); BARRIER(); }
+KEEP void second(char **words) { run(words); BARRIER(); }
+// With optimisation, it jumps to run and so leaves the stack.
+KEEP void tail(char **words) { sink = 0; run(words); }
+}
+
+extern "C" KEEP void often() {
+    for (int round = 0; round < 1000; round++) { leaf_1(); leaf_2(); leaf_3(); }
+}
+
+extern "C" KEEP void seldom() {
+    for (int round = 0; round < 7; round++) { leaf_1(); leaf_4(); leaf_5(); leaf_6(); }
+}
+
+static void call_plugin() {
+    void *plugin = dlopen("./plugin.so", RTLD_NOW);
+    ((void (*)(void (*)()))dlsym(plugin, "plugin_entry"))(phase_f);
+    dlclose(plugin);
+}
+
+static void macro(const std::string &word) {
+#ifdef MACROS
+    char label[32];
+    snprintf(label, sizeof label, "pid is %s", getpid() > 0 ? "positive" : "odd");
+    if (word == "start") CALLGRIND_START_INSTRUMENTATION;
+    if (word == "stop") CALLGRIND_STOP_INSTRUMENTATION;
+    if (word == "dump") CALLGRIND_DUMP_STATS;
+#if MACROS > 1
+    if (word == "toggle") CALLGRIND_TOGGLE_COLLECT;
+    if (word == "zero") CALLGRIND_ZERO_STATS;
+    if (word == "literal") CALLGRIND_DUMP_STATS_AT("a literal");
+    if (word == "buffer") CALLGRIND_DUMP_STATS_AT(label);
+#endif
+#endif
+}
+
+void run(char **words) {
+    static void (*const phases[])() = {phase_a, phase_b, phase_c, phase_d, phase_e, phase_f};
+    while (*words && **words != ']') {
+        std::string word = *words++;
+        if (word.size() == 1) phases[word[0] - 'a']();
+        else if (word == "first[") app::first(words);
+        else if (word == "second[") app::second(words);
+        else if (word == "tail[") app::tail(words);
+        else if (word == "thread[") std::thread(run, words).join();
+        else if (word == "try[") try { run(words); } catch (int) { puts("caught"); }
+        else if (word == "throw") throw 1;
+        else if (word == "often") often();
+        else if (word == "seldom") seldom();
+        else if (word == "plugin") call_plugin();
+        else if (word == "exit") exit(3);
+        else if (word == "wait") { puts("waiting"); fflush(stdout); getchar(); }
+        else if (word == "fork[" || word == "exec[") {
+            int status = 0;
+            fflush(stdout);
+            if (pid_t child = fork()) waitpid(child, &status, WUNTRACED);
+            else if (word == "exec[") execv("./phased", words - 1);  // It stops at the ].
+            else { run(words); exit(0); }
+            printf("child %d\n", status);
+        }
+        else macro(word);
+        for (int depth = word.back() == '['; depth > 0; words++)
+            depth += (std::string(*words).back() == '[') - (**words == ']');
+    }
+}
+
+int main(int, char **arguments) {
+    run(arguments + 1);
+    return 0;
+}
