@@ -27,8 +27,17 @@ fn the_viewer_follows_the_mouse_and_the_keys() {
     fs::write(sources.path("app.c"), text).unwrap();
     let mut profile = script::profile(VARIED);
     profile.files[0] = sources.path("app.c").display().to_string();
-    profile.run.started_at = u64::from(u32::MAX);
+    // The page must not quote what is not source code, whatever the profile calls it.
+    fs::write(sources.path("secret"), "password").unwrap();
+    profile.files[1] = sources.path("secret").display().to_string();
     drive(&saved(&profile), "controls");
+}
+
+#[test]
+fn a_wait_covers_the_time_that_it_lasted() {
+    let mut profile = script::profile("main;work 1 \n main;work 1 \n main;wait 500");
+    profile.run.off_cpu = true;
+    drive(&saved(&profile), "waits");
 }
 
 #[test]

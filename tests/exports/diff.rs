@@ -29,21 +29,21 @@ fn the_last_two_recordings_are_compared() {
         "\
 Old: rprof.data.old (1 run)
 New: rprof.data (1 run)
-Total cpu-clock: 10.00 s to 11.01 s, +10.1% (likely +4.1% to +16.1%): slower
+Total cpu-clock: 10.003 s to 11.013 s, +10.1% (likely +4.1% to +16.1%): slower
 Ranges hold with 95% confidence. One run a side cannot show how runs vary: record several.
 
 Changed (self cost)
-     Old     New   Change              Likely range  Function
-  5.00 s  6.00 s  +1.00 s  +20.0%  +12.1% to +27.9%  hot (app)
+      Old      New    Change              Likely range  Function
+  5.000 s  6.000 s  +1.000 s  +20.0%  +12.1% to +27.9%  hot (app)
 
 Within noise (self cost)
-     Old     New    Change               Likely range  Function
-  5.00 s  5.01 s  +10.0 ms  +0.2%      -7.2% to +7.6%  steady (app)
-  3.0 ms  3.0 ms   +0.0 ms  +0.0%  -100.0% to +409.4%  cold (app)
+      Old      New    Change               Likely range  Function
+  5.000 s  5.010 s  +10.0 ms  +0.2%      -7.2% to +7.6%  steady (app)
+   3.0 ms   3.0 ms        +0  +0.0%  -100.0% to +409.4%  cold (app)
 "
     );
-    let hot = &json(&scratch, "rprof diff --json")["functions"][0];
-    assert!(hot["name"] == "hot" && hot["self"]["verdict"] == "more", "{hot}");
+    let hot = &json(&scratch, "rprof diff --json")["rows"][0];
+    assert!(hot["function"] == "hot" && hot["self"]["verdict"] == "more", "{hot}");
     assert!(hot["self"]["change"] == 1e9 && hot["self"]["percent"] == 20.0, "{hot}");
 }
 
@@ -68,7 +68,7 @@ fn the_gate_fails_on_a_real_change_above_its_limit() {
     let failed = gate("--old old/? --new new/? --fail-above=8 --json");
     assert_eq!(failed.code, Some(1));
     assert!(failed.stdout.contains(r#""failed": true"#));
-    assert!(failed.stderr.starts_with("rprof: hot grew by more than 8%: 2.00 s to 2.20 s, +10.0%"));
+    assert!(failed.stderr.starts_with("rprof: hot grew by more than 8%: 2.000 s to 2.200 s, +10.0%"));
 }
 
 #[test]
@@ -96,7 +96,7 @@ fn callgrind_files_have_no_noise() {
     }
     let diff = json(&scratch, "rprof diff old new --json");
     assert_eq!(diff["total"]["interval"], serde_json::json!([1.0, 1.0]));
-    let verdicts = ["self", "total"].map(|cost| diff["functions"][1][cost]["verdict"].clone());
+    let verdicts = ["self", "total"].map(|cost| diff["rows"][1][cost]["verdict"].clone());
     assert_eq!(verdicts, ["noise", "more"]);
 }
 
@@ -125,6 +125,6 @@ fn hostile_names_stay_names() {
     let finished = scratch.try_run("rprof diff old new --all --fail-above=1");
     assert_eq!(finished.code, Some(1));
     assert!(!has_controls(&finished.stdout) && !has_controls(&finished.stderr));
-    assert_eq!(finished.stdout.matches("1.00 s").count(), 8);
+    assert_eq!(finished.stdout.matches("1.000 s").count(), 8);
     assert!(!has_controls(&scratch.run("rprof diff old new --json").stdout));
 }

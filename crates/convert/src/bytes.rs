@@ -11,12 +11,13 @@ pub fn push_varint(bytes: &mut Vec<u8>, number: u64) {
 }
 
 /// Writes what `contents` writes, compressed.
-pub fn gzip<W: Write>(
+pub fn gzip<W: Write, T>(
     out: W,
-    contents: impl FnOnce(&mut BufWriter<GzEncoder<W>>) -> io::Result<()>,
-) -> io::Result<()> {
+    contents: impl FnOnce(&mut BufWriter<GzEncoder<W>>) -> io::Result<T>,
+) -> io::Result<T> {
     // Level 1 has fixed codes, and higher levels take longer than all the rest of an export.
     let mut buffer = BufWriter::with_capacity(1 << 16, GzEncoder::new(out, Compression::new(2)));
-    contents(&mut buffer)?;
-    buffer.into_inner()?.finish().map(drop)
+    let outcome = contents(&mut buffer)?;
+    buffer.into_inner()?.finish()?;
+    Ok(outcome)
 }

@@ -38,8 +38,13 @@ impl PlaceTree {
         let code = selection.code();
         let profile = code.profile();
         let needed = needed_stacks(selection);
-        let mut builder = Builder { code, places: Table::default(), nodes: Table::default() };
-        builder.nodes.id(Node { parent: TOP, place: u32::MAX });
+        let mut builder = Builder {
+            code,
+            places: Table::default(),
+            nodes: vec![Node::default()],
+            first_children: vec![TOP],
+            other_children: FxHashMap::default(),
+        };
 
         let mut ends = IndexVec::from_vec(vec![TOP; needed.len()]);
         let roots = || (0..Stacks::ROOTS).map(StackId::new).filter(|&id| needed[id]);
@@ -52,7 +57,7 @@ impl PlaceTree {
                 let sites = (0..).zip(shown_sites(code, stack.frame));
                 sites.map(|(depth, site)| builder.place(site, depth)).collect()
             });
-            let call = |parent, &place: &u32| builder.nodes.id(Node { parent, place });
+            let call = |parent, &place: &u32| builder.node(Node { parent, place });
             ends[id] = places.iter().fold(ends[stack.parent], call);
         }
         let stand_ins = selection.stacks().filter_map(|(_, id, _)| {
@@ -62,7 +67,7 @@ impl PlaceTree {
         });
         Vec::from_iter(stand_ins).into_iter().for_each(|(id, node)| ends[id] = node);
 
-        let (places, nodes) = (builder.places.into_rows(), builder.nodes.into_rows());
+        let (places, nodes) = (builder.places.into_rows(), builder.nodes);
         let mut tree = Self { places, nodes, ends };
         tree.sort_depth_first();
         tree
@@ -108,7 +113,10 @@ fn needed_stacks(selection: &Selection) -> IndexVec<StackId, bool> {
 struct Builder<'a> {
     code: &'a Code<'a>,
     places: Table<Place>,
-    nodes: Table<Node>,
+    nodes: Vec<Node>,
+    /// Most nodes have one child or none ([`TOP`]), and then finding it takes no hashing.
+    first_children: Vec<u32>,
+    other_children: FxHashMap<Node, u32>,
 }
 
 impl Builder<'_> {
@@ -118,6 +126,23 @@ impl Builder<'_> {
 
     fn made_up(&mut self, parent: u32, frame: MadeUp) -> u32 {
         let place = self.place(self.code.site(frame.sites().start), 0);
-        self.nodes.id(Node { parent, place })
+        self.node(Node { parent, place })
+    }
+
+    fn node(&mut self, node: Node) -> u32 {
+        let new = self.nodes.len() as u32;
+        let id = match &mut self.first_children[node.parent as usize] {
+            first @ &mut TOP => {
+                *first = new;
+                new
+            }
+            &mut first if self.nodes[first as usize] == node => first,
+            _ => *self.other_children.entry(node).or_insert(new),
+        };
+        if id == new {
+            self.nodes.push(node);
+            self.first_children.push(TOP);
+        }
+        id
     }
 }

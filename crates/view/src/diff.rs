@@ -1,11 +1,12 @@
-//! A comparison as text.
+//! A comparison as text or JSON.
 
 use std::io::{self, Write};
 
 use rprof_profile::diff::{Change, Comparison, RISK, Row, Scale, Verdict};
 use rprof_profile::{Event, Unit};
+use serde_json::{Value, json};
 
-use crate::numbers::{counted, grouped};
+use crate::numbers::{counted, grouped, precise_duration};
 use crate::{plain, shorten};
 
 /// How many rows are listed of those that changed, and of those that did not.
@@ -118,6 +119,39 @@ fn write_rows(
     Ok(())
 }
 
+/// Every function. `failed` is the answer of a gate, if there is one.
+pub fn json(comparison: &Comparison, failed: Option<bool>) -> Value {
+    let change = |change: &Change| {
+        let verdict = match change.verdict() {
+            Verdict::More => "more",
+            Verdict::Less => "less",
+            Verdict::Noise => "noise",
+        };
+        json!({
+            "old": change.old,
+            "new": change.new,
+            "change": change.difference(),
+            "percent": change.relative().map(|relative| 100.0 * relative),
+            "interval": change.interval(),
+            "verdict": verdict,
+        })
+    };
+    let function = |Row { name, own, inclusive }: &Row| {
+        let (function, library) = (name.function, plain(name.library));
+        json!({ "function": function, "library": library, "self": change(own), "total": change(inclusive) })
+    };
+    let mut all = json!({
+        "event": plain(&comparison.event().name),
+        "unit": comparison.event().unit,
+        "runs": { "old": comparison.runs[0], "new": comparison.runs[1] },
+        "confidence": 1.0 - RISK,
+        "failed": failed,
+        "total": change(&comparison.total),
+    });
+    all["rows"] = comparison.rows.iter().map(function).collect();
+    all
+}
+
 /// Such as `1.20 s to 1.32 s, +10.0% (likely +4.1% to +15.9%): slower`.
 pub fn sentence(change: &Change, event: &Event) -> String {
     let verdict = match (change.verdict(), event.unit) {
@@ -161,12 +195,10 @@ fn signed(difference: f64, event: &Event) -> String {
     format!("{}{}", if difference < 0.0 { '-' } else { '+' }, figure(difference.abs(), event))
 }
 
-/// Times have enough digits to show a change of one percent.
 fn figure(weight: f64, event: &Event) -> String {
-    match (event.unit, weight) {
-        (Unit::Count, _) => grouped(weight.round() as u64),
-        (Unit::Nanoseconds, 999.5e6..) => format!("{:.2} s", weight / 1e9),
-        (Unit::Nanoseconds, 99.95e6..) => format!("{:.0} ms", weight / 1e6),
-        (Unit::Nanoseconds, _) => format!("{:.1} ms", weight / 1e6),
+    match event.unit {
+        Unit::Count => grouped(weight.round() as u64),
+        Unit::Nanoseconds if weight == 0.0 => "0".to_owned(),
+        Unit::Nanoseconds => precise_duration(weight),
     }
 }

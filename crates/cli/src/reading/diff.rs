@@ -8,15 +8,11 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use rprof_convert::flamegraph;
 use rprof_profile::analysis::{Selection, plain};
-use rprof_profile::diff::{self, Change, Comparison, RISK, Row, Run, Scale, Verdict};
+use rprof_profile::diff::{self, Comparison, Run, Scale};
 use rprof_profile::{Event, Profile};
 use rprof_view::diff::{Options, sentence};
-use serde_json::{Value, json};
 
 use super::{filter, input, output, progress, warn};
-
-/// For output that goes to a file or a pager.
-const DEFAULT_WIDTH: usize = 120;
 
 /// Show what got slower or faster, and what is only noise
 #[derive(clap::Args)]
@@ -158,46 +154,14 @@ impl Args {
     fn print(&self, comparison: &Comparison, sides: [&str; 2]) -> io::Result<()> {
         let mut out = BufWriter::new(io::stdout().lock());
         if self.json {
-            writeln!(out, "{:#}", self.to_json(comparison))?;
+            let failed = self.fail_above.map(|it| !comparison.regressions(it).is_empty());
+            writeln!(out, "{:#}", rprof_view::diff::json(comparison, failed))?;
         } else if self.output != Path::new("-") {
-            let width = rprof_view::terminal_width().unwrap_or(DEFAULT_WIDTH);
-            let width = (!self.full_names).then_some(width);
+            let width = (!self.full_names).then(super::report::width);
             let options = Options { sides, children: self.children, all: self.all, width };
             rprof_view::diff::write(&mut out, comparison, &options)?;
         }
         out.flush()
-    }
-
-    fn to_json(&self, comparison: &Comparison) -> Value {
-        let change = |change: &Change| {
-            let verdict = match change.verdict() {
-                Verdict::More => "more",
-                Verdict::Less => "less",
-                Verdict::Noise => "noise",
-            };
-            json!({
-                "old": change.old,
-                "new": change.new,
-                "change": change.difference(),
-                "percent": change.relative().map(|relative| 100.0 * relative),
-                "interval": change.interval(),
-                "verdict": verdict,
-            })
-        };
-        let function = |Row { name, own, inclusive }: &Row| {
-            let (name, library) = (name.function, plain(name.library));
-            json!({ "name": name, "library": library, "self": change(own), "total": change(inclusive) })
-        };
-        let failed = self.fail_above.map(|percent| !regressions(comparison, percent).is_empty());
-        json!({
-            "event": plain(&comparison.event().name),
-            "unit": comparison.event().unit,
-            "runs": { "old": comparison.runs[0], "new": comparison.runs[1] },
-            "confidence": 1.0 - RISK,
-            "failed": failed,
-            "total": change(&comparison.total),
-            "functions": Value::from_iter(comparison.rows.iter().map(function)),
-        })
     }
 }
 
@@ -238,16 +202,11 @@ fn runs_of_one_event<'a>(selections: &'a [Selection<'a>], paths: &[&Path]) -> Re
     selections.iter().zip(paths).map(run).collect()
 }
 
-fn regressions<'c>(comparison: &'c Comparison, percent: f64) -> Vec<(&'c str, &'c Change)> {
-    let total = comparison.total.exceeds(percent).then_some(("the total", &comparison.total));
-    let functions = comparison.regressions(percent).map(|row| (row.name.function, &row.own));
-    total.into_iter().chain(functions).collect()
-}
-
 /// Returns whether there are any.
 fn report_regressions(comparison: &Comparison, percent: f64) -> bool {
-    let found = regressions(comparison, percent);
+    let found = comparison.regressions(percent);
     for (name, change) in &found {
+        let name = name.map_or("the total", |name| name.function);
         let change = sentence(change, comparison.event());
         eprintln!("rprof: {name} grew by more than {percent}%: {change}");
     }

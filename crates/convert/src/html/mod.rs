@@ -11,7 +11,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use base64::write::EncoderWriter;
 use rprof_profile::analysis::Selection;
-pub use sources::ReadSource;
+use rprof_view::annotate::Files;
 
 use self::samples::Samples;
 use crate::bytes::{gzip, push_varint};
@@ -35,24 +35,39 @@ const MODULES: &[(&str, &str)] = &modules!(
 );
 
 /// Writes the page. All text from the profile is inside its compressed data, so none is markup.
-pub fn write(out: &mut impl Write, selection: &Selection, read: ReadSource) -> io::Result<()> {
+/// Returns how many source files it quotes, which is none without `files`.
+pub fn write(
+    out: &mut impl Write,
+    selection: &Selection,
+    files: Option<&Files>,
+) -> io::Result<usize> {
     let (head, body) = PAGE.split_once("</head>").expect("the page has a head");
     writeln!(out, "{head}<style>\n{STYLE}</style>\n</head>{body}")?;
     write!(out, r#"<script id="data" type="application/gzip">"#)?;
     let mut encoder = EncoderWriter::new(&mut *out, &STANDARD);
-    gzip(&mut encoder, |out| write_data(out, selection, read))?;
+    let quoted = gzip(&mut encoder, |out| write_data(out, selection, files))?;
     let out = encoder.finish()?;
     writeln!(out, "</script>\n<script type=\"importmap\">{}</script>", import_map())?;
-    writeln!(out, "<script type=\"module\">import \"#main\";</script>\n</body>\n</html>")
+    writeln!(out, "<script type=\"module\">import \"#main\";</script>\n</body>\n</html>")?;
+    Ok(quoted)
 }
 
 /// A line of JSON, then columns of numbers.
-fn write_data(out: &mut impl Write, selection: &Selection, read: ReadSource) -> io::Result<()> {
+fn write_data(
+    out: &mut impl Write,
+    selection: &Selection,
+    files: Option<&Files>,
+) -> io::Result<usize> {
     let tree = PlaceTree::new(selection);
     let samples = Samples::new(selection, &tree);
-    serde_json::to_writer(&mut *out, &tables::of(selection, &tree, &samples, read))?;
+    let tables = tables::of(selection, &tree, &samples, files);
+    serde_json::to_writer(&mut *out, &tables)?;
     writeln!(out)?;
-    tree_columns(&tree).iter().chain(&samples.columns).try_for_each(|column| out.write_all(column))
+    tree_columns(&tree)
+        .iter()
+        .chain(&samples.columns)
+        .try_for_each(|column| out.write_all(column))?;
+    Ok(tables.files.iter().filter(|file| !file.lines.is_empty()).count())
 }
 
 /// For each node, how many levels above the node before it its parent is; then its place.

@@ -8,13 +8,14 @@ use rprof_profile::analysis::{
     SymbolId, plain,
 };
 use rprof_profile::{FileId, LibraryId, Thread, Unit};
+use rprof_view::annotate::Files;
 use rprof_view::quality;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::samples::Samples;
-use super::sources::{Excerpt, ReadSource};
+use super::sources::Excerpt;
 use crate::appearance::{self, hue, shade, short_name};
 use crate::place_tree::PlaceTree;
 use crate::table::Table;
@@ -26,7 +27,7 @@ pub struct Tables<'a> {
     short: Value,
     functions: Vec<Function<'a>>,
     places: Vec<(u32, Option<u32>, u32)>,
-    files: Vec<Excerpt>,
+    pub files: Vec<Excerpt>,
     exact: Option<Exact>,
 }
 
@@ -64,7 +65,7 @@ pub fn of<'a>(
     selection: &Selection<'a>,
     tree: &PlaceTree,
     samples: &Samples,
-    read: ReadSource,
+    files: Option<&Files>,
 ) -> Tables<'a> {
     let code = selection.code();
     let profile = code.profile();
@@ -96,7 +97,7 @@ pub fn of<'a>(
     };
     let functions = symbols.into_iter().map(function).collect();
     let short = short_tables(selection, tree, samples);
-    Tables { short, functions, places, files: index.excerpts(read), exact }
+    Tables { short, functions, places, files: index.excerpts(files), exact }
 }
 
 fn short_tables(selection: &Selection, tree: &PlaceTree, samples: &Samples) -> Value {
@@ -168,11 +169,11 @@ impl Index<'_> {
         Exact { totals: (0..self.functions.rows().len() as u32).map(total).collect(), calls }
     }
 
-    fn excerpts(&self, read: ReadSource) -> Vec<Excerpt> {
-        let paths = &self.code.profile().files;
-        let files = self.files.rows().iter().zip(&self.lines);
-        files
-            .map(|(&id, (library, lines))| Excerpt::new(&paths[id], read(id, *library), lines))
-            .collect()
+    fn excerpts(&self, files: Option<&Files>) -> Vec<Excerpt> {
+        let profile = self.code.profile();
+        let excerpt = |(&id, (library, lines)): (&FileId, &(LibraryId, _))| {
+            Excerpt::new(files, (profile, &profile.libraries[*library]), &profile.files[id], lines)
+        };
+        self.files.rows().iter().zip(&self.lines).map(excerpt).collect()
     }
 }

@@ -53,7 +53,7 @@ await inBrowser(async (page, open) => {
   await page.waitForSelector("#graph .selected:has-text('53.0%')");
 
   await press("5");
-  const line = (number) => `${number} \tif (a < b) line(${number});`;
+  const line = (number) => `${number}     if (a < b) line(${number});`;
   assert.deepEqual(await texts(page, "#source .spent"), [
     `20.0% ${line(4)}`,
     `20.0% ${line(5)}`,
@@ -61,7 +61,7 @@ await inBrowser(async (page, open) => {
   ]);
   await press("ArrowDown", "ArrowUp", "Enter");
   assert.equal(await selected(), "memcpy");
-  assert.match(await page.textContent("#source"), /libc\.so\.c/);
+  assert.match(await page.textContent("#source"), /not that of source code/);
 
   const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
   const light = await background();

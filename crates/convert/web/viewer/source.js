@@ -73,7 +73,7 @@ function section(file, lines, whole) {
   const rows = numbers.flatMap((number, index) => [
     index > 0 &&
       numbers[index - 1] < number - 1 &&
-      !problem &&
+      number in text &&
       html("tr", {}, html("td", { colSpan: 3, className: "number muted" }, "⋮")),
     ...rowsOf(number, text[number] ?? "", lines.get(number), whole),
   ]);

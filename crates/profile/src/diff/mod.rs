@@ -123,13 +123,15 @@ impl<'a> Comparison<'a> {
         self.sources.iter().any(|source| source.total.samples > 0)
     }
 
-    /// The functions whose self cost grew by more than `percent`. One that is new may only have
-    /// been renamed, so it counts through the total alone.
-    pub fn regressions(&self, percent: f64) -> impl Iterator<Item = &Row<'a>> {
-        self.rows.iter().filter(move |Row { own, .. }| {
-            let matters = own.difference() >= LEAST_REGRESSION * self.total.old;
-            own.old > 0.0 && own.exceeds(percent) && matters
-        })
+    /// The total, which has no name, and the self costs of functions, if they grew by more than
+    /// `percent`. A new function may only have been renamed, so it counts through the total alone.
+    pub fn regressions(&self, percent: f64) -> Vec<(Option<Name<'a>>, Change)> {
+        let matters = |Row { own, .. }: &&Row| {
+            own.old > 0.0 && own.difference() >= LEAST_REGRESSION * self.total.old
+        };
+        let functions = self.rows.iter().filter(matters).map(|row| (Some(row.name), row.own));
+        let all = [(None, self.total)].into_iter().chain(functions);
+        all.filter(|(_, change)| change.exceeds(percent)).collect()
     }
 
     fn compare(&mut self) {

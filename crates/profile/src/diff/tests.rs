@@ -97,7 +97,7 @@ fn failures(runs: usize, growth: f64, machine: f64) -> usize {
     let trials = (0..100).filter(|_| {
         let growths = (0..2 * runs).map(|run| if run < runs { 1.0 } else { growth });
         let profiles = growths.map(|growth| simulated(&mut random, growth, machine)).collect();
-        compare(profiles, runs, |it| it.total.exceeds(0.0) || it.regressions(0.0).count() > 0)
+        compare(profiles, runs, |it| !it.regressions(0.0).is_empty())
     });
     trials.count()
 }

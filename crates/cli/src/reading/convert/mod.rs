@@ -4,11 +4,13 @@ mod callgrind;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::ArgAction;
 use clap::builder::BoolishValueParser;
 use rprof_convert::{dot, firefox, flamegraph, folded, html, pprof};
 use rprof_profile::analysis::{Code, Selection};
+use rprof_view::annotate::Files;
+use rprof_view::numbers::counted;
 
 use super::output::{self, Output};
 use super::report::percentage;
@@ -44,6 +46,10 @@ pub struct Args {
     /// Leave source code out of --html
     #[arg(long)]
     no_source: bool,
+
+    /// Look for the source files of --html in DIR first
+    #[arg(long, value_name = "DIR")]
+    source_dir: Vec<PathBuf>,
 
     #[command(flatten)]
     format: Format,
@@ -110,7 +116,7 @@ impl Args {
             return self.write_page(selection);
         }
         if pprof {
-            return self.export("rprof.pb.gz", "", |out| pprof::write(out, selection));
+            return self.export("rprof.pb.gz", |out| pprof::write(out, selection));
         }
         if let [first, _, ..] = *selection.events() {
             let name = &profile.events[first].name;
@@ -118,15 +124,15 @@ impl Args {
         }
         if flamegraph {
             let threshold = self.node_thres.unwrap_or(flamegraph::DEFAULT_THRESHOLD);
-            self.export("rprof.svg", "", |out| flamegraph::write(out, selection, threshold))
+            self.export("rprof.svg", |out| flamegraph::write(out, selection, threshold))
         } else if dot {
             let node = self.node_thres.unwrap_or(DOT_THRESHOLDS.node);
             let edge = self.edge_thres.unwrap_or(DOT_THRESHOLDS.edge);
-            self.export("-", "", |out| dot::write(out, selection, dot::Thresholds { node, edge }))
+            self.export("-", |out| dot::write(out, selection, dot::Thresholds { node, edge }))
         } else if firefox {
-            self.export("rprof.json.gz", "", |out| firefox::write(out, selection))
+            self.export("rprof.json.gz", |out| firefox::write(out, selection))
         } else {
-            self.export("-", "", |out| folded::write(out, selection, self.separate_threads))
+            self.export("-", |out| folded::write(out, selection, self.separate_threads))
         }
     }
 
@@ -137,17 +143,29 @@ impl Args {
     }
 
     fn write_page(&self, selection: &Selection) -> Result<()> {
-        let read = |_, _| Err("The page was made without source code.".to_owned());
-        self.export("rprof.html", "", |out| html::write(out, selection, &read))
+        for directory in &self.source_dir {
+            ensure!(directory.is_dir(), "{} is not a directory", directory.display());
+        }
+        let source_dirs = self.source_dir.clone();
+        let files = Files { finder: self.input.finder(), source_dirs, ..Files::default() };
+        let files = (!self.no_source).then_some(&files);
+        let mut quoted = 0;
+        self.export("rprof.html", |out| html::write(out, selection, files).map(|it| quoted = it))?;
+        if quoted > 0 {
+            let quoted = counted(quoted as u64, "source file");
+            eprintln!(
+                "rprof: it quotes {quoted} near the lines with cost; --no-source leaves that out"
+            );
+        }
+        Ok(())
     }
 
     fn export(
         &self,
         default: &str,
-        note: &str,
         contents: impl FnOnce(&mut Output) -> std::io::Result<()>,
     ) -> Result<()> {
         let path = self.output.as_deref().unwrap_or(Path::new(default));
-        output::export(path, &[self.input.path()], note, contents)
+        output::export(path, &[self.input.path()], "", contents)
     }
 }
