@@ -68,7 +68,9 @@ fn the_gate_fails_on_a_real_change_above_its_limit() {
     let failed = gate("--old old/? --new new/? --fail-above=8 --json");
     assert_eq!(failed.code, Some(1));
     assert!(failed.stdout.contains(r#""failed": true"#));
-    assert!(failed.stderr.starts_with("rprof: hot grew by more than 8%: 2.000 s to 2.200 s, +10.0%"));
+    assert!(
+        failed.stderr.starts_with("rprof: hot grew by more than 8%: 2.000 s to 2.200 s, +10.0%")
+    );
 }
 
 #[test]
@@ -98,6 +100,14 @@ fn callgrind_files_have_no_noise() {
     assert_eq!(diff["total"]["interval"], serde_json::json!([1.0, 1.0]));
     let verdicts = ["self", "total"].map(|cost| diff["rows"][1][cost]["verdict"].clone());
     assert_eq!(verdicts, ["noise", "more"]);
+}
+
+#[test]
+fn a_recording_keeps_its_noise_as_a_callgrind_file() {
+    let scratch = runs(&[("old", run(500, 500)), ("new", run(520, 490))]);
+    scratch.run("for run in old new; do rprof convert --callgrind $run -o graph.$run; done");
+    let hot = |sides| json(&scratch, &format!("rprof diff --json {sides}"))["rows"][0].clone();
+    assert_eq!(hot("graph.old graph.new"), hot("old new"));
 }
 
 #[test]

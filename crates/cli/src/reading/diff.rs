@@ -197,7 +197,13 @@ fn runs_of_one_event<'a>(selections: &'a [Selection<'a>], paths: &[&Path]) -> Re
         if event.user_only != wanted.user_only {
             warn(format!("only one of {path} and {last} has the cost in the kernel"));
         }
-        Ok(Run { selection, column })
+        let run = Run { selection, column };
+        ensure!(
+            run.can_be_judged(),
+            "{path} was sampled, and its numbers of samples are missing or filtered out: \
+             compare the recordings"
+        );
+        Ok(run)
     };
     selections.iter().zip(paths).map(run).collect()
 }

@@ -13,8 +13,8 @@ use change::Measurement;
 pub use change::{Change, RISK, Verdict};
 pub use paths::Path;
 
-use crate::Event;
 use crate::analysis::{Code, Cost, FlatProfile, Selection, SortKey, StackTree, SymbolId, share};
+use crate::{Event, EventId, Recursion};
 
 /// A function with a smaller share of the cost says little of the machine's speed.
 const HOT: f64 = 0.02;
@@ -30,6 +30,27 @@ const LEAST_REGRESSION: f64 = 0.01;
 pub struct Run<'a> {
     pub selection: &'a Selection<'a>,
     pub column: usize,
+}
+
+impl Run<'_> {
+    /// A Callgrind file that rprof wrote has its numbers of samples as an event of their own.
+    fn samples_column(&self) -> Option<usize> {
+        let profile = self.selection.code().profile();
+        let is_samples = |&id: &EventId| profile.events[id].name == "Samples";
+        self.selection.events().iter().position(is_samples).filter(|_| profile.graph.is_some())
+    }
+
+    fn cost(&self, costs: &[Cost]) -> Cost {
+        let cost = costs[self.column];
+        Cost { samples: self.samples_column().map_or(cost.samples, |it| costs[it].weight), ..cost }
+    }
+
+    /// False if it was sampled but does not say how often, so that its noise is unknown.
+    pub fn can_be_judged(&self) -> bool {
+        let graph = self.selection.code().profile().graph.as_ref();
+        graph.is_none_or(|it| it.recursion != Recursion::CountedOnce)
+            || self.samples_column().is_some()
+    }
 }
 
 /// What is compared.
@@ -78,8 +99,8 @@ pub struct Comparison<'a> {
 
 /// A run, ready to be read.
 struct Source<'a> {
+    run: Run<'a>,
     stacks: StackTree<'a>,
-    column: usize,
     total: Cost,
     factor: f64,
 }
@@ -89,11 +110,11 @@ impl<'a> Comparison<'a> {
     /// If a side has no run.
     pub fn new(old: &[Run<'a>], new: &[Run<'a>], scale: Scale) -> Self {
         assert!(!old.is_empty() && !new.is_empty());
-        let total = |run: &Run| run.selection.total()[run.column];
+        let total = |run: &Run| run.cost(run.selection.total());
         let usual = old.iter().map(|run| total(run).weight as f64).sum::<f64>() / old.len() as f64;
         let source = |run: &Run<'a>| Source {
             stacks: run.selection.tree(),
-            column: run.column,
+            run: *run,
             total: total(run),
             factor: match scale {
                 Scale::Absolute => 1.0,
@@ -114,8 +135,8 @@ impl<'a> Comparison<'a> {
 
     /// The event that is compared, as the last run has it.
     pub fn event(&self) -> &'a Event {
-        let Source { stacks, column, .. } = self.sources.last().expect("there are runs");
-        &stacks.code().profile().events[stacks.events()[*column]]
+        let Source { stacks, run, .. } = self.sources.last().expect("there are runs");
+        &stacks.code().profile().events[stacks.events()[run.column]]
     }
 
     /// Whether the costs come from samples, and are not exact.
@@ -158,13 +179,13 @@ impl<'a> Comparison<'a> {
     fn costs_by_function(&self) -> BTreeMap<Name<'a>, [Vec<Cost>; 2]> {
         let none = || [(); 2].map(|()| vec![Cost::default(); self.sources.len()]);
         let mut costs = BTreeMap::new();
-        for (run, Source { stacks, column, .. }) in self.sources.iter().enumerate() {
+        for (index, Source { stacks, run, .. }) in self.sources.iter().enumerate() {
             let rows = FlatProfile::of_tree(stacks, &[SortKey::Symbol]).rows;
-            for row in rows.into_iter().filter(|row| row.inclusive[*column].weight > 0) {
+            for row in rows.into_iter().filter(|row| row.inclusive[run.column].weight > 0) {
                 let name = Name::of(stacks.code(), row.key.symbol.expect("it is the key"));
                 let [own, inclusive] = costs.entry(name).or_insert_with(none);
-                own[run] += row.own[*column];
-                inclusive[run] += row.inclusive[*column];
+                own[index] += run.cost(&row.own);
+                inclusive[index] += run.cost(&row.inclusive);
             }
         }
         costs

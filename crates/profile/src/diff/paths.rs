@@ -34,7 +34,7 @@ impl<'a> Comparison<'a> {
             for (width, (name, branches)) in level {
                 let mut costs = vec![Cost::default(); self.sources.len()];
                 for (run, branch) in &branches {
-                    costs[*run] += branch.total[self.sources[*run].column];
+                    costs[*run] += self.sources[*run].run.cost(&branch.total);
                 }
                 let change = self.change(&costs);
                 paths.push(Path { name: name.function, depth, start, width, change });
@@ -68,7 +68,7 @@ impl<'a> Comparison<'a> {
         let means = branches.iter().map(|(run, branch)| {
             let source = &self.sources[*run];
             let runs = self.runs[usize::from(*run >= self.runs[0])];
-            source.factor * branch.total[source.column].weight as f64 / runs as f64
+            source.factor * branch.total[source.run.column].weight as f64 / runs as f64
         });
         means.sum::<f64>() / (self.total.old + self.total.new)
     }
