@@ -9,12 +9,14 @@ use crate::spec;
 
 const MOST_EVENTS: usize = 1 << 15;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Events {
     pub all: Vec<Source>,
+    sampling: usize,
     by_id: FxHashMap<u64, usize>,
 }
 
+#[derive(Clone)]
 pub struct Source {
     pub layout: Layout,
     event: Event,
@@ -39,8 +41,8 @@ impl Events {
         };
         let is_dummy =
             (attr.type_, attr.config) == (PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY.into());
-        let previous = self.all.iter().rev().find_map(|source| source.id);
-        let id = (!is_dummy).then(|| previous.map_or(EventId::new(0), |id| id + 1));
+        let id = (!is_dummy).then(|| EventId::new(self.sampling));
+        self.sampling += usize::from(!is_dummy);
         let ids = ids.as_chunks().0.iter().map(|&id| (u64::from_le_bytes(id), self.all.len()));
         self.by_id.extend(ids);
         let (layout, stack_copy) = (Layout::of(&attr), attr.sample_stack_user);

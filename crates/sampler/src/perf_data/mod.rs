@@ -4,6 +4,7 @@
 //! header -> Description      stream (zstd) -> rounds (order of time) -> replay -> Profile
 //! ```
 
+mod assembly;
 mod description;
 mod events;
 mod header;
@@ -17,14 +18,18 @@ mod tests;
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::thread;
 
+use crossbeam_channel::bounded;
 use description::Description;
 use header::Header;
 use replay::Replay;
-use rounds::Rounds;
+use rounds::Round;
 use rprof_profile::Profile;
 use rprof_symbols::Finder;
 use stream::{Item, Stream};
+
+use crate::decode::Raw;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -79,37 +84,41 @@ pub fn read(
 }
 
 fn replay(
-    input: impl Read,
+    input: impl Read + Send,
     mut description: Description,
     finder: &Finder,
     progress: &mut dyn FnMut(u64),
 ) -> Result<Loaded, Error> {
     let mut stream = Stream::new(BufReader::with_capacity(BUFFER, input));
-    let mut rounds = Rounds::default();
     // The pipe form describes itself in its first records.
-    let mut next = stream.next(rounds.arena());
-    while let Ok(Some(Item::Perfs(record))) = next {
-        description.learn(record)?;
-        next = stream.next(rounds.arena());
+    let mut first = Round::default();
+    let mut next = stream.next(&mut first.bytes);
+    while let Ok(Some(Item::Perfs(place))) = next {
+        description.learn(Raw(&first.bytes[place]))?;
+        first.bytes.clear();
+        next = stream.next(&mut first.bytes);
     }
-    let mut replay = Replay::new(description, finder)?;
-    let failure = loop {
-        match next {
-            Ok(Some(Item::Kernels(place))) => rounds.add(place, |record| replay.time_of(record)),
-            Ok(Some(Item::Perfs(record))) => replay.learn(record),
-            Ok(Some(Item::Round)) => rounds.finish_round(|record| replay.play(record)),
-            Ok(None) => break None,
-            Err(error) => break Some(error),
+    let mut events = description.events.clone();
+    if description.is_foreign {
+        events.all.iter_mut().for_each(|source| source.layout.register_mask = 0);
+    }
+    let mut replay = Replay::new(description, &events, finder)?;
+
+    // Three rounds are about: two that are being played, and one that is being read.
+    let ((to_play, rounds), (give_back, spent)) = (bounded(1), bounded(3));
+    give_back.send(Round::default()).ok();
+    let failure = thread::scope(|scope| {
+        let reading =
+            scope.spawn(|| rounds::read(&mut stream, (first, next), &events, (to_play, spent)));
+        let (mut previous, give_back) = (Round::default(), give_back);
+        for mut round in rounds {
+            replay.play_round(&mut previous, &mut round);
+            progress(previous.position);
+            give_back.send(std::mem::replace(&mut previous, round)).ok();
         }
-        if rounds.is_full() {
-            rounds.finish_round(|record| replay.play(record));
-        }
-        if replay.flush_if_due() {
-            progress(stream.position());
-        }
-        next = stream.next(rounds.arena());
-    };
-    rounds.finish(|record| replay.play(record));
+        replay.play_round(&mut previous, &mut Round::default());
+        reading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).err()
+    });
     let mut loaded = replay.finish(&mut || progress(stream.position()));
     match failure {
         None => {}

@@ -3,59 +3,95 @@
 //! perf empties one ring after the other, and marks each round. A record can be older than some
 //! of the round before its own, but not than any of the round before that.
 
+use std::io::{self, BufRead};
 use std::ops::Range;
 
+use crossbeam_channel::{Receiver, Sender};
+
+use super::events::Events;
+use super::stream::{Item, Stream};
 use crate::decode::Raw;
 
+/// Smaller rounds are joined, which keeps the rule and spares the threads many wakeups.
+const SMALLEST: usize = 1 << 20;
+
 /// A round that grows past this is ended, so that a file without marks takes no more memory.
-const LARGEST_ROUND: usize = 256 << 20;
+const LARGEST: usize = 256 << 20;
 
 #[derive(Default)]
-pub struct Rounds {
-    /// The bytes of two rounds, which take turns.
-    arenas: [Vec<u8>; 2],
-    current: usize,
-    waiting: Vec<Entry>,
-    /// The latest time in the rounds that are over.
-    safe_until: u64,
+pub struct Round {
+    pub bytes: Vec<u8>,
+    /// The time and place of each of the kernel's records.
+    records: Vec<(u64, Range<usize>)>,
+    /// How many of those have been played.
+    played: usize,
+    perfs: Vec<Range<usize>>,
+    /// How much of the input had been read at its end.
+    pub position: u64,
 }
 
-struct Entry {
-    time: u64,
-    arena: usize,
-    place: Range<usize>,
-}
-
-impl Rounds {
-    /// Where the next record is to be appended.
-    pub fn arena(&mut self) -> &mut Vec<u8> {
-        &mut self.arenas[self.current]
-    }
-
-    pub fn add(&mut self, place: Range<usize>, time_of: impl FnOnce(Raw) -> u64) {
-        let time = time_of(Raw(&self.arenas[self.current][place.clone()]));
-        self.waiting.push(Entry { time, arena: self.current, place });
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.arenas[self.current].len() >= LARGEST_ROUND
-    }
-
-    /// Plays all of the previous round, and what is as old in this one.
-    pub fn finish_round(&mut self, mut play: impl FnMut(Raw)) {
-        // The sort is stable, and makes use of each ring's being in order.
-        self.waiting.sort_by_key(|entry| entry.time);
-        let due = self.waiting.partition_point(|entry| entry.time <= self.safe_until);
-        self.safe_until = self.waiting.last().map_or(0, |last| last.time).max(self.safe_until);
-        for Entry { arena, place, .. } in self.waiting.drain(..due) {
-            play(Raw(&self.arenas[arena][place]));
+impl Round {
+    /// Returns whether the round is complete.
+    fn add(&mut self, item: Item, events: &Events) -> bool {
+        match item {
+            Item::Kernels(place) => {
+                let record = Raw(&self.bytes[place.clone()]);
+                let stamp = events.source_of(record).and_then(|it| it.layout.stamp(record));
+                self.records.push((stamp.map_or(0, |stamp| stamp.time), place));
+            }
+            Item::Perfs(place) => self.perfs.push(place),
+            Item::Round => return self.bytes.len() >= SMALLEST,
         }
-        self.current ^= 1;
-        self.arena().clear();
+        self.bytes.len() >= LARGEST
     }
 
-    pub fn finish(mut self, play: impl FnMut(Raw)) {
-        self.safe_until = u64::MAX;
-        self.finish_round(play);
+    pub fn perfs_records(&self) -> impl Iterator<Item = Raw<'_>> {
+        self.perfs.iter().map(|place| Raw(&self.bytes[place.clone()]))
+    }
+
+    /// The earliest, apart from the 0 of what perf found running.
+    pub fn first_time(&self) -> Option<u64> {
+        self.records.iter().map(|&(time, _)| time).find(|&time| time > 0)
+    }
+
+    fn play_until(&mut self, limit: impl Fn(u64) -> bool, play: &mut impl FnMut(Raw)) {
+        while let Some((_, place)) = self.records.get(self.played).filter(|it| limit(it.0)) {
+            play(Raw(&self.bytes[place.clone()]));
+            self.played += 1;
+        }
+    }
+
+    /// Plays the rest of it, and what is older in the `next` round.
+    pub fn play_with(&mut self, next: &mut Round, mut play: impl FnMut(Raw)) {
+        while let Some(&(time, _)) = self.records.get(self.played) {
+            next.play_until(|other| other < time, &mut play);
+            self.play_until(|own| own == time, &mut play);
+        }
+    }
+}
+
+/// Sends the rest of a stream, which begins with `next`, in sorted rounds. It reuses the memory of
+/// those that come back `spent`.
+pub fn read(
+    stream: &mut Stream<impl BufRead>,
+    (mut round, mut next): (Round, io::Result<Option<Item>>),
+    events: &Events,
+    (rounds, spent): (Sender<Round>, Receiver<Round>),
+) -> io::Result<()> {
+    loop {
+        let is_last = !matches!(next, Ok(Some(_)));
+        let item = next.as_mut().ok().and_then(Option::take);
+        if item.is_none_or(|item| round.add(item, events)) {
+            // The sort is stable, and makes use of each ring's being in order.
+            round.records.sort_by_key(|&(time, _)| time);
+            round.position = stream.position();
+            if rounds.send(round).is_err() || is_last {
+                return next.map(drop);
+            }
+            let mut bytes = spent.recv().unwrap_or_default().bytes;
+            bytes.clear();
+            round = Round { bytes, ..Round::default() };
+        }
+        next = stream.next(&mut round.bytes);
     }
 }

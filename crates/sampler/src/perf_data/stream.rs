@@ -16,10 +16,10 @@ const COMPRESSED: u32 = 81;
 /// Since perf 6.16. It states its length, so that it can be padded.
 const COMPRESSED_2: u32 = 83;
 
-pub enum Item<'a> {
-    /// A record of the kernel's, which has been appended to the arena.
+/// A record has been appended to the arena, at this place.
+pub enum Item {
     Kernels(Range<usize>),
-    Perfs(Raw<'a>),
+    Perfs(Range<usize>),
     /// perf has been to every ring.
     Round,
 }
@@ -27,8 +27,6 @@ pub enum Item<'a> {
 pub struct Stream<R> {
     input: R,
     position: u64,
-    /// The latest of perf's own records.
-    own: Vec<u8>,
     inflater: Option<Inflater>,
 }
 
@@ -55,7 +53,7 @@ fn open(header: [u8; Raw::HEADER]) -> io::Result<(u32, usize)> {
 
 impl<R: BufRead> Stream<R> {
     pub fn new(input: R) -> Self {
-        Self { input, position: 0, own: Vec::new(), inflater: None }
+        Self { input, position: 0, inflater: None }
     }
 
     /// How much of the input whole records have taken.
@@ -63,7 +61,7 @@ impl<R: BufRead> Stream<R> {
         self.position
     }
 
-    pub fn next(&mut self, arena: &mut Vec<u8>) -> io::Result<Option<Item<'_>>> {
+    pub fn next(&mut self, arena: &mut Vec<u8>) -> io::Result<Option<Item>> {
         loop {
             let start = arena.len();
             let kind = match self.inflater.as_mut().map(|it| it.next(arena)).transpose()? {
@@ -74,10 +72,7 @@ impl<R: BufRead> Stream<R> {
             if kind < FIRST_OF_PERFS {
                 return Ok(Some(Item::Kernels(start..arena.len())));
             }
-            self.own.clear();
-            self.own.extend_from_slice(&arena[start..]);
-            arena.truncate(start);
-            let mut body = Fields(&self.own[Raw::HEADER..]);
+            let mut body = Fields(&arena[start + Raw::HEADER..]);
             let short = || malformed("a record is too short");
             match kind {
                 FINISHED_ROUND => return Ok(Some(Item::Round)),
@@ -93,8 +88,9 @@ impl<R: BufRead> Stream<R> {
                     self.position += skip(&mut self.input, body.u32().ok_or_else(short)?.into())?
                 }
                 AUXTRACE => self.position += skip(&mut self.input, body.u64().ok_or_else(short)?)?,
-                _ => return Ok(Some(Item::Perfs(Raw(&self.own)))),
+                _ => return Ok(Some(Item::Perfs(start..arena.len()))),
             }
+            arena.truncate(start);
         }
     }
 

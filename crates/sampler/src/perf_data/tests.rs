@@ -156,6 +156,20 @@ fn every_form_gives_the_same_samples() {
 }
 
 #[test]
+fn records_are_put_in_order_across_large_rounds() {
+    // Each ring has every other time, and the second lags a whole round behind the first.
+    const COUNT: u64 = 12_000;
+    let ring = |round: u64, odd| (round * COUNT..(round + 1) * COUNT).map(move |it| 2 * it + odd);
+    let mut records = Vec::new();
+    for number in 1..6 {
+        let times = ring(number, 0).chain(ring(number - 1, 1));
+        records.extend(times.flat_map(|time| sample(USER, 7, time, 0, &[])).chain(round()));
+    }
+    let samples = load(&pipe_form(&records)).unwrap().profile.samples;
+    assert!(samples.len() as u64 == 10 * COUNT && samples.is_sorted_by_key(|sample| sample.weight));
+}
+
+#[test]
 fn data_that_follows_a_record_is_stepped_over() {
     let trace = [record(71, 0, &words(&[24, 0, 0, 0, 0])), vec![0xff; 24]].concat();
     let formats = [record(66, 0, &words(&[16])), vec![0xff; 16]].concat();
