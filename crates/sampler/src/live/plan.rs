@@ -156,8 +156,10 @@ impl Plan {
     }
 
     pub fn needs_witness(&self) -> bool {
-        self.has_partial_events()
-            || self.events.iter().filter(|it| it.spec.is_hardware()).count() > 1
+        let mut hardware = self.events.iter().filter(|planned| planned.spec.is_hardware());
+        // A pinned event that finds no counter reads as nothing at all.
+        let is_pinned = hardware.next().is_some_and(|first| first.attr().pinned() != 0);
+        is_pinned || hardware.next().is_some() || self.has_partial_events()
     }
 
     /// Whether some CPUs lack one of the events.
