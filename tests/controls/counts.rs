@@ -47,15 +47,20 @@ fn root_counts_any_number_of_functions_in_all_threads() {
 fn the_export_has_callgrinds_own_counts() {
     let Some(scratch) = &phased("") else { return };
     let program = "./phased often 'first[' seldom often ']' a";
-    for (options, expected) in [("", [2000, 7]), ("'--toggle-collect=app::first*'", [1000, 7])] {
-        for tool in [CALLGRIND, &format!("{RPROF} --count-calls=leaf_1")] {
-            scratch.run(&format!("{tool} --callgrind-out-file=out {options} {program}"));
-            let tree = scratch.run("callgrind_annotate --tree=caller --threshold=100 out").stdout;
-            let block = tree.split("\n\n").find(|block| block.contains(":leaf_1 [")).unwrap();
-            for (caller, count) in ["often", "seldom"].into_iter().zip(expected) {
-                let wanted = format!(":{caller} ({count}x)");
-                assert!(block.replace(',', "").contains(&wanted), "{tool} {options}: {block}");
-            }
+    let rprof = format!("{RPROF} --count-calls=leaf_1");
+    // Callgrind also counts calls whose cost it does not collect, which spoils the cost per call.
+    let runs = [
+        (CALLGRIND, "", [2000, 7]),
+        (&rprof, "", [2000, 7]),
+        (&rprof, "--toggle-collect=app::first", [1000, 7]),
+    ];
+    for (tool, options, expected) in runs {
+        scratch.run(&format!("{tool} --callgrind-out-file=out {options} {program}"));
+        let tree = scratch.run("callgrind_annotate --tree=caller --threshold=100 out").stdout;
+        let block = tree.split("\n\n").find(|block| block.contains(":leaf_1 [")).unwrap();
+        for (caller, count) in ["often", "seldom"].into_iter().zip(expected) {
+            let wanted = format!(":{caller} ({count}x)");
+            assert!(block.replace(',', "").contains(&wanted), "{tool} {options}: {block}");
         }
     }
 }

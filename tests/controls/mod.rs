@@ -9,6 +9,7 @@ mod triggers;
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::sync::Mutex;
 
 use crate::support::{Running, Scratch, have};
 
@@ -17,10 +18,18 @@ const RPROF: &str = "rprof --tool=callgrind -q";
 
 /// A directory with `./phased` and its plugin.
 fn phased(flags: &str) -> Option<Scratch> {
+    static BUILT: Mutex<BTreeMap<String, Vec<u8>>> = Mutex::new(BTreeMap::new());
     have(&["g++", "valgrind"]).then(|| {
         let scratch = Scratch::new();
-        scratch.run(&format!("g++ -O2 -pthread {flags} -o phased $W/controls/phased.cc"));
-        scratch.run("gcc -O2 -shared -fPIC -o plugin.so $W/controls/plugin.c");
+        let mut built = BUILT.lock().unwrap();
+        let archive = built.entry(flags.to_owned()).or_insert_with(|| {
+            scratch.run(&format!("g++ -O2 -pthread {flags} -o phased $W/controls/phased.cc"));
+            scratch.run("gcc -O2 -shared -fPIC -o plugin.so $W/controls/plugin.c");
+            scratch.run("tar cf built.tar phased plugin.so");
+            fs::read(scratch.path("built.tar")).unwrap()
+        });
+        fs::write(scratch.path("built.tar"), archive).unwrap();
+        scratch.run("tar xf built.tar");
         scratch
     })
 }

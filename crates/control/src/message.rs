@@ -83,3 +83,34 @@ pub(crate) fn receive<T: DeserializeOwned>(input: impl BufRead, limit: u64) -> i
         _ => Ok(serde_json::from_slice(&line)?),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+
+    use super::*;
+
+    #[test]
+    fn an_endless_or_deep_message_is_refused() {
+        for byte in [b' ', b'['] {
+            let input = io::BufReader::new(io::repeat(byte));
+            assert!(receive::<Command>(input, 1 << 16).is_err());
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_command_arrives_whole_or_not_at_all(hint: Option<String>, end: Index, flip: (Index, u8)) {
+            let (command, mut line) = (Command::Dump { hint }, Vec::new());
+            send(&mut line, &command).unwrap();
+            prop_assert_eq!(receive::<Command>(&line[..], 1 << 16).unwrap(), command);
+            prop_assert!(receive::<Command>(&line[..end.index(line.len() - 1)], 1 << 16).is_err());
+            *flip.0.get_mut(&mut line) = flip.1;
+            let damaged = receive(&line[..], 1 << 16);
+            prop_assert!(matches!(damaged, Err(_) | Ok(Command::Dump { .. })), "{:?}", damaged);
+        }
+    }
+}

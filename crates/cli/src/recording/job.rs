@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use rprof_profile::Profile;
 use rprof_sampler::Destination;
-use rprof_sampler::live::{Counts, News, Options, Session, Target};
+use rprof_sampler::live::{Counts, News, Options, Session, Target, Urgency};
 use rprof_symbols::Progress;
 use rprof_view::{plain, quality};
 
@@ -136,10 +136,10 @@ impl Schedule {
 impl Reporter {
     fn tell(&mut self, news: Vec<News>) {
         for news in news {
-            match news.is_detail() {
-                true if self.verbose => self.line.say(news),
-                true => {}
-                false => self.line.warn(news),
+            match news.urgency() {
+                Urgency::Detail if !self.verbose => {}
+                Urgency::Detail | Urgency::Remark => self.line.say(news),
+                Urgency::Warning => self.line.warn(news),
             }
         }
         for outcome in self.dumps.take_untold() {

@@ -57,6 +57,9 @@ fn spaced(numbers: impl IntoIterator<Item: ToString>) -> String {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+
     use super::*;
 
     #[test]
@@ -68,5 +71,30 @@ mod tests {
         assert_eq!(parse("instrumentation off"), Some(Command::Pause));
         assert_eq!(parse("status internal"), Some(Command::Status));
         assert_eq!([parse("instrumentation of"), parse("zero all"), parse("")], [None, None, None]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_damaged_command_is_unknown_or_another_command(
+            line in "(dump|zero|status|instrumentation o(n|ff)|v\\.kill)?\\PC{0,20}",
+            damage in proptest::collection::vec((any::<Index>(), any::<u8>()), 0..3),
+            end: Index,
+        ) {
+            let mut body = format!("qRcmd,{}", packet::to_hex(line.as_bytes())).into_bytes();
+            damage.iter().for_each(|(place, byte)| *place.get_mut(&mut body) = *byte);
+            body.truncate(end.index(body.len() * 2));
+            if parse(&body) == Some(Command::Stop) {
+                let line = packet::from_hex(&body[6..]).unwrap();
+                prop_assert_eq!(str::from_utf8(&line).unwrap().trim(), "v.kill");
+            }
+        }
+
+        #[test]
+        fn a_hint_arrives_as_it_was_given(hint in "\\S(\\PC{0,40}\\S)?") {
+            let body = format!("qRcmd,{}", packet::to_hex(format!("dump {hint}").as_bytes()));
+            prop_assert_eq!(parse(body.as_bytes()), Some(Command::Dump { hint: Some(hint) }));
+        }
     }
 }

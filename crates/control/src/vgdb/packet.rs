@@ -54,7 +54,6 @@ fn checksum(body: &[u8]) -> u8 {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -68,12 +67,20 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            cases: 64,
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_packet_with_a_changed_byte_is_never_taken_for_a_longer_one(
+            body in "[a-zA-Z0-9,]{0,40}",
+            place: proptest::sample::Index,
+            byte: u8,
+        ) {
+            let mut input = frame(&body).into_bytes();
+            *place.get_mut(&mut input) = byte;
+            if let Some(found) = read(&mut &input[..]).unwrap() {
+                prop_assert!(found.len() < body.len() || found == body.as_bytes());
+            }
+        }
 
         #[test]
         fn text_gets_through_after_any_rubbish(rubbish: Vec<u8>, text in "\\PC{1,3000}") {

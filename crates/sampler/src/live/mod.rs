@@ -24,7 +24,7 @@ pub use abilities::{Abilities, Mapped, Survey, can_count, real_counters, survey}
 pub use bank::Reading;
 pub use error::Error;
 pub use meter::{Counted, Meter};
-pub use news::News;
+pub use news::{News, Urgency};
 pub use plan::{MAX_STACK_COPY, Notice};
 use rprof_profile::{Rate, Unwinding};
 pub use session::{Counts, PartReader, Session};

@@ -29,10 +29,21 @@ pub enum News {
     },
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urgency {
+    Detail,
+    Remark,
+    /// The recording is not what was asked for.
+    Warning,
+}
+
 impl News {
-    /// Whether all is well, so that only the curious need be told.
-    pub fn is_detail(&self) -> bool {
-        matches!(self, News::Loaded(_) | News::Matched { .. })
+    pub fn urgency(&self) -> Urgency {
+        match self {
+            News::Loaded(_) | News::Matched { .. } => Urgency::Detail,
+            News::OtherPrograms { .. } => Urgency::Remark,
+            _ => Urgency::Warning,
+        }
     }
 }
 

@@ -53,7 +53,8 @@ impl Gate {
         std::mem::replace(&mut self.passed, count) < count
     }
 
-    /// Returns whether it has stopped the program since the latest release.
+    /// Returns whether it has stopped the program since the latest release. Dropping it is not
+    /// enough, since another child of rprof has a copy of the descriptor until its exec is over.
     fn close(mut self) -> bool {
         self.counter.set_enabled(false).ok();
         self.is_newly_reached()
@@ -71,6 +72,8 @@ pub struct Hold {
     loads: FxHashMap<u32, Gate>,
     /// From an exec until the first release after it.
     is_starting: bool,
+    /// How often the program has been held at the loader since then.
+    load_stops: u32,
     /// Whether the gates are to stay now that there are threads.
     outlasts_threads: bool,
     /// A gate has sent a signal that no SIGCONT has followed.
@@ -90,6 +93,7 @@ impl Hold {
             loader: None,
             loads: FxHashMap::default(),
             is_starting: true,
+            load_stops: 0,
             outlasts_threads: false,
             is_owed: false,
         })
@@ -117,8 +121,8 @@ impl Hold {
         if self.stopped.read().is_err() {
             return false;
         }
-        if self.exec.as_mut().is_some_and(Gate::is_newly_reached) {
-            self.exec = None;
+        if let Some(gate) = self.exec.take_if(Gate::is_newly_reached) {
+            gate.close();
             self.is_owed = true;
         }
         self.loads.values_mut().for_each(|gate| self.is_owed |= gate.is_newly_reached());
@@ -133,7 +137,9 @@ impl Hold {
     pub fn release(&mut self) {
         if self.is_at_start() {
             self.exec = Gate::at_exec(Scope::Thread(self.pid)).ok();
-            self.is_starting = false;
+            (self.is_starting, self.load_stops) = (false, 0);
+        } else {
+            self.load_stops += 1;
         }
         self.resume();
     }
@@ -177,6 +183,12 @@ impl Hold {
     pub fn thread_born(&mut self, tid: u32, awaits_library: bool) {
         self.outlasts_threads |= awaits_library;
         if self.outlasts_threads { self.add_gate(tid) } else { self.set_loader(None) }
+    }
+
+    /// Says that a library has something to probe. If it is a plugin, it may be loaded again.
+    pub fn library_probed(&mut self) {
+        // The loader reports before and after it maps the libraries that a program starts with.
+        self.outlasts_threads |= !self.is_starting && self.load_stops >= 2;
     }
 
     pub fn thread_exited(&mut self, tid: u32) {

@@ -93,9 +93,10 @@ impl Steering {
                 }
                 Discovery::Probeable(task, library) => {
                     self.changed.insert(task.pid);
-                    let hold = self.probes.as_ref().and_then(|probes| probes.hold.as_ref());
-                    if may_be_late && !hold.is_some_and(|hold| hold.covers(task.tid)) {
-                        self.say_once(News::Late(library));
+                    match self.probes.as_mut().map(|probes| &mut probes.hold) {
+                        Some(Some(hold)) if hold.covers(task.tid) => hold.library_probed(),
+                        Some(_) if may_be_late => self.say_once(News::Late(library)),
+                        _ => {}
                     }
                 }
             }

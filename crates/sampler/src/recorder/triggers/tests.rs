@@ -1,1 +1,152 @@
+//! Scripts of samples and hits, in a program whose function N has the addresses from N00 to N99.
 
+use rprof_profile::analysis::script;
+use rprof_profile::{Cut, EventId, Unwinding};
+use rprof_symbols::Identity;
+use rprof_symbols::sites::{FunctionSites, Request, RequestSite};
+use rprof_unwind::{Registers, WordSize};
+
+use super::*;
+use crate::recorder::libraries::Slot;
+use crate::{Backing, Observation, Recorder, UserState, What};
+
+const MAIN: Task = Task { pid: 1, tid: 1 };
+const TOGGLE: u64 = 910;
+
+/// Rule N is about function N + 1.
+struct Program;
+
+impl Host for Program {
+    fn open(&mut self, _: Task, _: &Mapping) -> Backing {
+        Backing::Unreadable(None)
+    }
+
+    fn search(&mut self, _: Task, _: &Mapping, _: u64, rules: &Rules) -> Findings {
+        let function = |rule: usize| {
+            let start = 100 * (rule as u64 + 1);
+            FunctionSites {
+                name: format!("f{}", rule + 1),
+                patterns: [rule].into(),
+                entries: [start].into(),
+                code: Vec::from_iter(Some(start..start + 100)),
+                returns: [start + 99].into(),
+                ..FunctionSites::default()
+            }
+        };
+        Findings {
+            functions: (0..rules.functions.len()).map(function).collect(),
+            requests: vec![RequestSite { address: TOGGLE, request: Request::ToggleCollect }],
+            ..Findings::default()
+        }
+    }
+}
+
+fn mapping() -> Mapping {
+    let identity = Identity::Inode { major: 0, minor: 0, inode: 0 };
+    Mapping { start: 0, end: 1000, offset: 0, path: "/bin/demo".into(), identity }
+}
+
+fn triggers(rules: Rules) -> Triggers {
+    Triggers::new(rules, &script::profile("main 1").events[0])
+}
+
+struct Run(Triggers, Regions);
+
+impl Run {
+    fn new(roles: &[Role], starts_uncollected: bool) -> Run {
+        let functions = roles.iter().map(|&role| (role, "f".into())).collect();
+        let rules =
+            Rules { functions, starts_uncollected, client_requests: true, ..Rules::default() };
+        let mut run = Run(triggers(rules), Regions::default());
+        let region = Region { start: 0, end: 1000, shift: 0, library: Slot(2) };
+        run.1.insert(region);
+        run.0.mapped(MAIN, &mapping(), region, &mut Program);
+        run
+    }
+
+    /// Stacks are outermost first.
+    fn admits(&mut self, task: Task, root: Root, stack: &[u64]) -> bool {
+        let trace = Trace { root, addresses: &addresses(stack), regions: &self.1 };
+        self.0.admits(task, &RawSample::default(), trace)
+    }
+
+    fn hit(&mut self, stack: &[u64]) -> Vec<String> {
+        let (ip, sp) = (stack[stack.len() - 1], 0x9000 - 16 * stack.len() as u64);
+        let registers = Registers::new(WordSize::Bits64, ip, sp);
+        let user =
+            &UserState { registers, stack: &[], stopped_early: false, in_system_call: false };
+        let trace = Trace { root: Root::Whole, addresses: &addresses(stack), regions: &self.1 };
+        self.0.hit(&Hit { task: MAIN, user, trace }, &mut Program);
+        self.dumps()
+    }
+
+    fn dumps(&mut self) -> Vec<String> {
+        let trigger =
+            |(_, action)| if let Action::Dump { trigger } = action { Some(trigger) } else { None };
+        self.0.edges.drain(..).filter_map(trigger).collect()
+    }
+}
+
+fn addresses(stack: &[u64]) -> Vec<Address> {
+    let kinds = [FrameKind::Interrupted].into_iter().chain(std::iter::repeat(FrameKind::Return));
+    let address = |(&value, kind)| Address { value, kind, in_kernel: false };
+    stack.iter().rev().zip(kinds).map(address).collect()
+}
+
+#[test]
+fn only_the_outermost_call_dumps_however_it_ends() {
+    let (mut run, none) = (Run::new(&[Role::DumpAfter], false), [""; 0]);
+    for stack in [&[850, 100][..], &[850, 150, 100], &[850, 150, 199]] {
+        assert_eq!(run.hit(stack), none);
+    }
+    assert_eq!(run.hit(&[850, 199]), ["--dump-after=f1"]);
+
+    // It is left by longjmp, and called again from deeper down before any sample.
+    assert_eq!(run.hit(&[850, 100]), none);
+    assert_eq!(run.hit(&[860, 750, 100]), ["--dump-after=f1"]);
+    // A cut stack proves nothing, and one that it has jumped away from still returns for it.
+    run.admits(MAIN, Root::Cut(Cut::TooDeep), &[650]);
+    run.admits(MAIN, Root::Whole, &[860, 750, 650]);
+    assert_eq!(run.dumps(), none);
+    run.admits(MAIN, Root::Whole, &[860, 760]);
+    assert_eq!(run.dumps(), ["--dump-after=f1"]);
+}
+
+#[test]
+fn collection_goes_by_the_stack_and_the_threads_own_toggles() {
+    let mut run = Run::new(&[Role::ToggleCollect; 2], true);
+    // The last is a call at the very end of the first function, which returns to the second.
+    let stacks: [&[u64]; 5] = [&[850], &[150, 150], &[150, 250], &[250, 850], &[150, 200, 850]];
+    let expected = [false, true, false, true, true];
+    assert_eq!(stacks.map(|stack| run.admits(MAIN, Root::Whole, stack)), expected);
+    assert!(run.admits(MAIN, Root::Cut(Cut::TooDeep), &[850]));
+
+    run.hit(&[TOGGLE]);
+    let (thread, child) = (Task { pid: 1, tid: 2 }, Task { pid: 3, tid: 3 });
+    [thread, child].into_iter().for_each(|task| run.0.born(task, MAIN));
+    assert_eq!(
+        [MAIN, thread, child].map(|it| run.admits(it, Root::Whole, &[850])),
+        [true, false, true]
+    );
+}
+
+#[test]
+fn the_time_of_a_trap_is_not_the_programs() {
+    let mut run = Run::new(&[Role::CountCalls], false);
+    assert_eq!([100, 120].map(|ip| run.admits(MAIN, Root::Whole, &[850, ip])), [false, true]);
+}
+
+#[test]
+fn an_interval_ends_with_the_sample_that_fills_it_and_idle_zeroing_is_not_written() {
+    let mut recorder = Recorder::new(Unwinding::None, 1, 0);
+    recorder.triggers =
+        triggers(Rules { dump_every: Some(Interval::Events(10)), ..Rules::default() });
+    for (time, weight) in (0..).zip([4, 5, 1, 30, 9]) {
+        let what = What::Sample(RawSample { weight, ..RawSample::default() });
+        recorder
+            .observe(Observation { time, task: MAIN, event: EventId::new(0), what }, &mut Program);
+    }
+    (5..9).for_each(|time| recorder.cut(time, Scope::All, Action::Zero));
+    let times: Vec<u64> = recorder.take_ended().iter().map(|(_, edge)| edge.time).collect();
+    assert_eq!(times, [2, 3, 5]);
+}
