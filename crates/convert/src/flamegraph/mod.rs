@@ -65,7 +65,7 @@ pub fn write_diff(
     let frame = |Path { name, depth, start, width, change }| {
         // A change of a half has the deepest colour.
         let lightness =
-            0.86 - 0.24 * (2.0 * change.relative().unwrap_or(1.0).abs()).min(1.0).sqrt();
+            0.88 - 0.16 * (2.0 * change.relative().unwrap_or(1.0).abs()).min(1.0).sqrt();
         let fill = match change.verdict() {
             Verdict::More => rgb(6.0, 0.85, lightness),
             Verdict::Less => rgb(212.0, 0.8, lightness),

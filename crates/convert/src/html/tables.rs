@@ -108,7 +108,7 @@ fn short_tables(selection: &Selection, tree: &PlaceTree, samples: &Samples) -> V
     let thread = |Thread { pid, tid, name, process }: &Thread| json!({ "name": plain(name), "process": plain(process), "pid": pid, "tid": tid });
     json!({
         "title": appearance::title(selection),
-        "summary": quality::summary(profile),
+        "summary": profile.graph.as_ref().map_or_else(|| quality::summary(profile), |_| "a Callgrind file".into()),
         "warnings": quality::warnings(profile),
         "events": Value::from_iter(events),
         "threads": Value::from_iter(profile.threads.iter().map(thread)),

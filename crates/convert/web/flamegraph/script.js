@@ -1,11 +1,13 @@
 // Zoom and search for a flame graph in SVG.
 
-/** @typedef {{ element: Element, name: string, y: number, start: number, end: number }} Box */
+/** @typedef {{ element: Element, name: string, label: string, y: number, start: number, end: number }} Box */
 
 /** The width in pixels that has room for a few letters. */
 const LABELLED = 24;
 /** Places are rounded percentages. */
 const SLACK = 1e-5;
+/** The usual width of a letter, in pixels. */
+const LETTER = 6.5;
 
 const details = /** @type {Element} */ (document.getElementById("details"));
 const search = /** @type {Element} */ (document.getElementById("search"));
@@ -15,22 +17,44 @@ const subtitle = details.textContent;
 const boxes = Array.from(document.querySelectorAll("#frames > svg"), (element) => {
   const number = (/** @type {string} */ name) => parseFloat(element.getAttribute(name) ?? "");
   const [name] = (element.firstChild?.textContent ?? "").split("\n");
-  return { element, name, y: number("y"), start: number("x"), end: number("x") + number("width") };
+  const label = element.lastChild?.textContent ?? "";
+  return {
+    element,
+    name,
+    label,
+    y: number("y"),
+    start: number("x"),
+    end: number("x") + number("width"),
+  };
 });
 const byElement = new Map(boxes.map((box) => [box.element, box]));
 const everything = { y: 0, start: 0, end: 100 };
 let focus = everything;
 
+/**
+ * A name's end says most, so its modules go first.
+ * @param {string} label
+ * @param {number} pixels
+ * @returns {string}
+ */
+function fit(label, pixels) {
+  const rest = /^(?:\w+|<.*>)::([A-Za-z_~].*)/.exec(label)?.[1];
+  const isTelling = rest !== undefined && /^\w{8}|::/.test(rest);
+  return isTelling && label.length * LETTER > pixels ? fit(rest, pixels) : label;
+}
+
 /** @param {typeof everything} box */
 function zoom(box) {
   focus = box;
   const scale = 100 / (box.end - box.start);
-  for (const { element, y, start, end } of boxes) {
+  for (const { element, label, y, start, end } of boxes) {
     const [left, right] = [Math.max(start, box.start), Math.min(end, box.end)];
     const width = (right - left) * scale;
     if (element.classList.toggle("outside", right - left < SLACK)) continue;
     element.classList.toggle("above", y < box.y);
-    element.classList.toggle("narrow", (width / 100) * innerWidth < LABELLED);
+    const pixels = (width / 100) * innerWidth;
+    const isNarrow = element.classList.toggle("narrow", pixels < LABELLED);
+    if (!isNarrow) element.lastElementChild?.replaceChildren(fit(label, pixels));
     element.setAttribute("x", `${(left - box.start) * scale}%`);
     element.setAttribute("width", `${width}%`);
   }

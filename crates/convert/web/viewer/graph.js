@@ -54,8 +54,12 @@ function arrow({ isDirect }, { points, isReversed }, label, share, className) {
   });
   const [first, last] = [hops[0], hops[hops.length - 1]];
   const [x, y, way] = isReversed ? [first.x1, first.y1, 1] : [last.x2, last.y2, -1];
-  // The label is by the arrow's head, on the side that the line does not come from.
-  const side = (isReversed ? first.x2 : last.x1) > x + 4 ? -1 : 1;
+  // The label is at the end where fewer edges meet, on the side that the line does not bend to.
+  const isAtTop = points[0].below.length < points[points.length - 1].above.length;
+  const [endX, nextX, labelY] = isAtTop
+    ? [first.x1, first.x2, first.y1 + 13]
+    : [last.x2, last.x1, last.y2 - 5];
+  const labelX = endX + (nextX > endX + 4 ? -1 : 1) * (head * 0.65 + 19);
   if (isReversed) first.y1 += head;
   else last.y2 -= head;
   const curves = hops.map(
@@ -66,7 +70,7 @@ function arrow({ isDirect }, { points, isReversed }, label, share, className) {
     { class: `edge ${isDirect ? "" : "indirect"} ${className}` },
     svg("path", { d: `M${curves.join("L")}`, "stroke-width": thickness }),
     svg("path", { class: "head", d: `M${x} ${y}l${head * 0.65} ${way * head}h${-head * 1.3}z` }),
-    svg("text", { x: x + side * (head * 0.65 + 19), y: y + way * 9 + 4 }, label),
+    svg("text", { x: labelX, y: labelY }, label),
   );
 }
 

@@ -63,8 +63,8 @@ function notice() {
 function render() {
   const view = currentView();
   const isFiltered = state.time.length + state.threads.length > 0;
-  const total =
-    data.events[state.event] && `${amount(costs().whole)} of ${data.events[state.event].name}`;
+  const event = data.events[state.event];
+  const total = event && `${amount(costs().whole)} ${event.isTime ? "of " : ""}${event.name}`;
   byId("summary").textContent = [total && `${total}${isFiltered ? " chosen" : ""}`, data.summary]
     .filter(Boolean)
     .join(" · ");

@@ -1,4 +1,4 @@
-// The lines of the selected function, with their costs and their calls.
+// The lines of the selected function, or else of the hottest, with their costs and their calls.
 
 import { data } from "#data";
 import { byId, fill, html } from "#dom";
@@ -94,7 +94,6 @@ function section(file, lines, whole) {
 
 export function render() {
   const func = state.selected >= 0 ? state.selected : (costs().ranked(costs().self)[0] ?? -1);
-  if (func !== state.selected) return update({ selected: func }, "passing");
   const isOwn = (/** @type {number | null} */ file) => Number(file === data.functions[func].file);
   const files = func < 0 ? [] : [...linesOf(costs(), func)].sort(([a], [b]) => isOwn(b) - isOwn(a));
   fill(
