@@ -71,3 +71,25 @@ fn the_report_follows_keys_and_the_window_and_cleans_up() {
     tmux.expect_shell("");
     tmux.expect("'rprof report --stdio' Enter", "Hot paths");
 }
+
+#[test]
+fn top_follows_a_running_program_to_its_end() {
+    if !have(&["tmux", "c++"]) {
+        return;
+    }
+    let scratch = Scratch::new();
+    scratch.run("c++ -O2 -g -DROUNDS=2000000000 -o lines $W/reading/lines.cc");
+    let target = scratch.start("./lines");
+    let line = format!("rprof top -e cpu-clock:u -d 200ms -p {}", target.pid());
+    assert!(scratch.try_run(&line).stderr.contains("top needs a terminal"));
+    let tmux = Tmux::start(&scratch);
+    assert!(tmux.expect(&format!("'{line}' Enter"), "demo::sum").contains("· live"));
+    tmux.expect("z Space", "· frozen");
+    tmux.expect("Space / demo::sum Enter", "· live");
+    tmux.expect("", "1 function, by self cost");
+    tmux.expect("6", "return std::accumulate");
+    drop(target);
+    assert!(tmux.expect("", "· ended").contains("return std::accumulate"));
+    tmux.expect_shell("q");
+    assert!(!scratch.path("rprof.data").exists());
+}

@@ -13,6 +13,7 @@ pub mod output;
 mod perf_data;
 mod progress;
 mod report;
+mod top;
 
 use std::process::ExitCode;
 
@@ -20,6 +21,7 @@ use std::process::ExitCode;
 pub enum Command {
     Report(Box<report::Args>),
     Annotate(Box<annotate::Args>),
+    Top(Box<top::Args>),
     Convert(Box<convert::Args>),
     Diff(Box<diff::Args>),
     Merge(merge::Args),
@@ -30,6 +32,7 @@ impl Command {
         match self {
             Command::Report(args) => args.run()?,
             Command::Annotate(args) => args.run()?,
+            Command::Top(args) => args.run()?,
             Command::Convert(args) => args.run()?,
             Command::Diff(args) => return args.run(),
             Command::Merge(args) => args.run()?,

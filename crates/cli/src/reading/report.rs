@@ -127,9 +127,10 @@ impl Args {
         if profile.graph.is_some() && filter.events.is_empty() && !self.json {
             filter.events.extend(profile.events.first().map(|event| event.name.as_str().into()));
         }
-        let selection = filter::Args::apply(&filter, &code)?;
+        let selection = progress::during("filtering", || filter::Args::apply(&filter, &code))?;
         let options = self.options();
         if !self.wants_text(&options) && !selection.is_empty() && interactive::is_possible() {
+            drop(selection);
             let settings = Settings {
                 filter,
                 inlining: self.filter.inlining(),
@@ -143,7 +144,12 @@ impl Args {
         let mut text = Vec::new();
         let write = if self.json { report::json::write } else { report::write };
         progress::during("adding up", || write(&mut text, &selection, &options))?;
-        Ok(io::stdout().write_all(&text)?)
+        io::stdout().write_all(&text)?;
+        // Freeing each name would take a tenth as long as the report did.
+        std::mem::forget(selection);
+        std::mem::forget(code);
+        std::mem::forget(profile);
+        Ok(())
     }
 
     fn wants_text(&self, options: &Options) -> bool {

@@ -147,7 +147,7 @@ impl Adder<'_> {
         }
         for call in stacks.counted_calls() {
             if call.caller.symbol == symbol && call.callee.symbol != symbol {
-                add(&call.caller, &stacks.costs_within(call), false);
+                add(&call.caller, &stacks.costs_once(call), false);
             }
         }
     }

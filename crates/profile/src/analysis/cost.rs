@@ -50,8 +50,9 @@ pub(super) struct CostTable {
 }
 
 impl CostTable {
-    pub fn new(columns: usize, rows: usize) -> Self {
-        Self { columns, cells: vec![Cost::default(); columns * rows] }
+    /// Empty, with room for the rows of one event.
+    pub fn with_room(columns: usize, rows: usize) -> Self {
+        Self { columns, cells: Vec::with_capacity(rows) }
     }
 
     pub fn push_zero(&mut self) {

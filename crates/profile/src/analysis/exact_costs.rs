@@ -37,6 +37,8 @@ pub struct ExactCosts {
     pub functions: IndexVec<SymbolId, FunctionCosts>,
     /// The most costly first.
     pub cycles: Vec<Cycle>,
+    /// Whether the sums of calls are taken as they are.
+    trusts_calls: bool,
 }
 
 /// What goes into and out of a function. Its calls to itself are left out.
@@ -51,6 +53,12 @@ struct Flows {
 }
 
 impl ExactCosts {
+    /// Whether the cost of a call may count something twice.
+    pub(super) fn repeats(&self, caller: SymbolId, callee: SymbolId) -> bool {
+        let [from, to] = [caller, callee].map(|symbol| self.functions[symbol].cycle);
+        !self.trusts_calls && (caller == callee || (from.is_some() && from == to))
+    }
+
     pub(super) fn new(stacks: &StackTree, recursion: Recursion, cycles: Cycles) -> Self {
         let code = stacks.code();
         let zero = cost::zero(stacks.events().len());
@@ -86,9 +94,10 @@ impl ExactCosts {
             let inclusive = incoming.iter().zip(&flows.out_of_cycle).map(|(a, b)| *a.max(b));
             FunctionCosts { inclusive: inclusive.collect(), calls: flows.calls, cycle: None }
         };
-        let mut exact =
-            Self { functions: flows.iter().map(by_calls).collect(), cycles: Vec::new() };
-        if cycles == Cycles::Ignored || recursion == Recursion::CountedOnce {
+        let trusts_calls = cycles == Cycles::Ignored || recursion == Recursion::CountedOnce;
+        let functions = flows.iter().map(by_calls).collect();
+        let mut exact = Self { functions, cycles: Vec::new(), trusts_calls };
+        if trusts_calls {
             return exact;
         }
         let cycle = |mut members: Vec<SymbolId>| {

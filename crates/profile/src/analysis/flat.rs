@@ -63,18 +63,28 @@ pub struct FlatProfile<'a> {
 
 impl<'a> FlatProfile<'a> {
     pub fn new(selection: &Selection<'a>, keys: &[SortKey]) -> Self {
-        let mut adder = Adder::new(selection.code(), keys);
-        for (thread_key, tree) in selection.trees_by(|thread| thread_key(thread, keys)) {
-            adder.add(&tree, thread_key);
+        let mut adder = Adder::new(selection.code(), keys, selection.events().len());
+        if keys.iter().all(|key| key.is_of_thread()) {
+            adder.add_threads(selection);
+        } else {
+            for (thread_key, tree) in selection.trees_by(|thread| thread_key(thread, keys)) {
+                add_tree(std::slice::from_mut(&mut adder), &tree, thread_key);
+            }
         }
         adder.finish()
     }
 
     /// For a tree that is at hand. It knows no threads, so their parts of the keys stay `None`.
     pub fn of_tree(tree: &StackTree<'a>, keys: &[SortKey]) -> Self {
-        let mut adder = Adder::new(tree.code(), keys);
-        adder.add(tree, Key::default());
-        adder.finish()
+        let [flat] = Self::several(tree, [keys]);
+        flat
+    }
+
+    /// The same for several tables. They share one walk, which is most of the work.
+    pub fn several<const N: usize>(tree: &StackTree<'a>, keys: [&[SortKey]; N]) -> [Self; N] {
+        let mut adders = keys.map(|keys| Adder::new(tree.code(), keys, tree.events().len()));
+        add_tree(&mut adders, tree, Key::default());
+        adders.map(Adder::finish)
     }
 
     pub fn sort_by_inclusive(&mut self) {
@@ -91,101 +101,141 @@ fn thread_key<'a>(thread: &'a Thread, keys: &[SortKey]) -> Key<'a> {
     }
 }
 
+fn add_tree<'a>(adders: &mut [Adder<'a, '_>], tree: &StackTree, thread_key: Key<'a>) {
+    for adder in &mut *adders {
+        (adder.thread_key, adder.first_row) = (thread_key, adder.rows.len() as u32);
+    }
+    for visit in tree.walk() {
+        for adder in &mut *adders {
+            match visit {
+                Visit::Enter(at) => adder.enter(tree, at),
+                Visit::Leave(at) => adder.leave(at),
+            }
+        }
+    }
+    adders.iter_mut().for_each(|adder| adder.make_exact(tree));
+}
+
 struct Adder<'a, 'k> {
     code: &'a Code<'a>,
     keys: &'k [SortKey],
+    by_line: bool,
+    columns: usize,
+    /// What the rows of the current tree share, and the first of them.
+    thread_key: Key<'a>,
+    first_row: u32,
     rows: Vec<Row<'a>>,
     rows_by_key: FxHashMap<Key<'a>, u32>,
-    /// The latest row of each site. One from an earlier tree is out of date.
-    rows_by_site: Vec<Option<u32>>,
+    /// One more than the latest row of each site if lines matter, and else of each symbol.
+    latest_rows: Vec<u32>,
     /// Whether each row's key is on the stack that is being visited.
     on_stack: Vec<bool>,
+    /// The rows on that stack, each with the frame that put it there.
+    entered: Vec<(u32, usize)>,
 }
 
 impl<'a, 'k> Adder<'a, 'k> {
-    fn new(code: &'a Code<'a>, keys: &'k [SortKey]) -> Self {
+    fn new(code: &'a Code<'a>, keys: &'k [SortKey], columns: usize) -> Self {
+        let by_line = keys.contains(&SortKey::SourceLine);
         Self {
             code,
             keys,
-            rows: Vec::new(),
+            by_line,
+            columns,
+            thread_key: Key::default(),
+            first_row: 0,
+            rows: Vec::with_capacity(code.symbol_count()),
             rows_by_key: FxHashMap::default(),
-            rows_by_site: vec![None; code.sites().len()],
+            latest_rows: vec![0; if by_line { code.sites().len() } else { code.symbol_count() }],
             on_stack: Vec::new(),
+            entered: Vec::new(),
         }
     }
 
-    fn add(&mut self, tree: &StackTree, thread_key: Key<'a>) {
-        let first_row = self.rows.len() as u32;
-        let by_line = self.keys.contains(&SortKey::SourceLine);
-        // The rows that are on the stack being visited, each with the frame that put it there.
-        let mut entered: Vec<(u32, usize)> = Vec::new();
-        for visit in tree.walk() {
-            match visit {
-                Visit::Enter(at) => {
-                    let mut row = 0;
-                    let sites = &tree.row(at).sites;
-                    for site in if by_line { self.code.charged(sites) } else { sites.clone() } {
-                        row = match self.rows_by_site[site as usize] {
-                            Some(row) if row >= first_row => row,
-                            _ => {
-                                let row = self.find_row(self.code.site(site), thread_key, tree);
-                                *self.rows_by_site[site as usize].insert(row)
-                            }
-                        } as usize;
-                        if !std::mem::replace(&mut self.on_stack[row], true) {
-                            cost::add(&mut self.rows[row].inclusive, tree.inclusive(at));
-                            entered.push((at, row));
-                        }
-                    }
-                    if tree.row(at).sampled {
-                        cost::add(&mut self.rows[row].own, tree.own(at));
-                    }
-                }
-                Visit::Leave(at) => {
-                    while let Some((_, row)) = entered.pop_if(|(since, _)| *since == at) {
-                        self.on_stack[row] = false;
-                    }
-                }
-            }
-        }
-        if let Some(exact) =
-            tree.exact().filter(|_| !by_line && self.keys.contains(&SortKey::Symbol))
-        {
-            // A call can be too cheap for any estimated stack.
-            for site in tree.counted_calls().iter().flat_map(|call| [&call.caller, &call.callee]) {
-                self.find_row(site, thread_key, tree);
-            }
-            for row in &mut self.rows[first_row as usize..] {
-                let function = &exact.functions[row.key.symbol.expect("it is a key")];
-                row.inclusive.clone_from(&function.inclusive);
-                (row.calls, row.cycle) = (Some(function.calls), function.cycle);
-            }
+    /// These rows need no stacks.
+    fn add_threads(&mut self, selection: &Selection<'a>) {
+        let threads = &self.code.profile().threads;
+        let mut rows = vec![None; threads.len()];
+        for (thread, _, costs) in selection.stacks() {
+            let find = || self.row_of_key(thread_key(&threads[thread], self.keys));
+            let row = *rows[thread.index()].get_or_insert_with(find);
+            let row = &mut self.rows[row as usize];
+            row.inlined = false;
+            cost::add(&mut row.own, costs);
+            cost::add(&mut row.inclusive, costs);
         }
     }
 
-    fn find_row(&mut self, site: &Site, thread_key: Key<'a>, tree: &StackTree) -> u32 {
-        let Site { symbol, source, inlined, .. } = *site;
-        let key = Key {
-            library: self.code.library(symbol).filter(|_| self.keys.contains(&SortKey::Library)),
-            symbol: self.keys.contains(&SortKey::Symbol).then_some(symbol),
-            source: self.keys.contains(&SortKey::SourceLine).then_some(source),
-            ..thread_key
-        };
-        let row = *self.rows_by_key.entry(key).or_insert_with(|| {
-            let zero = cost::zero(tree.events().len());
-            self.rows.push(Row {
-                key,
-                own: zero.clone(),
-                inclusive: zero,
-                inlined,
-                calls: None,
-                cycle: None,
-            });
-            self.on_stack.push(false);
-            self.rows.len() as u32 - 1
-        });
-        self.rows[row as usize].inlined &= inlined;
+    fn enter(&mut self, tree: &StackTree, at: u32) {
+        let sites = &tree.row(at).sites;
+        let mut row = 0;
+        for index in if self.by_line { self.code.charged(sites) } else { sites.clone() } {
+            let site = self.code.site(index);
+            row =
+                self.row_of(site, if self.by_line { index as usize } else { site.symbol.index() });
+            if !std::mem::replace(&mut self.on_stack[row], true) {
+                cost::add(&mut self.rows[row].inclusive, tree.inclusive(at));
+                self.entered.push((at, row));
+            }
+        }
+        if tree.row(at).sampled {
+            cost::add(&mut self.rows[row].own, tree.own(at));
+        }
+    }
+
+    fn leave(&mut self, at: u32) {
+        while let Some((_, row)) = self.entered.pop_if(|(since, _)| *since == at) {
+            self.on_stack[row] = false;
+        }
+    }
+
+    /// Gives the functions of a call graph the costs of their calls.
+    fn make_exact(&mut self, tree: &StackTree) {
+        let is_by_function = !self.by_line && self.keys.contains(&SortKey::Symbol);
+        let Some(exact) = tree.exact().filter(|_| is_by_function) else { return };
+        // A call can be too cheap for any estimated stack.
+        for site in tree.counted_calls().iter().flat_map(|call| [&call.caller, &call.callee]) {
+            self.row_of(site, site.symbol.index());
+        }
+        for row in &mut self.rows[self.first_row as usize..] {
+            let function = &exact.functions[row.key.symbol.expect("it is a key")];
+            row.inclusive.clone_from(&function.inclusive);
+            (row.calls, row.cycle) = (Some(function.calls), function.cycle);
+        }
+    }
+
+    fn row_of(&mut self, site: &Site, slot: usize) -> usize {
+        if self.latest_rows[slot] <= self.first_row {
+            let has = |key| self.keys.contains(&key);
+            let key = Key {
+                library: self.code.library(site.symbol).filter(|_| has(SortKey::Library)),
+                symbol: has(SortKey::Symbol).then_some(site.symbol),
+                source: self.by_line.then_some(site.source),
+                ..self.thread_key
+            };
+            // A symbol's slot is its row's only one.
+            let is_new = key.symbol.is_some() && !self.by_line;
+            self.latest_rows[slot] =
+                1 + if is_new { self.add_row(key) } else { self.row_of_key(key) };
+        }
+        let row = self.latest_rows[slot] as usize - 1;
+        self.rows[row].inlined &= site.inlined;
         row
+    }
+
+    fn row_of_key(&mut self, key: Key<'a>) -> u32 {
+        self.rows_by_key.get(&key).copied().unwrap_or_else(|| {
+            let row = self.add_row(key);
+            self.rows_by_key.insert(key, row);
+            row
+        })
+    }
+
+    fn add_row(&mut self, key: Key<'a>) -> u32 {
+        let (own, inclusive) = (cost::zero(self.columns), cost::zero(self.columns));
+        self.rows.push(Row { key, own, inclusive, inlined: true, calls: None, cycle: None });
+        self.on_stack.push(false);
+        self.rows.len() as u32 - 1
     }
 
     fn finish(mut self) -> FlatProfile<'a> {

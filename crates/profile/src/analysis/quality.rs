@@ -54,11 +54,15 @@ impl Quality {
         let mut samples_by_stack = vec![0; profile.stacks.id_count()];
         let named: IndexVec<FrameId, bool> =
             profile.frames.indices().map(|frame| has_name(profile, frame)).collect();
+        // It is far smaller than the stacks, so it stays in the cache.
+        let frames = profile.stacks.iter().map(|(_, stack)| named[stack.frame]);
+        let named: IndexVec<StackId, bool> =
+            [true; Stacks::ROOTS].into_iter().chain(frames).collect();
         for sample in &profile.samples {
             events[sample.event].sampled += sample.into();
             samples_by_stack[sample.stack.index()] += u64::from(sample.count);
-            if let Some(stack) = profile.stacks.get(sample.stack)
-                && !named[stack.frame]
+            if !named[sample.stack]
+                && let Some(stack) = profile.stacks.get(sample.stack)
             {
                 let library = profile.frames[stack.frame].library;
                 *unnamed.entry((sample.event, library)).or_default() += sample.into();

@@ -33,18 +33,30 @@ impl<'a> Selection<'a> {
             profile.events.indices().map(|id| events.binary_search(&id).ok()).collect();
         let keeps = filter.compile(code);
 
-        let mut rows = FxHashMap::default();
-        let mut stacks = Vec::new();
-        let mut costs = CostTable::new(events.len(), 0);
+        // Most stacks are seen in one thread only, so the first needs no hashing: each has that
+        // thread, and one more than its row.
+        let mut first_rows = vec![(0_u32, 0_u32); profile.stacks.id_count()];
+        let mut other_rows = FxHashMap::default();
+        let likely = profile.samples.len().min(profile.stacks.id_count());
+        let mut stacks = Vec::with_capacity(likely);
+        let mut costs = CostTable::with_room(events.len(), likely);
         let mut total = cost::zero(events.len());
         for sample in profile.samples.iter().filter(|sample| keeps(sample)) {
             let Some(column) = columns[sample.event.index()] else { continue };
-            let row = *rows.entry((sample.thread, sample.stack)).or_insert_with(|| {
+            let mut add_row = || {
                 stacks.push((sample.thread, sample.stack));
                 costs.push_zero();
-                stacks.len() as u32 - 1
-            });
-            costs.row_mut(row as usize)[column] += sample.into();
+                stacks.len() as u32
+            };
+            let row = match &mut first_rows[sample.stack.index()] {
+                first @ (_, 0) => {
+                    *first = (sample.thread.raw(), add_row());
+                    first.1
+                }
+                &mut (thread, row) if thread == sample.thread.raw() => row,
+                _ => *other_rows.entry((sample.thread, sample.stack)).or_insert_with(add_row),
+            };
+            costs.row_mut(row as usize - 1)[column] += sample.into();
             total[column] += sample.into();
         }
         // A counted call has no whole stack, so nothing tells whether these filters would keep it.
@@ -114,7 +126,8 @@ impl<'a> Selection<'a> {
     pub fn tree(&self) -> StackTree<'a> {
         let rows = (0..self.stacks.len()).collect();
         let calls = self.calls.iter().map(|&(_, call)| call).collect();
-        self.tree_of(&mut Builder::new(self.code), Group { rows, calls })
+        let room = self.code.profile().stacks.id_count();
+        self.tree_of(&mut Builder::new(self.code, room), Group { rows, calls })
     }
 
     /// A tree for each group of threads that has samples or counted calls, in the order of the
@@ -139,7 +152,7 @@ impl<'a> Selection<'a> {
                 group.calls.extend(calls);
             }
         }
-        let mut builder = Builder::new(self.code);
+        let mut builder = Builder::new(self.code, 0);
         groups.into_iter().map(move |(key, group)| (key, self.tree_of(&mut builder, group)))
     }
 

@@ -81,6 +81,16 @@ impl<'a> StackTree<'a> {
         self.events.iter().map(|event| Cost { weight: weight(event), samples: 0 }).collect()
     }
 
+    /// The same, or nothing if a stack can hold the call twice and so count its cost twice.
+    pub(super) fn costs_once(&self, call: &CountedCall) -> Costs {
+        let repeats = |exact: &ExactCosts| exact.repeats(call.caller.symbol, call.callee.symbol);
+        if self.exact().is_some_and(repeats) {
+            cost::zero(self.events.len())
+        } else {
+            self.costs_within(call)
+        }
+    }
+
     /// The innermost site of each stack, with its cost.
     pub(super) fn own_costs(&self) -> impl Iterator<Item = (&Site, &[Cost])> {
         self.sampled_rows().map(|row| (self.code.site(self.row(row).sites.end - 1), self.own(row)))
@@ -145,15 +155,17 @@ pub(super) struct Builder<'a> {
     code: &'a Code<'a>,
     /// The row of each stack in the tree under way, or [`UNPLACED`].
     rows: Vec<u32>,
+    room: usize,
     placed: Vec<StackId>,
     truncated: Option<u32>,
     outside: Option<u32>,
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(code: &'a Code<'a>) -> Self {
+    /// Each tree starts with `room` for so many rows, since growing would copy them.
+    pub fn new(code: &'a Code<'a>, room: usize) -> Self {
         let rows = vec![UNPLACED; code.profile().stacks.id_count()];
-        Self { code, rows, placed: Vec::new(), truncated: None, outside: None }
+        Self { code, room, rows, placed: Vec::with_capacity(room), truncated: None, outside: None }
     }
 
     pub fn build<'c>(
@@ -166,12 +178,14 @@ impl<'a> Builder<'a> {
         let mut tree = StackTree {
             code: self.code,
             events: events.to_vec(),
-            rows: vec![Row::default()],
-            own: CostTable::new(events.len(), 1),
-            inclusive: CostTable::new(events.len(), 0),
+            rows: Vec::with_capacity(self.room),
+            own: CostTable::with_room(events.len(), self.room),
+            inclusive: CostTable::with_room(events.len(), 0),
             counted_calls,
             exact: exact.map(|cycles| (cycles, OnceCell::new())),
         };
+        tree.rows.push(Row::default());
+        tree.own.push_zero();
         for (stack, costs) in stacks {
             let row = self.place(&mut tree, stack) as usize;
             tree.rows[row].sampled = true;

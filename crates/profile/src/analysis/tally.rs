@@ -54,7 +54,7 @@ impl<'a, K: Copy + Eq + Hash> Tally<'a, K> {
 
     /// Adds the number of calls, and their cost if it is that of a call graph.
     pub fn count(&mut self, key: K, call: &CountedCall) {
-        let costs = self.stacks.costs_within(call);
+        let costs = self.stacks.costs_once(call);
         let sum = self.sum(key);
         cost::add(&mut sum.total, &costs);
         sum.calls = Some(sum.calls.unwrap_or(0).saturating_add(call.count));

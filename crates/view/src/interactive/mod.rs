@@ -21,6 +21,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::Receiver;
 
 use crossterm::event::KeyEvent;
+use crossterm::style::Stylize;
 use rprof_profile::Profile;
 use rprof_profile::analysis::{Code, Filter, Inlining, Project, Selection};
 
@@ -29,6 +30,9 @@ use self::state::{State, Switches};
 use crate::Notation;
 use crate::annotate::Files;
 use crate::styled::Line;
+
+/// So many samples take a noticeable time to add up.
+const SLOW: usize = 1_000_000;
 
 /// How the report starts.
 #[derive(Clone, Debug, Default)]
@@ -104,6 +108,12 @@ fn show_once(
     settings: &Settings,
     state: &mut State,
 ) -> io::Result<Input> {
+    if whole.samples.len() >= SLOW && !state.is_live {
+        let (width, height) = console.size();
+        let notice = Line::from(" Adding up…".to_owned().dim());
+        let lines = [notice].into_iter().chain(std::iter::repeat(Line::default()));
+        console.draw(lines.take(height).map(|line| line.fit(width)).collect())?;
+    }
     let switches = state.switches;
     let Switches { part, project, inlining, .. } = switches;
     let mut profile = Cow::Borrowed(whole);

@@ -197,6 +197,15 @@ impl<'a> View<'a> {
             rows
         };
         subject.parent = Some(total);
-        [vec![subject], section("Callers", &callers), section("Callees", &callees)].concat()
+        let (callers, callees) = (section("Callers", &callers), section("Callees", &callees));
+        [vec![subject], callers, callees, self.full_name(symbol)].concat()
+    }
+
+    /// For a name that the other pages have to shorten.
+    fn full_name(&self, symbol: SymbolId) -> Vec<Row> {
+        let name: Vec<char> = self.stacks.code().name(symbol).chars().collect();
+        let lines = name.chunks(self.width.max(3) - 2).filter(|_| name.len() > self.width / 2);
+        let lines = lines.map(|line| Row::heading(format!(" {}", String::from_iter(line)).dim()));
+        [Row::default()].into_iter().chain(lines).collect()
     }
 }

@@ -126,11 +126,11 @@ impl Report<'_> {
             let keys = &[SortKey::Comm];
             self.table(out, Some("Threads"), keys, FlatProfile::new(self.selection, keys), few)?;
         }
-        let keys = &[SortKey::Library];
-        self.table(out, Some("Libraries"), keys, FlatProfile::of_tree(stacks, keys), few)?;
-        let keys = &[SortKey::Library, SortKey::Symbol];
+        let keys: [&[_]; 2] = [&[SortKey::Library], &[SortKey::Library, SortKey::Symbol]];
+        let [libraries, functions] = FlatProfile::several(stacks, keys);
+        self.table(out, Some("Libraries"), keys[0], libraries, few)?;
         let limit = self.options.percent_limit.map_or(Limit::First(TOP_FUNCTIONS), Limit::Percent);
-        self.table(out, Some("Functions"), keys, FlatProfile::of_tree(stacks, keys), limit)
+        self.table(out, Some("Functions"), keys[1], functions, limit)
     }
 
     fn table(

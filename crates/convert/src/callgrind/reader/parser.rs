@@ -149,11 +149,7 @@ impl Parser {
         let file = &mut self.file;
         match key {
             "ob" | "cob" | "frob" => {
-                // Early versions of Callgrind never spell out the name of an unknown object.
-                let name = match expand(value, &mut self.objects, file) {
-                    Err(Fault::UndefinedName(_)) => file.text(UNKNOWN),
-                    name => name?,
-                };
+                let name = expand_path(value, &mut self.objects, file)?;
                 match key {
                     "ob" => self.here.object = Some(file.library(name)),
                     "cob" => self.target.object = Some(file.library(name)),
@@ -161,7 +157,7 @@ impl Parser {
                 }
             }
             "fl" | "fi" | "fe" | "cfi" | "cfl" | "jfi" | "frfi" => {
-                let name = expand(value, &mut self.sources, file)?;
+                let name = expand_path(value, &mut self.sources, file)?;
                 let source = file.source(name);
                 match key {
                     "fl" => (self.here.source, self.source) = (Some(source), source),
@@ -250,4 +246,16 @@ fn expand(value: &str, known: &mut FxHashMap<u64, usize>, file: &mut File) -> Re
         known.insert(id, file.text(name.trim_ascii()));
     }
     known.get(&id).copied().ok_or(Fault::UndefinedName(id))
+}
+
+/// Callgrind does not always spell out a path that it does not know.
+fn expand_path(
+    value: &str,
+    known: &mut FxHashMap<u64, usize>,
+    file: &mut File,
+) -> Result<usize, Fault> {
+    match expand(value, known, file) {
+        Err(Fault::UndefinedName(_)) => Ok(file.text(UNKNOWN)),
+        path => path,
+    }
 }

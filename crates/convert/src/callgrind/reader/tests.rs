@@ -127,6 +127,14 @@ fn a_cycle_counts_nothing_twice() {
     assert_eq!(functions(&graph(""), &ignored), ["a 3 9 3", "b 2 6 2", "main 1 6 0"]);
     let levelled = ["a'2 2 2 2 <1>", "main 1 6 0", "a 1 5 1", "b 1 4 1", "b'2 1 1 1 <1>"];
     assert_eq!(functions(&graph("'2"), &detected), levelled);
+
+    let profile = graph("");
+    let code = Code::new(&profile, Inlining::Shown);
+    let stacks = Selection::new(&code, &detected).tree();
+    let a = stacks.exact().unwrap().cycles[0].members[0];
+    let callers = Neighbours::of(&stacks, a).callers.into_iter();
+    let callers = callers.map(|it| (code.name(it.symbol), it.costs[0].weight, it.calls));
+    assert_eq!(Vec::from_iter(callers), [("main", 5, Some(1)), ("b", 0, Some(2))]);
 }
 
 #[test]
