@@ -124,7 +124,7 @@ impl Args {
         let new = Side::new(&self.new, self.new_path.as_ref(), "rprof.data")?;
         let paths: Vec<&Path> = old.paths.iter().chain(&new.paths).map(PathBuf::as_path).collect();
         let mut profiles = paths.iter().map(|path| load(path)).collect::<Result<Vec<_>>>()?;
-        diff::align(&mut profiles);
+        progress::during("matching functions", || diff::align(&mut profiles));
         let codes = Vec::from_iter(profiles.iter().map(|profile| self.filter.code(profile)));
         let select = |(code, path): (_, &&Path)| {
             self.filter.select(code).with_context(|| format!("in {}", path.display()))

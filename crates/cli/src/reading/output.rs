@@ -39,7 +39,10 @@ pub fn export(
     contents: impl FnOnce(&mut Output) -> io::Result<()>,
 ) -> Result<()> {
     if path == "-" {
-        return write(path, path, contents);
+        // A terminal or a pager has the screen to itself.
+        let is_saved = fs::metadata("/dev/stdout").is_ok_and(|file| file.is_file());
+        let write = || write(path, path, contents);
+        return if is_saved { progress::during("writing", write) } else { write() };
     }
     inputs.iter().try_for_each(|input| refuse_input(path, input))?;
     progress::during(&format!("writing {}", path.display()), || write(path, inputs[0], contents))?;

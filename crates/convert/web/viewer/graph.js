@@ -59,7 +59,11 @@ function arrow({ isDirect }, { points, isReversed }, label, share, className) {
   const [endX, nextX, labelY] = isAtTop
     ? [first.x1, first.x2, first.y1 + 13]
     : [last.x2, last.x1, last.y2 - 5];
-  const labelX = endX + (nextX > endX + 4 ? -1 : 1) * (head * 0.65 + 19);
+  // Where several edges meet, it is on the outer side.
+  const offCentre = endX - shift - points[isAtTop ? 0 : points.length - 1].x;
+  const side =
+    isAtTop || Math.abs(offCentre) < 1 ? (nextX > endX + 4 ? -1 : 1) : Math.sign(offCentre);
+  const labelX = endX + side * (head * 0.65 + 19);
   if (isReversed) first.y1 += head;
   else last.y2 -= head;
   const curves = hops.map(

@@ -25,12 +25,13 @@ const sheet = windowOn(scroller, drawLanes);
 /** The slots that a drag covers so far. @type {number[] | null} */
 let dragged = null;
 
-const plotWidth = () => Math.max(1, overview.clientWidth - LEFT - RIGHT);
+let plotWidth = 1;
+
 const xOf = (/** @type {number} */ slot) =>
-  LEFT + (plotWidth() * Math.min(slot, data.slots)) / data.slots;
+  LEFT + (plotWidth * Math.min(slot, data.slots)) / data.slots;
 const slotAt = (/** @type {number} */ x) =>
-  Math.max(0, Math.min(data.slots, Math.round(((x - LEFT) / plotWidth()) * data.slots)));
-const slotsInBin = () => Math.ceil((BIN_PIXELS * data.slots) / plotWidth());
+  Math.max(0, Math.min(data.slots, Math.round(((x - LEFT) / plotWidth) * data.slots)));
+const slotsInBin = () => Math.ceil((BIN_PIXELS * data.slots) / plotWidth);
 
 /** The busiest first. */
 const lanes = derived(
@@ -95,7 +96,7 @@ function drawChosenTime(pen, top, height) {
   pen.globalAlpha = 0.7;
   pen.fillStyle = themed("card");
   pen.fillRect(LEFT, top, from - LEFT, height);
-  pen.fillRect(to, top, LEFT + plotWidth() - to, height);
+  pen.fillRect(to, top, LEFT + plotWidth - to, height);
   pen.globalAlpha = 1;
   pen.fillStyle = themed("accent");
   for (const x of [from, to]) pen.fillRect(x - 0.75, top, 1.5, height);
@@ -113,10 +114,10 @@ function drawOverview() {
   pen.fillStyle = themed("muted");
   pen.font = pen.font.replace("12px", "11px");
   pen.fillText("Drag to choose a time", 12, 10);
-  const least = (90 * data.slots * data.step) / plotWidth();
+  const least = (90 * data.slots * data.step) / plotWidth;
   const power = 10 ** Math.floor(Math.log10(least));
   const tick = [1, 2, 5, 10].map((it) => it * power).find((it) => it >= least) ?? least;
-  for (let time = 0; xOf(time / data.step) < LEFT + plotWidth() - 30; time += tick) {
+  for (let time = 0; xOf(time / data.step) < LEFT + plotWidth - 30; time += tick) {
     pen.fillRect(xOf(time / data.step), 5, 1, 10);
     pen.fillText(`${time / 1e9} s`, xOf(time / data.step) + 4, 10);
   }
@@ -151,6 +152,7 @@ function drawLanes() {
 export function render() {
   byId("timeline").hidden = data.estimated || lanes().length === 0;
   if (byId("timeline").hidden) return;
+  plotWidth = Math.max(1, overview.clientWidth - LEFT - RIGHT);
   scroller.hidden = lanes().length === 1;
   scroller.style.maxHeight = `min(60vh, ${lanes().length * LANE}px)`;
   drawOverview();
