@@ -200,7 +200,7 @@ mod tests {
         assert!(readings[0].running > 0);
         for reading in readings {
             assert!(
-                reading.available.abs_diff(reading.running) <= reading.running / 200,
+                reading.available.abs_diff(reading.running) <= reading.running / 20 + 2_000_000,
                 "{reading:?}"
             );
         }

@@ -63,7 +63,7 @@ impl Description {
     /// `contents` is `None` if they could not be read.
     pub fn add_feature(&mut self, number: u64, contents: Option<&[u8]>) -> Result<(), Error> {
         if number == feature::DIR_FORMAT {
-            return Err(Error::Foreign("that is one of a folder, from `perf record --threads`"));
+            return Err(Error::Foreign("from `perf record --threads`"));
         }
         let read = contents.and_then(|contents| self.feature(number, Fields(contents)));
         self.damaged += u64::from(read.is_none());
