@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::PathBuf;
 
+use nix::sys::signal::Signal;
+
 use super::with_counts;
 use crate::support::{Scratch, have, have_root, skip, wait_until};
 
@@ -47,13 +49,35 @@ fn a_cgroup_has_its_own_processes_and_no_others() {
     fs::write(scratch.path("both"), both).unwrap();
     scratch.run(&format!("rprof record -e cpu-clock -a --cgroup {} -- sh both", cgroup.name));
     assert!((140.0..260.0).contains(&scratch.folded("").milliseconds("main;in_work")));
-    for thread in scratch.recording().0.threads {
-        assert!(["sh", "counts"].contains(&&*thread.name) || thread.tid == u32::MAX, "{thread:?}");
+    // A process that moves in and is soon gone may have no name.
+    for thread in scratch.recording().0.threads.iter().filter(|it| !it.name.starts_with(':')) {
+        assert!(["sh", "counts"].contains(&&*thread.name), "{thread:?}");
     }
 
     let folder = cgroup.folder.display();
     let counts = scratch.counts(&format!("rprof stat -e faults -G {folder} -- sh both"));
     assert!((2000..2900).contains(&counts["faults"].parse().unwrap()), "{counts:?}");
+}
+
+#[test]
+fn a_brief_child_of_an_earlier_process_has_its_parents_name_and_code() {
+    let Some(cgroup) = Cgroup::new("brief") else { return };
+    let scratch = Scratch::new();
+    let mut shell = scratch.start(&cgroup.inside("echo ready; read x; (:); (:); exit"));
+    assert_eq!(shell.read_line(), "ready");
+    let recorder = scratch
+        .start(&format!("rprof record -e faults:u -c 1 --call-graph none -G {}", cgroup.name));
+    wait_until("the recorder has started", || scratch.path("rprof.data").exists());
+    // It reads the samples only when all of the processes are gone.
+    recorder.signal(Signal::SIGSTOP);
+    shell.finish();
+    recorder.signal(Signal::SIGINT);
+    recorder.signal(Signal::SIGCONT);
+    assert_eq!(recorder.finish().code, Some(0));
+    let recording = scratch.recording();
+    let profile = &recording.0;
+    assert!(profile.threads.len() >= 3 && profile.threads.iter().all(|it| it.name == "sh"));
+    assert!(profile.libraries.iter().all(|library| library.path != "[unknown]"));
 }
 
 #[test]

@@ -76,6 +76,8 @@ impl Target {
                 held.command = vec![wide.to_string()];
                 held.awaited.push(Awaited::Never);
                 held.roster.wide = Some(folder);
+                // They may be gone by their first sample's turn, and so may the children they fork.
+                held.threads = held.roster.threads();
                 (held, timer)
             }
         })
