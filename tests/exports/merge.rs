@@ -52,6 +52,13 @@ fn the_build_id_tells_programs_apart_and_the_path_does_not() {
 }
 
 #[test]
+fn the_precision_of_an_event_does_not_set_it_apart() {
+    let runs = ["cycles", "cycles:ppp", "cycles:k"]
+        .map(|it| script::profile(&format!("event {it} \n f 1")));
+    assert_eq!(rows(&merged(&runs.each_ref())), ["f /lib/app 2"]);
+}
+
+#[test]
 fn one_address_without_a_build_id_keeps_both_its_names() {
     let scratch = merged(&[&script::profile("f 1"), &script::profile("g 2")]);
     assert_eq!(rows(&scratch), ["g /lib/app 2", "f /lib/app 1"]);

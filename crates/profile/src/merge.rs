@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::{
     BuildId, Event, EventId, FileId, Frame, FrameId, Function, FunctionId, IndexVec, Library,
     LibraryId, LibraryKind, Location, LocationId, NameQuality, Names, Profile, Record, Sample,
-    Stack, StackId, StackInterner, Stacks, Tally, Thread, ThreadId,
+    Stack, StackId, StackInterner, Stacks, Tally, Thread, ThreadId, Unit,
 };
 
 /// The most rows in one record, which keeps it far below the size of a chunk.
@@ -118,8 +118,7 @@ impl Merger {
 
     fn event(&mut self, event: &Event, tally: Tally) -> EventId {
         let Profile { events, status, .. } = &mut self.sum;
-        let Some(id) = events.position(|it| (&it.name, it.unit) == (&event.name, event.unit))
-        else {
+        let Some(id) = events.position(|it| is_same_event(it, event)) else {
             status.tallies.push(tally);
             return events.push(event.clone());
         };
@@ -207,6 +206,18 @@ impl Merger {
         }
         locations
     }
+}
+
+/// Whether their weights add up. How precise a sample's address is, as in `cycles:pp`, does not
+/// matter for that.
+pub fn is_same_event(a: &Event, b: &Event) -> bool {
+    fn counted(event: &Event) -> (&str, Unit) {
+        let split = event.name.rsplit_once(':');
+        let imprecise =
+            split.filter(|(_, modifiers)| modifiers.chars().all(|it| "pP".contains(it)));
+        (imprecise.map_or(&event.name, |(name, _)| name), event.unit)
+    }
+    counted(a) == counted(b)
 }
 
 /// The new id of each row.

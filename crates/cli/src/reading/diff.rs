@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use rprof_convert::flamegraph;
 use rprof_profile::analysis::{Selection, plain};
 use rprof_profile::diff::{self, Comparison, Run, Scale};
+use rprof_profile::merge::is_same_event;
 use rprof_profile::{Event, Profile};
 use rprof_view::diff::{Options, sentence};
 
@@ -189,7 +190,7 @@ fn runs_of_one_event<'a>(selections: &'a [Selection<'a>], paths: &[&Path]) -> Re
     let last = paths[paths.len() - 1].display();
     let run = |(selection, path): (&'a Selection, &&Path)| {
         let (path, name) = (path.display(), plain(&wanted.name));
-        let found = events(selection).enumerate().find(|(_, event)| event.name == wanted.name);
+        let found = events(selection).enumerate().find(|(_, event)| is_same_event(event, wanted));
         let (column, event) = found.with_context(|| {
             let others = Vec::from_iter(events(selection).map(|event| plain(&event.name)));
             format!("{last} has {name}, and {path} has only {}", others.join(", "))

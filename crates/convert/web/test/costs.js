@@ -48,6 +48,8 @@ await inBrowser(async (page, open) => {
     "rprof convert --callgrind --event cpu-clock -o graph && rprof convert --html graph -o graph.html",
   );
   await open("graph.html");
+  for (const key of "]].") await page.keyboard.press(key);
+  assert.equal(await page.textContent("#chips"), "");
   await agrees("graph");
   assert.match(await page.textContent("#notice"), /estimated/);
   assert.ok(await page.isHidden("#timeline"));

@@ -61,11 +61,11 @@ function fromAddress() {
   /** @type {(key: keyof State, limit: number) => number[]} */
   const indices = (key, limit) =>
     (fields.get(key)?.match(/\d+/g) ?? []).map(Number).filter((it) => it < limit);
-  const time = indices("time", data.slots + 1);
+  const time = data.estimated ? [] : indices("time", data.slots + 1);
   return {
     view: fields.get("view") ?? INITIAL.view,
     event: indices("event", data.events.length)[0] ?? 0,
-    threads: indices("threads", data.threads.length),
+    threads: data.estimated ? [] : indices("threads", data.threads.length),
     time: time[0] < time[1] ? time.slice(0, 2) : [],
     selected: indices("selected", data.functions.length)[0] ?? -1,
     focus: indices("focus", data.functions.length)[0] ?? -1,

@@ -220,6 +220,7 @@ for (const canvas of [overview, sheet.canvas]) {
 
 /** Moves the chosen time by its length, which is a tenth at first. @param {1 | -1} way */
 export function stepTime(way) {
+  if (data.estimated) return;
   const tenth = Math.ceil(data.slots / 10);
   const [from = -tenth, to = 0] = state.time;
   const start = Math.max(0, Math.min(data.slots - (to - from), from + way * (to - from)));
@@ -228,6 +229,7 @@ export function stepTime(way) {
 
 /** Chooses the next thread alone, or all after the last. @param {1 | -1} way */
 export function stepThread(way) {
+  if (data.estimated) return;
   const index = lanes().findIndex(({ thread }) => thread === state.threads[0]) + way;
   update({
     threads: lanes()
