@@ -18,6 +18,7 @@ impl From<&Sample> for Cost {
 }
 
 impl AddAssign for Cost {
+    #[inline]
     fn add_assign(&mut self, other: Self) {
         self.weight = self.weight.saturating_add(other.weight);
         self.samples = self.samples.saturating_add(other.samples);
@@ -36,6 +37,7 @@ pub(super) fn zero(columns: usize) -> Costs {
     Costs::from_elem(Cost::default(), columns)
 }
 
+#[inline]
 pub(super) fn add(sum: &mut [Cost], costs: &[Cost]) {
     for (sum, &cost) in sum.iter_mut().zip(costs) {
         *sum += cost;
@@ -59,6 +61,7 @@ impl CostTable {
         self.cells.resize(self.cells.len() + self.columns, Cost::default());
     }
 
+    #[inline]
     pub fn row_mut(&mut self, row: usize) -> &mut [Cost] {
         &mut self.cells[row * self.columns..][..self.columns]
     }
@@ -72,6 +75,7 @@ impl CostTable {
 impl Index<usize> for CostTable {
     type Output = [Cost];
 
+    #[inline]
     fn index(&self, row: usize) -> &[Cost] {
         &self.cells[row * self.columns..][..self.columns]
     }

@@ -59,16 +59,19 @@ struct Node {
     own: u64,
     inflow: u64,
     outflow: u64,
-    /// The heaviest first. Those at the end are dropped once they are full.
+    /// The heaviest first. Those near the end are dropped once they are full.
     entries: Vec<Entry>,
     /// Its callers by the heaviest calls.
     home: Option<StackId>,
     on_path: bool,
 }
 
-/// A call into a node, or with no caller the part of its cost for which it is a root.
+/// A node and its place. `None` is for the part of a cost for which the callee is a root.
+type Caller = Option<(usize, FrameId)>;
+
+/// A call into a node.
 struct Entry {
-    caller: Option<(usize, FrameId)>,
+    caller: Caller,
     weight: u64,
     room: u64,
 }
@@ -143,9 +146,9 @@ impl Flow<'_> {
         self.nodes[node].on_path = true;
         let parts = if self.path.len() < DEEPEST { self.divide(node, weight) } else { Vec::new() };
         let mut rest = weight;
-        for (entry, part) in parts.into_iter().filter(|&(_, part)| part > 0) {
+        for (caller, part) in parts {
             rest -= part;
-            let Some((caller, frame)) = self.nodes[node].entries[entry].caller else {
+            let Some((caller, frame)) = caller else {
                 self.end(Root::Unchecked.stack(), part);
                 continue;
             };
@@ -159,10 +162,9 @@ impl Flow<'_> {
         self.nodes[node].on_path = false;
     }
 
-    /// The entries of `node` that take a part of `weight`. Some of it may be left over.
-    fn divide(&mut self, node: usize, weight: u64) -> Vec<(usize, u64)> {
+    /// The callers of `node` that take a part of `weight`. Some of it may be left over.
+    fn divide(&mut self, node: usize, weight: u64) -> Vec<(Caller, u64)> {
         let mut entries = std::mem::take(&mut self.nodes[node].entries);
-        while entries.pop_if(|entry| entry.room == 0).is_some() {}
         let nodes = &self.nodes;
         let mut rest = weight;
         let mut take = |entry: &mut Entry, wanted: u64| {
@@ -190,19 +192,23 @@ impl Flow<'_> {
             }
         }
         // The lightest first, since the heavy ones fill by their shares.
-        let mut skipped = 0;
+        let (mut skipped, mut first_tried) = (0, entries.len());
         for (index, entry) in entries.iter_mut().enumerate().rev() {
             if left == 0 || skipped == MOST_SKIPPED {
                 break;
             }
             let taken;
             (taken, left) = take(entry, left);
+            first_tried = index;
             skipped += usize::from(taken == 0 && entry.room > 0);
             match parts.get_mut(index).filter(|(known, _)| *known == index) {
                 Some((_, part)) => *part += taken,
                 None => parts.push((index, taken)),
             }
         }
+        let parts = parts.into_iter().filter(|&(_, part)| part > 0);
+        let parts = parts.map(|(index, part)| (entries[index].caller, part)).collect();
+        entries.extract_if(first_tried.., |entry| entry.room == 0).for_each(drop);
         self.nodes[node].entries = entries;
         parts
     }

@@ -186,6 +186,24 @@ proptest! {
         }
     }
 
+    /// The calls need not add up, and may form any cycles.
+    #[test]
+    fn any_graph_keeps_its_self_costs(
+        lines in prop::collection::vec((0..8u8, prop::option::of(0..8u8), 1..100_000u64), 1..60),
+    ) {
+        let line = |&(function, callee, cost): &(u8, Option<u8>, u64)| {
+            let call = callee.map(|callee| format!("cfn=f{callee}\ncalls=1 0\n"));
+            format!("fn=f{function}\n{}{} {cost}\n", call.unwrap_or_default(), cost % 5)
+        };
+        let profile = loaded(&format!("events: Ir\n{}", lines.iter().map(line).collect::<String>()));
+        let rows = functions(&profile, &Filter::default());
+        for &(function, ..) in &lines {
+            let own: u64 = lines.iter().filter(|it| (it.0, it.1) == (function, None)).map(|it| it.2).sum();
+            let start = format!("f{function} {own} ");
+            prop_assert!(rows.iter().any(|row| row.starts_with(&start)), "{rows:?}");
+        }
+    }
+
     /// The stacks are estimated, but without cycles each function gets its very cost back.
     #[test]
     fn an_export_reads_back_with_the_same_costs(
