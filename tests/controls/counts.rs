@@ -1,7 +1,6 @@
 //! `--count-calls`.
 
 use super::*;
-use crate::support::have_root;
 
 /// Exact counts, by `CALLER CALLEE`.
 fn counts(scratch: &Scratch) -> BTreeMap<String, u64> {
@@ -33,12 +32,8 @@ fn an_ordinary_user_counts_as_far_as_the_registers_go() {
 
 #[test]
 fn root_counts_any_number_of_functions_in_all_threads() {
-    let Some(scratch) = &phased("").filter(|_| have_root()) else { return };
-    let said =
-        scratch.run("rprof record -q '--count-calls=leaf_?' ./phased seldom thread[ seldom ]");
-    if said.stderr.contains("Linux 6.10") {
-        return crate::support::skip("the kernel is older than 6.10");
-    }
+    let Some(scratch) = &phased("").filter(|_| have_uprobes()) else { return };
+    scratch.run("rprof record -q '--count-calls=leaf_?' ./phased seldom thread[ seldom ]");
     let rows = ["seldom leaf_1", "seldom leaf_4", "seldom leaf_5", "seldom leaf_6"];
     assert_eq!(counts(scratch), table(rows.map(|name| (name, 14))));
 }

@@ -34,6 +34,17 @@ fn phased(flags: &str) -> Option<Scratch> {
     })
 }
 
+/// Whether there are probes beyond the debug registers. If not, the test is skipped.
+fn have_uprobes() -> bool {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let version: Vec<u32> = release.split(['.', '-']).map_while(|it| it.parse().ok()).collect();
+    let is_recent = version >= vec![6, 10];
+    if !is_recent {
+        crate::support::skip("the kernel is older than 6.10");
+    }
+    is_recent && crate::support::have_root()
+}
+
 /// The name and text of each file whose name begins with `callgrind.out`.
 fn files(scratch: &Scratch) -> BTreeMap<String, String> {
     let names = fs::read_dir(scratch.path("")).unwrap().map(|it| it.unwrap().file_name());

@@ -64,3 +64,15 @@ fn a_mistake_is_refused_before_the_program_runs() {
     assert!(scratch.try_run("rprof --tool=callgrind ./missing").stderr.contains("cannot run"));
     assert_eq!(scratch.run("ls -A").stdout, "");
 }
+
+#[test]
+fn default_options_come_from_the_same_places() {
+    let Some(scratch) = &phased("") else { return };
+    scratch.run("printf -- '--memcheck:leak-check=full --dump-before=phase_b\\r\\n' > .valgrindrc");
+    scratch.run("chmod 644 .valgrindrc");
+    for tool in [CALLGRIND, RPROF] {
+        let line = format!("env VALGRIND_OPTS=--zero-before=phase_c {tool} ./phased a b c");
+        let parts = outcome(scratch, &line, |_| ()).2;
+        assert_eq!(parts, ["PID #2 Program termination: c", "PID.1 #1 --dump-before=phase_b: a"]);
+    }
+}

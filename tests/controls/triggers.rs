@@ -1,7 +1,6 @@
 //! Options and macros, beside Callgrind.
 
 use super::*;
-use crate::support::have_root;
 
 #[test]
 fn dumps_and_zeroing_come_at_the_outermost_call() {
@@ -171,7 +170,7 @@ fn the_common_macros_work_for_anyone() {
 #[test]
 fn every_macro_works_at_each_level_of_optimisation() {
     for flags in ["-DMACROS=2", "-DMACROS=2 -O0 -no-pie", "-DMACROS=2 -m32"] {
-        let Some(scratch) = &phased(flags).filter(|_| have_root()) else { return };
+        let Some(scratch) = &phased(flags).filter(|_| have_uprobes()) else { return };
         let arguments = "./phased a zero b literal toggle c toggle d buffer stop e start f";
         let expected = [
             "PID #3 Program termination: f",

@@ -81,6 +81,7 @@ impl Job {
             &mut remote,
             &mut reporter,
         );
+        remote.withdraw();
         let saved = reporter.finish(session, self.output.as_deref());
         remote.close(saved.as_ref());
         // Whatever became of the recording, the command is not left behind.

@@ -21,8 +21,8 @@ use crate::{Inbox, Leftover};
 
 /// Dropping it removes every trace.
 pub struct Endpoint {
-    _files: Vec<Leftover>,
-    _stand_in: StandIn,
+    files: Vec<Leftover>,
+    stand_in: StandIn,
 }
 
 impl Endpoint {
@@ -41,7 +41,13 @@ impl Endpoint {
         files.push(names.announce(stand_in.pid())?);
         stand_in.entrust(files.iter().map(|file| &*file.0).chain(also_remove))?;
         thread::Builder::new().name("vgdb".into()).spawn(move || serve(fifos, &inbox))?;
-        Ok(Endpoint { _files: files, _stand_in: stand_in })
+        Ok(Endpoint { files, stand_in })
+    }
+
+    /// Turns new clients away, and begins what dropping it would have to wait for.
+    pub fn withdraw(&mut self) {
+        self.files.clear();
+        self.stand_in.dismiss();
     }
 }
 

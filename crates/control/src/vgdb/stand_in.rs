@@ -44,6 +44,10 @@ impl StandIn {
         self.0.id()
     }
 
+    pub fn dismiss(&mut self) {
+        self.0.kill().ok();
+    }
+
     /// Names the files to remove if the recorder cannot.
     pub fn entrust<'p>(&mut self, paths: impl Iterator<Item = &'p Path>) -> io::Result<()> {
         let list = paths.flat_map(|path| [path.as_os_str().as_bytes(), b"\0"]).flatten();
@@ -53,7 +57,7 @@ impl StandIn {
 
 impl Drop for StandIn {
     fn drop(&mut self) {
-        self.0.kill().ok();
+        self.dismiss();
         self.0.wait().ok();
     }
 }

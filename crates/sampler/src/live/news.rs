@@ -17,6 +17,7 @@ pub enum News {
         function: String,
         library: String,
     },
+    UnmatchedSoFar(Role, Pattern),
     Unmatched(Role, Pattern),
     Unprobed(Refusal, Vec<String>),
     /// A library's code could run before it was probed.
@@ -41,7 +42,7 @@ impl News {
     pub fn urgency(&self) -> Urgency {
         match self {
             News::Loaded(_) | News::Matched { .. } => Urgency::Detail,
-            News::OtherPrograms { .. } => Urgency::Remark,
+            News::UnmatchedSoFar(..) | News::OtherPrograms { .. } => Urgency::Remark,
             _ => Urgency::Warning,
         }
     }
@@ -53,6 +54,9 @@ impl fmt::Display for News {
             News::Loaded(library) => write!(f, "loaded {}", plain(library)),
             News::Matched { function, library } => {
                 write!(f, "found {} in {}", plain(function), plain(library))
+            }
+            News::UnmatchedSoFar(role, pattern) => {
+                write!(f, "{role}={pattern} matches nothing that has been loaded so far")
             }
             News::Unmatched(role, pattern) => write!(
                 f,

@@ -15,7 +15,8 @@ use super::{Dumps, status};
 use crate::recording::status_line::StatusLine;
 
 pub struct Remote {
-    ways_in: (Option<Endpoint>, Option<Socket>),
+    endpoint: Option<Endpoint>,
+    socket: Option<Socket>,
     /// For those who asked to stop. They hear when the recording is saved.
     stoppers: Vec<Reply>,
     queue: Queue,
@@ -44,7 +45,7 @@ impl Remote {
             let endpoint = Endpoint::open(prefix, listed_pid, command, queue.inbox(), socket);
             endpoint.map_err(|error| lament("callgrind_control", prefix, error)).ok()
         });
-        Ok(Remote { ways_in: (endpoint, socket), stoppers: Vec::new(), queue })
+        Ok(Remote { endpoint, socket, stoppers: Vec::new(), queue })
     }
 
     /// Returns whether somebody has asked to stop.
@@ -71,8 +72,13 @@ impl Remote {
         !self.stoppers.is_empty()
     }
 
+    /// For when sampling is over.
+    pub fn withdraw(&mut self) {
+        self.socket = None;
+        self.endpoint.iter_mut().for_each(Endpoint::withdraw);
+    }
+
     pub fn close<T>(self, saved: Result<T, &anyhow::Error>) {
-        drop(self.ways_in);
         let answer = answer(saved);
         self.stoppers.into_iter().for_each(|reply| reply.send(answer.clone()));
     }

@@ -71,9 +71,7 @@ impl Session {
         let wiring = Wiring { plan: &plan, rings: &rings, program: deep.program() };
         let (held, timer) = target.hold(wiring, options.paused)?;
         let Held { counters, command, pids, threads, awaited, mut child, roster } = held;
-        if let Some(probes) = &mut probes {
-            probes.follow(&pids, &rings).map_err(Error::system("watch for new code"))?;
-        }
+        let steering = Steering::new(probes, &pids, &rings);
         let deep_stacks = deep.program().is_some();
         let unwinding = options.unwinding;
         let run = Run {
@@ -96,7 +94,7 @@ impl Session {
             run,
             layouts: plan.layouts(),
             recorder,
-            steering: Steering::new(probes),
+            steering,
             is_sampling: !options.paused,
             sleepers: Sleepers::new(plan.waiting, roster, unwinding),
             notices: plan.notices,

@@ -1,18 +1,23 @@
 //! What divides a recording into parts: commands from outside, and the probes that rules need.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::mem::take;
+use std::mem::{replace, take};
 use std::sync::Arc;
+use std::time::Duration;
 
 use rprof_profile::{Action, Edge, EventId, Profile, Record, Scope, StackId, ThreadId};
 
 use super::Session;
 use crate::decode::{Raw, Stamp};
 use crate::live::host::LiveHost;
-use crate::live::probes::Probes;
+use crate::live::probes::{Probes, Refusal};
+use crate::live::rings::Rings;
 use crate::live::{Error, News, now};
 use crate::recorder::triggers::Discovery;
 use crate::{Observation, Recorder, Task, What};
+
+/// By then a program has its libraries, and a slip in a pattern is worth knowing of.
+const START_UP: Duration = Duration::from_secs(2);
 
 /// Is shown the samples that no edge has claimed: just before each dump's edge claims its own, and
 /// at the end. It runs on the writer's thread.
@@ -23,6 +28,7 @@ pub struct Steering {
     pub probes: Option<Probes>,
     pub part_reader: Option<PartReader>,
     has_hits: bool,
+    has_started_up: bool,
     /// The processes whose probes may be out of date.
     changed: BTreeSet<u32>,
     news: Vec<News>,
@@ -31,8 +37,12 @@ pub struct Steering {
 }
 
 impl Steering {
-    pub fn new(probes: Option<Probes>) -> Self {
-        Self { probes, ..Self::default() }
+    /// A program that cannot be probed, such as a setuid one, is still seen to its end.
+    pub fn new(mut probes: Option<Probes>, pids: &[u32], rings: &Rings) -> Self {
+        let failure = probes.as_mut().and_then(|probes| probes.follow(pids, rings).err());
+        let refusal = failure.map(|error| Refusal::Kernel(error.to_string()));
+        let news = refusal.map(|refusal| News::Unprobed(refusal, vec!["for new code".into()]));
+        Self { probes, news: Vec::from_iter(news), ..Self::default() }
     }
 
     /// Reads a record of a probe's event. Returns it unless it is a hit.
@@ -149,6 +159,10 @@ impl Session {
     }
 
     pub fn take_news(&mut self) -> Vec<News> {
+        if self.elapsed() > START_UP && !replace(&mut self.steering.has_started_up, true) {
+            let rules = self.recorder.triggers.unmatched().cloned();
+            self.steering.news.extend(rules.map(|(role, name)| News::UnmatchedSoFar(role, name)));
+        }
         take(&mut self.steering.news)
     }
 

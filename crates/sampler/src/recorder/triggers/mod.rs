@@ -66,6 +66,8 @@ pub struct Triggers {
     atlas: Atlas,
     /// The slot and the offset of each segment that has been searched.
     searched: FxHashSet<(usize, u64)>,
+    /// Where the kernel runs the instructions that its uprobes have displaced.
+    stepping_areas: FxHashSet<(u64, u64)>,
     threads: FxHashMap<u32, Thread>,
     paused: bool,
     /// For the processes that have paused or resumed themselves.
@@ -126,6 +128,9 @@ impl Triggers {
         region: Region,
         host: &mut impl Host,
     ) {
+        if mapping.path.as_os_str().as_encoded_bytes().starts_with(b"[uprobes") {
+            self.stepping_areas.insert((mapping.start, mapping.end));
+        }
         if mapping.is_anonymous() || self.is_left_out(task.pid) {
             return;
         }
@@ -246,6 +251,9 @@ impl Triggers {
         let Some(ip) = trace.addresses.iter().find(|address| !address.in_kernel) else {
             return false;
         };
+        if self.stepping_areas.iter().any(|&(start, end)| (start..end).contains(&ip.value)) {
+            return true;
+        }
         let in_trap = sample.in_kernel && !sample.user.as_ref().is_some_and(|it| it.in_system_call);
         let reach = if in_trap { LONGEST_INSTRUCTION } else { 0 };
         (0..=reach)

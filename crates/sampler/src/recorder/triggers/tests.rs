@@ -133,7 +133,10 @@ fn collection_goes_by_the_stack_and_the_threads_own_toggles() {
 #[test]
 fn the_time_of_a_trap_is_not_the_programs() {
     let mut run = Run::new(&[Role::CountCalls], false);
-    assert_eq!([100, 120].map(|ip| run.admits(MAIN, Root::Whole, &[850, ip])), [false, true]);
+    let area = Mapping { start: 0x7000, end: 0x8000, path: "[uprobes]".into(), ..mapping() };
+    run.0.mapped(MAIN, &area, run.1.at(0).unwrap(), &mut Program);
+    let admitted = [100, 120, 0x7080].map(|ip| run.admits(MAIN, Root::Whole, &[850, ip]));
+    assert_eq!(admitted, [false, true, false]);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! `rprof --tool=callgrind`, which takes Valgrind's command line.
 
+mod options;
+
 use std::ffi::OsString;
 use std::fs::File;
 use std::process::{Command, ExitCode};
@@ -14,35 +16,6 @@ use super::flags::SamplingFlags;
 use super::job::Job;
 use super::status_line::StatusLine;
 use crate::reading::output;
-
-/// Options that only tune Valgrind's machinery, its error reports or a file's encoding.
-const WITHOUT_EFFECT: &str = "alignment allow-mismatched-debuginfo aspace-minaddr \
-    avg-transtab-entry-size child-silent-after-fork command-line-only compress-pos \
-    default-suppressions dsymutil error-exitcode error-limit error-markers exit-on-first-error \
-    fair-sched fullpath-after gen-suppressions input-fd keep-debuginfo kernel-variant \
-    main-stacksize max-stackframe max-threads merge-recursive-frames num-callers \
-    num-transtab-sectors px-default px-file-backed read-inline-info read-var-info redzone-size \
-    resync-filter run-cxx-freeres run-libc-freeres show-below-main show-emwarns show-error-list \
-    sigill-diagnostics sim-hints smc-check soname-synonyms suppressions time-stamp \
-    unw-stack-scan-frames unw-stack-scan-thresh valgrind-stacksize vex-guest-max-insns \
-    vex-iropt-register-updates vgdb-poll vgdb-shadow-registers";
-
-/// Options that rprof cannot honour: their names, the value that asks for nothing, and why.
-const UNHONOURED: [(&str, &str, &str); 9] = [
-    ("collect-jumps trace-jump", "no", "a sampler sees no jumps"),
-    ("collect-bus collect-alloc", "no", "a sampler does not count these"),
-    ("collect-systime", "no", "time in the kernel is sampled like any other, as root"),
-    ("simulate-wb simulate-hwpref cacheuse I1 D1 LL L2", "no", "no cache is simulated"),
-    ("fn-skip skip-plt skip-direct-rec dump-bb dump-bbs", "", "stacks are written as they are"),
-    ("dump-line compress-strings demangle", "yes", "files always have lines, ids and plain names"),
-    ("trace-children-skip trace-children-skip-by-arg", "", "all children are traced, or none"),
-    (
-        "vgdb-error vgdb-stop-at track-fds xml xml-fd xml-file xml-socket",
-        "no",
-        "this is no debugger",
-    ),
-    ("log-socket extra-debuginfo-path debuginfo-server", "", "rprof has no such setting"),
-];
 
 /// Stand in for `valgrind --tool=callgrind`, at native speed
 #[derive(Parser)]
@@ -106,7 +79,9 @@ impl Valgrind {
         let end = 1 + words.iter().skip(1).take_while(is_option).count();
         let is_tool = |word: &OsString| word.as_encoded_bytes().starts_with(b"--tool=");
         words.get(1..end)?.iter().any(is_tool).then_some(())?;
-        let (options, remarks) = translate(&words[1..end]);
+        let reads_defaults = !words[1..end].iter().any(|word| word == "--command-line-only=yes");
+        let defaults = if reads_defaults { options::defaults() } else { Vec::new() };
+        let (options, remarks) = options::translate(&[&defaults, &words[1..end]].concat());
         words.splice(1..end, options);
         Some(Valgrind { remarks, ..Valgrind::parse_from(words) })
     }
@@ -164,49 +139,5 @@ fn add_real_counters(options: &mut Options, [caches, branches]: [bool; 2], line:
             options.events = ["cycles", "instructions"].map(spec::generic).into();
         }
         options.events.extend(counters);
-    }
-}
-
-/// Puts Valgrind's options into rprof's spelling. Also says which are left out for a reason.
-fn translate(words: &[OsString]) -> (Vec<OsString>, Vec<String>) {
-    let (mut options, mut remarks) = (Vec::<OsString>::new(), Vec::new());
-    for word in words {
-        let text = word.to_str().unwrap_or_default();
-        let text =
-            text.strip_prefix("--callgrind:").or(text.strip_prefix("--")).unwrap_or_default();
-        let (name, value) = text.split_once('=').unwrap_or((text, ""));
-        let stem = name.trim_end_matches(|it: char| it.is_ascii_digit());
-        let is_among = |names: &str| names.split_whitespace().any(|it| it == name);
-        if name == "toggle-collect" {
-            // It implies --collect-atstart=no, and the later word counts.
-            options.retain(|it| !it.as_encoded_bytes().starts_with(b"--collect-atstart="));
-        }
-        if let Some((_, harmless, reason)) = UNHONOURED.iter().find(|it| is_among(it.0)) {
-            remarks.extend((value != *harmless).then(|| format!("ignoring --{name}: {reason}")));
-        } else if matches!(stem, "separate-callers" | "separate-recs") && stem != name {
-            options.push(format!("--{stem}={}={value}", &name[stem.len()..]).into());
-        } else if !is_among(WITHOUT_EFFECT) && word != "-s" {
-            options.push(if text.is_empty() { word.clone() } else { format!("--{text}").into() });
-        }
-    }
-    remarks.dedup();
-    (options, remarks)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn valgrinds_spellings_are_translated() {
-        let line = "-q --smc-check=all --separate-callers3=f --collect-jumps=yes --collect-bus=no \
-                    --collect-atstart=yes --callgrind:toggle-collect=g --separate-recs=1";
-        let (options, remarks) =
-            translate(&line.split(' ').map(OsString::from).collect::<Vec<_>>());
-        assert_eq!(
-            options,
-            ["-q", "--separate-callers=3=f", "--toggle-collect=g", "--separate-recs=1"]
-        );
-        assert_eq!(remarks, ["ignoring --collect-jumps: a sampler sees no jumps"]);
     }
 }
