@@ -73,7 +73,7 @@ fn take_parts(scratch: &Scratch, pid: u32) -> Vec<String> {
             let number = part.lines().next().unwrap();
             let trigger = part.lines().find_map(|it| it.strip_prefix("desc: Trigger: ")).unwrap();
             let phases: String =
-                ('a'..='f').filter(|it| part.contains(&format!("phase_{it}"))).collect();
+                ('a'..='f').filter(|it| part.contains(&format!(") phase_{it}"))).collect();
             parts
                 .push(format!("{owner}{rest} #{number} {trigger}: {phases}").trim_end().to_owned());
         }
