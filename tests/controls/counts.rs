@@ -24,7 +24,7 @@ fn an_ordinary_user_counts_as_far_as_the_registers_go() {
     assert_eq!(said.stdout, "child 0\n");
     assert!(said.stderr.starts_with("rprof: not watching leaf_5, leaf_6, since the four debug"));
     assert_eq!(said.stderr.lines().count(), 1, "{}", said.stderr);
-    let often = ["often leaf_1", "often leaf_2", "often leaf_3"].map(|name| (name, 3000));
+    let often = ["often leaf_1", "often leaf_2", "often leaf_3"].map(|name| (name, 300));
     let mut expected = table([("seldom leaf_1", 7), ("seldom leaf_4", 7)]);
     expected.extend(table(often));
     assert_eq!(counts(scratch), expected);
@@ -45,9 +45,9 @@ fn the_export_has_callgrinds_own_counts() {
     let rprof = format!("{RPROF} --count-calls=leaf_1");
     // Callgrind also counts calls whose cost it does not collect, which spoils the cost per call.
     let runs = [
-        (CALLGRIND, "", [2000, 7]),
-        (&rprof, "", [2000, 7]),
-        (&rprof, "--toggle-collect=app::first", [1000, 7]),
+        (CALLGRIND, "", [200, 7]),
+        (&rprof, "", [200, 7]),
+        (&rprof, "--toggle-collect=app::first", [100, 7]),
     ];
     for (tool, options, expected) in runs {
         scratch.run(&format!("{tool} --callgrind-out-file=out {options} {program}"));
@@ -55,7 +55,7 @@ fn the_export_has_callgrinds_own_counts() {
         let block = tree.split("\n\n").find(|block| block.contains(":leaf_1 [")).unwrap();
         for (caller, count) in ["often", "seldom"].into_iter().zip(expected) {
             let wanted = format!(":{caller} ({count}x)");
-            assert!(block.replace(',', "").contains(&wanted), "{tool} {options}: {block}");
+            assert!(block.contains(&wanted), "{tool} {options}: {block}");
         }
     }
 }

@@ -32,7 +32,7 @@ KEEP void tail(char **words) { sink = 0; run(words); }
 }
 
 extern "C" KEEP void often() {
-    for (int round = 0; round < 1000; round++) { leaf_1(); leaf_2(); leaf_3(); }
+    for (int round = 0; round < 100; round++) { leaf_1(); leaf_2(); leaf_3(); }
 }
 
 extern "C" KEEP void seldom() {

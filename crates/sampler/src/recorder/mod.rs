@@ -180,8 +180,10 @@ impl Recorder {
             }
         };
         let region = Region { start, end, shift, library };
+        let is_new = process.regions.at(start) != Some(region);
         process.regions.insert(region);
         self.triggers.mapped(task, mapping, region, host);
+        self.triggers.ask_for_probes(task, mapping, region, is_new);
     }
 
     /// Finds a sample's stack and thread, without adding it to the profile.

@@ -101,11 +101,11 @@ impl Steering {
                 Discovery::Function(function, library) => {
                     self.news.push(News::Matched { function, library });
                 }
-                Discovery::Probeable(task, library) => {
+                Discovery::Probeable { task, library, is_new } => {
                     self.changed.insert(task.pid);
                     match self.probes.as_mut().map(|probes| &mut probes.hold) {
                         Some(Some(hold)) if hold.covers(task.tid) => hold.library_probed(),
-                        Some(_) if may_be_late => self.say_once(News::Late(library)),
+                        Some(_) if may_be_late && is_new => self.say_once(News::Late(library)),
                         _ => {}
                     }
                 }

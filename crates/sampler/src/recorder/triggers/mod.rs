@@ -4,6 +4,7 @@
 mod atlas;
 mod hits;
 mod rules;
+mod samples;
 #[cfg(test)]
 mod tests;
 
@@ -20,9 +21,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Host;
 use super::interning::Address;
 use super::regions::{Region, Regions};
-use crate::{Mapping, RawSample, Task};
-
-const LONGEST_INSTRUCTION: u64 = 15;
+use crate::{Mapping, Task};
 
 /// Something that the recorder has come upon.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,7 +30,11 @@ pub enum Discovery {
     /// A function that a rule names, and its library.
     Function(String, String),
     /// A thread has mapped a library that has instructions to probe.
-    Probeable(Task, String),
+    Probeable {
+        task: Task,
+        library: String,
+        is_new: bool,
+    },
 }
 
 /// A stack at run-time addresses, innermost first.
@@ -145,8 +148,19 @@ impl Triggers {
                 self.atlas.add(region, findings, &self.rules);
             }
         }
-        if self.atlas.has_wishes(region) {
-            self.discoveries.push(Discovery::Probeable(task, path()));
+    }
+
+    /// `is_new` unless the process is known to have had the same at the same place.
+    pub(super) fn ask_for_probes(
+        &mut self,
+        task: Task,
+        mapping: &Mapping,
+        region: Region,
+        is_new: bool,
+    ) {
+        if self.atlas.has_wishes(region) && !self.is_left_out(task.pid) {
+            let library = mapping.path.to_string_lossy().into_owned();
+            self.discoveries.push(Discovery::Probeable { task, library, is_new });
         }
     }
 
@@ -179,85 +193,6 @@ impl Triggers {
     pub(super) fn exited(&mut self, task: Task) {
         self.end_calls(task, |_, _| true);
         self.threads.remove(&task.tid);
-    }
-
-    /// Spares the walk of a sample's stack.
-    pub(super) fn ignores(&mut self, task: Task) -> bool {
-        let is_left_out = self.is_left_out(task.pid);
-        let ignores = is_left_out || self.is_paused(task.pid);
-        self.in_other_programs += u64::from(is_left_out);
-        self.dropped += u64::from(ignores);
-        ignores
-    }
-
-    /// Whether the sample counts. Its stack may also show that a call has ended unseen, as by an
-    /// exception.
-    pub(super) fn admits(&mut self, task: Task, sample: &RawSample, trace: Trace) -> bool {
-        if self.is_left_out(task.pid) || self.is_paused(task.pid) {
-            return false;
-        }
-        if self.atlas.is_empty() && !self.rules.starts_uncollected {
-            return true;
-        }
-        if trace.root == Root::Whole {
-            self.end_calls(task, |atlas, call| {
-                !trace.returns_from(call) && !trace.functions(atlas).any(|it| it == call.function)
-            });
-        }
-        self.collects(task, trace) && !self.is_probe_cost(sample, trace)
-    }
-
-    /// To be told the weight of each recorded sample of the first event.
-    pub(super) fn gathered(&mut self, weight: u64) {
-        if let (Some((interval, gathered)), Some(rule)) =
-            (&mut self.interval, self.rules.dump_every)
-        {
-            *gathered = gathered.saturating_add(weight);
-            if *gathered >= *interval {
-                *gathered = 0;
-                self.edges.push((Scope::All, Action::Dump { trigger: rule.to_string() }));
-            }
-        }
-    }
-
-    /// Each toggled function on the stack flips the collection, however often it is there. What is
-    /// missing from a cut stack is unknown, so that is kept and shows as cut.
-    fn collects(&self, task: Task, trace: Trace) -> bool {
-        let Triggers { atlas, rules, .. } = self;
-        let is_toggled = |&it: &usize| atlas.functions[it].roles.contains(&Role::ToggleCollect);
-        let thread = self.threads.get(&task.tid);
-        let calls = thread.iter().flat_map(|thread| &thread.calls);
-        let calls = calls.filter(|call| trace.returns_from(call)).map(|call| call.function);
-        let (mut toggled, mut callee) = (Vec::from_iter(calls.filter(is_toggled)), None);
-        for address in trace.addresses {
-            let is_return = address.kind == FrameKind::Return && callee.is_none();
-            let jumped_away = is_return.then(|| atlas.toggled_callee(trace.regions, address.value));
-            callee = atlas.function_at(trace.regions, address.inside()).filter(is_toggled);
-            for function in jumped_away.flatten().into_iter().chain(callee) {
-                if !toggled.contains(&function) {
-                    toggled.push(function);
-                }
-            }
-        }
-        let has_toggles = rules.functions.iter().any(|it| it.0 == Role::ToggleCollect);
-        let by_request = thread.is_some_and(|thread| thread.toggled);
-        (has_toggles && toggled.is_empty() && matches!(trace.root, Root::Cut(_)))
-            || rules.starts_uncollected == (by_request ^ (toggled.len() % 2 == 1))
-    }
-
-    /// The time of a trap is rprof's. It shows at the probed instruction or, when the kernel runs
-    /// that instruction for the program, just after it.
-    fn is_probe_cost(&self, sample: &RawSample, trace: Trace) -> bool {
-        let Some(ip) = trace.addresses.iter().find(|address| !address.in_kernel) else {
-            return false;
-        };
-        if self.stepping_areas.iter().any(|&(start, end)| (start..end).contains(&ip.value)) {
-            return true;
-        }
-        let in_trap = sample.in_kernel && !sample.user.as_ref().is_some_and(|it| it.in_system_call);
-        let reach = if in_trap { LONGEST_INSTRUCTION } else { 0 };
-        (0..=reach)
-            .any(|back| self.atlas.site(trace.regions, ip.value.wrapping_sub(back)).is_some())
     }
 
     /// Ends the outermost call that is over, and those within it.

@@ -8,7 +8,7 @@ use rprof_unwind::{Registers, WordSize};
 
 use super::*;
 use crate::recorder::libraries::Slot;
-use crate::{Backing, Observation, Recorder, UserState, What};
+use crate::{Backing, Observation, RawSample, Recorder, UserState, What};
 
 const MAIN: Task = Task { pid: 1, tid: 1 };
 const TOGGLE: u64 = 910;
