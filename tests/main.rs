@@ -6,5 +6,6 @@ mod names;
 mod perf;
 mod reading;
 mod record;
+mod release;
 mod stacks;
 mod support;

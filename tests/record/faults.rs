@@ -48,3 +48,32 @@ fn a_disk_that_fills_up_keeps_what_it_has() {
     assert!(Recording(scratch.load("full.data").unwrap().profile).has("forever"));
     assert_eq!(steps.step("first 1"), "done");
 }
+
+#[test]
+fn a_recording_into_a_pipe_that_closes_is_a_failure() {
+    let scratch = with_steps();
+    let mut steps = scratch.start_steps();
+    steps.step("thread busy");
+    let record = format!("rprof record -o pipe -p {}", steps.pid());
+    let failed = scratch.try_run(&format!("mkfifo pipe; head -c 100 pipe >/dev/null & {record}"));
+    assert_eq!(failed.code, Some(1));
+    assert!(failed.stderr.contains("Broken pipe"), "{}", failed.stderr);
+    assert_eq!(steps.step("first 1"), "done");
+}
+
+#[test]
+fn messages_that_nobody_reads_cost_nothing() {
+    let scratch = with_steps();
+    let unread = |command: &str| {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let mut command = scratch.shell(command);
+        command.stdout(writer.try_clone().unwrap()).stderr(writer).status().unwrap().code()
+    };
+    assert_eq!(unread("echo first 50 | rprof record -v ./steps >/dev/null"), Some(0));
+    assert!(scratch.recording().0.status.finished && scratch.recording().has("first"));
+    for command in ["report", "convert --folded -o -", "convert --callgrind", "doctor"] {
+        assert_eq!(unread(&format!("rprof {command}")), Some(0), "{command}");
+    }
+    assert_eq!(unread("rprof report missing.data"), Some(1));
+}

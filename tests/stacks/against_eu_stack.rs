@@ -81,6 +81,7 @@ fn stop(scratch: &Scratch, pid: Pid) -> Registers {
     registers
 }
 
+#[allow(clippy::print_stdout, reason = "the count is a figure of the benchmarks")]
 fn compare(tools: &[&str], command: &str) {
     // eu-stack is no ancestor of the program, and many systems then want root.
     if !have(&["eu-stack"]) || !have(tools) || !have_root() {

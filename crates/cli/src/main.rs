@@ -3,6 +3,8 @@
 mod callgrind_files;
 mod counting;
 mod doctor;
+mod manual;
+mod messages;
 mod reading;
 mod recording;
 
@@ -10,6 +12,8 @@ use std::io;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+
+use crate::messages::say;
 
 /// A sampling CPU profiler with whole stacks and Callgrind output.
 #[derive(Parser)]
@@ -32,6 +36,8 @@ enum Command {
     #[command(flatten)]
     Counting(counting::Command),
     Doctor(doctor::Doctor),
+    #[command(flatten)]
+    Manual(manual::Command),
 }
 
 fn main() -> ExitCode {
@@ -43,18 +49,21 @@ fn main() -> ExitCode {
             Command::Reading(command) => command.run(),
             Command::Counting(command) => command.run(),
             Command::Doctor(doctor) => doctor.run(),
+            Command::Manual(command) => command.run(),
         },
     };
     outcome.unwrap_or_else(|error| {
-        // `rprof report | head` has not failed.
-        if error.chain().filter_map(|cause| cause.downcast_ref()).any(is_closed_pipe) {
+        if is_unread_output(&error) {
             return ExitCode::SUCCESS;
         }
-        eprintln!("rprof: {error:#}");
+        say(format_args!("{error:#}"));
         ExitCode::FAILURE
     })
 }
 
-fn is_closed_pipe(error: &io::Error) -> bool {
-    error.kind() == io::ErrorKind::BrokenPipe
+/// `rprof report | head` has not failed. A recording that could not be saved has.
+fn is_unread_output(error: &anyhow::Error) -> bool {
+    let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    error.chain().filter_map(|cause| cause.downcast_ref()).any(is_closed_pipe)
+        && !error.is::<rprof_sampler::live::Error>()
 }

@@ -7,6 +7,8 @@ use rprof_profile::analysis::Pattern;
 use rprof_sampler::live::can_count;
 use rprof_sampler::spec::{self, Family, Listed, Machine};
 
+use crate::messages::say;
+
 /// Show the events that this machine has, for -e
 #[derive(clap::Args)]
 pub struct Args {
@@ -60,10 +62,10 @@ impl Args {
 
         let lacks_hardware = asked_for_hardware && !can_count(&spec::generic("cycles"));
         if lacks_hardware {
-            eprintln!("rprof: this machine has no hardware counters, or you may not use them");
+            say("this machine has no hardware counters, or you may not use them");
         }
         if !machine.shows_tracepoints() && (self.filters.is_empty() || listed.is_empty()) {
-            eprintln!("rprof: tracepoints are listed only for root, and with tracefs mounted");
+            say("tracepoints are listed only for root, and with tracefs mounted");
         }
         ensure!(!listed.is_empty() || lacks_hardware, "no event matches");
         Ok(())

@@ -13,7 +13,8 @@ use rprof_profile::merge::is_same_event;
 use rprof_profile::{Event, Profile};
 use rprof_view::diff::{Options, sentence};
 
-use super::{filter, input, output, progress, warn};
+use super::{filter, input, output};
+use crate::messages::{progress, say, warn};
 
 /// Show what got slower or faster, and what is only noise
 #[derive(clap::Args)]
@@ -215,7 +216,7 @@ fn report_regressions(comparison: &Comparison, percent: f64) -> bool {
     for (name, change) in &found {
         let name = name.map_or("the total", |name| name.function);
         let change = sentence(change, comparison.event());
-        eprintln!("rprof: {name} grew by more than {percent}%: {change}");
+        say(format_args!("{name} grew by more than {percent}%: {change}"));
     }
     !found.is_empty()
 }

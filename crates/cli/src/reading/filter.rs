@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rprof_profile::Profile;
 use rprof_profile::analysis::{Code, Cycles, Filter, Inlining, Pattern, Project, Selection};
 
-use super::warn;
+use crate::messages::warn;
 
 #[derive(clap::Args)]
 #[group(id = "filter_flags")]

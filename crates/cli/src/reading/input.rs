@@ -1,16 +1,17 @@
 //! The one way in which a profile is loaded, whatever its format.
 
 use std::fs::File;
-use std::io::{self, BufReader, IsTerminal, Read};
+use std::io::{self, BufReader, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use rprof_convert::callgrind;
 use rprof_profile::{Profile, file};
-use rprof_symbols::{Finder, Progress};
+use rprof_symbols::Finder;
 
-use super::{perf_data, progress, warn};
+use super::perf_data;
+use crate::messages::{StatusLine, progress, warn};
 
 const DEFAULT: &str = "rprof.data";
 
@@ -103,7 +104,9 @@ impl Args {
             profile.join_wall_clock();
         }
         if finder.debuginfod.is_some() || !places.is_empty() {
-            rename(&mut profile, &finder);
+            let mut line = StatusLine::new(false);
+            rprof_symbols::rename(&mut profile, &finder, &mut |progress| line.tell(progress));
+            line.clear();
         }
         Ok(profile)
     }
@@ -141,21 +144,4 @@ fn read(mut input: File, finder: &Finder) -> Result<Profile> {
     };
     loaded.warnings.iter().for_each(warn);
     Ok(loaded.profile)
-}
-
-fn rename(profile: &mut Profile, finder: &Finder) {
-    let on_terminal = io::stderr().is_terminal();
-    let set_status = |status: &str| {
-        if on_terminal {
-            eprint!("\r\x1b[K{status}");
-        }
-    };
-    rprof_symbols::rename(profile, finder, &mut |progress| match progress {
-        Progress::Downloading { .. } => set_status(&format!("rprof: {progress}")),
-        _ => {
-            set_status("");
-            warn(progress);
-        }
-    });
-    set_status("");
 }

@@ -7,7 +7,8 @@ use rprof_profile::file;
 use rprof_profile::merge::Merger;
 use rprof_view::numbers::counted;
 
-use super::{input, output, progress};
+use super::{input, output};
+use crate::messages::progress;
 
 /// Add up the recordings of many runs or machines
 #[derive(clap::Args)]

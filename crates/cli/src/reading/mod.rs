@@ -11,7 +11,6 @@ mod namesakes;
 mod notation;
 pub mod output;
 mod perf_data;
-mod progress;
 mod report;
 mod top;
 
@@ -39,8 +38,4 @@ impl Command {
         }
         Ok(ExitCode::SUCCESS)
     }
-}
-
-fn warn(message: impl std::fmt::Display) {
-    eprintln!("rprof: warning: {}", rprof_view::plain(&message.to_string()));
 }

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use rprof_profile::Profile;
 
-use super::{output, warn};
+use super::output;
+use crate::messages::{say, warn};
 
 /// The files that would be loaded along with one, and that nothing accounts for yet.
 pub struct Namesakes {
@@ -38,7 +39,9 @@ impl Namesakes {
         });
         if let Some(first) = dumped.iter().min() {
             let base = self.base.display();
-            eprintln!("rprof: {base} leaves out the parts that have files, such as {base}.{first}");
+            say(format_args!(
+                "{base} leaves out the parts that have files, such as {base}.{first}"
+            ));
             profile.keep_parts(|part| !dumped.contains(&part));
         }
     }

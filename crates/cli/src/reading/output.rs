@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::progress;
+use crate::messages::{progress, say};
 
 pub type Output<'f> = BufWriter<&'f mut dyn Write>;
 
@@ -46,7 +46,7 @@ pub fn export(
     }
     inputs.iter().try_for_each(|input| refuse_input(path, input))?;
     progress::during(&format!("writing {}", path.display()), || write(path, inputs[0], contents))?;
-    eprintln!("rprof: wrote {}{note}", path.display());
+    say(format_args!("wrote {}{note}", path.display()));
     Ok(())
 }
 

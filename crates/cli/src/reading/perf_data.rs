@@ -9,8 +9,7 @@ use rprof_profile::Profile;
 pub use rprof_sampler::perf_data::is_perf_data;
 use rprof_symbols::Finder;
 
-use super::warn;
-use crate::recording::status_line::StatusLine;
+use crate::messages::{StatusLine, warn};
 
 const PERFS_DEFAULT: &str = "perf.data";
 

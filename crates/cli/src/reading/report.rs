@@ -7,7 +7,8 @@ use rprof_profile::analysis::{Direction, SortKey};
 use rprof_view::interactive::{self, Settings};
 use rprof_view::report::{self, Calls, Children, Layout, Options};
 
-use super::{annotate, call_graph, filter, input, notation, progress};
+use super::{annotate, call_graph, filter, input, notation};
+use crate::messages::progress;
 
 /// For output that goes to a file or a pager.
 const DEFAULT_WIDTH: usize = 120;

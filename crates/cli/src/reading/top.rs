@@ -16,6 +16,7 @@ use rprof_symbols::Finder;
 use rprof_view::interactive::{self, Live, Settings};
 
 use super::{annotate, notation};
+use crate::messages::say;
 use crate::recording::flags::{self, SamplingFlags, TargetFlags};
 use crate::recording::signals::Signals;
 
@@ -76,7 +77,7 @@ impl Args {
         let settings = Settings { notation: self.notation.resolve(), files, ..Settings::default() };
         let nowhere = Destination::prepare(Path::new("/dev/null"))?;
         let (session, _) = Session::start(target, &self.sampling.resolve(false)?, nowhere)?;
-        session.notices.iter().for_each(|notice| eprintln!("rprof: {notice}"));
+        session.notices.iter().for_each(say);
 
         let (updates, profiles) = mpsc::channel();
         let wants_zero = Arc::new(AtomicBool::new(false));

@@ -7,6 +7,8 @@ use anyhow::{Result, bail};
 use rprof_control::{Answer, Command, Connection, Identity, Status, discover};
 use rprof_view::plain;
 
+use crate::messages::say;
+
 /// Dump, zero, pause or stop a recording that is running
 #[derive(clap::Args)]
 #[command(subcommand_value_name = "VERB", subcommand_help_heading = "Verbs")]
@@ -103,7 +105,7 @@ impl Control {
             None => discover(&folder, None)?.collect(),
         };
         match all.is_empty() {
-            true => eprintln!("rprof: no recording is running"),
+            true => say("no recording is running"),
             false => writeln!(out, "{:>8} {:>8}  COMMAND", "PID", "RPROF")?,
         }
         for Connection { identity, .. } in all.iter().flatten() {
@@ -138,7 +140,7 @@ fn show(out: &mut impl Write, identity: &Identity, status: &Status) -> io::Resul
 
 fn backtrace(out: &mut impl Write, status: &Status) -> io::Result<()> {
     if status.threads.is_empty() {
-        eprintln!("rprof: no living thread has been sampled");
+        say("no living thread has been sampled");
     }
     for thread in &status.threads {
         writeln!(out, "Thread {} ({}), at its latest sample:", thread.tid, plain(&thread.name))?;

@@ -10,12 +10,11 @@ use anyhow::{Result, anyhow, ensure};
 use rprof_profile::Profile;
 use rprof_sampler::Destination;
 use rprof_sampler::live::{Counts, News, Options, Session, Target, Urgency};
-use rprof_symbols::Progress;
 use rprof_view::{plain, quality};
 
 use super::controls::{self, Controls, Dumps, Manner, Remote};
 use super::signals::{Signals, Stop};
-use super::status_line::StatusLine;
+use crate::messages::StatusLine;
 
 pub struct Job {
     pub target: Target,
@@ -157,10 +156,7 @@ impl Reporter {
 
     fn finish(&mut self, mut session: Session, output: Option<&Path>) -> Result<()> {
         let news = session.take_last_news();
-        let profile = session.finish(&mut |progress| match progress {
-            Progress::Downloading { .. } => self.line.show(|| progress),
-            Progress::Failed { .. } => self.line.say(progress),
-        });
+        let profile = session.finish(&mut |progress| self.line.tell(progress));
         self.line.clear();
         self.tell(news?);
         let profile = profile?;

@@ -6,7 +6,6 @@ pub mod flags;
 mod job;
 mod record;
 pub mod signals;
-pub mod status_line;
 mod valgrind;
 
 use std::process::ExitCode;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::controls::{self, Manner};
 use super::flags::{self, SamplingFlags, TargetFlags};
 use super::job::Job;
-use super::status_line::StatusLine;
+use crate::messages::StatusLine;
 
 /// Sample a program's call stacks into a file
 ///

@@ -2,12 +2,13 @@
 //! debug file nor a slow disk holds up sampling.
 
 mod destination;
+mod worker;
 
 use std::fs::File;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread::{self, JoinHandle};
+use std::thread;
 
 use crossbeam_channel::{Sender, unbounded};
 pub use destination::{Destination, OutputError};
@@ -15,6 +16,7 @@ use rprof_profile::file::Writer;
 use rprof_profile::{Digest, Names, Profile, Record};
 use rprof_symbols::{Namer, Progress};
 
+use self::worker::Worker;
 use crate::recorder::{Batch, Unnamed};
 
 /// Reads the samples that no dump has claimed yet, folded and with their names.
@@ -38,15 +40,15 @@ pub struct Output {
     detours: Arc<AtomicUsize>,
     /// Runs when everything has been named and written.
     pub last_inspection: Option<Inspection>,
-    writing: JoinHandle<io::Result<Digest>>,
-    naming: JoinHandle<Namer>,
+    writing: Worker<io::Result<Digest>>,
+    naming: Worker<Namer>,
 }
 
 impl Output {
     pub fn start(file: File, mut namer: Namer) -> io::Result<Output> {
         let mut writer = Writer::new(file)?;
         let (records, to_write) = unbounded();
-        let writing = thread::Builder::new().name("writer".into()).spawn(move || {
+        let writing = Worker::start("writer", move || {
             let mut digest = Digest::default();
             for message in to_write {
                 match message {
@@ -62,7 +64,7 @@ impl Output {
         let (unnamed, to_name) = unbounded();
         let detours = Arc::new(AtomicUsize::new(0));
         let (named, waiting) = (records.clone(), detours.clone());
-        let naming = thread::Builder::new().name("namer".into()).spawn(move || {
+        let naming = Worker::start("namer", move || {
             for message in to_name {
                 match message {
                     ToNamer::Unnamed(unnamed) => send_names(&named, unnamed.name(&mut namer)),
@@ -108,7 +110,7 @@ impl Output {
     pub fn finish(self, last: Record, progress: &mut dyn FnMut(Progress)) -> io::Result<Profile> {
         let Output { records, unnamed, last_inspection, writing, naming, .. } = self;
         drop(unnamed);
-        let mut namer = join(naming);
+        let mut namer = naming.join(progress);
         send_names(&records, namer.finish(progress));
         records.send(ToWriter::Record(last)).ok();
         if let Some(inspection) = last_inspection {
@@ -117,7 +119,7 @@ impl Output {
         drop(records);
         // Freeing parsed debug information takes time that nobody should wait for.
         thread::spawn(move || drop(namer));
-        join(writing).map(Digest::into_profile)
+        writing.join(progress).map(Digest::into_profile)
     }
 }
 
@@ -125,8 +127,4 @@ fn send_names(records: &Sender<ToWriter>, names: Names) {
     if names != Names::default() {
         records.send(ToWriter::Record(Record::Names(names))).ok();
     }
-}
-
-fn join<T>(thread: JoinHandle<T>) -> T {
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

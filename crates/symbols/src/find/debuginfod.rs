@@ -153,13 +153,15 @@ impl<'a> Downloads<'a> {
     }
 }
 
-/// News of a download. It prints as one line.
+/// News of naming that takes a while. It prints as one line.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Progress {
     /// Sent again and again, from before the first byte. The next one replaces it.
     Downloading { library: String, received: u64, total: Option<u64> },
     /// A server could not be asked. One that merely lacks the file is not reported.
     Failed { library: String, reason: String },
+    /// Sent each second while the last addresses are named and saved.
+    Finishing { seconds: u64 },
 }
 
 impl fmt::Display for Progress {
@@ -172,6 +174,7 @@ impl fmt::Display for Progress {
                 total.map_or(Ok(()), |total| write!(f, " of {:.1}", megabytes(total)))?;
                 write!(f, " MB")
             }
+            Progress::Finishing { seconds } => write!(f, "naming and saving ({seconds} s)"),
             Progress::Failed { library, reason } => {
                 write!(f, "could not fetch debug info for {}: {reason}", library.escape_debug())
             }

@@ -18,6 +18,7 @@ use rows::{Measured, rows};
 use rprof_sampler::live::{Counted, Meter, Target};
 use rprof_sampler::spec::EventSpec;
 
+use crate::messages::say;
 use crate::recording::flags::{self, TargetFlags};
 use crate::recording::signals::{Signals, Stop};
 
@@ -106,8 +107,8 @@ impl Args {
             out.write(&self.layout().totals(&last.subject, &rows(&specs, &runs), &runs))?;
         }
         if self.layout() == Layout::Table && last.measured.counted.contains(&Counted::Forbidden) {
-            eprintln!(
-                "rprof: events within the kernel are counted only for root, or with kernel.perf_event_paranoid below 2"
+            say(
+                "events within the kernel are counted only for root, or with kernel.perf_event_paranoid below 2",
             );
         }
         Ok(last.status)

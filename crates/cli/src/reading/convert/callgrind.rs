@@ -10,8 +10,9 @@ use rprof_profile::analysis::Selection;
 
 use super::Args;
 use crate::callgrind_files::{self, Detail};
+use crate::messages::{progress, say};
 use crate::reading::namesakes::Namesakes;
-use crate::reading::{output, progress};
+use crate::reading::output;
 
 const OTHER_FORMATS: [&str; 6] = ["html", "flamegraph", "dot", "pprof", "firefox", "folded"];
 
@@ -73,7 +74,7 @@ impl Args {
                 1 => " and a file for its one thread".to_owned(),
                 count => format!(" and a file for each of {count} threads"),
             };
-            eprintln!("rprof: wrote {}{threads}", base.display());
+            say(format_args!("wrote {}{threads}", base.display()));
             namesakes.warn();
         }
         Ok(())

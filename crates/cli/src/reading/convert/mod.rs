@@ -14,7 +14,8 @@ use rprof_view::numbers::counted;
 
 use super::output::{self, Output};
 use super::report::percentage;
-use super::{filter, input, warn};
+use super::{filter, input};
+use crate::messages::{say, warn};
 
 /// As in gprof2dot.
 const DOT_THRESHOLDS: dot::Thresholds = dot::Thresholds { node: 0.5, edge: 0.1 };
@@ -153,9 +154,9 @@ impl Args {
         self.export("rprof.html", |out| html::write(out, selection, files).map(|it| quoted = it))?;
         if quoted > 0 {
             let quoted = counted(quoted as u64, "source file");
-            eprintln!(
-                "rprof: it quotes {quoted} near the lines with cost; --no-source leaves that out"
-            );
+            say(format_args!(
+                "it quotes {quoted} near the lines with cost; --no-source leaves that out"
+            ));
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use rprof_sampler::live::Session;
 use rprof_view::plain;
 
 use super::{Dumps, status};
-use crate::recording::status_line::StatusLine;
+use crate::messages::StatusLine;
 
 pub struct Remote {
     endpoint: Option<Endpoint>,

@@ -14,7 +14,7 @@ use rprof_sampler::spec;
 use super::controls::{self, FileName, Manner, yes_or_no};
 use super::flags::SamplingFlags;
 use super::job::Job;
-use super::status_line::StatusLine;
+use crate::messages::StatusLine;
 use crate::reading::output;
 
 /// Stand in for `valgrind --tool=callgrind`, at native speed

@@ -1,13 +1,15 @@
 //! A line on the terminal for work that takes over a second.
 
-use std::io::{self, IsTerminal};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
+use super::StatusLine;
+
 /// Runs `work`, which must print nothing.
 pub fn during<T>(what: &str, work: impl FnOnce() -> T) -> T {
-    if !io::stderr().is_terminal() {
+    let mut line = StatusLine::new(false);
+    if !line.is_live() {
         return work();
     }
     thread::scope(|scope| {
@@ -17,11 +19,9 @@ pub fn during<T>(what: &str, work: impl FnOnce() -> T) -> T {
             let mut seconds = 0;
             while done.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout) {
                 seconds += 1;
-                eprint!("\r\x1b[Krprof: {} ({seconds} s)", rprof_view::plain(what));
+                line.show(|| format!("{what} ({seconds} s)"));
             }
-            if seconds > 0 {
-                eprint!("\r\x1b[K");
-            }
+            line.clear();
         });
         work()
     })

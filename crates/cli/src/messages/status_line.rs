@@ -5,6 +5,9 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
+use rprof_symbols::Progress;
+use rprof_view::plain;
+
 const REDRAW: Duration = Duration::from_millis(250);
 
 pub struct StatusLine {
@@ -35,7 +38,7 @@ impl StatusLine {
     /// The same, for what even a quiet run has to say.
     pub fn warn(&mut self, message: impl Display) {
         self.clear();
-        let line = format!("rprof: {message}\n");
+        let line = format!("rprof: {}\n", plain_lines(&message.to_string()));
         match &mut self.log {
             Some(log) => drop(log.write_all(line.as_bytes())),
             None => write(&line),
@@ -47,8 +50,20 @@ impl StatusLine {
     pub fn show<T: Display>(&mut self, status: impl FnOnce() -> T) {
         let is_due = self.drawn_at.is_none_or(|then| then.elapsed() >= REDRAW);
         if self.live && is_due && is_in_foreground() {
-            write(&format!("\r\x1b[?7lrprof: {}\x1b[K\x1b[?7h\r", status()));
+            write(&format!("\r\x1b[?7lrprof: {}\x1b[K\x1b[?7h\r", plain(&status().to_string())));
             self.drawn_at = Some(Instant::now());
+        }
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.live
+    }
+
+    /// Passes on news of the naming of addresses.
+    pub fn tell(&mut self, progress: Progress) {
+        match progress {
+            Progress::Failed { .. } => self.say(progress),
+            _ => self.show(|| progress),
         }
     }
 
@@ -57,6 +72,11 @@ impl StatusLine {
             write("\r\x1b[K");
         }
     }
+}
+
+/// A message may quote names and paths from the target.
+fn plain_lines(message: &str) -> String {
+    message.split('\n').map(plain).collect::<Vec<_>>().join("\n")
 }
 
 fn is_in_foreground() -> bool {
