@@ -1,6 +1,6 @@
 //! What ships beside the commands, and what every later version owes to this one.
 
-use crate::support::Scratch;
+use crate::support::{Scratch, workload};
 
 #[test]
 fn completions_and_man_pages_know_the_flags() {
@@ -10,4 +10,22 @@ fn completions_and_man_pages_know_the_flags() {
     assert_eq!(scratch.run(&format!("bash -c '{complete}'")).stdout, "--callgrind\n");
     let page = scratch.run("rprof man pages && cat pages/rprof-record.1").stdout;
     assert!(page.contains(r"\-\-call\-graph"), "{page}");
+}
+
+/// `steps.c`, told `first 30 first 30 second 40 fork 20`, with two events, `--count-calls=first`
+/// and `--dump-before=second`. The file must never change.
+#[test]
+fn a_recording_in_format_1_opens_whole() {
+    let scratch = Scratch::new();
+    scratch.run("cp $W/../fixtures/format-1.data rprof.data");
+    let profile = scratch.recording().0;
+    assert!(profile.status.finished);
+    assert_eq!((profile.samples.len(), profile.status.duration), (137, 150_303_673));
+    assert_eq!(profile.dumps().map(|(_, why)| why).collect::<Vec<_>>(), ["--dump-before=second"]);
+    assert_eq!(profile.calls.iter().map(|calls| calls.weight).sum::<u64>(), 2);
+
+    let expected = std::fs::read_to_string(workload("../fixtures/format-1.txt")).unwrap();
+    let fields = "comm,pid,time,period,event,ip,sym,dso,srcline";
+    let script = scratch.run(&format!("rprof script -F {fields}")).stdout;
+    assert!(script.split_whitespace().eq(expected.split_whitespace()), "{script}");
 }
