@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from harness import Process, attach, prepare, print_table
+from harness import attach, prepare, print_table
 from profilers import output_of
 
 FREQUENCY = 4000
@@ -16,20 +16,20 @@ def cost_per_sample(record: list[str], folder: Path) -> tuple[float, float]:
     """For the recorder and the target, in microseconds.
 
     The recorder's is the difference between a long run and a short one, which has no fixed costs.
+    The target's is the mean pause that it sees in its own clock.
     """
     times = []
-    for work in (500, 3000):
-        target, recorder = attach(record, f"./steady 1 {work}", folder)
+    for seconds in (1, 5):
+        target, recorder = attach(record, f"./steady 1 {seconds} >pause", folder)
         times.append((target.finish()[0], recorder.finish()[0]))
     (short, short_recorder), (long, long_recorder) = times
-    alone, _ = Process(["./steady", "1", "3000"], folder).finish()
-    period = 1e6 / FREQUENCY
-    return (long_recorder - short_recorder) / (long - short) * period, (1 - alone / long) * period
+    share = (long_recorder - short_recorder) / (long - short)
+    return share * 1e6 / FREQUENCY, float((folder / "pause").read_text())
 
 
 def lost_percent(executable: str, folder: Path) -> float:
     record = [executable, "record", "-F", "20000", "-p"]
-    for process in attach(record, f"./steady {os.cpu_count()} 3000", folder):
+    for process in attach(record, f"./steady {os.cpu_count()} 3", folder):
         process.finish()
     report = output_of([executable, "report", str(folder / "rprof.data")]).replace(",", "")
     kept, lost = (re.search(pattern, report) for pattern in (r"(\d+) samples over", r"Lost (\d+)"))

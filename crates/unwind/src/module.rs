@@ -27,6 +27,11 @@ pub(crate) struct Site {
 }
 
 impl Site {
+    /// No code of a program has the top bit set.
+    fn packed(self) -> u64 {
+        self.address ^ u64::from(self.after_call) << 63
+    }
+
     /// A return address may be past the end of its function, if the call never returns.
     fn lookup_address(self) -> u64 {
         self.address.wrapping_sub(self.after_call.into())
@@ -44,7 +49,8 @@ pub(crate) enum Preceding {
 /// A binary, which all processes that map it share, or the generated code of one process.
 pub struct Module {
     source: Source,
-    rules: FxHashMap<Site, Rule>,
+    /// By [`Site::packed`]. A walk spends most of its time waiting for these to reach the cache.
+    rules: FxHashMap<u64, Rule>,
     inferences: FxHashMap<Site, Inference>,
     preceding: FxHashMap<u64, Preceding>,
     fixed_frames: FxHashMap<Site, Option<Row>>,
@@ -83,11 +89,11 @@ impl Module {
 
     #[inline]
     pub(crate) fn rule(&mut self, site: Site, word: WordSize, scratch: &mut Scratch) -> Rule {
-        if let Some(rule) = self.rules.get(&site) {
+        if let Some(rule) = self.rules.get(&site.packed()) {
             return rule.clone();
         }
         let rule = self.find_rule(site, word, scratch);
-        self.rules.insert(site, rule.clone());
+        self.rules.insert(site.packed(), rule.clone());
         rule
     }
 

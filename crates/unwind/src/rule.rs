@@ -23,6 +23,8 @@ pub(crate) enum Rule {
     Missing,
 }
 
+const _: () = assert!(size_of::<Rule>() == 16, "one is cached for each address");
+
 /// The rule of nearly every frame. The caller's stack pointer, or canonical frame address (CFA),
 /// is a register plus an offset; the return address and the saved registers lie below it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
