@@ -77,6 +77,7 @@ impl Merger {
         self.sum.status.duration =
             start.saturating_add(profile.status.duration.max(last.unwrap_or(0)));
         self.sum.status.finished &= profile.status.finished;
+        self.sum.status.calls_missed |= profile.status.calls_missed;
         self.recordings += 1;
     }
 

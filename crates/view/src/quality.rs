@@ -49,6 +49,11 @@ pub(crate) fn warnings_of(profile: &Profile, quality: &Quality) -> Vec<String> {
             duration(profile.status.duration)
         ));
     }
+    if profile.status.calls_missed {
+        let warning =
+            "Some calls may have gone uncounted, so the counts of calls are lower bounds.";
+        warnings.push(warning.to_owned());
+    }
     if share(quality.cut_samples(), quality.samples) >= NOTABLE_CUT {
         let is_notable = |(rank, group): &(usize, &CutStacks)| {
             *rank == 0 || share(group.samples, quality.samples) >= NOTABLE_CUT / 2.0

@@ -94,8 +94,13 @@ impl<W: Write> Writer<'_, W> {
             original.notes.iter().try_for_each(|note| writeln!(out, "desc: {}", plain(note)))?;
         } else {
             write!(out, "desc: Sampled: call counts are numbers of samples")?;
+            let lead = if profile.status.calls_missed {
+                "but lower bounds for "
+            } else {
+                "but exact for "
+            };
             for (index, name) in graph.counted.iter().enumerate() {
-                write!(out, ", {}{name}", if index == 0 { "but exact for " } else { "" })?;
+                write!(out, ", {}{name}", if index == 0 { lead } else { "" })?;
             }
             writeln!(out)?;
         }

@@ -110,6 +110,7 @@ fn short_tables(selection: &Selection, tree: &PlaceTree, samples: &Samples) -> V
         "title": appearance::title(selection),
         "summary": profile.graph.as_ref().map_or_else(|| quality::summary(profile), |_| "a Callgrind file".into()),
         "warnings": quality::warnings(profile),
+        "callsMissed": profile.status.calls_missed,
         "events": Value::from_iter(events),
         "threads": Value::from_iter(profile.threads.iter().map(thread)),
         "libraries": Value::from_iter(profile.libraries.iter().map(|it| plain(it.name()))),

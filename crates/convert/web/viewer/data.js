@@ -22,6 +22,7 @@
  * @property {string} title
  * @property {string} summary
  * @property {string[]} warnings
+ * @property {boolean} callsMissed The numbers of calls are lower bounds.
  * @property {Event[]} events
  * @property {Thread[]} threads
  * @property {string[]} libraries

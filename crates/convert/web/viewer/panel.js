@@ -106,7 +106,7 @@ function details(func) {
     libraryName(func),
     path?.split("/").at(-1),
     inlined && "inlined",
-    calls !== null && `${grouped(calls)} calls`,
+    calls !== null && `${data.callsMissed ? "at least " : ""}${grouped(calls)} calls`,
   ];
   /** @type {(title: string, cost: number) => Element} */
   const tile = (title, cost) => html("div", {}, title, html("b", {}, percent(cost)), amount(cost));

@@ -13,6 +13,7 @@ const scroller = byId("table");
 const head = html("tr", {});
 const body = html("tbody", {});
 const hasCalls = data.functions.some(({ calls }) => calls !== null);
+const atLeast = data.callsMissed ? "≥ " : "";
 /** @type {Column} */
 let order = "Self";
 
@@ -76,7 +77,7 @@ function extend(length) {
       "tr",
       { className: func === state.selected ? "selected" : "" },
       ...figures,
-      hasCalls && html("td", { className: "number" }, calls !== null && grouped(calls)),
+      hasCalls && html("td", { className: "number" }, calls !== null && atLeast + grouped(calls)),
       html(
         "td",
         { title: name },

@@ -86,6 +86,9 @@ pub struct Status {
     pub duration: u64,
     /// False if the recorder was killed or could not write on.
     pub finished: bool,
+    /// Some calls may have gone uncounted, so the numbers of calls are lower bounds.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub calls_missed: bool,
     /// One for each event, or fewer if the rest are unknown.
     pub tallies: Vec<Tally>,
 }

@@ -209,7 +209,7 @@ impl<'e> Replay<'e> {
         let start = self.start.unwrap_or(0);
         profile.samples.iter_mut().for_each(|it| it.time = it.time.saturating_sub(start));
         let (duration, finished) = (host.time.saturating_sub(start), host.description.is_finished);
-        profile.status = Status { duration, finished, tallies };
+        profile.status = Status { duration, finished, tallies, ..Status::default() };
         let damaged = host.description.damaged;
         let damage =
             (damaged > 0).then(|| format!("{damaged} of its parts are damaged, and left out"));

@@ -17,12 +17,25 @@ pub fn write(out: &mut impl Write, report: &Report, stacks: &StackTree) -> io::R
         return Ok(());
     };
     let event = &code.profile().events[event];
-    writeln!(out, "\nCounted calls (exact; the {} per call is sampled)", plain(&event.name))?;
+    let is_exact = !code.profile().status.calls_missed;
+    match is_exact {
+        true => writeln!(
+            out,
+            "\nCounted calls (exact; the {} per call is sampled)",
+            plain(&event.name)
+        )?,
+        false => {
+            writeln!(out, "\nCounted calls (at least so many, so the cost of one is unknown)")?
+        }
+    }
     writeln!(out, "{:>COLUMN$}{:>COLUMN$}  Function", "Calls", "Per call")?;
     for CallCounts { total, callers } in &functions {
         let callers = callers.iter().map(|calls| ("  from ", calls));
         for (prefix, calls) in std::iter::once(("", total)).chain(callers) {
-            let (count, cost) = (grouped(calls.count), per_call(calls, event));
+            let (count, cost) = match is_exact {
+                true => (grouped(calls.count), per_call(calls, event)),
+                false => (format!(">= {}", grouped(calls.count)), "?".to_owned()),
+            };
             let start = format!("{count:>COLUMN$}{cost:>COLUMN$}  {prefix}");
             let name = report.function(code.name(calls.symbol), &[], report.room(start.len()));
             writeln!(out, "{start}{name}")?;

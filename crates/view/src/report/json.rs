@@ -38,6 +38,7 @@ pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> 
     });
     let stacks = selection.tree();
     report["counted_calls"] = CallCounts::all(&stacks).iter().map(|it| counts(code, it)).collect();
+    report["calls_missed"] = profile.status.calls_missed.into();
     if let Some(calls) = options.calls.filter(|calls| calls.layout != Layout::None) {
         report["tree"] = tree(&stacks, calls);
     }

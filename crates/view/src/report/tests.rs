@@ -146,7 +146,7 @@ fn events_that_belong_together_give_ratios() {
 
 #[test]
 fn counted_calls_show_their_cost_by_caller() {
-    let profile = script::profile(
+    let mut profile = script::profile(
         "main;f;f 6 \n main;+a;f 2 \n main;+f 50
          calls main;f 3 \n calls f;f 97 \n calls main;+a;f 900 \n calls main;rare 1",
     );
@@ -160,6 +160,10 @@ fn counted_calls_show_their_cost_by_caller() {
               1              -    from main
 ";
     assert!(report(&profile, &Options::default()).contains(expected));
+
+    profile.status.calls_missed = true;
+    let text = report(&profile, &Options::default());
+    assert!(text.contains(">= 1,000              ?  f\n") && !text.contains("exact"), "{text}");
 }
 
 #[test]

@@ -183,7 +183,7 @@ impl Session {
 
     fn status(&self) -> Status {
         let tallies = self.recorder.tallies.raw.clone();
-        Status { duration: now() - self.run.clock_start, finished: false, tallies }
+        Status { duration: now() - self.run.clock_start, tallies, ..Status::default() }
     }
 
     fn stop(&mut self) -> Result<(), Error> {
