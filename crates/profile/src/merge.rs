@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::{
     BuildId, Event, EventId, FileId, Frame, FrameId, Function, FunctionId, IndexVec, Library,
     LibraryId, LibraryKind, Location, LocationId, NameQuality, Names, Profile, Record, Sample,
-    Stack, StackId, StackInterner, Stacks, Tally, Thread, ThreadId, Unit,
+    Stack, StackId, StackInterner, Stacks, Tally, Thread, ThreadId, Unit, Unwinding,
 };
 
 /// The most rows in one record, which keeps it far below the size of a chunk.
@@ -46,6 +46,9 @@ impl Merger {
         if self.recordings == 0 {
             self.sum.run = profile.run.clone();
             self.sum.status.finished = true;
+        }
+        if self.sum.run.unwinding == Unwinding::None {
+            self.sum.run.unwinding = profile.run.unwinding;
         }
         let events = renumber(&profile.events, |id, event| {
             self.event(event, profile.status.tallies.get(id.index()).copied().unwrap_or_default())
@@ -127,6 +130,9 @@ impl Merger {
         let sum = &mut status.tallies[id.index()];
         sum.lost = sum.lost.saturating_add(tally.lost);
         sum.throttled = sum.throttled.saturating_add(tally.throttled);
+        sum.preempted = sum.preempted.saturating_add(tally.preempted);
+        // One run's estimates make estimates of the sum.
+        sum.multiplexed = sum.multiplexed.into_iter().chain(tally.multiplexed).min();
         sum.counted = sum.counted.zip(tally.counted).map(|(a, b)| a.saturating_add(b));
         id
     }
