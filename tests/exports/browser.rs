@@ -4,7 +4,7 @@ use std::fs;
 
 use rprof_profile::analysis::script;
 
-use super::{VARIED, hostile_to_markup, web};
+use super::{CYCLE, VARIED, hostile_to_markup, web};
 use crate::reading::{recorded, saved};
 use crate::support::Scratch;
 
@@ -17,6 +17,7 @@ fn drive(scratch: &Scratch, steps: &str) {
 #[test]
 fn the_viewer_has_the_costs_of_the_report() {
     let scratch = recorded(&format!("{VARIED} \n event faults \n main;g 7"));
+    fs::write(scratch.path("cycle"), CYCLE).unwrap();
     drive(&scratch, "costs");
 }
 

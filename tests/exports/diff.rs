@@ -111,6 +111,17 @@ fn a_recording_keeps_its_noise_as_a_callgrind_file() {
 }
 
 #[test]
+fn running_time_can_be_compared_apart_from_waiting() {
+    let mut profile = script::profile("event running \n f 2 \n event waiting \n g 3");
+    profile.run.off_cpu = true;
+    let scratch = saved(&profile);
+    for (flags, total) in [("", 5e6), ("-e running", 2e6)] {
+        let diff = json(&scratch, &format!("rprof diff rprof.data rprof.data --json {flags}"));
+        assert_eq!(diff["total"]["new"], total);
+    }
+}
+
+#[test]
 fn what_cannot_be_compared_is_refused() {
     let mut empty = run(1, 1);
     empty.samples.clear();

@@ -1,5 +1,5 @@
 use rprof_profile::analysis::script;
-use rprof_profile::{BuildId, NameQuality, Profile};
+use rprof_profile::{BuildId, NameQuality, Profile, Tally, Unwinding};
 
 use super::{VARIED, json, report};
 use crate::reading::{recorded, saved};
@@ -84,12 +84,32 @@ fn only_calls_that_every_run_counted_stay_counted() {
 }
 
 #[test]
+fn what_a_later_run_lacks_is_still_told() {
+    let runs =
+        [(Unwinding::None, None), (Unwinding::Auto, Some(500))].map(|(unwinding, multiplexed)| {
+            let mut profile = script::profile("main 1");
+            (profile.run.unwinding, profile.run.off_cpu) = (unwinding, true);
+            profile.status.tallies =
+                vec![Tally { multiplexed, preempted: 1 << 30, ..Tally::default() }];
+            profile
+        });
+    let text = merged(&runs.each_ref()).run("rprof report").stdout;
+    for part in ["took turns", "another 2.1 s ready to run", "Hot paths"] {
+        assert!(text.contains(part), "{text}");
+    }
+}
+
+#[test]
 fn bad_inputs_leave_nothing_behind() {
     let scratch = recorded("main 1");
     scratch.run("cp rprof.data copy; rprof convert --callgrind -o graph");
+    let mut waits = script::profile("event running \n main 1");
+    waits.run.off_cpu = true;
+    std::fs::copy(saved(&waits).path("rprof.data"), scratch.path("waits")).unwrap();
     for (flags, cause) in [
         ("rprof.data copy -o copy", "copy is the input"),
         ("rprof.data missing", "cannot open missing"),
+        ("rprof.data waits", "only one of rprof.data and waits was recorded with --off-cpu"),
         ("rprof.data graph", "graph is a Callgrind file"),
     ] {
         let finished = scratch.try_run(&format!("rprof merge {flags}"));

@@ -28,6 +28,12 @@ const VARIED: &str = "
     ... 1
     2";
 
+/// A Callgrind file in which `a` and `b` call each other.
+const CYCLE: &str = "events: Ir
+    fn=main \n cfn=a \n calls=1 1 \n 1 10
+    fn=a \n 1 5 \n cfn=b \n calls=9 1 \n 1 90
+    fn=b \n 1 5 \n cfn=a \n calls=9 1 \n 1 80\n";
+
 /// The self and total weight of each function.
 type Costs = BTreeMap<String, [u64; 2]>;
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rprof_profile::analysis::script;
 use serde_json::Value;
 
-use super::{Costs, VARIED, hostile_to_markup, json, report, web};
+use super::{CYCLE, Costs, VARIED, hostile_to_markup, json, report, web};
 use crate::reading::{has_controls, recorded, saved};
 use crate::support::{Scratch, have};
 
@@ -159,7 +159,22 @@ fn a_callgrind_file_is_drawn_with_its_own_costs() {
     scratch.run("rprof convert --callgrind -o out");
     assert_eq!(nodes(&graphviz(&scratch, "out")), percentages(&report(&scratch, "")));
     assert!(scratch.run("rprof convert --flamegraph -o - out").stdout.contains("estimated"));
-    assert!(scratch.run("rprof convert --pprof out").stderr.contains("estimated"));
+    for (flags, warns) in
+        [("pprof", true), ("dot", false), ("dot -S x", true), ("callgrind -S x", true)]
+    {
+        let told = scratch.run(&format!("rprof convert --{flags} out")).stderr;
+        assert_eq!(told.contains("estimated"), warns, "{flags}");
+    }
+}
+
+#[test]
+fn a_call_within_a_cycle_is_drawn_without_its_repeated_cost() {
+    let scratch = Scratch::new();
+    std::fs::write(scratch.path("cycle"), CYCLE).unwrap();
+    let graph = scratch.run("rprof convert --dot cycle").stdout;
+    assert!(graph.contains(r"a (cycle 1)\n50.00%"), "{graph}");
+    assert_eq!(graph.matches(r#"[label=" 9×", style=dashed"#).count(), 2, "{graph}");
+    assert!(scratch.run("rprof convert --dot --no-cycles cycle").stdout.contains("900.00%"));
 }
 
 #[test]
@@ -175,7 +190,9 @@ fn every_format_takes_a_recording_without_samples() {
 #[test]
 fn a_flag_of_another_format_is_refused() {
     let scratch = recorded("main 1");
-    for flags in ["--html --dot", "--pprof --node-thres 1", "--dot --separate-recs 3"] {
+    for flags in
+        ["--html --dot", "--pprof --node-thres 1", "--dot --separate-recs 3", "--dot --no-source"]
+    {
         assert_eq!(scratch.try_run(&format!("rprof convert {flags}")).code, Some(2), "{flags}");
     }
 }

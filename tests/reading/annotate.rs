@@ -1,3 +1,5 @@
+use rprof_profile::analysis::script;
+
 use super::{has_controls, hostile, saved};
 use crate::support::{Scratch, have};
 
@@ -57,6 +59,16 @@ fn takes_a_callgrind_file() {
         .filter_map(|line| line.split_whitespace().next()?.replace(',', "").parse::<u64>().ok());
     assert_eq!(counts.sum::<u64>(), 200_000, "{listing}");
     assert!(scratch.run("rprof annotate main out --source").stdout.contains("(20 calls)"));
+}
+
+#[test]
+fn the_hottest_function_is_one_of_the_users() {
+    let mut profile = script::profile("main;build;malloc@libc.so 95 \n main 5");
+    profile.libraries[0].path = "/home/app".to_owned();
+    let scratch = saved(&profile);
+    let listing = scratch.run("rprof annotate --source").stdout;
+    assert!(listing.starts_with("build\n") && listing.contains("↳ malloc"), "{listing}");
+    assert!(scratch.run("rprof annotate -d libc.so").stdout.starts_with("malloc\n"));
 }
 
 #[test]

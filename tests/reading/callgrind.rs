@@ -80,6 +80,15 @@ fn costs_are_those_of_callgrind_annotate() {
 }
 
 #[test]
+fn a_thread_may_have_calls_and_no_costs() {
+    let scratch = Scratch::new();
+    let text = "events: Ir\nthread: 1\nfn=f\n1 5\nthread: 2\nfn=g\ncfn=h\ncalls=1 1\n1 0\n";
+    std::fs::write(scratch.path("out"), text).unwrap();
+    let table = scratch.run("rprof report out -s tid,sym --percent-limit 0").stdout;
+    assert!(table.contains("2:thread 2  h"), "{table}");
+}
+
+#[test]
 fn parts_and_threads_can_be_chosen() {
     let flags = "--dump-before='sort()' --combine-dumps=yes --separate-threads=yes";
     let Some(scratch) = profiled(flags) else { return };

@@ -112,6 +112,26 @@ fn knows_a_recording_by_its_content() {
 }
 
 #[test]
+fn a_file_may_stand_where_an_optional_word_does() {
+    let scratch = recorded(STACKS);
+    let commands = ["report -g", "annotate"];
+    let expected = commands.map(|command| scratch.run(&format!("rprof {command}")).stdout);
+    scratch.run("mv rprof.data x.data");
+    assert_eq!(commands.map(|it| scratch.run(&format!("rprof {it} x.data")).stdout), expected);
+}
+
+#[test]
+fn a_view_of_one_event_takes_the_first_with_samples() {
+    let scratch = recorded("event rare \n event faults \n f:1 1 \n event misses \n f:77 1");
+    assert_eq!(scratch.run("rprof convert --folded").stdout, "f 1000000\n");
+    let listing = scratch.run("rprof annotate --source").stdout;
+    assert!(listing.contains("100.0% of faults") && !listing.contains("77"), "{listing}");
+    let diff = scratch.run("rprof diff rprof.data rprof.data").stdout;
+    assert!(diff.contains("Total faults"), "{diff}");
+    assert!(scratch.try_run("rprof annotate -e rare").stderr.contains("there are none of rare"));
+}
+
+#[test]
 fn a_damaged_file_is_shown_with_a_warning() {
     let finished = recorded(STACKS).run("truncate -s -3 rprof.data; rprof report");
     assert!(finished.stderr.contains("is damaged"));

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use rprof_profile::Profile;
-use rprof_profile::analysis::{CallGraph, Cost, Depth, Node, NodeId, Selection, Separation, share};
+use rprof_profile::analysis::{
+    CallGraph, Cost, Node, NodeId, Selection, Separation, StackTree, share,
+};
 use rprof_view::{numbers, shorten};
 
 use crate::appearance::{self, Markup};
@@ -24,12 +25,13 @@ pub struct Thresholds {
 struct Edge {
     weight: u64,
     count: u64,
+    repeats: bool,
 }
 
 /// Writes a node for each function and an edge for each call, with the first selected event.
 pub fn write(out: &mut impl Write, selection: &Selection, least: Thresholds) -> io::Result<()> {
-    let separation = Separation { recursion: Depth::all(1), callers: Depth::all(0) };
-    let graph = CallGraph::new(&selection.tree(), &separation, |_| 0);
+    let stacks = selection.tree();
+    let graph = CallGraph::new(&stacks, &Separation::none(), |_| 0);
     let total = graph.total.first().copied().unwrap_or_default();
     let percent = |weight| 100.0 * share(weight, total.weight);
     let is_drawn = |id: NodeId| percent(weight(&graph.nodes[id].inclusive)) >= least.node;
@@ -47,18 +49,19 @@ pub fn write(out: &mut impl Write, selection: &Selection, least: Thresholds) -> 
     )?;
     writeln!(out, "  edge [fontname=Helvetica, fontsize=11];")?;
     for (id, node) in graph.nodes.iter_enumerated().filter(|&(id, _)| is_drawn(id)) {
-        write_node(out, id, node, selection.code().profile(), percent)?;
+        write_node(out, id, node, &stacks, percent)?;
         let mut edges: BTreeMap<NodeId, Edge> = BTreeMap::new();
         for call in node.calls.iter().filter(|call| is_drawn(call.callee)) {
             let edge = edges.entry(call.callee).or_default();
-            edge.weight = edge.weight.saturating_add(weight(&call.costs));
+            edge.weight = edge.weight.saturating_add(call.weight_once(0));
+            edge.repeats |= call.repeats;
             edge.count = edge.count.saturating_add(call.count);
         }
         for (callee, edge) in edges {
             let is_counted = graph.counted.contains(&graph.nodes[callee].name);
             // A call back into a function costs nothing more, but may be on many stacks.
             let seen = if is_counted { 0.0 } else { 100.0 * share(edge.count, total.samples) };
-            let is_frequent_recursion = edge.weight == 0 && seen >= least.edge;
+            let is_frequent_recursion = edge.repeats || (edge.weight == 0 && seen >= least.edge);
             if percent(edge.weight) >= least.edge || is_frequent_recursion {
                 let count = is_counted.then_some(edge.count);
                 write_edge(out, (id, callee), percent(edge.weight), count)?;
@@ -72,13 +75,15 @@ fn write_node(
     out: &mut impl Write,
     id: NodeId,
     node: &Node,
-    profile: &Profile,
+    stacks: &StackTree,
     percent: impl Fn(u64) -> f64,
 ) -> io::Result<()> {
     let own = node.positions.iter().fold(0, |sum, (_, costs)| weight(costs).saturating_add(sum));
     let (own, total) = (percent(own), percent(weight(&node.inclusive)));
-    let library = escape(node.library.map_or("", |id| profile.libraries[id].name()));
-    let name = escape(&appearance::short_name(&node.name));
+    let library = escape(node.symbol.map_or("", |symbol| stacks.code().library_name(symbol)));
+    let cycle = stacks.exact().and_then(|exact| exact.functions[node.symbol?].cycle);
+    let cycle = cycle.map(|number| format!(" (cycle {number})")).unwrap_or_default();
+    let name = escape(&appearance::short_name(&node.name)) + &cycle;
     writeln!(
         out,
         r#"  {} [label="{library}\n{name}\n{total:.2}%\n({own:.2}%)", tooltip="{}", fillcolor="{}", color="{}", fontsize={:.0}];"#,

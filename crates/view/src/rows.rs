@@ -104,8 +104,7 @@ impl<'a> Painter<'a> {
             0.02.. => text.dark_yellow(),
             _ => text.stylize(),
         };
-        let library = row.symbol.and_then(|symbol| self.code.library(symbol));
-        let library = library.map_or("", |id| self.code.profile().libraries[id].name());
+        let library = row.symbol.map_or("", |symbol| self.code.library_name(symbol));
         let mut line = self.columns([
             heated(self.cost(own, row.parent)),
             self.cost(total, row.parent).stylize(),

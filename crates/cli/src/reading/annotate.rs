@@ -1,10 +1,12 @@
 //! `rprof annotate`.
 
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use rprof_profile::analysis::{FlatProfile, Pattern, SortKey, StackTree, SymbolId};
+use rprof_profile::analysis::{
+    Code, FlatProfile, Pattern, Project, Selection, SortKey, StackTree, SymbolId,
+};
 use rprof_symbols::Finder;
 use rprof_view::annotate::{self, Files, Options, Syntax};
 
@@ -60,23 +62,24 @@ pub struct FileArgs {
 
 impl FileArgs {
     pub fn resolve(&self, finder: Finder) -> Result<Files> {
-        for directory in &self.source_dir {
-            ensure!(directory.is_dir(), "{} is not a directory", directory.display());
-        }
+        input::require_directories(&self.source_dir)?;
         let syntax = if self.disassembler_style == "intel" { Syntax::Intel } else { Syntax::Att };
         Ok(Files { finder, source_dirs: self.source_dir.clone(), syntax })
     }
 }
 
 impl Args {
-    pub fn run(self) -> Result<()> {
+    pub fn run(mut self) -> Result<()> {
+        // The name of a program can also be that of a function, but it has no dot or slash.
+        let is_file = |name: &str| name.contains(['.', '/']) && Path::new(name).is_file();
+        self.function.take_if(|name| is_file(name) && self.input.take_file(Path::new(name)));
         let files = self.files.resolve(self.input.finder())?;
         let profile = self.input.load()?;
         let code = self.filter.code(&profile);
-        let stacks = self.filter.select(&code)?.tree();
+        let stacks = self.filter.select_one_event(&code)?.tree();
         let functions = match &self.function {
             Some(name) => find(&stacks, name)?,
-            None => annotate::hottest(&stacks),
+            None => self.hottest(&stacks)?,
         };
         ensure!(!functions.is_empty(), "there are no samples");
         let options = Options {
@@ -89,6 +92,22 @@ impl Args {
         let mut out = BufWriter::new(io::stdout().lock());
         annotate::write(&mut out, &stacks, &functions, &files, options)?;
         Ok(out.flush()?)
+    }
+
+    /// The user can read and change the lines that call `malloc`, and not those within it.
+    fn hottest(&self, stacks: &StackTree) -> Result<Vec<SymbolId>> {
+        let profile = stacks.code().profile();
+        let filter = self.filter.resolve(profile)?.for_one_event(profile);
+        if filter.libraries.is_empty() && filter.symbols.is_empty() && !stacks.code().is_narrowed()
+        {
+            let code = Code::of_project(profile, self.filter.inlining(), Some(&Project::Guessed));
+            let mut found = annotate::hottest(&Selection::new(&code, &filter).tree());
+            found.retain(|&symbol| code.function(symbol).is_some());
+            if !found.is_empty() {
+                return Ok(found);
+            }
+        }
+        Ok(annotate::hottest(stacks))
     }
 }
 
@@ -107,7 +126,7 @@ fn find(stacks: &StackTree, name: &str) -> Result<Vec<SymbolId>> {
     let is_similar = |other: &&str| other.to_lowercase().contains(&name.to_lowercase());
     let similar = symbols().map(|it| code.bare_name(it)).filter(is_similar).take(SUGGESTIONS);
     let advice = match Vec::from_iter(similar).join("\n  ") {
-        _ if std::path::Path::new(name).is_file() => "; to read that file, use -i".to_owned(),
+        _ if Path::new(name).is_file() => "; to read that file, use -i".to_owned(),
         names if names.is_empty() => names,
         names => format!("; these are similar:\n  {names}"),
     };

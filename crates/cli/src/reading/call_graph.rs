@@ -1,5 +1,7 @@
 //! The value of `report -g`, which is perf's: words and numbers between commas.
 
+use std::path::{Path, PathBuf};
+
 use rprof_profile::analysis::Direction;
 use rprof_view::report::Layout;
 
@@ -14,6 +16,8 @@ pub struct Spec {
     pub breadth: Option<usize>,
     pub show_samples: bool,
     pub show_weights: bool,
+    /// In `report -g FILE`, what looks like the value is the input.
+    pub file: Option<PathBuf>,
 }
 
 pub fn parse(text: &str) -> Result<Spec, String> {
@@ -30,6 +34,9 @@ pub fn parse(text: &str) -> Result<Spec, String> {
             "count" => spec.show_samples = true,
             "period" => spec.show_weights = true,
             "function" | "percent" => {}
+            _ if word.parse::<f64>().is_err() && Path::new(text).is_file() => {
+                return Ok(Spec { file: Some(text.into()), ..Spec::default() });
+            }
             _ if word.parse::<f64>().is_err() => {
                 return Err(format!(
                     "`{word}` is not graph, fractal, flat, folded, none, caller, callee, function, \

@@ -125,7 +125,10 @@ impl Args {
         let old = Side::new(&self.old, self.old_path.as_ref(), "rprof.data.old")?;
         let new = Side::new(&self.new, self.new_path.as_ref(), "rprof.data")?;
         let paths: Vec<&Path> = old.paths.iter().chain(&new.paths).map(PathBuf::as_path).collect();
-        let mut profiles = paths.iter().map(|path| load(path)).collect::<Result<Vec<_>>>()?;
+        let mut profiles = paths
+            .iter()
+            .map(|path| load(path, self.filter.wants_split()))
+            .collect::<Result<Vec<_>>>()?;
         progress::during("matching functions", || diff::align(&mut profiles));
         let codes = Vec::from_iter(profiles.iter().map(|profile| self.filter.code(profile)));
         let select = |(code, path): (_, &&Path)| {
@@ -167,8 +170,8 @@ impl Args {
     }
 }
 
-fn load(path: &Path) -> Result<Profile> {
-    let profile = input::Args::of(path).load()?;
+fn load(path: &Path, split: bool) -> Result<Profile> {
+    let profile = input::Args::of(path, split).load()?;
     // It would pass any gate.
     ensure!(!profile.samples.is_empty(), "{} has no samples to compare", path.display());
     let lost = profile.status.tallies.iter().any(|tally| tally.lost + tally.throttled > 0);
@@ -181,13 +184,15 @@ fn load(path: &Path) -> Result<Profile> {
     Ok(profile)
 }
 
-/// The first selected event of the last run, which all the others must have sampled alike.
+/// The first selected event that the last run has samples of, which the others must have sampled alike.
 fn runs_of_one_event<'a>(selections: &'a [Selection<'a>], paths: &[&Path]) -> Result<Vec<Run<'a>>> {
     let events = |selection: &'a Selection| {
         selection.events().iter().map(|&id| &selection.code().profile().events[id])
     };
-    let wanted: &Event =
-        selections.last().and_then(|it| events(it).next()).context("there is no event")?;
+    let leading = |selection: &'a Selection| {
+        events(selection).nth(selection.total().iter().position(|it| it.weight > 0).unwrap_or(0))
+    };
+    let wanted: &Event = selections.last().and_then(leading).context("there is no event")?;
     let last = paths[paths.len() - 1].display();
     let run = |(selection, path): (&'a Selection, &&Path)| {
         let (path, name) = (path.display(), plain(&wanted.name));

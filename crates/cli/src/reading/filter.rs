@@ -4,8 +4,8 @@ use std::convert::Infallible;
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
-use rprof_profile::Profile;
-use rprof_profile::analysis::{Code, Cycles, Filter, Inlining, Pattern, Project, Selection};
+use rprof_profile::analysis::{Code, Cycles, Filter, Inlining, Pattern, Project, Selection, plain};
+use rprof_profile::{Profile, RUNNING, WAITING};
 
 use crate::messages::warn;
 
@@ -84,6 +84,11 @@ impl Args {
         <[u32; 1]>::try_from(&self.pid[..]).ok().map(|[pid]| pid)
     }
 
+    /// Whether it names one of the events that make up wall-clock time.
+    pub fn wants_split(&self) -> bool {
+        self.event.concat().iter().any(|name| [RUNNING, WAITING].map(Pattern::from).contains(name))
+    }
+
     pub fn resolve(&self, profile: &Profile) -> Result<Filter> {
         let has_clock = profile.graph.is_none();
         ensure!(has_clock || self.time.is_empty(), "a Callgrind file has no times: use --part");
@@ -106,6 +111,11 @@ impl Args {
         Self::apply(&self.resolve(code.profile())?, code)
     }
 
+    /// The same for a view that has room for one event.
+    pub fn select_one_event<'a>(&self, code: &'a Code) -> Result<Selection<'a>> {
+        Self::apply(&self.resolve(code.profile())?.for_one_event(code.profile()), code)
+    }
+
     /// The same for a filter that has been resolved.
     pub fn apply<'a>(filter: &Filter, code: &'a Code) -> Result<Selection<'a>> {
         let (profile, selection) = (code.profile(), Selection::new(code, filter));
@@ -118,6 +128,11 @@ impl Args {
         }
         if filter.times.iter().any(|span| span.start >= duration) {
             reasons.push(format!("the recording ends after {:.3} s", duration as f64 / 1e9));
+        }
+        if let [event] = *selection.events()
+            && !profile.samples.iter().any(|sample| sample.event == event)
+        {
+            reasons.push(format!("there are none of {}", plain(&profile.events[event].name)));
         }
         let colon = if reasons.is_empty() { "" } else { ": " };
         bail!("no sample matches the filter{colon}{}", reasons.join("; "))

@@ -37,7 +37,7 @@ pub struct Args {
 
     /// Show the wall-clock time of an --off-cpu recording as two events, running and waiting
     #[arg(long, default_value_ifs = ["running", "waiting"].map(|name| ("event", name, "true")))]
-    pub split: bool,
+    split: bool,
 
     /// Look for debug files in DIR too, and use them to improve the names
     #[arg(long, value_name = "DIR")]
@@ -54,8 +54,17 @@ pub struct Args {
 
 impl Args {
     /// For the commands that name several files.
-    pub fn of(path: &Path) -> Self {
-        Self { file: Some(path.to_owned()), ..Self::default() }
+    pub fn of(path: &Path, split: bool) -> Self {
+        Self { file: Some(path.to_owned()), split, ..Self::default() }
+    }
+
+    /// Takes a word that stood in another's place as the file to read, unless one was named.
+    pub fn take_file(&mut self, path: &Path) -> bool {
+        let is_free = self.file.is_none() && self.input.is_none();
+        if is_free {
+            self.file = Some(path.to_owned());
+        }
+        is_free
     }
 
     pub fn path(&self) -> &Path {
@@ -76,9 +85,7 @@ impl Args {
     pub fn load(&self) -> Result<Profile> {
         let path = self.path();
         let places: Vec<&PathBuf> = self.debug_dir.iter().chain(&self.symfs).collect();
-        for place in &places {
-            ensure!(place.is_dir(), "{} is not a directory", place.display());
-        }
+        require_directories(places.iter().copied())?;
         if self.file.is_none()
             && self.input.is_none()
             && path != DEFAULT
@@ -118,6 +125,13 @@ impl Args {
         }
         profile.keep_parts(|part| self.part.is_empty() || self.part.contains(&part));
         Ok(())
+    }
+}
+
+pub fn require_directories<'p>(paths: impl IntoIterator<Item = &'p PathBuf>) -> Result<()> {
+    match paths.into_iter().find(|path| !path.is_dir()) {
+        Some(path) => bail!("{} is not a directory", path.display()),
+        None => Ok(()),
     }
 }
 

@@ -26,12 +26,16 @@ impl Args {
     pub fn run(self) -> Result<()> {
         output::refuse_terminal(&self.output)?;
         let paths: Vec<&Path> = self.files.iter().map(PathBuf::as_path).collect();
-        let mut merger = Merger::default();
+        let (mut merger, mut off_cpu) = (Merger::default(), None);
         for path in &paths {
-            let mut input = input::Args::of(path);
             // Running and waiting time stay apart, as in any recording.
-            input.split = true;
-            let profile = input.load()?;
+            let profile = input::Args::of(path, true).load()?;
+            ensure!(
+                *off_cpu.get_or_insert(profile.run.off_cpu) == profile.run.off_cpu,
+                "only one of {} and {} was recorded with --off-cpu, so their times do not add up",
+                paths[0].display(),
+                path.display()
+            );
             ensure!(
                 profile.graph.is_none(),
                 "{} is a Callgrind file, which has no stacks to merge: join such files with cat",

@@ -5,7 +5,7 @@ use rprof_view::{Notation, Scale};
 #[derive(clap::Args)]
 #[group(id = "notation_flags")]
 pub struct Args {
-    /// How to show costs
+    /// Show shares of everything, time and counts, or shares of the caller
     #[arg(long, value_name = "HOW", default_value = "relative")]
     cost: Cost,
 

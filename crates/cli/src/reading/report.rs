@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rprof_profile::analysis::{Direction, SortKey};
 use rprof_view::interactive::{self, Settings};
 use rprof_view::report::{self, Calls, Children, Layout, Options};
@@ -120,13 +120,16 @@ pub fn width() -> usize {
 }
 
 impl Args {
-    pub fn run(self) -> Result<()> {
+    pub fn run(mut self) -> Result<()> {
+        if let Some(file) = self.call_graph.as_mut().and_then(|spec| spec.file.take()) {
+            ensure!(self.input.take_file(&file), "`{}` is not a value of -g", file.display());
+        }
         let profile = self.input.load()?;
         let code = self.filter.code(&profile);
         let mut filter = self.filter.resolve(&profile)?;
         // Callgrind has up to twenty events, which no line has room for.
         if profile.graph.is_some() && filter.events.is_empty() && !self.json {
-            filter.events.extend(profile.events.first().map(|event| event.name.as_str().into()));
+            filter = filter.for_one_event(&profile);
         }
         let selection = progress::during("filtering", || filter::Args::apply(&filter, &code))?;
         let options = self.options();

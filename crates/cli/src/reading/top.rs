@@ -29,6 +29,7 @@ const TICK: Duration = Duration::from_millis(50);
 ///
 /// It is the interactive report, of all samples since the start or since z was pressed.
 #[derive(clap::Args)]
+#[command(override_usage = "rprof top [OPTIONS] <-p PID|-t TID|-a|-C CPUS|-G NAME>")]
 #[command(mut_arg("command", |command| command.hide(true)))]
 pub struct Args {
     #[command(flatten)]

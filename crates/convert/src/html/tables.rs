@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use rprof_profile::analysis::{
-    CallCounts, CallGraph, Code, Costs, Depth, Selection, Separation, SourceLine, StackTree,
-    SymbolId, plain,
+    CallCounts, CallGraph, Code, Costs, Selection, Separation, SourceLine, StackTree, SymbolId,
+    plain,
 };
 use rprof_profile::{FileId, LibraryId, Thread, Unit};
 use rprof_view::annotate::Files;
@@ -41,6 +41,7 @@ struct Function<'a> {
     shade: u8,
     inlined: bool,
     calls: Option<u64>,
+    cycle: Option<usize>,
 }
 
 /// What a call graph states.
@@ -76,6 +77,7 @@ pub fn of<'a>(
         .collect();
     let stacks = (!profile.calls.is_empty()).then(|| selection.tree());
     let is_exact = profile.graph.is_some() && !selection.is_estimated();
+    let stated = |symbol: SymbolId| Some(&stacks.as_ref()?.exact()?.functions[symbol]);
     let exact = stacks.as_ref().filter(|_| is_exact).map(|stacks| index.exact(stacks));
 
     let counts = stacks.iter().flat_map(CallCounts::all);
@@ -93,7 +95,8 @@ pub fn of<'a>(
         hue: hue(code, symbol),
         shade: shade(code.name(symbol)),
         inlined: inlined.get(&symbol) == Some(&true),
-        calls: counts.get(&symbol).copied(),
+        calls: stated(symbol).map(|it| it.calls).or(counts.get(&symbol).copied()),
+        cycle: stated(symbol).and_then(|it| it.cycle),
     };
     let functions = symbols.into_iter().map(function).collect();
     let short = short_tables(selection, tree, samples);
@@ -142,27 +145,21 @@ impl Index<'_> {
     }
 
     fn exact(&mut self, stacks: &StackTree) -> Exact {
-        let separation = Separation { recursion: Depth::all(1), callers: Depth::all(0) };
-        let graph = CallGraph::new(stacks, &separation, |_| 0);
-        let code = self.code;
-        let sites = code.profile().frames.indices().flat_map(|frame| code.sites_at(frame));
-        let symbols: FxHashMap<&str, SymbolId> =
-            sites.map(|site| (&*code.label(site.symbol).name, site.symbol)).collect();
-        let symbol = |name: &str| symbols.get(name).copied();
+        let graph = CallGraph::new(stacks, &Separation::none(), |_| 0);
         let weights = |costs: &Costs| Vec::from_iter(costs.iter().map(|cost| cost.weight));
         let (mut totals, mut calls) = (FxHashMap::default(), Vec::new());
         for node in &graph.nodes {
-            let Some(caller) = symbol(&node.name) else { continue };
+            let Some(caller) = node.symbol else { continue };
             totals.insert(self.functions.id(caller), weights(&node.inclusive));
             for call in &node.calls {
-                let Some(callee) = symbol(&graph.nodes[call.callee].name) else { continue };
+                let Some(callee) = graph.nodes[call.callee].symbol else { continue };
                 calls.push(Call {
                     caller: self.functions.id(caller),
                     callee: self.functions.id(callee),
                     file: self.line(caller, call.position.source),
                     line: call.position.source.line,
                     count: call.count,
-                    costs: weights(&call.costs),
+                    costs: (0..graph.events.len()).map(|column| call.weight_once(column)).collect(),
                 });
             }
         }

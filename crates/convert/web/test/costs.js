@@ -56,4 +56,12 @@ await inBrowser(async (page, open) => {
   await page.click("#panel .row");
   for (const key of "2345") await page.keyboard.press(key);
   assert.deepEqual(await texts(page, "#panel .row"), ["20.0% f'2 20×", "10.0% helper 10×"]);
+
+  run("rprof convert --html cycle -o cycle.html");
+  await open("cycle.html");
+  await agrees("cycle");
+  await page.keyboard.press("4");
+  assert.equal((await texts(page, "#table tbody tr"))[0], "50.0% 5 50.0% 5 10 a (cycle 1) ???");
+  await page.click("#table td[title=a]");
+  assert.deepEqual(await texts(page, "#panel .row"), ["100.0% main 1×", "b 9×", "b 9×"]);
 });

@@ -14,6 +14,7 @@
  * @property {number} shade
  * @property {boolean} inlined
  * @property {number | null} calls
+ * @property {number | null} cycle Its total leaves out its calls within this cycle of a call graph.
  * @typedef {{ path: string, lines: Record<number, string>, problem: string | null }} File
  * @typedef {{ caller: number, callee: number, file: number | null, line: number, count: number, costs: number[] }} Call
  * @typedef {{ totals: number[][], calls: Call[] }} Exact

@@ -115,7 +115,7 @@ function edgeLabel({ from, to, cost, isDirect }) {
   const stated = relatives(costs(), functions[from], "callees", false).find(
     ({ func }) => func === functions[to],
   );
-  return stated && isDirect ? percent(stated.cost) : "";
+  return stated?.cost && isDirect ? percent(stated.cost) : "";
 }
 
 export const render = derived(

@@ -103,6 +103,12 @@ export function showTooltip({ clientX, clientY }, lines) {
   tooltip.style.top = `${clientY + height + 24 > innerHeight ? clientY - height - 10 : clientY + 18}px`;
 }
 
+/** What the report says after a function's name, if anything. @param {number} func */
+export function remark(func) {
+  const { inlined, cycle } = data.functions[func];
+  return inlined ? "inlined" : cycle !== null && `cycle ${cycle}`;
+}
+
 /**
  * The lines of a tooltip.
  * @param {number} func
@@ -111,10 +117,16 @@ export function showTooltip({ clientX, clientY }, lines) {
 export function describe(func, here) {
   const both = (/** @type {number} */ cost) => `${percent(cost)} (${amount(cost)})`;
   if (func < 0) return [html("b", {}, "All samples"), both(costs().whole)];
-  const { name, inlined } = data.functions[func];
+  const { name } = data.functions[func];
   return [
     html("b", {}, name.length > 400 ? `${name.slice(0, 400)}…` : name),
-    html("span", { className: "muted" }, swatch(func), libraryName(func), inlined && " (inlined)"),
+    html(
+      "span",
+      { className: "muted" },
+      swatch(func),
+      libraryName(func),
+      remark(func) && ` (${remark(func)})`,
+    ),
     here !== undefined && `Here: ${both(here)}`,
     `Everywhere: ${both(costs().total[func])}, itself ${both(costs().self[func])}`,
   ];

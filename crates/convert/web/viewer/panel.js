@@ -3,7 +3,7 @@
 import { data } from "#data";
 import { byId, fill, html, toggle } from "#dom";
 import { fit, ruler } from "#labels";
-import { amount, bar, grouped, libraryName, percent, shortName, swatch } from "#look";
+import { amount, bar, grouped, libraryName, percent, remark, shortName, swatch } from "#look";
 import { relatives } from "#relatives";
 import { costs, derived, matches, state, update } from "#state";
 
@@ -100,12 +100,12 @@ function breakable(name) {
 
 /** @param {number} func */
 function details(func) {
-  const { name, short, file, inlined, calls } = data.functions[func];
+  const { name, short, file, calls } = data.functions[func];
   const path = data.files[file ?? -1]?.path;
   const place = [
     libraryName(func),
     path?.split("/").at(-1),
-    inlined && "inlined",
+    remark(func),
     calls !== null && `${data.callsMissed ? "at least " : ""}${grouped(calls)} calls`,
   ];
   /** @type {(title: string, cost: number) => Element} */

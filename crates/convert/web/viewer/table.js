@@ -2,7 +2,7 @@
 
 import { data } from "#data";
 import { byId, fill, html } from "#dom";
-import { amount, bar, grouped, libraryName, swatch } from "#look";
+import { amount, bar, grouped, libraryName, remark, swatch } from "#look";
 import { costs, derived, matches, state, update } from "#state";
 
 /** @typedef {"Self" | "Total" | "Calls" | "Function" | "Library"} Column */
@@ -68,7 +68,7 @@ function heading(column, className) {
 /** @param {number} length */
 function extend(length) {
   for (const func of listed().slice(body.rows.length, length)) {
-    const { name, inlined, calls } = data.functions[func];
+    const { name, calls } = data.functions[func];
     const figures = [costs().self[func], costs().total[func]].flatMap((cost) => [
       bar("td", cost),
       html("td", { className: "number muted" }, cost > 0 && amount(cost)),
@@ -83,7 +83,7 @@ function extend(length) {
         { title: name },
         swatch(func),
         name,
-        inlined && html("span", { className: "muted" }, " (inlined)"),
+        remark(func) && html("span", { className: "muted" }, ` (${remark(func)})`),
       ),
       html("td", { className: "muted" }, libraryName(func)),
     );

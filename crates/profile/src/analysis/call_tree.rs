@@ -101,7 +101,7 @@ impl CallTree<'_> {
             total: zero.clone(),
             own: zero,
             inlined: flow.iter().all(|(place, _)| self.stacks.code().site(place.site).inlined),
-            recursive: false,
+            recursive: flow.iter().any(|&(place, _)| self.is_folded(place)),
             onward: Vec::new(),
         };
         for (_, costs) in flow {
@@ -172,6 +172,11 @@ impl CallTree<'_> {
             return Some(Place { site: place.site - 1, ..place });
         }
         (row.parent != TOP).then(|| self.last(row.parent))
+    }
+
+    fn is_folded(&self, place: Place) -> bool {
+        let row = self.stacks.row(place.row);
+        row.is_folded && place.site == row.sites.start
     }
 
     fn last(&self, row: u32) -> Place {

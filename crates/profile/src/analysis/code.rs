@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::demangle::{Parameters, demangle, without_parameters};
 use super::labels::{self, Label};
 use super::project::is_library_source;
-use super::{Pattern, Project, plain};
+use super::{Pattern, Project, outer_name, plain};
 use crate::{FileId, FrameId, Function, FunctionId, IndexVec, LibraryId, Profile};
 
 index_vec::define_index_type! {
@@ -161,10 +161,19 @@ impl<'p> Code<'p> {
         }
     }
 
-    /// Whether `pattern` matches the full name, the bare name or the mangled symbol.
+    /// Empty for a made-up frame.
+    pub fn library_name(&self, symbol: SymbolId) -> &'p str {
+        self.library(symbol).map_or("", |id| self.profile.libraries[id].name())
+    }
+
+    /// Whether `pattern` matches the full name, the bare name or the mangled symbol. In a call
+    /// graph, the name of a function also matches its inner calls, such as `f(int)'2`.
     pub fn matches(&self, symbol: SymbolId, pattern: &Pattern) -> bool {
         let mangled = self.function(symbol).and_then(|function| function.symbol.as_deref());
+        let outer = self.profile.graph.as_ref().and_then(|_| outer_name(self.name(symbol)));
         mangled.is_some_and(|mangled| pattern.matches(mangled))
+            || outer
+                .is_some_and(|it| pattern.matches(it) || pattern.matches(without_parameters(it)))
             || pattern.matches(self.name(symbol))
             || pattern.matches(self.bare_name(symbol))
     }

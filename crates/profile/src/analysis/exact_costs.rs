@@ -115,7 +115,8 @@ impl ExactCosts {
             let number = Some(exact.cycles.len() + 1);
             for &member in &cycle.members {
                 let function = &mut exact.functions[member];
-                let is_outermost = recursion == Recursion::Levelled && !is_inner(code.name(member));
+                let is_outermost =
+                    recursion == Recursion::Levelled && outer_name(code.name(member)).is_none();
                 let fits = function.inclusive.iter().zip(&cycle.inclusive).all(|(a, b)| a <= b);
                 if !(is_outermost && fits) {
                     function.inclusive.clone_from(&flows[member].out_of_cycle);
@@ -130,9 +131,11 @@ impl ExactCosts {
     }
 }
 
-/// Whether Callgrind gives this name to a call within a call of the same function: `f'2'caller`.
-pub fn is_inner(name: &str) -> bool {
-    name.split('\'').skip(1).any(|part| part.parse::<u32>().is_ok())
+/// `f`, if Callgrind gives `name` to a call of `f` within another: `f'2` or `f'2'caller`.
+pub fn outer_name(name: &str) -> Option<&str> {
+    let mut parts = name.split('\'');
+    let first = parts.next()?;
+    parts.any(|part| part.parse::<u32>().is_ok()).then_some(first)
 }
 
 /// The strongly connected components, by Kosaraju's two searches.

@@ -76,6 +76,23 @@ impl Filter {
         profile.events.indices().filter(kept).collect()
     }
 
+    /// For a view of one event: the first of those selected that has samples, or else the first.
+    pub fn leading_event(&self, profile: &Profile) -> Option<EventId> {
+        let events = self.selected_events(profile);
+        let is_sampled = |id: &&EventId| profile.samples.iter().any(|it| it.event == **id);
+        events.iter().find(is_sampled).or(events.first()).copied()
+    }
+
+    /// The same filter for the leading event alone.
+    pub fn for_one_event(mut self, profile: &Profile) -> Self {
+        if let Some(event) = self.leading_event(profile) {
+            // A name that matches nothing stays, to be reported.
+            self.events.retain(|name| !profile.events.iter().any(|it| name.matches(&it.name)));
+            self.events.push(profile.events[event].name.as_str().into());
+        }
+        self
+    }
+
     /// A test of everything but the event. It matches each name once, however many samples it sees.
     pub fn compile(&self, code: &Code) -> impl Fn(&Sample) -> bool {
         let threads: IndexVec<ThreadId, bool> =

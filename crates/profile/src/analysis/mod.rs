@@ -42,7 +42,7 @@ pub use code::{Code, Inlining, MadeUp, Site, SourceLine, SymbolId};
 pub use cost::{Cost, Costs, share};
 pub use demangle::{Parameters, demangle};
 pub use estimate::{PlacedCost, estimate_stacks};
-pub use exact_costs::{Cycle, Cycles, ExactCosts, FunctionCosts, is_inner};
+pub use exact_costs::{Cycle, Cycles, ExactCosts, FunctionCosts, outer_name};
 pub use filter::{Filter, Mismatch};
 pub use flat::{FlatProfile, Key, Row, SortKey};
 pub use neighbours::{Link, Neighbours};

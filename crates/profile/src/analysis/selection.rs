@@ -99,11 +99,11 @@ impl<'a> Selection<'a> {
         self.stacks.is_empty() && self.calls.is_empty()
     }
 
-    /// The threads that have samples, in the order of their ids.
+    /// The threads that have samples or counted calls, in the order of their ids.
     pub fn threads(&self) -> impl Iterator<Item = &'a Thread> + use<'a> {
         let threads = &self.code.profile().threads;
         let mut sampled = vec![false; threads.len()];
-        for (thread, _) in &self.stacks {
+        for thread in self.stacks.iter().map(|it| it.0).chain(self.calls.iter().map(|it| it.0)) {
             sampled[thread.index()] = true;
         }
         threads.iter().zip(sampled).filter_map(|(thread, sampled)| sampled.then_some(thread))

@@ -71,8 +71,7 @@ pub struct Name<'a> {
 
 impl<'a> Name<'a> {
     fn of(code: &'a Code, symbol: SymbolId) -> Self {
-        let library = code.library(symbol).map_or("", |id| code.profile().libraries[id].name());
-        Self { function: code.name(symbol), library }
+        Self { function: code.name(symbol), library: code.library_name(symbol) }
     }
 }
 

@@ -12,8 +12,11 @@ use rprof_symbols::{Binary, Finder};
 use rprof_unwind::{Cfi, Image};
 
 use super::{Listing, around, gap, warning};
-use crate::plain;
 use crate::rows::Row;
+use crate::{plain, shorten};
+
+/// The most characters in the name of what an instruction calls.
+const TARGET: usize = 60;
 
 /// The bytes that are decoded from a sampled instruction on, where no table gives an extent.
 const WITHOUT_EXTENT: u64 = 64;
@@ -110,7 +113,12 @@ impl Listing<'_> {
                 || instruction.mnemonic() == iced_x86::Mnemonic::Call;
             match instruction.near_branch_target() {
                 0 => {}
-                _ if leaves => text += &format!(" <{}>", names.bare_name(target[0].symbol)),
+                _ if leaves => {
+                    text += &format!(
+                        " <{}>",
+                        shorten::function(names.bare_name(target[0].symbol), TARGET)
+                    )
+                }
                 to => text += if to <= instruction.ip() { " ↑" } else { " ↓" },
             }
             // A sample has the address of a call's first byte, and a caller that of its last.

@@ -59,7 +59,7 @@ pub fn write(
         };
         let total = costs.inclusive[0].weight;
         let listing = Listing::new(stacks, symbol, total, files, options.context);
-        let library = code.library(symbol).map_or("", |id| code.profile().libraries[id].name());
+        let library = code.library_name(symbol);
         let whole = match options.notation.scale {
             Scale::Parent => ", shown as 100%",
             _ => "",

@@ -203,8 +203,6 @@ impl View<'_> {
         if let Some(found) = next(current.unwrap_or(0), symbols.len(), &is_match) {
             let function = Some(symbols[found]);
             self.change(|state| (state.place.function, state.place.cursor) = (function, None));
-            // A bar that is too narrow to show leaves the cursor on a caller.
-            self.state.place.function = function;
         }
     }
 

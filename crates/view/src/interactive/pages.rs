@@ -166,7 +166,8 @@ impl<'a> View<'a> {
         let (page, function) = (place.page, place.function);
         let is_upward = page == Page::BottomUp;
         let folds = &mut folds[usize::from(is_upward)];
-        if let Some(function) = function.filter(|_| place.cursor.is_none()) {
+        let sought = function.filter(|_| place.cursor.is_none());
+        if let Some(function) = sought {
             place.path =
                 if is_upward { vec![function] } else { self.stacks.hottest_path_to(function) };
             place.path.dedup();
@@ -184,6 +185,8 @@ impl<'a> View<'a> {
             self.rows = folds.rows(tree);
         }
         self.move_to(tree::find(&self.rows, &self.state.place.path));
+        // A bar that is too narrow to show leaves the cursor on a caller.
+        self.state.place.function = sought.or(self.state.place.function);
     }
 
     fn calls(&self, mut subject: Row, symbol: SymbolId) -> Vec<Row> {

@@ -98,7 +98,7 @@ impl State {
     pub fn new(profile: &Profile, settings: &Settings, is_live: bool) -> Self {
         let Settings { filter, inlining, project, notation, by_total, .. } = settings;
         let switches = Switches {
-            event: filter.selected_events(profile).first().copied().unwrap_or(EventId::new(0)),
+            event: filter.leading_event(profile).unwrap_or(EventId::new(0)),
             thread: None,
             part: None,
             project: project.is_some(),

@@ -106,6 +106,12 @@ fn the_first_screen() {
 }
 
 #[test]
+fn a_function_too_narrow_for_the_flame_graph_stays_selected() {
+    let screen = play(script::profile("main;wide 999 \n main;thin 1"), (60, 16), keys("j52"));
+    assert_eq!(screen[3], "   0.1%    0.1%  thin");
+}
+
+#[test]
 fn calls_go_back_and_forward() {
     let memcpy = "
    Self   Total  Function

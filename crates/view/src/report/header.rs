@@ -80,7 +80,9 @@ fn parts(profile: &Profile) -> Option<String> {
     const MOST: usize = 6;
     let count = profile.dumps().count() + 1;
     let triggers = profile.dumps().map(|(_, trigger)| trigger).chain(["the rest"]);
-    let listed = triggers.zip(1..=MOST).map(|(trigger, part)| format!("{part} {trigger}"));
+    let listed = triggers
+        .zip(1..=MOST)
+        .map(|(trigger, part)| format!("{part} {trigger}").trim_end().to_owned());
     let listed: Vec<_> = listed.chain((count > MOST).then(|| "…".to_owned())).collect();
     (count > 1).then(|| format!("{count} parts (--part N): {}", listed.join(", ")))
 }

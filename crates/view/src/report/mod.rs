@@ -106,7 +106,7 @@ pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> 
     match options.calls {
         Some(calls) => tree::write(out, &report, &stacks, calls),
         None if options.sort.is_none() && has_callers => {
-            tree::write_hot_paths(out, &report, &stacks)
+            tree::write_hot_paths(out, &report, &stacks.fold_rounds())
         }
         None => Ok(()),
     }

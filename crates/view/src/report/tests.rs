@@ -85,8 +85,22 @@ Hot paths (1% or more; -g shows the whole tree)
 }
 
 #[test]
+fn hot_paths_gather_the_levels_of_a_recursion() {
+    let level = |depth| format!("main{};malloc 1\n", ";list;item".repeat(depth));
+    let expected = "\
+Hot paths (1% or more; -g shows the whole tree)
+    Self   Total  Function
+       -  100.0%  main
+       -  100.0%  list
+       -  100.0%  item (recursive)
+  100.0%  100.0%  malloc
+";
+    assert_eq!(hot_paths(&(1..200).map(level).collect::<String>()), expected);
+}
+
+#[test]
 fn hot_paths_fit_a_screen_however_deep_or_wide_the_tree() {
-    let deep = format!("main{} 1", ";a;b".repeat(25_000));
+    let deep = format!("main{};{} 1", ";a;b".repeat(25_000), chain("f", 500));
     let wide: String = (0..90).map(|n| format!("main;f{n} 1\n")).collect();
     let ladder: String = (1..90).map(|n| format!("{};leaf 1\n", chain("f", n))).collect();
     for stacks in [deep, wide, ladder] {

@@ -4,7 +4,7 @@ mod callgrind;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::ArgAction;
 use clap::builder::BoolishValueParser;
 use rprof_convert::{dot, firefox, flamegraph, folded, html, pprof};
@@ -19,6 +19,8 @@ use crate::messages::{say, warn};
 
 /// As in gprof2dot.
 const DOT_THRESHOLDS: dot::Thresholds = dot::Thresholds { node: 0.5, edge: 0.1 };
+
+const NOT_HTML: [&str; 6] = ["flamegraph", "callgrind", "dot", "pprof", "firefox", "folded"];
 
 /// Write a recording as a web page, a picture, or for another tool
 #[derive(clap::Args)]
@@ -45,11 +47,11 @@ pub struct Args {
     edge_thres: Option<f64>,
 
     /// Leave source code out of --html
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = NOT_HTML)]
     no_source: bool,
 
     /// Look for the source files of --html in DIR first
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", conflicts_with_all = NOT_HTML)]
     source_dir: Vec<PathBuf>,
 
     #[command(flatten)]
@@ -110,17 +112,14 @@ impl Args {
         }
         let code = self.filter.code(&profile);
         let selection = &self.select(&code)?;
-        if profile.graph.is_some() && !(html || flamegraph || dot) {
-            warn("a Callgrind file has no stacks, so these are estimated from its calls");
-        }
         if html {
             return self.write_page(selection);
         }
         if pprof {
             return self.export("rprof.pb.gz", |out| pprof::write(out, selection));
         }
-        if let [first, _, ..] = *selection.events() {
-            let name = &profile.events[first].name;
+        if self.filter.resolve(&profile)?.selected_events(&profile).len() > 1 {
+            let name = &profile.events[selection.events()[0]].name;
             warn(format!("the format holds one event; this is {name}, and --event picks another"));
         }
         if flamegraph {
@@ -138,15 +137,23 @@ impl Args {
     }
 
     fn select<'a>(&self, code: &'a Code) -> Result<Selection<'a>> {
-        let selection = self.filter.select(code)?;
+        let Format { html, flamegraph, callgrind, dot, pprof, .. } = self.format;
+        let selection = if html || callgrind || pprof {
+            self.filter.select(code)?
+        } else {
+            self.filter.select_one_event(code)?
+        };
+        // The pictures say so themselves.
+        let needs_stacks = !(callgrind || dot) || selection.is_estimated();
+        if code.profile().graph.is_some() && needs_stacks && !(html || flamegraph) {
+            warn("a Callgrind file has no stacks, so these costs are estimated from its calls");
+        }
         rprof_view::quality::warnings(code.profile()).iter().for_each(warn);
         Ok(selection)
     }
 
     fn write_page(&self, selection: &Selection) -> Result<()> {
-        for directory in &self.source_dir {
-            ensure!(directory.is_dir(), "{} is not a directory", directory.display());
-        }
+        input::require_directories(&self.source_dir)?;
         let source_dirs = self.source_dir.clone();
         let files = Files { finder: self.input.finder(), source_dirs, ..Files::default() };
         let files = (!self.no_source).then_some(&files);

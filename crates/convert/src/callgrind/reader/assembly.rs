@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use rprof_profile::analysis::{PlacedCost, estimate_stacks, is_inner};
+use rprof_profile::analysis::{PlacedCost, estimate_stacks, outer_name};
 use rprof_profile::{
     Action, Edge, Event, EventId, FileId, Frame, FrameId, FrameKind, Function, FunctionId, Graph,
     Library, LibraryId, LibraryKind, Location, LocationId, NameQuality, Profile, Rate, Record,
@@ -36,6 +36,21 @@ impl Section {
         Self { pid: self.pid, part: self.part.saturating_add(1), ..Self::default() }
     }
 
+    /// Takes a line with a weight for each event, and returns how many bytes that keeps.
+    pub fn add(&mut self, place: PlacedCost, calls: Option<u64>, weights: &[u64]) -> usize {
+        let mut kept = (weights.len() - self.costs.len()) * size_of::<Vec<PlacedCost>>();
+        self.costs.resize(weights.len(), Vec::new());
+        for (costs, &weight) in self.costs.iter_mut().zip(weights).filter(|(_, it)| **it > 0) {
+            costs.push(PlacedCost { weight, ..place });
+            kept += size_of::<PlacedCost>();
+        }
+        if let Some((count, callee)) = calls.zip(place.callee) {
+            self.calls.push((place.frame, callee, count, weights.into()));
+            kept += size_of_val(weights);
+        }
+        kept
+    }
+
     /// Says so if the lines do not add up.
     pub fn shortfall(&self) -> Option<String> {
         let (event, stated) = self.totals.or(self.summary)?;
@@ -60,6 +75,8 @@ pub struct File {
     pub notes: Vec<String>,
     pub events: Vec<String>,
     pub sections: Vec<Section>,
+    /// The size of the costs and names of functions, which can outgrow the text that gave them.
+    pub kept_bytes: usize,
     profile: Profile,
     /// Every name, so that each is hashed only where it is spelled out.
     texts: Vec<Rc<str>>,
@@ -104,6 +121,7 @@ impl File {
             self.library(unknown)
         });
         *self.functions.entry((library, file, name)).or_insert_with(|| {
+            self.kept_bytes += self.texts[name].len();
             let symbol = Some(self.texts[name].to_string());
             self.profile.functions.push(Function { library, symbol, file, address: None })
         })
@@ -181,7 +199,7 @@ impl File {
         let mut names = self.profile.functions.iter().filter_map(|it| it.symbol.as_deref());
         match &*self.creator {
             "rprof" => Recursion::CountedOnce,
-            _ if names.any(is_inner) => Recursion::Levelled,
+            _ if names.any(|name| outer_name(name).is_some()) => Recursion::Levelled,
             _ => Recursion::Merged,
         }
     }

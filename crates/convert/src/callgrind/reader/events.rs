@@ -5,6 +5,9 @@ use super::{Fault, number};
 /// Callgrind has 21 with all of its options.
 pub const MOST: usize = 128;
 
+/// Also the most terms that one has.
+pub const MOST_INHERITED: usize = 32;
+
 /// An inherited event, with the factor and event of each of its terms.
 type Formula<E> = (E, Vec<(u64, E)>);
 
@@ -24,7 +27,6 @@ impl Events {
     pub fn set_columns(&mut self, names: &str) -> Result<(), Fault> {
         let columns = names.split_ascii_whitespace().map(|name| self.index(name));
         self.columns = columns.collect::<Result<_, _>>()?;
-        self.sums = None;
         Ok(())
     }
 
@@ -32,16 +34,17 @@ impl Events {
     pub fn inherit(&mut self, name: &str, formula: &str) -> Result<(), Fault> {
         let term = |text: &str| {
             let text = text.trim();
-            let name = text.trim_start_matches(|c: char| c.is_ascii_digit());
+            let (digits, radix) = text.strip_prefix("0x").map_or((text, 10), |rest| (rest, 16));
+            let name = digits.trim_start_matches(|c: char| c.is_digit(radix));
             let factor = &text[..text.len() - name.len()];
             let factor = if factor.is_empty() { 1 } else { number(factor)? };
             Ok((factor, name.trim_start_matches([' ', '\t', '*']).to_owned()))
         };
         let terms: Vec<_> = formula.split('+').map(term).collect::<Result<_, _>>()?;
-        if self.formulas.len().max(terms.len()) > MOST {
+        self.formulas.retain(|(known, _)| known != name);
+        if self.formulas.len() >= MOST_INHERITED || terms.len() > MOST_INHERITED {
             return Err(Fault::TooManyEvents);
         }
-        self.formulas.retain(|(known, _)| known != name);
         self.formulas.push((name.to_owned(), terms));
         self.sums = None;
         Ok(())

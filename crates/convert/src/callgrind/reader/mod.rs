@@ -15,6 +15,11 @@ use self::parser::Parser;
 /// Far above the longest C++ name.
 const LONGEST_LINE: u64 = 16 << 20;
 
+/// Inherited events and compressed names let a few bytes stand for many. What is kept of a real
+/// file takes up to ten times its size.
+const MOST_GROWTH: usize = 32;
+const ALLOWANCE: usize = 16 << 20;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("it is not a Callgrind file")]
@@ -39,10 +44,16 @@ pub enum Fault {
     UndefinedEvent(String),
     #[error("there are more costs than `events:` has names")]
     TooManyCosts,
-    #[error("there are more than {} events", events::MOST)]
+    #[error(
+        "there are more than {} events, or {} inherited ones",
+        events::MOST,
+        events::MOST_INHERITED
+    )]
     TooManyEvents,
     #[error("the line is longer than 16 MiB")]
     TooLong,
+    #[error("its events and names expand to more than {MOST_GROWTH} times its size")]
+    TooMuchGrowth,
     #[error("`{0}` must come before this line")]
     Missing(&'static str),
     #[error("a line of costs must follow `calls=`")]
@@ -66,17 +77,21 @@ pub struct Loaded {
 pub fn read(mut input: impl BufRead) -> Result<Loaded, Error> {
     let mut parser = Parser::default();
     let mut warnings = Vec::new();
-    let mut bytes = Vec::new();
+    let (mut bytes, mut allowed) = (Vec::new(), ALLOWANCE);
     for line in 1.. {
         bytes.clear();
         let length = input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)? as u64;
         let text = String::from_utf8_lossy(&bytes);
+        allowed = allowed.saturating_add(MOST_GROWTH * bytes.len());
         let outcome = match length {
             0 => break,
             LONGEST_LINE => Err(Fault::TooLong),
             _ => parser.line(text.trim_start_matches('\u{feff}').trim_ascii()),
         };
         match outcome {
+            Ok(()) if parser.kept_bytes() > allowed => {
+                return Err(Error::Line { line, fault: Fault::TooMuchGrowth });
+            }
             Ok(()) => {}
             Err(_) if !parser.is_recognised() => return Err(Error::NotCallgrind),
             Err(_) if length < LONGEST_LINE && !text.ends_with('\n') => {

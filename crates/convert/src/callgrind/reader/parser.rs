@@ -55,6 +55,10 @@ impl Parser {
         self.has_signature || !self.events.names.is_empty()
     }
 
+    pub fn kept_bytes(&self) -> usize {
+        self.file.kept_bytes
+    }
+
     pub fn finish(mut self) -> Option<File> {
         self.file.sections.push(self.section);
         self.file.events = self.events.names;
@@ -82,6 +86,10 @@ impl Parser {
 
     fn header(&mut self, key: &str, value: &str) -> Result<bool, Fault> {
         if let "summary" | "totals" = key {
+            // It serves only as a check, and says nothing before its columns have names.
+            if self.events.columns.is_empty() {
+                return Ok(true);
+            }
             self.events.read(value.split_ascii_whitespace(), &mut self.weights)?;
             let first = self.events.columns[0];
             let stated = Some((first, self.weights[first]));
@@ -92,12 +100,15 @@ impl Parser {
             }
             return Ok(true);
         }
-        if std::mem::take(&mut self.in_body) {
+        let is_new_section = std::mem::take(&mut self.in_body);
+        if is_new_section {
             let next = self.section.next();
             self.file.sections.push(std::mem::replace(&mut self.section, next));
         }
         match key {
             "version" => match number(value.split('.').next().unwrap_or_default())? {
+                // Another file begins, which may leave its positions to the default.
+                0 | 1 if is_new_section => self.positions = None,
                 0 | 1 => {}
                 version => return Err(Fault::Version(version)),
             },
@@ -220,16 +231,8 @@ impl Parser {
         let new = || self.file.function(object, source.flatten(), name);
         let function = *self.function.get_or_insert_with(new);
         let frame = self.file.frame(function, self.source, line, address);
-        let callee = calls.and(self.callee);
-        self.section.costs.resize(self.weights.len(), Vec::new());
-        for (costs, &weight) in self.section.costs.iter_mut().zip(&self.weights) {
-            if weight > 0 {
-                costs.push(PlacedCost { function, frame, callee, weight });
-            }
-        }
-        if let Some((count, callee)) = calls.zip(callee) {
-            self.section.calls.push((frame, callee, count, self.weights[..].into()));
-        }
+        let place = PlacedCost { function, frame, callee: calls.and(self.callee), weight: 0 };
+        self.file.kept_bytes += self.section.add(place, calls, &self.weights);
         Ok(())
     }
 }

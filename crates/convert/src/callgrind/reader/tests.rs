@@ -138,6 +138,37 @@ fn a_cycle_counts_nothing_twice() {
 }
 
 #[test]
+fn each_of_several_files_has_its_own_header() {
+    let first = "summary: 5\npositions: instr line\nevents: A\nfn=f\n0x10 1 5\n";
+    let profile = loaded(&format!("{first}version: 1\nevent: B = 0x10 A\nevents: A\nfn=g\n1 7\n"));
+    assert_eq!(functions(&profile, &Filter::default()), ["g 7 7 0", "f 5 5 0"]);
+    let inherited = Filter { events: vec!["B".into()], ..Filter::default() };
+    assert_eq!(functions(&profile, &inherited), ["g 112 112 0"]);
+}
+
+#[test]
+fn a_small_file_cannot_take_much_memory() {
+    let each = |count, text: fn(usize) -> String| (0..count).map(text).collect::<String>();
+    let inherited = each(30, |n| format!("event: B{n} = A\n"));
+    let (events, name) = (each(128, |n| format!(" A{n}")), "x".repeat(100_000));
+    for text in [
+        format!("events: A\n{inherited}fn=f\n{}", "1 1\n".repeat(100_000)),
+        format!("events:{events}\nfn=f\n{}", "part: 1\n1 1\n".repeat(100_000)),
+        format!("events: A\nfn=(1) {name}\n{}", each(9999, |n| format!("fl={n}\nfn=(1)\n1 1\n"))),
+    ] {
+        let error = read(text.as_bytes()).err();
+        assert!(matches!(error, Some(Error::Line { fault: Fault::TooMuchGrowth, .. })));
+    }
+}
+
+#[test]
+fn a_name_also_means_the_inner_calls_of_its_function() {
+    let profile = loaded("events: A\nfn=f(int)\n1 1\nfn=f(int)'2\n1 2\nfn=g\n1 4\n");
+    let filter = Filter { symbols: vec!["f".into()], ..Filter::default() };
+    assert_eq!(functions(&profile, &filter), ["f(int)'2 2 2 0", "f 1 1 0"]);
+}
+
+#[test]
 fn a_fault_is_named_with_its_line() {
     for (text, message) in [
         ("# notes\nhello", "it is not a Callgrind file"),

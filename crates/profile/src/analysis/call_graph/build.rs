@@ -1,15 +1,14 @@
 //! Finds the nodes and calls of a graph in one walk over the stacks.
 
-use std::fmt::Write;
-
 use rustc_hash::FxHashMap;
 
+use super::draft::{Draft, Identity};
 use super::exact::{ExactCounts, Place};
 use super::{Call, Node, NodeId, Position, Separation};
 use crate::analysis::cost;
 use crate::analysis::labels::Unique;
 use crate::analysis::stack_tree::Visit;
-use crate::analysis::{Code, Cost, Costs, ExactCosts, Site, StackTree, SymbolId};
+use crate::analysis::{Code, Cost, ExactCosts, Site, StackTree, SymbolId};
 use crate::{FrameId, IndexVec};
 
 pub fn nodes(
@@ -62,32 +61,10 @@ pub fn nodes(
     builder.finish()
 }
 
-/// What tells one node from another.
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct Identity {
-    symbol: SymbolId,
-    /// 1 for a function's outermost call.
-    level: u32,
-    /// The nearest last.
-    callers: Vec<SymbolId>,
-}
-
 struct SymbolState {
     levels: u32,
     callers: usize,
     on_stack: u32,
-}
-
-/// A node whose costs are still being added up.
-struct Draft {
-    identity: Identity,
-    on_stack: u32,
-    inclusive: Costs,
-    /// Of the stacks that begin with it.
-    as_root: Option<Costs>,
-    is_called: bool,
-    positions: FxHashMap<Position, Costs>,
-    calls: FxHashMap<(Position, NodeId), Call>,
 }
 
 struct Builder<'a> {
@@ -115,7 +92,7 @@ impl Builder<'_> {
         }
         if let Some(&(caller, position)) = self.path.last() {
             draft.is_called = true;
-            let new = || Call { position, callee, count: 0, costs: zero() };
+            let new = || Call { position, callee, count: 0, costs: zero(), repeats: false };
             let call = self.drafts[caller].calls.entry((position, callee)).or_insert_with(new);
             call.count = call.count.saturating_add(samples(costs));
             if is_first {
@@ -198,7 +175,8 @@ impl Builder<'_> {
             let position = position(&counted.caller);
             let [caller, callee] =
                 [counted.caller, counted.callee].map(|it| node(self, &it, position));
-            let new = || Call { position, callee, count: 0, costs: zero.clone() };
+            let repeats = exact.repeats(counted.caller.symbol, counted.callee.symbol);
+            let new = || Call { position, callee, count: 0, costs: zero.clone(), repeats };
             let call = self.drafts[caller].calls.entry((position, callee)).or_insert_with(new);
             call.count = call.count.saturating_add(counted.count);
             cost::add(&mut call.costs, &stacks.costs_within(counted));
@@ -247,43 +225,24 @@ impl Builder<'_> {
         for (callee, draft) in self.drafts.iter_enumerated().filter(|(_, draft)| draft.is_called) {
             if let Some(costs) = draft.as_root.clone().filter(|costs| samples(costs) > 0) {
                 cost::add(&mut inclusive, &costs);
-                calls.push(Call { position, callee, count: samples(&costs), costs });
+                calls.push(Call {
+                    position,
+                    callee,
+                    count: samples(&costs),
+                    costs,
+                    repeats: false,
+                });
             }
         }
         (!calls.is_empty()).then(|| Node {
             name: unique.claim("[root]".to_owned()),
+            symbol: None,
             library: None,
             file: None,
             inclusive,
             positions: vec![(position, cost::zero(self.columns))],
             calls,
         })
-    }
-}
-
-impl Identity {
-    fn name(&self, code: &Code) -> String {
-        let mut name = code.label(self.symbol).name.clone();
-        if self.level > 1 {
-            write!(name, "'{}", self.level).expect("a string takes any text");
-        }
-        name.extend(self.callers.iter().rev().flat_map(|&caller| ["'", &code.label(caller).name]));
-        name
-    }
-}
-
-impl Draft {
-    fn finish(mut self, name: String, code: &Code) -> Node {
-        let mut calls: Vec<Call> = self.calls.into_values().collect();
-        calls.sort_unstable_by_key(|call| (call.position, call.callee));
-        for call in &calls {
-            self.positions.entry(call.position).or_insert_with(|| cost::zero(call.costs.len()));
-        }
-        let mut positions: Vec<_> = self.positions.into_iter().collect();
-        positions.sort_unstable_by_key(|&(position, _)| position);
-        let symbol = self.identity.symbol;
-        let (library, file) = (code.library(symbol), code.label(symbol).file);
-        Node { name, library, file, inclusive: self.inclusive, positions, calls }
     }
 }
 

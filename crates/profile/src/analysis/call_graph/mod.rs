@@ -1,6 +1,7 @@
 //! Who calls whom, from where, at what cost.
 
 mod build;
+mod draft;
 mod exact;
 
 use std::collections::BTreeSet;
@@ -30,6 +31,8 @@ pub struct CallGraph {
 pub struct Node {
     /// Unique in the graph, and safe to print.
     pub name: String,
+    /// `None` for `[root]`.
+    pub symbol: Option<SymbolId>,
     pub library: Option<LibraryId>,
     /// Its own source file. Some positions may be in others, which that one includes.
     pub file: Option<FileId>,
@@ -57,6 +60,15 @@ pub struct Call {
     /// [`CallGraph::counted`].
     pub count: u64,
     pub costs: Costs,
+    /// Whether `costs` count something twice, as a call graph's do within a cycle.
+    pub repeats: bool,
+}
+
+impl Call {
+    /// The weight to show for it in the event of `column`.
+    pub fn weight_once(&self, column: usize) -> u64 {
+        self.costs.get(column).filter(|_| !self.repeats).map_or(0, |cost| cost.weight)
+    }
 }
 
 /// Which calls of one function are different nodes, as in Callgrind's `--separate-*` options.
@@ -71,6 +83,13 @@ pub struct Separation {
 impl Default for Separation {
     fn default() -> Self {
         Self { recursion: Depth::all(2), callers: Depth::all(0) }
+    }
+}
+
+impl Separation {
+    /// One node for each function.
+    pub fn none() -> Self {
+        Self { recursion: Depth::all(1), callers: Depth::all(0) }
     }
 }
 

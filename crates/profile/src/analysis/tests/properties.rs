@@ -87,6 +87,19 @@ proptest! {
     }
 
     #[test]
+    fn folding_rounds_keeps_every_function_and_invents_no_call((profile, _) in profiles()) {
+        let code = Code::new(&profile, Inlining::Hidden);
+        let selection = Selection::new(&code, &Filter::default());
+        let (whole, folded) = (selection.tree(), selection.tree().fold_rounds());
+        let flat = |tree| FlatProfile::of_tree(tree, &[SortKey::Symbol]);
+        prop_assert_eq!(flat(&folded), flat(&whole));
+        for symbol in flat(&whole).rows.iter().filter_map(|row| row.key.symbol) {
+            let callees = |tree| BTreeSet::from_iter(Neighbours::of(tree, symbol).callees.iter().map(|it| it.symbol));
+            prop_assert!(callees(&folded).is_subset(&callees(&whole)));
+        }
+    }
+
+    #[test]
     fn cost_flows_through_the_graph(
         (profile, _) in profiles(),
         levels in select(&[1, 2, 3, 99][..]),

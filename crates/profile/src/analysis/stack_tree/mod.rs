@@ -1,14 +1,17 @@
 //! Selected stacks as a tree of frames, with the cost of each subtree.
 
+mod builder;
+mod recursion;
+
 use std::cell::OnceCell;
 use std::num::NonZeroU32;
 use std::ops::Range;
 
+pub(super) use self::builder::Builder;
 use super::call_counts::CountedCall;
-use super::code::MadeUp;
 use super::cost::{self, CostTable};
 use super::{Code, Cost, Costs, Cycles, ExactCosts, Site, SymbolId};
-use crate::{EventId, Root, StackId, Stacks};
+use crate::EventId;
 
 /// The row above all stacks. It has no sites.
 pub(super) const TOP: u32 = 0;
@@ -20,6 +23,8 @@ pub(super) struct Row {
     pub parent: u32,
     /// Whether some sample ends here.
     pub sampled: bool,
+    /// Whether it was moved up to stand beside an outer call of its function.
+    pub is_folded: bool,
     first_child: Option<NonZeroU32>,
     next_sibling: Option<NonZeroU32>,
 }
@@ -142,93 +147,15 @@ impl<'a> StackTree<'a> {
         let row = self.rows.len() as u32;
         let first_child = &mut self.rows[parent as usize].first_child;
         let next_sibling = std::mem::replace(first_child, NonZeroU32::new(row));
-        self.rows.push(Row { sites, parent, sampled: false, first_child: None, next_sibling });
+        self.rows.push(Row { sites, parent, next_sibling, ..Row::default() });
         self.own.push_zero();
         row
     }
-}
 
-const UNPLACED: u32 = u32::MAX;
-
-/// Builds trees. Each costs only as much as its own stacks, however many others the profile has.
-pub(super) struct Builder<'a> {
-    code: &'a Code<'a>,
-    /// The row of each stack in the tree under way, or [`UNPLACED`].
-    rows: Vec<u32>,
-    room: usize,
-    placed: Vec<StackId>,
-    truncated: Option<u32>,
-    outside: Option<u32>,
-}
-
-impl<'a> Builder<'a> {
-    /// Each tree starts with `room` for so many rows, since growing would copy them.
-    pub fn new(code: &'a Code<'a>, room: usize) -> Self {
-        let rows = vec![UNPLACED; code.profile().stacks.id_count()];
-        Self { code, room, rows, placed: Vec::with_capacity(room), truncated: None, outside: None }
-    }
-
-    pub fn build<'c>(
-        &mut self,
-        events: &[EventId],
-        stacks: impl Iterator<Item = (StackId, &'c [Cost])>,
-        counted_calls: Vec<CountedCall>,
-        exact: Option<Cycles>,
-    ) -> StackTree<'a> {
-        let mut tree = StackTree {
-            code: self.code,
-            events: events.to_vec(),
-            rows: Vec::with_capacity(self.room),
-            own: CostTable::with_room(events.len(), self.room),
-            inclusive: CostTable::with_room(events.len(), 0),
-            counted_calls,
-            exact: exact.map(|cycles| (cycles, OnceCell::new())),
-        };
-        tree.rows.push(Row::default());
-        tree.own.push_zero();
-        for (stack, costs) in stacks {
-            let row = self.place(&mut tree, stack) as usize;
-            tree.rows[row].sampled = true;
-            cost::add(tree.own.row_mut(row), costs);
+    fn add_up(&mut self) {
+        self.inclusive = self.own.clone();
+        for (row, Row { parent, .. }) in self.rows.iter().enumerate().skip(1).rev() {
+            self.inclusive.add_to_earlier(*parent as usize, row);
         }
-        tree.inclusive = tree.own.clone();
-        for (row, Row { parent, .. }) in tree.rows.iter().enumerate().skip(1).rev() {
-            tree.inclusive.add_to_earlier(*parent as usize, row);
-        }
-        for stack in self.placed.drain(..) {
-            self.rows[stack.index()] = UNPLACED;
-        }
-        (self.truncated, self.outside) = (None, None);
-        tree
-    }
-
-    /// The row of `stack`, which is added with those of its callers that are new.
-    fn place(&mut self, tree: &mut StackTree, stack: StackId) -> u32 {
-        let stacks = &self.code.profile().stacks;
-        let known = self.placed.len();
-        let mut next = Some(stack);
-        while let Some(id) = next.filter(|id| self.rows[id.index()] == UNPLACED) {
-            self.placed.push(id);
-            next = stacks.get(id).map(|row| row.parent).filter(|id| id.index() >= Stacks::ROOTS);
-        }
-        let mut row = match (next, stacks.root(stack)) {
-            (Some(id), _) => self.rows[id.index()],
-            (None, Root::Whole | Root::Unchecked) => TOP,
-            (None, Root::Cut(_)) => {
-                *self.truncated.get_or_insert_with(|| tree.add_row(TOP, MadeUp::Truncated.sites()))
-            }
-        };
-        for &id in self.placed[known..].iter().rev() {
-            let sites = stacks.get(id).map(|stack| self.code.sites_of(stack.frame));
-            let sites = sites.unwrap_or(MadeUp::Unknown.sites());
-            if !self.code.is_outside(&sites) {
-                row = tree.add_row(row, sites);
-            }
-            self.rows[id.index()] = row;
-        }
-        if row == TOP {
-            row = *self.outside.get_or_insert_with(|| tree.add_row(TOP, MadeUp::Outside.sites()));
-        }
-        row
     }
 }
