@@ -76,3 +76,22 @@ fn default_options_come_from_the_same_places() {
         assert_eq!(parts, ["PID #2 Program termination: c", "PID.1 #1 --dump-before=phase_b: a"]);
     }
 }
+
+#[test]
+fn a_signal_is_the_programs_to_handle_or_die_of() {
+    use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGTERM};
+    let scratch = &Scratch::new();
+    let script = "trap 'echo heard' INT HUP; echo ready; while [ -e $PWD ]; do sleep 0.02; done";
+    let line = format!("env --default-signal {RPROF} sh -c \"{script}\"");
+    let (code, _, parts) = outcome(scratch, &line, |running| {
+        assert_eq!(running.read_line(), "ready");
+        for signal in [SIGINT, SIGHUP] {
+            running.signal(signal);
+            assert_eq!(running.read_line(), "heard");
+        }
+        scratch.run(&format!("rprof control {} dump later", running.pid()));
+        running.signal(SIGTERM);
+    });
+    assert_eq!(code, Some(128 + SIGTERM as i32));
+    assert!(parts.contains(&"PID.1 #1 dump later:".to_owned()), "{parts:?}");
+}

@@ -7,7 +7,7 @@ use crate::support::{Scratch, have};
 
 #[test]
 fn a_signal_ends_it_cleanly_and_spares_the_target() {
-    for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
+    for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT] {
         let scratch = with_steps();
         let mut steps = scratch.start_steps();
         let record = format!("env --default-signal rprof record -p {}", steps.pid());
@@ -85,7 +85,30 @@ fn a_command_starts_as_it_would_without_rprof() {
         "env",
     ];
     for look in looks {
-        let run = |command: &str| scratch.run(&format!("ulimit -Sn 512; nohup {command}")).stdout;
-        assert_eq!(run(&format!("rprof record {look}")), run(look));
+        for start in ["ulimit -Sn 512; nohup", "env --ignore-signal=PIPE,CHLD --block-signal=ALRM"]
+        {
+            let run = |command: &str| scratch.run(&format!("{start} {command}")).stdout;
+            assert_eq!(run(&format!("rprof record {look}")), run(look));
+        }
+    }
+    let line = "env --ignore-signal=CHLD rprof stat grep -q absent /dev/null missing";
+    assert_eq!(scratch.try_run(line).code, Some(2));
+}
+
+#[test]
+fn signals_that_ask_for_no_stop_are_for_the_command() {
+    let script = "trap 'echo heard' QUIT USR1 USR2; echo ready; \
+                  until [ -e end ]; do sleep 0.02; [ -e $PWD ] || exit; done; exit 5";
+    for command in ["record", "stat"] {
+        let scratch = Scratch::new();
+        let line = format!("env --default-signal rprof {command} sh -c \"{script}\"");
+        let mut running = scratch.start(&line);
+        assert_eq!(running.read_line(), "ready");
+        for signal in [Signal::SIGQUIT, Signal::SIGUSR1, Signal::SIGUSR2] {
+            running.signal(signal);
+            assert_eq!(running.read_line(), "heard", "{command} {signal}");
+        }
+        scratch.run("touch end");
+        assert_eq!(running.finish().code, Some(5));
     }
 }

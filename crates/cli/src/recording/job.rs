@@ -48,11 +48,13 @@ impl Job {
             self.target.can_be_probed() || !rules.need_probes(),
             "calls can be watched only in a command or with -p; --toggle-collect works everywhere"
         );
-        let signals = Signals::catch()?;
+        let mut signals = Signals::catch()?;
         let destination =
             Destination::prepare(self.output.as_deref().unwrap_or("/dev/null".as_ref()))?;
         let (mut session, launched) =
             Session::start_with(rules, self.target, &self.options, destination)?;
+        // Under Valgrind, the pid that was started is the program's.
+        signals.pass_on_to(launched.as_ref(), manner == Manner::Valgrind);
 
         session.notices.iter().for_each(|notice| line.say(notice));
         if self.verbose {

@@ -1,4 +1,4 @@
-//! Requests to stop, and passing them on to a command that rprof started.
+//! Requests to stop, and the signals that are for a command that rprof started.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
@@ -19,30 +19,61 @@ pub enum Stop {
     Other,
 }
 
-pub struct Signals(SignalFd);
+const STOPS: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
+
+/// Programs have their own uses for these. Without a command, they ask rprof to stop.
+const OTHERS: [Signal; 3] = [Signal::SIGQUIT, Signal::SIGUSR1, Signal::SIGUSR2];
+
+pub struct Signals {
+    caught: SignalFd,
+    /// A command that has not been waited for, and whether even [`STOPS`] are for it alone.
+    command: Option<(u32, bool)>,
+}
 
 impl Signals {
     /// Must be called before any thread is started, since threads inherit the mask.
     pub fn catch() -> anyhow::Result<Signals> {
-        let mut stops = Signal::SIGINT | Signal::SIGTERM;
+        let mut signals = SigSet::from_iter(STOPS.into_iter().chain(OTHERS));
         // It is ignored under nohup.
-        if !is_ignored(Signal::SIGHUP) {
-            stops.add(Signal::SIGHUP);
+        if is_ignored(Signal::SIGHUP) {
+            signals.remove(Signal::SIGHUP);
         }
         // With SIGXFSZ blocked, a file that grows past `ulimit -f` is a write error like others.
-        (stops | SigSet::from(Signal::SIGXFSZ)).thread_block()?;
+        (signals | SigSet::from(Signal::SIGXFSZ)).thread_block()?;
         let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
-        Ok(Signals(SignalFd::with_flags(&stops, flags).context("cannot catch signals")?))
+        let caught = SignalFd::with_flags(&signals, flags).context("cannot catch signals")?;
+        Ok(Signals { caught, command: None })
+    }
+
+    /// Passes signals on until [`Signals::see_out`]. With `stops_too`, rprof takes none for itself.
+    pub fn pass_on_to(&mut self, command: Option<&Child>, stops_too: bool) {
+        self.command = command.map(|command| (command.id(), stops_too));
     }
 
     pub fn received(&self) -> Option<Stop> {
-        let signal = self.0.read_signal().ok()??;
-        let typed = (signal.ssi_signo as i32, signal.ssi_code) == (libc::SIGINT, libc::SI_KERNEL);
-        Some(if typed { Stop::Keyboard } else { Stop::Other })
+        loop {
+            let info = self.caught.read_signal().ok()??;
+            let signal = Signal::try_from(info.ssi_signo as i32).ok()?;
+            // A hang-up comes from the kernel too, but may go to the session's leader alone.
+            let is_typed = info.ssi_code == libc::SI_KERNEL && signal != Signal::SIGHUP;
+            match self.command {
+                Some((pid, stops_too)) if stops_too || OTHERS.contains(&signal) => {
+                    // What the command sends to its group or its parent must not come back to it.
+                    if !is_typed && info.ssi_pid != pid {
+                        kill(Pid::from_raw(pid as i32), signal).ok();
+                    }
+                }
+                _ => return Some(if is_typed { Stop::Keyboard } else { Stop::Other }),
+            }
+        }
     }
 
     /// Waits for `child` and gives its status. Dying of a request to stop is a success.
-    pub fn see_out(&self, mut child: Child, mut stop: Option<Stop>) -> anyhow::Result<ExitCode> {
+    pub fn see_out(
+        &mut self,
+        mut child: Child,
+        mut stop: Option<Stop>,
+    ) -> anyhow::Result<ExitCode> {
         let mut asked = false;
         let status = loop {
             stop = self.received().or(stop);
@@ -57,9 +88,9 @@ impl Signals {
             let mut fds = [self.as_fd(), exit.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
             poll(&mut fds, PollTimeout::NONE).ok();
         };
-        let stops = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
+        self.command = None;
         Ok(ExitCode::from(match status.signal() {
-            Some(signal) if asked && stops.contains(&signal) => 0,
+            Some(signal) if asked && STOPS.iter().any(|&stop| stop as i32 == signal) => 0,
             Some(signal) => 128 + signal as u8,
             None => status.code().unwrap_or(1) as u8,
         }))
@@ -68,6 +99,6 @@ impl Signals {
 
 impl AsFd for Signals {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.caught.as_fd()
     }
 }

@@ -49,9 +49,9 @@ pub struct Meter {
 
 impl Meter {
     /// Also returns the command that it started, with which the counting ends.
-    pub fn start(mut target: Target, specs: &[EventSpec]) -> Result<(Meter, Option<Child>), Error> {
+    pub fn start(target: Target, specs: &[EventSpec]) -> Result<(Meter, Option<Child>), Error> {
         let (cpus, mut meter) = (target.cpus()?, Meter::default());
-        target.lift_descriptor_limit()?;
+        target::make_ready()?;
         let timer = match target {
             Target::Command(command) => {
                 meter.subject = format!("'{}'", target::words(&command).join(" "));

@@ -33,7 +33,7 @@ pub use wide::Wide;
 
 pub use crate::recorder::triggers::{Interval, Role, Rules};
 use crate::spec::EventSpec;
-pub use crate::sys::process::is_ignored;
+pub use crate::sys::inheritance::is_ignored;
 
 /// Just off a round number, so as not to fall in step with the target's own timers.
 pub const DEFAULT_FREQUENCY: u64 = 999;

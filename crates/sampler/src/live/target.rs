@@ -1,19 +1,17 @@
-//! What to record, and getting hold of it without ever stopping it.
+//! What to record, and getting hold of it.
 
 use std::os::fd::OwnedFd;
 use std::process::{Child, Command};
-use std::sync::LazyLock;
 use std::thread;
 
 use nix::errno::Errno;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::counters::{Counters, Wiring};
 use super::roster::Roster;
 use super::wide::Wide;
 use super::{Error, proc};
 use crate::Task;
-use crate::sys::{Scope, process};
+use crate::sys::{Scope, inheritance, process};
 
 /// Threads and processes that any of these start are recorded too.
 #[derive(Debug)]
@@ -33,22 +31,6 @@ pub enum Target {
 }
 
 impl Target {
-    /// Each thread takes a descriptor for each CPU. A launched command keeps the usual limit.
-    pub(super) fn lift_descriptor_limit(&mut self) -> Result<(), Error> {
-        static USUAL: LazyLock<nix::Result<(u64, u64)>> =
-            LazyLock::new(|| getrlimit(Resource::RLIMIT_NOFILE));
-        let lifted = USUAL.and_then(|(soft, hard)| {
-            if let Target::Command(command)
-            | Target::Running { timer: Some(command), .. }
-            | Target::Wide { timer: Some(command), .. } = self
-            {
-                process::restore_in_child(command, (soft, hard));
-            }
-            setrlimit(Resource::RLIMIT_NOFILE, hard, hard)
-        });
-        lifted.map_err(Error::system("raise the limit on open files"))
-    }
-
     /// The CPUs on which it is watched.
     pub fn cpus(&self) -> Result<Vec<u32>, Error> {
         let online = proc::online_cpus().map_err(Error::system("list the CPUs"))?;
@@ -157,7 +139,13 @@ impl Held {
     }
 }
 
+/// To be called before any event is opened or command started.
+pub fn make_ready() -> Result<(), Error> {
+    inheritance::suit_ourselves().map_err(Error::system("raise the limit on open files"))
+}
+
 pub fn spawn(command: &mut Command) -> Result<Child, Error> {
+    inheritance::hand_down(command);
     command
         .spawn()
         .map_err(|source| Error::Launch { program: command.get_program().into(), source })

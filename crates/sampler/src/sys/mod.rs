@@ -2,6 +2,7 @@
 
 pub mod bpf;
 mod counter;
+pub mod inheritance;
 pub mod process;
 mod ring;
 

@@ -1,6 +1,5 @@
 //! Processes and signals.
 
-use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -8,32 +7,12 @@ use std::process::Command;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::prctl;
-use nix::sys::resource::{Resource, setrlimit};
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::Signal;
 
 /// A descriptor that becomes readable when the process exits.
 pub fn pidfd(pid: u32) -> nix::Result<OwnedFd> {
     // SAFETY: the arguments are no pointers, and the result is a new descriptor.
     unsafe { super::new_descriptor(libc::syscall(libc::SYS_pidfd_open, pid, 0)) }
-}
-
-pub fn is_ignored(signal: Signal) -> bool {
-    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
-    // SAFETY: with no new action, this only fills in `action`, for which all zeros are valid too.
-    unsafe {
-        libc::sigaction(signal as i32, std::ptr::null(), action.as_mut_ptr());
-        action.assume_init().sa_sigaction == libc::SIG_IGN
-    }
-}
-
-/// Has `command` start with no signal blocked, and with these limits on open files.
-pub fn restore_in_child(command: &mut Command, (soft, hard): (u64, u64)) {
-    let restore = move || {
-        SigSet::empty().thread_set_mask()?;
-        Ok(setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?)
-    };
-    // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
-    unsafe { command.pre_exec(restore) };
 }
 
 /// Lets the calling thread run soon after it is woken, even when the target keeps every CPU

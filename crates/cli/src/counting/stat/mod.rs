@@ -88,7 +88,7 @@ impl Args {
     pub fn run(self) -> Result<ExitCode> {
         let shortest = Duration::from_millis(1);
         ensure!(self.interval.is_none_or(|it| it >= shortest), "the shortest interval is 1 ms");
-        let signals = Signals::catch()?;
+        let mut signals = Signals::catch()?;
         let mut lists =
             if self.events.is_empty() { vec![USUAL.into()] } else { self.events.clone() };
         lists.extend(DETAILS.iter().take(self.detailed.into()).map(|&list| list.into()));
@@ -97,7 +97,7 @@ impl Args {
 
         let mut runs = Vec::new();
         let last = loop {
-            let outcome = self.measure(&specs, &signals, &mut out)?;
+            let outcome = self.measure(&specs, &mut signals, &mut out)?;
             runs.push(outcome.measured.clone());
             if outcome.was_stopped || runs.len() == self.repeat as usize {
                 break outcome;
@@ -123,10 +123,16 @@ impl Args {
         }
     }
 
-    fn measure(&self, specs: &[EventSpec], signals: &Signals, out: &mut Output) -> Result<Outcome> {
+    fn measure(
+        &self,
+        specs: &[EventSpec],
+        signals: &mut Signals,
+        out: &mut Output,
+    ) -> Result<Outcome> {
         let target = self.target.clone().resolve();
         let (is_launched, used_before) = (matches!(target, Target::Command(_)), children_times()?);
         let (mut meter, child) = Meter::start(target, specs)?;
+        signals.pass_on_to(child.as_ref(), false);
         let read = |meter: &Meter| Measured {
             elapsed: meter.elapsed(),
             counted: meter.read(),

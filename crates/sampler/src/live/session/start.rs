@@ -44,7 +44,7 @@ impl Session {
         options: &Options,
         destination: Destination,
     ) -> Result<(Session, Option<Child>), Error> {
-        target.lift_descriptor_limit()?;
+        target::make_ready()?;
         let cpus = target.cpus()?;
         let mut plan = Plan::new(options, &cpus)?;
         let probes = (rules.may_use_probes() && target.can_be_probed())
