@@ -1,6 +1,7 @@
 //! `jit-PID.dump`: timed records of code that is loaded and moved, and of its lines.
 
-use std::io::{BufReader, Read, Seek};
+use std::io::{BufRead, BufReader, Read, Seek};
+use std::ops::Range;
 use std::sync::Arc;
 
 use gimli::{EndianSlice, LittleEndian, Reader};
@@ -25,9 +26,12 @@ const CODE_LOAD: u32 = 0;
 const CODE_MOVE: u32 = 1;
 const DEBUG_INFO: u32 = 2;
 
-/// Only so much is read of a record: a name but not the code after it, or a table of lines.
-const MAX_LOAD: usize = 4 << 10;
-const MAX_DEBUG_INFO: usize = 16 << 20;
+/// What comes before the name of loaded code.
+const LOAD_FIELDS: usize = 40;
+const MOVE_FIELDS: usize = 48;
+
+/// Only so much is read of a name, or of a table of lines.
+const MAX_BODY: usize = 16 << 20;
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -35,26 +39,26 @@ type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 pub(super) struct Parser {
     has_clock: bool,
     line_shift: u64,
-    /// The lines of the code that is about to be loaded at this address.
-    lines: Option<(u64, Box<[Line]>)>,
+    /// The lines of code that has yet to be loaded, by its address. Threads interleave their records.
+    lines: FxHashMap<u64, Box<[Line]>>,
     /// Positions in the list of code, by the runtime's own index.
     loaded: FxHashMap<u64, usize>,
 }
 
 impl Parser {
-    /// Reads the complete records between `offset` and `size`, and returns their length. `since`
-    /// stands in for times on another clock.
+    /// Reads the complete records between `offset` and `size`, and returns their length. They were
+    /// written within `period`, whose start stands in for times on another clock.
     pub fn read(
         &mut self,
         mut input: BufReader<impl Read + Seek>,
         (offset, size): (u64, u64),
-        since: u64,
+        period: Range<u64>,
         code: &mut Vec<Code>,
     ) -> u64 {
         let mut position = offset;
         while let Some(length) = match position {
             0 => self.header(&mut input, size),
-            _ => self.record(&mut input, size.saturating_sub(position), since, code),
+            _ => self.record(&mut input, size.saturating_sub(position), &period, code),
         } {
             position += length;
         }
@@ -78,24 +82,37 @@ impl Parser {
         &mut self,
         input: &mut BufReader<impl Read + Seek>,
         left: u64,
-        since: u64,
+        period: &Range<u64>,
         code: &mut Vec<Code>,
     ) -> Option<u64> {
         let mut bytes = [0; RECORD_HEADER_SIZE];
         input.read_exact(&mut bytes).ok()?;
         let mut fields = Bytes::new(&bytes, LittleEndian);
         let [kind, size] = words(|| fields.read_u32())?;
-        let since = fields.read_u64().ok().filter(|_| self.has_clock).unwrap_or(since);
+        // The format only recommends our clock. The time of day is far in its future.
+        let time = fields.read_u64().ok()?;
+        let is_ours = self.has_clock && (1..period.end).contains(&time);
+        let since = if is_ours { time } else { period.start };
         let rest = (size as usize).checked_sub(bytes.len()).filter(|_| u64::from(size) <= left)?;
-        let mut body =
-            vec![0; rest.min(if kind == DEBUG_INFO { MAX_DEBUG_INFO } else { MAX_LOAD })];
+        let wanted = match kind {
+            CODE_LOAD => LOAD_FIELDS,
+            CODE_MOVE => MOVE_FIELDS,
+            DEBUG_INFO => MAX_BODY,
+            _ => 0,
+        };
+        let mut body = vec![0; rest.min(wanted)];
         input.read_exact(&mut body).ok()?;
+        if kind == CODE_LOAD {
+            // The name, but not the code after it.
+            let most = (rest - body.len()).min(MAX_BODY);
+            input.by_ref().take(most as u64).read_until(0, &mut body).ok()?;
+        }
         input.seek_relative((rest - body.len()) as i64).ok()?;
         let body = Bytes::new(&body, LittleEndian);
         match kind {
             CODE_LOAD => code.extend(self.load(body, since, code.len())),
             CODE_MOVE => code.extend(self.moved(body, since, code)),
-            DEBUG_INFO => self.lines = self.debug_info(body),
+            DEBUG_INFO => self.lines.extend(self.debug_info(body)),
             _ => {}
         }
         Some(size.into())
@@ -104,7 +121,7 @@ impl Parser {
     fn load(&mut self, mut body: Bytes, since: u64, position: usize) -> Option<Code> {
         let [_pid_and_tid, _vma, start, size, index] = words(|| body.read_u64())?;
         let addresses = start..start.checked_add(size)?;
-        let lines = self.lines.take_if(|(address, _)| *address == start).unwrap_or_default().1;
+        let lines = self.lines.remove(&start).unwrap_or_default();
         let name = String::from_utf8_lossy(until_nul(body.slice())).into();
         self.loaded.insert(index, position);
         Some(Code { addresses, since, name, lines })

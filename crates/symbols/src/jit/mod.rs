@@ -90,8 +90,7 @@ impl JitNames {
     pub fn name(&mut self, frames: &[(FrameId, u64)], dump: Option<&Path>, tables: &mut Tables) {
         if !self.exhausted {
             self.exhausted = !self.process.refresh();
-            let now = ClockId::CLOCK_MONOTONIC.now().map_or(Duration::ZERO, Duration::from);
-            let since = std::mem::replace(&mut self.last_read, now.as_nanos() as u64);
+            let since = std::mem::replace(&mut self.last_read, now());
             self.read_map(since);
             dump.and_then(|path| self.read_dump(path, since));
         }
@@ -121,7 +120,7 @@ impl JitNames {
         let Followed { tail, listing } = &mut self.dump;
         let input = tail.resume(&file).ok()?;
         let length =
-            self.parser.read(input, (tail.offset, metadata.len()), since, &mut listing.code);
+            self.parser.read(input, (tail.offset, metadata.len()), since..now(), &mut listing.code);
         tail.advance(&file, length);
         Some(())
     }
@@ -132,4 +131,9 @@ impl JitNames {
         let metadata = file.metadata().ok()?;
         [0, self.process.uid()].contains(&metadata.uid()).then_some((file, metadata))
     }
+}
+
+/// Nanoseconds on `CLOCK_MONOTONIC`.
+fn now() -> u64 {
+    ClockId::CLOCK_MONOTONIC.now().map_or(0, |time| Duration::from(time).as_nanos() as u64)
 }

@@ -82,6 +82,30 @@ fn moved_code_keeps_its_name() {
     assert_eq!(session.symbols(), [Some("mover"), Some("mover"), None]);
 }
 
+#[test]
+fn lines_wait_for_their_code_and_a_long_name_is_whole() {
+    let (mut session, mut file) = dump_session();
+    let lines =
+        |start, line| record(2, 1, &[&words(&[start, 1, start, line])[..], b"a.js\0"].concat());
+    let long = "n".repeat(10_000);
+    let loads = [load(2, 0x100, 16, &long), load(3, 0x200, 16, "other")].concat();
+    file.write_all(&[header(), lines(0x100, 7), lines(0x200, 9), loads].concat()).unwrap();
+    let names = session.name([0x104, 0x204]);
+    assert_eq!(session.symbols(), [Some(&*long), Some("other")]);
+    assert!(names.locations.iter().map(|location| location.line).eq([7, 9]));
+}
+
+#[test]
+fn code_with_times_of_day_is_dated_by_when_it_was_read() {
+    let (mut session, mut file) = dump_session();
+    let today = std::time::UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64;
+    file.write_all(&[header(), load(today, 0x100, 16, "old")].concat()).unwrap();
+    session.name([0x100]);
+    file.write_all(&load(today + 1, 0x100, 16, "new")).unwrap();
+    let [reuse] = session.name([]).reuses.try_into().unwrap();
+    assert!((1..today / 2).contains(&reuse.time), "{reuse:?}");
+}
+
 proptest! {
     #![proptest_config(seeded(200))]
 
