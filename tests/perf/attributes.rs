@@ -36,8 +36,8 @@ fn ours(machine: &Machine, event: &str) -> Fields {
 }
 
 /// The first attribute that perf tries. It leaves out the fields that are 0.
-fn perfs(scratch: &Scratch, sysfs: &Path, event: &str) -> Fields {
-    let line = format!("SYSFS_PATH={} perf record -vv -NB -e '{event}' true", sysfs.display());
+fn perfs(scratch: &Scratch, way: &str, event: &str) -> Fields {
+    let line = format!("{way} perf record -vv -NB -e '{event}' true");
     let log = scratch.try_run(&line).stderr;
     let attrs = log.split("perf_event_attr:\n").skip(1);
     let attr = attrs.into_iter().find(|attr| attr.contains("sample_type"));
@@ -54,12 +54,15 @@ fn perfs(scratch: &Scratch, sysfs: &Path, event: &str) -> Fields {
 }
 
 fn compare(scratch: &Scratch, sysfs: &Path, events: &str) {
-    let machine = Machine::at(sysfs);
+    let (machine, way) = (Machine::at(sysfs), format!("SYSFS_PATH='{}'", sysfs.display()));
     for event in events.split_whitespace() {
-        let (ours, perfs) = (ours(&machine, event), perfs(scratch, sysfs, event));
-        let perfs = ours.keys().map(|name| (name.clone(), perfs.get(name).copied().unwrap_or(0)));
-        assert_eq!(ours, perfs.collect(), "{event}");
+        assert_same(ours(&machine, event), perfs(scratch, &way, event), event);
     }
+}
+
+fn assert_same(ours: Fields, perfs: Fields, event: &str) {
+    let perfs = ours.keys().map(|name| (name.clone(), perfs.get(name).copied().unwrap_or(0)));
+    assert_eq!(ours, perfs.collect(), "{event}");
 }
 
 /// Lays out one of the sampler's made-up machines, with this machine's CPUs.
@@ -101,7 +104,20 @@ fn terms_and_named_events_are_as_in_perf() {
                   cpu/event=0xb7,umask=1,offcore_rsp=0x3fbfc00001/ cpu/config=0x1234,config2=7/";
     compare(&scratch, &made_up(&scratch, "intel"), events);
     compare(&scratch, &made_up(&scratch, "amd"), "cpu/event=0x28f,umask=3/k ibs_op/cnt_ctl=1/");
-    if super::have_tracepoints(&scratch) {
-        compare(&scratch, Path::new("/sys"), "syscalls:sys_enter_getppid");
+}
+
+#[test]
+fn a_tracepoint_is_as_in_perf() {
+    let scratch = Scratch::new();
+    if !have(&["perf"]) || !have_root() {
+        return;
     }
+    let Some(way) = super::with_tracepoints(&scratch) else { return };
+    // This process may not see the file system, so it gets a copy of the part that it needs.
+    let id = "kernel/tracing/events/syscalls/sys_enter_getppid/id";
+    scratch.run(&format!(
+        "cd /sys && {way} cp --parents {id} \"$OLDPWD\" && chmod -R u+w \"$OLDPWD\""
+    ));
+    let event = "syscalls:sys_enter_getppid";
+    assert_same(ours(&Machine::at(&scratch.path("")), event), perfs(&scratch, way, event), event);
 }

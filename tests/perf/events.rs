@@ -1,6 +1,6 @@
 //! Events whose counts are known exactly, and which need no PMU.
 
-use super::{have_tracepoints, with_counts};
+use super::{with_counts, with_tracepoints};
 use crate::support::{Scratch, have};
 
 #[test]
@@ -35,8 +35,8 @@ fn a_breakpoint_samples_every_write() {
 #[test]
 fn a_tracepoint_samples_every_hit() {
     let scratch = with_counts();
-    if have_tracepoints(&scratch) {
-        scratch.run("rprof record -e 'syscalls:sys_*_getppid' ./counts");
+    if let Some(way) = with_tracepoints(&scratch) {
+        scratch.run(&format!("{way} rprof record -e 'syscalls:sys_*_getppid' ./counts"));
         for event in ["syscalls:sys_enter_getppid", "syscalls:sys_exit_getppid"] {
             assert_eq!(scratch.folded(&format!("-e {event}")).weight("main;in_calls;syscall"), 41);
         }

@@ -19,14 +19,19 @@ fn with_counts() -> Scratch {
     scratch
 }
 
-/// Whether this user may see tracepoints. perf mounts their file system if it is missing.
-fn have_tracepoints(scratch: &Scratch) -> bool {
-    let found =
-        scratch.try_run("perf list tracepoint; rprof list sys_enter_getppid").code == Some(0);
-    if !found {
+/// The words to put before a command so that it sees tracepoints. If their file system is missing,
+/// it is mounted for that command alone. `None`, and the test is skipped, if there is no way.
+fn with_tracepoints(scratch: &Scratch) -> Option<&'static str> {
+    let mounting =
+        r#"unshare --mount sh -c 'mount -t tracefs none /sys/kernel/tracing && "$@"' sh"#;
+    let works = |way: &&str| {
+        scratch.try_run(&format!("{way} rprof list sys_enter_getppid")).code == Some(0)
+    };
+    let way = ["", mounting].into_iter().find(works);
+    if way.is_none() {
         crate::support::skip("there are no tracepoints of system calls to be seen");
     }
-    found
+    way
 }
 
 /// The weight of each stack, with `;` between its functions from the outermost.
