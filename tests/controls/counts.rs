@@ -1,6 +1,9 @@
 //! `--count-calls`.
 
+use nix::sys::signal::Signal;
+
 use super::*;
+use crate::support::wait_until;
 
 /// Exact counts, by `CALLER CALLEE`.
 fn counts(scratch: &Scratch) -> BTreeMap<String, u64> {
@@ -28,6 +31,50 @@ fn an_ordinary_user_counts_as_far_as_the_registers_go() {
     let mut expected = table([("seldom leaf_1", 7), ("seldom leaf_4", 7)]);
     expected.extend(table(often));
     assert_eq!(counts(scratch), expected);
+    assert!(!scratch.recording().0.status.calls_missed);
+}
+
+#[test]
+fn counts_with_lost_hits_are_lower_bounds_everywhere() {
+    let Some(scratch) = &phased("") else { return };
+    let options = "-e cpu-clock -m 64K --count-calls=leaf_1";
+    let program = format!("./phased wait {} a wait", "often ".repeat(20));
+    let (mut running, pid) = record(scratch, &format!("{options} {program}"));
+    assert_eq!(running.read_line(), "waiting");
+    running.signal(Signal::SIGSTOP);
+    let stat = format!("/proc/{}/stat", running.pid());
+    wait_until("rprof has stopped", || fs::read_to_string(&stat).unwrap().contains(") T "));
+    running.write_line("");
+    assert_eq!(running.read_line(), "waiting");
+    running.signal(Signal::SIGCONT);
+    let dump = scratch.run(&format!("cat $(rprof control {pid} dump)")).stdout;
+    assert!(dump.contains("but lower bounds for leaf_1\n"), "{dump}");
+    assert!(running.finish().stderr.contains("may have lost hits"));
+
+    assert!((1..2000).contains(&counts(scratch)["often leaf_1"]));
+    let report = scratch.run("rprof report").stdout;
+    assert!(report.contains(">= ") && !report.contains("exact"), "{report}");
+    // Well over a thousand hits were lost, and they are no samples.
+    let lost = scratch.recording().0.status.tallies[0].lost;
+    assert!(lost < 1000 || !has_kernel(6, 0), "{lost}");
+}
+
+#[test]
+fn counts_of_a_program_that_is_not_held_are_lower_bounds() {
+    let Some(scratch) = &phased("") else { return };
+    scratch.run("rprof record --count-calls=leaf_1 ./phased often exec[ a often ]");
+    assert!(scratch.recording().0.status.calls_missed);
+}
+
+#[test]
+fn a_loop_that_begins_a_function_is_no_call() {
+    let Some(scratch) = &phased("") else { return };
+    for function in ["loops_if", "loops_always"] {
+        let options = format!("--count-calls={function} --dump-before={function}");
+        scratch.run(&format!("rprof record {options} ./phased loops"));
+        assert_eq!(counts(scratch), table([(&format!("loops {function}"), 3)]));
+        assert_eq!(scratch.recording().0.dumps().count(), 3);
+    }
 }
 
 #[test]

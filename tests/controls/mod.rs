@@ -34,11 +34,15 @@ fn phased(flags: &str) -> Option<Scratch> {
     })
 }
 
-/// Whether there are probes beyond the debug registers. If not, the test is skipped.
-fn have_uprobes() -> bool {
+fn has_kernel(major: u32, minor: u32) -> bool {
     let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
     let version: Vec<u32> = release.split(['.', '-']).map_while(|it| it.parse().ok()).collect();
-    let is_recent = version >= vec![6, 10];
+    version >= vec![major, minor]
+}
+
+/// Whether there are probes beyond the debug registers. If not, the test is skipped.
+fn have_uprobes() -> bool {
+    let is_recent = has_kernel(6, 10);
     if !is_recent {
         crate::support::skip("the kernel is older than 6.10");
     }

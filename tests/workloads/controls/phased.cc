@@ -39,6 +39,22 @@ extern "C" KEEP void seldom() {
     for (int round = 0; round < 7; round++) { leaf_1(); leaf_4(); leaf_5(); leaf_6(); }
 }
 
+// Each goes round to its first instruction, as a compiler has a function do that is all loop.
+extern "C" void loops_if(int rounds), loops_always(int rounds);
+asm(".pushsection .text\n"
+    ".type loops_if, @function; loops_if: .cfi_startproc\n"
+    "dec %edi; jg loops_if; ret\n"
+    ".cfi_endproc; .size loops_if, . - loops_if\n"
+    ".type loops_always, @function; loops_always: .cfi_startproc\n"
+    "dec %edi; jle 1f; jmp loops_always; 1: ret\n"
+    ".cfi_endproc; .size loops_always, . - loops_always\n"
+    ".popsection");
+
+extern "C" KEEP void loops() {
+    for (int rounds = 1; rounds < 10; rounds += 4) { loops_if(rounds); loops_always(rounds); }
+    BARRIER();
+}
+
 static void call_plugin() {
     void *plugin = dlopen("./plugin.so", RTLD_NOW);
     ((void (*)(void (*)()))dlsym(plugin, "plugin_entry"))(phase_f);
@@ -74,6 +90,7 @@ void run(char **words) {
         else if (word == "throw") throw 1;
         else if (word == "often") often();
         else if (word == "seldom") seldom();
+        else if (word == "loops") loops();
         else if (word == "plugin") call_plugin();
         else if (word == "exit") exit(3);
         else if (word == "wait") { puts("waiting"); fflush(stdout); getchar(); }

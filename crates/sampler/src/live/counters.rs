@@ -162,8 +162,9 @@ impl Counters {
         }
     }
 
-    /// Adds what the kernel counted and, if `rings` cannot be sure of it, what it lost.
-    pub fn complete(&self, tallies: &mut [Tally], rings: &Rings) {
+    /// Adds what the kernel counted and, if `rings` cannot be sure of it, what it lost. A ring's
+    /// own figure takes lost hits for samples, so it is not used `with_hits`.
+    pub fn complete(&self, tallies: &mut [Tally], rings: &Rings, with_hits: bool) {
         for ((event, reading), tally) in self.bank.read().into_iter_enumerated().zip(tallies) {
             let count = reading.count.saturating_sub(*self.doubled.get(&event).unwrap_or(&0));
             let count = if tally.multiplexed.is_some() { reading.scale(count) } else { count };
@@ -171,6 +172,10 @@ impl Counters {
             // Some kernels count missed timer ticks here too, which are in the next sample's weight.
             if rings.may_hide_losses() {
                 tally.lost = tally.lost.max(reading.lost);
+            }
+            // Before Linux 6.0 an event tells of no losses.
+            if with_hits && reading.lost > 0 {
+                tally.lost = tally.lost.min(reading.lost);
             }
         }
     }

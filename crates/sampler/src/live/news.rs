@@ -94,7 +94,7 @@ impl fmt::Display for News {
             ),
             News::HitsLost => write!(
                 f,
-                "hits came faster than they could be read, so counts may be too low and dumps \
+                "rprof fell behind and may have lost hits, so counts may be too low and dumps \
                  missing; try a larger -m, or a function that is called less often"
             ),
             News::OtherPrograms { samples } => write!(

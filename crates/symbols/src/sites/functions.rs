@@ -26,6 +26,9 @@ pub struct FunctionSites {
     pub entries: BTreeSet<u64>,
     pub code: Vec<Range<u64>>,
     pub returns: BTreeSet<u64>,
+    /// Its own jumps to an entry, which are no calls. A conditional one comes with the instruction
+    /// that runs if it is not taken.
+    pub loops: BTreeMap<u64, Option<u64>>,
     /// Whether it may end by jumping to another function.
     pub jumps_away: bool,
     /// Those of the functions that it ends by jumping to, as far as the binary tells.
@@ -142,6 +145,10 @@ fn find_exits(function: &mut FunctionSites, binary: &Binary, tables: &[SymbolTab
             match instruction.mnemonic() {
                 Mnemonic::Ret => drop(returns.insert(instruction.ip())),
                 Mnemonic::Call => {}
+                mnemonic if is_own && function.entries.contains(&target) => {
+                    let otherwise = (mnemonic != Mnemonic::Jmp).then(|| instruction.next_ip());
+                    function.loops.insert(instruction.ip(), otherwise);
+                }
                 Mnemonic::Jmp if target == 0 => {
                     function.jumps_away |= !is_switch(&previous, &instruction);
                 }

@@ -122,11 +122,14 @@ impl Probes {
     }
 
     /// Gives a process the probes for `wishes`, the first first, and takes away its others. Returns
-    /// the names of the essential wishes that went without.
-    pub fn arm(&mut self, pid: u32, wishes: &[Wish], rings: &Rings) -> Vec<(Refusal, String)> {
-        let Some(&task) = proc::threads(pid).iter().find(|&&task| proc::is_running(task)) else {
-            return Vec::new();
-        };
+    /// the names of the essential wishes that went without, unless the process is gone.
+    pub fn arm(
+        &mut self,
+        pid: u32,
+        wishes: &[Wish],
+        rings: &Rings,
+    ) -> Option<Vec<(Refusal, String)>> {
+        let task = proc::threads(pid).into_iter().find(|&task| proc::is_running(task))?;
         // The kernel does not report what is unmapped.
         let mappings = proc::mappings(task).into_iter().filter_map(|(it, code)| code.then_some(it));
         let mappings: Vec<Mapping> = mappings.collect();
@@ -173,7 +176,7 @@ impl Probes {
         }
         self.processes.insert(pid, process);
         refused.retain(|(_, wish)| wish.is_essential);
-        refused.into_iter().map(|(refusal, wish)| (refusal, wish.name.clone())).collect()
+        Some(refused.into_iter().map(|(refusal, wish)| (refusal, wish.name.clone())).collect())
     }
 
     /// How many are free for probes. The hold gives up its own if nothing else will do.

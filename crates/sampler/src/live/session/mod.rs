@@ -176,6 +176,7 @@ impl Session {
 
     fn flush(&mut self) {
         self.pass_on_ended();
+        self.own_up_to_missed_calls();
         let mut batch = self.recorder.flush();
         self.counters.scale(&mut batch.records, &mut self.recorder.tallies);
         self.output.add(batch);
@@ -183,7 +184,8 @@ impl Session {
 
     fn status(&self) -> Status {
         let tallies = self.recorder.tallies.raw.clone();
-        Status { duration: now() - self.run.clock_start, tallies, ..Status::default() }
+        let (duration, calls_missed) = (now() - self.run.clock_start, self.may_have_missed_calls());
+        Status { duration, finished: false, calls_missed, tallies }
     }
 
     fn stop(&mut self) -> Result<(), Error> {
@@ -200,7 +202,7 @@ impl Session {
         self.stop()?;
         self.flush();
         let mut status = Status { finished: true, ..self.status() };
-        self.counters.complete(&mut status.tallies, &self.rings);
+        self.counters.complete(&mut status.tallies, &self.rings, self.steering.may_have_hits());
         if self.recorder.triggers.dropped > 0 {
             status.forget_counts();
         }

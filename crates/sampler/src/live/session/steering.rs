@@ -12,7 +12,7 @@ use crate::decode::{Raw, Stamp};
 use crate::live::host::LiveHost;
 use crate::live::probes::{Probes, Refusal};
 use crate::live::rings::Rings;
-use crate::live::{Error, News, now};
+use crate::live::{Error, News, Role, now};
 use crate::recorder::triggers::Discovery;
 use crate::{Observation, Recorder, Task, What};
 
@@ -27,12 +27,16 @@ pub type PartReader = Arc<dyn Fn(&Profile, Option<&Edge>) + Send + Sync>;
 pub struct Steering {
     pub probes: Option<Probes>,
     pub part_reader: Option<PartReader>,
-    has_hits: bool,
+    /// The names of what has had its probes in some process, and of what has gone without.
+    watched: BTreeSet<String>,
+    unwatched: BTreeSet<String>,
+    /// Whether code may have run before it was probed.
+    was_late: bool,
     has_started_up: bool,
     /// The processes whose probes may be out of date.
     changed: BTreeSet<u32>,
     news: Vec<News>,
-    /// What has been said of libraries and functions, so that it is said once.
+    /// What has been said of late probes, so that it is said once.
     said: BTreeSet<String>,
 }
 
@@ -58,7 +62,6 @@ impl Steering {
         let observation = probes.layout.decode(record, EventId::new(0))?;
         let What::Sample(hit) = &observation.what else { return Some(observation) };
         if !probes.is_double(stamp.task.tid, cpu, hit.ip, stamp.id) {
-            self.has_hits = true;
             recorder.hit(stamp.time, stamp.task, hit.user.as_ref()?, host);
         }
         None
@@ -74,7 +77,7 @@ impl Steering {
                 let has_all = probes.forked(task.pid, parent.pid, time);
                 if !has_all && !recorder.wishes(parent.pid).is_empty() {
                     self.changed.insert(task.pid);
-                    self.say_once(News::LateInChild);
+                    self.note_late(News::LateInChild);
                 }
             }
             (What::Born { .. }, Some(hold)) => {
@@ -105,7 +108,7 @@ impl Steering {
                     self.changed.insert(task.pid);
                     match self.probes.as_mut().map(|probes| &mut probes.hold) {
                         Some(Some(hold)) if hold.covers(task.tid) => hold.library_probed(),
-                        Some(_) if may_be_late && is_new => self.say_once(News::Late(library)),
+                        Some(_) if may_be_late && is_new => self.note_late(News::Late(library)),
                         _ => {}
                     }
                 }
@@ -113,7 +116,13 @@ impl Steering {
         }
     }
 
-    fn say_once(&mut self, news: News) {
+    /// Whether the rings have records of probes, as well as samples.
+    pub fn may_have_hits(&self) -> bool {
+        !self.watched.is_empty()
+    }
+
+    fn note_late(&mut self, news: News) {
+        self.was_late = true;
         if self.said.insert(news.to_string()) {
             self.news.push(news);
         }
@@ -171,7 +180,7 @@ impl Session {
         self.stop()?;
         let (triggers, mut news) = (&self.recorder.triggers, take(&mut self.steering.news));
         news.extend(triggers.unmatched().map(|(role, name)| News::Unmatched(*role, name.clone())));
-        if self.steering.has_hits && (self.counts().lost > 0 || self.rings.may_hide_losses()) {
+        if self.may_have_lost_hits() {
             news.push(News::HitsLost);
         }
         // A few are in every shell's helpers, and are nobody's concern.
@@ -181,11 +190,22 @@ impl Session {
         Ok(news)
     }
 
+    fn may_have_lost_hits(&self) -> bool {
+        self.steering.may_have_hits() && (self.counts().lost > 0 || self.rings.may_hide_losses())
+    }
+
+    pub(super) fn may_have_missed_calls(&self) -> bool {
+        let Steering { watched, unwatched, was_late, .. } = &self.steering;
+        self.recorder.triggers.rules().has(Role::CountCalls)
+            && (*was_late || !watched.is_disjoint(unwatched) || self.may_have_lost_hits())
+    }
+
     pub(super) fn pass_on_ended(&mut self) {
         let mut ended = self.recorder.take_ended();
         if ended.is_empty() {
             return;
         }
+        self.own_up_to_missed_calls();
         // They share one stretch of time, as far as the counters' readings can tell.
         let lengths: Vec<usize> = ended.iter().map(|(batch, _)| batch.records.len()).collect();
         let mut records: Vec<_> = ended.iter_mut().flat_map(|it| take(&mut it.0.records)).collect();
@@ -199,6 +219,13 @@ impl Session {
                 self.inspect_in_turn(move |profile| read(profile, Some(&edge)));
             }
             self.output.write(Record::Edge(edge));
+        }
+    }
+
+    /// The file has to say so before it has the counts, since a dump may be made of them at once.
+    pub(super) fn own_up_to_missed_calls(&self) {
+        if self.may_have_missed_calls() {
+            self.output.write(Record::Status(self.status()));
         }
     }
 
@@ -226,7 +253,9 @@ impl Session {
     }
 
     pub(super) fn arm(&mut self) {
-        let Steering { probes: Some(probes), changed, news, said, .. } = &mut self.steering else {
+        let Steering { probes: Some(probes), changed, news, watched, unwatched, .. } =
+            &mut self.steering
+        else {
             return;
         };
         if changed.is_empty() {
@@ -236,8 +265,13 @@ impl Session {
         for pid in take(changed) {
             // The watchpoints that prove deep stacks take debug registers too.
             crate::live::proc::threads(pid).iter().for_each(|task| self.host.deep.forget(task.tid));
-            for (refusal, name) in probes.arm(pid, &self.recorder.wishes(pid), &self.rings) {
-                if said.insert(name.clone()) {
+            let wishes = self.recorder.wishes(pid);
+            let Some(refusals) = probes.arm(pid, &wishes, &self.rings) else { continue };
+            let lacking: BTreeSet<&String> = refusals.iter().map(|(_, name)| name).collect();
+            let names = wishes.into_iter().filter(|wish| wish.is_essential).map(|wish| wish.name);
+            watched.extend(names.filter(|name| !lacking.contains(name)));
+            for (refusal, name) in refusals {
+                if unwatched.insert(name.clone()) {
                     refused.entry(refusal).or_default().push(name);
                 }
             }

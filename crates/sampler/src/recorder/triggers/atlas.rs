@@ -1,6 +1,6 @@
 //! Where in each library the rules apply.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -52,6 +52,8 @@ pub struct Function {
 #[derive(Clone, Copy, Default)]
 pub struct Site {
     pub enters: Option<usize>,
+    /// It jumps to its function's first instruction, unless the next hit says otherwise.
+    pub loops: bool,
     pub returns: bool,
     pub request: Option<Request>,
 }
@@ -85,7 +87,7 @@ impl Atlas {
             return;
         }
         let mut chart = self.charts.remove(&region.library.0).unwrap_or_default();
-        let has_toggles = rules.functions.iter().any(|it| it.0 == Role::ToggleCollect);
+        let has_toggles = rules.has(Role::ToggleCollect);
         for sites in functions {
             let index = self.function(&sites.name);
             let Function { roles, is_followed, .. } = &mut self.functions[index];
@@ -182,14 +184,23 @@ impl Chart {
         has_toggles: bool,
         is_elusive: bool,
     ) {
-        let FunctionSites { name, entries, code, returns, tail_returns, .. } = sites;
+        let FunctionSites { name, entries, code, loops, returns, tail_returns, .. } = sites;
         self.code.extend(code.into_iter().map(|code| (code, index)));
         let is_essential = roles.iter().any(|role| role.needs_probes());
         if is_essential || is_elusive {
             let needs_stack =
                 is_essential && (has_toggles || roles.iter().any(|&role| role != Role::CountCalls));
             entries.iter().for_each(|&it| self.sites.entry(it).or_default().enters = Some(index));
-            self.wish(&name, is_essential, entries.into_iter().map(|it| (it, needs_stack)));
+            let mut probes: BTreeMap<u64, bool> =
+                entries.iter().map(|&it| (it, needs_stack)).collect();
+            for (jump, otherwise) in loops {
+                self.sites.entry(jump).or_default().loops = true;
+                for address in otherwise.into_iter().chain([jump]) {
+                    self.sites.entry(address).or_default();
+                    probes.entry(address).or_default();
+                }
+            }
+            self.wish(&name, is_essential, probes.into_iter());
         }
         if is_elusive || roles.contains(&Role::DumpAfter) {
             // The whole program may be calling what this function sometimes jumps to.

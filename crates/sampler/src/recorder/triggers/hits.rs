@@ -25,7 +25,8 @@ impl Triggers {
         let site = self.atlas.site(hit.trace.regions, registers.ip());
         let Some(site) = site.filter(|_| !self.is_left_out(task.pid)) else { return false };
         self.end_calls(task, |_, call| call.sp < registers.sp());
-        let entered = site.enters.filter(|_| !self.is_paused(task.pid));
+        let has_looped = std::mem::replace(&mut self.thread(task).is_looping, site.loops);
+        let entered = site.enters.filter(|_| !has_looped && !self.is_paused(task.pid));
         let counts = entered.is_some_and(|function| self.enter(function, hit));
         if let Some(request) = site.request {
             self.obey(request, hit, host);

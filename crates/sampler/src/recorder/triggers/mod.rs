@@ -59,6 +59,8 @@ struct Thread {
     pid: u32,
     /// By `CALLGRIND_TOGGLE_COLLECT`.
     toggled: bool,
+    /// Its latest hit was at a jump to the first instruction of the same function.
+    is_looping: bool,
     /// Outermost first.
     calls: Vec<Call>,
 }

@@ -30,6 +30,10 @@ impl Rules {
         self.client_requests || !self.functions.is_empty()
     }
 
+    pub fn has(&self, role: Role) -> bool {
+        self.functions.iter().any(|rule| rule.0 == role)
+    }
+
     pub fn patterns(&self, wanted: impl Fn(Role) -> bool) -> Vec<Pattern> {
         self.functions.iter().filter(|it| wanted(it.0)).map(|it| it.1.clone()).collect()
     }

@@ -71,7 +71,7 @@ impl Triggers {
                 }
             }
         }
-        let has_toggles = rules.functions.iter().any(|it| it.0 == Role::ToggleCollect);
+        let has_toggles = rules.has(Role::ToggleCollect);
         let by_request = thread.is_some_and(|thread| thread.toggled);
         (has_toggles && toggled.is_empty() && matches!(trace.root, Root::Cut(_)))
             || rules.starts_uncollected == (by_request ^ (toggled.len() % 2 == 1))
