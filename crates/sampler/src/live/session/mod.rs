@@ -100,8 +100,9 @@ impl Session {
 
     /// Records for a moment: at most for `limit`, or until one of `wakers` is readable.
     pub fn step(&mut self, wakers: &[BorrowedFd], limit: Duration) -> Result<(), Error> {
-        // Early samples teach how to get the later ones whole, so they are read promptly.
-        let prompt = (self.elapsed() / 50).clamp(Duration::from_millis(1), LONGEST_WAIT);
+        // Cut samples teach how to get the later ones whole, so they are read promptly.
+        let haste = if self.recorder.cut_count > 0 { 50 } else { 8 };
+        let prompt = (self.elapsed() / haste).clamp(Duration::from_millis(1), LONGEST_WAIT);
         self.wait(wakers, prompt.min(limit)).map_err(Error::system("wait for samples"))?;
         self.drain_and_arm();
         let elapsed = self.elapsed();
