@@ -80,6 +80,8 @@ impl Scratch {
             .env("PATH", format!("{}:{}", rprof.display(), std::env::var("PATH").unwrap()))
             .env("W", workload(""))
             .env("TMPDIR", self.0.path())
+            // Most tests weigh time, and must mean the same with and without hardware counters.
+            .env("RPROF_EVENT", "cpu-clock")
             .env_remove("DEBUGINFOD_URLS")
             .stdin(Stdio::null());
         command
