@@ -202,6 +202,11 @@ fn a_failed_write_leaves_the_old_file() {
     assert!(finished.code == Some(1) && finished.stderr.contains("cannot write out"));
     assert_eq!(scratch.run("cat out").stdout, "old\n");
     assert_eq!(files(&scratch), "out rprof.data");
+    assert_eq!(
+        scratch.try_run("rprof convert --dot -o gone/out").stderr,
+        "rprof: cannot write gone/out: No such file or directory (os error 2)\n"
+    );
+    assert_eq!(scratch.run("rprof convert --dot -o out; stat -c %a out").stdout, "600\n");
 }
 
 #[test]

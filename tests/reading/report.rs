@@ -63,6 +63,7 @@ fn takes_the_filters_of_perf() {
         ("--dsos libc.so", "70.0%"),
         ("--symbols 'ns::peek(int, int),send'", "40.0%"),
         ("-S ns::peek", "30.0%"),
+        ("-S peek", "30.0%"),
         ("--time 0.5,1.5", "10.0%"),
         ("--time 50%/2", "60.0%"),
     ] {

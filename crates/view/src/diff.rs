@@ -13,6 +13,9 @@ use crate::{plain, shorten};
 const TOP_CHANGED: usize = 25;
 const TOP_NOISE: usize = 5;
 
+/// The room for the name of a library in a narrow terminal.
+const LIBRARY: usize = 14;
+
 const HEADINGS: [&str; 5] = ["Old", "New", "Change", "", "Likely range"];
 
 /// What a table shows.
@@ -109,7 +112,8 @@ fn write_rows(
     writeln!(out, "{heading}  Function")?;
     let room = width.map_or(usize::MAX, |width| width.saturating_sub(heading.len() + 2).max(30));
     for ((row, _), cells) in rows.iter().zip(&table) {
-        let library = match shorten::elide(&plain(row.name.library), room / 4, room / 5) {
+        let most = (room / 4).max(LIBRARY);
+        let library = match shorten::elide(&plain(row.name.library), most, most - 1) {
             library if library.is_empty() => String::new(),
             library => format!(" ({library})"),
         };

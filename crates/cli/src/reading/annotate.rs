@@ -1,16 +1,17 @@
 //! `rprof annotate`.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use rprof_profile::analysis::{
-    Code, FlatProfile, Pattern, Project, Selection, SortKey, StackTree, SymbolId,
+    Code, FlatProfile, Project, Selection, SortKey, StackTree, SymbolId,
 };
 use rprof_symbols::Finder;
 use rprof_view::annotate::{self, Files, Options, Syntax};
 
 use super::{filter, input, notation};
+use crate::messages::progress;
 
 const SUGGESTIONS: usize = 5;
 
@@ -76,10 +77,15 @@ impl Args {
         let files = self.files.resolve(self.input.finder())?;
         let profile = self.input.load()?;
         let code = self.filter.code(&profile);
-        let stacks = self.filter.select_one_event(&code)?.tree();
+        let selection = self.filter.select_one_event(&code)?;
+        let text = progress::during("annotating", || self.listing(&selection.tree(), &files))?;
+        Ok(io::stdout().write_all(&text)?)
+    }
+
+    fn listing(&self, stacks: &StackTree, files: &Files) -> Result<Vec<u8>> {
         let functions = match &self.function {
-            Some(name) => find(&stacks, name)?,
-            None => self.hottest(&stacks)?,
+            Some(name) => find(stacks, name)?,
+            None => self.hottest(stacks)?,
         };
         ensure!(!functions.is_empty(), "there are no samples");
         let options = Options {
@@ -89,9 +95,9 @@ impl Args {
             notation: self.notation.resolve(),
             width: super::report::width(),
         };
-        let mut out = BufWriter::new(io::stdout().lock());
-        annotate::write(&mut out, &stacks, &functions, &files, options)?;
-        Ok(out.flush()?)
+        let mut text = Vec::new();
+        annotate::write(&mut text, stacks, &functions, files, options)?;
+        Ok(text)
     }
 
     /// The user can read and change the lines that call `malloc`, and not those within it.
@@ -116,12 +122,9 @@ fn find(stacks: &StackTree, name: &str) -> Result<Vec<SymbolId>> {
     let (code, mut flat) = (stacks.code(), FlatProfile::of_tree(stacks, &[SortKey::Symbol]));
     flat.sort_by_inclusive();
     let symbols = || flat.rows.iter().filter_map(|row| row.key.symbol);
-    for (before, after) in [("", ""), ("*::", ""), ("", "<*>"), ("*::", "<*>"), ("*::", "::<*>")] {
-        let pattern = Pattern::from(&*format!("{before}{name}{after}"));
-        let found: Vec<_> = symbols().filter(|&symbol| code.matches(symbol, &pattern)).collect();
-        if !found.is_empty() {
-            return Ok(found);
-        }
+    let found = code.meant_by(&name.into(), symbols());
+    if !found.is_empty() {
+        return Ok(found);
     }
     let is_similar = |other: &&str| other.to_lowercase().contains(&name.to_lowercase());
     let similar = symbols().map(|it| code.bare_name(it)).filter(is_similar).take(SUGGESTIONS);

@@ -45,7 +45,7 @@ pub(super) fn add(sum: &mut [Cost], costs: &[Cost]) {
 }
 
 /// Many [`Costs`] in one allocation.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(super) struct CostTable {
     columns: usize,
     cells: Vec<Cost>,
@@ -55,6 +55,11 @@ impl CostTable {
     /// Empty, with room for the rows of one event.
     pub fn with_room(columns: usize, rows: usize) -> Self {
         Self { columns, cells: Vec::with_capacity(rows) }
+    }
+
+    /// In the memory that it already has.
+    pub fn copy_from(&mut self, other: &Self) {
+        self.cells.clone_from(&other.cells);
     }
 
     pub fn push_zero(&mut self) {

@@ -58,14 +58,13 @@ impl Filter {
         let tids = unmatched(&self.tids, threads.iter(), |&tid, thread| thread.tid == tid);
         let comms = unmatched(&self.comms, threads.iter(), names_thread);
         let libraries = unmatched(&self.libraries, libraries.iter(), names_library);
-        let symbols = (0..code.symbol_count()).map(SymbolId::new);
-        let symbols = unmatched(&self.symbols, symbols, |name, id| code.matches(id, name));
+        let symbols = self.symbols.iter().filter(|name| functions(code, name).is_empty());
         let events = unmatched(&self.events, events.iter(), |name, e| name.matches(&e.name));
         (pids.into_iter().map(Mismatch::Pid))
             .chain(tids.into_iter().map(Mismatch::Tid))
             .chain(comms.into_iter().map(Mismatch::Comm))
             .chain(libraries.into_iter().map(Mismatch::Library))
-            .chain(symbols.into_iter().map(Mismatch::Symbol))
+            .chain(symbols.cloned().map(Mismatch::Symbol))
             .chain(events.into_iter().map(Mismatch::Event))
             .collect()
     }
@@ -123,8 +122,8 @@ impl Filter {
     }
 
     fn stacks_with_symbols(&self, code: &Code) -> IndexVec<StackId, bool> {
-        let is_wanted = |id| self.symbols.iter().any(|name| code.matches(SymbolId::new(id), name));
-        let wanted: IndexVec<SymbolId, bool> = (0..code.symbol_count()).map(is_wanted).collect();
+        let mut wanted = IndexVec::<SymbolId, _>::from_vec(vec![false; code.symbol_count()]);
+        self.symbols.iter().flat_map(|name| functions(code, name)).for_each(|id| wanted[id] = true);
         let any_wanted = |mut sites: Range<u32>| sites.any(|site| wanted[code.site(site).symbol]);
         let stacks = &code.profile().stacks;
         let is_cut = |id| matches!(stacks.root(StackId::new(id)), Root::Cut(_));
@@ -143,6 +142,10 @@ impl Filter {
 
 fn passes<E>(entries: &[E], matches: impl FnMut(&E) -> bool) -> bool {
     entries.is_empty() || entries.iter().any(matches)
+}
+
+fn functions(code: &Code, name: &Pattern) -> Vec<SymbolId> {
+    code.meant_by(name, (0..code.symbol_count()).map(SymbolId::new))
 }
 
 fn names_thread(pattern: &Pattern, thread: &Thread) -> bool {

@@ -7,6 +7,10 @@ use std::fmt;
 pub struct Pattern(String);
 
 impl Pattern {
+    pub(super) fn between(&self, before: &str, after: &str) -> Self {
+        Self(format!("{before}{}{after}", self.0))
+    }
+
     pub fn matches(&self, name: &str) -> bool {
         let (mut pattern, mut name) = (self.0.chars(), name.chars());
         // Only the latest star ever has to take more, so there is one place to go back to.

@@ -10,10 +10,10 @@ use crate::plain;
 const HELP: &str = "\
 1-7, Tab        show the selected function on another page
 ↑ ↓ PgUp PgDn   move; also k j, and g G for the ends
-Enter           go to the function; in a tree open or close; in the flame graph zoom
-← →             in a tree close and open (* opens the hottest path); in the flame graph move
+Enter           go to the function; open or close a branch; zoom in on a bar
+← →             close and open (* opens the hottest path); move among bars
 Backspace, [ ]  back, and forward
-/               search; n N for the next and previous match, or line with a cost
+/               search; n N for the next and previous match, or costly line
 s               sort by self or by total cost
 e  t  p         choose the event, thread or part
 %               relative, relative-to-parent or absolute costs

@@ -112,6 +112,12 @@ fn a_function_too_narrow_for_the_flame_graph_stays_selected() {
 }
 
 #[test]
+fn the_help_fits_a_standard_terminal() {
+    let help = |width| play(script::profile(STACKS), (width, 24), keys("?")).split_off(2);
+    assert_eq!(help(80), help(200));
+}
+
+#[test]
 fn calls_go_back_and_forward() {
     let memcpy = "
    Self   Total  Function

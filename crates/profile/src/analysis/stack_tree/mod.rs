@@ -153,7 +153,7 @@ impl<'a> StackTree<'a> {
     }
 
     fn add_up(&mut self) {
-        self.inclusive = self.own.clone();
+        self.inclusive.copy_from(&self.own);
         for (row, Row { parent, .. }) in self.rows.iter().enumerate().skip(1).rev() {
             self.inclusive.add_to_earlier(*parent as usize, row);
         }

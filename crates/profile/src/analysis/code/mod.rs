@@ -1,13 +1,13 @@
 //! What each frame means to a reader: its functions, their names and their lines.
 
-use std::borrow::Cow;
+mod names;
+
 use std::cell::OnceCell;
 use std::ops::Range;
 
-use super::demangle::{Parameters, demangle, without_parameters};
+use super::Project;
 use super::labels::{self, Label};
 use super::project::is_library_source;
-use super::{Pattern, Project, outer_name, plain};
 use crate::{FileId, FrameId, Function, FunctionId, IndexVec, LibraryId, Profile};
 
 index_vec::define_index_type! {
@@ -142,16 +142,6 @@ impl<'p> Code<'p> {
         self.profile
     }
 
-    /// The full name, such as `ns::C::m(int)`, `libz.so.1+0x2f40` or `[unknown in libz.so.1]`.
-    pub fn name(&self, symbol: SymbolId) -> &str {
-        self.names[symbol].get_or_init(|| self.spell(symbol, Parameters::Shown))
-    }
-
-    /// The name without a C++ parameter list.
-    pub fn bare_name(&self, symbol: SymbolId) -> &str {
-        self.bare_names[symbol].get_or_init(|| self.spell(symbol, Parameters::Hidden))
-    }
-
     /// `None` for a made-up frame.
     pub fn library(&self, symbol: SymbolId) -> Option<LibraryId> {
         match self.symbol(symbol) {
@@ -159,23 +149,6 @@ impl<'p> Code<'p> {
             Symbol::Unnamed(library) => Some(library),
             Symbol::Function(function) => Some(function.library),
         }
-    }
-
-    /// Empty for a made-up frame.
-    pub fn library_name(&self, symbol: SymbolId) -> &'p str {
-        self.library(symbol).map_or("", |id| self.profile.libraries[id].name())
-    }
-
-    /// Whether `pattern` matches the full name, the bare name or the mangled symbol. In a call
-    /// graph, the name of a function also matches its inner calls, such as `f(int)'2`.
-    pub fn matches(&self, symbol: SymbolId, pattern: &Pattern) -> bool {
-        let mangled = self.function(symbol).and_then(|function| function.symbol.as_deref());
-        let outer = self.profile.graph.as_ref().and_then(|_| outer_name(self.name(symbol)));
-        mangled.is_some_and(|mangled| pattern.matches(mangled))
-            || outer
-                .is_some_and(|it| pattern.matches(it) || pattern.matches(without_parameters(it)))
-            || pattern.matches(self.name(symbol))
-            || pattern.matches(self.bare_name(symbol))
     }
 
     /// The functions at a frame: the real one, then what was inlined into it. There is always one.
@@ -253,30 +226,5 @@ impl<'p> Code<'p> {
             None => Symbol::Unnamed(LibraryId::new(index)),
             Some(index) => Symbol::Function(&self.profile.functions[FunctionId::new(index)]),
         }
-    }
-
-    fn spell(&self, symbol: SymbolId, parameters: Parameters) -> Box<str> {
-        let library_name = |id: LibraryId| self.profile.libraries[id].name();
-        let unknown = |id| format!("[unknown in {}]", library_name(id).trim_matches(['[', ']']));
-        let name: Cow<str> = match self.symbol(symbol) {
-            Symbol::MadeUp(name) => name.into(),
-            Symbol::Unnamed(library) => unknown(library).into(),
-            Symbol::Function(Function { library, symbol, address, .. }) => {
-                match (symbol.as_deref().map(str::trim).filter(|s| !s.is_empty()), address) {
-                    // Callgrind has demangled it.
-                    (Some(name), _)
-                        if parameters == Parameters::Hidden && self.profile.graph.is_some() =>
-                    {
-                        without_parameters(name).into()
-                    }
-                    (Some(symbol), _) => {
-                        demangle(symbol, parameters).map_or(symbol.into(), Cow::Owned)
-                    }
-                    (None, Some(start)) => format!("{}+{start:#x}", library_name(*library)).into(),
-                    (None, None) => unknown(*library).into(),
-                }
-            }
-        };
-        plain(&name).into()
     }
 }

@@ -1,0 +1,83 @@
+use rprof_profile::analysis::script::{self, PERIOD};
+use rprof_profile::{Tally, Thread};
+
+use super::*;
+
+fn only_warning(profile: &Profile) -> String {
+    let [warning] = warnings(profile).try_into().unwrap();
+    warning
+}
+
+fn with_tally(samples: u32, tally: Tally) -> Profile {
+    let mut profile = script::profile(&format!("main {samples}"));
+    profile.status.tallies = vec![tally];
+    profile
+}
+
+#[test]
+fn small_gaps_get_no_warning() {
+    let mut profile = script::profile("main;f 12333 \n ...;f 2 \n main;? 10");
+    profile.status.tallies = vec![Tally { counted: Some(12400 * PERIOD), ..Tally::default() }];
+    assert_eq!(summary(&profile), "12,345 samples over 3.0 s, 99.9% of stacks whole");
+    assert_eq!(warnings(&profile), [""; 0]);
+}
+
+#[test]
+fn unchecked_stacks_are_not_called_whole_or_cut() {
+    assert_eq!(summary(&script::profile("~;f 1")), "1 sample over 1.0 s");
+    assert_eq!(
+        summary(&script::profile("~;f 1 \n f 3")),
+        "4 samples over 2.0 s, 75.0% of stacks whole, 25.0% unchecked"
+    );
+}
+
+#[test]
+fn cut_stacks_name_the_library_of_their_outermost_frame() {
+    let mut profile = script::profile("main 70 \n ...;walk@libtree.so;memcpy@libc.so 30");
+    assert_eq!(
+        only_warning(&profile),
+        "30.0% of stacks are cut in libtree.so: they are deeper than the 64 KiB that were \
+         copied. Record as root for deeper stacks."
+    );
+    profile.run.deep_stacks = true;
+    assert!(!only_warning(&profile).contains("root"));
+}
+
+#[test]
+fn unnamed_cost_is_self_cost() {
+    let mut profile = script::profile("?@libc.so;main 3 \n main;?@lib\x1bz.so 1");
+    profile.libraries.iter_mut().for_each(|library| library.names = NameQuality::Exports);
+    let start = r"25.0% of the cost has no function name, in lib\u{1b}z.so: it is stripped.";
+    assert!(only_warning(&profile).starts_with(start));
+}
+
+#[test]
+fn lost_samples_are_not_also_called_unsampled() {
+    let counted = Some(100 * PERIOD);
+    let profile = with_tally(75, Tally { lost: 25, counted, ..Tally::default() });
+    assert!(only_warning(&profile).starts_with("Lost 25 samples of cpu-clock (25.0%)"));
+}
+
+#[test]
+fn throttling_and_an_unfinished_recording_are_told() {
+    let profile = with_tally(9, Tally { throttled: 2, ..Tally::default() });
+    assert!(only_warning(&profile).contains("throttled the sampling of cpu-clock 2 times"));
+    let mut profile = script::profile("main 1");
+    profile.status.finished = false;
+    assert!(only_warning(&profile).ends_with("It holds the first 1.0 s."));
+}
+
+#[test]
+fn many_short_tasks_are_told_from_the_end_of_one() {
+    let counted = |halves: u64| Tally { counted: Some(halves * PERIOD / 2), ..Tally::default() };
+    assert_eq!(warnings(&with_tally(1, counted(3))), [""; 0]);
+
+    let mut profile = with_tally(2000, counted(6000));
+    let thread = profile.threads[0].clone();
+    profile.threads.extend((1..2000).map(|tid| Thread { tid, ..thread.clone() }));
+    let warning = only_warning(&profile);
+    assert!(warning.starts_with("Samples cover only 66.7% of the 3.0 s of cpu-clock counted."));
+    assert!(!warning.contains("kernel"));
+    profile.events[0].user_only = true;
+    assert!(only_warning(&profile).contains("time in the kernel"));
+}
