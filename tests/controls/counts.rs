@@ -34,12 +34,11 @@ fn an_ordinary_user_counts_as_far_as_the_registers_go() {
     assert!(!scratch.recording().0.status.calls_missed);
 }
 
-#[test]
-fn counts_with_lost_hits_are_lower_bounds_everywhere() {
-    let Some(scratch) = &phased("") else { return };
-    let options = "-e cpu-clock -m 64K --count-calls=leaf_1";
-    let program = format!("./phased wait {} a wait", "often ".repeat(20));
-    let (mut running, pid) = record(scratch, &format!("{options} {program}"));
+/// Records a program that does `work` while rprof is stopped, and then waits.
+fn stalled(scratch: &Scratch, options: &str, work: &str) -> (Running, u32) {
+    let arguments =
+        format!("-e cpu-clock --count-calls=leaf_1 {options} ./phased wait {work} wait");
+    let (mut running, pid) = record(scratch, &arguments);
     assert_eq!(running.read_line(), "waiting");
     running.signal(Signal::SIGSTOP);
     let stat = format!("/proc/{}/stat", running.pid());
@@ -47,6 +46,24 @@ fn counts_with_lost_hits_are_lower_bounds_everywhere() {
     running.write_line("");
     assert_eq!(running.read_line(), "waiting");
     running.signal(Signal::SIGCONT);
+    (running, pid)
+}
+
+#[test]
+fn counts_stay_exact_if_only_samples_are_lost() {
+    let Some(scratch) = &phased("").filter(|_| has_kernel(6, 0)) else { return };
+    // The ring has room for two samples and some more, wherever it stood.
+    let (running, _) = stalled(scratch, "-m 128K --call-graph dwarf,49152", "a b seldom");
+    assert_eq!(running.finish().stderr, "");
+    assert_eq!(counts(scratch), table([("seldom leaf_1", 7)]));
+    let status = scratch.recording().0.status;
+    assert!(status.tallies[0].lost > 0 && !status.calls_missed, "{status:?}");
+}
+
+#[test]
+fn counts_with_lost_hits_are_lower_bounds_everywhere() {
+    let Some(scratch) = &phased("") else { return };
+    let (running, pid) = stalled(scratch, "-m 64K", &("often ".repeat(20) + "a"));
     let dump = scratch.run(&format!("cat $(rprof control {pid} dump)")).stdout;
     assert!(dump.contains("but lower bounds for leaf_1\n"), "{dump}");
     assert!(running.finish().stderr.contains("may have lost hits"));

@@ -1,5 +1,9 @@
 //! The perf events behind probes.
 
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::LazyLock;
+
 use nix::errno::Errno;
 use perf_event_open_sys::bindings::*;
 use rustc_hash::FxHashSet;
@@ -14,12 +18,36 @@ const STACK_COPY: u32 = 16 << 10;
 /// As in attaching, only threads that are born in a long chain could escape.
 const MAX_LISTINGS: usize = 4;
 
+/// Since Linux 6.0, an event tells how many of its own records a full ring has cost.
+static TELLS_LOSSES: LazyLock<bool> = LazyLock::new(|| {
+    let attr = perf_event_attr { read_format: PERF_FORMAT_LOST.into(), ..plan::dummy() };
+    Counter::open(&attr, Scope::CallingThread, None).is_ok()
+});
+
+/// To be asked once a ring has been full. A sample is far larger than a hit, so it is lost first.
+pub fn may_have_lost(event: &Counter) -> bool {
+    !*TELLS_LOSSES || !matches!(event.read(), Ok([_, 0]))
+}
+
+/// Events whose losses are remembered when they are closed.
+pub struct Accounted {
+    pub events: Vec<Counter>,
+    pub have_lost: Rc<Cell<bool>>,
+}
+
+impl Drop for Accounted {
+    fn drop(&mut self) {
+        self.have_lost.set(self.have_lost.get() || self.events.iter().any(may_have_lost));
+    }
+}
+
 /// Its records begin and end as those of the sampling events do, so the rings can sort them.
 fn stamped() -> perf_event_attr {
     let mut attr = plan::dummy();
     attr.sample_type =
         (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME).into();
     attr.set_sample_id_all(1);
+    attr.read_format = if *TELLS_LOSSES { PERF_FORMAT_LOST.into() } else { 0 };
     attr
 }
 

@@ -6,11 +6,13 @@ mod events;
 mod hold;
 mod uprobes;
 
+use std::cell::Cell;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 
 use bells::Bells;
+use events::Accounted;
 pub use hold::Hold;
 use rustc_hash::{FxHashMap, FxHashSet};
 use uprobes::{Links, Uprobes};
@@ -29,7 +31,7 @@ struct Breakpoint {
     probe: Probe,
     /// A child that was born before this has no copy.
     since: u64,
-    _counters: Vec<Counter>,
+    counters: Accounted,
 }
 
 #[derive(Default)]
@@ -49,7 +51,11 @@ pub struct Probes {
     pub layout: Layout,
     pub hold: Option<Hold>,
     bells: Bells,
+    /// Report new code to the rings of samples, and to the bells.
     lookouts: Vec<Counter>,
+    ringers: Vec<Counter>,
+    /// Whether a breakpoint that is gone may have lost hits.
+    closed_have_lost: Rc<Cell<bool>>,
     ids: FxHashSet<u64>,
     processes: FxHashMap<u32, Process>,
     /// The outer `None` is for not having tried.
@@ -60,9 +66,20 @@ pub struct Probes {
 
 impl Probes {
     pub fn new(cpus: &[u32]) -> io::Result<Probes> {
-        let (lookouts, ids, processes, speakers) = Default::default();
+        let (lookouts, ringers, closed_have_lost, ids, processes, speakers) = Default::default();
         let (layout, bells) = (Layout::of(&events::hits(false)), Bells::map(cpus)?);
-        Ok(Probes { layout, hold: None, bells, lookouts, ids, processes, uprobes: None, speakers })
+        Ok(Probes {
+            layout,
+            hold: None,
+            bells,
+            lookouts,
+            ringers,
+            closed_have_lost,
+            ids,
+            processes,
+            uprobes: None,
+            speakers,
+        })
     }
 
     /// From now on, new code in these processes and their descendants is heard of at once, also while
@@ -73,7 +90,7 @@ impl Probes {
             let news = events::cover(pid, events::news(), rings.by_cpu())?;
             self.register(&news);
             self.lookouts.extend(news);
-            self.lookouts.extend(events::cover(pid, events::news(), self.bells.by_cpu())?);
+            self.ringers.extend(events::cover(pid, events::news(), self.bells.by_cpu())?);
         }
         Ok(())
     }
@@ -84,6 +101,15 @@ impl Probes {
 
     pub fn owns(&self, id: u64) -> bool {
         self.ids.contains(&id)
+    }
+
+    /// To be asked once a ring has been full: whether that may have cost hits, or news of code.
+    pub fn may_have_lost(&self) -> bool {
+        let breakpoints = self.processes.values().flat_map(|process| &process.breakpoints);
+        let uprobes = self.uprobes.iter().flatten().flat_map(Uprobes::events);
+        let mut open =
+            breakpoints.flat_map(|it| &it.counters.events).chain(uprobes).chain(&self.lookouts);
+        self.closed_have_lost.get() || open.any(events::may_have_lost)
     }
 
     pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
@@ -204,9 +230,10 @@ impl Probes {
         for &probe in &wish.probes {
             if !process.breakpoints.iter().any(|breakpoint| breakpoint.probe == probe) {
                 let attr = events::breakpoint(events::hits(probe.needs_stack), probe.address);
-                let counters = events::cover(pid, attr, rings.by_cpu())?;
-                self.register(&counters);
-                new.push(Rc::new(Breakpoint { probe, since: now(), _counters: counters }));
+                let events = events::cover(pid, attr, rings.by_cpu())?;
+                self.register(&events);
+                let counters = Accounted { events, have_lost: self.closed_have_lost.clone() };
+                new.push(Rc::new(Breakpoint { probe, since: now(), counters }));
             }
         }
         process.breakpoints.extend(new);

@@ -168,6 +168,7 @@ impl Session {
             has_samples |= is_sample;
         });
         self.sleepers.look(horizon, &mut self.recorder, &mut self.host);
+        self.examine_losses();
         self.pass_on_ended();
         // Every exec in a launched family enables that process's events again.
         if has_samples && !self.recorder.triggers.needs_samples() {

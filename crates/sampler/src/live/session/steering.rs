@@ -32,6 +32,9 @@ pub struct Steering {
     unwatched: BTreeSet<String>,
     /// Whether code may have run before it was probed.
     was_late: bool,
+    /// Whether a full ring may have cost hits, and how many records were lost when that was asked.
+    has_lost_hits: bool,
+    losses_examined: u64,
     has_started_up: bool,
     /// The processes whose probes may be out of date.
     changed: BTreeSet<u32>,
@@ -180,7 +183,7 @@ impl Session {
         self.stop()?;
         let (triggers, mut news) = (&self.recorder.triggers, take(&mut self.steering.news));
         news.extend(triggers.unmatched().map(|(role, name)| News::Unmatched(*role, name.clone())));
-        if self.may_have_lost_hits() {
+        if self.steering.has_lost_hits {
             news.push(News::HitsLost);
         }
         // A few are in every shell's helpers, and are nobody's concern.
@@ -190,14 +193,23 @@ impl Session {
         Ok(news)
     }
 
-    fn may_have_lost_hits(&self) -> bool {
-        self.steering.may_have_hits() && (self.counts().lost > 0 || self.rings.may_hide_losses())
+    /// To be called after the rings are read.
+    pub(super) fn examine_losses(&mut self) {
+        if !self.steering.may_have_hits() || self.steering.has_lost_hits {
+            return;
+        }
+        let lost = self.counts().lost;
+        if replace(&mut self.steering.losses_examined, lost) < lost || self.rings.may_hide_losses()
+        {
+            self.steering.has_lost_hits =
+                self.steering.probes.as_ref().is_some_and(Probes::may_have_lost);
+        }
     }
 
     pub(super) fn may_have_missed_calls(&self) -> bool {
-        let Steering { watched, unwatched, was_late, .. } = &self.steering;
+        let Steering { watched, unwatched, was_late, has_lost_hits, .. } = &self.steering;
         self.recorder.triggers.rules().has(Role::CountCalls)
-            && (*was_late || !watched.is_disjoint(unwatched) || self.may_have_lost_hits())
+            && (*was_late || *has_lost_hits || !watched.is_disjoint(unwatched))
     }
 
     pub(super) fn pass_on_ended(&mut self) {
