@@ -1,5 +1,6 @@
 //! A recording in progress.
 
+mod parts;
 mod start;
 mod steering;
 
@@ -8,9 +9,9 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
+pub use parts::PartReader;
 use rprof_profile::{EventId, IndexVec, Profile, Record, Run, Status};
 use rprof_symbols::Progress;
-pub use steering::PartReader;
 use steering::Steering;
 
 use super::counters::Counters;
@@ -52,6 +53,7 @@ pub struct Session {
     host: LiveHost,
     sleepers: Sleepers,
     steering: Steering,
+    part_reader: Option<PartReader>,
     /// Whether the sampling events are enabled.
     is_sampling: bool,
     output: Output,
@@ -209,7 +211,7 @@ impl Session {
             status.forget_counts();
         }
         drop(self.counters);
-        if let Some(read) = self.steering.part_reader {
+        if let Some(read) = self.part_reader {
             self.output.last_inspection = Some(Box::new(move |profile| read(profile, None)));
         }
         let profile = self.output.finish(Record::Status(status), progress);

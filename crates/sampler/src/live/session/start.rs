@@ -95,6 +95,7 @@ impl Session {
             layouts: plan.layouts(),
             recorder,
             steering,
+            part_reader: None,
             is_sampling: !options.paused,
             sleepers: Sleepers::new(plan.waiting, roster, unwinding),
             notices: plan.notices,

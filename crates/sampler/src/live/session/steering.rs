@@ -1,32 +1,26 @@
-//! What divides a recording into parts: commands from outside, and the probes that rules need.
+//! Keeps the probes that the rules need in step with the target, and notes where they fall short.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::{replace, take};
-use std::sync::Arc;
 use std::time::Duration;
 
-use rprof_profile::{Action, Edge, EventId, Profile, Record, Scope, StackId, ThreadId};
+use rprof_profile::{EventId, Record};
 
 use super::Session;
 use crate::decode::{Raw, Stamp};
 use crate::live::host::LiveHost;
 use crate::live::probes::{Probes, Refusal};
 use crate::live::rings::Rings;
-use crate::live::{Error, News, Role, now};
+use crate::live::{Error, News, Role, proc};
 use crate::recorder::triggers::Discovery;
 use crate::{Observation, Recorder, Task, What};
 
 /// By then a program has its libraries, and a slip in a pattern is worth knowing of.
 const START_UP: Duration = Duration::from_secs(2);
 
-/// Is shown the samples that no edge has claimed: just before each dump's edge claims its own, and
-/// at the end. It runs on the writer's thread.
-pub type PartReader = Arc<dyn Fn(&Profile, Option<&Edge>) + Send + Sync>;
-
 #[derive(Default)]
 pub struct Steering {
     pub probes: Option<Probes>,
-    pub part_reader: Option<PartReader>,
     /// The names of what has had its probes in some process, and of what has gone without.
     watched: BTreeSet<String>,
     unwatched: BTreeSet<String>,
@@ -133,43 +127,6 @@ impl Steering {
 }
 
 impl Session {
-    pub fn read_parts(&mut self, reader: PartReader) {
-        self.steering.part_reader = Some(reader);
-    }
-
-    /// Ends the current part of all processes now.
-    pub fn cut(&mut self, action: Action) {
-        self.drain();
-        self.recorder.cut(now(), Scope::All, action);
-        self.pass_on_ended();
-    }
-
-    /// Whether nothing has been recorded since the latest [`Session::cut`].
-    pub fn is_part_empty(&self) -> bool {
-        self.recorder.is_part_empty()
-    }
-
-    /// Shows `inspect` the samples up to now that no edge has claimed, once they are named and all
-    /// earlier parts have been read. It also gets the latest stack of each living thread.
-    pub fn inspect(
-        &mut self,
-        inspect: impl FnOnce(&Profile, &[(ThreadId, StackId)]) + Send + 'static,
-    ) {
-        self.drain();
-        self.flush();
-        let stacks = self.recorder.latest_stacks();
-        self.inspect_in_turn(move |profile| inspect(profile, &stacks));
-    }
-
-    /// Runs `inspect` straight after what has been passed on to the writer so far.
-    pub fn inspect_in_turn(&self, inspect: impl FnOnce(&Profile) + Send + 'static) {
-        self.output.inspect(Box::new(inspect));
-    }
-
-    pub fn is_paused(&self) -> bool {
-        self.run.pids.iter().all(|&pid| self.recorder.triggers.is_paused(pid))
-    }
-
     pub fn take_news(&mut self) -> Vec<News> {
         if self.elapsed() > START_UP && !replace(&mut self.steering.has_started_up, true) {
             let rules = self.recorder.triggers.unmatched().cloned();
@@ -210,28 +167,6 @@ impl Session {
         let Steering { watched, unwatched, was_late, has_lost_hits, .. } = &self.steering;
         self.recorder.triggers.rules().has(Role::CountCalls)
             && (*was_late || *has_lost_hits || !watched.is_disjoint(unwatched))
-    }
-
-    pub(super) fn pass_on_ended(&mut self) {
-        let mut ended = self.recorder.take_ended();
-        if ended.is_empty() {
-            return;
-        }
-        self.own_up_to_missed_calls();
-        // They share one stretch of time, as far as the counters' readings can tell.
-        let lengths: Vec<usize> = ended.iter().map(|(batch, _)| batch.records.len()).collect();
-        let mut records: Vec<_> = ended.iter_mut().flat_map(|it| take(&mut it.0.records)).collect();
-        self.counters.scale(&mut records, &mut self.recorder.tallies);
-        let mut records = records.into_iter();
-        for ((mut batch, edge), length) in ended.into_iter().zip(lengths) {
-            batch.records.extend(records.by_ref().take(length));
-            self.output.add(batch);
-            if let (Some(read), Action::Dump { .. }) = (&self.steering.part_reader, &edge.action) {
-                let (read, edge) = (read.clone(), edge.clone());
-                self.inspect_in_turn(move |profile| read(profile, Some(&edge)));
-            }
-            self.output.write(Record::Edge(edge));
-        }
     }
 
     /// The file has to say so before it has the counts, since a dump may be made of them at once.
@@ -276,7 +211,7 @@ impl Session {
         let mut refused: BTreeMap<_, Vec<String>> = BTreeMap::new();
         for pid in take(changed) {
             // The watchpoints that prove deep stacks take debug registers too.
-            crate::live::proc::threads(pid).iter().for_each(|task| self.host.deep.forget(task.tid));
+            proc::threads(pid).iter().for_each(|task| self.host.deep.forget(task.tid));
             let wishes = self.recorder.wishes(pid);
             let Some(refusals) = probes.arm(pid, &wishes, &self.rings) else { continue };
             let lacking: BTreeSet<&String> = refusals.iter().map(|(_, name)| name).collect();
