@@ -41,6 +41,7 @@ pub enum Helper {
     PidAndTid = 14,
     PerfOutput = 25,
     ReadUser = 112,
+    ReadKernel = 113,
     QueueOutput = 130,
     QueueReserve = 131,
     QueueSubmit = 132,

@@ -103,6 +103,7 @@ impl Program<'_> {
             asm.load(R1, R8, at(word::WINDOWS + word));
             asm.store(R6, at(PENDING + 2 + word), R1);
         }
+        blur_variables(asm);
         // There is one loop for all ranges, since the kernel takes a millisecond to verify each.
         asm.set(R1, (2 + WINDOWS as i32) * (1 + DEEPEST as i32 / PAGE));
         asm.set_to_function(R2, callback);
@@ -232,6 +233,15 @@ fn follow_frame_pointers(asm: &mut Assembler) {
     asm.store(R6, at(PENDING), R1);
     asm.add(R1, 3 * PAGE);
     asm.store(R6, at(PENDING + 1), R1);
+}
+
+/// Copies them onto themselves. The kernel then knows nothing of their values, and verifies the
+/// loop once instead of for each value that it can tell apart.
+fn blur_variables(asm: &mut Assembler) {
+    asm.set(R1, R6);
+    asm.set(R2, -i32::from(VARIABLES));
+    asm.set(R3, R6);
+    asm.call(Helper::ReadKernel);
 }
 
 /// Ends the loop if there is none.
