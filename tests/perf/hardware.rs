@@ -50,9 +50,21 @@ fn stat_counts_the_instructions_of_a_known_loop() {
 }
 
 #[test]
+fn only_the_default_event_gives_way_to_the_clock_and_says_so() {
+    let scratch = Scratch::new();
+    let event_of = |environment: &str| {
+        let said = scratch.run(&format!("env {environment} rprof record true")).stderr;
+        (scratch.recording().0.events[0].name.clone(), said.contains("no hardware counters"))
+    };
+    let (event, gave_way) = event_of("-u RPROF_EVENT");
+    assert_eq!(event, if gave_way { "cpu-clock" } else { "cycles" });
+    assert_eq!(event_of("RPROF_EVENT=page-faults"), ("page-faults".into(), false));
+}
+
+#[test]
 fn cycles_are_the_default_and_have_whole_stacks() {
     let Some(scratch) = with_counters() else { return };
-    let finished = scratch.run(&format!("rprof record {LOOP}"));
+    let finished = scratch.run(&format!("env -u RPROF_EVENT rprof record {LOOP}"));
     if finished.stderr.contains("no hardware counters") {
         return skip("this machine's counters cannot sample");
     }

@@ -64,7 +64,7 @@ impl TargetFlags {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sampling")]
 pub struct SamplingFlags {
-    /// Events to sample, as `rprof list` names them [default: cycles, or cpu-clock without hardware counters]
+    /// Events to sample, as `rprof list` names them [default: $RPROF_EVENT, else cycles, or cpu-clock without hardware counters]
     #[arg(short, long = "event", value_name = "EVENT")]
     events: Vec<String>,
 
@@ -97,7 +97,12 @@ pub struct SamplingFlags {
 impl SamplingFlags {
     pub fn resolve(self, paused: bool) -> anyhow::Result<Options> {
         let rate = self.count.map(Rate::Period).or(self.freq.map(Rate::Frequency));
-        let mut events = events(&self.events)?;
+        let mut events = match std::env::var("RPROF_EVENT") {
+            Ok(usual) if !usual.is_empty() && self.events.is_empty() && !self.off_cpu => {
+                spec::parse(&usual).context("cannot use RPROF_EVENT")?
+            }
+            _ => events(&self.events)?,
+        };
         for event in &mut events {
             ensure!(event.tool.is_none(), "only `rprof stat` measures {}", event.name);
             if rate.is_none() && event.is_traced() {
