@@ -16,7 +16,7 @@ fn several_events_are_columns_each_at_its_own_rate() {
     let report = scratch.run("rprof report").stdout;
     assert!(report.lines().any(|line| line.contains("cpu-clock:u") && line.contains("few")));
     let callgrind = scratch.run("rprof convert --callgrind -o -").stdout;
-    assert!(callgrind.contains("events: cpu_clock_u_ns faults_period_10_u few"), "{callgrind}");
+    assert!(callgrind.contains("events: cpuClockUNs faultsPeriod10U few"), "{callgrind}");
 }
 
 #[test]

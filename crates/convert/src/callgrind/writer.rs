@@ -191,19 +191,24 @@ impl<W: Write> Writer<'_, W> {
     }
 }
 
-/// A column for each event, such as `cpu_clock_ns`, and one for the samples of a single event.
+/// A column for each event, such as `cpuClockNs`, and one for the samples of a single event. The
+/// format allows only letters and digits, with a letter first.
 fn column_names(events: &[Event], has_samples: bool) -> Vec<String> {
     let names = events.iter().map(|event| {
-        let name = event.name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-        let start = if name.starts_with(char::is_alphabetic) { "" } else { "event_" };
-        let unit = if event.unit == Unit::Nanoseconds { "_ns" } else { "" };
+        let mut words = event.name.split(|c: char| !c.is_ascii_alphanumeric());
+        let mut name = words.next().unwrap_or_default().to_owned();
+        for (initial, rest) in words.filter_map(|word| word.split_at_checked(1)) {
+            name += &(initial.to_uppercase() + rest);
+        }
+        let start = if name.starts_with(char::is_alphabetic) { "" } else { "event" };
+        let unit = if event.unit == Unit::Nanoseconds { "Ns" } else { "" };
         format!("{start}{name}{unit}")
     });
     let samples = has_samples.then(|| "Samples".to_owned());
     let mut taken = FxHashSet::default();
     let unique = |(column, mut name): (usize, String)| {
         while !taken.insert(name.clone()) {
-            name += &format!("_{}", column + 1);
+            name += &(column + 1).to_string();
         }
         name
     };
@@ -238,7 +243,7 @@ part: 1
 desc: Trigger: Program termination
 desc: Sampled: call counts are numbers of samples
 positions: instr line
-events: cpu_clock_ns Samples
+events: cpuClockNs Samples
 summary: 9000000 9
 
 ob=(1) /lib/app
@@ -269,7 +274,7 @@ totals: 9000000 9
         let text =
             text(&profile, &Options { part: 7, trigger, instructions: false, ..Options::new(1) });
         assert!(text.contains("part: 7\ndesc: Trigger: dump\\nnow\n"));
-        assert!(text.contains("positions: line\nevents: cpu_clock_ns event_1_u event_1_u_3\n"));
+        assert!(text.contains("positions: line\nevents: cpuClockNs event1U event1U3\n"));
         assert!(text.contains("fn=(1) main\n2 1000000 2000000 3000000\n"));
     }
 

@@ -97,10 +97,10 @@ fn cut(profile: &Profile, group: &CutStacks, samples: u64) -> String {
         }
         Cut::NoUnwindInfo if run.by_perf && library.is_some_and(is_missing) => NOT_HERE,
         Cut::TooDeep if run.deep_stacks => {
-            "they are deeper than rprof can copy. Their inner frames are right."
+            "they go on where rprof could not copy them. Their inner frames are right."
         }
         Cut::TooDeep => &format!(
-            "they are deeper than the {} KiB that were copied. Record as root for deeper stacks.",
+            "they go on past the {} KiB that were copied, or in another stack. Record as root to get them whole.",
             run.stack_copy.div_ceil(1024)
         ),
         Cut::MissingPage if run.deep_stacks => {

@@ -34,8 +34,8 @@ fn the_overview() {
 app  (pid 7, 2 threads)
 100 samples over 4.0 s, 85.0% of stacks whole
 100 ms of cpu-clock, sampled every 1.0 ms
-Warning: 15.0% of stacks are cut in libc.so: they are deeper than the 64 KiB
-  that were copied. Record as root for deeper stacks.
+Warning: 15.0% of stacks are cut in libc.so: they go on past the 64 KiB that
+  were copied, or in another stack. Record as root to get them whole.
 
 Threads
     Self  Name

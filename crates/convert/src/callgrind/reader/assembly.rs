@@ -208,7 +208,7 @@ impl File {
 fn event(name: &str) -> Event {
     // As rprof writes a time.
     let (name, unit) =
-        name.strip_suffix("_ns").map_or((name, Unit::Count), |name| (name, Unit::Nanoseconds));
+        name.strip_suffix("Ns").map_or((name, Unit::Count), |name| (name, Unit::Nanoseconds));
     Event { name: name.to_owned(), unit, rate: Rate::Period(1), user_only: false }
 }
 
