@@ -3,7 +3,6 @@
 use nix::sys::signal::Signal;
 
 use super::*;
-use crate::support::wait_until;
 
 /// Exact counts, by `CALLER CALLEE`.
 fn counts(scratch: &Scratch) -> BTreeMap<String, u64> {
@@ -40,9 +39,7 @@ fn stalled(scratch: &Scratch, options: &str, work: &str) -> (Running, u32) {
         format!("-e cpu-clock --count-calls=leaf_1 {options} ./phased wait {work} wait");
     let (mut running, pid) = record(scratch, &arguments);
     assert_eq!(running.read_line(), "waiting");
-    running.signal(Signal::SIGSTOP);
-    let stat = format!("/proc/{}/stat", running.pid());
-    wait_until("rprof has stopped", || fs::read_to_string(&stat).unwrap().contains(") T "));
+    stall(&running);
     running.write_line("");
     assert_eq!(running.read_line(), "waiting");
     running.signal(Signal::SIGCONT);

@@ -132,3 +132,13 @@ fn record(scratch: &Scratch, arguments: &str) -> (Running, u32) {
     });
     (running, list.lines().nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap())
 }
+
+fn is_stopped(pid: u32) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| stat.contains(") T "))
+}
+
+/// Stops a recorder, as a busy machine may.
+fn stall(recorder: &Running) {
+    recorder.signal(nix::sys::signal::Signal::SIGSTOP);
+    crate::support::wait_until("rprof has stopped", || is_stopped(recorder.pid()));
+}

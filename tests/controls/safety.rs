@@ -56,6 +56,20 @@ fn a_killed_recorder_leaves_nothing_and_its_program_goes_on() {
 }
 
 #[test]
+fn a_program_that_is_being_held_goes_on_when_its_recorder_is_killed() {
+    let Some(scratch) = &phased("") else { return };
+    let (mut running, pid) =
+        record(scratch, "--dump-before=plugin_entry ./phased orphan wait reloads");
+    assert_eq!(running.read_line(), "waiting");
+    stall(&running);
+    running.write_line("");
+    wait_until("the program is held", || is_stopped(pid));
+    running.signal(Signal::SIGKILL);
+    wait_until("the program goes on", || !is_stopped(pid));
+    running.finish();
+}
+
+#[test]
 fn clients_that_hang_die_or_send_rubbish_cost_nothing() {
     let Some(scratch) = &phased("") else { return };
     let (mut running, pid) = record(scratch, "./phased wait a b wait c");

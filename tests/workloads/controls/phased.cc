@@ -4,6 +4,7 @@
 #include "../busy.h"
 
 #include <dlfcn.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -92,6 +93,8 @@ void run(char **words) {
         else if (word == "seldom") seldom();
         else if (word == "loops") loops();
         else if (word == "plugin") call_plugin();
+        else if (word == "reloads") for (int round = 0; round < 500; round++) dlclose(dlopen("./plugin.so", RTLD_NOW));
+        else if (word == "orphan") prctl(PR_SET_PDEATHSIG, 0);  // As a change of user does.
         else if (word == "exit") exit(3);
         else if (word == "wait") { puts("waiting"); fflush(stdout); getchar(); }
         else if (word == "fork[" || word == "exec[") {

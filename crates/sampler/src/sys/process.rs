@@ -43,20 +43,21 @@ const F_SETSIG: libc::c_int = 10;
 const F_SETOWN_EX: libc::c_int = 15;
 const F_OWNER_TID: libc::c_int = 0;
 
-/// Has each overflow of a perf event send SIGSTOP to the event's owner, if it has one.
-pub fn stop_on_signal(event: BorrowedFd) -> nix::Result<()> {
+/// Has a perf event's overflow, or a pipe's hang-up, send `signal` to its owner, if it has one.
+pub fn signal_on_activity(file: BorrowedFd, signal: Signal) -> nix::Result<()> {
     // SAFETY: the argument is no pointer.
-    Errno::result(unsafe { libc::fcntl(event.as_raw_fd(), F_SETSIG, libc::SIGSTOP) })?;
-    fcntl(event, FcntlArg::F_SETFL(OFlag::O_ASYNC)).map(drop)
+    Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), F_SETSIG, signal as libc::c_int) })?;
+    fcntl(file, FcntlArg::F_SETFL(OFlag::O_ASYNC)).map(drop)
 }
 
-/// Makes a thread the owner of an event.
+/// Makes a thread the owner of an event or a pipe.
 pub fn send_signals_to(event: BorrowedFd, tid: u32) -> nix::Result<()> {
     set_owner(event.as_raw_fd(), tid as libc::pid_t)
 }
 
 /// Has `command` make itself the owner of an event, which must stay open until it has started.
-/// If rprof is killed while the event has the command stopped, it goes on.
+/// If rprof is killed, the command gets SIGCONT before its process group is orphaned, for which the
+/// kernel would send SIGHUP to a stopped one.
 pub fn send_signals_to_child(event: BorrowedFd, command: &mut Command) {
     let event = event.as_raw_fd();
     let own = move || {

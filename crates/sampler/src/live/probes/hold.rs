@@ -19,6 +19,7 @@ use perf_event_open_sys::bindings::{PERF_COUNT_SW_PAGE_FAULTS, perf_event_attr};
 use rustc_hash::FxHashMap;
 
 use super::events;
+use super::lifeline::Lifeline;
 use crate::live::{plan, proc};
 use crate::sys::{Counter, Scope, process};
 
@@ -34,7 +35,7 @@ impl Gate {
         if let Scope::Thread(tid) = scope {
             process::send_signals_to(counter.as_fd(), tid)?;
         }
-        process::stop_on_signal(counter.as_fd())?;
+        process::signal_on_activity(counter.as_fd(), Signal::SIGSTOP)?;
         Ok(Gate { counter, passed: 0 })
     }
 
@@ -78,6 +79,7 @@ pub struct Hold {
     outlasts_threads: bool,
     /// A gate has sent a signal that no SIGCONT has followed.
     is_owed: bool,
+    _lifeline: Option<Lifeline>,
 }
 
 impl Hold {
@@ -96,6 +98,7 @@ impl Hold {
             load_stops: 0,
             outlasts_threads: false,
             is_owed: false,
+            _lifeline: None,
         })
     }
 
@@ -109,7 +112,9 @@ impl Hold {
                 stopped.write(1).ok();
             }
         };
-        thread::Builder::new().name("hold".into()).spawn(tell).map(drop)
+        thread::Builder::new().name("hold".into()).spawn(tell)?;
+        self._lifeline = Some(Lifeline::new(pid)?);
+        Ok(())
     }
 
     pub fn waker(&self) -> BorrowedFd<'_> {

@@ -4,6 +4,7 @@
 mod bells;
 mod events;
 mod hold;
+mod lifeline;
 mod uprobes;
 
 use std::cell::Cell;

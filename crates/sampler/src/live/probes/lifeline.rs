@@ -1,0 +1,34 @@
+//! Has the kernel send SIGCONT to a held program if rprof dies, once no gate can stop it again.
+//!
+//! The signal for a parent's death will not do: it can come while another thread of rprof still has
+//! the gates open, and a program that changes its user no longer gets it.
+
+use std::io::{self, IoSlice};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::net::UnixDatagram;
+
+use nix::sys::signal::Signal;
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+
+use crate::sys::process;
+
+/// A socket with both ends of a pipe in its unread mail. A dying process releases its own
+/// descriptors first, and then what those held. The end that goes first makes the other signal.
+pub struct Lifeline {
+    _socket: UnixDatagram,
+}
+
+impl Lifeline {
+    pub fn new(pid: u32) -> io::Result<Lifeline> {
+        let (reader, writer) = io::pipe()?;
+        for end in [reader.as_fd(), writer.as_fd()] {
+            process::send_signals_to(end, pid)?;
+            process::signal_on_activity(end, Signal::SIGCONT)?;
+        }
+        let (sender, socket) = UnixDatagram::pair()?;
+        let ends = [reader.as_raw_fd(), writer.as_raw_fd()];
+        let (text, mail) = ([IoSlice::new(&[0])], [ControlMessage::ScmRights(&ends)]);
+        sendmsg::<()>(sender.as_raw_fd(), &text, &mail, MsgFlags::empty(), None)?;
+        Ok(Lifeline { _socket: socket })
+    }
+}
