@@ -71,6 +71,7 @@ fn a_command_keeps_its_status_and_its_streams() {
     );
     let crashed = scratch.try_run("echo first 30 crash 0 | rprof record -- ./steps");
     assert_eq!(crashed.code, Some(128 + Signal::SIGABRT as i32));
+    assert!(crashed.stderr.contains("the command was killed by SIGABRT"), "{}", crashed.stderr);
     assert!(scratch.recording().has("first"));
 }
 

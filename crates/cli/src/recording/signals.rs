@@ -11,6 +11,8 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 use rprof_sampler::live::{is_ignored, watch_exit};
 
+use crate::messages::say;
+
 /// Why rprof stops before its command has.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stop {
@@ -89,6 +91,12 @@ impl Signals {
             poll(&mut fds, PollTimeout::NONE).ok();
         };
         self.command = None;
+        // A shell would have told of it, and now sees only a status.
+        let is_news = |signal: &Signal| !STOPS.contains(signal) && *signal != Signal::SIGPIPE;
+        if let Some(signal) = status.signal().and_then(|it| it.try_into().ok()).filter(is_news) {
+            let core = if status.core_dumped() { " (core dumped)" } else { "" };
+            say(format_args!("the command was killed by {signal}{core}"));
+        }
         Ok(ExitCode::from(match status.signal() {
             Some(signal) if asked && STOPS.iter().any(|&stop| stop as i32 == signal) => 0,
             Some(signal) => 128 + signal as u8,
