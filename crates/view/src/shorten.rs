@@ -2,11 +2,14 @@
 
 use std::borrow::Cow;
 
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+/// In the columns of a terminal.
 pub fn width(text: &str) -> usize {
-    text.chars().count()
+    text.width()
 }
 
-/// `name` in at most `room` characters.
+/// `name` in at most `room` columns.
 pub fn function(name: &str, room: usize) -> Cow<'_, str> {
     if width(name) <= room {
         return name.into();
@@ -22,14 +25,22 @@ pub fn function(name: &str, room: usize) -> Cow<'_, str> {
     elide(&shorter, room, room / 4).into_owned().into()
 }
 
-/// `text` in at most `room` characters, of which `head` are from its start and the rest from its end.
+/// `text` in at most `room` columns, of which `head` are from its start and the rest from its end.
 pub fn elide(text: &str, room: usize, head: usize) -> Cow<'_, str> {
-    let length = width(text);
-    if length <= room {
+    if width(text) <= room {
         return text.into();
     }
-    let tail = room.saturating_sub(head + 1);
-    text.chars().take(head).chain(['…']).chain(text.chars().skip(length - tail)).collect()
+    let start = &text[..fitting(text.chars(), head)];
+    let end = &text[text.len() - fitting(text.chars().rev(), room.saturating_sub(head + 1))..];
+    format!("{start}…{end}").into()
+}
+
+/// The bytes of as many of `characters` as fit.
+fn fitting(characters: impl Iterator<Item = char>, mut room: usize) -> usize {
+    let fits = |character: &char| {
+        room.checked_sub(character.width().unwrap_or(1)).map(|left| room = left).is_some()
+    };
+    characters.take_while(fits).map(char::len_utf8).sum()
 }
 
 /// Drops the modules of names within brackets, and argument lists nested deeper than `deepest`.
@@ -124,6 +135,11 @@ mod tests {
         ] {
             assert_eq!(simplify(name, 0), short);
         }
+    }
+
+    #[test]
+    fn a_wide_character_takes_two_columns() {
+        assert_eq!(elide("名前の長い関数", 8, 3), "名…関数");
     }
 
     #[test]
