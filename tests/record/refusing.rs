@@ -22,6 +22,7 @@ fn mistakes_on_the_command_line() {
     refused("./absent", &["./absent", "No such file"]);
     refused("-e cylces true", &["cylces"]);
     refused("-o absent/file true", &["absent/file", "No such file"]);
+    refused("-o - true", &["standard output", "named pipe"]);
     refused("-F 0 true", &["at least 1"]);
     refused("--call-graph lbr true", &["auto", "fp"]);
     refused("--call-graph dwarf,70000 true", &["65528"]);

@@ -62,6 +62,10 @@ pub struct Record {
 
 impl Record {
     pub fn run(self) -> anyhow::Result<ExitCode> {
+        anyhow::ensure!(
+            self.output.as_os_str() != "-",
+            "standard output is the command's: give -o a file or a named pipe"
+        );
         let paused = self.delay.is_some() || self.controls.starts_paused();
         let mut controls = self.controls.resolve(Manner::Record)?;
         controls.rules.client_requests = self.client_requests;
