@@ -40,6 +40,10 @@ fn a_tracepoint_samples_every_hit() {
         for event in ["syscalls:sys_enter_getppid", "syscalls:sys_exit_getppid"] {
             assert_eq!(scratch.folded(&format!("-e {event}")).weight("main;in_calls;syscall"), 41);
         }
+        let forks = "sh -c 'for i in 1 2 3 4 5 6 7 8; do (:); done'";
+        let said =
+            scratch.run(&format!("{way} rprof record -e sched:sched_wakeup_new {forks}")).stderr;
+        assert!(!said.contains("Samples cover only"), "{said}");
     }
 }
 

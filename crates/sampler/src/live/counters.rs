@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::os::fd::BorrowedFd;
 
 use nix::errno::Errno;
-use rprof_profile::{EventId, IndexVec, Record, Tally};
+use rprof_profile::{EventId, IndexVec, Rate, Record, Tally};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bank::Bank;
@@ -31,6 +31,9 @@ pub struct Counters {
     bank: Bank,
     scaling: Scaling,
     waiting: Option<EventId>,
+    /// The events that sample every hit. The scheduler's tracepoints also count, and do not sample,
+    /// for the thread that is woken, so the count is no measure of what the samples miss.
+    traced: Vec<EventId>,
     /// Only if events belong to CPUs. See [`EXITS_HELD`].
     exits: Option<VecDeque<Task>>,
     /// The weight of the samples that were dropped as doubles.
@@ -56,6 +59,10 @@ impl Counters {
     pub fn open(&mut self, scope: Scope, wiring: Wiring, on_exec: bool) -> nix::Result<()> {
         let (cpus, rings): (Vec<_>, Vec<_>) = wiring.rings.by_cpu().unzip();
         (self.waiting, self.exits) = (wiring.plan.waiting, scope.is_wide().then(VecDeque::new));
+        let events = wiring.plan.events.iter_enumerated();
+        let traced =
+            events.filter(|(_, it)| it.spec.is_traced() && it.event.rate == Rate::Period(1));
+        self.traced = traced.map(|(id, _)| id).collect();
         for opened in self.bank.open(wiring.plan, scope, (&cpus, true), on_exec)? {
             let ring = cpus.iter().position(|&cpu| Some(cpu) == opened.cpu);
             opened.counter.write_to(rings[ring.expect("each is on one of the CPUs")])?;
@@ -168,7 +175,8 @@ impl Counters {
         for ((event, reading), tally) in self.bank.read().into_iter_enumerated().zip(tallies) {
             let count = reading.count.saturating_sub(*self.doubled.get(&event).unwrap_or(&0));
             let count = if tally.multiplexed.is_some() { reading.scale(count) } else { count };
-            tally.counted = (Some(event) != self.waiting).then_some(count);
+            let is_comparable = Some(event) != self.waiting && !self.traced.contains(&event);
+            tally.counted = is_comparable.then_some(count);
             // Some kernels count missed timer ticks here too, which are in the next sample's weight.
             if rings.may_hide_losses() {
                 tally.lost = tally.lost.max(reading.lost);
