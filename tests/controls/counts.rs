@@ -81,6 +81,15 @@ fn counts_of_a_program_that_is_not_held_are_lower_bounds() {
 }
 
 #[test]
+fn an_indirect_function_is_not_passed_over_in_silence() {
+    let Some(scratch) = &phased("") else { return };
+    let said = scratch.run("rprof record -q --count-calls=strlen ./phased a").stderr;
+    assert!(said.contains("not watching strlen, whose calls go to a variant"), "{said}");
+    // The loader has a strlen of its own, whose count is not the whole.
+    assert!(counts(scratch).is_empty() || scratch.recording().0.status.calls_missed);
+}
+
+#[test]
 fn a_loop_that_begins_a_function_is_no_call() {
     let Some(scratch) = &phased("") else { return };
     for function in ["loops_if", "loops_always"] {

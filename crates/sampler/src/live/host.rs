@@ -109,7 +109,8 @@ impl Host for LiveHost {
         let mut findings = Findings::default();
         if !rules.functions.is_empty() {
             let patterns = rules.patterns(|_| true);
-            findings.functions = sites::find_functions(&binary, &Finder::default(), &patterns);
+            (findings.functions, findings.indirect) =
+                sites::find_functions(&binary, &Finder::default(), &patterns);
         }
         let toggles = rules.patterns(|role| role == Role::ToggleCollect);
         if !toggles.is_empty() {

@@ -60,7 +60,7 @@ impl fmt::Display for News {
             }
             News::Unmatched(role, pattern) => write!(
                 f,
-                "{role}={pattern} matched no function; it must match a whole name, and a function \
+                "{role}={pattern} matched no function; it must match a whole name, with any <…> in it, and a function \
                  that is inlined everywhere or stripped has none"
             ),
             News::Unprobed(refusal, names) => {
@@ -74,6 +74,11 @@ impl fmt::Display for News {
                 }
                 match refusal {
                     Refusal::Kernel(cause) => write!(f, ", since the kernel refused: {cause}"),
+                    Refusal::Indirect => write!(
+                        f,
+                        ", whose calls go to a variant for this CPU; give the name that a report \
+                         shows, such as '__strlen_*'"
+                    ),
                     Refusal::NoRegister => write!(
                         f,
                         ", since the four debug registers are too few; root has no such limit on \

@@ -157,12 +157,12 @@ impl<'a> SymbolTable<'a> {
         (!table.functions.is_empty()).then_some(table)
     }
 
-    /// Every name and its code, but for indirect functions, whose code only picks the real one.
-    pub fn callable(&self) -> impl Iterator<Item = (&'a [u8], Range<u64>)> {
+    /// Every name and its code. An indirect function has none: its code only picks the real one.
+    pub fn callable(&self) -> impl Iterator<Item = (&'a [u8], Option<Range<u64>>)> {
         self.functions.iter().filter_map(|entry| {
-            self.raw.get(entry.index).filter(|symbol| symbol.kind != elf::STT_GNU_IFUNC)?;
+            let is_direct = self.raw.get(entry.index)?.kind != elf::STT_GNU_IFUNC;
             let end = entry.address.saturating_add(entry.size.into());
-            Some((self.raw.name(entry.index)?, entry.address..end))
+            Some((self.raw.name(entry.index)?, is_direct.then_some(entry.address..end)))
         })
     }
 

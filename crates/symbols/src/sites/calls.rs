@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use rprof_profile::analysis::Pattern;
 use rprof_unwind::Image;
 
-use super::functions::{FunctionSites, spellings};
+use super::functions::{FunctionSites, is_named, spellings};
 use crate::Binary;
 use crate::elf::plt::{Callee, Plt};
 
@@ -35,8 +35,7 @@ pub fn find_calls<'f>(
         if let Some(Callee::Named(symbol)) = plt.callee(target) {
             names.entry(target).or_insert_with(|| {
                 let names = spellings(&String::from_utf8_lossy(symbol));
-                let is_wanted = |name: &String| patterns.iter().any(|it| it.matches(name));
-                names.iter().any(is_wanted).then(|| names[0].clone())
+                patterns.iter().any(|pattern| is_named(pattern, &names)).then(|| names[0].clone())
             });
         }
         Some((end, names.get(&target)?.clone()?))

@@ -35,16 +35,18 @@ pub struct FunctionSites {
     pub tail_returns: BTreeSet<u64>,
 }
 
-/// A pattern matches the full name, the name without parameters, or the symbol.
+/// A pattern matches the full name, the name without parameters, or the symbol. Also returns the
+/// names of the indirect functions that match, whose calls go to code with another name.
 pub fn find_functions(
     binary: &Arc<Binary>,
     finder: &Finder,
     patterns: &[Pattern],
-) -> Vec<FunctionSites> {
+) -> (Vec<FunctionSites>, Vec<String>) {
     let files = Files::find(binary.clone(), binary.place().cloned().unwrap_or_default(), finder);
     let tables = files.symbol_tables();
     let clues: Vec<String> = patterns.iter().map(clue).collect();
     let mut found: BTreeMap<String, Draft> = BTreeMap::new();
+    let mut indirect = BTreeSet::new();
     for (symbol, code) in tables.iter().flat_map(SymbolTable::callable) {
         let stem = Spelling::of(symbol).function;
         let (function, suffix) = (String::from_utf8_lossy(stem), &symbol[stem.len()..]);
@@ -54,25 +56,35 @@ pub fn find_functions(
             continue;
         }
         let names = spellings(&function);
-        for index in candidates.filter(|&it| names.iter().any(|name| patterns[it].matches(name))) {
-            found.entry(names[0].clone()).or_default().add(index, suffix, &code);
+        for index in candidates.filter(|&it| is_named(&patterns[it], &names)) {
+            match &code {
+                Some(code) => found.entry(names[0].clone()).or_default().add(index, suffix, code),
+                None => drop(indirect.insert(names[0].clone())),
+            }
         }
     }
+    // A compiler's own clones for several CPUs keep the name.
+    indirect.retain(|name| !found.contains_key(name));
     let functions = found.into_iter().map(|(name, draft)| draft.finish(name));
     let mut functions = without_aliases(functions.filter(|it| !it.entries.is_empty()));
     functions.iter_mut().for_each(|function| find_exits(function, binary, &tables));
-    functions
+    (functions, indirect.into_iter().collect())
 }
 
 pub fn find_symbol(binary: &Binary, symbol: &[u8]) -> Option<u64> {
-    Some(
-        SymbolTable::all(binary, None, None)
-            .first()?
-            .callable()
-            .find(|(name, _)| *name == symbol)?
-            .1
-            .start,
-    )
+    let tables = SymbolTable::all(binary, None, None);
+    let (_, code) = tables.first()?.callable().find(|(name, _)| *name == symbol)?;
+    Some(code?.start)
+}
+
+/// Callgrind spells a template with its return type, which is passed over here.
+pub(super) fn is_named(pattern: &Pattern, names @ [full, bare, _]: &[String; 3]) -> bool {
+    let after_a_type = || {
+        let text = pattern.to_string();
+        let rests = text.match_indices(' ').map(|(space, _)| &text[space + 1..]);
+        rests.filter(|rest| !rest.starts_with(['*', '?'])).any(|it| Pattern::from(it).matches(full))
+    };
+    names.iter().any(|name| pattern.matches(name)) || (bare.ends_with('>') && after_a_type())
 }
 
 /// The full name comes first.
@@ -104,7 +116,7 @@ impl Draft {
         let has = |piece: &[u8]| suffix.split(|&byte| byte == b'.').any(|word| word == piece);
         self.sites.patterns.insert(pattern);
         self.sites.code.push(code.clone());
-        match (has(b"cold"), has(b"part")) {
+        match (has(b"cold") || has(b"resolver"), has(b"part")) {
             (true, _) => false,
             (false, true) => self.parts.insert(code.start),
             (false, false) => self.sites.entries.insert(code.start),
@@ -176,6 +188,14 @@ fn is_switch(previous: &Instruction, jump: &Instruction) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_template_may_have_its_return_type() {
+        let names = |pattern: &str| is_named(&pattern.into(), &spellings("_Z5twiceIjET_S0_"));
+        let full = "unsigned int twice<unsigned int>(unsigned int)";
+        assert!([full, "twice<unsigned int>", "* twice<*"].into_iter().all(names));
+        assert!(!["twice", "void *", "int once<*"].into_iter().any(names));
+    }
 
     #[test]
     fn a_clue_is_only_what_mangling_keeps() {

@@ -45,6 +45,7 @@ struct Process {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Refusal {
     NoRegister,
+    Indirect,
     Kernel(String),
 }
 

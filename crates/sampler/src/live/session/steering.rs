@@ -101,6 +101,10 @@ impl Steering {
                 Discovery::Function(function, library) => {
                     self.news.push(News::Matched { function, library });
                 }
+                Discovery::Indirect(names) => {
+                    self.unwatched.extend(names.iter().cloned());
+                    self.news.push(News::Unprobed(Refusal::Indirect, names));
+                }
                 Discovery::Probeable { task, library, is_new } => {
                     self.changed.insert(task.pid);
                     match self.probes.as_mut().map(|probes| &mut probes.hold) {

@@ -16,6 +16,8 @@ use crate::recorder::regions::{Region, Regions};
 pub struct Findings {
     /// Their patterns are those of [`Rules::functions`].
     pub functions: Vec<FunctionSites>,
+    /// The names of the indirect functions that match.
+    pub indirect: Vec<String>,
     /// The return address of each direct call of a toggled function, and its name.
     pub toggled_calls: Vec<(u64, String)>,
     pub requests: Vec<RequestSite>,
@@ -82,7 +84,7 @@ pub struct Atlas {
 
 impl Atlas {
     pub fn add(&mut self, region: Region, findings: Findings, rules: &Rules) {
-        let Findings { functions, toggled_calls, requests, binary } = findings;
+        let Findings { functions, toggled_calls, requests, binary, .. } = findings;
         if functions.is_empty() && toggled_calls.is_empty() && requests.is_empty() {
             return;
         }

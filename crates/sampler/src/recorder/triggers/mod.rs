@@ -29,6 +29,8 @@ pub enum Discovery {
     Library(String),
     /// A function that a rule names, and its library.
     Function(String, String),
+    /// Indirect functions that rules name.
+    Indirect(Vec<String>),
     /// A thread has mapped a library that has instructions to probe.
     Probeable {
         task: Task,
@@ -144,9 +146,12 @@ impl Triggers {
             self.discoveries.push(Discovery::Library(path()));
             if self.rules.may_use_probes() {
                 let code = region.start.wrapping_add(region.shift);
-                let findings = host.search(task, mapping, code, &self.rules);
+                let mut findings = host.search(task, mapping, code, &self.rules);
                 let names = findings.functions.iter().map(|it| it.name.clone());
                 self.discoveries.extend(names.map(|name| Discovery::Function(name, path())));
+                if !findings.indirect.is_empty() {
+                    self.discoveries.push(Discovery::Indirect(take(&mut findings.indirect)));
+                }
                 self.atlas.add(region, findings, &self.rules);
             }
         }
