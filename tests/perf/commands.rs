@@ -30,7 +30,13 @@ fn stat_is_laid_out_like_perfs() {
             let line = format!("LC_ALL=C {program} stat {flags} -e task-clock,faults true");
             shape(&scratch.run(&line).stderr)
         };
-        assert_eq!(printed("rprof"), printed("perf"), "{flags}");
+        // perf prints no interval if the command has ended before it first looks.
+        let mut perfs = String::new();
+        wait_until("perf prints its counts", || {
+            perfs = printed("perf");
+            !perfs.is_empty()
+        });
+        assert_eq!(printed("rprof"), perfs, "{flags}");
     }
 }
 
