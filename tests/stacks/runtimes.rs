@@ -36,6 +36,21 @@ fn go_and_cgo_as_ordinary_user() {
     check_go(User::Ordinary);
 }
 
+#[test]
+fn a_go_function_without_a_frame_is_no_root() {
+    if !have(&["go"]) {
+        return;
+    }
+    let scratch = Scratch::new();
+    scratch.run("go build -o barrier $W/stacks/barrier.go && rprof record ./barrier");
+    let recording = scratch.recording();
+    let whole = recording.0.samples.iter().filter(|sample| recording.is_whole(sample));
+    let depths = Vec::from_iter(whole.filter_map(|sample| {
+        recording.names(sample.stack).iter().position(|name| name.contains("gcWriteBarrier"))
+    }));
+    assert!(!depths.is_empty() && !depths.contains(&0), "{depths:?}");
+}
+
 /// Checks that generated `leaf` is called by `middle`, and that by `outer`, where they have names.
 fn assert_generated_callers(recording: &Recording, is: impl Fn(&str, &str) -> bool) {
     let mut complete = 0;

@@ -21,7 +21,11 @@ impl<S: AddressSpace> Walk<'_, S> {
         let step = match self.inference(self.frame) {
             // A goroutine begins with no frame pointer, and the scheduler's stack never returns.
             _ if self.frame.after_call && frame_pointer == 0 => Some(Err(End::Outermost)),
-            Inference::NeverReturns if self.frame.after_call => Some(Err(End::Outermost)),
+            // A call without a frame of its own, as in a write barrier, looks like one that never returns.
+            Inference::NeverReturns if self.frame.after_call => match self.returns_from(cfa) {
+                Some(true) => Some(self.by_row(&Row::new(Reg::Sp, size))),
+                _ => Some(Err(End::Outermost)),
+            },
             Inference::SwitchesStack { has_frame: true } => {
                 self.by_checked_row(&Row::frame_pointer(self.memory.word))
             }
@@ -33,6 +37,18 @@ impl<S: AddressSpace> Walk<'_, S> {
         step.unwrap_or(Err(End::BadRule))
     }
 
+    /// Whether the return address below `cfa` follows a call to this very function.
+    fn returns_from(&mut self, cfa: u64) -> Option<bool> {
+        let address = self.memory.word(cfa.wrapping_sub(WORD)).ok()?;
+        let call = self.call_to_this()?;
+        Some(self.preceding(address)? == call)
+    }
+
+    fn call_to_this(&mut self) -> Option<Preceding> {
+        let (module, site) = self.site_of(self.frame)?;
+        Some(Preceding::CallTo(module.function_start(site)?))
+    }
+
     /// Before Go 1.21, `asmcgocall` and `systemstack` switch stacks without a frame, so the frame
     /// pointer is the caller's. The return address is below it: the one that follows a call to
     /// this function, from a frame of just that size.
@@ -40,8 +56,7 @@ impl<S: AddressSpace> Walk<'_, S> {
         if let Err(end) = self.memory.word(frame_pointer.wrapping_add(WORD)) {
             return Some(Err(end));
         }
-        let (module, site) = self.site_of(self.frame)?;
-        let call = Preceding::CallTo(module.function_start(site)?);
+        let call = self.call_to_this()?;
         for depth in (1..MAX_CALLER_FRAME).map(|words| words * WORD) {
             let address = match self.memory.word(frame_pointer.wrapping_sub(depth)) {
                 Ok(address) => address,
