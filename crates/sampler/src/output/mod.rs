@@ -8,7 +8,6 @@ use std::fs::File;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
 
 use crossbeam_channel::{Sender, unbounded};
 pub use destination::{Destination, OutputError};
@@ -117,8 +116,8 @@ impl Output {
             records.send(ToWriter::Inspection(inspection)).ok();
         }
         drop(records);
-        // Freeing parsed debug information takes time that nobody should wait for.
-        thread::spawn(move || drop(namer));
+        // The process is about to end, which frees parsed debug information much faster.
+        std::mem::forget(namer);
         writing.join(progress).map(Digest::into_profile)
     }
 }

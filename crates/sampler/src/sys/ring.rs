@@ -1,5 +1,6 @@
 //! The ring buffer into which the kernel writes the records of one CPU.
 
+use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use std::io;
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -54,9 +55,23 @@ impl Ring {
 
     /// Gives the oldest record's room back to the kernel.
     pub fn pop(&mut self) {
-        self.tail += self.next_length().unwrap_or(0) as u64;
+        let length = self.next_length().unwrap_or(0) as u64;
+        self.tail += length;
+        self.prefetch(self.tail + length);
         self.joined.clear();
         self.field(offset_of!(perf_event_mmap_page, data_tail)).store(self.tail, Ordering::Release);
+    }
+
+    /// Samples are equally long, and 64 KiB apart. This has the processor fetch the end of the next
+    /// and the start of the one after, which meet at `position`, while the next is unwound.
+    fn prefetch(&self, position: u64) {
+        const LINE: usize = 64;
+        for position in (position.saturating_sub(LINE as u64)..self.head).step_by(LINE).take(12) {
+            let byte =
+                self.map.as_ptr().wrapping_add(PAGE + (position as usize & (self.size() - 1)));
+            // SAFETY: a prefetch is only a hint, and every x86-64 processor has SSE.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(byte.cast()) };
+        }
     }
 
     fn next_length(&self) -> Option<usize> {
