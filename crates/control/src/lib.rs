@@ -20,14 +20,3 @@ impl Drop for Leftover {
         std::fs::remove_file(&self.0).ok();
     }
 }
-
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
-    proptest::test_runner::Config {
-        cases: 128,
-        rng_seed,
-        failure_persistence: None,
-        ..Default::default()
-    }
-}

@@ -100,8 +100,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
-
         #[test]
         fn a_command_arrives_whole_or_not_at_all(hint: Option<String>, end: Index, flip: (Index, u8)) {
             let (command, mut line) = (Command::Dump { hint }, Vec::new());

@@ -74,8 +74,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
-
         #[test]
         fn a_damaged_command_is_unknown_or_another_command(
             line in "(dump|zero|status|instrumentation o(n|ff)|v\\.kill)?\\PC{0,20}",

@@ -67,8 +67,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
-
         #[test]
         fn a_packet_with_a_changed_byte_is_never_taken_for_a_longer_one(
             body in "[a-zA-Z0-9,]{0,40}",

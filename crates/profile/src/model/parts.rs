@@ -123,7 +123,6 @@ fn retain<'e>(
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use crate::*;
 
@@ -156,12 +155,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
-
         #[test]
         fn a_saved_part_is_what_was_open_at_its_dump(
             steps in proptest::collection::vec(prop_oneof![0..3usize, 0..11usize], 0..60)

@@ -4,7 +4,6 @@ use std::io::{Seek, Write};
 
 use perf_event_open_sys::bindings::*;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 
@@ -189,17 +188,12 @@ fn a_cut_or_damaged_file_keeps_what_precedes_the_fault_and_says_so() {
     assert!(matches!(load(b"2ELIFREP\0\0\0\0\0\0\0\x68"), Err(Error::Foreign(_))));
 }
 
-fn seeded() -> ProptestConfig {
-    let rng_seed = RngSeed::Fixed(1);
-    ProptestConfig { cases: 1500, rng_seed, failure_persistence: None, ..ProptestConfig::default() }
-}
-
 #[test]
 fn no_damage_is_fatal_or_makes_samples_up() {
     let forms = every_form();
     let byte = prop_oneof![Just(0), Just(0xff), Just(0x80), any::<u8>()];
     let edits = proptest::collection::vec((any::<prop::sample::Index>(), byte, 1..9_usize), 1..6);
-    proptest!(seeded(), |(form in 0..4_usize, edits in edits, cut in 0..3000_usize)| {
+    proptest!(ProptestConfig::with_cases(1500), |(form in 0..4_usize, edits in edits, cut in 0..3000_usize)| {
         let mut bytes = forms[form].clone();
         for (place, byte, count) in edits {
             let place = place.index(bytes.len());
@@ -216,7 +210,7 @@ fn no_damage_is_fatal_or_makes_samples_up() {
 fn any_record_is_decoded_or_refused_under_any_layout() {
     let word = || prop_oneof![0..4_u64, 0..64_u64, any::<u64>()];
     let body = proptest::collection::vec(word(), 0..60);
-    proptest!(seeded(), |(fields: [u32; 4], kind in 1..24_u32, flags: u16, body in body)| {
+    proptest!(ProptestConfig::with_cases(1500), |(fields: [u32; 4], kind in 1..24_u32, flags: u16, body in body)| {
         let [sample_type, read_format, branch_sample_type, register_mask] = fields.map(u64::from);
         let layout = crate::decode::Layout {
             sample_type, read_format, branch_sample_type, register_mask,

@@ -48,17 +48,10 @@ impl Regions {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
-
         #[test]
         fn an_address_belongs_to_its_latest_mapping(
             ranges in proptest::collection::vec((0..40u64, 0..40u64), 0..12)

@@ -1,7 +1,6 @@
 use std::fs;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 
@@ -142,12 +141,7 @@ fn any_text_is_read_or_refused() {
     let (_root, intel) = machine(INTEL);
     let word = "cycles|cpu|mem|sched|event|umask|period|name|config1|mem-loads|l1d|miss|r1|0x|\
                 [0-9]{1,22}|[ukpP]|[-,,{}//::=*' ]|[-,,{}//::=*' ]|\\PC";
-    let config = ProptestConfig {
-        cases: 2000,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    };
+    let config = ProptestConfig::with_cases(2000);
     proptest!(config.clone(), |(words in proptest::collection::vec(word, 0..10))| {
         // What an event is called reads as the same event.
         for spec in intel.parse(&words.concat()).unwrap_or_default() {

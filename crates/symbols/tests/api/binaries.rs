@@ -12,7 +12,7 @@ use proptest::sample::Index;
 use rprof_symbols::{Binary, Error, Source};
 use rprof_unwind::Image;
 
-use crate::{Session, seeded};
+use crate::Session;
 
 const SOURCE: &str = "
     int puts(const char *);
@@ -109,7 +109,7 @@ static SOUND: LazyLock<[Vec<u8>; 3]> = LazyLock::new(|| {
 });
 
 proptest! {
-    #![proptest_config(seeded(2000))]
+    #![proptest_config(ProptestConfig::with_cases(2000))]
 
     #[test]
     fn damage_never_causes_a_panic(

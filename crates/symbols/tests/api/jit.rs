@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use rprof_symbols::{Process, Source};
 use tempfile::NamedTempFile;
 
-use crate::{Session, seeded};
+use crate::Session;
 
 fn words(words: &[u64]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).collect()
@@ -107,7 +107,7 @@ fn code_with_times_of_day_is_dated_by_when_it_was_read() {
 }
 
 proptest! {
-    #![proptest_config(seeded(200))]
+    #![proptest_config(ProptestConfig::with_cases(200))]
 
     #[test]
     fn each_address_has_its_whole_history_however_the_file_arrives(

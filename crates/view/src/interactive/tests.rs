@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 
 use crossterm::event::KeyCode;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use rprof_profile::analysis::script;
 
 use super::*;
@@ -246,12 +245,6 @@ fn a_live_view_keeps_its_place() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
     #[test]
     fn any_keys_in_any_window_give_plain_text_that_fits(
         typed in "[1-7jjkhlgGnNsetpoicz%<*?/\\[\\]\n\n\t\x1b\x08 名]{0,40}",

@@ -1,5 +1,4 @@
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use rprof_profile::analysis::*;
 
 use super::*;
@@ -190,12 +189,6 @@ fn a_fault_is_named_with_its_line() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
     #[test]
     fn damage_causes_no_panic(
         edits in prop::collection::vec((0..FILE.len(), 0..4u8, any::<u8>()), 1..5)

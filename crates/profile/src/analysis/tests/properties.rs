@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 
@@ -34,12 +33,6 @@ fn samples<'c>(costs: impl Iterator<Item = &'c Costs>) -> u64 {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
     #[test]
     fn a_function_counts_once_in_each_sample((profile, stacks) in profiles()) {
         let mut expected: BTreeMap<String, [u64; 2]> = BTreeMap::new();
