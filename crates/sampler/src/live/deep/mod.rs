@@ -1,7 +1,6 @@
 //! Gets the parts of a stack that the kernel's copy lacks, as they were at the moment of the
 //! sample. Reading them afterwards would often show another caller.
 
-pub(super) mod assembler;
 mod copier;
 mod program;
 mod reach;

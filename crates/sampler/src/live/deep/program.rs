@@ -6,9 +6,9 @@
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-use super::assembler::Reg::*;
-use super::assembler::{Assembler, Helper, Is};
 use super::reach::{DEEPEST, WINDOWS, word};
+use crate::sys::bpf::assembler::Reg::*;
+use crate::sys::bpf::assembler::{Assembler, Helper, Is};
 use crate::sys::{self, bpf};
 
 /// The words that begin each record.

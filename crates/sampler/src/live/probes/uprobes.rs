@@ -12,9 +12,9 @@ use rustc_hash::FxHashSet;
 
 use super::events;
 use crate::Mapping;
-use crate::live::deep::assembler::{Assembler, Helper, Reg};
 use crate::live::rings::Rings;
 use crate::recorder::triggers::Probe;
+use crate::sys::bpf::assembler::{Assembler, Helper, Reg};
 use crate::sys::bpf::uprobes;
 use crate::sys::{Counter, Scope};
 

@@ -1,5 +1,6 @@
 //! The few commands of bpf(2) that rprof needs.
 
+pub mod assembler;
 mod printer;
 mod queue;
 pub mod uprobes;
@@ -43,17 +44,23 @@ fn create_map(kind: u32, key_size: usize, value_size: u32, entries: usize) -> ni
     }
 }
 
+/// What every `PROG_LOAD` begins with. It points into `code`.
+fn program_attr(kind: u32, code: &[u64]) -> [u64; 12] {
+    let mut attr = [0; 12];
+    attr[0] = pair(kind, code.len());
+    attr[1] = code.as_ptr() as u64;
+    attr[2] = LICENCE.as_ptr() as u64;
+    attr[6] = u64::from_le_bytes(*b"rprof\0\0\0");
+    attr
+}
+
 /// Loads a program for perf events. `functions` holds the first instruction of each of its
 /// functions and the id of its type in `types`, which is in the BPF Type Format.
 pub fn load_program(code: &[u64], types: &[u8], functions: &[[u32; 2]]) -> nix::Result<OwnedFd> {
     let attr = [types.as_ptr() as u64, 0, types.len() as u64];
     // SAFETY: the kernel reads `types` for its length, and the result is a new descriptor.
     let types = unsafe { super::new_descriptor(bpf(BTF_LOAD, &attr)) }?;
-    let mut attr = [0; 12];
-    attr[0] = pair(PROG_TYPE_PERF_EVENT, code.len());
-    attr[1] = code.as_ptr() as u64;
-    attr[2] = LICENCE.as_ptr() as u64;
-    attr[6] = u64::from_le_bytes(*b"rprof\0\0\0");
+    let mut attr = program_attr(PROG_TYPE_PERF_EVENT, code);
     attr[9] = pair(types.as_raw_fd() as u32, size_of::<[u32; 2]>());
     attr[10] = functions.as_ptr() as u64;
     attr[11] = functions.len() as u64;

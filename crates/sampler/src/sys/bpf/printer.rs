@@ -1,10 +1,12 @@
 //! Kernel symbols, one at a time.
 
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use nix::errno::Errno;
 
-use super::{LICENCE, MAP_CREATE, PROG_LOAD, Table, bpf, pair};
+use super::assembler::Reg::*;
+use super::assembler::{Assembler, Helper};
+use super::{MAP_CREATE, PROG_LOAD, Table, bpf, pair, program_attr};
 use crate::sys::new_descriptor;
 
 /// Has the kernel name its own addresses, in microseconds each. Reading `/proc/kallsyms` takes it
@@ -31,21 +33,17 @@ impl SymbolPrinter {
         // SAFETY: there are no addresses.
         Errno::result(unsafe { bpf(MAP_FREEZE, &[descriptor]) })?;
 
-        // The context, in r1, is the address and then room for the text.
-        let code: [u64; 9] = [
-            0x14bf,                             // r4 = r1
-            0x05b7 | 8 << 32,                   // r5 = 8
-            0x0107 | 8 << 32,                   // r1 += 8
-            0x02b7 | (Self::TEXT as u64) << 32, // r2 = TEXT
-            0x2318 | descriptor << 32,          // r3 = the map's value,
-            0,                                  //      at offset 0
-            0x0085 | 165 << 32,                 // bpf_snprintf(r1, r2, r3, r4, r5)
-            0x00b7,                             // r0 = 0
-            0x0095,                             // exit
-        ];
-        let (code_at, licence) = (code.as_ptr() as u64, LICENCE.as_ptr() as u64);
-        let attr =
-            [pair(PROG_TYPE_SYSCALL, code.len()), code_at, licence, 0, 0, pair(0, SLEEPABLE)];
+        // The context, in R1, is the address and then room for the text.
+        let mut asm = Assembler::default();
+        asm.set(R4, R1);
+        asm.set(R5, 8);
+        asm.add(R1, 8);
+        asm.set(R2, Self::TEXT as i32);
+        asm.set_to_value(R3, format.as_fd());
+        asm.call(Helper::Format);
+        asm.give(0);
+        let mut attr = program_attr(PROG_TYPE_SYSCALL, &asm.code);
+        attr[5] = pair(0, SLEEPABLE);
         // SAFETY: the kernel reads the code for its length; the result is a new descriptor.
         unsafe { new_descriptor(bpf(PROG_LOAD, &attr)) }.map(Self)
     }

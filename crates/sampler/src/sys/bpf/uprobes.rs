@@ -6,7 +6,7 @@
 use std::ffi::CStr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use super::{LICENCE, MAP_UPDATE_ELEM, PROG_LOAD, bpf, create_map, pair};
+use super::{MAP_UPDATE_ELEM, PROG_LOAD, bpf, create_map, pair, program_attr};
 use crate::sys::{Counter, new_descriptor};
 
 const LINK_CREATE: u32 = 28;
@@ -28,11 +28,7 @@ pub fn event_table(events: &[(u32, Counter)]) -> nix::Result<OwnedFd> {
 }
 
 pub fn load(code: &[u64]) -> nix::Result<OwnedFd> {
-    let mut attr = [0; 9];
-    attr[0] = pair(PROG_TYPE_KPROBE, code.len());
-    attr[1] = code.as_ptr() as u64;
-    attr[2] = LICENCE.as_ptr() as u64;
-    attr[6] = u64::from_le_bytes(*b"rprof\0\0\0");
+    let mut attr = program_attr(PROG_TYPE_KPROBE, code);
     attr[8] = pair(0, TRACE_UPROBE_MULTI as usize);
     // SAFETY: the kernel reads the code for its length, and the result is a new descriptor.
     unsafe { new_descriptor(bpf(PROG_LOAD, &attr)) }

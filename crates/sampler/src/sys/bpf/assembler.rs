@@ -48,6 +48,7 @@ pub enum Helper {
     QueueDiscard = 133,
     QueueQuery = 134,
     CurrentTask = 158,
+    Format = 165,
     UserRegisters = 175,
     Loop = 181,
 }
@@ -105,6 +106,12 @@ impl Assembler {
 
     pub fn set_to_map(&mut self, target: Reg, map: BorrowedFd) {
         self.emit(WIDE_LOAD, target, 1, 0, map.as_raw_fd());
+        self.code.push(0);
+    }
+
+    /// To the start of the only value of an array.
+    pub fn set_to_value(&mut self, target: Reg, array: BorrowedFd) {
+        self.emit(WIDE_LOAD, target, 2, 0, array.as_raw_fd());
         self.code.push(0);
     }
 
