@@ -14,5 +14,5 @@ pub mod spec;
 mod sys;
 
 pub use observation::{Mapping, Observation, RawSample, Switch, Task, UserState, What};
-pub use output::{Destination, OutputError};
+pub use output::{Destination, OutputError, temporary_beside};
 pub use recorder::{Backing, Batch, Host, Recorder, RestOfStack, Walked};

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -68,10 +68,7 @@ fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> 
     if fs::symlink_metadata(path).is_ok_and(|file| !file.is_file()) {
         return fill(&mut File::create(path)?);
     }
-    // The name must not begin like the output's, or KCachegrind would add the two up.
-    // The errors of `tempfile_in` would name a file that the user has never heard of.
-    let create = |path: &Path| File::options().write(true).create_new(true).mode(0o600).open(path);
-    let mut file = tempfile::Builder::new().prefix(".rprof-").make_in(folder_of(path), create)?;
+    let mut file = rprof_sampler::temporary_beside(path)?;
     fill(file.as_file_mut())?;
     file.persist(path)?;
     Ok(())

@@ -71,9 +71,11 @@ fn refuse_if_in_use(path: &Path) -> Result<(), OutputError> {
     }
 }
 
-/// A new file that only its owner can read.
-fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
+/// A new file that only its owner can read. Its name does not begin like that of `path`, or
+/// KCachegrind would add the two up.
+pub fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
     use std::os::unix::fs::OpenOptionsExt;
+    // The errors of `tempfile_in` would name a file that the user has never heard of.
     let create = |path: &Path| File::options().write(true).create_new(true).mode(0o600).open(path);
     let directory = path.parent().unwrap_or(Path::new("."));
     tempfile::Builder::new().prefix(".rprof").make_in(directory, create)

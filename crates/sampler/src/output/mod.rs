@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crossbeam_channel::{Sender, unbounded};
-pub use destination::{Destination, OutputError};
+pub use destination::{Destination, OutputError, temporary_beside};
 use rprof_profile::file::Writer;
 use rprof_profile::{Digest, Names, Profile, Record};
 use rprof_symbols::{Namer, Progress};
