@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use rprof_profile::{Frame, FrameId, FrameKind, LibraryId};
-use rprof_symbols::{Binary, Finder, Namer, Source};
+use rprof_symbols::{Binary, DebugFileLocator, Source, Symbolizer};
 
 use crate::support::Scratch;
 
@@ -23,9 +23,9 @@ fn check(flags: &str) {
 
     let path = scratch.path("program");
     let binary = Binary::from_file(&File::open(&path).unwrap()).unwrap().into();
-    let mut namer = Namer::new(Finder::default(), 0);
-    namer.add_library(library, Source::Binary { binary, path, process: None });
-    let functions = namer.name(&frames).functions;
+    let mut symbolizer = Symbolizer::new(DebugFileLocator::default(), 0);
+    symbolizer.add_library(library, Source::Binary { binary, path, process: None });
+    let functions = symbolizer.name(&frames).functions;
     let mut names: Vec<_> = functions.into_iter().map(|it| it.symbol.unwrap()).collect();
     names.sort();
     assert_eq!(names, ["indirect@plt", "puts@plt", "srand@plt"]);

@@ -1,7 +1,7 @@
 use std::fs;
 
 use rprof_profile::analysis::script;
-use rprof_profile::{Action, Edge, Record, Scope, file};
+use rprof_profile::{Action, PartBoundary, Record, Scope, file};
 
 use super::readers::{self, Shares, TOOLS};
 use super::{HOSTILE, has_controls, hostile, recorded, saved};
@@ -143,7 +143,9 @@ fn parts_that_were_dumped_are_not_counted_twice() {
     // A dump, and then the first sample once more.
     let action = Action::Dump { trigger: "dump now".to_owned() };
     let mut writer = file::Writer::new(Vec::new()).unwrap();
-    writer.write(&Record::Edge(Edge { time: 0, scope: Scope::All, action })).unwrap();
+    writer
+        .write(&Record::PartBoundary(PartBoundary { time: 0, scope: Scope::All, action }))
+        .unwrap();
     writer.write(&Record::Samples(profile.samples[..1].to_vec())).unwrap();
     let header = file::Writer::new(Vec::new()).unwrap().into_inner().len();
     let recording = fs::read(scratch.path("rprof.data")).unwrap();

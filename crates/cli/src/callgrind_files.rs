@@ -8,7 +8,7 @@ use clap::builder::BoolishValueParser;
 use rprof_convert::callgrind::{Exporter, Image, Options, Part};
 use rprof_profile::Library;
 use rprof_profile::analysis::{Depth, Pattern, Selection, Separation};
-use rprof_symbols::Finder;
+use rprof_symbols::DebugFileLocator;
 
 /// How finely a file divides costs.
 #[derive(clap::Args, Clone)]
@@ -62,7 +62,7 @@ fn apply(mut depth: Depth, flags: &[(u32, Option<Pattern>)]) -> Depth {
 pub fn export(
     selection: &Selection,
     options: &Options,
-    finder: &Finder,
+    finder: &DebugFileLocator,
     by_thread: bool,
     mut write: impl FnMut(Part) -> Result<()>,
 ) -> Result<()> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rprof_profile::{Frame, FrameId, FrameKind, LibraryId, NameQuality};
 use rprof_sampler::Backing;
 use rprof_sampler::live::{Abilities, Mapped, Options, Survey, survey};
-use rprof_symbols::{Binary, Finder, Namer, Process, Source};
+use rprof_symbols::{Binary, DebugFileLocator, Process, Source, Symbolizer};
 use rprof_unwind::Image;
 use rprof_view::plain;
 
@@ -44,11 +44,11 @@ impl Doctor {
     }
 }
 
-fn print(title: &str, findings: &[Finding]) -> io::Result<()> {
+fn print(title: &str, scan: &[Finding]) -> io::Result<()> {
     let mut out = io::stdout().lock();
-    let width = findings.iter().map(|it| it.subject.chars().count()).max().unwrap_or(0);
+    let width = scan.iter().map(|it| it.subject.chars().count()).max().unwrap_or(0);
     writeln!(out, "{title}")?;
-    findings.iter().try_for_each(|Finding { fine, subject, text }| {
+    scan.iter().try_for_each(|Finding { fine, subject, text }| {
         writeln!(out, "  {:4}  {subject:width$}  {text}", if *fine { "ok" } else { "note" })
     })
 }
@@ -110,7 +110,7 @@ fn deep_stacks(abilities: &Abilities) -> Finding {
 fn process(survey: &Survey, abilities: &Abilities) -> Vec<Finding> {
     let fits = (survey.threads as u64) < abilities.most_threads;
     let cure = if fits { "" } else { "; raise `ulimit -Hn`, or choose some with -t" };
-    let mut findings = vec![finding(fits, "threads", format!("{}{cure}", survey.threads))];
+    let mut scan = vec![finding(fits, "threads", format!("{}{cure}", survey.threads))];
     let process = Process::capture(survey.task.pid);
     let mut generates_code = false;
     for Mapped { path, backing } in &survey.mapped {
@@ -119,11 +119,11 @@ fn process(survey: &Survey, abilities: &Abilities) -> Vec<Finding> {
             Backing::Binary(binary) => {
                 let (path, process) = (path.clone(), Some(process.clone()));
                 let source = Source::Binary { binary: Arc::clone(binary), path, process };
-                findings.push(library(&name, binary, source));
+                scan.push(library(&name, binary, source));
             }
             Backing::Unreadable(_) => {
                 let text = "gone or unreadable, so it has no names and may cut stacks";
-                findings.push(finding(false, &name, text));
+                scan.push(finding(false, &name, text));
             }
             Backing::Generated => generates_code |= !name.starts_with("[vsyscall"),
         }
@@ -134,9 +134,9 @@ fn process(survey: &Survey, abilities: &Abilities) -> Vec<Finding> {
             true => "named by its perf map",
             false => "it has no perf map (node --perf-basic-prof, java -XX:+DumpPerfMapAtExit)",
         };
-        findings.push(finding(named, "generated code", text));
+        scan.push(finding(named, "generated code", text));
     }
-    findings
+    scan
 }
 
 fn library(name: &str, binary: &Binary, source: Source) -> Finding {
@@ -160,9 +160,9 @@ fn library(name: &str, binary: &Binary, source: Source) -> Finding {
 /// What a recording would find, asked the way that a recording asks.
 fn name_quality(source: Source, address: u64) -> NameQuality {
     let library = LibraryId::new(0);
-    let mut namer = Namer::new(Finder::default(), 0);
-    namer.add_library(library, source);
+    let mut symbolizer = Symbolizer::new(DebugFileLocator::default(), 0);
+    symbolizer.add_library(library, source);
     let frame = Frame { library, address, kind: FrameKind::Interrupted };
-    let names = namer.name(&[(FrameId::new(0), frame)]);
+    let names = symbolizer.name(&[(FrameId::new(0), frame)]);
     names.libraries.last().map_or(NameQuality::Nothing, |&(_, quality)| quality)
 }

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::bytes::gzip;
-use crate::place_tree::{PlaceTree, TOP};
+use crate::line_tree::{LineTree, TOP};
 use crate::table::Table;
 
 /// The first in which threads share their tables. The profiler upgrades it as it loads.
@@ -24,7 +24,7 @@ const LIBRARY_RESOURCE: u8 = 1;
 /// Writes every sample of the first selected event, with its time and thread.
 pub fn write(out: &mut impl Write, selection: &Selection) -> io::Result<()> {
     let profile = selection.code().profile();
-    let tree = PlaceTree::new(selection);
+    let tree = LineTree::new(selection);
     let event = selection.events().first().map(|&id| &profile.events[id]);
     let is_time = event.is_none_or(|event| event.unit == Unit::Nanoseconds);
     let is_cpu =
@@ -85,7 +85,7 @@ struct SampleTable {
 }
 
 impl SampleTable {
-    fn new(samples: &[&Sample], tree: &PlaceTree, is_time: bool, is_cpu: bool) -> Self {
+    fn new(samples: &[&Sample], tree: &LineTree, is_time: bool, is_cpu: bool) -> Self {
         let times = || samples.iter().map(|sample| sample.time);
         let deltas = times().zip([0].into_iter().chain(times())).map(|(now, then)| now - then);
         let weight =
@@ -194,7 +194,7 @@ fn category(code: &Code, symbol: SymbolId) -> u8 {
 }
 
 /// The tables that all threads refer to, but for the stacks.
-fn shared(code: &Code, tree: &PlaceTree) -> Value {
+fn shared(code: &Code, tree: &LineTree) -> Value {
     let Profile { libraries, files, .. } = code.profile();
     let mut strings: Table<Cow<str>> = Table::default();
     let (mut functions, mut sources) = (Table::default(), Table::default());

@@ -8,6 +8,6 @@ pub mod firefox;
 pub mod flamegraph;
 pub mod folded;
 pub mod html;
-mod place_tree;
+mod line_tree;
 pub mod pprof;
 mod table;

@@ -152,13 +152,13 @@ impl Merger {
     fn function(&mut self, function: Function) -> FunctionId {
         let functions = &mut self.sum.functions;
         let key = (function.library, function.symbol.clone(), function.address);
-        let namesakes = self.functions.entry(key).or_default();
-        let known = match namesakes[..] {
+        let sibling_files = self.functions.entry(key).or_default();
+        let known = match sibling_files[..] {
             [only] if functions[only].file.is_none() || function.file.is_none() => Some(only),
-            _ => namesakes.iter().copied().find(|&id| functions[id].file == function.file),
+            _ => sibling_files.iter().copied().find(|&id| functions[id].file == function.file),
         };
         let Some(id) = known else {
-            namesakes.push(functions.next_idx());
+            sibling_files.push(functions.next_idx());
             return functions.push(function);
         };
         functions[id].file = functions[id].file.or(function.file);

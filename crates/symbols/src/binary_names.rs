@@ -6,9 +6,9 @@ use rprof_profile::{FrameId, LibraryId, LocationId, NameQuality};
 
 use crate::dwarf::DebugInfo;
 use crate::elf::{Linked, SymbolTable};
-use crate::find::{Companions, Place};
+use crate::find::{RootedPath, SplitDwarfFiles};
 use crate::tables::Tables;
-use crate::{Binary, Finder};
+use crate::{Binary, DebugFileLocator};
 
 /// The files that describe one library.
 pub(crate) struct Files {
@@ -16,18 +16,18 @@ pub(crate) struct Files {
     binary: Arc<Binary>,
     debug: Option<Binary>,
     mini_debug: Option<Binary>,
-    companions: Companions,
+    split_dwarf: SplitDwarfFiles,
 }
 
 impl Files {
     /// `home` is where the target knows `binary` to be.
-    pub fn find(binary: Arc<Binary>, home: Place, finder: &Finder) -> Self {
+    pub fn find(binary: Arc<Binary>, home: RootedPath, finder: &DebugFileLocator) -> Self {
         let wanted = binary.wanted(home.clone());
         let debug = if binary.has_dwarf() { None } else { finder.debug_file(&wanted) };
         let debug = debug.filter(|file| file.has_dwarf() || !binary.has_section(".symtab"));
         let has_symbols = debug.iter().chain([&*binary]).any(|file| file.has_section(".symtab"));
         let mini_debug = if has_symbols { None } else { binary.mini_debug_info() };
-        Self { binary, debug, mini_debug, companions: Companions::new(finder.clone(), home) }
+        Self { binary, debug, mini_debug, split_dwarf: SplitDwarfFiles::new(finder.clone(), home) }
     }
 
     pub fn symbol_tables(&self) -> Vec<SymbolTable<'_>> {
@@ -40,7 +40,7 @@ impl Files {
 
     fn are_intact(&self) -> bool {
         let files = [&*self.binary].into_iter().chain(&self.debug);
-        files.chain(self.companions.iter()).all(Binary::is_intact)
+        files.chain(self.split_dwarf.iter()).all(Binary::is_intact)
     }
 }
 
@@ -58,10 +58,15 @@ self_cell::self_cell! {
 }
 
 impl BinaryNames {
-    pub fn open(library: LibraryId, binary: Arc<Binary>, home: Place, finder: &Finder) -> Self {
+    pub fn open(
+        library: LibraryId,
+        binary: Arc<Binary>,
+        home: RootedPath,
+        finder: &DebugFileLocator,
+    ) -> Self {
         Self::new(Files::find(binary, home, finder), |files| Reader {
             linked: Linked::new(library, &files.binary, files.symbol_tables()),
-            dwarf: files.with_dwarf().map(|file| DebugInfo::new(library, file, &files.companions)),
+            dwarf: files.with_dwarf().map(|file| DebugInfo::new(library, file, &files.split_dwarf)),
         })
     }
 

@@ -7,14 +7,14 @@ mod error;
 mod find;
 mod jit;
 mod kernel;
-mod namer;
 mod rename;
 pub mod sites;
+mod symbolizer;
 mod tables;
 
 pub use elf::Binary;
 pub use error::Error;
-pub use find::{Debuginfod, Finder, Identity, MappedFile, Process, Progress};
+pub use find::{DebugFileLocator, Debuginfod, Identity, MappedFile, Process, Progress};
 pub use kernel::{KernelLookup, KernelOrigin};
-pub use namer::{Namer, Source};
 pub use rename::rename;
+pub use symbolizer::{Source, Symbolizer};

@@ -8,12 +8,16 @@ use rprof_profile::{
 };
 
 use crate::binary_names::BinaryNames;
-use crate::find::Place;
+use crate::find::RootedPath;
 use crate::tables::Tables;
-use crate::{Binary, Finder, Progress};
+use crate::{Binary, DebugFileLocator, Progress};
 
 /// Names the frames of each library again if a better file with its build id is found.
-pub fn rename(profile: &mut Profile, finder: &Finder, progress: &mut dyn FnMut(Progress)) {
+pub fn rename(
+    profile: &mut Profile,
+    finder: &DebugFileLocator,
+    progress: &mut dyn FnMut(Progress),
+) {
     let mut tables = Tables::continuing(profile);
     let mut downloads = finder.downloads(progress);
     for (id, mut frames) in frames_wanting_names(profile) {
@@ -46,11 +50,17 @@ fn frames_wanting_names(profile: &Profile) -> BTreeMap<LibraryId, Vec<(FrameId, 
     let wants =
         |library: &Library| library.build_id.is_some() && library.names < NameQuality::DebugInfo;
     let frames = profile.frames.iter_enumerated().map(|(id, &frame)| (id, frame));
-    crate::namer::by_library(frames.filter(|(_, frame)| wants(&profile.libraries[frame.library])))
+    crate::symbolizer::by_library(
+        frames.filter(|(_, frame)| wants(&profile.libraries[frame.library])),
+    )
 }
 
-fn open(id: LibraryId, library: &Library, finder: &Finder) -> Option<(BinaryNames, Arc<Binary>)> {
-    let home = Place::ours(&library.path);
+fn open(
+    id: LibraryId,
+    library: &Library,
+    finder: &DebugFileLocator,
+) -> Option<(BinaryNames, Arc<Binary>)> {
+    let home = RootedPath::ours(&library.path);
     let binary = Arc::new(match library.kind {
         LibraryKind::Binary => finder.binary_or_debug_file(&home, library.build_id.as_ref()?)?,
         // Only the binary itself can turn file offsets into addresses.

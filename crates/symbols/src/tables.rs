@@ -57,7 +57,7 @@ pub(crate) struct Tables {
     /// What has been added since the last [`Tables::take`].
     pub new: Names,
     files: FxHashMap<String, FileId>,
-    namesakes: FxHashMap<LibraryId, FxHashMap<Box<[u8]>, Vec<Namesake>>>,
+    sibling_files: FxHashMap<LibraryId, FxHashMap<Box<[u8]>, Vec<Namesake>>>,
     stripped: FxHashMap<(LibraryId, u64), FunctionId>,
     locations: FxHashMap<Location, LocationId>,
     file_count: usize,
@@ -106,12 +106,12 @@ impl Tables {
     pub fn function(&mut self, library: LibraryId, named: Named) -> FunctionId {
         let Named { name, scope, file, address } = named;
         let name = &name[..name.len().min(MAX_NAME)];
-        let by_name = self.namesakes.entry(library).or_default();
-        let namesakes = by_name.get(name).map_or(&[][..], Vec::as_slice);
-        if let Some(same) = namesakes.iter().find(|other| other.scope == scope) {
+        let by_name = self.sibling_files.entry(library).or_default();
+        let sibling_files = by_name.get(name).map_or(&[][..], Vec::as_slice);
+        if let Some(same) = sibling_files.iter().find(|other| other.scope == scope) {
             return same.id;
         }
-        let address = namesakes.iter().any(|other| other.file == file).then_some(address);
+        let address = sibling_files.iter().any(|other| other.file == file).then_some(address);
         let symbol = Some(String::from_utf8_lossy(name).into_owned());
         let function = Function { library, symbol, file, address };
         let id = append(&mut self.new.functions, &mut self.function_count, function);

@@ -132,7 +132,7 @@ impl Printer<'_> {
             }
         }
         let made_up = match profile.stacks.root(sample.stack) {
-            Root::Cut(_) => Some("[truncated]"),
+            Root::Truncated(_) => Some("[truncated]"),
             _ => profile.stacks.get(sample.stack).is_none().then_some("[unknown]"),
         };
         if let Some(name) = made_up.filter(|_| room > 0) {

@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use rprof_profile::analysis::{
     Code, FlatProfile, Project, Selection, SortKey, StackTree, SymbolId,
 };
-use rprof_symbols::Finder;
+use rprof_symbols::DebugFileLocator;
 use rprof_view::annotate::{self, Files, Options, Syntax};
 
 use super::{filter, input, notation};
@@ -62,7 +62,7 @@ pub struct FileArgs {
 }
 
 impl FileArgs {
-    pub fn resolve(&self, finder: Finder) -> Result<Files> {
+    pub fn resolve(&self, finder: DebugFileLocator) -> Result<Files> {
         input::require_directories(&self.source_dir)?;
         let syntax = if self.disassembler_style == "intel" { Syntax::Intel } else { Syntax::Att };
         Ok(Files { finder, source_dirs: self.source_dir.clone(), syntax })

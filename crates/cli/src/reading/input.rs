@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use rprof_convert::callgrind;
 use rprof_profile::{Profile, file};
-use rprof_symbols::Finder;
+use rprof_symbols::DebugFileLocator;
 
 use super::perf_data;
 use crate::messages::{StatusLine, progress, warn};
@@ -74,11 +74,11 @@ impl Args {
         }
     }
 
-    pub fn finder(&self) -> Finder {
-        Finder {
+    pub fn finder(&self) -> DebugFileLocator {
+        DebugFileLocator {
             debug_dirs: self.debug_dir.clone(),
             symfs: self.symfs.clone(),
-            ..Finder::default()
+            ..DebugFileLocator::default()
         }
     }
 
@@ -136,7 +136,7 @@ pub fn require_directories<'p>(paths: impl IntoIterator<Item = &'p PathBuf>) -> 
 }
 
 /// Knows the format by content, never by the file's name.
-fn read(mut input: File, finder: &Finder) -> Result<Profile> {
+fn read(mut input: File, finder: &DebugFileLocator) -> Result<Profile> {
     let mut start = Vec::new();
     input.by_ref().take(SIGNATURE).read_to_end(&mut start)?;
     ensure!(!start.is_empty(), "it is empty");

@@ -7,11 +7,11 @@ mod diff;
 pub mod filter;
 pub mod input;
 mod merge;
-mod namesakes;
 mod notation;
 pub mod output;
 mod perf_data;
 mod report;
+mod sibling_files;
 mod top;
 
 use std::process::ExitCode;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use rprof_profile::Profile;
 pub use rprof_sampler::perf_data::is_perf_data;
-use rprof_symbols::Finder;
+use rprof_symbols::DebugFileLocator;
 
 use crate::messages::{StatusLine, warn};
 
@@ -24,7 +24,7 @@ pub fn newest_default(own: &str) -> &Path {
 }
 
 /// `start` has been read from `file` already.
-pub fn read(start: &[u8], file: &File, finder: &Finder) -> Result<Profile> {
+pub fn read(start: &[u8], file: &File, finder: &DebugFileLocator) -> Result<Profile> {
     let (began, mut line) = (Instant::now(), StatusLine::new(false));
     let loaded = rprof_sampler::perf_data::read(start, file, finder, &mut |done, total| {
         if began.elapsed() >= PATIENCE {

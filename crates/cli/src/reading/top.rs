@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 use rprof_profile::{Action, Profile};
 use rprof_sampler::Destination;
 use rprof_sampler::live::{Session, Target};
-use rprof_symbols::Finder;
+use rprof_symbols::DebugFileLocator;
 use rprof_view::interactive::{self, Live, Settings};
 
 use super::{annotate, notation};
@@ -65,7 +65,7 @@ impl Args {
         ensure!(
             matches!(
                 target,
-                Target::Running { timer: None, .. } | Target::Wide { timer: None, .. }
+                Target::Running { timer: None, .. } | Target::SystemWide { timer: None, .. }
             ),
             "top runs no command, since they would share the terminal: start it, and use -p PID"
         );
@@ -74,7 +74,7 @@ impl Args {
             "top needs a terminal: use `rprof record` and `rprof report`"
         );
         let signals = Signals::catch()?;
-        let files = self.files.resolve(Finder::default())?;
+        let files = self.files.resolve(DebugFileLocator::default())?;
         let settings = Settings { notation: self.notation.resolve(), files, ..Settings::default() };
         let nowhere = Destination::prepare(Path::new("/dev/null"))?;
         let (session, _) = Session::start(target, &self.sampling.resolve(false)?, nowhere)?;
@@ -129,7 +129,7 @@ impl Pace {
             }
             session.step(&[signals.as_fd()], TICK)?;
             if wants_zero.swap(false, Ordering::Relaxed) {
-                session.cut(Action::Zero);
+                session.end_part(Action::Zero);
                 next_update = session.elapsed() + FIRST_UPDATE.min(self.delay);
             }
             if session.elapsed() >= next_update {
@@ -137,7 +137,7 @@ impl Pace {
                 let updates = updates.clone();
                 session.inspect(move |profile, _| send(&updates, profile.clone()));
                 if self.zero {
-                    session.cut(Action::Zero);
+                    session.end_part(Action::Zero);
                 }
             }
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use rprof_profile::{Rate, Unwinding};
-use rprof_sampler::live::{DEFAULT_FREQUENCY, MAX_STACK_COPY, Options, Target, Wide};
+use rprof_sampler::live::{DEFAULT_FREQUENCY, MAX_STACK_COPY, Options, SystemWide, Target};
 use rprof_sampler::spec::{self, EventSpec};
 
 #[derive(clap::Args, Clone)]
@@ -53,7 +53,7 @@ impl TargetFlags {
         });
         match command {
             timer if all_cpus || cpus.is_some() || cgroup.is_some() => {
-                Target::Wide { wide: Wide { cpus, cgroup }, timer }
+                Target::SystemWide { wide: SystemWide { cpus, cgroup }, timer }
             }
             Some(command) if pids.is_empty() && tids.is_empty() => Target::Command(command),
             timer => Target::Running { pids, tids, timer },

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use rprof_profile::Profile;
 use rprof_sampler::Destination;
-use rprof_sampler::live::{Counts, News, Options, Session, Target, Urgency};
+use rprof_sampler::live::{Counts, Diagnostic, Options, Session, Target, Urgency};
 use rprof_view::{plain, quality};
 
 use super::controls::{self, Controls, Dumps, Manner, Remote};
@@ -64,7 +64,7 @@ impl Job {
         let target = session.run.pids.first().filter(|_| manner == Manner::Record);
         let dumps = Arc::new(Dumps::new(files, target.copied().unwrap_or(std::process::id())));
         let reader = dumps.clone();
-        session.read_parts(Arc::new(move |profile, edge| reader.read_part(profile, edge)));
+        session.read_parts(Arc::new(move |profile, boundary| reader.read_part(profile, boundary)));
         if dumps.files.is_always_written {
             let dumps = dumps.clone();
             session.inspect_in_turn(move |profile| dumps.begin(profile));
@@ -128,7 +128,7 @@ impl Schedule {
             if remote.serve(session, &reporter.dumps) {
                 return Ok(Some(Stop::Other));
             }
-            reporter.tell(session.take_news());
+            reporter.tell(session.take_diagnostics());
             reporter.line.show(|| status(session));
         }
         Ok(None)
@@ -136,12 +136,12 @@ impl Schedule {
 }
 
 impl Reporter {
-    fn tell(&mut self, news: Vec<News>) {
-        for news in news {
-            match news.urgency() {
+    fn tell(&mut self, diagnostics: Vec<Diagnostic>) {
+        for diagnostics in diagnostics {
+            match diagnostics.urgency() {
                 Urgency::Detail if !self.verbose => {}
-                Urgency::Detail | Urgency::Remark => self.line.say(news),
-                Urgency::Warning => self.line.warn(news),
+                Urgency::Detail | Urgency::Remark => self.line.say(diagnostics),
+                Urgency::Warning => self.line.warn(diagnostics),
             }
         }
         for outcome in self.dumps.take_untold() {
@@ -157,10 +157,10 @@ impl Reporter {
     }
 
     fn finish(&mut self, mut session: Session, output: Option<&Path>) -> Result<()> {
-        let news = session.take_last_news();
+        let diagnostics = session.take_last_diagnostics();
         let profile = session.finish(&mut |progress| self.line.tell(progress));
         self.line.clear();
-        self.tell(news?);
+        self.tell(diagnostics?);
         let profile = profile?;
         let last_part = self.dumps.latest().map(|outcome| outcome.written).transpose();
         if output.is_some() || last_part.is_ok() {

@@ -15,7 +15,7 @@ use rprof_view::annotate::Files;
 
 use self::samples::Samples;
 use crate::bytes::{gzip, push_varint};
-use crate::place_tree::PlaceTree;
+use crate::line_tree::LineTree;
 
 macro_rules! modules {
     ($($name:literal)*) => {
@@ -58,7 +58,7 @@ fn write_data(
     selection: &Selection,
     files: Option<&Files>,
 ) -> io::Result<usize> {
-    let tree = PlaceTree::new(selection);
+    let tree = LineTree::new(selection);
     let samples = Samples::new(selection, &tree);
     let tables = tables::of(selection, &tree, &samples, files);
     serde_json::to_writer(&mut *out, &tables)?;
@@ -71,7 +71,7 @@ fn write_data(
 }
 
 /// For each node, how many levels above the node before it its parent is; then its place.
-fn tree_columns(tree: &PlaceTree) -> [Vec<u8>; 2] {
+fn tree_columns(tree: &LineTree) -> [Vec<u8>; 2] {
     let [mut rises, mut places] = [Vec::new(), Vec::new()];
     let mut path = Vec::new();
     for (id, node) in (0..).zip(&tree.nodes) {

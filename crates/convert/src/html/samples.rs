@@ -7,7 +7,7 @@ use rprof_profile::analysis::Selection;
 use serde::Serialize;
 
 use crate::bytes::push_varint;
-use crate::place_tree::PlaceTree;
+use crate::line_tree::LineTree;
 
 /// More than a screen has pixels.
 const MOST_SLOTS: u64 = 4000;
@@ -39,7 +39,7 @@ struct Row {
 }
 
 impl Samples {
-    pub fn new(selection: &Selection, tree: &PlaceTree) -> Self {
+    pub fn new(selection: &Selection, tree: &LineTree) -> Self {
         let profile = selection.code().profile();
         let last = profile.samples.iter().map(|sample| sample.time).max().unwrap_or(0);
         let last = last.max(profile.status.duration.saturating_sub(1));

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use super::samples::Samples;
 use super::sources::Excerpt;
 use crate::appearance::{self, hue, shade, short_name};
-use crate::place_tree::PlaceTree;
+use crate::line_tree::LineTree;
 use crate::table::Table;
 
 /// The tables that can be long are not made into a `Value`.
@@ -64,7 +64,7 @@ struct Call {
 
 pub fn of<'a>(
     selection: &Selection<'a>,
-    tree: &PlaceTree,
+    tree: &LineTree,
     samples: &Samples,
     files: Option<&Files>,
 ) -> Tables<'a> {
@@ -103,7 +103,7 @@ pub fn of<'a>(
     Tables { short, functions, places, files: index.excerpts(files), exact }
 }
 
-fn short_tables(selection: &Selection, tree: &PlaceTree, samples: &Samples) -> Value {
+fn short_tables(selection: &Selection, tree: &LineTree, samples: &Samples) -> Value {
     let profile = selection.code().profile();
     let events = selection.events().iter().map(|&id| &profile.events[id]);
     let events =

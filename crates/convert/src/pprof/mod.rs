@@ -10,7 +10,7 @@ use rprof_profile::{FileId, Root, Thread, Unit};
 
 use self::message::Message;
 use crate::bytes::{gzip, push_varint};
-use crate::place_tree::shown_sites;
+use crate::line_tree::shown_sites;
 use crate::table::Table;
 
 // The fields of `Profile`.
@@ -97,7 +97,7 @@ impl<'a> Writer<'a> {
                 buffer.clear();
             }
             let unknown = profile.stacks.get(stack).is_none().then_some(MadeUp::Unknown);
-            let cut = matches!(profile.stacks.root(stack), Root::Cut(_));
+            let cut = matches!(profile.stacks.root(stack), Root::Truncated(_));
             let made_up = unknown.into_iter().chain(cut.then_some(MadeUp::Truncated));
             let frames = profile.stacks.frames(stack).filter(|&id| is_shown[id.index()]);
             let frames = frames.map(|id| MADE_UP.len() + id.index());

@@ -19,13 +19,13 @@ pub enum Direction {
 
 /// One function of one frame in a [`StackTree`]. Callers sort before their callees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
+struct RowSite {
     row: u32,
     site: u32,
 }
 
 /// Places, each with the cost of the samples that reach it by the path so far.
-type Flow = Vec<(Place, Costs)>;
+type Flow = Vec<(RowSite, Costs)>;
 
 /// A function, reached by one path.
 #[derive(Clone, Debug)]
@@ -78,7 +78,7 @@ impl CallTree<'_> {
         key: impl Fn(SymbolId) -> K,
     ) -> Vec<Branch> {
         let mut flow = parent.map_or_else(|| self.start(), |parent| parent.onward.clone());
-        let key = |(place, _): &(Place, Costs)| key(self.symbol(*place));
+        let key = |(place, _): &(RowSite, Costs)| key(self.symbol(*place));
         flow.sort_unstable_by_key(key);
         let groups = flow.chunk_by(|a, b| key(a) == key(b));
         groups.map(|group| self.branch(group, parent.is_none())).collect()
@@ -94,7 +94,7 @@ impl CallTree<'_> {
         }
     }
 
-    fn branch(&self, flow: &[(Place, Costs)], is_first: bool) -> Branch {
+    fn branch(&self, flow: &[(RowSite, Costs)], is_first: bool) -> Branch {
         let zero = cost::zero(self.stacks.events().len());
         let mut branch = Branch {
             symbol: self.symbol(flow[0].0),
@@ -117,11 +117,11 @@ impl CallTree<'_> {
         branch
     }
 
-    fn descend(&self, branch: &mut Branch, flow: &[(Place, Costs)]) {
+    fn descend(&self, branch: &mut Branch, flow: &[(RowSite, Costs)]) {
         let mut repeats = Vec::new();
         let mut places = flow.iter().map(|&(place, _)| place);
-        while let Some(Place { row, site }) = repeats.pop().or_else(|| places.next()) {
-            let mut pass_on = |(callee, costs): (Place, Costs)| {
+        while let Some(RowSite { row, site }) = repeats.pop().or_else(|| places.next()) {
+            let mut pass_on = |(callee, costs): (RowSite, Costs)| {
                 if self.fold_recursion && self.symbol(callee) == branch.symbol {
                     branch.recursive = true;
                     repeats.push(callee);
@@ -133,15 +133,15 @@ impl CallTree<'_> {
                 self.callees_of_row(row).for_each(pass_on);
                 cost::add(&mut branch.own, self.stacks.own(row));
             } else {
-                pass_on((Place { row, site: site + 1 }, self.stacks.inclusive(row).into()));
+                pass_on((RowSite { row, site: site + 1 }, self.stacks.inclusive(row).into()));
             }
         }
     }
 
-    fn ascend(&self, branch: &mut Branch, flow: &[(Place, Costs)]) {
+    fn ascend(&self, branch: &mut Branch, flow: &[(RowSite, Costs)]) {
         // Innermost first, so that samples meet in their common caller and go on as one.
-        let mut pending: BTreeMap<Place, Costs> = BTreeMap::new();
-        let merge = |pending: &mut BTreeMap<Place, Costs>, place, costs: &Costs| {
+        let mut pending: BTreeMap<RowSite, Costs> = BTreeMap::new();
+        let merge = |pending: &mut BTreeMap<RowSite, Costs>, place, costs: &Costs| {
             let sum = pending.entry(place).or_insert_with(|| cost::zero(costs.len()));
             cost::add(sum, costs);
         };
@@ -159,31 +159,31 @@ impl CallTree<'_> {
         }
     }
 
-    fn callees_of_row(&self, row: u32) -> impl Iterator<Item = (Place, Costs)> {
+    fn callees_of_row(&self, row: u32) -> impl Iterator<Item = (RowSite, Costs)> {
         self.stacks.children(row).map(|row| {
             let site = self.stacks.row(row).sites.start;
-            (Place { row, site }, self.stacks.inclusive(row).into())
+            (RowSite { row, site }, self.stacks.inclusive(row).into())
         })
     }
 
-    fn caller(&self, place: Place) -> Option<Place> {
+    fn caller(&self, place: RowSite) -> Option<RowSite> {
         let row = self.stacks.row(place.row);
         if place.site > row.sites.start {
-            return Some(Place { site: place.site - 1, ..place });
+            return Some(RowSite { site: place.site - 1, ..place });
         }
         (row.parent != TOP).then(|| self.last(row.parent))
     }
 
-    fn is_folded(&self, place: Place) -> bool {
+    fn is_folded(&self, place: RowSite) -> bool {
         let row = self.stacks.row(place.row);
         row.is_folded && place.site == row.sites.start
     }
 
-    fn last(&self, row: u32) -> Place {
-        Place { row, site: self.stacks.row(row).sites.end - 1 }
+    fn last(&self, row: u32) -> RowSite {
+        RowSite { row, site: self.stacks.row(row).sites.end - 1 }
     }
 
-    fn symbol(&self, place: Place) -> SymbolId {
+    fn symbol(&self, place: RowSite) -> SymbolId {
         self.stacks.code().site(place.site).symbol
     }
 }

@@ -126,7 +126,7 @@ impl Filter {
         self.symbols.iter().flat_map(|name| functions(code, name)).for_each(|id| wanted[id] = true);
         let any_wanted = |mut sites: Range<u32>| sites.any(|site| wanted[code.site(site).symbol]);
         let stacks = &code.profile().stacks;
-        let is_cut = |id| matches!(stacks.root(StackId::new(id)), Root::Cut(_));
+        let is_cut = |id| matches!(stacks.root(StackId::new(id)), Root::Truncated(_));
         let mut kept: IndexVec<StackId, bool> = (0..Stacks::ROOTS)
             .map(|id| is_cut(id) && any_wanted(MadeUp::Truncated.sites()))
             .collect();

@@ -7,7 +7,8 @@ use rustc_hash::FxHashSet;
 
 use super::Cost;
 use crate::{
-    Cut, EventId, FrameId, IndexVec, LibraryId, Profile, Rate, Root, StackId, Stacks, Tally, Unit,
+    EventId, FrameId, IndexVec, LibraryId, Profile, Rate, Root, StackId, Stacks, Tally, Truncation,
+    Unit,
 };
 
 /// The gaps in a recording. Stacks are counted in samples, over all events.
@@ -24,7 +25,7 @@ pub struct Quality {
 /// The stacks that were cut for one reason in one library.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CutStacks {
-    pub cause: Cut,
+    pub cause: Truncation,
     /// That of the outermost frame, if there is a frame.
     pub library: Option<LibraryId>,
     pub samples: u64,
@@ -86,14 +87,14 @@ impl Quality {
     }
 
     fn count_roots(&mut self, profile: &Profile, mut samples_by_stack: Vec<u64>) {
-        let mut cut: BTreeMap<(Cut, Option<LibraryId>), u64> = BTreeMap::new();
+        let mut cut: BTreeMap<(Truncation, Option<LibraryId>), u64> = BTreeMap::new();
         let mut count = |root, library, samples| {
             self.samples += samples;
             match root {
                 Root::Whole => self.whole += samples,
                 Root::Unchecked => self.unchecked += samples,
-                Root::Cut(_) if samples == 0 => {}
-                Root::Cut(cause) => *cut.entry((cause, library)).or_default() += samples,
+                Root::Truncated(_) if samples == 0 => {}
+                Root::Truncated(cause) => *cut.entry((cause, library)).or_default() += samples,
             }
         };
         for (id, stack) in profile.stacks.iter().rev() {

@@ -3,9 +3,9 @@
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Cut, Event, EventId, FileId, Frame, FrameId, FrameKind, Function, FunctionId, Library,
-    LibraryId, LibraryKind, Location, LocationId, NameQuality, Profile, Rate, Record, Root, Sample,
-    StackInterner, Thread, ThreadId, Unit,
+    Event, EventId, FileId, Frame, FrameId, FrameKind, Function, FunctionId, Library, LibraryId,
+    LibraryKind, Location, LocationId, NameQuality, Profile, Rate, Record, Root, Sample,
+    StackInterner, Thread, ThreadId, Truncation, Unit,
 };
 
 /// The weight of a scripted sample: one millisecond.
@@ -79,7 +79,7 @@ impl Script {
         }
         let words: Vec<&str> = text.split_terminator(';').collect();
         let (root, words) = match &words[..] {
-            ["...", rest @ ..] => (Root::Cut(Cut::TooDeep), rest),
+            ["...", rest @ ..] => (Root::Truncated(Truncation::TooDeep), rest),
             ["~", rest @ ..] => (Root::Unchecked, rest),
             all => (Root::Whole, all),
         };

@@ -15,13 +15,14 @@ pub enum Kind {
     Names = 7,
     Status = 8,
     Calls = 9,
-    Edge = 10,
+    PartBoundary = 10,
 }
 
 impl Kind {
     pub fn from_code(code: u8) -> Option<Kind> {
         use Kind::*;
-        let kinds = [Run, Events, Threads, Libraries, Stacks, Samples, Names, Status, Calls, Edge];
+        let kinds =
+            [Run, Events, Threads, Libraries, Stacks, Samples, Names, Status, Calls, PartBoundary];
         kinds.into_iter().find(|&kind| kind as u8 == code)
     }
 }

@@ -1,12 +1,12 @@
 //! The recording on disk: a header, then compressed chunks of records. Chunks are only
 //! ever appended, so a file that was cut anywhere still opens. `docs/file-format.md` has the layout.
 
+mod bit_packed;
 mod chunk;
 mod codec;
 mod columns;
 mod compression;
 mod reader;
-mod scattered;
 #[cfg(test)]
 mod tests;
 mod writer;

@@ -1,7 +1,7 @@
 //! What a recording holds: tables that refer to each other by typed index.
 
+mod aggregator;
 mod code;
-mod digest;
 mod graph;
 mod names;
 mod parts;
@@ -11,15 +11,15 @@ mod run;
 mod stacks;
 mod wall_clock;
 
+pub use aggregator::Aggregator;
 pub use code::{BuildId, Frame, FrameKind, Library, LibraryKind, NameQuality};
-pub use digest::Digest;
 pub use graph::{Graph, Recursion};
 pub use index_vec::IndexVec;
 pub use names::{Function, Location, Names, Reuse};
-pub use parts::{Action, Edge, Scope};
+pub use parts::{Action, PartBoundary, Scope};
 pub use record::{Record, Undefined};
 pub use run::{Event, Rate, Run, Status, Tally, Thread, Unit, Unwinding};
-pub use stacks::{Cut, Root, Stack, StackInterner, Stacks};
+pub use stacks::{Root, Stack, StackInterner, Stacks, Truncation};
 pub use wall_clock::{RUNNING, WAITING, WALL_CLOCK};
 
 macro_rules! ids {
@@ -77,7 +77,7 @@ pub struct Profile {
     pub frame_locations: IndexVec<FrameId, Option<LocationId>>,
     /// Waiting for [`Profile::split_reused_frames`].
     reuses: Vec<Reuse>,
-    edges: Vec<parts::PlacedEdge>,
+    boundaries: Vec<parts::PlacedBoundary>,
 }
 
 impl Profile {

@@ -8,7 +8,7 @@ use super::{IndexVec, Profile, Sample, Thread, ThreadId};
 /// It claims the samples and calls in its scope that were recorded before it, unless an earlier
 /// edge has. That goes by the order of the records and not by time, so each has exactly one part.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Edge {
+pub struct PartBoundary {
     /// Nanoseconds since the recording began.
     pub time: u64,
     pub scope: Scope,
@@ -46,8 +46,8 @@ pub enum Action {
 
 /// An edge, and how many samples and calls came before it.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct PlacedEdge {
-    pub edge: Edge,
+pub(super) struct PlacedBoundary {
+    pub boundary: PartBoundary,
     pub samples: usize,
     pub calls: usize,
 }
@@ -56,9 +56,11 @@ impl Profile {
     /// The time and trigger of each dump. The first made part 1, the next part 2, and so on.
     /// What no dump claimed is one more part.
     pub fn dumps(&self) -> impl Iterator<Item = (u64, &str)> {
-        self.edges.iter().filter_map(|PlacedEdge { edge, .. }| match &edge.action {
-            Action::Dump { trigger } => Some((edge.time, trigger.as_str())),
-            Action::Zero => None,
+        self.boundaries.iter().filter_map(|PlacedBoundary { boundary, .. }| {
+            match &boundary.action {
+                Action::Dump { trigger } => Some((boundary.time, trigger.as_str())),
+                Action::Zero => None,
+            }
         })
     }
 
@@ -69,21 +71,26 @@ impl Profile {
             part += 1;
             wanted(part)
         };
-        let is_kept = |it: &PlacedEdge| it.edge.action != Action::Zero && next_is_wanted();
-        let mut kept: Vec<bool> = self.edges.iter().map(is_kept).collect();
+        let is_kept = |it: &PlacedBoundary| it.boundary.action != Action::Zero && next_is_wanted();
+        let mut kept: Vec<bool> = self.boundaries.iter().map(is_kept).collect();
         kept.push(next_is_wanted());
         if kept.iter().all(|&kept| kept) {
             return;
         }
-        let Profile { samples, calls, edges, threads, status, .. } = self;
+        let Profile { samples, calls, boundaries, threads, status, .. } = self;
         let before = samples.len();
         retain(
             samples,
-            edges.iter_mut().map(|it| (it.edge.scope, &mut it.samples)),
+            boundaries.iter_mut().map(|it| (it.boundary.scope, &mut it.samples)),
             &kept,
             threads,
         );
-        retain(calls, edges.iter_mut().map(|it| (it.edge.scope, &mut it.calls)), &kept, threads);
+        retain(
+            calls,
+            boundaries.iter_mut().map(|it| (it.boundary.scope, &mut it.calls)),
+            &kept,
+            threads,
+        );
         if samples.len() < before {
             status.forget_counts();
         }
@@ -94,25 +101,26 @@ impl Profile {
 /// entry of `kept` is for the samples without an edge.
 fn retain<'e>(
     samples: &mut Vec<Sample>,
-    edges: impl Iterator<Item = (Scope, &'e mut usize)>,
+    boundaries: impl Iterator<Item = (Scope, &'e mut usize)>,
     kept: &[bool],
     threads: &IndexVec<ThreadId, Thread>,
 ) {
-    let edges: Vec<_> = edges.collect();
+    let boundaries: Vec<_> = boundaries.collect();
     let mut keep = vec![false; samples.len()];
     let mut next_edges = FxHashMap::default();
-    let mut unmet = edges.iter().enumerate().rev().peekable();
+    let mut unmet = boundaries.iter().enumerate().rev().peekable();
     for (index, sample) in samples.iter().enumerate().rev() {
-        while let Some((edge, (scope, _))) = unmet.next_if(|(_, (_, position))| **position > index)
+        while let Some((boundary, (scope, _))) =
+            unmet.next_if(|(_, (_, position))| **position > index)
         {
-            next_edges.insert(*scope, edge);
+            next_edges.insert(*scope, boundary);
         }
         let scopes = Scope::of(&threads[sample.thread]);
-        let edge = scopes.iter().filter_map(|scope| next_edges.get(scope)).min();
-        keep[index] = kept[*edge.unwrap_or(&edges.len())];
+        let boundary = scopes.iter().filter_map(|scope| next_edges.get(scope)).min();
+        keep[index] = kept[*boundary.unwrap_or(&boundaries.len())];
     }
     let (mut old, mut new) = (0, 0);
-    for (_, position) in edges {
+    for (_, position) in boundaries {
         new += keep[old..*position].iter().filter(|&&keep| keep).count();
         old = std::mem::replace(position, new);
     }
@@ -137,10 +145,14 @@ mod tests {
         let threads = [(1, 1), (1, 2), (3, 3)].map(thread).into();
         let mut records = vec![Record::Events(vec![event]), Record::Threads(threads)];
         for (bit, &step) in steps.iter().enumerate() {
-            if let Some(edge) = step.checked_sub(3) {
+            if let Some(boundary) = step.checked_sub(3) {
                 let action =
-                    [Action::Dump { trigger: "dump".into() }, Action::Zero][edge / 4].clone();
-                records.push(Record::Edge(Edge { time: 0, scope: SCOPES[edge % 4], action }));
+                    [Action::Dump { trigger: "dump".into() }, Action::Zero][boundary / 4].clone();
+                records.push(Record::PartBoundary(PartBoundary {
+                    time: 0,
+                    scope: SCOPES[boundary % 4],
+                    action,
+                }));
             } else {
                 let (stack, thread, event) = (Root::Whole.stack(), step.into(), 0.into());
                 let sample = Sample { time: 0, weight: 1 << bit, count: 1, stack, thread, event };
@@ -159,22 +171,22 @@ mod tests {
         fn a_saved_part_is_what_was_open_at_its_dump(
             steps in proptest::collection::vec(prop_oneof![0..3usize, 0..11usize], 0..60)
         ) {
-            let (mut digest, mut parts) = (Digest::default(), Vec::new());
+            let (mut aggregator, mut parts) = (Aggregator::default(), Vec::new());
             let mut writer = file::Writer::new(Vec::new()).unwrap();
             for record in records(&steps) {
-                if let Record::Edge(Edge { scope, action: Action::Dump { .. }, .. }) = record {
-                    let Profile { samples, threads, .. } = digest.profile();
+                if let Record::PartBoundary(PartBoundary { scope, action: Action::Dump { .. }, .. }) = record {
+                    let Profile { samples, threads, .. } = aggregator.profile();
                     parts.push(weight(samples.iter().filter(|it| scope.holds(&threads[it.thread]))));
                 }
                 writer.write(&record).unwrap();
-                digest.apply(record).unwrap();
+                aggregator.apply(record).unwrap();
             }
-            parts.push(weight(&digest.profile().samples));
+            parts.push(weight(&aggregator.profile().samples));
 
             let saved = file::read(&writer.into_inner()[..]).unwrap().profile;
             prop_assert_eq!(saved.dumps().count() + 1, parts.len());
             prop_assert_eq!(weight(&saved.samples), parts.iter().sum::<u64>());
-            prop_assert_eq!(weight(&saved.samples), weight(&digest.into_profile().samples));
+            prop_assert_eq!(weight(&saved.samples), weight(&aggregator.into_profile().samples));
             for (number, expected) in (1..).zip(parts) {
                 let mut part = saved.clone();
                 part.keep_parts(|part| part == number);

@@ -1,7 +1,9 @@
 //! A profile arrives in pieces, whether from a recorder or from a file.
 
-use super::parts::PlacedEdge;
-use super::{Edge, Event, Frame, Library, Names, Profile, Run, Sample, Stack, Status, Thread};
+use super::parts::PlacedBoundary;
+use super::{
+    Event, Frame, Library, Names, PartBoundary, Profile, Run, Sample, Stack, Status, Thread,
+};
 
 /// A piece of a profile. Lists continue their table, and refer only to what came before.
 #[derive(Clone, Debug, PartialEq)]
@@ -15,7 +17,7 @@ pub enum Record {
     Samples(Vec<Sample>),
     /// See [`Profile::calls`].
     Calls(Vec<Sample>),
-    Edge(Edge),
+    PartBoundary(PartBoundary),
     Names(Names),
     Status(Status),
 }
@@ -47,9 +49,9 @@ impl Profile {
             Record::Libraries(libraries) => self.libraries.extend(libraries),
             Record::Samples(samples) => self.samples.extend(samples),
             Record::Calls(calls) => self.calls.extend(calls),
-            Record::Edge(edge) => {
+            Record::PartBoundary(boundary) => {
                 let (samples, calls) = (self.samples.len(), self.calls.len());
-                self.edges.push(PlacedEdge { edge, samples, calls });
+                self.boundaries.push(PlacedBoundary { boundary, samples, calls });
             }
             Record::Frames(frames) => {
                 self.frames.extend(frames);

@@ -14,12 +14,12 @@ pub enum Root {
     /// Callers were not asked for, or nothing tells whether all of them were found.
     Unchecked,
     /// More callers, which are unknown.
-    Cut(Cut),
+    Truncated(Truncation),
 }
 
 /// Why a stack was cut short.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Cut {
+pub enum Truncation {
     /// It is deeper than the kernel's copy.
     TooDeep,
     /// The copy stopped at a page of the stack that was not in memory.
@@ -35,10 +35,10 @@ impl Root {
     const ALL: [Root; 6] = [
         Root::Whole,
         Root::Unchecked,
-        Root::Cut(Cut::TooDeep),
-        Root::Cut(Cut::MissingPage),
-        Root::Cut(Cut::NoUnwindInfo),
-        Root::Cut(Cut::BadUnwindInfo),
+        Root::Truncated(Truncation::TooDeep),
+        Root::Truncated(Truncation::MissingPage),
+        Root::Truncated(Truncation::NoUnwindInfo),
+        Root::Truncated(Truncation::BadUnwindInfo),
     ];
 
     /// The stack with this root and no frames.

@@ -12,7 +12,7 @@ use rprof_profile::{BuildId, EventId};
 use rprof_symbols::Identity;
 pub use sample::REGISTER_MASK;
 
-use crate::{Mapping, Observation, Switch, Task, What};
+use crate::{Mapping, Payload, PerfRecord, Switch, Task};
 
 /// One record, header included.
 #[derive(Clone, Copy)]
@@ -91,37 +91,37 @@ impl Layout {
     }
 
     /// `None` if the record is too short, or of a kind that a profile has no use for.
-    pub fn decode<'a>(&self, record: Raw<'a>, event: EventId) -> Option<Observation<'a>> {
+    pub fn decode<'a>(&self, record: Raw<'a>, event: EventId) -> Option<PerfRecord<'a>> {
         let Stamp { mut task, time, .. } = self.stamp(record)?;
         let (kind, flags, mut fields) = record.open()?;
-        let what = match kind {
-            PERF_RECORD_SAMPLE => What::Sample(self.sample(flags, fields)?),
+        let payload = match kind {
+            PERF_RECORD_SAMPLE => Payload::Sample(self.sample(flags, fields)?),
             PERF_RECORD_MMAP | PERF_RECORD_MMAP2 => {
                 task = fields.task()?;
-                What::Mapped(mapping(kind, flags, fields)?)
+                Payload::Mmap(mapping(kind, flags, fields)?)
             }
             PERF_RECORD_COMM => {
                 task = fields.task()?;
                 let name = fields.text()?.to_string_lossy().into_owned();
-                What::Named { name, exec: flags & PERF_RECORD_MISC_COMM_EXEC != 0 }
+                Payload::Comm { name, exec: flags & PERF_RECORD_MISC_COMM_EXEC != 0 }
             }
             PERF_RECORD_FORK | PERF_RECORD_EXIT => {
                 let (pids, tids) = (fields.task()?, fields.task()?);
                 task = Task { pid: pids.pid, tid: tids.pid };
                 let parent = Task { pid: pids.tid, tid: tids.tid };
-                if kind == PERF_RECORD_FORK { What::Born { parent } } else { What::Exited }
+                if kind == PERF_RECORD_FORK { Payload::Fork { parent } } else { Payload::Exit }
             }
-            PERF_RECORD_LOST => What::Lost(fields.skip(1)?.u64()?),
-            PERF_RECORD_LOST_SAMPLES => What::Lost(fields.u64()?),
-            PERF_RECORD_THROTTLE => What::Throttled,
-            PERF_RECORD_SWITCH | PERF_RECORD_SWITCH_CPU_WIDE => What::Switched(match flags {
+            PERF_RECORD_LOST => Payload::Lost(fields.skip(1)?.u64()?),
+            PERF_RECORD_LOST_SAMPLES => Payload::Lost(fields.u64()?),
+            PERF_RECORD_THROTTLE => Payload::Throttle,
+            PERF_RECORD_SWITCH | PERF_RECORD_SWITCH_CPU_WIDE => Payload::Switch(match flags {
                 _ if flags & PERF_RECORD_MISC_SWITCH_OUT == 0 => Switch::Resumed,
                 _ if flags & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0 => Switch::Preempted,
                 _ => Switch::Blocked,
             }),
             _ => return None,
         };
-        Some(Observation { time, task, event, what })
+        Some(PerfRecord { time, task, event, payload })
     }
 
     pub fn has(&self, field: u32) -> bool {

@@ -4,10 +4,10 @@ use nix::sys::resource::{Resource, getrlimit};
 use rprof_profile::Event;
 
 use super::deep::DeepStacks;
+use super::event_probe::{self, EventProbe};
 use super::host::LiveHost;
 use super::plan::{self, Notice, Plan};
 use super::rings::Rings;
-use super::trial::{self, Trial};
 use super::{Error, Options, proc, target};
 use crate::spec::{self, EventSpec};
 use crate::sys::{Counter, Scope};
@@ -52,7 +52,9 @@ impl Abilities {
 /// Whether this machine lets this user count an event in a program.
 pub fn can_count(spec: &EventSpec) -> bool {
     let cpus = proc::online_cpus().unwrap_or_default();
-    Trial { scope: Scope::CallingThread, cpus: &cpus }.run(spec, trial::ask_for_counts).is_ok()
+    EventProbe { scope: Scope::CallingThread, cpus: &cpus }
+        .run(spec, event_probe::ask_for_counts)
+        .is_ok()
 }
 
 /// The events that stand in for Callgrind's simulated caches and branch predictor, as far as this

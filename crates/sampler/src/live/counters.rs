@@ -7,13 +7,13 @@ use nix::errno::Errno;
 use rprof_profile::{EventId, IndexVec, Rate, Record, Tally};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::bank::Bank;
+use super::event_set::EventSet;
 use super::plan::{self, Plan};
 use super::rings::Rings;
 use super::scaling::Scaling;
 use super::{Error, proc};
 use crate::sys::{Counter, Scope};
-use crate::{Observation, Switch, Task, What};
+use crate::{Payload, PerfRecord, Switch, Task};
 
 /// Threads born to a thread that is already covered inherit its events. So only a chain of this
 /// many generations, each born before its parent was reached, could escape.
@@ -28,7 +28,7 @@ const EXITS_HELD: usize = 256;
 
 #[derive(Default)]
 pub struct Counters {
-    bank: Bank,
+    event_set: EventSet,
     scaling: Scaling,
     waiting: Option<EventId>,
     /// The events that sample every hit. The scheduler's tracepoints also count, and do not sample,
@@ -63,7 +63,7 @@ impl Counters {
         let traced =
             events.filter(|(_, it)| it.spec.is_traced() && it.event.rate == Rate::Period(1));
         self.traced = traced.map(|(id, _)| id).collect();
-        for opened in self.bank.open(wiring.plan, scope, (&cpus, true), on_exec)? {
+        for opened in self.event_set.open(wiring.plan, scope, (&cpus, true), on_exec)? {
             let ring = cpus.iter().position(|&cpu| Some(cpu) == opened.cpu);
             opened.counter.write_to(rings[ring.expect("each is on one of the CPUs")])?;
             // Tracepoints take another kind of program, and do without.
@@ -106,7 +106,7 @@ impl Counters {
     }
 
     pub fn set_enabled(&self, enabled: bool) -> nix::Result<()> {
-        self.bank.set_enabled(enabled)
+        self.event_set.set_enabled(enabled)
     }
 
     pub fn event(&self, id: u64) -> Option<EventId> {
@@ -118,33 +118,33 @@ impl Counters {
         &mut self,
         cpu: u32,
         id: u64,
-        mut observation: Observation<'a>,
-    ) -> Option<Observation<'a>> {
-        let Observation { task, event, .. } = observation;
-        observation.what = match observation.what {
-            What::Sample(sample) if self.is_double(task.tid, cpu, event, id) => {
+        mut perf_record: PerfRecord<'a>,
+    ) -> Option<PerfRecord<'a>> {
+        let PerfRecord { task, event, .. } = perf_record;
+        perf_record.payload = match perf_record.payload {
+            Payload::Sample(sample) if self.is_double(task.tid, cpu, event, id) => {
                 *self.doubled.entry(event).or_default() += sample.weight;
                 return None;
             }
-            What::Switched(_) if self.is_double(task.tid, cpu, event, id) => return None,
-            What::Sample(sample) if Some(event) == self.waiting => {
-                What::Switched(Switch::Leaving(sample))
+            Payload::Switch(_) if self.is_double(task.tid, cpu, event, id) => return None,
+            Payload::Sample(sample) if Some(event) == self.waiting => {
+                Payload::Switch(Switch::Leaving(sample))
             }
-            What::Born { parent } => {
+            Payload::Fork { parent } => {
                 self.exits.iter_mut().for_each(|held| held.retain(|it| it.tid != task.tid));
-                What::Born { parent }
+                Payload::Fork { parent }
             }
-            What::Exited => {
+            Payload::Exit => {
                 if let Some(held) = &mut self.exits {
                     held.push_back(task);
-                    observation.task = (held.len() > EXITS_HELD).then(|| held.pop_front())??;
+                    perf_record.task = (held.len() > EXITS_HELD).then(|| held.pop_front())??;
                 }
-                self.speakers.remove(&observation.task.tid);
-                What::Exited
+                self.speakers.remove(&perf_record.task.tid);
+                Payload::Exit
             }
-            what => what,
+            payload => payload,
         };
-        Some(observation)
+        Some(perf_record)
     }
 
     /// A thread that was born during the attach may have inherited an event and been given one
@@ -163,16 +163,16 @@ impl Counters {
     /// Scales the newest samples of events that had to take turns, and marks those events.
     pub fn scale(&mut self, records: &mut [Record], tallies: &mut IndexVec<EventId, Tally>) {
         // One event takes turns only with those of another program, and keeps its shares.
-        let events = self.bank.hardware_events();
-        if events > 1 || events == 1 && self.bank.descriptors() <= QUICKLY_READ {
-            self.scaling.apply(&self.bank.read(), records, tallies);
+        let events = self.event_set.hardware_events();
+        if events > 1 || events == 1 && self.event_set.descriptors() <= QUICKLY_READ {
+            self.scaling.apply(&self.event_set.read(), records, tallies);
         }
     }
 
     /// Adds what the kernel counted and, if `rings` cannot be sure of it, what it lost. A ring's
     /// own figure takes lost hits for samples, so it is not used `with_hits`.
     pub fn complete(&self, tallies: &mut [Tally], rings: &Rings, with_hits: bool) {
-        for ((event, reading), tally) in self.bank.read().into_iter_enumerated().zip(tallies) {
+        for ((event, reading), tally) in self.event_set.read().into_iter_enumerated().zip(tallies) {
             let count = reading.count.saturating_sub(*self.doubled.get(&event).unwrap_or(&0));
             let count = if tally.multiplexed.is_some() { reading.scale(count) } else { count };
             let is_comparable = Some(event) != self.waiting && !self.traced.contains(&event);
@@ -196,14 +196,14 @@ mod tests {
     #[test]
     fn the_exits_that_a_cpu_reports_are_held_back_until_their_last_samples_are_in() {
         let mut counters = Counters { exits: Some(VecDeque::new()), ..Counters::default() };
-        let mut admit = |tid, what| {
+        let mut admit = |tid, payload| {
             let (task, event) = (Task { pid: tid, tid }, EventId::new(0));
-            counters.admit(0, 1, Observation { time: 0, task, event, what }).map(|it| it.task.tid)
+            counters.admit(0, 1, PerfRecord { time: 0, task, event, payload }).map(|it| it.task.tid)
         };
-        assert!((0..EXITS_HELD as u32).all(|tid| admit(tid, What::Exited).is_none()));
-        assert_eq!(admit(1000, What::Exited), Some(0));
+        assert!((0..EXITS_HELD as u32).all(|tid| admit(tid, Payload::Exit).is_none()));
+        assert_eq!(admit(1000, Payload::Exit), Some(0));
         // The exit of an earlier owner of the id must not end the new one.
-        assert_eq!(admit(1, What::Born { parent: Task::default() }), Some(1));
-        assert_eq!([admit(1001, What::Exited), admit(1002, What::Exited)], [None, Some(2)]);
+        assert_eq!(admit(1, Payload::Fork { parent: Task::default() }), Some(1));
+        assert_eq!([admit(1001, Payload::Exit), admit(1002, Payload::Exit)], [None, Some(2)]);
     }
 }

@@ -4,13 +4,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rprof_symbols::{Binary, Finder, Identity, MappedFile, Process, sites};
+use rprof_symbols::{Binary, DebugFileLocator, Identity, MappedFile, Process, sites};
 use rprof_unwind::{CodeReader, Image};
 use rustc_hash::FxHashMap;
 
 use super::deep::DeepStacks;
 use super::proc;
-use crate::recorder::triggers::{Findings, Role, Rules};
+use crate::recorder::triggers::{Role, Rules, SiteScan};
 use crate::sys::PAGE;
 use crate::{Backing, Host, Mapping, RestOfStack, Task, Walked};
 
@@ -100,28 +100,28 @@ impl Host for LiveHost {
         Box::new(move |address, buffer| proc::read_memory(task.pid, address, buffer))
     }
 
-    fn search(&mut self, task: Task, mapping: &Mapping, start: u64, rules: &Rules) -> Findings {
-        let Backing::Binary(binary) = self.open(task, mapping) else { return Findings::default() };
+    fn search(&mut self, task: Task, mapping: &Mapping, start: u64, rules: &Rules) -> SiteScan {
+        let Backing::Binary(binary) = self.open(task, mapping) else { return SiteScan::default() };
         // A segment may begin in the middle of a page.
         let mut addresses = (0..PAGE as u64).map(|offset| start.wrapping_add(offset));
         let code =
             addresses.find(|&address| binary.code_around(address).is_some()).unwrap_or(start);
-        let mut findings = Findings::default();
+        let mut scan = SiteScan::default();
         if !rules.functions.is_empty() {
             let patterns = rules.patterns(|_| true);
-            (findings.functions, findings.indirect) =
-                sites::find_functions(&binary, &Finder::default(), &patterns);
+            (scan.functions, scan.indirect) =
+                sites::find_functions(&binary, &DebugFileLocator::default(), &patterns);
         }
         let toggles = rules.patterns(|role| role == Role::ToggleCollect);
         if !toggles.is_empty() {
             let is_toggle = |&rule: &usize| rules.functions[rule].0 == Role::ToggleCollect;
-            let toggled = findings.functions.iter().filter(|it| it.patterns.iter().any(is_toggle));
-            findings.toggled_calls = sites::find_calls(&binary, code, toggled, &toggles);
+            let toggled = scan.functions.iter().filter(|it| it.patterns.iter().any(is_toggle));
+            scan.toggled_calls = sites::find_calls(&binary, code, toggled, &toggles);
         }
         if rules.client_requests {
-            findings.requests = sites::find_requests(&binary, code);
+            scan.requests = sites::find_requests(&binary, code);
         }
-        Findings { binary: Some(binary), ..findings }
+        SiteScan { binary: Some(binary), ..scan }
     }
 
     fn rest_of_stack(&mut self, cut: &Walked) -> Option<RestOfStack<'_>> {

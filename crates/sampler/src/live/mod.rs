@@ -1,35 +1,35 @@
 //! Samples running programs through perf_event_open(2).
 
 mod abilities;
-mod bank;
 mod counters;
 mod deep;
+mod diagnostics;
 mod error;
+mod event_probe;
+mod event_set;
 mod host;
-mod meter;
-mod news;
+mod off_cpu_stacks;
 mod plan;
 mod probes;
 mod proc;
 mod rings;
-mod roster;
 mod scaling;
 mod session;
-mod sleepers;
+mod stat;
 mod target;
-mod trial;
+mod thread_map;
 mod wide;
 
 pub use abilities::{Abilities, Mapped, Survey, can_count, real_counters, survey};
-pub use bank::Reading;
+pub use diagnostics::{Diagnostic, Urgency};
 pub use error::Error;
-pub use meter::{Counted, Meter};
-pub use news::{News, Urgency};
+pub use event_set::Reading;
 pub use plan::{MAX_STACK_COPY, Notice};
 use rprof_profile::{Rate, Unwinding};
 pub use session::{Counts, PartReader, Session};
+pub use stat::{Counted, StatSession};
 pub use target::{Target, watch_exit};
-pub use wide::Wide;
+pub use wide::SystemWide;
 
 pub use crate::recorder::triggers::{Interval, Role, Rules};
 use crate::spec::EventSpec;

@@ -5,7 +5,7 @@ use std::fmt;
 use perf_event_open_sys::bindings::*;
 use rprof_profile::{Event, EventId, IndexVec, RUNNING, Rate, Unit, Unwinding, WAITING};
 
-use super::trial::{self, Planned, Trial};
+use super::event_probe::{self, EventConfig, EventProbe};
 use super::{Error, Options, proc};
 use crate::decode::{Layout, REGISTER_MASK};
 use crate::spec::{self, EventSpec};
@@ -47,10 +47,10 @@ impl fmt::Display for Notice {
 
 #[derive(Default)]
 pub struct Plan {
-    pub events: IndexVec<EventId, Planned>,
+    pub events: IndexVec<EventId, EventConfig>,
     /// Tells how long the target was on each CPU, if events may run for only a part of that. Their
     /// own time enabled cannot: that of a child that has exited comes out too short.
-    pub witness: Option<perf_event_attr>,
+    pub tracking: Option<perf_event_attr>,
     /// The event whose samples are stacks at which a thread left its CPU.
     pub waiting: Option<EventId>,
     pub notices: Vec<Notice>,
@@ -59,11 +59,11 @@ pub struct Plan {
 impl Plan {
     pub fn new(options: &Options, cpus: &[u32]) -> Result<Plan, Error> {
         let mut plan = Plan::default();
-        let trial = Trial { scope: Scope::CallingThread, cpus };
-        let mut add = |spec: &EventSpec| plan.add(spec, options, &trial);
+        let event_probe = EventProbe { scope: Scope::CallingThread, cpus };
+        let mut add = |spec: &EventSpec| plan.add(spec, options, &event_probe);
         if options.off_cpu {
             add(&EventSpec { name: RUNNING.into(), ..spec::generic("cpu-clock") })?;
-            plan.add_waiting(options, &trial)?;
+            plan.add_waiting(options, &event_probe)?;
         } else if options.events.is_empty()
             && let Err(error) = add(&spec::generic("cycles"))
         {
@@ -71,23 +71,29 @@ impl Plan {
             add(&spec::generic("cpu-clock"))?;
             plan.notices.push(Notice::NoHardwareCounters);
         }
-        options.events.iter().try_for_each(|spec| plan.add(spec, options, &trial))?;
-        trial.check_groups(&mut plan.events.raw)?;
+        options.events.iter().try_for_each(|spec| plan.add(spec, options, &event_probe))?;
+        event_probe.check_groups(&mut plan.events.raw)?;
 
-        if plan.needs_witness() {
-            let mut witness = dummy();
-            ask_for_records(&mut witness);
-            ask_for_process_news(plan.witness.insert(witness));
+        if plan.needs_tracking_event() {
+            let mut tracking = dummy();
+            ask_for_records(&mut tracking);
+            ask_for_side_band(plan.tracking.insert(tracking));
         } else {
-            plan.events[0].attrs().for_each(ask_for_process_news);
+            plan.events[0].attrs().for_each(ask_for_side_band);
         }
         plan.ask_for_newer_features();
         Ok(plan)
     }
 
-    fn add(&mut self, spec: &EventSpec, options: &Options, trial: &Trial) -> Result<(), Error> {
+    fn add(
+        &mut self,
+        spec: &EventSpec,
+        options: &Options,
+        event_probe: &EventProbe,
+    ) -> Result<(), Error> {
         let rate = self.allowed(spec.rate.unwrap_or(options.rate), spec.unit());
-        let mut planned = trial.run(spec, |attr| ask_for_samples(attr, rate, options.unwinding))?;
+        let mut planned =
+            event_probe.run(spec, |attr| ask_for_samples(attr, rate, options.unwinding))?;
         planned.event.rate = rate;
         if planned.variants.len() < spec.encodings.len() {
             self.notices.push(Notice::SomeCoresOnly(spec.name.clone()));
@@ -97,7 +103,7 @@ impl Plan {
     }
 
     /// Without the right to sample the kernel, it still tells when threads leave and come back.
-    fn add_waiting(&mut self, options: &Options, trial: &Trial) -> Result<(), Error> {
+    fn add_waiting(&mut self, options: &Options, event_probe: &EventProbe) -> Result<(), Error> {
         let rate = Rate::Period(1);
         let ask = |attr: &mut perf_event_attr| {
             if options.unwinding == Unwinding::None {
@@ -110,7 +116,7 @@ impl Plan {
             // Every wait ends in the scheduler. What tells them apart is the call that was made.
             attr.set_exclude_callchain_kernel(1);
         };
-        let attempt = |name| trial.run(&spec::generic(name), ask);
+        let attempt = |name| event_probe.run(&spec::generic(name), ask);
         let mut planned = attempt("context-switches").or_else(|_| attempt("context-switches:u"))?;
         planned.event = Event { name: WAITING.into(), unit: Unit::Nanoseconds, ..planned.event };
         self.waiting = Some(self.events.push(planned));
@@ -143,7 +149,7 @@ impl Plan {
         for add in features {
             let mut probe = dummy();
             ask_for_records(&mut probe);
-            ask_for_process_news(&mut probe);
+            ask_for_side_band(&mut probe);
             add(&mut probe);
             if Counter::open(&probe, Scope::CallingThread, None).is_ok() {
                 self.attrs().for_each(add);
@@ -152,10 +158,10 @@ impl Plan {
     }
 
     fn attrs(&mut self) -> impl Iterator<Item = &mut perf_event_attr> {
-        self.events.iter_mut().flat_map(Planned::attrs).chain(&mut self.witness)
+        self.events.iter_mut().flat_map(EventConfig::attrs).chain(&mut self.tracking)
     }
 
-    pub fn needs_witness(&self) -> bool {
+    pub fn needs_tracking_event(&self) -> bool {
         let mut hardware = self.events.iter().filter(|planned| planned.spec.is_hardware());
         // A pinned event that finds no counter reads as nothing at all.
         let is_pinned = hardware.next().is_some_and(|first| first.attr().pinned() != 0);
@@ -210,7 +216,7 @@ fn use_our_clock(attr: &mut perf_event_attr) {
 }
 
 fn ask_for_records(attr: &mut perf_event_attr) {
-    trial::ask_for_counts(attr);
+    event_probe::ask_for_counts(attr);
     attr.sample_type = STAMP.into();
     attr.set_sample_id_all(1);
     use_our_clock(attr);
@@ -246,7 +252,7 @@ pub fn ask_for_samples(attr: &mut perf_event_attr, rate: Rate, unwinding: Unwind
     attr.set_exclude_callchain_kernel(attr.exclude_kernel());
 }
 
-pub fn ask_for_process_news(attr: &mut perf_event_attr) {
+pub fn ask_for_side_band(attr: &mut perf_event_attr) {
     attr.set_mmap(1);
     attr.set_mmap2(1);
     attr.set_comm(1);

@@ -64,7 +64,7 @@ pub fn is_running(task: Task) -> bool {
 
 pub fn thread_name(task: Task) -> Option<String> {
     if task.tid == 0 {
-        return Some(crate::observation::IDLE.to_owned());
+        return Some(crate::perf_record::IDLE.to_owned());
     }
     Some(read_text(task_file(task, "comm"))?.strip_suffix('\n')?.to_owned())
 }

@@ -2,7 +2,7 @@
 
 use rprof_profile::{EventId, IndexVec, Record, Tally};
 
-use super::bank::Reading;
+use super::event_set::Reading;
 
 /// Scales each batch of samples by the share of its own stretch of time, so that every part of a
 /// recording is right, and so is one that was cut short.

@@ -7,8 +7,8 @@ use std::thread;
 use nix::errno::Errno;
 
 use super::counters::{Counters, Wiring};
-use super::roster::Roster;
-use super::wide::Wide;
+use super::thread_map::ThreadMap;
+use super::wide::SystemWide;
 use super::{Error, proc};
 use crate::Task;
 use crate::sys::{Scope, inheritance, process};
@@ -24,8 +24,8 @@ pub enum Target {
     },
     Command(Command),
     /// Whatever runs on some CPUs.
-    Wide {
-        wide: Wide,
+    SystemWide {
+        wide: SystemWide,
         timer: Option<Command>,
     },
 }
@@ -34,7 +34,7 @@ impl Target {
     /// The CPUs on which it is watched.
     pub fn cpus(&self) -> Result<Vec<u32>, Error> {
         let online = proc::online_cpus().map_err(Error::system("list the CPUs"))?;
-        let Target::Wide { wide: Wide { cpus: Some(cpus), .. }, .. } = self else {
+        let Target::SystemWide { wide: SystemWide { cpus: Some(cpus), .. }, .. } = self else {
             return Ok(online);
         };
         match cpus.iter().find(|cpu| !online.contains(cpu)) {
@@ -52,14 +52,14 @@ impl Target {
         Ok(match self {
             Target::Running { pids, tids, timer } => (attach(&pids, &tids, wiring)?, timer),
             Target::Command(command) => (launch(command, wiring, paused)?, None),
-            Target::Wide { wide, timer } => {
+            Target::SystemWide { wide, timer } => {
                 let (mut held, folder) = (Held::default(), wide.open()?);
                 held.counters.open(folder.scope(), wiring, false).map_err(Error::of_cpu)?;
                 held.command = vec![wide.to_string()];
                 held.awaited.push(Awaited::Never);
-                held.roster.wide = Some(folder);
+                held.thread_map.wide = Some(folder);
                 // They may be gone by their first sample's turn, and so may the children they fork.
-                held.threads = held.roster.threads();
+                held.threads = held.thread_map.threads();
                 (held, timer)
             }
         })
@@ -77,7 +77,7 @@ pub struct Held {
     /// What has to end for the target to be gone.
     pub awaited: Vec<Awaited>,
     pub child: Option<Child>,
-    pub roster: Roster,
+    pub thread_map: ThreadMap,
 }
 
 pub enum Awaited {
@@ -110,14 +110,14 @@ fn attach(pids: &[u32], tids: &[u32], wiring: Wiring) -> Result<Held, Error> {
             held.awaited.push(Awaited::Process(watch_exit(pid)?));
             let threads = held.counters.cover_process(pid, wiring)?;
             held.add(pid, threads)?;
-            held.roster.processes.push(pid);
+            held.thread_map.processes.push(pid);
         }
     }
     for &tid in tids {
         let task = find(tid)?;
         if !held.threads.contains(&task) {
             held.awaited.push(Awaited::Thread(task));
-            held.roster.threads.push(task);
+            held.thread_map.threads.push(task);
             let alive = held.counters.cover_thread(task, wiring)?;
             held.add(task.pid, alive.then_some(task).into_iter().collect())?;
         }
@@ -154,12 +154,12 @@ pub fn spawn(command: &mut Command) -> Result<Child, Error> {
 fn launch(command: Command, wiring: Wiring, paused: bool) -> Result<Held, Error> {
     let mut held = Held { command: words(&command), ..Held::default() };
     let (child, launcher) =
-        spawn_heir(command, |scope| held.counters.open(scope, wiring, !paused))?;
+        spawn_inheriting(command, |scope| held.counters.open(scope, wiring, !paused))?;
     std::mem::forget(launcher);
     held.counters.anchor(child.id(), wiring.plan);
     held.awaited.push(Awaited::Process(watch_exit(child.id())?));
     held.pids.push(child.id());
-    held.roster.family = Some(child.id());
+    held.thread_map.family = Some(child.id());
     held.child = Some(child);
     Ok(held)
 }
@@ -174,7 +174,7 @@ pub type Launcher = crossbeam_channel::Sender<()>;
 
 /// Starts a command from a thread on which `open` has opened events, so that it inherits them.
 /// Its exec can enable them, and then not one instruction is missed.
-pub fn spawn_heir(
+pub fn spawn_inheriting(
     mut command: Command,
     open: impl FnOnce(Scope) -> nix::Result<()>,
 ) -> Result<(Child, Launcher), Error> {

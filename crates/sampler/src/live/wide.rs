@@ -9,7 +9,7 @@ use super::{Error, proc};
 use crate::sys::Scope;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Wide {
+pub struct SystemWide {
     /// By default, all.
     pub cpus: Option<Vec<u32>>,
     /// As /proc/PID/cgroup spells it, or its folder. By default, every process.
@@ -17,11 +17,11 @@ pub struct Wide {
 }
 
 /// The folder of the cgroup, if there is one.
-pub struct OpenWide(Option<(PathBuf, File)>);
+pub struct OpenSystemWide(Option<(PathBuf, File)>);
 
-impl Wide {
-    pub(super) fn open(&self) -> Result<OpenWide, Error> {
-        let Some(name) = &self.cgroup else { return Ok(OpenWide(None)) };
+impl SystemWide {
+    pub(super) fn open(&self) -> Result<OpenSystemWide, Error> {
+        let Some(name) = &self.cgroup else { return Ok(OpenSystemWide(None)) };
         let mounts = proc::read_text("/proc/self/mounts".into()).unwrap_or_default();
         let folder = hierarchy(&mounts).map(|root| match name.strip_prefix(root) {
             Ok(_) => name.clone(),
@@ -30,11 +30,11 @@ impl Wide {
         let folder = folder.filter(|folder| folder.join("cgroup.procs").exists());
         let folder = folder.ok_or_else(|| Error::NoSuchCgroup(name.clone()))?;
         let file = File::open(&folder).map_err(Error::system("open the cgroup"))?;
-        Ok(OpenWide(Some((folder, file))))
+        Ok(OpenSystemWide(Some((folder, file))))
     }
 }
 
-impl fmt::Display for Wide {
+impl fmt::Display for SystemWide {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.cgroup {
             Some(name) => write!(f, "cgroup {}", name.display())?,
@@ -45,7 +45,7 @@ impl fmt::Display for Wide {
     }
 }
 
-impl OpenWide {
+impl OpenSystemWide {
     pub fn scope(&self) -> Scope<'_> {
         self.0.as_ref().map_or(Scope::Everything, |(_, folder)| Scope::Cgroup(folder.as_fd()))
     }
@@ -88,7 +88,7 @@ mod tests {
 
     #[test]
     fn without_a_cgroup_events_are_for_every_process() {
-        let wide = Wide { cpus: Some(vec![0, 3]), cgroup: None };
+        let wide = SystemWide { cpus: Some(vec![0, 3]), cgroup: None };
         assert!(matches!(wide.open().unwrap().scope(), Scope::Everything));
         assert_eq!(wide.to_string(), "system wide on CPU 0,3");
     }

@@ -12,8 +12,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use crossbeam_channel::{Sender, unbounded};
 pub use destination::{Destination, OutputError, temporary_beside};
 use rprof_profile::file::Writer;
-use rprof_profile::{Digest, Names, Profile, Record};
-use rprof_symbols::{Namer, Progress};
+use rprof_profile::{Aggregator, Names, Profile, Record};
+use rprof_symbols::{Progress, Symbolizer};
 
 use self::worker::Worker;
 use crate::recorder::{Batch, Unnamed};
@@ -39,26 +39,26 @@ pub struct Output {
     detours: Arc<AtomicUsize>,
     /// Runs when everything has been named and written.
     pub last_inspection: Option<Inspection>,
-    writing: Worker<io::Result<Digest>>,
-    naming: Worker<Namer>,
+    writing: Worker<io::Result<Aggregator>>,
+    naming: Worker<Symbolizer>,
 }
 
 impl Output {
-    pub fn start(file: File, mut namer: Namer) -> io::Result<Output> {
+    pub fn start(file: File, mut symbolizer: Symbolizer) -> io::Result<Output> {
         let mut writer = Writer::new(file)?;
         let (records, to_write) = unbounded();
         let writing = Worker::start("writer", move || {
-            let mut digest = Digest::default();
+            let mut aggregator = Aggregator::default();
             for message in to_write {
                 match message {
                     ToWriter::Record(record) => {
                         writer.write(&record)?;
-                        digest.apply(record).map_err(io::Error::other)?;
+                        aggregator.apply(record).map_err(io::Error::other)?;
                     }
-                    ToWriter::Inspection(inspect) => inspect(digest.profile()),
+                    ToWriter::Inspection(inspect) => inspect(aggregator.profile()),
                 }
             }
-            Ok(digest)
+            Ok(aggregator)
         })?;
         let (unnamed, to_name) = unbounded();
         let detours = Arc::new(AtomicUsize::new(0));
@@ -66,14 +66,14 @@ impl Output {
         let naming = Worker::start("namer", move || {
             for message in to_name {
                 match message {
-                    ToNamer::Unnamed(unnamed) => send_names(&named, unnamed.name(&mut namer)),
+                    ToNamer::Unnamed(unnamed) => send_names(&named, unnamed.name(&mut symbolizer)),
                     ToNamer::Detour(message) => {
                         named.send(message).ok();
                         waiting.fetch_sub(1, Ordering::Release);
                     }
                 }
             }
-            namer
+            symbolizer
         })?;
         Ok(Output { records, unnamed, detours, last_inspection: None, writing, naming })
     }
@@ -109,16 +109,16 @@ impl Output {
     pub fn finish(self, last: Record, progress: &mut dyn FnMut(Progress)) -> io::Result<Profile> {
         let Output { records, unnamed, last_inspection, writing, naming, .. } = self;
         drop(unnamed);
-        let mut namer = naming.join(progress);
-        send_names(&records, namer.finish(progress));
+        let mut symbolizer = naming.join(progress);
+        send_names(&records, symbolizer.finish(progress));
         records.send(ToWriter::Record(last)).ok();
         if let Some(inspection) = last_inspection {
             records.send(ToWriter::Inspection(inspection)).ok();
         }
         drop(records);
         // The process is about to end, which frees parsed debug information much faster.
-        std::mem::forget(namer);
-        writing.join(progress).map(Digest::into_profile)
+        std::mem::forget(symbolizer);
+        writing.join(progress).map(Aggregator::into_profile)
     }
 }
 

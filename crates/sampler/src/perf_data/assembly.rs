@@ -7,7 +7,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 use rprof_profile::{LibraryKind, Names, Profile, Record, Run};
-use rprof_symbols::{Finder, KernelOrigin, Namer};
+use rprof_symbols::{DebugFileLocator, KernelOrigin, Symbolizer};
 
 use super::description::Description;
 use super::host::FileHost;
@@ -22,16 +22,16 @@ pub struct Assembly {
 }
 
 impl Assembly {
-    pub fn start(finder: Finder) -> io::Result<Assembly> {
+    pub fn start(finder: DebugFileLocator) -> io::Result<Assembly> {
         let ((unnamed, to_name), (named, names)) = (unbounded(), unbounded());
-        let mut namer = Namer::new(finder, 0);
+        let mut symbolizer = Symbolizer::new(finder, 0);
         let naming = thread::Builder::new().name("namer".into()).spawn(move || {
             for (origin, unnamed) in to_name {
-                namer.set_kernel_origin(origin);
-                named.send(Unnamed::name(unnamed, &mut namer)).ok();
+                symbolizer.set_kernel_origin(origin);
+                named.send(Unnamed::name(unnamed, &mut symbolizer)).ok();
             }
             // Nobody should wait for parsed debug information to be freed.
-            thread::spawn(move || drop(namer));
+            thread::spawn(move || drop(symbolizer));
         })?;
         Ok(Assembly { profile: Profile::default(), unnamed, names, naming })
     }

@@ -7,12 +7,12 @@ use std::time::{Duration, SystemTime};
 
 use nix::time::ClockId;
 use rprof_profile::{BuildId, Library, LibraryKind};
-use rprof_symbols::{Binary, Finder, Identity, MappedFile, Process};
+use rprof_symbols::{Binary, DebugFileLocator, Identity, MappedFile, Process};
 use rustc_hash::FxHashMap;
 
 use super::description::Description;
 use crate::live::Mapped;
-use crate::observation::IDLE;
+use crate::perf_record::IDLE;
 use crate::{Backing, Host, Mapping, Task};
 
 /// perf's clock and the time of day drift apart.
@@ -22,12 +22,12 @@ pub struct FileHost {
     pub description: Description,
     /// The time of the latest record.
     pub time: u64,
-    pub finder: Finder,
+    pub finder: DebugFileLocator,
     known: FxHashMap<(PathBuf, Identity), Backing>,
 }
 
 impl FileHost {
-    pub fn new(description: Description, finder: Finder) -> Self {
+    pub fn new(description: Description, finder: DebugFileLocator) -> Self {
         Self { description, time: 0, finder, known: FxHashMap::default() }
     }
 

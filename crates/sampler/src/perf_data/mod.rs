@@ -26,7 +26,7 @@ use header::Header;
 use replay::Replay;
 use rounds::Round;
 use rprof_profile::Profile;
-use rprof_symbols::Finder;
+use rprof_symbols::DebugFileLocator;
 use stream::{Item, Stream};
 
 use crate::decode::Raw;
@@ -59,7 +59,7 @@ pub fn is_perf_data(start: &[u8]) -> bool {
 pub fn read(
     mut start: &[u8],
     file: &File,
-    finder: &Finder,
+    finder: &DebugFileLocator,
     progress: &mut dyn FnMut(u64, Option<u64>),
 ) -> Result<Loaded, Error> {
     let metadata = file.metadata()?;
@@ -86,7 +86,7 @@ pub fn read(
 fn replay(
     input: impl Read + Send,
     mut description: Description,
-    finder: &Finder,
+    finder: &DebugFileLocator,
     progress: &mut dyn FnMut(u64),
 ) -> Result<Loaded, Error> {
     let mut stream = Stream::new(BufReader::with_capacity(BUFFER, input));

@@ -2,7 +2,7 @@
 
 use perf_event_open_sys::bindings::*;
 use rprof_profile::{EventId, Status};
-use rprof_symbols::Finder;
+use rprof_symbols::DebugFileLocator;
 use rustc_hash::FxHashMap;
 
 use super::assembly::{Assembly, describe_run};
@@ -13,7 +13,7 @@ use super::kernel::Kernel;
 use super::rounds::Round;
 use super::{Error, Loaded};
 use crate::decode::{Layout, Raw};
-use crate::{Observation, RawSample, Recorder, What};
+use crate::{Payload, PerfRecord, RawSample, Recorder};
 
 /// Frames are named on another thread, while later records are read.
 const SAMPLES_IN_A_BATCH: u64 = 2048;
@@ -43,14 +43,14 @@ impl<'e> Replay<'e> {
     pub fn new(
         description: Description,
         events: &'e Events,
-        finder: &Finder,
+        finder: &DebugFileLocator,
     ) -> Result<Self, Error> {
         let sampled = events.sampled();
         if sampled.is_empty() {
             return Err(Error::Header("it lists no event that takes samples"));
         }
         // Downloads are left to the caller, who can show their progress.
-        let finder = Finder { debuginfod: None, ..finder.clone() };
+        let finder = DebugFileLocator { debuginfod: None, ..finder.clone() };
         let mut replay = Self {
             events,
             recorder: Recorder::new(events.unwinding(), sampled.len(), 0),
@@ -91,9 +91,9 @@ impl<'e> Replay<'e> {
             }
             PERF_RECORD_SAMPLE if source.id.is_none() => Some(()),
             _ => {
-                let observation =
+                let perf_record =
                     source.layout.decode(record, source.id.unwrap_or(EventId::new(0)))?;
-                self.observe(observation, &source.layout, record, (kind, flags));
+                self.observe(perf_record, &source.layout, record, (kind, flags));
                 Some(())
             }
         });
@@ -106,60 +106,60 @@ impl<'e> Replay<'e> {
 
     fn observe(
         &mut self,
-        mut observation: Observation,
+        mut perf_record: PerfRecord,
         layout: &Layout,
         record: Raw,
         (kind, flags): (u32, u32),
     ) {
-        let (has_time, task) = (self.keep_time(&mut observation), observation.task);
+        let (has_time, task) = (self.keep_time(&mut perf_record), perf_record.task);
         let mode = flags & PERF_RECORD_MISC_CPUMODE_MASK;
-        match observation.what {
-            What::Sample(ref sample) if sample.cookie().is_some() => {
+        match perf_record.payload {
+            Payload::Sample(ref sample) if sample.cookie().is_some() => {
                 self.deferred.entry(task.tid).or_default().push(record.0.to_vec());
             }
-            What::Sample(_) => self.play_sample(observation, layout, record),
-            What::Mapped(mapping) if mode == PERF_RECORD_MISC_KERNEL => self.kernel.map(mapping),
-            What::Mapped(_) if mode != PERF_RECORD_MISC_USER => {}
+            Payload::Sample(_) => self.play_sample(perf_record, layout, record),
+            Payload::Mmap(mapping) if mode == PERF_RECORD_MISC_KERNEL => self.kernel.map(mapping),
+            Payload::Mmap(_) if mode != PERF_RECORD_MISC_USER => {}
             // A process that perf found running has long lost its parent's mappings.
-            What::Born { parent }
+            Payload::Fork { parent }
                 if flags & PERF_RECORD_MISC_FORK_EXEC != 0 && parent.pid != task.pid => {}
             // A CPU's samples of a thread go on after its exit. Its id's next owner replaces it.
-            What::Exited | What::Switched(_) => {}
-            What::Lost(count) if kind == PERF_RECORD_LOST_SAMPLES && !has_time => {
-                let sum = self.lost_in_all.entry(observation.event).or_default();
+            Payload::Exit | Payload::Switch(_) => {}
+            Payload::Lost(count) if kind == PERF_RECORD_LOST_SAMPLES && !has_time => {
+                let sum = self.lost_in_all.entry(perf_record.event).or_default();
                 *sum = sum.saturating_add(count);
             }
-            _ => self.recorder.observe(observation, &mut self.host),
+            _ => self.recorder.observe(perf_record, &mut self.host),
         }
     }
 
     /// Returns whether it has a time of its own. If not, it gets the latest.
-    fn keep_time(&mut self, observation: &mut Observation) -> bool {
-        let has_time = (1..MADE_UP_TIMES).contains(&observation.time);
+    fn keep_time(&mut self, perf_record: &mut PerfRecord) -> bool {
+        let has_time = (1..MADE_UP_TIMES).contains(&perf_record.time);
         if has_time {
-            self.host.time = self.host.time.max(observation.time);
-            self.start = Some(self.start.unwrap_or(u64::MAX).min(observation.time));
+            self.host.time = self.host.time.max(perf_record.time);
+            self.start = Some(self.start.unwrap_or(u64::MAX).min(perf_record.time));
         } else {
-            observation.time = self.host.time;
+            perf_record.time = self.host.time;
         }
         has_time
     }
 
     /// A sample that carries counts is one of each event that has advanced.
-    fn play_sample(&mut self, observation: Observation, layout: &Layout, record: Raw) {
-        let (What::Sample(sample), Some(counts)) = (&observation.what, layout.counts(record))
+    fn play_sample(&mut self, perf_record: PerfRecord, layout: &Layout, record: Raw) {
+        let (Payload::Sample(sample), Some(counts)) = (&perf_record.payload, layout.counts(record))
         else {
-            return self.recorder.observe(observation, &mut self.host);
+            return self.recorder.observe(perf_record, &mut self.host);
         };
-        let thread = if layout.is_inherited { observation.task.tid } else { 0 };
+        let thread = if layout.is_inherited { perf_record.task.tid } else { 0 };
         for (id, count) in counts {
             let before = self.counts.insert((id, thread), count).unwrap_or(0);
             // A count that fell is that of a new thread with an old id.
             let weight = count.checked_sub(before).unwrap_or(count);
             let event = self.events.index_of(id).and_then(|index| self.events.all[index].id);
             if let Some(event) = event.filter(|_| weight > 0) {
-                let what = What::Sample(RawSample { weight, ..sample.clone() });
-                self.recorder.observe(Observation { event, what, ..observation }, &mut self.host);
+                let payload = Payload::Sample(RawSample { weight, ..sample.clone() });
+                self.recorder.observe(PerfRecord { event, payload, ..perf_record }, &mut self.host);
             }
         }
     }
@@ -170,16 +170,16 @@ impl<'e> Replay<'e> {
             let record = Raw(&bytes);
             let Some(source) = self.events.source_of(record) else { continue };
             let layout = source.layout;
-            let Some(mut observation) = source.id.and_then(|id| layout.decode(record, id)) else {
+            let Some(mut perf_record) = source.id.and_then(|id| layout.decode(record, id)) else {
                 continue;
             };
-            let What::Sample(sample) = &observation.what else { continue };
+            let Payload::Sample(sample) = &perf_record.payload else { continue };
             let user = frames.filter(|&(cookie, _)| sample.cookie() == Some(cookie));
             let (kernel, marker) = (&sample.chain[..sample.chain.len() - 2], PERF_CONTEXT_USER);
             let chain = [kernel, &[marker.to_le_bytes()], user.map_or(&[], |it| it.1)].concat();
-            observation.what = What::Sample(RawSample { chain: &chain, ..sample.clone() });
-            self.keep_time(&mut observation);
-            self.play_sample(observation, &layout, record);
+            perf_record.payload = Payload::Sample(RawSample { chain: &chain, ..sample.clone() });
+            self.keep_time(&mut perf_record);
+            self.play_sample(perf_record, &layout, record);
         }
     }
 

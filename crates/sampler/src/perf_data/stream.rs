@@ -39,8 +39,8 @@ struct Inflater {
     taken: usize,
 }
 
-fn malformed(what: &str) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, what)
+fn malformed(payload: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, payload)
 }
 
 /// The kind and length of the record that begins with `header`.

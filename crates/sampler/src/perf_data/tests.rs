@@ -31,14 +31,14 @@ fn task(pid: u64) -> u64 {
 }
 
 /// A record with a name after `fields`, from the event with the id 1.
-fn news(kind: u32, flags: u32, fields: &[u64], name: &str, time: u64) -> Vec<u8> {
+fn diagnostics(kind: u32, flags: u32, fields: &[u64], name: &str, time: u64) -> Vec<u8> {
     let mut name = name.as_bytes().to_vec();
     name.resize((name.len() + 1).next_multiple_of(8), 0);
     record(kind, flags, &[words(fields), name, words(&[fields[0], time, 1])].concat())
 }
 
 fn mapping(mode: u32, start: u64, path: &str, time: u64) -> Vec<u8> {
-    news(PERF_RECORD_MMAP, mode, &[task(7), start, 0x1000, 0], path, time)
+    diagnostics(PERF_RECORD_MMAP, mode, &[task(7), start, 0x1000, 0], path, time)
 }
 
 /// Its weight is its time.
@@ -86,7 +86,7 @@ fn load(bytes: &[u8]) -> Result<Loaded, Error> {
     file.write_all(bytes).unwrap();
     let start = &bytes[..bytes.len().min(64)];
     file.seek(SeekFrom::Start(start.len() as u64)).unwrap();
-    read(start, &file, &Finder::default(), &mut |_, _| {})
+    read(start, &file, &DebugFileLocator::default(), &mut |_, _| {})
 }
 
 /// Each sample as its weight, thread and libraries.
@@ -105,7 +105,7 @@ fn whole_machine() -> Vec<u8> {
     [
         mapping(KERNEL, TEXT, "[kernel.kallsyms]_text", 0),
         mapping(KERNEL, TEXT + 0x9000, "/lib/modules/snd-hda.ko.xz", 0),
-        news(PERF_RECORD_COMM, USER, &[task(7)], "demo", 0),
+        diagnostics(PERF_RECORD_COMM, USER, &[task(7)], "demo", 0),
         mapping(USER, 0x1000, "/nowhere/old", 0),
         sample(USER, 7, 10, 0x1008, &[]),
         sample(USER, 7, 30, 0x1008, &[]),

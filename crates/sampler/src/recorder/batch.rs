@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use rprof_profile::{Frame, FrameId, LibraryId, Names, Record};
-use rprof_symbols::{Namer, Process, Source};
+use rprof_symbols::{Process, Source, Symbolizer};
 
 pub struct Batch {
     pub records: Vec<Record>,
@@ -20,9 +20,9 @@ pub struct Unnamed {
 }
 
 impl Unnamed {
-    pub fn name(self, namer: &mut Namer) -> Names {
-        self.sources.into_iter().for_each(|(id, source)| namer.add_library(id, source));
-        self.jitdumps.iter().for_each(|(process, path)| namer.add_jitdump(process, path));
-        namer.name(&self.frames)
+    pub fn name(self, symbolizer: &mut Symbolizer) -> Names {
+        self.sources.into_iter().for_each(|(id, source)| symbolizer.add_library(id, source));
+        self.jitdumps.iter().for_each(|(process, path)| symbolizer.add_jitdump(process, path));
+        symbolizer.name(&self.frames)
     }
 }

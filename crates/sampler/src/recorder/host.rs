@@ -6,7 +6,7 @@ use rprof_profile::BuildId;
 use rprof_symbols::{Binary, Process};
 use rprof_unwind::{CodeReader, End, Piece, StackFrame};
 
-use super::triggers::{Findings, Rules};
+use super::triggers::{Rules, SiteScan};
 use crate::{Mapping, Task, UserState};
 
 /// What is behind a mapping.
@@ -58,8 +58,8 @@ pub trait Host {
     }
 
     /// Where `rules` apply in a mapped file. `start` is the mapping's link-time address.
-    fn search(&mut self, _task: Task, _mapping: &Mapping, _start: u64, _rules: &Rules) -> Findings {
-        Findings::default()
+    fn search(&mut self, _task: Task, _mapping: &Mapping, _start: u64, _rules: &Rules) -> SiteScan {
+        SiteScan::default()
     }
 
     /// Asked when a walk needs memory that was not copied. It must be as it was at the sample.

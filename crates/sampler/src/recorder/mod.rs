@@ -5,10 +5,10 @@ mod batch;
 mod host;
 mod interning;
 mod libraries;
+mod parts;
 mod processes;
 mod regions;
 mod stack;
-mod steering;
 #[cfg(test)]
 mod tests;
 pub mod triggers;
@@ -21,16 +21,16 @@ pub use batch::{Batch, Unnamed};
 pub use host::{Backing, Host, RestOfStack, Walked};
 use interning::Interner;
 use libraries::Libraries;
+use parts::PartTracker;
 use processes::Processes;
 use regions::Region;
 use rprof_profile::{EventId, IndexVec, Record, Root, Sample, Tally, Thread, ThreadId, Unwinding};
 use rprof_symbols::Process;
 pub(crate) use stack::LARGEST_FRAME;
 use stack::{StackFinder, Subject};
-use steering::Steering;
 use triggers::{Trace, Triggers};
 
-use crate::{Mapping, Observation, RawSample, Task, What};
+use crate::{Mapping, Payload, PerfRecord, RawSample, Task};
 
 #[derive(Clone, Copy)]
 struct Located {
@@ -51,7 +51,7 @@ pub struct Recorder {
     new_threads: Vec<Thread>,
     new_samples: Vec<Sample>,
     new_jitdumps: Vec<(Process, PathBuf)>,
-    steering: Steering,
+    parts: PartTracker,
     pub triggers: Triggers,
     /// What was lost and throttled. The source adds what it alone knows.
     pub tallies: IndexVec<EventId, Tally>,
@@ -72,7 +72,7 @@ impl Recorder {
             new_threads: Vec::new(),
             new_samples: Vec::new(),
             new_jitdumps: Vec::new(),
-            steering: Steering::new(),
+            parts: PartTracker::new(),
             triggers: Triggers::default(),
             tallies: vec![Tally::default(); event_count].into(),
             sample_count: 0,
@@ -81,43 +81,43 @@ impl Recorder {
     }
 
     /// Observations have to come in order of time.
-    pub fn observe(&mut self, observation: Observation, host: &mut impl Host) {
-        let Observation { time, task, event, what } = observation;
-        match what {
-            What::Sample(_) if self.triggers.ignores(task) => {}
-            What::Sample(sample) => {
+    pub fn observe(&mut self, perf_record: PerfRecord, host: &mut impl Host) {
+        let PerfRecord { time, task, event, payload } = perf_record;
+        match payload {
+            Payload::Sample(_) if self.triggers.ignores(task) => {}
+            Payload::Sample(sample) => {
                 let located = self.locate(time, task, event, &sample, host);
                 self.keep(located);
             }
-            What::Switched(switch) => self.switched(time, task, event, switch, host),
-            What::Mapped(mapping) => self.map(task, &mapping, host),
-            What::Born { parent } => {
+            Payload::Switch(switch) => self.switched(time, task, event, switch, host),
+            Payload::Mmap(mapping) => self.map(task, &mapping, host),
+            Payload::Fork { parent } => {
                 self.processes.born(task, parent);
                 if self.knows(parent.pid) {
                     self.triggers.born(task, parent);
                     self.enrol(task, host);
                 }
             }
-            What::Named { name, exec } => {
+            Payload::Comm { name, exec } => {
                 self.processes.named(task, name, exec, host);
                 if exec {
                     self.triggers.executed(task);
                     self.enrol(task, host);
                 }
             }
-            What::Exited => {
+            Payload::Exit => {
                 self.waits.forget(task);
                 self.triggers.exited(task);
                 let generated = self.processes.exited(task).and_then(|process| process.generated);
                 generated.into_iter().for_each(|slot| self.libraries.module(slot).refresh());
             }
-            What::Throttled => self.tallies[event].throttled += 1,
-            What::Lost(count) => {
+            Payload::Throttle => self.tallies[event].throttled += 1,
+            Payload::Lost(count) => {
                 self.tallies[event].lost = self.tallies[event].lost.saturating_add(count);
                 self.doubt_mappings();
             }
         }
-        self.apply_edges(time);
+        self.apply_boundaries(time);
     }
 
     /// Callgrind numbers the files of threads in the order of their births.
@@ -206,7 +206,7 @@ impl Recorder {
         let addresses = if counts { &addresses[..] } else { &[] };
         let stack = self.interner.intern(root, addresses, &mut thread.latest, regions, libraries);
         let thread = thread.id.unwrap_or_else(|| self.thread_id(task, host));
-        self.apply_edges(time);
+        self.apply_boundaries(time);
         let time = time.saturating_sub(self.clock_start);
         let sample = Sample { time, weight: sample.weight, count: 1, stack, thread, event };
         Located { sample, root, counts }
@@ -217,13 +217,13 @@ impl Recorder {
             self.triggers.dropped += 1;
             return;
         }
-        self.steering.note_cost();
+        self.parts.note_cost();
         if sample.event == 0 {
             self.triggers.gathered(sample.weight);
         }
         self.new_samples.push(sample);
         self.sample_count += 1;
-        self.cut_count += u64::from(matches!(root, Root::Cut(_)));
+        self.cut_count += u64::from(matches!(root, Root::Truncated(_)));
     }
 
     /// Everything that is new since the last call.
@@ -241,7 +241,7 @@ impl Recorder {
             record(Record::Frames, frames.iter().map(|&(_, frame)| frame).collect()),
             record(Record::Stacks, stacks),
             record(Record::Samples, take(&mut self.new_samples)),
-            record(Record::Calls, self.steering.take_calls()),
+            record(Record::Calls, self.parts.take_calls()),
         ];
         let unnamed = Unnamed { sources, jitdumps: take(&mut self.new_jitdumps), frames };
         Batch { records: records.into_iter().flatten().collect(), unnamed }

@@ -1,7 +1,7 @@
 //! Finds the addresses of a sample's stack, and whether they are all of it.
 
 use perf_event_open_sys::bindings::{PERF_CONTEXT_KERNEL, PERF_CONTEXT_MAX, PERF_CONTEXT_USER};
-use rprof_profile::{Cut, FrameKind, Root, Unwinding};
+use rprof_profile::{FrameKind, Root, Truncation, Unwinding};
 use rprof_unwind::{End, Piece, Walker};
 
 use super::interning::Address;
@@ -132,11 +132,11 @@ impl UserState<'_> {
 }
 
 fn root_of(end: End, user: &UserState) -> Root {
-    Root::Cut(match end {
+    Root::Truncated(match end {
         End::Outermost => return Root::Whole,
-        End::Unreadable { address } if user.stopped_short_of(address) => Cut::MissingPage,
-        End::Unreadable { address } if USER_MEMORY.contains(&address) => Cut::TooDeep,
-        End::Unreadable { .. } | End::BadRule => Cut::BadUnwindInfo,
-        End::NoRule => Cut::NoUnwindInfo,
+        End::Unreadable { address } if user.stopped_short_of(address) => Truncation::MissingPage,
+        End::Unreadable { address } if USER_MEMORY.contains(&address) => Truncation::TooDeep,
+        End::Unreadable { .. } | End::BadRule => Truncation::BadUnwindInfo,
+        End::NoRule => Truncation::NoUnwindInfo,
     })
 }

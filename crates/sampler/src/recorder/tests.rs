@@ -1,7 +1,7 @@
 //! Replays scripted events, and checks exactly what the recorder makes of them.
 
 use perf_event_open_sys::bindings::{PERF_CONTEXT_KERNEL, PERF_CONTEXT_USER};
-use rprof_profile::{Cut, Profile};
+use rprof_profile::{Profile, Truncation};
 use rprof_symbols::Identity;
 use rprof_unwind::{Reg, Registers, WordSize};
 
@@ -49,14 +49,14 @@ impl Replay {
         replay
     }
 
-    fn observe(&mut self, task: Task, what: What) {
-        let observation = Observation { time: 0, task, event: EventId::new(0), what };
-        self.recorder.observe(observation, &mut self.machine);
+    fn observe(&mut self, task: Task, payload: Payload) {
+        let perf_record = PerfRecord { time: 0, task, event: EventId::new(0), payload };
+        self.recorder.observe(perf_record, &mut self.machine);
     }
 
     fn exec(&mut self, task: Task, name: &str) {
-        self.observe(task, What::Named { name: name.into(), exec: true });
-        self.observe(task, What::Mapped(mapping(&format!("/bin/{name}"), 0x1000)));
+        self.observe(task, Payload::Comm { name: name.into(), exec: true });
+        self.observe(task, Payload::Mmap(mapping(&format!("/bin/{name}"), 0x1000)));
     }
 
     /// Takes a sample with the kernel's own chain, and describes what was recorded.
@@ -66,7 +66,7 @@ impl Replay {
     }
 
     fn sample(&mut self, task: Task, sample: RawSample) -> (Root, String) {
-        self.observe(task, What::Sample(sample));
+        self.observe(task, Payload::Sample(sample));
         for record in self.recorder.flush().records {
             self.profile.apply(record).unwrap();
         }
@@ -86,7 +86,7 @@ impl Replay {
 #[test]
 fn a_child_has_its_parents_code_until_it_execs() {
     let mut replay = Replay::new(Unwinding::FramePointer);
-    replay.observe(CHILD, What::Born { parent: PARENT });
+    replay.observe(CHILD, Payload::Fork { parent: PARENT });
     assert_eq!(replay.chain(CHILD, &[0x1010, 0x1020]), "demo/demo: demo+10 demo+20");
     replay.exec(CHILD, "other");
     assert_eq!(replay.chain(CHILD, &[0x1010, 0x1020]), "other/other: other+10 other+20");
@@ -97,7 +97,7 @@ fn a_child_has_its_parents_code_until_it_execs() {
 fn a_new_mapping_takes_over_its_addresses() {
     let mut replay = Replay::new(Unwinding::FramePointer);
     for name in ["first", "second", "first"] {
-        replay.observe(PARENT, What::Mapped(mapping(name, 0x5000)));
+        replay.observe(PARENT, Payload::Mmap(mapping(name, 0x5000)));
         assert_eq!(replay.chain(PARENT, &[0x5008, 0x1020]), format!("demo/demo: {name}+8 demo+20"));
     }
     assert_eq!(replay.profile.libraries.len(), 3);
@@ -107,10 +107,10 @@ fn a_new_mapping_takes_over_its_addresses() {
 #[test]
 fn samples_keep_the_name_that_their_thread_had() {
     let mut replay = Replay::new(Unwinding::FramePointer);
-    replay.observe(WORKER, What::Born { parent: PARENT });
+    replay.observe(WORKER, Payload::Fork { parent: PARENT });
     assert_eq!(replay.chain(WORKER, &[0x1000]), "demo/demo: demo+0");
-    replay.observe(WORKER, What::Named { name: "worker".into(), exec: false });
-    replay.observe(PARENT, What::Exited);
+    replay.observe(WORKER, Payload::Comm { name: "worker".into(), exec: false });
+    replay.observe(PARENT, Payload::Exit);
     assert_eq!(replay.chain(WORKER, &[0x1000]), "demo/worker: demo+0");
     assert_eq!(replay.profile.threads.len(), 2);
 }
@@ -119,9 +119,9 @@ fn samples_keep_the_name_that_their_thread_had() {
 fn a_reused_pid_inherits_nothing_from_its_last_owner() {
     let mut replay = Replay::new(Unwinding::FramePointer);
     replay.exec(CHILD, "other");
-    replay.observe(CHILD, What::Mapped(mapping("plugin", 0x5000)));
-    replay.observe(CHILD, What::Exited);
-    replay.observe(CHILD, What::Born { parent: PARENT });
+    replay.observe(CHILD, Payload::Mmap(mapping("plugin", 0x5000)));
+    replay.observe(CHILD, Payload::Exit);
+    replay.observe(CHILD, Payload::Fork { parent: PARENT });
     assert_eq!(replay.chain(CHILD, &[0x5000, 0x1000]), "demo/demo: [unknown]+5000 demo+0");
 }
 
@@ -130,7 +130,7 @@ fn mappings_are_read_again_after_a_loss() {
     let mut replay = Replay::new(Unwinding::FramePointer);
     replay.machine.0.push(mapping("missed", 0x5000));
     assert_eq!(replay.chain(PARENT, &[0x5000]), "demo/demo: [unknown]+5000");
-    replay.observe(PARENT, What::Lost(3));
+    replay.observe(PARENT, Payload::Lost(3));
     assert_eq!(replay.chain(PARENT, &[0x5000]), "demo/demo: missed+0");
     assert_eq!(replay.recorder.tallies[0].lost, 3);
 }
@@ -161,5 +161,8 @@ fn a_process_that_is_exiting_has_only_kernel_frames() {
         (Root::Whole, kernel_only.clone())
     );
     let unknown_caller = replay.sample(PARENT, in_kernel(&[0; 64], true, true));
-    assert_eq!(unknown_caller, (Root::Cut(Cut::NoUnwindInfo), kernel_only + " demo+10"));
+    assert_eq!(
+        unknown_caller,
+        (Root::Truncated(Truncation::NoUnwindInfo), kernel_only + " demo+10")
+    );
 }

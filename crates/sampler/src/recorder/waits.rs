@@ -174,7 +174,7 @@ mod tests {
     use rprof_profile::{Record, Stacks, Unwinding};
 
     use super::*;
-    use crate::{Backing, Mapping, Observation, What};
+    use crate::{Backing, Mapping, Payload, PerfRecord};
 
     const THREAD: Task = Task { pid: 7, tid: 8 };
 
@@ -192,8 +192,8 @@ mod tests {
 
     fn replay<const N: usize>(recorder: &mut Recorder, switches: [(u64, Switch); N]) {
         for (time, switch) in switches {
-            let (event, what) = (EventId::new(0), What::Switched(switch));
-            recorder.observe(Observation { time, task: THREAD, event, what }, &mut Nowhere);
+            let (event, payload) = (EventId::new(0), Payload::Switch(switch));
+            recorder.observe(PerfRecord { time, task: THREAD, event, payload }, &mut Nowhere);
         }
     }
 

@@ -25,7 +25,7 @@ use self::unit::{Unit, UnitId};
 use self::units::Units;
 use crate::Binary;
 use crate::elf::Linked;
-use crate::find::Companions;
+use crate::find::SplitDwarfFiles;
 use crate::tables::Tables;
 
 type Bytes<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
@@ -55,10 +55,10 @@ struct Body<'a> {
 }
 
 impl<'a> DebugInfo<'a> {
-    pub fn new(library: LibraryId, binary: &'a Binary, companions: &'a Companions) -> Self {
+    pub fn new(library: LibraryId, binary: &'a Binary, split_dwarf: &'a SplitDwarfFiles) -> Self {
         Self {
             sampled: FxHashMap::default(),
-            ids: Ids::new(library, Units::new(binary, companions)),
+            ids: Ids::new(library, Units::new(binary, split_dwarf)),
         }
     }
 

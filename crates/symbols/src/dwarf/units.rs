@@ -10,12 +10,12 @@ use super::sections::{self, Sections, bytes};
 use super::unit::{Attributes, Home, Unit, UnitId};
 use super::{Bytes, Dwarf};
 use crate::Binary;
-use crate::find::{Companions, path_from};
+use crate::find::{SplitDwarfFiles, path_from};
 
 pub(super) struct Units<'a> {
     main: Sections<'a>,
     shared: Option<Sections<'a>>,
-    companions: &'a Companions,
+    split_dwarf: &'a SplitDwarfFiles,
     /// The `.dwp` file, once it has been looked for.
     package: Option<Option<gimli::DwarfPackage<Bytes<'a>>>>,
     open: FxHashMap<UnitId, Option<Arc<Unit<'a>>>>,
@@ -30,8 +30,8 @@ pub(super) struct Units<'a> {
 }
 
 impl<'a> Units<'a> {
-    pub fn new(binary: &'a Binary, companions: &'a Companions) -> Self {
-        let shared = companions.shared(binary).map(|file| Sections::new(file, None));
+    pub fn new(binary: &'a Binary, split_dwarf: &'a SplitDwarfFiles) -> Self {
+        let shared = split_dwarf.shared(binary).map(|file| Sections::new(file, None));
         let code_start = binary.code_start();
         let (mut listed, mut listed_units) = (Vec::new(), FxHashSet::default());
         let sets = DebugAranges::from(bytes(binary.data(".debug_aranges"))).headers();
@@ -46,7 +46,7 @@ impl<'a> Units<'a> {
             complete: shared.is_some() || binary.shared_link().is_none(),
             main: Sections::new(binary, shared.as_ref()),
             shared,
-            companions,
+            split_dwarf,
             package: None,
             open: FxHashMap::default(),
             listed: Intervals::new(listed),
@@ -152,7 +152,7 @@ impl<'a> Units<'a> {
 
     fn packaged(&mut self, skeleton: &Unit<'a>, id: gimli::DwoId) -> Option<Unit<'a>> {
         let package = self.package.get_or_insert_with(|| {
-            let file = self.companions.package(self.main.binary)?;
+            let file = self.split_dwarf.package(self.main.binary)?;
             let load = |id| Ok::<_, gimli::Error>(bytes(split_section(file, id)));
             gimli::DwarfPackage::load(load, bytes(&[])).ok()
         });
@@ -162,7 +162,7 @@ impl<'a> Units<'a> {
     fn loose(&self, skeleton: &Unit<'a>, id: gimli::DwoId) -> Option<Unit<'a>> {
         let name = path_from(skeleton.string(skeleton.inner.dwo_name().ok()?)?);
         let directory = path_from(skeleton.inner.comp_dir.map_or(&[], |it| it.slice()));
-        let file = self.companions.split(directory, name, |file| {
+        let file = self.split_dwarf.split(directory, name, |file| {
             let dwarf = sections::load(|id| split_section(file, id));
             find_split(&as_split(dwarf), id).is_some()
         })?;

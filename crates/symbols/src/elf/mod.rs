@@ -23,8 +23,8 @@ pub(crate) use self::headers::build_id;
 pub(crate) use self::linked::Linked;
 use self::mapping::{FileMapping, PAGE};
 pub(crate) use self::symbols::SymbolTable;
-use crate::find::Place;
-use crate::{Error, Finder};
+use crate::find::RootedPath;
+use crate::{DebugFileLocator, Error};
 
 /// An ELF file in memory. Opening one reads only its headers, and it holds no descriptor.
 pub struct Binary {
@@ -37,7 +37,7 @@ pub struct Binary {
 }
 
 enum Contents {
-    File { mapping: FileMapping, place: Place, metadata: Box<Metadata> },
+    File { mapping: FileMapping, place: RootedPath, metadata: Box<Metadata> },
     Copy(Vec<u8>),
 }
 
@@ -52,19 +52,19 @@ impl Contents {
 
 impl Binary {
     pub fn from_file(file: &File) -> Result<Binary, Error> {
-        Self::map(file, Place::of(file))
+        Self::map(file, RootedPath::of(file))
     }
 
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Binary, Error> {
         Self::new(Contents::Copy(bytes), None)
     }
 
-    pub(crate) fn open(place: Place) -> Result<Binary, Error> {
+    pub(crate) fn open(place: RootedPath) -> Result<Binary, Error> {
         Self::map(&place.open()?, place)
     }
 
     /// Maps `file`, which is known as `place`.
-    pub(crate) fn map(file: &File, place: Place) -> Result<Binary, Error> {
+    pub(crate) fn map(file: &File, place: RootedPath) -> Result<Binary, Error> {
         let metadata = Box::new(file.metadata()?);
         Self::new(Contents::File { mapping: FileMapping::new(file)?, place, metadata }, None)
     }
@@ -112,7 +112,7 @@ impl Binary {
             && (self.build_id().is_some() || !place.metadata().is_ok_and(rewritten))
     }
 
-    pub(crate) fn place(&self) -> Option<&Place> {
+    pub(crate) fn place(&self) -> Option<&RootedPath> {
         match &self.contents {
             Contents::File { place, .. } => Some(place),
             Contents::Copy(_) => None,
@@ -203,7 +203,7 @@ impl Image for Binary {
     fn debug_frame(&self) -> Option<Section<'_>> {
         self.section(".debug_frame").or_else(|| {
             let wanted = || self.wanted(self.place().cloned().unwrap_or_default());
-            let find = || Finder::default().debug_file(&wanted()).map(Box::new);
+            let find = || DebugFileLocator::default().debug_file(&wanted()).map(Box::new);
             self.frame_file.get_or_init(find).as_ref()?.section(".debug_frame")
         })
     }

@@ -81,7 +81,7 @@ impl<'a> Downloads<'a> {
     fn fetch_one(&mut self, id: &BuildId, library: &str) -> Option<Binary> {
         let settings = self.settings?;
         let path = settings.cached(id);
-        let cached = || Binary::open(super::Place::ours(&path)).ok();
+        let cached = || Binary::open(super::RootedPath::ours(&path)).ok();
         if let Some(binary) = cached() {
             return Some(binary);
         }

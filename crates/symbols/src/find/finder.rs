@@ -7,14 +7,14 @@ use rprof_profile::{BuildId, Library};
 use rprof_unwind::Image;
 
 use super::debuginfod::Downloads;
-use super::{Debuginfod, Place, Progress, path_from};
+use super::{Debuginfod, Progress, RootedPath, path_from};
 use crate::Binary;
 
 const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";
 
 /// The places to search, apart from the usual ones.
 #[derive(Clone, Debug)]
-pub struct Finder {
+pub struct DebugFileLocator {
     /// Laid out like `/usr/lib/debug`, or simply holding the files.
     pub debug_dirs: Vec<PathBuf>,
     /// A copy of the target's file system.
@@ -23,7 +23,7 @@ pub struct Finder {
     pub debuginfod: Option<Debuginfod>,
 }
 
-impl Default for Finder {
+impl Default for DebugFileLocator {
     fn default() -> Self {
         Self { debug_dirs: Vec::new(), symfs: None, debuginfod: Debuginfod::from_environment() }
     }
@@ -32,26 +32,26 @@ impl Default for Finder {
 /// A binary whose debug file is wanted.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Wanted {
-    pub place: Place,
+    pub place: RootedPath,
     pub build_id: Option<BuildId>,
     /// The name and CRC-32 in `.gnu_debuglink`.
     pub link: Option<(PathBuf, u32)>,
 }
 
 impl Binary {
-    pub(crate) fn wanted(&self, place: Place) -> Wanted {
+    pub(crate) fn wanted(&self, place: RootedPath) -> Wanted {
         let link = self.debug_link().map(|(name, crc)| (path_from(name).into(), crc));
         Wanted { place, build_id: self.build_id().cloned(), link }
     }
 }
 
-impl Finder {
+impl DebugFileLocator {
     /// The library's own file, with its code.
     pub fn binary(&self, library: &Library) -> Option<Binary> {
-        self.binary_at(&Place::ours(&library.path), library.build_id.as_ref()?)
+        self.binary_at(&RootedPath::ours(&library.path), library.build_id.as_ref()?)
     }
 
-    pub(crate) fn binary_or_debug_file(&self, home: &Place, id: &BuildId) -> Option<Binary> {
+    pub(crate) fn binary_or_debug_file(&self, home: &RootedPath, id: &BuildId) -> Option<Binary> {
         self.binary_at(home, id).or_else(|| {
             self.debug_file(&Wanted { place: home.clone(), build_id: Some(id.clone()), link: None })
         })
@@ -61,12 +61,12 @@ impl Finder {
         Downloads::new(self.debuginfod.as_ref(), progress)
     }
 
-    fn binary_at(&self, home: &Place, id: &BuildId) -> Option<Binary> {
+    fn binary_at(&self, home: &RootedPath, id: &BuildId) -> Option<Binary> {
         let mut places = self.copies_of(home);
         places.extend(self.by_build_id(home, id, ""));
         if let Some(cache) = std::env::home_dir().map(|home| home.join(".debug")) {
             let entry = build_id_path(&cache, id, "");
-            places.extend(["elf", "vdso"].map(|name| Place::ours(entry.join(name))));
+            places.extend(["elf", "vdso"].map(|name| RootedPath::ours(entry.join(name))));
         }
         // A debug file has the same build id, but neither code nor call frame information.
         let has_code = |binary: &Binary| binary.has_section(".text") || binary.eh_frame().is_some();
@@ -109,31 +109,37 @@ impl Finder {
     }
 
     /// `path` in the copy of the target's file system, in that of `home`, and in ours.
-    fn in_file_systems(&self, home: &Place, path: &Path) -> Vec<Place> {
-        let copied = self.symfs.iter().map(|symfs| Place::ours(under(symfs, path)));
+    fn in_file_systems(&self, home: &RootedPath, path: &Path) -> Vec<RootedPath> {
+        let copied = self.symfs.iter().map(|symfs| RootedPath::ours(under(symfs, path)));
         copied.chain(home.root.and_ours().map(|root| root.place(path))).collect()
     }
 
     /// The places where a file that belongs at `home` may be.
-    pub(super) fn copies_of(&self, home: &Place) -> Vec<Place> {
+    pub(super) fn copies_of(&self, home: &RootedPath) -> Vec<RootedPath> {
         let mut places = self.in_file_systems(home, &home.path);
         let name = home.path.file_name().unwrap_or_default();
         for directory in self.debug_dirs.iter().chain(&self.symfs) {
-            places.push(Place::ours(directory.join(name)));
+            places.push(RootedPath::ours(directory.join(name)));
         }
-        places.extend(self.debug_dirs.iter().map(|it| Place::ours(under(it, &home.path))));
+        places.extend(self.debug_dirs.iter().map(|it| RootedPath::ours(under(it, &home.path))));
         places
     }
 
-    pub(super) fn by_build_id(&self, home: &Place, id: &BuildId, suffix: &str) -> Vec<Place> {
-        let given = self.debug_dirs.iter().map(|it| Place::ours(build_id_path(it, id, suffix)));
+    pub(super) fn by_build_id(
+        &self,
+        home: &RootedPath,
+        id: &BuildId,
+        suffix: &str,
+    ) -> Vec<RootedPath> {
+        let given =
+            self.debug_dirs.iter().map(|it| RootedPath::ours(build_id_path(it, id, suffix)));
         let system = build_id_path(Path::new(SYSTEM_DEBUG_DIR), id, suffix);
-        let cached = self.debuginfod.iter().map(|it| Place::ours(it.cached(id)));
+        let cached = self.debuginfod.iter().map(|it| RootedPath::ours(it.cached(id)));
         given.chain(self.in_file_systems(home, &system)).chain(cached).collect()
     }
 }
 
-pub(super) fn binaries(places: Vec<Place>) -> impl Iterator<Item = Binary> {
+pub(super) fn binaries(places: Vec<RootedPath>) -> impl Iterator<Item = Binary> {
     places.into_iter().filter_map(|place| Binary::open(place).ok())
 }
 

@@ -83,8 +83,8 @@ impl Root {
         held_roots().iter().filter_map(Weak::upgrade).map(Root::Held).collect()
     }
 
-    pub fn place(&self, path: impl Into<PathBuf>) -> Place {
-        Place { root: self.clone(), path: path.into() }
+    pub fn place(&self, path: impl Into<PathBuf>) -> RootedPath {
+        RootedPath { root: self.clone(), path: path.into() }
     }
 
     /// This root, and then ours if that is another.
@@ -96,22 +96,22 @@ impl Root {
 
 /// Where a file is, or was.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Place {
+pub(crate) struct RootedPath {
     pub root: Root,
     pub path: PathBuf,
 }
 
-impl Place {
-    pub fn ours(path: impl Into<PathBuf>) -> Place {
+impl RootedPath {
+    pub fn ours(path: impl Into<PathBuf>) -> RootedPath {
         Root::Ours.place(path)
     }
 
-    pub fn of(file: &File) -> Place {
-        Place::ours(fs::read_link(descriptor_path(file)).unwrap_or_default())
+    pub fn of(file: &File) -> RootedPath {
+        RootedPath::ours(fs::read_link(descriptor_path(file)).unwrap_or_default())
     }
 
     /// `path`, taken from the directory that this file is really in.
-    pub fn beside(&self, path: &Path) -> Place {
+    pub fn beside(&self, path: &Path) -> RootedPath {
         let real = matches!(self.root, Root::Ours).then(|| self.path.canonicalize().ok()).flatten();
         self.root.place(real.as_ref().unwrap_or(&self.path).with_file_name("").join(path))
     }

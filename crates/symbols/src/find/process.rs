@@ -12,7 +12,7 @@ use nix::time::ClockId;
 use rprof_profile::BuildId;
 
 use super::place::Root;
-use super::{Place, loaded, path_from};
+use super::{RootedPath, loaded, path_from};
 use crate::{Binary, Error};
 
 /// What has to be known of a process even when it is gone. It is cheap to clone.
@@ -118,11 +118,11 @@ impl Process {
         let reported = mapped.path.as_os_str().as_bytes();
         let path = path_from(reported.strip_suffix(b" (deleted)").unwrap_or(reported));
         if matches!(self.seen, Seen::Never) {
-            return open_as(&Place::ours(path), &mapped.identity, Place::ours(path));
+            return open_as(&RootedPath::ours(path), &mapped.identity, RootedPath::ours(path));
         }
         // It may have entered another namespace since it was captured.
         let root = Root::of(self.pid).unwrap_or_else(|| self.root.clone());
-        let in_proc = |name: &str| Place::ours(format!("/proc/{}/{name}", self.pid));
+        let in_proc = |name: &str| RootedPath::ours(format!("/proc/{}/{name}", self.pid));
         let mapping = in_proc(&format!("map_files/{:x}-{:x}", mapped.start, mapped.end));
         // One that ended unseen may have lived in the container of another.
         let others = if self.status().is_none() { Root::all_held() } else { Vec::new() };
@@ -146,18 +146,18 @@ impl Process {
     }
 
     /// The process's descriptors of the file at `path`, such as a memfd.
-    fn descriptors_of(&self, path: &Path) -> Vec<Place> {
+    fn descriptors_of(&self, path: &Path) -> Vec<RootedPath> {
         let entries = fs::read_dir(format!("/proc/{}/fd", self.pid)).into_iter().flatten();
         let links = entries.flatten().map(|entry| entry.path());
         links
             .filter(|link| fs::read_link(link).is_ok_and(|to| to == path))
-            .map(Place::ours)
+            .map(RootedPath::ours)
             .collect()
     }
 }
 
 /// Opens the file at `place` if it has `identity`. `home` is where the process knows it to be.
-fn open_as(place: &Place, identity: &Identity, home: Place) -> Result<Binary, Error> {
+fn open_as(place: &RootedPath, identity: &Identity, home: RootedPath) -> Result<Binary, Error> {
     match *identity {
         Identity::BuildId(ref id) => match Binary::map(&place.open()?, home) {
             Ok(binary) if binary.build_id() == Some(id) => Ok(binary),

@@ -18,7 +18,7 @@ use rprof_profile::{FrameId, LibraryId, NameQuality};
 use self::history::{History, Listing};
 use self::tail::Tail;
 use crate::Process;
-use crate::find::Place;
+use crate::find::RootedPath;
 use crate::tables::Tables;
 
 /// A file's time comes from a coarser clock than a process's start.
@@ -126,7 +126,7 @@ impl JitNames {
     }
 
     /// Anyone can write to `/tmp`, so only the files of the process's user and of root count.
-    fn open(&self, place: &Place) -> Option<(File, Metadata)> {
+    fn open(&self, place: &RootedPath) -> Option<(File, Metadata)> {
         let file = place.open().ok()?;
         let metadata = file.metadata().ok()?;
         [0, self.process.uid()].contains(&metadata.uid()).then_some((file, metadata))

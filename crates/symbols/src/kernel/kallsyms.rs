@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::Symbol;
 use crate::elf::spelling::underscores;
-use crate::find::Place;
+use crate::find::RootedPath;
 
 /// The file gives no sizes, and some code between modules has no symbol.
 const MAX_MODULE_FUNCTION: u64 = 64 << 10;
@@ -35,7 +35,7 @@ struct Entry {
 
 impl Kallsyms {
     pub fn open(path: PathBuf) -> Option<Self> {
-        Some(Self::new(BufReader::new(Place::ours(path).open().ok()?)))
+        Some(Self::new(BufReader::new(RootedPath::ours(path).open().ok()?)))
     }
 }
 

@@ -11,7 +11,7 @@ use super::decoder_at;
 use crate::binary_names::Files;
 use crate::elf::SymbolTable;
 use crate::elf::spelling::Spelling;
-use crate::{Binary, Finder};
+use crate::{Binary, DebugFileLocator};
 
 /// How many functions that end by jumping to one another are followed.
 const MOST_TAIL_CALLS: usize = 8;
@@ -39,7 +39,7 @@ pub struct FunctionSites {
 /// names of the indirect functions that match, whose calls go to code with another name.
 pub fn find_functions(
     binary: &Arc<Binary>,
-    finder: &Finder,
+    finder: &DebugFileLocator,
     patterns: &[Pattern],
 ) -> (Vec<FunctionSites>, Vec<String>) {
     let files = Files::find(binary.clone(), binary.place().cloned().unwrap_or_default(), finder);

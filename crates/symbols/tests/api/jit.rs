@@ -33,7 +33,7 @@ fn dump_session() -> (Session, NamedTempFile) {
     // The perf map of this process has a test of its own, at addresses that these do not use.
     let (process, file) = (Process::capture(std::process::id()), NamedTempFile::new().unwrap());
     let mut session = session_of(process.clone());
-    session.namer.add_jitdump(&process, file.path());
+    session.symbolizer.add_jitdump(&process, file.path());
     (session, file)
 }
 

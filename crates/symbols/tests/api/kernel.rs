@@ -9,7 +9,7 @@ use crate::Session;
 
 fn name(origin: KernelOrigin, address: u64) -> Option<String> {
     let mut session = Session::new(Source::Kernel);
-    session.namer.set_kernel_origin(origin);
+    session.symbolizer.set_kernel_origin(origin);
     session.name([address]);
     session.symbols()[0].map(String::from)
 }

@@ -7,11 +7,11 @@ mod kernel;
 use rprof_profile::{
     Frame, FrameId, FrameKind, Library, LibraryId, LibraryKind, Names, Profile, Record,
 };
-use rprof_symbols::{Finder, Namer, Source};
+use rprof_symbols::{DebugFileLocator, Source, Symbolizer};
 
 /// Names the addresses of one library, and checks that every answer fits the profile so far.
 struct Session {
-    namer: Namer,
+    symbolizer: Symbolizer,
     profile: Profile,
 }
 
@@ -21,9 +21,12 @@ impl Session {
         profile
             .apply(Record::Libraries(vec![Library::new("", LibraryKind::Binary, None)]))
             .unwrap();
-        let mut namer = Namer::new(Finder { debuginfod: None, ..Finder::default() }, 0);
-        namer.add_library(LibraryId::new(0), source);
-        Self { namer, profile }
+        let mut symbolizer = Symbolizer::new(
+            DebugFileLocator { debuginfod: None, ..DebugFileLocator::default() },
+            0,
+        );
+        symbolizer.add_library(LibraryId::new(0), source);
+        Self { symbolizer, profile }
     }
 
     fn name(&mut self, addresses: impl IntoIterator<Item = u64>) -> Names {
@@ -31,7 +34,7 @@ impl Session {
         let frames: Vec<_> =
             addresses.into_iter().map(|address| Frame { library, address, kind }).collect();
         let ids = (self.profile.frames.len()..).map(FrameId::new);
-        let names = self.namer.name(&ids.zip(frames.clone()).collect::<Vec<_>>());
+        let names = self.symbolizer.name(&ids.zip(frames.clone()).collect::<Vec<_>>());
         self.profile.apply(Record::Frames(frames)).unwrap();
         self.profile.apply(Record::Names(names.clone())).unwrap();
         names

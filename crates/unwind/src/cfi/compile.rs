@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gimli::{CfaRule, RegisterRule, UnwindExpression, UnwindTableRow};
 
-use super::general::{General, Place};
+use super::general::{General, RegisterLocation};
 use super::{Fde, FrameSection};
 use crate::WordSize;
 use crate::registers::Reg;
@@ -46,23 +46,29 @@ impl Fde<'_> {
     fn general(&self, table_row: &UnwindTableRow<usize>, word: WordSize) -> Option<General> {
         let cfa = match table_row.cfa() {
             &CfaRule::RegisterAndOffset { register, offset } => {
-                Place::RegisterPlus(Reg::from_dwarf(register, word)?, offset)
+                RegisterLocation::RegisterPlus(Reg::from_dwarf(register, word)?, offset)
             }
-            CfaRule::Expression(expression) => Place::Computed(self.bytecode(expression)?),
+            CfaRule::Expression(expression) => {
+                RegisterLocation::Computed(self.bytecode(expression)?)
+            }
         };
         let mut places = Vec::new();
         for (register, rule) in table_row.registers() {
             let Some(reg) = Reg::from_dwarf(*register, word) else { continue };
             let place = match rule {
                 RegisterRule::SameValue => continue,
-                &RegisterRule::Offset(offset) => Place::AtCfaPlus(offset),
-                &RegisterRule::ValOffset(offset) => Place::CfaPlus(offset),
+                &RegisterRule::Offset(offset) => RegisterLocation::AtCfaPlus(offset),
+                &RegisterRule::ValOffset(offset) => RegisterLocation::CfaPlus(offset),
                 &RegisterRule::Register(other) => {
-                    Place::RegisterPlus(Reg::from_dwarf(other, word)?, 0)
+                    RegisterLocation::RegisterPlus(Reg::from_dwarf(other, word)?, 0)
                 }
-                RegisterRule::Expression(bytes) => Place::AtComputed(self.bytecode(bytes)?),
-                RegisterRule::ValExpression(bytes) => Place::Computed(self.bytecode(bytes)?),
-                _ => Place::Lost,
+                RegisterRule::Expression(bytes) => {
+                    RegisterLocation::AtComputed(self.bytecode(bytes)?)
+                }
+                RegisterRule::ValExpression(bytes) => {
+                    RegisterLocation::Computed(self.bytecode(bytes)?)
+                }
+                _ => RegisterLocation::Lost,
             };
             places.push((reg, place));
         }

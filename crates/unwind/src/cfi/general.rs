@@ -12,7 +12,7 @@ const MAX_STEPS: u32 = 100;
 
 /// Where a value of the caller is.
 #[derive(Clone, Debug)]
-pub(crate) enum Place {
+pub(crate) enum RegisterLocation {
     Lost,
     RegisterPlus(Reg, i64),
     CfaPlus(i64),
@@ -24,8 +24,8 @@ pub(crate) enum Place {
 
 #[derive(Clone, Debug)]
 pub(crate) struct General {
-    pub cfa: Place,
-    pub places: Vec<(Reg, Place)>,
+    pub cfa: RegisterLocation,
+    pub places: Vec<(Reg, RegisterLocation)>,
     /// The caller made no call: a signal interrupted it.
     pub signal: bool,
 }
@@ -36,9 +36,9 @@ impl General {
         use Reg::*;
         const FIRST_REGISTER: i64 = 40;
         let saved = [R8, R9, R10, R11, R12, R13, R14, R15, Di, Si, Bp, Bx, Dx, Ax, Cx, Sp, Ip];
-        let places = (FIRST_REGISTER..).step_by(8).map(Place::AtCfaPlus);
+        let places = (FIRST_REGISTER..).step_by(8).map(RegisterLocation::AtCfaPlus);
         let places = saved.into_iter().zip(places).collect();
-        General { cfa: Place::RegisterPlus(Sp, 0), places, signal: true }
+        General { cfa: RegisterLocation::RegisterPlus(Sp, 0), places, signal: true }
     }
 
     /// The registers of the caller.
@@ -62,12 +62,13 @@ impl General {
     /// Besides popped slots: gcc places the registers of a realigned frame relative to the frame
     /// pointer, and goes on doing so once that is the caller's again and points out of the frame.
     fn is_restored(&self, reg: Reg, slot: u64, sp: u64, cfa: u64) -> bool {
-        let by_frame_pointer = matches!(self.place_of(Reg::Bp), Some(Place::AtComputed(_)));
+        let by_frame_pointer =
+            matches!(self.place_of(Reg::Bp), Some(RegisterLocation::AtComputed(_)));
         let outside = is_popped(slot, sp) || (by_frame_pointer && !(sp..cfa).contains(&slot));
         outside && !self.signal && reg != Reg::Ip
     }
 
-    fn place_of(&self, reg: Reg) -> Option<&Place> {
+    fn place_of(&self, reg: Reg) -> Option<&RegisterLocation> {
         self.places.iter().find(|(saved, _)| *saved == reg).map(|(_, place)| place)
     }
 }
@@ -78,18 +79,20 @@ struct Frame<'a> {
 }
 
 impl Frame<'_> {
-    fn locate(&self, place: &Place, cfa: Option<u64>) -> Result<Content, End> {
+    fn locate(&self, place: &RegisterLocation, cfa: Option<u64>) -> Result<Content, End> {
         let plus = |base: u64, offset| self.memory.word.truncate(base.wrapping_add_signed(offset));
         let cfa_plus = |offset| cfa.map(|cfa| plus(cfa, offset)).ok_or(End::BadRule);
         Ok(match place {
-            Place::Lost => Content::Unknown,
-            &Place::RegisterPlus(reg, offset) => {
+            RegisterLocation::Lost => Content::Unknown,
+            &RegisterLocation::RegisterPlus(reg, offset) => {
                 Content::Value(plus(self.registers.get(reg, self.memory)?, offset))
             }
-            &Place::CfaPlus(offset) => Content::Value(cfa_plus(offset)?),
-            &Place::AtCfaPlus(offset) => Content::SavedAt(cfa_plus(offset)?),
-            Place::Computed(bytecode) => Content::Value(self.evaluate(bytecode, cfa)?),
-            Place::AtComputed(bytecode) => Content::SavedAt(self.evaluate(bytecode, cfa)?),
+            &RegisterLocation::CfaPlus(offset) => Content::Value(cfa_plus(offset)?),
+            &RegisterLocation::AtCfaPlus(offset) => Content::SavedAt(cfa_plus(offset)?),
+            RegisterLocation::Computed(bytecode) => Content::Value(self.evaluate(bytecode, cfa)?),
+            RegisterLocation::AtComputed(bytecode) => {
+                Content::SavedAt(self.evaluate(bytecode, cfa)?)
+            }
         })
     }
 

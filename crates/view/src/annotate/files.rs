@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rprof_profile::{Library, LibraryKind, Profile};
-use rprof_symbols::{Binary, Finder};
+use rprof_symbols::{Binary, DebugFileLocator};
 
 use super::Syntax;
 use crate::plain;
@@ -16,7 +16,7 @@ const LARGEST_SOURCE: u64 = 64 << 20;
 /// Where to look, and how to spell instructions.
 #[derive(Clone, Debug, Default)]
 pub struct Files {
-    pub finder: Finder,
+    pub finder: DebugFileLocator,
     /// Searched for each ending of a source's path, the longest first.
     pub source_dirs: Vec<PathBuf>,
     pub syntax: Syntax,

@@ -8,7 +8,7 @@ use crossterm::style::Stylize;
 use iced_x86::{Decoder, DecoderOptions, Formatter, GasFormatter, Instruction, IntelFormatter};
 use rprof_profile::analysis::{Code, Inlining, Site, Spot};
 use rprof_profile::{Frame, FrameId, FrameKind, Library, LibraryId, Profile, Record};
-use rprof_symbols::{Binary, Finder};
+use rprof_symbols::{Binary, DebugFileLocator};
 use rprof_unwind::{Cfi, Image};
 
 use super::{Listing, around, gap, warning};
@@ -160,7 +160,11 @@ fn decode(binary: &Arc<Binary>, spots: &BTreeMap<u64, Spot>) -> Vec<Instruction>
 }
 
 /// A profile with a named frame for each address, since a recording names only what it sampled.
-fn name(library: Library, addresses: impl Iterator<Item = u64>, finder: &Finder) -> Profile {
+fn name(
+    library: Library,
+    addresses: impl Iterator<Item = u64>,
+    finder: &DebugFileLocator,
+) -> Profile {
     let frame =
         |address| Frame { library: LibraryId::new(0), address, kind: FrameKind::Interrupted };
     let mut profile = Profile::default();

@@ -63,7 +63,7 @@ impl Switches {
 
 /// What Back returns to.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Place {
+pub struct HistoryEntry {
     pub page: Page,
     /// `None` is the first of the table, whichever that comes to be.
     pub function: Option<SymbolId>,
@@ -82,9 +82,9 @@ pub struct State {
     pub switches: Switches,
     pub notation: Notation,
     pub by_total: bool,
-    pub place: Place,
-    pub back: Vec<Place>,
-    pub forward: Vec<Place>,
+    pub place: HistoryEntry,
+    pub back: Vec<HistoryEntry>,
+    pub forward: Vec<HistoryEntry>,
     /// Those of the top-down and the bottom-up tree.
     pub folds: [Folds; 2],
     pub is_typing: bool,
@@ -109,7 +109,7 @@ impl State {
             switches,
             notation: *notation,
             by_total: *by_total,
-            place: Place::default(),
+            place: HistoryEntry::default(),
             back: Vec::new(),
             forward: Vec::new(),
             folds: Default::default(),
@@ -121,7 +121,7 @@ impl State {
     }
 
     pub fn go(&mut self, page: Page, function: Option<SymbolId>) {
-        let place = Place { page, function, ..Place::default() };
+        let place = HistoryEntry { page, function, ..HistoryEntry::default() };
         self.back.push(std::mem::replace(&mut self.place, place));
         self.forward.clear();
     }

@@ -4,7 +4,9 @@
 mod tests;
 
 use rprof_profile::analysis::{CutStacks, EventQuality, Quality, share};
-use rprof_profile::{Cut, Event, Library, LibraryKind, NameQuality, Profile, Unit, Unwinding};
+use rprof_profile::{
+    Event, Library, LibraryKind, NameQuality, Profile, Truncation, Unit, Unwinding,
+};
 
 use crate::numbers::{amount, counted, duration, percent};
 use crate::plain;
@@ -89,26 +91,30 @@ fn cut(profile: &Profile, group: &CutStacks, samples: u64) -> String {
     let run = &profile.run;
     let library = group.library.map(|id| &profile.libraries[id]);
     let cause = match group.cause {
-        Cut::TooDeep if run.unwinding == Unwinding::FramePointer => {
+        Truncation::TooDeep if run.unwinding == Unwinding::FramePointer => {
             "they have more frames than the kernel follows. Record without `--call-graph fp`."
         }
-        Cut::TooDeep | Cut::MissingPage if run.by_perf => {
+        Truncation::TooDeep | Truncation::MissingPage if run.by_perf => {
             "perf copied too little of them. Use `rprof record`, or `--call-graph dwarf,65528`."
         }
-        Cut::NoUnwindInfo if run.by_perf && library.is_some_and(is_missing) => NOT_HERE,
-        Cut::TooDeep if run.deep_stacks => {
+        Truncation::NoUnwindInfo if run.by_perf && library.is_some_and(is_missing) => NOT_HERE,
+        Truncation::TooDeep if run.deep_stacks => {
             "they go on where rprof could not copy them. Their inner frames are right."
         }
-        Cut::TooDeep => &format!(
+        Truncation::TooDeep => &format!(
             "they go on past the {} KiB that were copied, or in another stack. Record as root to get them whole.",
             run.stack_copy.div_ceil(1024)
         ),
-        Cut::MissingPage if run.deep_stacks => {
+        Truncation::MissingPage if run.deep_stacks => {
             "a page of the stack was not in memory. Their inner frames are right."
         }
-        Cut::MissingPage => "a page of the stack was not in memory. Record as root to get past it.",
-        Cut::NoUnwindInfo => no_unwind_info(run.unwinding, library.map(|library| library.kind)),
-        Cut::BadUnwindInfo => {
+        Truncation::MissingPage => {
+            "a page of the stack was not in memory. Record as root to get past it."
+        }
+        Truncation::NoUnwindInfo => {
+            no_unwind_info(run.unwinding, library.map(|library| library.kind))
+        }
+        Truncation::BadUnwindInfo => {
             "its unwind tables do not match its code. Hand-written assembly needs correct .cfi \
              directives."
         }

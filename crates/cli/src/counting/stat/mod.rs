@@ -15,7 +15,7 @@ use layout::Layout;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use rows::{Measured, rows};
-use rprof_sampler::live::{Counted, Meter, Target};
+use rprof_sampler::live::{Counted, StatSession, Target};
 use rprof_sampler::spec::EventSpec;
 
 use crate::messages::say;
@@ -131,22 +131,22 @@ impl Args {
     ) -> Result<Outcome> {
         let target = self.target.clone().resolve();
         let (is_launched, used_before) = (matches!(target, Target::Command(_)), children_times()?);
-        let (mut meter, child) = Meter::start(target, specs)?;
+        let (mut stat, child) = StatSession::start(target, specs)?;
         signals.pass_on_to(child.as_ref(), false);
-        let read = |meter: &Meter| Measured {
-            elapsed: meter.elapsed(),
-            counted: meter.read(),
+        let read = |stat: &StatSession| Measured {
+            elapsed: stat.elapsed(),
+            counted: stat.read(),
             cpu_times: None,
         };
         let (mut previous, mut due) = (None, self.interval.unwrap_or(Duration::MAX));
         let (mut measured, stop): (Measured, Option<Stop>) = loop {
-            let is_gone = meter.wait(signals.as_fd(), due.saturating_sub(meter.elapsed()));
+            let is_gone = stat.wait(signals.as_fd(), due.saturating_sub(stat.elapsed()));
             let stop = signals.received();
             let is_over = is_gone || stop.is_some();
-            if !is_over && meter.elapsed() < due {
+            if !is_over && stat.elapsed() < due {
                 continue;
             }
-            let now = read(&meter);
+            let now = read(&stat);
             if let Some(interval) = self.interval {
                 let rows = rows(specs, &[now.since(previous.as_ref())]);
                 out.write(&self.layout().interval(now.elapsed, &rows, previous.is_none()))?;
@@ -162,7 +162,7 @@ impl Args {
         let used = children_times()?;
         measured.cpu_times = is_launched.then(|| [0, 1].map(|it| used[it] - used_before[it]));
         let (status, was_stopped) = (status.unwrap_or(ExitCode::SUCCESS), stop.is_some());
-        Ok(Outcome { subject: meter.subject, measured, status, was_stopped })
+        Ok(Outcome { subject: stat.subject, measured, status, was_stopped })
     }
 }
 

@@ -11,8 +11,8 @@ use rprof_profile::analysis::Selection;
 use super::Args;
 use crate::callgrind_files::{self, Detail};
 use crate::messages::{progress, say};
-use crate::reading::namesakes::Namesakes;
 use crate::reading::output;
+use crate::reading::sibling_files::SiblingFiles;
 
 const OTHER_FORMATS: [&str; 6] = ["html", "flamegraph", "dot", "pprof", "firefox", "folded"];
 
@@ -29,19 +29,19 @@ impl Args {
     pub(super) fn write_callgrind(&self, mut profile: Profile) -> Result<()> {
         let base = (self.output.clone())
             .unwrap_or_else(|| format!("callgrind.out.{}", self.pid(&profile)).into());
-        let mut namesakes = Namesakes::of(&base);
+        let mut sibling_files = SiblingFiles::of(&base);
         if self.input.part.is_empty() {
-            namesakes.leave_out_dumps(&mut profile);
+            sibling_files.leave_out_dumps(&mut profile);
         }
         let code = self.filter.code(&profile);
-        self.write_parts(&self.select(&code)?, &base, namesakes)
+        self.write_parts(&self.select(&code)?, &base, sibling_files)
     }
 
     fn write_parts(
         &self,
         selection: &Selection,
         base: &Path,
-        mut namesakes: Namesakes,
+        mut sibling_files: SiblingFiles,
     ) -> Result<()> {
         let options = self.callgrind_options(selection);
         let finder = self.input.finder();
@@ -54,7 +54,7 @@ impl Args {
             ensure!(!is_stream, "--separate-threads writes several files, so -o must name one");
             callgrind_files::export(selection, &options, &finder, true, |part| {
                 let path = callgrind_files::path_of(base, &part);
-                namesakes.expect(&path);
+                sibling_files.expect(&path);
                 threads += 1;
                 output::write(&path, input, |out| part.write(out))
             })?;
@@ -75,7 +75,7 @@ impl Args {
                 count => format!(" and a file for each of {count} threads"),
             };
             say(format_args!("wrote {}{threads}", base.display()));
-            namesakes.warn();
+            sibling_files.warn();
         }
         Ok(())
     }

@@ -10,8 +10,8 @@ use std::sync::{Mutex, MutexGuard};
 use anyhow::{Context, Result};
 use rprof_convert::callgrind::{Options, Part};
 use rprof_profile::analysis::{Code, Filter, Inlining, Selection};
-use rprof_profile::{Action, Edge, Profile, Scope};
-use rprof_symbols::Finder;
+use rprof_profile::{Action, PartBoundary, Profile, Scope};
+use rprof_symbols::DebugFileLocator;
 
 use super::FileName;
 use crate::callgrind_files::{self, Detail};
@@ -89,10 +89,10 @@ impl Dumps {
         }
     }
 
-    /// Writes what `edge` is about to claim or, at the end, what is left.
-    pub fn read_part(&self, profile: &Profile, edge: Option<&Edge>) {
-        match edge {
-            Some(Edge { scope, action: Action::Dump { trigger }, .. }) => {
+    /// Writes what `boundary` is about to claim or, at the end, what is left.
+    pub fn read_part(&self, profile: &Profile, boundary: Option<&PartBoundary>) {
+        match boundary {
+            Some(PartBoundary { scope, action: Action::Dump { trigger }, .. }) => {
                 self.dump(profile, *scope, Some(trigger));
             }
             None if self.files.is_always_written || self.count() > 0 => {
@@ -141,7 +141,7 @@ impl Dumps {
                 false => base.clone(),
             };
             let selection = Selection::new(&code, &filter);
-            let (finder, by_thread) = (Finder::default(), self.files.by_thread);
+            let (finder, by_thread) = (DebugFileLocator::default(), self.files.by_thread);
             callgrind_files::export(&selection, &options, &finder, by_thread, |part| {
                 let path =
                     if is_appended { base.clone() } else { callgrind_files::path_of(&stem, &part) };
@@ -169,7 +169,7 @@ impl Dumps {
         }
         let nothing = Filter { times: Vec::from([const { 0..0 }; 1]), ..Filter::default() };
         let options = Options { trigger: "start".into(), ..self.files.detail.options(pid) };
-        let (selection, finder) = (Selection::new(code, &nothing), Finder::default());
+        let (selection, finder) = (Selection::new(code, &nothing), DebugFileLocator::default());
         callgrind_files::export(&selection, &options, &finder, false, |part| {
             self.replace(&base, Some(&part))
         })

@@ -59,7 +59,7 @@ impl Remote {
                     session.inspect_in_turn(move |_| reply.send(latest_dump(&dumps)));
                 }
                 Command::Zero => {
-                    session.cut(Action::Zero);
+                    session.end_part(Action::Zero);
                     reply.send(Answer::Done);
                 }
                 Command::Pause | Command::Resume => {
@@ -95,7 +95,7 @@ pub fn dump(session: &mut Session, dumps: &Arc<Dumps>, trigger: String) {
         let dumps = dumps.clone();
         session.inspect(move |profile, _| dumps.dump(profile, Scope::All, Some(&trigger)));
     } else {
-        session.cut(Action::Dump { trigger });
+        session.end_part(Action::Dump { trigger });
     }
 }
 

@@ -103,8 +103,8 @@ impl Valgrind {
         let base = controls.files.name.path(std::process::id());
         ensure!(!base.is_dir(), "{} is a directory", base.display());
         if !base.starts_with("/dev") {
-            let trial = tempfile::tempfile_in(output::folder_of(&base));
-            trial.with_context(|| format!("cannot write {}", base.display()))?;
+            let event_probe = tempfile::tempfile_in(output::folder_of(&base));
+            event_probe.with_context(|| format!("cannot write {}", base.display()))?;
         }
         let mut command = Command::new(&self.program[0]);
         command.args(&self.program[1..]);

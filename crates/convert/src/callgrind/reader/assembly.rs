@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use rprof_profile::analysis::{PlacedCost, estimate_stacks, outer_name};
 use rprof_profile::{
-    Action, Edge, Event, EventId, FileId, Frame, FrameId, FrameKind, Function, FunctionId, Graph,
-    Library, LibraryId, LibraryKind, Location, LocationId, NameQuality, Profile, Rate, Record,
-    Recursion, Root, Sample, Scope, StackInterner, Thread, Unit,
+    Action, Event, EventId, FileId, Frame, FrameId, FrameKind, Function, FunctionId, Graph,
+    Library, LibraryId, LibraryKind, Location, LocationId, NameQuality, PartBoundary, Profile,
+    Rate, Record, Recursion, Root, Sample, Scope, StackInterner, Thread, Unit,
 };
 use rustc_hash::FxHashMap;
 
@@ -186,8 +186,8 @@ impl File {
             }
             if sections.peek().is_some_and(|next| next.part != section.part) {
                 let action = Action::Dump { trigger: section.trigger };
-                let edge = Edge { time: 0, scope: Scope::All, action };
-                self.profile.apply(Record::Edge(edge)).expect("an edge refers to nothing");
+                let edge = PartBoundary { time: 0, scope: Scope::All, action };
+                self.profile.apply(Record::PartBoundary(edge)).expect("an edge refers to nothing");
             }
         }
         self.profile.apply(Record::Stacks(stacks.take_new())).expect("the frames are defined");

@@ -22,9 +22,9 @@ pub struct Parser {
     objects: FxHashMap<u64, usize>,
     sources: FxHashMap<u64, usize>,
     functions: FxHashMap<u64, usize>,
-    here: Place,
+    here: SourceContext,
     /// What has been said of the next call's target.
-    target: Place,
+    target: SourceContext,
     function: Option<FunctionId>,
     callee: Option<FunctionId>,
     /// The source of the next lines, which `fi=` and `fe=` change within a function.
@@ -35,7 +35,7 @@ pub struct Parser {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Place {
+struct SourceContext {
     object: Option<LibraryId>,
     /// The inner `None` is `???`.
     source: Option<Option<FileId>>,
@@ -189,7 +189,7 @@ impl Parser {
                 }
             }
             "calls" => {
-                let Place { object, source, name } = std::mem::take(&mut self.target);
+                let SourceContext { object, source, name } = std::mem::take(&mut self.target);
                 let (object, source) = (object.or(self.here.object), source.unwrap_or(self.source));
                 self.callee = name.map(|name| file.function(object, source, name)).or(self.callee);
                 self.callee.ok_or(Fault::Missing("cfn="))?;
@@ -226,7 +226,7 @@ impl Parser {
             return Ok(());
         }
 
-        let Place { object, source, name } = self.here;
+        let SourceContext { object, source, name } = self.here;
         let name = name.ok_or(Fault::Missing("fn="))?;
         let new = || self.file.function(object, source.flatten(), name);
         let function = *self.function.get_or_insert_with(new);

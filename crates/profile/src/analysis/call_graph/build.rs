@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::draft::{Draft, Identity};
-use super::exact::{ExactCounts, Place};
+use super::exact::{CallKey, ExactCounts};
 use super::{Call, Node, NodeId, Position, Separation};
 use crate::analysis::cost;
 use crate::analysis::labels::Unique;
@@ -196,7 +196,7 @@ impl Builder<'_> {
         exact.share_out(self.calls());
     }
 
-    fn calls(&mut self) -> impl Iterator<Item = (Place, &mut Call)> {
+    fn calls(&mut self) -> impl Iterator<Item = (CallKey, &mut Call)> {
         let symbols: IndexVec<NodeId, _> =
             self.drafts.iter().map(|it| it.identity.symbol).collect();
         let calls = self.drafts.iter_mut().flat_map(|draft| {

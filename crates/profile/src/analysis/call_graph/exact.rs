@@ -6,29 +6,32 @@ use super::{Call, Position};
 use crate::analysis::SymbolId;
 
 /// A caller, the position of its call, and the callee.
-pub type Place = (SymbolId, Position, SymbolId);
+pub type CallKey = (SymbolId, Position, SymbolId);
 
 /// For each place, the callee's first position and the number of calls.
 #[derive(Default)]
-pub struct ExactCounts(BTreeMap<Place, (Position, u64)>);
+pub struct ExactCounts(BTreeMap<CallKey, (Position, u64)>);
 
 impl ExactCounts {
-    pub fn add(&mut self, place: Place, entry: Position, count: u64) {
+    pub fn add(&mut self, place: CallKey, entry: Position, count: u64) {
         let (_, sum) = self.0.entry(place).or_insert((entry, 0));
         *sum = sum.saturating_add(count);
     }
 
     /// The calls that no sample saw, each with its callee's first position.
-    pub fn missing_from(&self, seen: &BTreeSet<Place>) -> impl Iterator<Item = (Place, Position)> {
+    pub fn missing_from(
+        &self,
+        seen: &BTreeSet<CallKey>,
+    ) -> impl Iterator<Item = (CallKey, Position)> {
         let missing = self.0.iter().filter(|(place, _)| !seen.contains(place));
         missing.map(|(&place, &(entry, _))| (place, entry))
     }
 
     /// Counting knows no levels of recursion and no further callers. Where those make several
     /// calls of one place, each gets one of its count, and the rest goes by their samples.
-    pub fn share_out<'c>(&self, calls: impl Iterator<Item = (Place, &'c mut Call)>) {
+    pub fn share_out<'c>(&self, calls: impl Iterator<Item = (CallKey, &'c mut Call)>) {
         let counted: BTreeSet<SymbolId> = self.0.keys().map(|&(_, _, callee)| callee).collect();
-        let mut by_place: BTreeMap<Place, Vec<&mut Call>> = BTreeMap::new();
+        let mut by_place: BTreeMap<CallKey, Vec<&mut Call>> = BTreeMap::new();
         for (place, call) in calls.filter(|((_, _, callee), _)| counted.contains(callee)) {
             by_place.entry(place).or_default().push(call);
         }

@@ -71,7 +71,7 @@ impl<'a> Builder<'a> {
         let mut row = match (next, stacks.root(stack)) {
             (Some(id), _) => self.rows[id.index()],
             (None, Root::Whole | Root::Unchecked) => TOP,
-            (None, Root::Cut(_)) => {
+            (None, Root::Truncated(_)) => {
                 *self.truncated.get_or_insert_with(|| tree.add_row(TOP, MadeUp::Truncated.sites()))
             }
         };

@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use crate::file::Malformed;
+use crate::file::bit_packed::{BitPacked, ScatteredCursor};
 use crate::file::columns::{Column, Cursor, narrow};
-use crate::file::scattered::{Scattered, ScatteredCursor};
 use crate::{Frame, FrameId, FrameKind, IndexVec, LibraryId};
 
 /// For a frame, an earlier one that the stacks suggest to be in the same function or near it.
@@ -19,7 +19,7 @@ pub struct History {
 
 impl History {
     pub fn encode(&mut self, frames: &[Frame], neighbours: &Neighbours) -> [Column; 3] {
-        let (mut places, mut addresses) = (Column::default(), Scattered::default());
+        let (mut places, mut addresses) = (Column::default(), BitPacked::default());
         for &frame in frames {
             let near = self.neighbour(neighbours).filter(|it| it.library == frame.library);
             let library = if near.is_some() { 0 } else { frame.library.index() + 1 };

@@ -42,7 +42,7 @@ impl Codec {
             Record::Stacks(stacks) => self.encode_stacks(stacks),
             Record::Samples(samples) => (Kind::Samples, self.samples.encode(samples)),
             Record::Calls(calls) => (Kind::Calls, self.calls.encode(calls)),
-            Record::Edge(edge) => (Kind::Edge, to_json(edge)),
+            Record::PartBoundary(boundary) => (Kind::PartBoundary, to_json(boundary)),
             Record::Names(_) if !self.waiting_frames.is_empty() => {
                 return [self.encode_stacks(&[])].into_iter().chain(self.encode(record)).collect();
             }
@@ -71,7 +71,7 @@ impl Codec {
             }
             Kind::Samples => Record::Samples(samples::decode(payload)?),
             Kind::Calls => Record::Calls(samples::decode(payload)?),
-            Kind::Edge => Record::Edge(from_json(payload)?),
+            Kind::PartBoundary => Record::PartBoundary(from_json(payload)?),
             Kind::Names => Record::Names(self.names.decode(payload, &self.frames.frames)?),
         }])
     }

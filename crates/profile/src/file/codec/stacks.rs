@@ -5,8 +5,8 @@ use rustc_hash::FxHashMap;
 
 use super::frames::Neighbours;
 use crate::file::Malformed;
+use crate::file::bit_packed::{BitPacked, ScatteredCursor};
 use crate::file::columns::{Column, Cursor, narrow};
-use crate::file::scattered::{Scattered, ScatteredCursor};
 use crate::{FrameId, Stack, StackId, Stacks};
 
 /// The frame is the lowest that no stack has used yet.
@@ -34,7 +34,7 @@ pub struct History {
 impl History {
     pub fn encode(&mut self, stacks: &[Stack]) -> ([Column; 5], Neighbours) {
         let (mut codes, mut neighbours) = (Column::default(), Neighbours::default());
-        let [mut parents, mut spelled] = <[Scattered; 2]>::default();
+        let [mut parents, mut spelled] = <[BitPacked; 2]>::default();
         for &Stack { parent, frame } in stacks {
             let caller = self.frame_of(parent);
             let code = match self.follower_places.get(&(caller, frame)) {

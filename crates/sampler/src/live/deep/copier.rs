@@ -7,10 +7,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rprof_unwind::Piece;
 use rustc_hash::FxHashMap;
 
+use super::bounds::CopyBounds;
 use super::program::{DEFAULT_KEY, Program, header};
-use super::reach::Reach;
 use crate::live::now;
-use crate::sys::bpf::{Queue, Table, Ticket};
+use crate::sys::bpf::{BpfHashMap, BpfRingBuf, Ticket};
 use crate::{RestOfStack, Walked};
 
 /// Threads beyond this many make do with the default reach.
@@ -61,15 +61,15 @@ impl Held {
 struct Thread {
     /// Its id outside of all pid namespaces.
     key: u32,
-    reach: Reach,
+    bounds: CopyBounds,
     /// When the program was last given its reach.
     told_at: u64,
 }
 
 pub struct Copier {
     program: OwnedFd,
-    reaches: Table<{ Reach::WORDS }>,
-    queue: Queue,
+    bounds_map: BpfHashMap<{ CopyBounds::WORDS }>,
+    queue: BpfRingBuf,
     /// By CPU, the oldest first.
     copies: FxHashMap<u32, VecDeque<Copy>>,
     held: Held,
@@ -80,18 +80,18 @@ pub struct Copier {
 
 impl Copier {
     pub fn new(stack_copy: u32, cpus: usize) -> io::Result<Copier> {
-        let reaches = Table::new(MOST_THREADS)?;
-        reaches.insert(DEFAULT_KEY, &Reach::default().words())?;
+        let bounds_map = BpfHashMap::new(MOST_THREADS)?;
+        bounds_map.insert(DEFAULT_KEY, &CopyBounds::default().words())?;
         let size = (cpus << 22).next_power_of_two().clamp(16 << 20, 128 << 20);
-        let queue = Queue::new(size)?;
+        let queue = BpfRingBuf::new(size)?;
         let program = Program {
-            reaches: reaches.as_fd(),
+            bounds_map: bounds_map.as_fd(),
             queue: queue.as_fd(),
             wake_at: size as i32 / 16,
             kernel_copy: stack_copy.saturating_sub(OTHER_FIELDS) as i32,
         };
         let (copies, held, rounds, threads) = Default::default();
-        Ok(Copier { program: program.load()?, reaches, queue, copies, held, rounds, threads })
+        Ok(Copier { program: program.load()?, bounds_map, queue, copies, held, rounds, threads })
     }
 
     pub fn program(&self) -> BorrowedFd<'_> {
@@ -157,13 +157,13 @@ impl Copier {
         let copy = self.seek(cpu, walked).then(|| self.copies.get_mut(&cpu)?.pop_front());
         let Some(copy) = copy.flatten() else { return };
         let thread = self.threads.entry(walked.task.tid).or_default();
-        let before = thread.reach.words();
+        let before = thread.bounds.words();
         let is_current = thread.told_at != 0 && copy.began > thread.told_at;
         let pages = copy.pages.iter().map(|&(address, _)| address);
-        let copied_to = is_current.then(|| thread.reach.own_end(copy.sp, pages));
-        thread.reach.adapt(walked.frames, walked.end, copied_to);
-        if thread.reach.words() != before || thread.told_at == 0 {
-            self.reaches.insert(copy.key, &thread.reach.words()).ok();
+        let copied_to = is_current.then(|| thread.bounds.own_end(copy.sp, pages));
+        thread.bounds.adapt(walked.frames, walked.end, copied_to);
+        if thread.bounds.words() != before || thread.told_at == 0 {
+            self.bounds_map.insert(copy.key, &thread.bounds.words()).ok();
             (thread.key, thread.told_at) = (copy.key, now());
         }
         if self.held.let_go(&copy) {
@@ -172,6 +172,6 @@ impl Copier {
     }
 
     pub fn forget(&mut self, tid: u32) {
-        self.threads.remove(&tid).into_iter().for_each(|thread| self.reaches.remove(thread.key));
+        self.threads.remove(&tid).into_iter().for_each(|thread| self.bounds_map.remove(thread.key));
     }
 }

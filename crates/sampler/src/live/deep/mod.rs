@@ -1,9 +1,9 @@
 //! Gets the parts of a stack that the kernel's copy lacks, as they were at the moment of the
 //! sample. Reading them afterwards would often show another caller.
 
+mod bounds;
 mod copier;
 mod program;
-mod reach;
 mod watch;
 
 use std::os::fd::BorrowedFd;
@@ -19,7 +19,7 @@ use crate::recorder::LARGEST_FRAME;
 use crate::sys::{PAGE, Scope};
 use crate::{RestOfStack, Walked};
 
-enum Means {
+enum Strategy {
     /// A BPF program copies them with each sample. It takes root.
     Copy(Copier),
     /// A watchpoint proves that a copy made earlier still holds.
@@ -27,7 +27,7 @@ enum Means {
 }
 
 pub struct DeepStacks {
-    means: Means,
+    strategy: Strategy,
     /// The CPU of the sample at hand.
     pub cpu: u32,
     /// For each thread, when its missing pages were last filled.
@@ -37,8 +37,8 @@ pub struct DeepStacks {
 impl DeepStacks {
     pub fn new(stack_copy: u32, cpus: usize) -> Self {
         let copier = (stack_copy > 0).then(|| Copier::new(stack_copy, cpus).ok()).flatten();
-        let means = copier.map_or_else(|| Means::Watch(Watcher::default()), Means::Copy);
-        Self { means, cpu: 0, filled_at: FxHashMap::default() }
+        let strategy = copier.map_or_else(|| Strategy::Watch(Watcher::default()), Strategy::Copy);
+        Self { strategy, cpu: 0, filled_at: FxHashMap::default() }
     }
 
     pub fn can_copy() -> std::io::Result<()> {
@@ -51,7 +51,7 @@ impl DeepStacks {
     }
 
     fn copier(&self) -> Option<&Copier> {
-        if let Means::Copy(copier) = &self.means { Some(copier) } else { None }
+        if let Strategy::Copy(copier) = &self.strategy { Some(copier) } else { None }
     }
 
     /// To be run at each sample.
@@ -66,15 +66,15 @@ impl DeepStacks {
 
     /// To be called after the samples of a round were taken, and before they are read.
     pub fn begin_round(&mut self) {
-        if let Means::Copy(copier) = &mut self.means {
+        if let Strategy::Copy(copier) = &mut self.strategy {
             copier.collect();
         }
     }
 
     pub fn rest_of_stack(&mut self, cut: &Walked) -> Option<RestOfStack<'_>> {
-        match &mut self.means {
-            Means::Copy(copier) => copier.rest_of_stack(self.cpu, cut),
-            Means::Watch(watcher) => watcher.rest_of_stack(cut),
+        match &mut self.strategy {
+            Strategy::Copy(copier) => copier.rest_of_stack(self.cpu, cut),
+            Strategy::Watch(watcher) => watcher.rest_of_stack(cut),
         }
     }
 
@@ -82,17 +82,17 @@ impl DeepStacks {
         if let End::Unreadable { address } = walked.end {
             self.fill_missing_pages(walked, address);
         }
-        match &mut self.means {
-            Means::Copy(copier) => copier.learn(self.cpu, walked),
-            Means::Watch(watcher) => watcher.learn(walked),
+        match &mut self.strategy {
+            Strategy::Copy(copier) => copier.learn(self.cpu, walked),
+            Strategy::Watch(watcher) => watcher.learn(walked),
         }
     }
 
     pub fn forget(&mut self, tid: u32) {
         self.filled_at.remove(&tid);
-        match &mut self.means {
-            Means::Copy(copier) => copier.forget(tid),
-            Means::Watch(watcher) => watcher.forget(tid),
+        match &mut self.strategy {
+            Strategy::Copy(copier) => copier.forget(tid),
+            Strategy::Watch(watcher) => watcher.forget(tid),
         }
     }
 

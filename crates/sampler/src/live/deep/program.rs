@@ -1,12 +1,12 @@
 //! The BPF program that runs in each sample's interrupt, before the kernel writes the sample.
 //!
-//! It looks up the thread's [`Reach`](super::reach::Reach), puts each page within it that the
+//! It looks up the thread's [`CopyBounds`](super::reach::Reach), puts each page within it that the
 //! kernel's copy will lack in the queue, and ends with a record that has no page. It needs
 //! Linux 5.17, built with BTF.
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-use super::reach::{DEEPEST, WINDOWS, word};
+use super::bounds::{DEEPEST, WINDOWS, word};
 use crate::sys::bpf::assembler::Reg::*;
 use crate::sys::bpf::assembler::{Assembler, Helper, Is};
 use crate::sys::{self, bpf};
@@ -58,7 +58,7 @@ const fn at(word: usize) -> i16 {
 
 #[derive(Clone, Copy)]
 pub struct Program<'a> {
-    pub reaches: BorrowedFd<'a>,
+    pub bounds_map: BorrowedFd<'a>,
     pub queue: BorrowedFd<'a>,
     /// The reader is woken when the queue holds this many bytes.
     pub wake_at: i32,
@@ -117,7 +117,7 @@ impl Program<'_> {
 
     fn find_reach(&self, asm: &mut Assembler) {
         let look_up = |asm: &mut Assembler, word| {
-            asm.set_to_map(R1, self.reaches);
+            asm.set_to_map(R1, self.bounds_map);
             asm.point(R2, R6, at(word));
             asm.call(Helper::MapLookup);
         };

@@ -10,7 +10,7 @@ use perf_event_open_sys::bindings::{
 use rprof_unwind::{End, Piece};
 use rustc_hash::FxHashMap;
 
-use super::reach::DEEPEST;
+use super::bounds::DEEPEST;
 use crate::live::{now, plan, proc};
 use crate::sys::{Counter, Scope};
 use crate::{RestOfStack, Walked};

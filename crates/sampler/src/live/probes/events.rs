@@ -52,9 +52,9 @@ fn stamped() -> perf_event_attr {
 }
 
 /// Reports mappings, births and deaths, as the sampling events do while they are enabled.
-pub fn news() -> perf_event_attr {
+pub fn diagnostics() -> perf_event_attr {
     let mut attr = stamped();
-    plan::ask_for_process_news(&mut attr);
+    plan::ask_for_side_band(&mut attr);
     attr.set_build_id(1);
     attr
 }

@@ -19,7 +19,7 @@ use perf_event_open_sys::bindings::{PERF_COUNT_SW_PAGE_FAULTS, perf_event_attr};
 use rustc_hash::FxHashMap;
 
 use super::events;
-use super::lifeline::Lifeline;
+use super::resume_on_death::ResumeOnDeath;
 use crate::live::{plan, proc};
 use crate::sys::{Counter, Scope, process};
 
@@ -62,7 +62,7 @@ impl Gate {
     }
 }
 
-pub struct Hold {
+pub struct ExecStop {
     pub pid: u32,
     /// Readable once the program has stopped.
     stopped: Arc<EventFd>,
@@ -79,16 +79,16 @@ pub struct Hold {
     outlasts_threads: bool,
     /// A gate has sent a signal that no SIGCONT has followed.
     is_owed: bool,
-    _lifeline: Option<Lifeline>,
+    _lifeline: Option<ResumeOnDeath>,
 }
 
-impl Hold {
+impl ExecStop {
     /// `command` has to be started from a new thread of the calling one, and then be passed to
-    /// [`Hold::launched`].
-    pub fn prepare(command: &mut Command) -> io::Result<Hold> {
+    /// [`ExecStop::launched`].
+    pub fn prepare(command: &mut Command) -> io::Result<ExecStop> {
         let exec = Gate::at_exec(Scope::CallingThread)?;
         process::send_signals_to_child(exec.counter.as_fd(), command);
-        Ok(Hold {
+        Ok(ExecStop {
             pid: 0,
             stopped: Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?),
             exec: Some(exec),
@@ -113,7 +113,7 @@ impl Hold {
             }
         };
         thread::Builder::new().name("hold".into()).spawn(tell)?;
-        self._lifeline = Some(Lifeline::new(pid)?);
+        self._lifeline = Some(ResumeOnDeath::new(pid)?);
         Ok(())
     }
 
@@ -121,7 +121,7 @@ impl Hold {
         self.stopped.as_fd()
     }
 
-    /// Whether the program has come to a stop at a gate. If so, it waits for [`Hold::release`].
+    /// Whether the program has come to a stop at a gate. If so, it waits for [`ExecStop::release`].
     pub fn has_caught(&mut self) -> bool {
         if self.stopped.read().is_err() {
             return false;
@@ -206,7 +206,7 @@ impl Hold {
     }
 }
 
-impl Drop for Hold {
+impl Drop for ExecStop {
     fn drop(&mut self) {
         self.set_loader(None);
         self.is_owed |= self.exec.take().is_some_and(Gate::close);

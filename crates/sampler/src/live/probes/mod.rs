@@ -1,27 +1,27 @@
 //! Has the kernel report each time that a thread comes to certain instructions: by the four debug
 //! registers, which change nothing in the program and which a child inherits, and then by uprobes.
 
-mod bells;
 mod events;
 mod hold;
-mod lifeline;
+mod resume_on_death;
 mod uprobes;
+mod wakeup_rings;
 
 use std::cell::Cell;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 
-use bells::Bells;
 use events::Accounted;
-pub use hold::Hold;
+pub use hold::ExecStop;
 use rustc_hash::{FxHashMap, FxHashSet};
 use uprobes::{Links, Uprobes};
+use wakeup_rings::WakeupRings;
 
 use super::rings::Rings;
 use super::{now, proc};
 use crate::decode::Layout;
-use crate::recorder::triggers::{Probe, Wish};
+use crate::recorder::triggers::{Probe, ProbeRequest};
 use crate::sys::Counter;
 use crate::{Mapping, Task};
 
@@ -51,8 +51,8 @@ pub enum Refusal {
 
 pub struct Probes {
     pub layout: Layout,
-    pub hold: Option<Hold>,
-    bells: Bells,
+    pub hold: Option<ExecStop>,
+    wakeup_rings: WakeupRings,
     /// Report new code to the rings of samples, and to the bells.
     lookouts: Vec<Counter>,
     ringers: Vec<Counter>,
@@ -69,11 +69,11 @@ pub struct Probes {
 impl Probes {
     pub fn new(cpus: &[u32]) -> io::Result<Probes> {
         let (lookouts, ringers, closed_have_lost, ids, processes, speakers) = Default::default();
-        let (layout, bells) = (Layout::of(&events::hits(false)), Bells::map(cpus)?);
+        let (layout, wakeup_rings) = (Layout::of(&events::hits(false)), WakeupRings::map(cpus)?);
         Ok(Probes {
             layout,
             hold: None,
-            bells,
+            wakeup_rings,
             lookouts,
             ringers,
             closed_have_lost,
@@ -89,10 +89,14 @@ impl Probes {
     pub fn follow(&mut self, pids: &[u32], rings: &Rings) -> io::Result<()> {
         self.hold.iter_mut().zip(pids).try_for_each(|(hold, &pid)| hold.launched(pid))?;
         for &pid in pids {
-            let news = events::cover(pid, events::news(), rings.by_cpu())?;
-            self.register(&news);
-            self.lookouts.extend(news);
-            self.ringers.extend(events::cover(pid, events::news(), self.bells.by_cpu())?);
+            let diagnostics = events::cover(pid, events::diagnostics(), rings.by_cpu())?;
+            self.register(&diagnostics);
+            self.lookouts.extend(diagnostics);
+            self.ringers.extend(events::cover(
+                pid,
+                events::diagnostics(),
+                self.wakeup_rings.by_cpu(),
+            )?);
         }
         Ok(())
     }
@@ -115,11 +119,14 @@ impl Probes {
     }
 
     pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.bells.by_cpu().map(|(_, bell)| bell).chain(self.hold.as_ref().map(Hold::waker))
+        self.wakeup_rings
+            .by_cpu()
+            .map(|(_, bell)| bell)
+            .chain(self.hold.as_ref().map(ExecStop::waker))
     }
 
-    pub fn clear_bells(&mut self) {
-        self.bells.clear();
+    pub fn clear_wakeups(&mut self) {
+        self.wakeup_rings.clear();
     }
 
     /// A thread that was born while a breakpoint was opened may have it twice.
@@ -149,12 +156,12 @@ impl Probes {
         }
     }
 
-    /// Gives a process the probes for `wishes`, the first first, and takes away its others. Returns
+    /// Gives a process the probes for `probe_requests`, the first first, and takes away its others. Returns
     /// the names of the essential wishes that went without, unless the process is gone.
     pub fn arm(
         &mut self,
         pid: u32,
-        wishes: &[Wish],
+        probe_requests: &[ProbeRequest],
         rings: &Rings,
     ) -> Option<Vec<(Refusal, String)>> {
         let task = proc::threads(pid).into_iter().find(|&task| proc::is_running(task))?;
@@ -165,55 +172,60 @@ impl Probes {
             |probe: &Probe| mappings.iter().find(|it| (it.start..it.end).contains(&probe.address));
         let mut process = self.processes.remove(&pid).unwrap_or_default();
         let mut seen = FxHashSet::default();
-        let unmet = |wish: &Wish| {
+        let unmet = |request: &ProbeRequest| {
             let is_unmet = |&probe: &Probe| {
                 mapping_of(&probe).is_some_and(|mapping| !process.links.has(probe, mapping))
                     && seen.insert(probe.address)
             };
-            Wish { probes: wish.probes.iter().copied().filter(is_unmet).collect(), ..wish.clone() }
+            ProbeRequest {
+                probes: request.probes.iter().copied().filter(is_unmet).collect(),
+                ..request.clone()
+            }
         };
-        let wishes: Vec<Wish> = wishes.iter().map(unmet).collect();
+        let probe_requests: Vec<ProbeRequest> = probe_requests.iter().map(unmet).collect();
 
-        let registers = self.registers(pid, &wishes, rings);
-        let (fitting, mut rest) = share_out(&wishes, registers);
-        let is_wished = |probe| fitting.iter().any(|wish| wish.probes.contains(&probe));
+        let registers = self.registers(pid, &probe_requests, rings);
+        let (fitting, mut rest) = share_out(&probe_requests, registers);
+        let is_wished = |probe| fitting.iter().any(|request| request.probes.contains(&probe));
         let had = process.breakpoints.len();
         process.breakpoints.retain(|breakpoint| is_wished(breakpoint.probe));
         if process.breakpoints.len() < had {
             self.speakers.clear();
         }
         let mut refused = Vec::new();
-        for wish in fitting {
-            match self.set_breakpoints(pid, &mut process, wish, rings) {
+        for request in fitting {
+            match self.set_breakpoints(pid, &mut process, request, rings) {
                 Ok(()) => {}
                 // A debugger may have taken the register.
-                Err(nix::errno::Errno::ENOSPC) => rest.push(wish),
-                Err(errno) => refused.push((Refusal::Kernel(errno.desc().into()), wish)),
+                Err(nix::errno::Errno::ENOSPC) => rest.push(request),
+                Err(errno) => refused.push((Refusal::Kernel(errno.desc().into()), request)),
             }
         }
         match (!rest.is_empty()).then(|| self.uprobes(rings)).flatten() {
             Some(uprobes) => {
-                let probes = rest.iter().flat_map(|wish| &wish.probes);
+                let probes = rest.iter().flat_map(|request| &request.probes);
                 let probes: Vec<_> = probes.filter_map(|it| Some((*it, mapping_of(it)?))).collect();
                 let failed = uprobes.attach(pid, &mut process.links, &probes);
-                rest.retain(|wish| wish.probes.iter().any(|it| failed.contains(&it.address)));
+                rest.retain(|request| request.probes.iter().any(|it| failed.contains(&it.address)));
                 let refusal = Refusal::Kernel("it allows no uprobe there".into());
-                refused.extend(rest.into_iter().map(|wish| (refusal.clone(), wish)));
+                refused.extend(rest.into_iter().map(|request| (refusal.clone(), request)));
             }
-            None => refused.extend(rest.into_iter().map(|wish| (Refusal::NoRegister, wish))),
+            None => refused.extend(rest.into_iter().map(|request| (Refusal::NoRegister, request))),
         }
         self.processes.insert(pid, process);
-        refused.retain(|(_, wish)| wish.is_essential);
-        Some(refused.into_iter().map(|(refusal, wish)| (refusal, wish.name.clone())).collect())
+        refused.retain(|(_, request)| request.is_essential);
+        Some(
+            refused.into_iter().map(|(refusal, request)| (refusal, request.name.clone())).collect(),
+        )
     }
 
     /// How many are free for probes. The hold gives up its own if nothing else will do.
-    fn registers(&mut self, pid: u32, wishes: &[Wish], rings: &Rings) -> usize {
+    fn registers(&mut self, pid: u32, probe_requests: &[ProbeRequest], rings: &Rings) -> usize {
         if !self.hold.as_ref().is_some_and(|hold| hold.pid == pid && hold.takes_register()) {
             return REGISTERS;
         }
-        let essential = wishes.iter().filter(|wish| wish.is_essential);
-        let is_short = essential.map(|wish| wish.probes.len()).sum::<usize>() >= REGISTERS;
+        let essential = probe_requests.iter().filter(|request| request.is_essential);
+        let is_short = essential.map(|request| request.probes.len()).sum::<usize>() >= REGISTERS;
         if is_short && self.uprobes(rings).is_none() {
             self.hold.iter_mut().for_each(|hold| hold.set_loader(None));
             return REGISTERS;
@@ -225,11 +237,11 @@ impl Probes {
         &mut self,
         pid: u32,
         process: &mut Process,
-        wish: &Wish,
+        request: &ProbeRequest,
         rings: &Rings,
     ) -> nix::Result<()> {
         let mut new = Vec::new();
-        for &probe in &wish.probes {
+        for &probe in &request.probes {
             if !process.breakpoints.iter().any(|breakpoint| breakpoint.probe == probe) {
                 let attr = events::breakpoint(events::hits(probe.needs_stack), probe.address);
                 let events = events::cover(pid, attr, rings.by_cpu())?;
@@ -253,9 +265,12 @@ impl Probes {
 }
 
 /// The wishes that get registers, and the rest.
-fn share_out(wishes: &[Wish], mut registers: usize) -> (Vec<&Wish>, Vec<&Wish>) {
-    wishes.iter().partition(|wish| {
-        let left = registers.checked_sub(wish.probes.len());
+fn share_out(
+    probe_requests: &[ProbeRequest],
+    mut registers: usize,
+) -> (Vec<&ProbeRequest>, Vec<&ProbeRequest>) {
+    probe_requests.iter().partition(|request| {
+        let left = registers.checked_sub(request.probes.len());
         registers = left.unwrap_or(registers);
         left.is_some()
     })

@@ -1,8 +1,8 @@
 //! A recording in progress.
 
 mod parts;
+mod probe_controller;
 mod start;
-mod steering;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
@@ -10,21 +10,21 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 pub use parts::PartReader;
+use probe_controller::ProbeController;
 use rprof_profile::{EventId, IndexVec, Profile, Record, Run, Status};
 use rprof_symbols::Progress;
-use steering::Steering;
 
 use super::counters::Counters;
 use super::host::LiveHost;
+use super::off_cpu_stacks::OffCpuStacks;
 use super::plan::Notice;
 use super::probes::Probes;
 use super::rings::Rings;
-use super::sleepers::Sleepers;
 use super::target::Awaited;
 use super::{Error, now, proc};
 use crate::decode::Layout;
 use crate::output::Output;
-use crate::{OutputError, Recorder, What};
+use crate::{OutputError, Payload, Recorder};
 
 /// The first flush comes early, so that debug files are opened while the target still runs.
 const FIRST_FLUSH: Duration = Duration::from_millis(100);
@@ -51,8 +51,8 @@ pub struct Session {
     timer: Option<OwnedFd>,
     recorder: Recorder,
     host: LiveHost,
-    sleepers: Sleepers,
-    steering: Steering,
+    off_cpu_stacks: OffCpuStacks,
+    probe_controller: ProbeController,
     part_reader: Option<PartReader>,
     /// Whether the sampling events are enabled.
     is_sampling: bool,
@@ -77,7 +77,7 @@ impl Session {
             // Disabled events report no mappings.
             self.recorder.doubt_mappings();
         }
-        self.sleepers.set_sampling(on, &mut self.recorder, &mut self.host);
+        self.off_cpu_stacks.set_sampling(on, &mut self.recorder, &mut self.host);
         Ok(())
     }
 
@@ -127,7 +127,7 @@ impl Session {
             .chain(exits)
             .chain(rings)
             .chain(self.host.deep.waker())
-            .chain(self.steering.probes.iter().flat_map(Probes::wakers))
+            .chain(self.probe_controller.probes.iter().flat_map(Probes::wakers))
             .chain(wakers.iter().copied());
         let mut fds: Vec<_> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         match ppoll(&mut fds, Some(timeout.into()), None) {
@@ -153,23 +153,29 @@ impl Session {
         self.host.deep.begin_round();
         let mut has_samples = false;
         self.rings.drain(horizon, &self.layouts[0], |cpu, stamp, record| {
-            let observation = match self.counters.event(stamp.id) {
+            let perf_record = match self.counters.event(stamp.id) {
                 Some(event) => (self.layouts[event].decode(record, event))
-                    .and_then(|observation| self.counters.admit(cpu, stamp.id, observation)),
-                None => self.steering.read(cpu, stamp, record, &mut self.recorder, &mut self.host),
+                    .and_then(|perf_record| self.counters.admit(cpu, stamp.id, perf_record)),
+                None => self.probe_controller.read(
+                    cpu,
+                    stamp,
+                    record,
+                    &mut self.recorder,
+                    &mut self.host,
+                ),
             };
-            let Some(observation) = observation else { return };
-            let is_sample = matches!(observation.what, What::Sample(_));
-            if let What::Exited | What::Named { exec: true, .. } = observation.what {
-                self.host.deep.forget(observation.task.tid);
+            let Some(perf_record) = perf_record else { return };
+            let is_sample = matches!(perf_record.payload, Payload::Sample(_));
+            if let Payload::Exit | Payload::Comm { exec: true, .. } = perf_record.payload {
+                self.host.deep.forget(perf_record.task.tid);
             }
             self.host.deep.cpu = cpu;
-            self.steering.observe(&observation, &self.recorder);
-            self.recorder.observe(observation, &mut self.host);
-            self.steering.take_discoveries(&mut self.recorder, true);
+            self.probe_controller.observe(&perf_record, &self.recorder);
+            self.recorder.observe(perf_record, &mut self.host);
+            self.probe_controller.take_discoveries(&mut self.recorder, true);
             has_samples |= is_sample;
         });
-        self.sleepers.look(horizon, &mut self.recorder, &mut self.host);
+        self.off_cpu_stacks.look(horizon, &mut self.recorder, &mut self.host);
         self.examine_losses();
         self.pass_on_ended();
         // Every exec in a launched family enables that process's events again.
@@ -197,7 +203,7 @@ impl Session {
             self.switch_events(false)?;
         }
         self.drain();
-        self.steering.probes = None;
+        self.probe_controller.probes = None;
         Ok(())
     }
 
@@ -206,7 +212,11 @@ impl Session {
         self.stop()?;
         self.flush();
         let mut status = Status { finished: true, ..self.status() };
-        self.counters.complete(&mut status.tallies, &self.rings, self.steering.may_have_hits());
+        self.counters.complete(
+            &mut status.tallies,
+            &self.rings,
+            self.probe_controller.may_have_hits(),
+        );
         if self.recorder.triggers.dropped > 0 {
             status.forget_counts();
         }

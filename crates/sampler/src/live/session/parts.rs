@@ -3,14 +3,14 @@
 use std::mem::take;
 use std::sync::Arc;
 
-use rprof_profile::{Action, Edge, Profile, Record, Scope, StackId, ThreadId};
+use rprof_profile::{Action, PartBoundary, Profile, Record, Scope, StackId, ThreadId};
 
 use super::Session;
 use crate::live::now;
 
 /// Is shown the samples that no edge has claimed: just before each dump's edge claims its own, and
 /// at the end. It runs on the writer's thread.
-pub type PartReader = Arc<dyn Fn(&Profile, Option<&Edge>) + Send + Sync>;
+pub type PartReader = Arc<dyn Fn(&Profile, Option<&PartBoundary>) + Send + Sync>;
 
 impl Session {
     pub fn read_parts(&mut self, reader: PartReader) {
@@ -18,13 +18,13 @@ impl Session {
     }
 
     /// Ends the current part of all processes now.
-    pub fn cut(&mut self, action: Action) {
+    pub fn end_part(&mut self, action: Action) {
         self.drain();
-        self.recorder.cut(now(), Scope::All, action);
+        self.recorder.end_part(now(), Scope::All, action);
         self.pass_on_ended();
     }
 
-    /// Whether nothing has been recorded since the latest [`Session::cut`].
+    /// Whether nothing has been recorded since the latest [`Session::end_part`].
     pub fn is_part_empty(&self) -> bool {
         self.recorder.is_part_empty()
     }
@@ -61,14 +61,14 @@ impl Session {
         let mut records: Vec<_> = ended.iter_mut().flat_map(|it| take(&mut it.0.records)).collect();
         self.counters.scale(&mut records, &mut self.recorder.tallies);
         let mut records = records.into_iter();
-        for ((mut batch, edge), length) in ended.into_iter().zip(lengths) {
+        for ((mut batch, boundary), length) in ended.into_iter().zip(lengths) {
             batch.records.extend(records.by_ref().take(length));
             self.output.add(batch);
-            if let (Some(read), Action::Dump { .. }) = (&self.part_reader, &edge.action) {
-                let (read, edge) = (read.clone(), edge.clone());
-                self.inspect_in_turn(move |profile| read(profile, Some(&edge)));
+            if let (Some(read), Action::Dump { .. }) = (&self.part_reader, &boundary.action) {
+                let (read, boundary) = (read.clone(), boundary.clone());
+                self.inspect_in_turn(move |profile| read(profile, Some(&boundary)));
             }
-            self.output.write(Record::Edge(edge));
+            self.output.write(Record::PartBoundary(boundary));
         }
     }
 }

@@ -5,16 +5,16 @@ use std::process::Child;
 use std::time::SystemTime;
 
 use rprof_profile::{Record, Run};
-use rprof_symbols::{Finder, Namer};
+use rprof_symbols::{DebugFileLocator, Symbolizer};
 
-use super::{FIRST_FLUSH, Session, Steering};
+use super::{FIRST_FLUSH, ProbeController, Session};
 use crate::live::counters::Wiring;
 use crate::live::deep::DeepStacks;
 use crate::live::host::LiveHost;
+use crate::live::off_cpu_stacks::OffCpuStacks;
 use crate::live::plan::Plan;
-use crate::live::probes::{Hold, Probes};
+use crate::live::probes::{ExecStop, Probes};
 use crate::live::rings::Rings;
-use crate::live::sleepers::Sleepers;
 use crate::live::target::{self, Held, Target};
 use crate::live::{Error, Options, Rules, now};
 use crate::output::Output;
@@ -61,17 +61,18 @@ impl Session {
 
         let clock_start = now();
         let path = destination.path().to_owned();
-        let namer = namer(clock_start);
-        let output = destination.file().and_then(|file| Output::start(file, namer));
+        let symbolizer = symbolizer(clock_start);
+        let output = destination.file().and_then(|file| Output::start(file, symbolizer));
         let output = output.map_err(|source| OutputError::Io { path: path.clone(), source })?;
 
         if let (Some(probes), Target::Command(command)) = (&mut probes, &mut target) {
-            probes.hold = Some(Hold::prepare(command).map_err(Error::system("hold the program"))?);
+            probes.hold =
+                Some(ExecStop::prepare(command).map_err(Error::system("hold the program"))?);
         }
         let wiring = Wiring { plan: &plan, rings: &rings, program: deep.program() };
         let (held, timer) = target.hold(wiring, options.paused)?;
-        let Held { counters, command, pids, threads, awaited, mut child, roster } = held;
-        let steering = Steering::new(probes, &pids, &rings);
+        let Held { counters, command, pids, threads, awaited, mut child, thread_map } = held;
+        let probe_controller = ProbeController::new(probes, &pids, &rings);
         let deep_stacks = deep.program().is_some();
         let unwinding = options.unwinding;
         let run = Run {
@@ -94,10 +95,10 @@ impl Session {
             run,
             layouts: plan.layouts(),
             recorder,
-            steering,
+            probe_controller,
             part_reader: None,
             is_sampling: !options.paused,
-            sleepers: Sleepers::new(plan.waiting, roster, unwinding),
+            off_cpu_stacks: OffCpuStacks::new(plan.waiting, thread_map, unwinding),
             notices: plan.notices,
             host: LiveHost::new(deep),
             next_flush: FIRST_FLUSH,
@@ -126,7 +127,7 @@ impl Session {
         threads.iter().for_each(|&task| self.recorder.meet(task, &mut self.host));
         self.switch_events(!paused)?;
         threads.iter().for_each(|&task| self.recorder.meet(task, &mut self.host));
-        self.steering.take_discoveries(&mut self.recorder, false);
+        self.probe_controller.take_discoveries(&mut self.recorder, false);
         self.arm();
         Ok(())
     }
@@ -138,7 +139,7 @@ impl Target {
         match self {
             Target::Command(_) => true,
             Target::Running { tids, .. } => tids.is_empty(),
-            Target::Wide { .. } => false,
+            Target::SystemWide { .. } => false,
         }
     }
 }
@@ -154,11 +155,11 @@ fn map_rings(cpus: &[u32], options: &Options, plan: &Plan, rules: &Rules) -> Res
     Rings::map(cpus, options, plan)
 }
 
-fn namer(clock_start: u64) -> Namer {
-    let mut namer = Namer::new(Finder::default(), clock_start);
+fn symbolizer(clock_start: u64) -> Symbolizer {
+    let mut symbolizer = Symbolizer::new(DebugFileLocator::default(), clock_start);
     let printer = LazyCell::new(|| SymbolPrinter::new().ok());
-    namer.set_kernel_lookup(Box::new(move |address| printer.as_ref()?.print(address)));
-    namer
+    symbolizer.set_kernel_lookup(Box::new(move |address| printer.as_ref()?.print(address)));
+    symbolizer
 }
 
 fn here_and_now() -> Run {

@@ -3,8 +3,8 @@
 use rprof_profile::{Action, Scope};
 use rprof_symbols::sites::{Operand, Request};
 
-use super::atlas::Function;
-use super::{Atlas, Call, Role, Thread, Trace, Triggers};
+use super::site_index::Function;
+use super::{Call, ProbeSiteIndex, Role, Thread, Trace, Triggers};
 use crate::recorder::Host;
 use crate::{Task, UserState};
 
@@ -22,7 +22,7 @@ impl Triggers {
     /// Returns whether the hit is a call to count.
     pub(in crate::recorder) fn hit(&mut self, hit: &Hit, host: &mut impl Host) -> bool {
         let (task, registers) = (hit.task, &hit.user.registers);
-        let site = self.atlas.site(hit.trace.regions, registers.ip());
+        let site = self.site_index.site(hit.trace.regions, registers.ip());
         let Some(site) = site.filter(|_| !self.is_left_out(task.pid)) else { return false };
         self.end_calls(task, |_, call| call.sp < registers.sp());
         let has_looped = std::mem::replace(&mut self.thread(task).is_looping, site.loops);
@@ -38,16 +38,16 @@ impl Triggers {
     }
 
     fn enter(&mut self, function: usize, &Hit { task, user, trace }: &Hit) -> bool {
-        let Function { ref roles, is_followed, .. } = self.atlas.functions[function];
+        let Function { ref roles, is_followed, .. } = self.site_index.functions[function];
         let [dumps_before, zeroes, counts] = [Role::DumpBefore, Role::ZeroBefore, Role::CountCalls]
             .map(|role| roles.contains(&role));
         let callers = Trace { addresses: &trace.addresses[1..], ..trace };
-        if !callers.functions(&self.atlas).any(|caller| caller == function) {
+        if !callers.functions(&self.site_index).any(|caller| caller == function) {
             self.end_calls(task, |_, call| call.function == function);
             if dumps_before {
                 self.dump_at(task, Role::DumpBefore, function);
             } else if zeroes {
-                self.edges.push((self.scope(task), Action::Zero));
+                self.boundaries.push((self.scope(task), Action::Zero));
             }
             if is_followed {
                 let return_address = callers.addresses.first().map_or(0, |it| it.value);
@@ -63,9 +63,12 @@ impl Triggers {
         match request {
             Request::Dump | Request::DumpAt(None) => self.dump_on_request(task, ""),
             Request::DumpAt(Some(text)) => {
-                self.dump_on_request(task, &format!(": {}", hint(text, hit, &self.atlas, host)));
+                self.dump_on_request(
+                    task,
+                    &format!(": {}", hint(text, hit, &self.site_index, host)),
+                );
             }
-            Request::Zero => self.edges.push((Scope::Process(task.pid), Action::Zero)),
+            Request::Zero => self.boundaries.push((Scope::Process(task.pid), Action::Zero)),
             Request::ToggleCollect => self.thread(task).toggled ^= true,
             Request::StartInstrumentation => drop(self.self_paused.insert(task.pid, false)),
             Request::StopInstrumentation => drop(self.self_paused.insert(task.pid, true)),
@@ -74,7 +77,7 @@ impl Triggers {
 
     fn dump_on_request(&mut self, task: Task, hint: &str) {
         let trigger = format!("Client Request{hint}");
-        self.edges.push((Scope::Process(task.pid), Action::Dump { trigger }));
+        self.boundaries.push((Scope::Process(task.pid), Action::Dump { trigger }));
     }
 
     fn thread(&mut self, task: Task) -> &mut Thread {
@@ -88,7 +91,7 @@ impl Triggers {
 fn hint(
     operand: Operand,
     &Hit { task, user, trace }: &Hit,
-    atlas: &Atlas,
+    site_index: &ProbeSiteIndex,
     host: &mut impl Host,
 ) -> String {
     let address = match operand {
@@ -96,7 +99,7 @@ fn hint(
         Operand::Constant(address) => address,
     };
     let on_stack = user.stack.get(address.wrapping_sub(user.registers.sp()) as usize..);
-    let constant = || atlas.constant(trace.regions, user.registers.ip(), address);
+    let constant = || site_index.constant(trace.regions, user.registers.ip(), address);
     let bytes = on_stack.or_else(constant).map(Vec::from).unwrap_or_else(|| {
         let mut bytes = vec![0; LONGEST_HINT];
         host.code_reader(task)(address, &mut bytes);

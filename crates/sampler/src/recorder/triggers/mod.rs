@@ -1,22 +1,22 @@
 //! Decides which samples count and where parts end, from the [`Rules`], the samples' stacks and
 //! the hits of probes. All of those come in order of time, so every edge is exact.
 
-mod atlas;
 mod hits;
 mod rules;
 mod samples;
+mod site_index;
 #[cfg(test)]
 mod tests;
 
 use std::mem::take;
 
-use atlas::Atlas;
-pub use atlas::{Findings, Probe, Wish};
 pub use hits::Hit;
 use rprof_profile::analysis::Pattern;
 use rprof_profile::{Action, Event, FrameKind, Root, Scope};
 pub use rules::{Interval, Role, Rules};
 use rustc_hash::{FxHashMap, FxHashSet};
+use site_index::ProbeSiteIndex;
+pub use site_index::{Probe, ProbeRequest, SiteScan};
 
 use super::Host;
 use super::interning::Address;
@@ -70,7 +70,7 @@ struct Thread {
 #[derive(Default)]
 pub struct Triggers {
     rules: Rules,
-    atlas: Atlas,
+    site_index: ProbeSiteIndex,
     /// The slot and the offset of each segment that has been searched.
     searched: FxHashSet<(usize, u64)>,
     /// Where the kernel runs the instructions that its uprobes have displaced.
@@ -84,7 +84,7 @@ pub struct Triggers {
     /// The weight between two dumps, and how much of it has been gathered.
     interval: Option<(u64, u64)>,
     /// For the recorder to apply before it records anything else.
-    pub(super) edges: Vec<(Scope, Action)>,
+    pub(super) boundaries: Vec<(Scope, Action)>,
     pub discoveries: Vec<Discovery>,
     /// How many samples were dropped, and how many of those for being in another program.
     pub dropped: u64,
@@ -103,7 +103,7 @@ impl Triggers {
 
     pub fn unmatched(&self) -> impl Iterator<Item = &(Role, Pattern)> {
         let rules = self.rules.functions.iter().enumerate();
-        rules.filter(|(index, _)| !self.atlas.matched.contains(index)).map(|(_, rule)| rule)
+        rules.filter(|(index, _)| !self.site_index.matched.contains(index)).map(|(_, rule)| rule)
     }
 
     pub fn set_paused(&mut self, paused: bool) {
@@ -117,11 +117,11 @@ impl Triggers {
 
     /// A program that resumes by itself does not wait, so sampling has to be going on already.
     pub fn needs_samples(&self) -> bool {
-        !self.paused || self.atlas.can_resume
+        !self.paused || self.site_index.can_resume
     }
 
-    pub(super) fn wishes(&self, pid: u32, regions: &Regions) -> Vec<Wish> {
-        if self.is_left_out(pid) { Vec::new() } else { self.atlas.wishes(regions) }
+    pub(super) fn probe_requests(&self, pid: u32, regions: &Regions) -> Vec<ProbeRequest> {
+        if self.is_left_out(pid) { Vec::new() } else { self.site_index.probe_requests(regions) }
     }
 
     fn is_left_out(&self, pid: u32) -> bool {
@@ -146,13 +146,13 @@ impl Triggers {
             self.discoveries.push(Discovery::Library(path()));
             if self.rules.may_use_probes() {
                 let code = region.start.wrapping_add(region.shift);
-                let mut findings = host.search(task, mapping, code, &self.rules);
-                let names = findings.functions.iter().map(|it| it.name.clone());
+                let mut scan = host.search(task, mapping, code, &self.rules);
+                let names = scan.functions.iter().map(|it| it.name.clone());
                 self.discoveries.extend(names.map(|name| Discovery::Function(name, path())));
-                if !findings.indirect.is_empty() {
-                    self.discoveries.push(Discovery::Indirect(take(&mut findings.indirect)));
+                if !scan.indirect.is_empty() {
+                    self.discoveries.push(Discovery::Indirect(take(&mut scan.indirect)));
                 }
-                self.atlas.add(region, findings, &self.rules);
+                self.site_index.add(region, scan, &self.rules);
             }
         }
     }
@@ -165,7 +165,7 @@ impl Triggers {
         region: Region,
         is_new: bool,
     ) {
-        if self.atlas.has_wishes(region) && !self.is_left_out(task.pid) {
+        if self.site_index.has_wishes(region) && !self.is_left_out(task.pid) {
             let library = mapping.path.to_string_lossy().into_owned();
             self.discoveries.push(Discovery::Probeable { task, library, is_new });
         }
@@ -193,7 +193,7 @@ impl Triggers {
         self.self_paused.remove(&task.pid);
         if let Some(left_out @ false) = self.children.get_mut(&task.pid) {
             *left_out = true;
-            self.edges.push((Scope::Process(task.pid), Action::Zero));
+            self.boundaries.push((Scope::Process(task.pid), Action::Zero));
         }
     }
 
@@ -203,21 +203,21 @@ impl Triggers {
     }
 
     /// Ends the outermost call that is over, and those within it.
-    fn end_calls(&mut self, task: Task, is_over: impl Fn(&Atlas, &Call) -> bool) {
+    fn end_calls(&mut self, task: Task, is_over: impl Fn(&ProbeSiteIndex, &Call) -> bool) {
         let Some(thread) = self.threads.get_mut(&task.tid) else { return };
-        let Some(first) = thread.calls.iter().position(|it| is_over(&self.atlas, it)) else {
+        let Some(first) = thread.calls.iter().position(|it| is_over(&self.site_index, it)) else {
             return;
         };
         for call in thread.calls.split_off(first).into_iter().rev() {
-            if self.atlas.functions[call.function].roles.contains(&Role::DumpAfter) {
+            if self.site_index.functions[call.function].roles.contains(&Role::DumpAfter) {
                 self.dump_at(task, Role::DumpAfter, call.function);
             }
         }
     }
 
     fn dump_at(&mut self, task: Task, role: Role, function: usize) {
-        let trigger = format!("{role}={}", self.atlas.functions[function].name);
-        self.edges.push((self.scope(task), Action::Dump { trigger }));
+        let trigger = format!("{role}={}", self.site_index.functions[function].name);
+        self.boundaries.push((self.scope(task), Action::Dump { trigger }));
     }
 
     fn scope(&self, task: Task) -> Scope {
@@ -236,7 +236,7 @@ impl Trace<'_> {
             .any(|it| it.kind == FrameKind::Return && it.value == call.return_address)
     }
 
-    fn functions(self, atlas: &Atlas) -> impl Iterator<Item = usize> {
-        self.addresses.iter().filter_map(|it| atlas.function_at(self.regions, it.inside()))
+    fn functions(self, site_index: &ProbeSiteIndex) -> impl Iterator<Item = usize> {
+        self.addresses.iter().filter_map(|it| site_index.function_at(self.regions, it.inside()))
     }
 }

@@ -28,12 +28,13 @@ impl Triggers {
         if self.is_left_out(task.pid) || self.is_paused(task.pid) {
             return false;
         }
-        if self.atlas.is_empty() && !self.rules.starts_uncollected {
+        if self.site_index.is_empty() && !self.rules.starts_uncollected {
             return true;
         }
         if trace.root == Root::Whole {
-            self.end_calls(task, |atlas, call| {
-                !trace.returns_from(call) && !trace.functions(atlas).any(|it| it == call.function)
+            self.end_calls(task, |site_index, call| {
+                !trace.returns_from(call)
+                    && !trace.functions(site_index).any(|it| it == call.function)
             });
         }
         self.collects(task, trace) && !self.is_probe_cost(sample, trace)
@@ -47,7 +48,7 @@ impl Triggers {
             *gathered = gathered.saturating_add(weight);
             if *gathered >= *interval {
                 *gathered = 0;
-                self.edges.push((Scope::All, Action::Dump { trigger: rule.to_string() }));
+                self.boundaries.push((Scope::All, Action::Dump { trigger: rule.to_string() }));
             }
         }
     }
@@ -55,16 +56,18 @@ impl Triggers {
     /// Each toggled function on the stack flips the collection, however often it is there. What is
     /// missing from a cut stack is unknown, so that is kept and shows as cut.
     pub(super) fn collects(&self, task: Task, trace: Trace) -> bool {
-        let Triggers { atlas, rules, .. } = self;
-        let is_toggled = |&it: &usize| atlas.functions[it].roles.contains(&Role::ToggleCollect);
+        let Triggers { site_index, rules, .. } = self;
+        let is_toggled =
+            |&it: &usize| site_index.functions[it].roles.contains(&Role::ToggleCollect);
         let thread = self.threads.get(&task.tid);
         let calls = thread.iter().flat_map(|thread| &thread.calls);
         let calls = calls.filter(|call| trace.returns_from(call)).map(|call| call.function);
         let (mut toggled, mut callee) = (Vec::from_iter(calls.filter(is_toggled)), None);
         for address in trace.addresses {
             let is_return = address.kind == FrameKind::Return && callee.is_none();
-            let jumped_away = is_return.then(|| atlas.toggled_callee(trace.regions, address.value));
-            callee = atlas.function_at(trace.regions, address.inside()).filter(is_toggled);
+            let jumped_away =
+                is_return.then(|| site_index.toggled_callee(trace.regions, address.value));
+            callee = site_index.function_at(trace.regions, address.inside()).filter(is_toggled);
             for function in jumped_away.flatten().into_iter().chain(callee) {
                 if !toggled.contains(&function) {
                     toggled.push(function);
@@ -73,7 +76,7 @@ impl Triggers {
         }
         let has_toggles = rules.has(Role::ToggleCollect);
         let by_request = thread.is_some_and(|thread| thread.toggled);
-        (has_toggles && toggled.is_empty() && matches!(trace.root, Root::Cut(_)))
+        (has_toggles && toggled.is_empty() && matches!(trace.root, Root::Truncated(_)))
             || rules.starts_uncollected == (by_request ^ (toggled.len() % 2 == 1))
     }
 
@@ -87,8 +90,8 @@ impl Triggers {
             return true;
         }
         let in_trap = sample.in_kernel && !sample.user.as_ref().is_some_and(|it| it.in_system_call);
-        let reach = if in_trap { LONGEST_INSTRUCTION } else { 0 };
-        (0..=reach)
-            .any(|back| self.atlas.site(trace.regions, ip.value.wrapping_sub(back)).is_some())
+        let bounds = if in_trap { LONGEST_INSTRUCTION } else { 0 };
+        (0..=bounds)
+            .any(|back| self.site_index.site(trace.regions, ip.value.wrapping_sub(back)).is_some())
     }
 }

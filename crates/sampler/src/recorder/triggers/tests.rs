@@ -1,14 +1,14 @@
 //! Scripts of samples and hits, in a program whose function N has the addresses from N00 to N99.
 
 use rprof_profile::analysis::script;
-use rprof_profile::{Cut, EventId, Unwinding};
+use rprof_profile::{EventId, Truncation, Unwinding};
 use rprof_symbols::Identity;
 use rprof_symbols::sites::{FunctionSites, Request, RequestSite};
 use rprof_unwind::{Registers, WordSize};
 
 use super::*;
 use crate::recorder::libraries::Slot;
-use crate::{Backing, Observation, RawSample, Recorder, UserState, What};
+use crate::{Backing, Payload, PerfRecord, RawSample, Recorder, UserState};
 
 const MAIN: Task = Task { pid: 1, tid: 1 };
 const TOGGLE: u64 = 910;
@@ -21,7 +21,7 @@ impl Host for Program {
         Backing::Unreadable(None)
     }
 
-    fn search(&mut self, _: Task, _: &Mapping, _: u64, rules: &Rules) -> Findings {
+    fn search(&mut self, _: Task, _: &Mapping, _: u64, rules: &Rules) -> SiteScan {
         let function = |rule: usize| {
             let start = 100 * (rule as u64 + 1);
             FunctionSites {
@@ -33,10 +33,10 @@ impl Host for Program {
                 ..FunctionSites::default()
             }
         };
-        Findings {
+        SiteScan {
             functions: (0..rules.functions.len()).map(function).collect(),
             requests: vec![RequestSite { address: TOGGLE, request: Request::ToggleCollect }],
-            ..Findings::default()
+            ..SiteScan::default()
         }
     }
 }
@@ -83,7 +83,7 @@ impl Run {
     fn dumps(&mut self) -> Vec<String> {
         let trigger =
             |(_, action)| if let Action::Dump { trigger } = action { Some(trigger) } else { None };
-        self.0.edges.drain(..).filter_map(trigger).collect()
+        self.0.boundaries.drain(..).filter_map(trigger).collect()
     }
 }
 
@@ -105,7 +105,7 @@ fn only_the_outermost_call_dumps_however_it_ends() {
     assert_eq!(run.hit(&[850, 100]), none);
     assert_eq!(run.hit(&[860, 750, 100]), ["--dump-after=f1"]);
     // A cut stack proves nothing, and one that it has jumped away from still returns for it.
-    run.admits(MAIN, Root::Cut(Cut::TooDeep), &[650]);
+    run.admits(MAIN, Root::Truncated(Truncation::TooDeep), &[650]);
     run.admits(MAIN, Root::Whole, &[860, 750, 650]);
     assert_eq!(run.dumps(), none);
     run.admits(MAIN, Root::Whole, &[860, 760]);
@@ -119,7 +119,7 @@ fn collection_goes_by_the_stack_and_the_threads_own_toggles() {
     let stacks: [&[u64]; 5] = [&[850], &[150, 150], &[150, 250], &[250, 850], &[150, 200, 850]];
     let expected = [false, true, false, true, true];
     assert_eq!(stacks.map(|stack| run.admits(MAIN, Root::Whole, stack)), expected);
-    assert!(run.admits(MAIN, Root::Cut(Cut::TooDeep), &[850]));
+    assert!(run.admits(MAIN, Root::Truncated(Truncation::TooDeep), &[850]));
 
     run.hit(&[TOGGLE]);
     let (thread, child) = (Task { pid: 1, tid: 2 }, Task { pid: 3, tid: 3 });
@@ -145,11 +145,13 @@ fn an_interval_ends_with_the_sample_that_fills_it_and_idle_zeroing_is_not_writte
     recorder.triggers =
         triggers(Rules { dump_every: Some(Interval::Events(10)), ..Rules::default() });
     for (time, weight) in (0..).zip([4, 5, 1, 30, 9]) {
-        let what = What::Sample(RawSample { weight, ..RawSample::default() });
-        recorder
-            .observe(Observation { time, task: MAIN, event: EventId::new(0), what }, &mut Program);
+        let payload = Payload::Sample(RawSample { weight, ..RawSample::default() });
+        recorder.observe(
+            PerfRecord { time, task: MAIN, event: EventId::new(0), payload },
+            &mut Program,
+        );
     }
-    (5..9).for_each(|time| recorder.cut(time, Scope::All, Action::Zero));
-    let times: Vec<u64> = recorder.take_ended().iter().map(|(_, edge)| edge.time).collect();
+    (5..9).for_each(|time| recorder.end_part(time, Scope::All, Action::Zero));
+    let times: Vec<u64> = recorder.take_ended().iter().map(|(_, boundary)| boundary.time).collect();
     assert_eq!(times, [2, 3, 5]);
 }

@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use nix::errno::Errno;
 pub use printer::SymbolPrinter;
-pub use queue::{Queue, Ticket};
+pub use queue::{BpfRingBuf, Ticket};
 
 const MAP_CREATE: u32 = 0;
 const MAP_UPDATE_ELEM: u32 = 2;
@@ -69,9 +69,9 @@ pub fn load_program(code: &[u64], types: &[u8], functions: &[[u32; 2]]) -> nix::
 }
 
 /// A table from a 32-bit key to `WORDS` words, for a program to read.
-pub struct Table<const WORDS: usize>(OwnedFd);
+pub struct BpfHashMap<const WORDS: usize>(OwnedFd);
 
-impl<const WORDS: usize> Table<WORDS> {
+impl<const WORDS: usize> BpfHashMap<WORDS> {
     pub fn new(entries: usize) -> nix::Result<Self> {
         create_map(MAP_TYPE_HASH, size_of::<u32>(), 8 * WORDS as u32, entries).map(Self)
     }
@@ -88,7 +88,7 @@ impl<const WORDS: usize> Table<WORDS> {
     }
 }
 
-impl<const WORDS: usize> AsFd for Table<WORDS> {
+impl<const WORDS: usize> AsFd for BpfHashMap<WORDS> {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

@@ -6,7 +6,7 @@ use nix::errno::Errno;
 
 use super::assembler::Reg::*;
 use super::assembler::{Assembler, Helper};
-use super::{MAP_CREATE, PROG_LOAD, Table, bpf, pair, program_attr};
+use super::{BpfHashMap, MAP_CREATE, PROG_LOAD, bpf, pair, program_attr};
 use crate::sys::new_descriptor;
 
 /// Has the kernel name its own addresses, in microseconds each. Reading `/proc/kallsyms` takes it
@@ -27,7 +27,7 @@ impl SymbolPrinter {
         // bpf_snprintf takes its format only from a map that can no longer change.
         let attr = [pair(MAP_TYPE_ARRAY, 4), pair(8, 1), READ_ONLY_TO_PROGRAMS];
         // SAFETY: there are no addresses, and the result is a new descriptor.
-        let format = Table::<1>(unsafe { new_descriptor(bpf(MAP_CREATE, &attr)) }?);
+        let format = BpfHashMap::<1>(unsafe { new_descriptor(bpf(MAP_CREATE, &attr)) }?);
         format.insert(0, &[u64::from_le_bytes(*b"%pS\0\0\0\0\0")])?;
         let descriptor = format.0.as_raw_fd() as u64;
         // SAFETY: there are no addresses.

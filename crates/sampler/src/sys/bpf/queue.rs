@@ -13,7 +13,7 @@ const MAP_TYPE_RINGBUF: u32 = 27;
 
 /// A queue of records from a program, which all CPUs share. Records are read in place, and stay
 /// until they are released.
-pub struct Queue {
+pub struct BpfRingBuf {
     map: OwnedFd,
     size: usize,
     /// The page that holds the reader's position.
@@ -33,19 +33,19 @@ pub struct Ticket {
     length: usize,
 }
 
-impl Queue {
+impl BpfRingBuf {
     const HEADER: usize = 8;
     const BUSY: u32 = 1 << 31;
     const DISCARDED: u32 = 1 << 30;
     const LONGEST_RECORD: usize = 2 * PAGE;
 
     /// `size` is a power of two, and at least the longest record.
-    pub fn new(size: usize) -> io::Result<Queue> {
+    pub fn new(size: usize) -> io::Result<BpfRingBuf> {
         let map = create_map(MAP_TYPE_RINGBUF, 0, 0, size)?;
         let reader = MmapOptions::new().len(PAGE).map_raw(&map)?;
         let length = PAGE + size + Self::LONGEST_RECORD;
         let data = MmapOptions::new().offset(PAGE as u64).len(length).map_raw_read_only(&map)?;
-        Ok(Queue { map, size, reader, data, released: 0, taken: 0 })
+        Ok(BpfRingBuf { map, size, reader, data, released: 0, taken: 0 })
     }
 
     /// Gives `read` every new record that was begun before this call.
@@ -95,7 +95,7 @@ fn position_in(map: &MmapRaw) -> &AtomicU64 {
     unsafe { AtomicU64::from_ptr(map.as_mut_ptr().cast()) }
 }
 
-impl AsFd for Queue {
+impl AsFd for BpfRingBuf {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.map.as_fd()
     }

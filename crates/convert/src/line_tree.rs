@@ -11,7 +11,7 @@ pub const TOP: u32 = 0;
 
 /// A line of a function.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Place {
+pub struct FunctionLine {
     pub symbol: SymbolId,
     pub source: SourceLine,
     /// How many functions of its frame hold it: 0 unless it is inlined.
@@ -25,15 +25,15 @@ pub struct Node {
 }
 
 /// The selected stacks, with a node for each inlined function too.
-pub struct PlaceTree {
-    pub places: Vec<Place>,
+pub struct LineTree {
+    pub places: Vec<FunctionLine>,
     /// In depth-first order, so a node is followed by all that it calls.
     pub nodes: Vec<Node>,
     /// Where each selected stack ends.
     pub ends: IndexVec<StackId, u32>,
 }
 
-impl PlaceTree {
+impl LineTree {
     pub fn new(selection: &Selection) -> Self {
         let code = selection.code();
         let profile = code.profile();
@@ -48,7 +48,7 @@ impl PlaceTree {
 
         let mut ends = IndexVec::from_vec(vec![TOP; needed.len()]);
         let roots = || (0..Stacks::ROOTS).map(StackId::new).filter(|&id| needed[id]);
-        for id in roots().filter(|&id| matches!(profile.stacks.root(id), Root::Cut(_))) {
+        for id in roots().filter(|&id| matches!(profile.stacks.root(id), Root::Truncated(_))) {
             ends[id] = builder.made_up(TOP, MadeUp::Truncated);
         }
         let mut frames: FxHashMap<_, Vec<u32>> = FxHashMap::default();
@@ -112,7 +112,7 @@ fn needed_stacks(selection: &Selection) -> IndexVec<StackId, bool> {
 
 struct Builder<'a> {
     code: &'a Code<'a>,
-    places: Table<Place>,
+    places: Table<FunctionLine>,
     nodes: Vec<Node>,
     /// Most nodes have one child or none ([`TOP`]), and then finding it takes no hashing.
     first_children: Vec<u32>,
@@ -121,7 +121,7 @@ struct Builder<'a> {
 
 impl Builder<'_> {
     fn place(&mut self, site: &Site, inline_depth: u32) -> u32 {
-        self.places.id(Place { symbol: site.symbol, source: site.source, inline_depth })
+        self.places.id(FunctionLine { symbol: site.symbol, source: site.source, inline_depth })
     }
 
     fn made_up(&mut self, parent: u32, frame: MadeUp) -> u32 {

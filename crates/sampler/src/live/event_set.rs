@@ -3,8 +3,8 @@
 use rprof_profile::{EventId, IndexVec};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::event_probe;
 use super::plan::Plan;
-use super::trial;
 use crate::sys::{Counter, Scope};
 
 /// How much an event counted, and for how long.
@@ -56,14 +56,14 @@ pub struct Opened {
 }
 
 #[derive(Default)]
-pub struct Bank {
+pub struct EventSet {
     open: Vec<Opened>,
     is_wide: bool,
-    /// For each event: whether it can be multiplexed, and [`trial::Planned::cpus`].
+    /// For each event: whether it can be multiplexed, and [`event_probe::EventConfig::cpus`].
     kinds: IndexVec<EventId, (bool, Option<Vec<u32>>)>,
 }
 
-impl Bank {
+impl EventSet {
     /// Opens disabled events on each of `cpus`, which exec enables if `on_exec`. If not
     /// `separately`, they follow the thread to any CPU. Returns the new ones.
     pub fn open(
@@ -75,7 +75,7 @@ impl Bank {
     ) -> nix::Result<&[Opened]> {
         if self.kinds.is_empty() {
             self.is_wide = scope.is_wide();
-            let cpus = |it: &trial::Planned| it.cpus.clone().filter(|_| !scope.is_wide());
+            let cpus = |it: &event_probe::EventConfig| it.cpus.clone().filter(|_| !scope.is_wide());
             self.kinds = plan.events.iter().map(|it| (it.spec.is_hardware(), cpus(it))).collect();
         }
         let (known, mut first) = (self.open.len(), EventId::new(0));
@@ -89,7 +89,7 @@ impl Bank {
                     continue;
                 }
                 let cpu = separately.then_some(like);
-                let opened = trial::open_group(group, scope, cpu, like, on_exec)?;
+                let opened = event_probe::open_group(group, scope, cpu, like, on_exec)?;
                 for (index, (place, counter)) in opened.into_iter().enumerate() {
                     let (event, leads) = (Some(first + place), index == 0 || place == 0);
                     let tells_time = timed.insert(place) || scope.is_wide();
@@ -98,7 +98,7 @@ impl Bank {
             }
             first += group.len();
         }
-        if let Some(mut attr) = plan.witness {
+        if let Some(mut attr) = plan.tracking {
             attr.set_enable_on_exec(on_exec.into());
             attr.set_inherit((!scope.is_wide()).into());
             let places =
@@ -183,20 +183,20 @@ mod tests {
         };
         let spec =
             crate::spec::EventSpec { encodings: vec![encoding], ..options.events[1].clone() };
-        let trial = trial::Trial { scope: Scope::CallingThread, cpus: &cpus };
-        plan.events[1] = trial.run(&spec, trial::ask_for_counts).unwrap();
-        trial::ask_for_counts(plan.witness.insert(super::super::plan::dummy()));
+        let event_probe = event_probe::EventProbe { scope: Scope::CallingThread, cpus: &cpus };
+        plan.events[1] = event_probe.run(&spec, event_probe::ask_for_counts).unwrap();
+        event_probe::ask_for_counts(plan.tracking.insert(super::super::plan::dummy()));
 
         let mut command = Command::new("sh");
         command.args([
             "-c",
             "for i in $(seq 40); do seq 50000 >/dev/null & seq 9 >/dev/null; done; wait",
         ]);
-        let mut bank = Bank::default();
-        let open = |scope: Scope| bank.open(&plan, scope, (&cpus, true), true).map(drop);
-        target::spawn_heir(command, open).unwrap().0.wait().unwrap();
-        bank.kinds.iter_mut().for_each(|(is_hardware, _)| *is_hardware = true);
-        let readings = bank.read();
+        let mut event_set = EventSet::default();
+        let open = |scope: Scope| event_set.open(&plan, scope, (&cpus, true), true).map(drop);
+        target::spawn_inheriting(command, open).unwrap().0.wait().unwrap();
+        event_set.kinds.iter_mut().for_each(|(is_hardware, _)| *is_hardware = true);
+        let readings = event_set.read();
         assert!(readings[0].running > 0);
         for reading in readings {
             assert!(

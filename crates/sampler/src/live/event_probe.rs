@@ -9,7 +9,7 @@ use crate::spec::EventSpec;
 use crate::sys::{Counter, Scope};
 
 /// An event that the kernel has accepted.
-pub struct Planned {
+pub struct EventConfig {
     pub event: Event,
     pub spec: EventSpec,
     /// One for each PMU that counts it.
@@ -23,7 +23,7 @@ pub struct Variant {
     cpus: Option<Vec<u32>>,
 }
 
-impl Planned {
+impl EventConfig {
     /// For what all variants have in common.
     pub fn attr(&self) -> &perf_event_attr {
         &self.variants[0].attr
@@ -39,18 +39,18 @@ impl Planned {
 }
 
 /// Where events are tried. They stay disabled, and are closed at once.
-pub struct Trial<'a> {
+pub struct EventProbe<'a> {
     pub scope: Scope<'a>,
     pub cpus: &'a [u32],
 }
 
-impl Trial<'_> {
+impl EventProbe<'_> {
     /// `ask` adds what is wanted of the event.
     pub fn run(
         &self,
         spec: &EventSpec,
         ask: impl Fn(&mut perf_event_attr),
-    ) -> Result<Planned, Error> {
+    ) -> Result<EventConfig, Error> {
         let (mut variants, mut refusal) = (Vec::new(), Error::Unsupported(spec.name.clone()));
         for encoding in &spec.encodings {
             let has_pmu = |cpu: &&u32| encoding.cpus.as_ref().is_none_or(|own| own.contains(cpu));
@@ -66,7 +66,7 @@ impl Trial<'_> {
         let user_only = variants.first().ok_or(refusal)?.attr.exclude_kernel() != 0;
         let (name, unit, rate) = (spec.name.clone(), spec.unit(), Rate::Period(1));
         let event = Event { name, unit, rate, user_only };
-        let mut planned = Planned { event, spec: spec.clone(), variants, cpus: None };
+        let mut planned = EventConfig { event, spec: spec.clone(), variants, cpus: None };
         let mut cpus = self.cpus.to_vec();
         cpus.retain(|&cpu| planned.variants_on(cpu).next().is_some());
         planned.cpus = (cpus.len() < self.cpus.len()).then_some(cpus);
@@ -87,7 +87,7 @@ impl Trial<'_> {
     }
 
     /// A group has to fit the PMU all at once. A weak one that does not is taken apart.
-    pub fn check_groups(&self, events: &mut [Planned]) -> Result<(), Error> {
+    pub fn check_groups(&self, events: &mut [EventConfig]) -> Result<(), Error> {
         for group in events.chunk_by_mut(|_, next| next.spec.follows).filter(|it| it.len() > 1) {
             let variants = group.iter().flat_map(|planned| &planned.variants);
             let firsts = variants.map(|it| it.cpus.as_ref().map_or(self.cpus[0], |cpus| cpus[0]));
@@ -111,7 +111,7 @@ impl Trial<'_> {
 /// Opens the variants that `like` has, on `cpu` or else on all. The first is the leader, and
 /// each comes with its place in `group`.
 pub fn open_group(
-    group: &[Planned],
+    group: &[EventConfig],
     scope: Scope,
     cpu: Option<u32>,
     like: u32,

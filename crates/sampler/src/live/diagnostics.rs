@@ -11,7 +11,7 @@ use super::probes::Refusal;
 const MOST_NAMES: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum News {
+pub enum Diagnostic {
     Loaded(String),
     Matched {
         function: String,
@@ -38,32 +38,32 @@ pub enum Urgency {
     Warning,
 }
 
-impl News {
+impl Diagnostic {
     pub fn urgency(&self) -> Urgency {
         match self {
-            News::Loaded(_) | News::Matched { .. } => Urgency::Detail,
-            News::UnmatchedSoFar(..) | News::OtherPrograms { .. } => Urgency::Remark,
+            Diagnostic::Loaded(_) | Diagnostic::Matched { .. } => Urgency::Detail,
+            Diagnostic::UnmatchedSoFar(..) | Diagnostic::OtherPrograms { .. } => Urgency::Remark,
             _ => Urgency::Warning,
         }
     }
 }
 
-impl fmt::Display for News {
+impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            News::Loaded(library) => write!(f, "loaded {}", plain(library)),
-            News::Matched { function, library } => {
+            Diagnostic::Loaded(library) => write!(f, "loaded {}", plain(library)),
+            Diagnostic::Matched { function, library } => {
                 write!(f, "found {} in {}", plain(function), plain(library))
             }
-            News::UnmatchedSoFar(role, pattern) => {
+            Diagnostic::UnmatchedSoFar(role, pattern) => {
                 write!(f, "{role}={pattern} matches nothing that has been loaded so far")
             }
-            News::Unmatched(role, pattern) => write!(
+            Diagnostic::Unmatched(role, pattern) => write!(
                 f,
                 "{role}={pattern} matched no function; it must match a whole name, with any <…> in it, and a function \
                  that is inlined everywhere or stripped has none"
             ),
-            News::Unprobed(refusal, names) => {
+            Diagnostic::Unprobed(refusal, names) => {
                 write!(
                     f,
                     "not watching {}",
@@ -86,23 +86,23 @@ impl fmt::Display for News {
                     ),
                 }
             }
-            News::Late(library) => write!(
+            Diagnostic::Late(library) => write!(
                 f,
                 "{} was loaded where rprof does not hold the program, so the calls of its first \
                  milliseconds may have been missed",
                 plain(library)
             ),
-            News::LateInChild => write!(
+            Diagnostic::LateInChild => write!(
                 f,
                 "a forked child inherits only the probes in debug registers, so the calls of its \
                  first milliseconds may have been missed"
             ),
-            News::HitsLost => write!(
+            Diagnostic::HitsLost => write!(
                 f,
                 "rprof fell behind and may have lost hits, so counts may be too low and dumps \
                  missing; try a larger -m, or a function that is called less often"
             ),
-            News::OtherPrograms { samples } => write!(
+            Diagnostic::OtherPrograms { samples } => write!(
                 f,
                 "left out {samples} samples of programs that children ran; --trace-children=yes \
                  keeps them"

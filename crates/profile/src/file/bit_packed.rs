@@ -5,7 +5,7 @@ use super::Malformed;
 use super::columns::{Column, Cursor, SHORT};
 
 #[derive(Default)]
-pub struct Scattered {
+pub struct BitPacked {
     widths: Column,
     bits: Column,
     pending: Bits,
@@ -31,7 +31,7 @@ impl Bits {
     }
 }
 
-impl Scattered {
+impl BitPacked {
     pub fn push(&mut self, value: u64) {
         let width = u64::BITS - value.leading_zeros();
         self.widths.push(width.into());
@@ -57,7 +57,7 @@ impl Scattered {
     }
 }
 
-/// Reads back what a [`Scattered`] stored.
+/// Reads back what a [`BitPacked`] stored.
 pub struct ScatteredCursor<'a> {
     widths: Cursor<'a>,
     bytes: std::slice::Iter<'a, u8>,

@@ -5,19 +5,19 @@ use std::path::Path;
 use append_only_vec::AppendOnlyVec;
 
 use super::finder::{binaries, with_suffix};
-use super::{Finder, Place, path_from};
+use super::{DebugFileLocator, RootedPath, path_from};
 use crate::Binary;
 
 /// Finds those of one library, and keeps them open.
-pub(crate) struct Companions {
-    finder: Finder,
+pub(crate) struct SplitDwarfFiles {
+    finder: DebugFileLocator,
     /// Where the library is.
-    home: Place,
+    home: RootedPath,
     open: AppendOnlyVec<Binary>,
 }
 
-impl Companions {
-    pub fn new(finder: Finder, home: Place) -> Self {
+impl SplitDwarfFiles {
+    pub fn new(finder: DebugFileLocator, home: RootedPath) -> Self {
         Self { finder, home, open: AppendOnlyVec::new() }
     }
 
@@ -55,7 +55,7 @@ impl Companions {
         self.keep(places, matches)
     }
 
-    fn keep(&self, places: Vec<Place>, matches: impl Fn(&Binary) -> bool) -> Option<&Binary> {
+    fn keep(&self, places: Vec<RootedPath>, matches: impl Fn(&Binary) -> bool) -> Option<&Binary> {
         let file = binaries(places).find(matches)?;
         Some(&self.open[self.open.push(file)])
     }

@@ -8,11 +8,11 @@ use rprof_profile::{Frame, FrameId, LibraryId, NameQuality, Names};
 use rustc_hash::FxHashMap;
 
 use crate::binary_names::BinaryNames;
-use crate::find::Place;
+use crate::find::RootedPath;
 use crate::jit::JitNames;
 use crate::kernel::{KernelLookup, KernelNames, KernelOrigin};
 use crate::tables::Tables;
-use crate::{Binary, Finder, Process, Progress};
+use crate::{Binary, DebugFileLocator, Process, Progress};
 
 /// How many binaries keep their parsed tables between calls. The others parse them again.
 const MAX_OPEN_BINARIES: usize = 128;
@@ -36,8 +36,8 @@ pub enum Source {
 }
 
 /// Hands out the ids of files, functions and locations, in sequence.
-pub struct Namer {
-    finder: Finder,
+pub struct Symbolizer {
+    finder: DebugFileLocator,
     clock_start: u64,
     tables: Tables,
     sources: FxHashMap<LibraryId, Source>,
@@ -52,10 +52,10 @@ pub struct Namer {
     unsatisfied: BTreeMap<LibraryId, Vec<(FrameId, u64)>>,
 }
 
-impl Namer {
+impl Symbolizer {
     /// `clock_start` is the samples' time zero, in nanoseconds on `CLOCK_MONOTONIC`.
-    pub fn new(finder: Finder, clock_start: u64) -> Namer {
-        Namer {
+    pub fn new(finder: DebugFileLocator, clock_start: u64) -> Symbolizer {
+        Symbolizer {
             finder,
             clock_start,
             tables: Tables::default(),
@@ -131,7 +131,7 @@ impl Namer {
                     Some(process) => {
                         binary.place().cloned().unwrap_or_else(|| process.root.place(path))
                     }
-                    None => Place::ours(path),
+                    None => RootedPath::ours(path),
                 };
                 self.name_in_binary(library, binary.clone(), home, frames)
             }
@@ -156,7 +156,7 @@ impl Namer {
         &mut self,
         library: LibraryId,
         binary: Arc<Binary>,
-        home: Place,
+        home: RootedPath,
         frames: &[(FrameId, u64)],
     ) -> Option<NameQuality> {
         let position = self.binaries.iter().position(|(id, _)| *id == library);

@@ -2,19 +2,21 @@
 
 use std::mem::take;
 
-use rprof_profile::{Action, Edge, EventId, FrameKind, Root, Sample, Scope, StackId, ThreadId};
+use rprof_profile::{
+    Action, EventId, FrameKind, PartBoundary, Root, Sample, Scope, StackId, ThreadId,
+};
 use rprof_unwind::{End, Piece, Walker};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::interning::{Address, LatestStack};
 use super::libraries::Code;
-use super::triggers::{Hit, Trace, Wish};
+use super::triggers::{Hit, ProbeRequest, Trace};
 use super::{Batch, Host, Recorder};
 use crate::{Task, UserState};
 
-pub struct Steering {
+pub struct PartTracker {
     /// The batches that an edge has ended.
-    ended: Vec<(Batch, Edge)>,
+    ended: Vec<(Batch, PartBoundary)>,
     /// The scopes that have had an edge since the latest sample or call.
     empty: FxHashSet<Scope>,
     /// Since the latest flush.
@@ -24,7 +26,7 @@ pub struct Steering {
     latest_call: LatestStack,
 }
 
-impl Steering {
+impl PartTracker {
     pub fn new() -> Self {
         let (ended, empty, calls, addresses, latest_call) = Default::default();
         Self { ended, empty, calls, walker: Walker::new(true), addresses, latest_call }
@@ -50,7 +52,11 @@ impl Steering {
             kind: if frame.after_call { FrameKind::Return } else { FrameKind::Interrupted },
             in_kernel: false,
         }));
-        if end == End::Outermost { Root::Whole } else { Root::Cut(rprof_profile::Cut::TooDeep) }
+        if end == End::Outermost {
+            Root::Whole
+        } else {
+            Root::Truncated(rprof_profile::Truncation::TooDeep)
+        }
     }
 }
 
@@ -60,61 +66,56 @@ impl Recorder {
     pub fn hit(&mut self, time: u64, task: Task, user: &UserState, host: &mut impl Host) {
         self.meet(task, host);
         let thread = self.thread_id(task, host);
-        let Recorder { steering, libraries, .. } = self;
+        let Recorder { parts, libraries, .. } = self;
         let regions = &self.processes.of(task, host).regions;
-        let root = steering.walk(user, &mut Code::new(regions, libraries));
-        let trace = Trace { root, addresses: &steering.addresses, regions };
+        let root = parts.walk(user, &mut Code::new(regions, libraries));
+        let trace = Trace { root, addresses: &parts.addresses, regions };
         let stack = self.triggers.hit(&Hit { task, user, trace }, host).then(|| {
-            let call = &steering.addresses[..steering.addresses.len().min(2)];
+            let call = &parts.addresses[..parts.addresses.len().min(2)];
             // Generations count the changes of one process only.
-            steering.latest_call.forget();
-            self.interner.intern(
-                Root::Unchecked,
-                call,
-                &mut steering.latest_call,
-                regions,
-                libraries,
-            )
+            parts.latest_call.forget();
+            self.interner.intern(Root::Unchecked, call, &mut parts.latest_call, regions, libraries)
         });
-        self.apply_edges(time);
+        self.apply_boundaries(time);
         if let Some(stack) = stack {
             let (time, event) = (time.saturating_sub(self.clock_start), EventId::new(0));
             let first = Sample { time, weight: 0, count: 1, stack, thread, event };
-            self.steering.calls.entry((thread, stack)).or_insert(first).weight += 1;
-            self.steering.note_cost();
+            self.parts.calls.entry((thread, stack)).or_insert(first).weight += 1;
+            self.parts.note_cost();
         }
     }
 
-    pub(super) fn apply_edges(&mut self, time: u64) {
-        for (scope, action) in take(&mut self.triggers.edges) {
-            self.cut(time, scope, action);
+    pub(super) fn apply_boundaries(&mut self, time: u64) {
+        for (scope, action) in take(&mut self.triggers.boundaries) {
+            self.end_part(time, scope, action);
         }
     }
 
     /// Has an edge claim what has been observed so far.
-    pub fn cut(&mut self, time: u64, scope: Scope, action: Action) {
+    pub fn end_part(&mut self, time: u64, scope: Scope, action: Action) {
         self.settle_waits_until(time);
-        let has_costs = self.steering.empty.insert(scope);
+        let has_costs = self.parts.empty.insert(scope);
         if has_costs || action != Action::Zero {
-            let edge = Edge { time: time.saturating_sub(self.clock_start), scope, action };
+            let boundary =
+                PartBoundary { time: time.saturating_sub(self.clock_start), scope, action };
             let batch = self.flush();
-            self.steering.ended.push((batch, edge));
+            self.parts.ended.push((batch, boundary));
         }
     }
 
     /// Whether nothing has been recorded since the latest edge for all processes.
     pub fn is_part_empty(&self) -> bool {
-        self.sample_count == 0 || self.steering.empty.contains(&Scope::All)
+        self.sample_count == 0 || self.parts.empty.contains(&Scope::All)
     }
 
     /// Each batch goes before its edge, and all go before the next [`Recorder::flush`].
-    pub fn take_ended(&mut self) -> Vec<(Batch, Edge)> {
-        take(&mut self.steering.ended)
+    pub fn take_ended(&mut self) -> Vec<(Batch, PartBoundary)> {
+        take(&mut self.parts.ended)
     }
 
-    pub fn wishes(&self, pid: u32) -> Vec<Wish> {
+    pub fn probe_requests(&self, pid: u32) -> Vec<ProbeRequest> {
         let regions = self.processes.get(pid).map(|process| &process.regions);
-        regions.map_or(Vec::new(), |regions| self.triggers.wishes(pid, regions))
+        regions.map_or(Vec::new(), |regions| self.triggers.probe_requests(pid, regions))
     }
 
     pub fn knows(&self, pid: u32) -> bool {

@@ -13,7 +13,7 @@ use crate::recorder::regions::{Region, Regions};
 
 /// What a host finds in an executable segment, at link-time addresses.
 #[derive(Clone, Default)]
-pub struct Findings {
+pub struct SiteScan {
     /// Their patterns are those of [`Rules::functions`].
     pub functions: Vec<FunctionSites>,
     /// The names of the indirect functions that match.
@@ -27,7 +27,7 @@ pub struct Findings {
 
 /// Instructions to probe, all or none.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Wish {
+pub struct ProbeRequest {
     /// What the user knows them as.
     pub name: String,
     /// Otherwise the probes only sharpen what samples tell as well.
@@ -61,30 +61,30 @@ pub struct Site {
 }
 
 #[derive(Default)]
-struct Chart {
+struct LibrarySites {
     sites: FxHashMap<u64, Site>,
     /// Sorted.
     code: Vec<(Range<u64>, usize)>,
     toggled_calls: FxHashMap<u64, usize>,
-    wishes: Vec<Wish>,
+    probe_requests: Vec<ProbeRequest>,
     binary: Option<Arc<Binary>>,
 }
 
 #[derive(Default)]
-pub struct Atlas {
+pub struct ProbeSiteIndex {
     pub functions: Vec<Function>,
     by_name: FxHashMap<String, usize>,
     /// By slot, for the libraries in which something was found.
-    charts: FxHashMap<usize, Chart>,
+    charts: FxHashMap<usize, LibrarySites>,
     /// The indices of the rules that have matched.
     pub matched: BTreeSet<usize>,
     /// Whether some program can end a pause by itself.
     pub can_resume: bool,
 }
 
-impl Atlas {
-    pub fn add(&mut self, region: Region, findings: Findings, rules: &Rules) {
-        let Findings { functions, toggled_calls, requests, binary, .. } = findings;
+impl ProbeSiteIndex {
+    pub fn add(&mut self, region: Region, scan: SiteScan, rules: &Rules) {
+        let SiteScan { functions, toggled_calls, requests, binary, .. } = scan;
         if functions.is_empty() && toggled_calls.is_empty() && requests.is_empty() {
             return;
         }
@@ -128,28 +128,32 @@ impl Atlas {
     }
 
     pub fn has_wishes(&self, region: Region) -> bool {
-        self.charts.get(&region.library.0).is_some_and(|chart| !chart.wishes.is_empty())
+        self.charts.get(&region.library.0).is_some_and(|chart| !chart.probe_requests.is_empty())
     }
 
     /// At run-time addresses. The essential ones come first, and then those of older libraries.
-    pub fn wishes(&self, regions: &Regions) -> Vec<Wish> {
-        let mut wishes = Vec::new();
+    pub fn probe_requests(&self, regions: &Regions) -> Vec<ProbeRequest> {
+        let mut probe_requests = Vec::new();
         for region in regions.iter() {
-            let place = |wish: &Wish| {
-                let probes = wish.probes.iter();
+            let place = |request: &ProbeRequest| {
+                let probes = request.probes.iter();
                 let probes = probes
                     .map(|it| Probe { address: it.address.wrapping_sub(region.shift), ..*it });
                 let probes = probes.filter(|it| (region.start..region.end).contains(&it.address));
-                (region.library.0, Wish { probes: probes.collect(), ..wish.clone() })
+                (region.library.0, ProbeRequest { probes: probes.collect(), ..request.clone() })
             };
             let charts = self.charts.get(&region.library.0).into_iter();
-            wishes.extend(charts.flat_map(|chart| &chart.wishes).map(place));
+            probe_requests.extend(charts.flat_map(|chart| &chart.probe_requests).map(place));
         }
-        wishes.sort_by_key(|(slot, wish)| (!wish.is_essential, *slot));
-        wishes.into_iter().map(|(_, wish)| wish).filter(|wish| !wish.probes.is_empty()).collect()
+        probe_requests.sort_by_key(|(slot, request)| (!request.is_essential, *slot));
+        probe_requests
+            .into_iter()
+            .map(|(_, request)| request)
+            .filter(|request| !request.probes.is_empty())
+            .collect()
     }
 
-    fn locate(&self, regions: &Regions, address: u64) -> Option<(&Chart, u64)> {
+    fn locate(&self, regions: &Regions, address: u64) -> Option<(&LibrarySites, u64)> {
         let region = regions.at(address)?;
         Some((self.charts.get(&region.library.0)?, address.wrapping_add(region.shift)))
     }
@@ -160,7 +164,7 @@ impl Atlas {
     }
 
     pub fn function_at(&self, regions: &Regions, address: u64) -> Option<usize> {
-        let (Chart { code, .. }, address) = self.locate(regions, address)?;
+        let (LibrarySites { code, .. }, address) = self.locate(regions, address)?;
         let (code, index) = code[..code.partition_point(|it| it.0.start <= address)].last()?;
         code.contains(&address).then_some(*index)
     }
@@ -177,7 +181,7 @@ impl Atlas {
     }
 }
 
-impl Chart {
+impl LibrarySites {
     fn add_function(
         &mut self,
         index: usize,
@@ -202,13 +206,13 @@ impl Chart {
                     probes.entry(address).or_default();
                 }
             }
-            self.wish(&name, is_essential, probes.into_iter());
+            self.request(&name, is_essential, probes.into_iter());
         }
         if is_elusive || roles.contains(&Role::DumpAfter) {
             // The whole program may be calling what this function sometimes jumps to.
             let exits = if returns.is_empty() { tail_returns } else { returns };
             exits.iter().for_each(|&it| self.sites.entry(it).or_default().returns = true);
-            self.wish(&name, false, exits.into_iter().map(|it| (it, false)));
+            self.request(&name, false, exits.into_iter().map(|it| (it, false)));
         }
     }
 
@@ -231,12 +235,17 @@ impl Chart {
                 self.sites.entry(site.address).or_default().request = Some(site.request);
             }
             let has_text = |site: &RequestSite| matches!(site.request, Request::DumpAt(_));
-            self.wish(name(&group[0]), true, group.iter().map(|it| (it.address, has_text(it))));
+            self.request(name(&group[0]), true, group.iter().map(|it| (it.address, has_text(it))));
         }
     }
 
-    fn wish(&mut self, name: &str, is_essential: bool, probes: impl Iterator<Item = (u64, bool)>) {
+    fn request(
+        &mut self,
+        name: &str,
+        is_essential: bool,
+        probes: impl Iterator<Item = (u64, bool)>,
+    ) {
         let probes = probes.map(|(address, needs_stack)| Probe { address, needs_stack }).collect();
-        self.wishes.push(Wish { name: name.to_owned(), is_essential, probes });
+        self.probe_requests.push(ProbeRequest { name: name.to_owned(), is_essential, probes });
     }
 }

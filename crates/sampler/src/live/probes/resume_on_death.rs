@@ -14,12 +14,12 @@ use crate::sys::process;
 
 /// A socket with both ends of a pipe in its unread mail. A dying process releases its own
 /// descriptors first, and then what those held. The end that goes first makes the other signal.
-pub struct Lifeline {
+pub struct ResumeOnDeath {
     _socket: UnixDatagram,
 }
 
-impl Lifeline {
-    pub fn new(pid: u32) -> io::Result<Lifeline> {
+impl ResumeOnDeath {
+    pub fn new(pid: u32) -> io::Result<ResumeOnDeath> {
         let (reader, writer) = io::pipe()?;
         for end in [reader.as_fd(), writer.as_fd()] {
             process::send_signals_to(end, pid)?;
@@ -29,6 +29,6 @@ impl Lifeline {
         let ends = [reader.as_raw_fd(), writer.as_raw_fd()];
         let (text, mail) = ([IoSlice::new(&[0])], [ControlMessage::ScmRights(&ends)]);
         sendmsg::<()>(sender.as_raw_fd(), &text, &mail, MsgFlags::empty(), None)?;
-        Ok(Lifeline { _socket: socket })
+        Ok(ResumeOnDeath { _socket: socket })
     }
 }

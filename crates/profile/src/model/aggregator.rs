@@ -4,21 +4,21 @@ use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 
-use super::{Action, Edge, EventId, Profile, Record, Sample, StackId, ThreadId, Undefined};
+use super::{Action, EventId, PartBoundary, Profile, Record, Sample, StackId, ThreadId, Undefined};
 
 /// Builds a profile in which samples with the same thread, event and stack are folded into the
 /// first of them. So are calls.
 #[derive(Debug, Default)]
-pub struct Digest {
+pub struct Aggregator {
     profile: Profile,
     samples: Ledger,
     calls: Ledger,
 }
 
-impl Digest {
+impl Aggregator {
     pub fn apply(&mut self, record: Record) -> Result<(), Undefined> {
-        if let Record::Edge(edge) = record {
-            self.close(&edge);
+        if let Record::PartBoundary(boundary) = record {
+            self.close(&boundary);
             return Ok(());
         }
         let known = (self.profile.samples.len(), self.profile.calls.len());
@@ -28,11 +28,13 @@ impl Digest {
         Ok(())
     }
 
-    fn close(&mut self, edge: &Edge) {
+    fn close(&mut self, boundary: &PartBoundary) {
         let Profile { samples, calls, threads, .. } = &mut self.profile;
         for (ledger, open) in [(&mut self.samples, samples), (&mut self.calls, calls)] {
-            for sample in open.extract_if(.., |sample| edge.scope.holds(&threads[sample.thread])) {
-                match edge.action {
+            for sample in
+                open.extract_if(.., |sample| boundary.scope.holds(&threads[sample.thread]))
+            {
+                match boundary.action {
                     Action::Dump { .. } => ledger.closed.fold(sample, &mut ledger.dumped),
                     Action::Zero => ledger.has_dropped = true,
                 }
@@ -42,14 +44,14 @@ impl Digest {
         }
     }
 
-    /// It has only the samples and calls that no [`Edge`] has claimed yet.
+    /// It has only the samples and calls that no [`PartBoundary`] has claimed yet.
     pub fn profile(&self) -> &Profile {
         &self.profile
     }
 
     /// All parts as one.
     pub fn into_profile(self) -> Profile {
-        let Digest { mut profile, samples, calls } = self;
+        let Aggregator { mut profile, samples, calls } = self;
         if samples.has_dropped {
             profile.status.forget_counts();
         }

@@ -5,11 +5,11 @@ use rprof_profile::{EventId, Unwinding};
 use rprof_unwind::{Piece, Registers, WordSize};
 
 use super::host::LiveHost;
-use super::roster::Roster;
+use super::thread_map::ThreadMap;
 use super::{now, proc};
 use crate::{
-    Backing, Host, Mapping, Observation, RawSample, Recorder, RestOfStack, Switch, Task, UserState,
-    Walked, What,
+    Backing, Host, Mapping, Payload, PerfRecord, RawSample, Recorder, RestOfStack, Switch, Task,
+    UserState, Walked,
 };
 
 /// Most stacks are smaller, and the read has to be over before the thread wakes.
@@ -21,10 +21,10 @@ const DEEPEST: usize = 8 << 20;
 /// How often the threads are listed again while records are being lost, in nanoseconds.
 const RELISTING: u64 = 500_000_000;
 
-pub struct Sleepers {
+pub struct OffCpuStacks {
     /// `None` unless blocked time is recorded.
     event: Option<EventId>,
-    roster: Roster,
+    thread_map: ThreadMap,
     unwinding: Unwinding,
     top: Vec<u8>,
     reader: Reader,
@@ -33,10 +33,10 @@ pub struct Sleepers {
     is_paused: bool,
 }
 
-impl Sleepers {
-    pub fn new(event: Option<EventId>, roster: Roster, unwinding: Unwinding) -> Self {
+impl OffCpuStacks {
+    pub fn new(event: Option<EventId>, thread_map: ThreadMap, unwinding: Unwinding) -> Self {
         let (top, reader, listed) = Default::default();
-        Self { event, roster, unwinding, top, reader, listed, is_paused: false }
+        Self { event, thread_map, unwinding, top, reader, listed, is_paused: false }
     }
 
     /// To be called once the events have been switched.
@@ -52,9 +52,9 @@ impl Sleepers {
         let Some(event) = self.event else { return };
         let time = now();
         self.listed = (time, lost(recorder));
-        for task in self.roster.threads().into_iter().filter(|&task| is_blocked(task)) {
-            let what = What::Switched(Switch::Asleep);
-            recorder.observe(Observation { time, task, event, what }, host);
+        for task in self.thread_map.threads().into_iter().filter(|&task| is_blocked(task)) {
+            let payload = Payload::Switch(Switch::Asleep);
+            recorder.observe(PerfRecord { time, task, event, payload }, host);
         }
     }
 

@@ -7,15 +7,15 @@ use std::os::fd::{AsFd, BorrowedFd};
 use crate::live::plan;
 use crate::sys::{Counter, PAGE, Ring, Scope};
 
-pub struct Bells(Vec<(u32, Ring)>);
+pub struct WakeupRings(Vec<(u32, Ring)>);
 
-impl Bells {
-    pub fn map(cpus: &[u32]) -> io::Result<Bells> {
+impl WakeupRings {
+    pub fn map(cpus: &[u32]) -> io::Result<WakeupRings> {
         let mut attr = plan::dummy();
         attr.set_watermark(1);
         attr.wakeup_watermark = 1;
         let ring = |cpu| Ring::map(Counter::open(&attr, Scope::CallingThread, Some(cpu))?, PAGE);
-        cpus.iter().map(|&cpu| Ok((cpu, ring(cpu)?))).collect::<Result<_, _>>().map(Bells)
+        cpus.iter().map(|&cpu| Ok((cpu, ring(cpu)?))).collect::<Result<_, _>>().map(WakeupRings)
     }
 
     pub fn by_cpu(&self) -> impl Iterator<Item = (u32, BorrowedFd<'_>)> {

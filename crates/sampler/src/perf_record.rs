@@ -16,31 +16,31 @@ pub struct Task {
 }
 
 #[derive(Clone, Debug)]
-pub struct Observation<'a> {
+pub struct PerfRecord<'a> {
     /// Nanoseconds on the samples' clock.
     pub time: u64,
     pub task: Task,
     /// The event that reported it.
     pub event: EventId,
-    pub what: What<'a>,
+    pub payload: Payload<'a>,
 }
 
 #[derive(Clone, Debug)]
-pub enum What<'a> {
+pub enum Payload<'a> {
     Sample(RawSample<'a>),
-    Mapped(Mapping),
-    Born {
+    Mmap(Mapping),
+    Fork {
         parent: Task,
     },
-    Named {
+    Comm {
         name: String,
         exec: bool,
     },
-    Exited,
+    Exit,
     /// This many records did not fit the ring.
     Lost(u64),
-    Throttled,
-    Switched(Switch<'a>),
+    Throttle,
+    Switch(Switch<'a>),
 }
 
 /// A thread leaves its CPU, or gets one.

@@ -11,12 +11,12 @@ use super::output;
 use crate::messages::{say, warn};
 
 /// The files that would be loaded along with one, and that nothing accounts for yet.
-pub struct Namesakes {
+pub struct SiblingFiles {
     base: PathBuf,
     paths: BTreeSet<PathBuf>,
 }
 
-impl Namesakes {
+impl SiblingFiles {
     pub fn of(base: &Path) -> Self {
         let prefix = base.file_name().filter(|_| base != "-").map(OsStrExt::as_bytes);
         let entries = fs::read_dir(output::folder_of(base)).into_iter().flatten().flatten();

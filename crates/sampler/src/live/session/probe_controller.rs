@@ -11,15 +11,15 @@ use crate::decode::{Raw, Stamp};
 use crate::live::host::LiveHost;
 use crate::live::probes::{Probes, Refusal};
 use crate::live::rings::Rings;
-use crate::live::{Error, News, Role, proc};
+use crate::live::{Diagnostic, Error, Role, proc};
 use crate::recorder::triggers::Discovery;
-use crate::{Observation, Recorder, Task, What};
+use crate::{Payload, PerfRecord, Recorder, Task};
 
 /// By then a program has its libraries, and a slip in a pattern is worth knowing of.
 const START_UP: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub struct Steering {
+pub struct ProbeController {
     pub probes: Option<Probes>,
     /// The names of what has had its probes in some process, and of what has gone without.
     watched: BTreeSet<String>,
@@ -32,18 +32,19 @@ pub struct Steering {
     has_started_up: bool,
     /// The processes whose probes may be out of date.
     changed: BTreeSet<u32>,
-    news: Vec<News>,
+    diagnostics: Vec<Diagnostic>,
     /// What has been said of late probes, so that it is said once.
     said: BTreeSet<String>,
 }
 
-impl Steering {
+impl ProbeController {
     /// A program that cannot be probed, such as a setuid one, is still seen to its end.
     pub fn new(mut probes: Option<Probes>, pids: &[u32], rings: &Rings) -> Self {
         let failure = probes.as_mut().and_then(|probes| probes.follow(pids, rings).err());
         let refusal = failure.map(|error| Refusal::Kernel(error.to_string()));
-        let news = refusal.map(|refusal| News::Unprobed(refusal, vec!["for new code".into()]));
-        Self { probes, news: Vec::from_iter(news), ..Self::default() }
+        let diagnostics =
+            refusal.map(|refusal| Diagnostic::Unprobed(refusal, vec!["for new code".into()]));
+        Self { probes, diagnostics: Vec::from_iter(diagnostics), ..Self::default() }
     }
 
     /// Reads a record of a probe's event. Returns it unless it is a hit.
@@ -54,10 +55,10 @@ impl Steering {
         record: Raw<'r>,
         recorder: &mut Recorder,
         host: &mut LiveHost,
-    ) -> Option<Observation<'r>> {
+    ) -> Option<PerfRecord<'r>> {
         let probes = self.probes.as_mut().filter(|probes| probes.owns(stamp.id))?;
-        let observation = probes.layout.decode(record, EventId::new(0))?;
-        let What::Sample(hit) = &observation.what else { return Some(observation) };
+        let perf_record = probes.layout.decode(record, EventId::new(0))?;
+        let Payload::Sample(hit) = &perf_record.payload else { return Some(perf_record) };
         if !probes.is_double(stamp.task.tid, cpu, hit.ip, stamp.id) {
             recorder.hit(stamp.time, stamp.task, hit.user.as_ref()?, host);
         }
@@ -65,27 +66,27 @@ impl Steering {
     }
 
     /// To be called before the recorder observes the same.
-    pub fn observe(&mut self, observation: &Observation, recorder: &Recorder) {
-        let &Observation { time, task, ref what, .. } = observation;
+    pub fn observe(&mut self, perf_record: &PerfRecord, recorder: &Recorder) {
+        let &PerfRecord { time, task, ref payload, .. } = perf_record;
         let Some(probes) = &mut self.probes else { return };
         let hold = probes.hold.as_mut().filter(|hold| hold.pid == task.pid);
-        match (what, hold) {
-            (&What::Born { parent }, _) if parent.pid != task.pid => {
+        match (payload, hold) {
+            (&Payload::Fork { parent }, _) if parent.pid != task.pid => {
                 let has_all = probes.forked(task.pid, parent.pid, time);
-                if !has_all && !recorder.wishes(parent.pid).is_empty() {
+                if !has_all && !recorder.probe_requests(parent.pid).is_empty() {
                     self.changed.insert(task.pid);
-                    self.note_late(News::LateInChild);
+                    self.note_late(Diagnostic::LateInChild);
                 }
             }
-            (What::Born { .. }, Some(hold)) => {
+            (Payload::Fork { .. }, Some(hold)) => {
                 let mut unmatched = recorder.triggers.unmatched();
                 hold.thread_born(task.tid, unmatched.any(|rule| rule.0.needs_probes()));
             }
-            (What::Named { exec: true, .. }, hold) => {
+            (Payload::Comm { exec: true, .. }, hold) => {
                 hold.into_iter().for_each(|hold| hold.executed());
                 probes.executed(task.pid);
             }
-            (What::Exited, hold) => {
+            (Payload::Exit, hold) => {
                 hold.into_iter().for_each(|hold| hold.thread_exited(task.tid));
                 probes.exited(task, recorder.is_last_thread(task));
             }
@@ -97,19 +98,21 @@ impl Steering {
     pub fn take_discoveries(&mut self, recorder: &mut Recorder, may_be_late: bool) {
         for discovery in recorder.triggers.take_discoveries() {
             match discovery {
-                Discovery::Library(library) => self.news.push(News::Loaded(library)),
+                Discovery::Library(library) => self.diagnostics.push(Diagnostic::Loaded(library)),
                 Discovery::Function(function, library) => {
-                    self.news.push(News::Matched { function, library });
+                    self.diagnostics.push(Diagnostic::Matched { function, library });
                 }
                 Discovery::Indirect(names) => {
                     self.unwatched.extend(names.iter().cloned());
-                    self.news.push(News::Unprobed(Refusal::Indirect, names));
+                    self.diagnostics.push(Diagnostic::Unprobed(Refusal::Indirect, names));
                 }
                 Discovery::Probeable { task, library, is_new } => {
                     self.changed.insert(task.pid);
                     match self.probes.as_mut().map(|probes| &mut probes.hold) {
                         Some(Some(hold)) if hold.covers(task.tid) => hold.library_probed(),
-                        Some(_) if may_be_late && is_new => self.note_late(News::Late(library)),
+                        Some(_) if may_be_late && is_new => {
+                            self.note_late(Diagnostic::Late(library))
+                        }
                         _ => {}
                     }
                 }
@@ -122,53 +125,60 @@ impl Steering {
         !self.watched.is_empty()
     }
 
-    fn note_late(&mut self, news: News) {
+    fn note_late(&mut self, diagnostics: Diagnostic) {
         self.was_late = true;
-        if self.said.insert(news.to_string()) {
-            self.news.push(news);
+        if self.said.insert(diagnostics.to_string()) {
+            self.diagnostics.push(diagnostics);
         }
     }
 }
 
 impl Session {
-    pub fn take_news(&mut self) -> Vec<News> {
-        if self.elapsed() > START_UP && !replace(&mut self.steering.has_started_up, true) {
+    pub fn take_diagnostics(&mut self) -> Vec<Diagnostic> {
+        if self.elapsed() > START_UP && !replace(&mut self.probe_controller.has_started_up, true) {
             let rules = self.recorder.triggers.unmatched().cloned();
-            self.steering.news.extend(rules.map(|(role, name)| News::UnmatchedSoFar(role, name)));
+            self.probe_controller
+                .diagnostics
+                .extend(rules.map(|(role, name)| Diagnostic::UnmatchedSoFar(role, name)));
         }
-        take(&mut self.steering.news)
+        take(&mut self.probe_controller.diagnostics)
     }
 
     /// Stops probing and sampling, and says how the rules have fared.
-    pub fn take_last_news(&mut self) -> Result<Vec<News>, Error> {
+    pub fn take_last_diagnostics(&mut self) -> Result<Vec<Diagnostic>, Error> {
         self.stop()?;
-        let (triggers, mut news) = (&self.recorder.triggers, take(&mut self.steering.news));
-        news.extend(triggers.unmatched().map(|(role, name)| News::Unmatched(*role, name.clone())));
-        if self.steering.has_lost_hits {
-            news.push(News::HitsLost);
+        let (triggers, mut diagnostics) =
+            (&self.recorder.triggers, take(&mut self.probe_controller.diagnostics));
+        diagnostics.extend(
+            triggers.unmatched().map(|(role, name)| Diagnostic::Unmatched(*role, name.clone())),
+        );
+        if self.probe_controller.has_lost_hits {
+            diagnostics.push(Diagnostic::HitsLost);
         }
         // A few are in every shell's helpers, and are nobody's concern.
         if triggers.in_other_programs > self.recorder.sample_count.max(100) / 20 {
-            news.push(News::OtherPrograms { samples: triggers.in_other_programs });
+            diagnostics.push(Diagnostic::OtherPrograms { samples: triggers.in_other_programs });
         }
-        Ok(news)
+        Ok(diagnostics)
     }
 
     /// To be called after the rings are read.
     pub(super) fn examine_losses(&mut self) {
-        if !self.steering.may_have_hits() || self.steering.has_lost_hits {
+        if !self.probe_controller.may_have_hits() || self.probe_controller.has_lost_hits {
             return;
         }
         let lost = self.counts().lost;
-        if replace(&mut self.steering.losses_examined, lost) < lost || self.rings.may_hide_losses()
+        if replace(&mut self.probe_controller.losses_examined, lost) < lost
+            || self.rings.may_hide_losses()
         {
-            self.steering.has_lost_hits =
-                self.steering.probes.as_ref().is_some_and(Probes::may_have_lost);
+            self.probe_controller.has_lost_hits =
+                self.probe_controller.probes.as_ref().is_some_and(Probes::may_have_lost);
         }
     }
 
     pub(super) fn may_have_missed_calls(&self) -> bool {
-        let Steering { watched, unwatched, was_late, has_lost_hits, .. } = &self.steering;
+        let ProbeController { watched, unwatched, was_late, has_lost_hits, .. } =
+            &self.probe_controller;
         self.recorder.triggers.rules().has(Role::CountCalls)
             && (*was_late || *has_lost_hits || !watched.is_disjoint(unwatched))
     }
@@ -182,30 +192,31 @@ impl Session {
 
     /// Reads the rings, and probes whatever code they tell of.
     pub(super) fn drain_and_arm(&mut self) {
-        let Some(probes) = &mut self.steering.probes else { return self.drain() };
-        probes.clear_bells();
+        let Some(probes) = &mut self.probe_controller.probes else { return self.drain() };
+        probes.clear_wakeups();
         let held = probes.hold.as_mut().and_then(|hold| hold.has_caught().then_some(hold.pid));
         self.drain();
         if let Some(pid) = held {
             // If the recording began paused, nothing has told of the program itself.
             let task = Task { pid, tid: pid };
             self.recorder.meet(task, &mut self.host);
-            self.steering.take_discoveries(&mut self.recorder, false);
-            let hold = self.steering.probes.iter_mut().flat_map(|probes| &mut probes.hold);
+            self.probe_controller.take_discoveries(&mut self.recorder, false);
+            let hold = self.probe_controller.probes.iter_mut().flat_map(|probes| &mut probes.hold);
             for hold in hold.filter(|hold| hold.is_at_start()) {
                 hold.set_loader(self.host.loader_hook(task));
             }
         }
         self.arm();
         if held.is_some() {
-            let hold = self.steering.probes.iter_mut().flat_map(|probes| &mut probes.hold);
+            let hold = self.probe_controller.probes.iter_mut().flat_map(|probes| &mut probes.hold);
             hold.for_each(|hold| hold.release());
         }
     }
 
     pub(super) fn arm(&mut self) {
-        let Steering { probes: Some(probes), changed, news, watched, unwatched, .. } =
-            &mut self.steering
+        let ProbeController {
+            probes: Some(probes), changed, diagnostics, watched, unwatched, ..
+        } = &mut self.probe_controller
         else {
             return;
         };
@@ -216,10 +227,13 @@ impl Session {
         for pid in take(changed) {
             // The watchpoints that prove deep stacks take debug registers too.
             proc::threads(pid).iter().for_each(|task| self.host.deep.forget(task.tid));
-            let wishes = self.recorder.wishes(pid);
-            let Some(refusals) = probes.arm(pid, &wishes, &self.rings) else { continue };
+            let probe_requests = self.recorder.probe_requests(pid);
+            let Some(refusals) = probes.arm(pid, &probe_requests, &self.rings) else { continue };
             let lacking: BTreeSet<&String> = refusals.iter().map(|(_, name)| name).collect();
-            let names = wishes.into_iter().filter(|wish| wish.is_essential).map(|wish| wish.name);
+            let names = probe_requests
+                .into_iter()
+                .filter(|request| request.is_essential)
+                .map(|request| request.name);
             watched.extend(names.filter(|name| !lacking.contains(name)));
             for (refusal, name) in refusals {
                 if unwatched.insert(name.clone()) {
@@ -227,7 +241,9 @@ impl Session {
                 }
             }
         }
-        news.extend(refused.into_iter().map(|(refusal, names)| News::Unprobed(refusal, names)));
+        diagnostics.extend(
+            refused.into_iter().map(|(refusal, names)| Diagnostic::Unprobed(refusal, names)),
+        );
         if self.recorder.triggers.needs_samples() && !self.is_sampling {
             self.switch_events(true).ok();
         }

@@ -8,10 +8,10 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use rprof_profile::EventId;
 
-use super::bank::{Bank, Reading};
+use super::event_probe::{self, EventProbe};
+use super::event_set::{EventSet, Reading};
 use super::plan::{self, Plan};
 use super::target::{self, Launcher, Target};
-use super::trial::{self, Trial};
 use super::{Error, now, proc};
 use crate::Task;
 use crate::spec::EventSpec;
@@ -31,11 +31,11 @@ pub enum Counted {
 }
 
 #[derive(Default)]
-pub struct Meter {
+pub struct StatSession {
     /// What is counted, in words.
     pub subject: String,
     plan: Plan,
-    bank: Bank,
+    event_set: EventSet,
     /// For each event that was asked for.
     outcomes: Vec<Result<EventId, Counted>>,
     /// Each becomes readable when a process exits. Counting ends with the last.
@@ -47,52 +47,55 @@ pub struct Meter {
     _launcher: Option<Launcher>,
 }
 
-impl Meter {
+impl StatSession {
     /// Also returns the command that it started, with which the counting ends.
-    pub fn start(target: Target, specs: &[EventSpec]) -> Result<(Meter, Option<Child>), Error> {
-        let (cpus, mut meter) = (target.cpus()?, Meter::default());
+    pub fn start(
+        target: Target,
+        specs: &[EventSpec],
+    ) -> Result<(StatSession, Option<Child>), Error> {
+        let (cpus, mut stat) = (target.cpus()?, StatSession::default());
         target::make_ready()?;
         let timer = match target {
             Target::Command(command) => {
-                meter.subject = format!("'{}'", target::words(&command).join(" "));
-                meter.plan_for(specs, &Trial { scope: Scope::CallingThread, cpus: &cpus })?;
-                let places = (&cpus[..], meter.plan.has_partial_events());
+                stat.subject = format!("'{}'", target::words(&command).join(" "));
+                stat.plan_for(specs, &EventProbe { scope: Scope::CallingThread, cpus: &cpus })?;
+                let places = (&cpus[..], stat.plan.has_partial_events());
                 let open = |scope: Scope| {
-                    meter.bank.open(&meter.plan, scope, places, true)?;
-                    meter.started_at = now();
+                    stat.event_set.open(&stat.plan, scope, places, true)?;
+                    stat.started_at = now();
                     Ok(())
                 };
-                let (child, launcher) = target::spawn_heir(command, open)?;
-                meter._launcher = Some(launcher);
-                return meter.ending_with(child);
+                let (child, launcher) = target::spawn_inheriting(command, open)?;
+                stat._launcher = Some(launcher);
+                return stat.ending_with(child);
             }
             Target::Running { pids, tids, timer } => {
-                meter.plan_for(specs, &Trial { scope: Scope::CallingThread, cpus: &cpus })?;
-                meter.attach(&pids, &tids, (&cpus, meter.plan.has_partial_events()))?;
+                stat.plan_for(specs, &EventProbe { scope: Scope::CallingThread, cpus: &cpus })?;
+                stat.attach(&pids, &tids, (&cpus, stat.plan.has_partial_events()))?;
                 timer
             }
-            Target::Wide { wide, timer } => {
-                (meter.subject, meter.is_endless) = (format!("'{wide}'"), true);
+            Target::SystemWide { wide, timer } => {
+                (stat.subject, stat.is_endless) = (format!("'{wide}'"), true);
                 let wide = wide.open()?;
-                meter.plan_for(specs, &Trial { scope: wide.scope(), cpus: &cpus })?;
-                let opened = meter.bank.open(&meter.plan, wide.scope(), (&cpus, true), false);
+                stat.plan_for(specs, &EventProbe { scope: wide.scope(), cpus: &cpus })?;
+                let opened = stat.event_set.open(&stat.plan, wide.scope(), (&cpus, true), false);
                 opened.map_err(Error::of_cpu)?;
                 timer
             }
         };
-        meter.started_at = now();
-        meter.bank.set_enabled(true).map_err(Error::system("switch the events"))?;
+        stat.started_at = now();
+        stat.event_set.set_enabled(true).map_err(Error::system("switch the events"))?;
         match timer {
-            Some(mut timer) => meter.ending_with(target::spawn(&mut timer)?),
-            None => Ok((meter, None)),
+            Some(mut timer) => stat.ending_with(target::spawn(&mut timer)?),
+            None => Ok((stat, None)),
         }
     }
 
-    fn plan_for(&mut self, specs: &[EventSpec], trial: &Trial) -> Result<(), Error> {
+    fn plan_for(&mut self, specs: &[EventSpec], event_probe: &EventProbe) -> Result<(), Error> {
         for group in specs.chunk_by(|_, next| next.follows) {
             let leader = self.plan.events.next_idx();
             for spec in group {
-                self.outcomes.push(match trial.run(spec, trial::ask_for_counts) {
+                self.outcomes.push(match event_probe.run(spec, event_probe::ask_for_counts) {
                     Ok(mut planned) => {
                         planned.spec.follows = self.plan.events.next_idx() != leader;
                         Ok(self.plan.events.push(planned))
@@ -103,10 +106,10 @@ impl Meter {
                 });
             }
         }
-        if !trial.scope.is_wide() && self.plan.needs_witness() {
-            trial::ask_for_counts(self.plan.witness.insert(plan::dummy()));
+        if !event_probe.scope.is_wide() && self.plan.needs_tracking_event() {
+            event_probe::ask_for_counts(self.plan.tracking.insert(plan::dummy()));
         }
-        trial.check_groups(&mut self.plan.events.raw)
+        event_probe.check_groups(&mut self.plan.events.raw)
     }
 
     /// Lists the threads only once, since a count cannot tell that it holds a thread twice.
@@ -124,7 +127,7 @@ impl Meter {
         tasks.sort_unstable_by_key(|task| task.tid);
         tasks.dedup();
         for task in tasks {
-            match self.bank.open(&self.plan, Scope::Thread(task.tid), places, false) {
+            match self.event_set.open(&self.plan, Scope::Thread(task.tid), places, false) {
                 Ok(_) | Err(Errno::ESRCH) => {}
                 Err(errno) => return Err(Error::of_task(errno, task)),
             }
@@ -132,9 +135,9 @@ impl Meter {
         Ok(())
     }
 
-    fn ending_with(self, child: Child) -> Result<(Meter, Option<Child>), Error> {
+    fn ending_with(self, child: Child) -> Result<(StatSession, Option<Child>), Error> {
         let exits = vec![target::watch_exit(child.id())?];
-        Ok((Meter { exits, threads: Vec::new(), is_endless: false, ..self }, Some(child)))
+        Ok((StatSession { exits, threads: Vec::new(), is_endless: false, ..self }, Some(child)))
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -156,7 +159,7 @@ impl Meter {
 
     /// One for each event that was asked for.
     pub fn read(&self) -> Vec<Counted> {
-        let readings = self.bank.read();
+        let readings = self.event_set.read();
         let read = |event: EventId| {
             let planned = &self.plan.events[event];
             let user_only = planned.event.user_only && !planned.spec.modifiers.choose_levels();

@@ -12,7 +12,7 @@ pub const DEEPEST: u64 = 8 << 20;
 
 pub const WINDOWS: usize = 4;
 
-/// The places in [`Reach::words`].
+/// The places in [`CopyBounds::words`].
 pub mod word {
     pub const TOP: usize = 0;
     pub const LIMIT: usize = 1;
@@ -39,7 +39,7 @@ struct Window {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Reach {
+pub struct CopyBounds {
     /// Where the thread's stack ends, or 0 if that is not known.
     top: u64,
     /// How far above the stack pointer to go.
@@ -49,13 +49,13 @@ pub struct Reach {
     windows: [Window; WINDOWS],
 }
 
-impl Default for Reach {
+impl Default for CopyBounds {
     fn default() -> Self {
         Self { top: 0, limit: FIRST_LIMIT, has_switched: false, windows: Default::default() }
     }
 }
 
-impl Reach {
+impl CopyBounds {
     pub const WORDS: usize = word::WINDOWS + 2 * WINDOWS;
 
     /// As the program reads it.
@@ -73,7 +73,7 @@ impl Reach {
         own.next_back().map_or(sp, |page| page.saturating_add(PAGE))
     }
 
-    /// `copied_to` is the [`Reach::own_end`] of a copy that was made under this very reach.
+    /// `copied_to` is the [`CopyBounds::own_end`] of a copy that was made under this very reach.
     pub fn adapt(&mut self, frames: &[StackFrame], end: End, copied_to: Option<u64>) {
         self.age_windows(frames);
         let (sp, outermost) = (frames[0].sp, frames[frames.len() - 1].sp);
@@ -144,35 +144,35 @@ mod tests {
 
     #[test]
     fn a_whole_walk_shows_where_the_stack_ends() {
-        let mut reach = Reach::default();
-        reach.adapt(&frames(&[SP, SP + 5000]), End::Outermost, None);
-        assert_eq!(reach.words()[..2], [SP + 8192, FIRST_LIMIT]);
+        let mut bounds = CopyBounds::default();
+        bounds.adapt(&frames(&[SP, SP + 5000]), End::Outermost, None);
+        assert_eq!(bounds.words()[..2], [SP + 8192, FIRST_LIMIT]);
     }
 
     #[test]
     fn the_limit_follows_the_need() {
-        let mut reach = Reach::default();
+        let mut bounds = CopyBounds::default();
         let deep = SP + FIRST_LIMIT;
-        reach.adapt(&frames(&[SP, deep - 8]), End::Unreadable { address: deep }, None);
-        assert_eq!(reach.limit, DEEPEST);
+        bounds.adapt(&frames(&[SP, deep - 8]), End::Unreadable { address: deep }, None);
+        assert_eq!(bounds.limit, DEEPEST);
         for _ in 0..4 {
-            reach.adapt(&frames(&[SP, SP + 100]), End::NoRule, Some(SP + reach.limit));
+            bounds.adapt(&frames(&[SP, SP + 100]), End::NoRule, Some(SP + bounds.limit));
         }
-        assert_eq!(reach.limit, NEAR);
+        assert_eq!(bounds.limit, NEAR);
     }
 
     #[test]
     fn another_stack_gets_a_window_for_as_long_as_it_is_used() {
-        let (mut reach, other) = (Reach::default(), 0x1000_0000);
-        reach.adapt(&frames(&[SP]), End::Unreadable { address: other + 8 }, None);
-        let open = |reach: &Reach| reach.windows.iter().any(|it| it.pages.contains(&other));
+        let (mut bounds, other) = (CopyBounds::default(), 0x1000_0000);
+        bounds.adapt(&frames(&[SP]), End::Unreadable { address: other + 8 }, None);
+        let open = |bounds: &CopyBounds| bounds.windows.iter().any(|it| it.pages.contains(&other));
         for _ in 0..2 * MOST_IDLE {
-            reach.adapt(&frames(&[SP, other + 16]), End::Outermost, None);
+            bounds.adapt(&frames(&[SP, other + 16]), End::Outermost, None);
         }
-        assert!(open(&reach));
+        assert!(open(&bounds));
         for _ in 0..=MOST_IDLE {
-            reach.adapt(&frames(&[SP]), End::Outermost, None);
+            bounds.adapt(&frames(&[SP]), End::Outermost, None);
         }
-        assert!(!open(&reach));
+        assert!(!open(&bounds));
     }
 }
