@@ -186,7 +186,7 @@ fn library(library: &Library) -> Value {
 
 fn category(code: &Code, symbol: SymbolId) -> u8 {
     match code.library(symbol).map(|id| code.profile().libraries[id].kind) {
-        None | Some(LibraryKind::Unmapped) => 0,
+        None | Some(LibraryKind::Unmapped | LibraryKind::Unsampled) => 0,
         Some(LibraryKind::Binary | LibraryKind::Unreadable) => 1,
         Some(LibraryKind::Kernel) => 2,
         Some(LibraryKind::Jit) => 3,

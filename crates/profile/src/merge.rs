@@ -152,13 +152,13 @@ impl Merger {
     fn function(&mut self, function: Function) -> FunctionId {
         let functions = &mut self.sum.functions;
         let key = (function.library, function.symbol.clone(), function.address);
-        let sibling_files = self.functions.entry(key).or_default();
-        let known = match sibling_files[..] {
+        let same_name = self.functions.entry(key).or_default();
+        let known = match same_name[..] {
             [only] if functions[only].file.is_none() || function.file.is_none() => Some(only),
-            _ => sibling_files.iter().copied().find(|&id| functions[id].file == function.file),
+            _ => same_name.iter().copied().find(|&id| functions[id].file == function.file),
         };
         let Some(id) = known else {
-            sibling_files.push(functions.next_idx());
+            same_name.push(functions.next_idx());
             return functions.push(function);
         };
         functions[id].file = functions[id].file.or(function.file);

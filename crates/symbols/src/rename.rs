@@ -65,7 +65,9 @@ fn open(
         LibraryKind::Binary => finder.binary_or_debug_file(&home, library.build_id.as_ref()?)?,
         // Only the binary itself can turn file offsets into addresses.
         LibraryKind::Unreadable => finder.binary(library)?,
-        LibraryKind::Kernel | LibraryKind::Jit | LibraryKind::Unmapped => return None,
+        LibraryKind::Kernel | LibraryKind::Jit | LibraryKind::Unmapped | LibraryKind::Unsampled => {
+            return None;
+        }
     });
     Some((BinaryNames::open(id, binary.clone(), home, finder), binary))
 }

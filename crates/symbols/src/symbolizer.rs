@@ -11,7 +11,7 @@ use crate::binary_names::BinaryNames;
 use crate::find::RootedPath;
 use crate::jit::JitNames;
 use crate::kernel::{KernelLookup, KernelNames, KernelOrigin};
-use crate::tables::Tables;
+use crate::tables::{Named, Scope, Tables};
 use crate::{Binary, DebugFileLocator, Process, Progress};
 
 /// How many binaries keep their parsed tables between calls. The others parse them again.
@@ -32,6 +32,8 @@ pub enum Source {
     Jit {
         process: Process,
     },
+    /// Every frame gets this name.
+    Label(&'static str),
     Nothing,
 }
 
@@ -142,6 +144,14 @@ impl Symbolizer {
                 let dump = self.jitdumps.get(&process.pid).map(PathBuf::as_path);
                 jit.name(frames, dump, &mut self.tables);
                 Some(jit.quality()).filter(|&quality| quality > NameQuality::Nothing)
+            }
+            Some(Source::Label(label)) => {
+                let named =
+                    Named { name: label.as_bytes(), scope: Scope::Library, file: None, address: 0 };
+                let function = self.tables.function(library, named);
+                let location = self.tables.somewhere_in(function);
+                self.tables.new.frames.extend(frames.iter().map(|&(frame, _)| (frame, location)));
+                Some(NameQuality::Symbols)
             }
             Some(Source::Nothing) | None => None,
         };

@@ -57,7 +57,7 @@ pub(crate) struct Tables {
     /// What has been added since the last [`Tables::take`].
     pub new: Names,
     files: FxHashMap<String, FileId>,
-    sibling_files: FxHashMap<LibraryId, FxHashMap<Box<[u8]>, Vec<Namesake>>>,
+    same_name: FxHashMap<LibraryId, FxHashMap<Box<[u8]>, Vec<ScopedFunction>>>,
     stripped: FxHashMap<(LibraryId, u64), FunctionId>,
     locations: FxHashMap<Location, LocationId>,
     file_count: usize,
@@ -65,7 +65,7 @@ pub(crate) struct Tables {
     location_count: usize,
 }
 
-struct Namesake {
+struct ScopedFunction {
     scope: Scope,
     file: Option<FileId>,
     id: FunctionId,
@@ -106,16 +106,16 @@ impl Tables {
     pub fn function(&mut self, library: LibraryId, named: Named) -> FunctionId {
         let Named { name, scope, file, address } = named;
         let name = &name[..name.len().min(MAX_NAME)];
-        let by_name = self.sibling_files.entry(library).or_default();
-        let sibling_files = by_name.get(name).map_or(&[][..], Vec::as_slice);
-        if let Some(same) = sibling_files.iter().find(|other| other.scope == scope) {
+        let by_name = self.same_name.entry(library).or_default();
+        let same_name = by_name.get(name).map_or(&[][..], Vec::as_slice);
+        if let Some(same) = same_name.iter().find(|other| other.scope == scope) {
             return same.id;
         }
-        let address = sibling_files.iter().any(|other| other.file == file).then_some(address);
+        let address = same_name.iter().any(|other| other.file == file).then_some(address);
         let symbol = Some(String::from_utf8_lossy(name).into_owned());
         let function = Function { library, symbol, file, address };
         let id = append(&mut self.new.functions, &mut self.function_count, function);
-        by_name.entry(name.into()).or_default().push(Namesake { scope, file, id });
+        by_name.entry(name.into()).or_default().push(ScopedFunction { scope, file, id });
         id
     }
 

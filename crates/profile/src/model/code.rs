@@ -43,6 +43,9 @@ pub enum LibraryKind {
     Jit,
     /// Addresses outside every known mapping.
     Unmapped,
+    /// No code: its one frame stands for cost that was counted and not sampled, and its path says
+    /// why.
+    Unsampled,
 }
 
 /// The best source of names that was found for a library, from worst to best.

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use rprof_profile::BuildId;
 use rprof_symbols::{Binary, Process};
-use rprof_unwind::{CodeReader, End, Piece, StackFrame};
+use rprof_unwind::CodeReader;
 
 use super::triggers::{Rules, SiteScan};
-use crate::{Mapping, Task, UserState};
+use super::{RestOfStack, Walked};
+use crate::{Mapping, Task};
 
 /// What is behind a mapping.
 #[derive(Clone)]
@@ -17,22 +18,6 @@ pub enum Backing {
     Generated,
     /// A file that cannot be had, with its build id if that is known.
     Unreadable(Option<BuildId>),
-}
-
-/// A sample's stack, as far as it was walked.
-pub struct Walked<'a> {
-    pub task: Task,
-    pub time: u64,
-    pub user: &'a UserState<'a>,
-    pub frames: &'a [StackFrame],
-    pub end: End,
-}
-
-/// More of a stack than the sample holds.
-pub struct RestOfStack<'a> {
-    pub pieces: Vec<Piece<'a>>,
-    /// If set, the pieces are true only for a stack with a return address in this slot.
-    pub only_through: Option<u64>,
 }
 
 /// The machine on which the events happened. The defaults suit one that is not at hand.

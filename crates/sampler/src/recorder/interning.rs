@@ -1,6 +1,6 @@
 //! Turns run-time addresses into frames, and lists of them into one stack id.
 
-use rprof_profile::{Frame, FrameId, FrameKind, Root, Stack, StackId, StackInterner};
+use rprof_profile::{Frame, FrameId, FrameKind, LibraryId, Root, Stack, StackId, StackInterner};
 use rustc_hash::FxHashMap;
 
 use super::libraries::{Libraries, Slot};
@@ -81,7 +81,16 @@ impl Interner {
             None => (Slot::UNMAPPED, 0),
         };
         let (library, kind) = (libraries.id(slot), address.kind);
-        let frame = Frame { library, address: address.value.wrapping_add(shift), kind };
+        self.frame_id(Frame { library, address: address.value.wrapping_add(shift), kind })
+    }
+
+    /// The stack of a library that has one frame, and no callers.
+    pub fn label(&mut self, library: LibraryId) -> StackId {
+        let frame = self.frame_id(Frame { library, address: 0, kind: FrameKind::Interrupted });
+        self.stacks.intern(Root::Unchecked.stack(), frame)
+    }
+
+    fn frame_id(&mut self, frame: Frame) -> FrameId {
         let next = FrameId::new(self.frames.len());
         *self.frames.entry(frame).or_insert_with(|| {
             self.new_frames.push((next, frame));

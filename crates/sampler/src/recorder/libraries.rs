@@ -100,6 +100,12 @@ impl Libraries {
         *self.files.entry(key).or_insert(slot)
     }
 
+    /// A new library whose one frame stands for cost without a sample.
+    pub fn unsampled(&mut self, label: &'static str) -> Slot {
+        let library = Library::new(label, LibraryKind::Unsampled, None);
+        self.add(Module::unreadable(), library, Source::Label(label))
+    }
+
     /// A new library for all the generated code of a process.
     pub fn generated(&mut self, task: Task, host: &mut impl Host) -> Slot {
         let source = host.process(task).map_or(Source::Nothing, |process| Source::Jit { process });

@@ -5,6 +5,7 @@ mod batch;
 mod host;
 mod interning;
 mod libraries;
+mod mappings;
 mod parts;
 mod processes;
 mod regions;
@@ -15,22 +16,22 @@ pub mod triggers;
 mod waits;
 
 use std::mem::take;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 pub use batch::{Batch, Unnamed};
-pub use host::{Backing, Host, RestOfStack, Walked};
+pub use host::{Backing, Host};
 use interning::Interner;
 use libraries::Libraries;
 use parts::PartTracker;
 use processes::Processes;
-use regions::Region;
 use rprof_profile::{EventId, IndexVec, Record, Root, Sample, Tally, Thread, ThreadId, Unwinding};
 use rprof_symbols::Process;
 pub(crate) use stack::LARGEST_FRAME;
+pub use stack::{RestOfStack, Walked};
 use stack::{StackFinder, Subject};
 use triggers::{Trace, Triggers};
 
-use crate::{Mapping, Payload, PerfRecord, RawSample, Task};
+use crate::{Payload, PerfRecord, RawSample, Task};
 
 #[derive(Clone, Copy)]
 struct Located {
@@ -92,7 +93,7 @@ impl Recorder {
             Payload::Switch(switch) => self.switched(time, task, event, switch, host),
             Payload::Mmap(mapping) => self.map(task, &mapping, host),
             Payload::Fork { parent } => {
-                self.processes.born(task, parent);
+                self.forked(task, parent, host);
                 if self.knows(parent.pid) {
                     self.triggers.born(task, parent);
                     self.enrol(task, host);
@@ -108,8 +109,7 @@ impl Recorder {
             Payload::Exit => {
                 self.waits.forget(task);
                 self.triggers.exited(task);
-                let generated = self.processes.exited(task).and_then(|process| process.generated);
-                generated.into_iter().for_each(|slot| self.libraries.module(slot).refresh());
+                self.exited(task);
             }
             Payload::Throttle => self.tallies[event].throttled += 1,
             Payload::Lost(count) => {
@@ -136,54 +136,6 @@ impl Recorder {
             self.next_thread += 1;
             self.next_thread - 1
         })
-    }
-
-    /// To be called when mappings may have gone unreported.
-    pub fn doubt_mappings(&mut self) {
-        self.processes.all().for_each(|process| process.stale = true);
-    }
-
-    /// Asks the host about a thread and its process now, and not at its first sample, when they
-    /// or their files may be gone.
-    pub fn meet(&mut self, task: Task, host: &mut impl Host) {
-        if take(&mut self.processes.of(task, host).stale) {
-            for mapping in host.mappings(task) {
-                self.map(task, &mapping, host);
-            }
-        }
-    }
-
-    fn map(&mut self, task: Task, mapping: &Mapping, host: &mut impl Host) {
-        if is_jitdump(&mapping.path) {
-            self.new_jitdumps
-                .extend(host.process(task).map(|process| (process, mapping.path.clone())));
-            return;
-        }
-        // If a stack counted as code, so would every saved frame pointer as a return address.
-        if mapping.path == Path::new("[stack]") {
-            return;
-        }
-        let process = self.processes.of(task, host);
-        let (start, end, libraries) = (mapping.start, mapping.end, &mut self.libraries);
-        let to_offset = mapping.offset.wrapping_sub(start);
-        let (library, shift) = match host.open(task, mapping) {
-            Backing::Binary(binary) => match binary.bias(mapping.offset, end.wrapping_sub(start)) {
-                Some(bias) => {
-                    (libraries.binary(task, mapping, binary, host), to_offset.wrapping_add(bias))
-                }
-                // It is data, which the process made executable.
-                None => return,
-            },
-            Backing::Unreadable(build_id) => (libraries.unreadable(mapping, build_id), to_offset),
-            Backing::Generated => {
-                (*process.generated.get_or_insert_with(|| libraries.generated(task, host)), 0)
-            }
-        };
-        let region = Region { start, end, shift, library };
-        let is_new = process.regions.at(start) != Some(region);
-        process.regions.insert(region);
-        self.triggers.mapped(task, mapping, region, host);
-        self.triggers.ask_for_probes(task, mapping, region, is_new);
     }
 
     /// Finds a sample's stack and thread, without adding it to the profile.
@@ -229,9 +181,7 @@ impl Recorder {
     /// Everything that is new since the last call.
     pub fn flush(&mut self) -> Batch {
         self.settle_waits();
-        for slot in self.processes.all().filter_map(|process| process.generated) {
-            self.libraries.module(slot).refresh();
-        }
+        self.refresh_mappings();
         let announced = self.libraries.take_announced().into_iter();
         let (libraries, sources) = announced.map(|(id, lib, source)| (lib, (id, source))).unzip();
         let (frames, stacks) = self.interner.take_new();
@@ -250,10 +200,4 @@ impl Recorder {
 
 fn record<T>(kind: fn(Vec<T>) -> Record, items: Vec<T>) -> Option<Record> {
     (!items.is_empty()).then(|| kind(items))
-}
-
-/// A JIT compiler announces its dump by mapping it as executable.
-fn is_jitdump(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.starts_with("jit-") && name.ends_with(".dump")
 }

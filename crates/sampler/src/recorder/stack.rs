@@ -2,12 +2,12 @@
 
 use perf_event_open_sys::bindings::{PERF_CONTEXT_KERNEL, PERF_CONTEXT_MAX, PERF_CONTEXT_USER};
 use rprof_profile::{FrameKind, Root, Truncation, Unwinding};
-use rprof_unwind::{End, Piece, Walker};
+use rprof_unwind::{End, Piece, StackFrame, Walker};
 
+use super::Host;
 use super::interning::Address;
 use super::libraries::{Code, Libraries};
 use super::regions::Regions;
-use super::{Host, Walked};
 use crate::{RawSample, Task, UserState};
 
 /// Where a stack can be on x86-64, with five levels of page tables.
@@ -23,6 +23,22 @@ pub struct Subject<'a> {
     pub sample: &'a RawSample<'a>,
     pub regions: &'a Regions,
     pub libraries: &'a mut Libraries,
+}
+
+/// A sample's stack, as far as it was walked.
+pub struct Walked<'a> {
+    pub task: Task,
+    pub time: u64,
+    pub user: &'a UserState<'a>,
+    pub frames: &'a [StackFrame],
+    pub end: End,
+}
+
+/// More of a stack than the sample holds.
+pub struct RestOfStack<'a> {
+    pub pieces: Vec<Piece<'a>>,
+    /// If set, the pieces are true only for a stack with a return address in this slot.
+    pub only_through: Option<u64>,
 }
 
 pub struct StackFinder {

@@ -6,6 +6,7 @@ use rprof_symbols::Identity;
 use rprof_unwind::{Reg, Registers, WordSize};
 
 use super::*;
+use crate::Mapping;
 use crate::UserState;
 
 const PARENT: Task = Task { pid: 10, tid: 10 };

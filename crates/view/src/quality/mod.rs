@@ -174,7 +174,7 @@ fn unnamed(profile: &Profile, library: &Library, percent: &str) -> String {
             "this is generated code. Have the runtime write a perf map (node --perf-basic-prof, \
              java -XX:+DumpPerfMapAtExit, python -X perf)."
         }
-        (LibraryKind::Unmapped, _) => {
+        (LibraryKind::Unmapped | LibraryKind::Unsampled, _) => {
             "no known mapping holds those addresses. If records were lost, raise -m."
         }
     };

@@ -28,6 +28,8 @@ enum Strategy {
 
 pub struct DeepStacks {
     strategy: Strategy,
+    stack_copy: u32,
+    cpus: usize,
     /// The CPU of the sample at hand.
     pub cpu: u32,
     /// For each thread, when its missing pages were last filled.
@@ -36,9 +38,23 @@ pub struct DeepStacks {
 
 impl DeepStacks {
     pub fn new(stack_copy: u32, cpus: usize) -> Self {
-        let copier = (stack_copy > 0).then(|| Copier::new(stack_copy, cpus).ok()).flatten();
-        let strategy = copier.map_or_else(|| Strategy::Watch(Watcher::default()), Strategy::Copy);
-        Self { strategy, cpu: 0, filled_at: FxHashMap::default() }
+        let strategy = Strategy::Watch(Watcher::default());
+        Self { strategy, stack_copy, cpus, cpu: 0, filled_at: FxHashMap::default() }
+    }
+
+    /// Whether enough stacks have been cut for the BPF program to be worth its cost.
+    pub fn wants_copies(&self) -> bool {
+        self.stack_copy > 0
+    }
+
+    /// Loads the [`DeepStacks::program`].
+    pub fn start_copying(&mut self) -> std::io::Result<()> {
+        self.strategy = Strategy::Copy(Copier::new(self.stack_copy, self.cpus)?);
+        Ok(())
+    }
+
+    pub fn stop_copying(&mut self) {
+        self.strategy = Strategy::Watch(Watcher::default());
     }
 
     pub fn can_copy() -> std::io::Result<()> {

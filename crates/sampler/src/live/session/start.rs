@@ -57,7 +57,10 @@ impl Session {
             options.stack_copy.map_or(rings.best_stack_copy(), |it| it.min(fitting)),
         );
         let stack_copy = plan.stack_copy();
-        let deep = DeepStacks::new(stack_copy, cpus.len());
+        let mut deep = DeepStacks::new(stack_copy, cpus.len());
+        if stack_copy > 0 {
+            deep.start_copying().ok();
+        }
 
         let clock_start = now();
         let path = destination.path().to_owned();
