@@ -1,11 +1,16 @@
 //! Fetches debug files from debuginfod servers.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, Write};
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::Duration;
-use std::{env, fmt};
+use std::{env, fmt, thread};
 
+use nix::fcntl::{AT_FDCWD, AtFlags};
 use rprof_profile::BuildId;
 
 use crate::Binary;
@@ -13,10 +18,18 @@ use crate::Binary;
 /// How long a server's "not found" is remembered, as by the client in elfutils.
 const MISS_LIFETIME: Duration = Duration::from_secs(600);
 
+/// The longest that a download goes without reporting progress and looking at `cancelled`.
+const TICK: Duration = Duration::from_millis(100);
+
+/// The names of a debug file in the cache. elfutils takes the first to have passed the IMA
+/// signature check that `ima:enforcing` asks for, which rprof does not make.
+const SHARED: &str = "debuginfo";
+const UNSIGNED: &str = "debuginfo.ima-unchecked";
+
 /// The servers to ask, and the cache that is shared with gdb and other clients.
 #[derive(Clone, Debug)]
 pub struct Debuginfod {
-    pub urls: Vec<String>,
+    servers: Vec<Server>,
     pub cache: PathBuf,
     /// For a server to begin its answer.
     pub timeout: Duration,
@@ -24,13 +37,33 @@ pub struct Debuginfod {
     pub max_time: Duration,
     /// In bytes.
     pub max_size: u64,
+    /// Set it, from any thread or a signal handler, to end all downloads for good. Clones share it.
+    pub cancelled: Arc<AtomicBool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Server {
+    url: String,
+    /// It follows `ima:enforcing` in `DEBUGINFOD_URLS`.
+    enforces_ima: bool,
+}
+
+/// A word such as `ima:enforcing` is no server, but the policy for the servers after it.
+fn servers(list: &str) -> Vec<Server> {
+    let (mut servers, mut enforces_ima) = (Vec::new(), false);
+    for word in list.split_whitespace() {
+        match word.strip_prefix("ima:") {
+            Some(policy) => enforces_ima = policy == "enforcing",
+            None => servers.push(Server { url: word.to_owned(), enforces_ima }),
+        }
+    }
+    servers
 }
 
 impl Debuginfod {
     /// `None` unless `DEBUGINFOD_URLS` names a server.
     pub fn from_environment() -> Option<Self> {
-        let urls: Vec<_> =
-            env::var("DEBUGINFOD_URLS").ok()?.split_whitespace().map(String::from).collect();
+        let servers = servers(&env::var("DEBUGINFOD_URLS").ok()?);
         let path = |name| env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
         let cache = path("DEBUGINFOD_CACHE_PATH").or_else(|| {
             let caches = path("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
@@ -42,18 +75,71 @@ impl Debuginfod {
             Some(given.unwrap_or(default)).filter(|&it| it > 0).map_or(none, |it| it.min(none))
         };
         let seconds = |name, default| Duration::from_secs(limit(name, default, u32::MAX.into()));
-        (!urls.is_empty()).then(|| Self {
-            urls,
+        (!servers.is_empty()).then(|| Self {
+            servers,
             cache,
             timeout: seconds("DEBUGINFOD_TIMEOUT", 30),
             max_time: seconds("DEBUGINFOD_MAXTIME", 300),
             max_size: limit("DEBUGINFOD_MAXSIZE", 16 << 30, u64::MAX),
+            cancelled: Arc::default(),
         })
     }
 
     pub(super) fn cached(&self, id: &BuildId) -> PathBuf {
-        self.cache.join(id.to_string()).join("debuginfo")
+        let unsigned = self.entry(id, UNSIGNED);
+        if unsigned.exists() { unsigned } else { self.entry(id, SHARED) }
     }
+
+    fn entry(&self, id: &BuildId, name: &str) -> PathBuf {
+        self.cache.join(id.to_string()).join(name)
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.cancelled.load(Ordering::Relaxed)
+    }
+
+    /// Nothing interrupts a call that resolves, connects or reads, so another thread makes them.
+    /// Once the receiver is gone, that ends when its call returns.
+    fn request(&self, url: String) -> io::Result<Receiver<Result<Piece, ureq::Error>>> {
+        let (pieces, receiver) = mpsc::sync_channel(16);
+        let settings = self.clone();
+        thread::Builder::new().name("debuginfod".into()).spawn(move || {
+            pieces.send(settings.get(&url, &pieces).map(|()| Piece::End)).ok();
+        })?;
+        Ok(receiver)
+    }
+
+    fn get(
+        &self,
+        url: &str,
+        pieces: &SyncSender<Result<Piece, ureq::Error>>,
+    ) -> Result<(), ureq::Error> {
+        let request = ureq::get(url)
+            .config()
+            .timeout_resolve(Some(self.timeout))
+            .timeout_connect(Some(self.timeout))
+            .timeout_recv_response(Some(self.timeout))
+            .timeout_global(Some(self.max_time))
+            .build();
+        let body = request.call()?.into_body();
+        let mut piece = Piece::Length(body.content_length());
+        let mut body = body.into_with_config().limit(self.max_size).reader();
+        let mut buffer = vec![0; 128 << 10];
+        while pieces.send(Ok(piece)).is_ok() {
+            match body.read(&mut buffer)? {
+                0 => break,
+                size => piece = Piece::Bytes(buffer[..size].to_vec()),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Of a server's answer.
+enum Piece {
+    Length(Option<u64>),
+    Bytes(Vec<u8>),
+    End,
 }
 
 /// A round of downloads. A server that fails is not asked again in it.
@@ -80,12 +166,12 @@ impl<'a> Downloads<'a> {
 
     fn fetch_one(&mut self, id: &BuildId, library: &str) -> Option<Binary> {
         let settings = self.settings?;
-        let path = settings.cached(id);
-        let cached = || Binary::open(super::RootedPath::ours(&path)).ok();
+        let cached = || Binary::open(super::RootedPath::ours(settings.cached(id))).ok();
         if let Some(binary) = cached() {
             return Some(binary);
         }
         // An empty file records a miss.
+        let path = settings.entry(id, SHARED);
         let age = fs::metadata(&path)
             .ok()
             .filter(|it| it.len() == 0)
@@ -93,12 +179,13 @@ impl<'a> Downloads<'a> {
         if age.is_some_and(|age| age < MISS_LIFETIME) {
             return None;
         }
-        for url in &settings.urls {
+        for server @ Server { url, .. } in &settings.servers {
             if self.failed.contains(&url.as_str()) {
                 continue;
             }
-            match self.download(settings, url, id, library) {
+            match self.download(settings, server, id, library) {
                 Ok(()) => return cached(),
+                Err(_) if settings.is_cancelled() => return None,
                 Err(ureq::Error::StatusCode(404)) => {}
                 Err(error) => {
                     self.failed.push(url);
@@ -116,41 +203,59 @@ impl<'a> Downloads<'a> {
     fn download(
         &mut self,
         settings: &Debuginfod,
-        url: &str,
+        server: &Server,
         id: &BuildId,
         library: &str,
     ) -> Result<(), ureq::Error> {
-        let mut report = |received, total| {
-            (self.progress)(Progress::Downloading { library: library.to_owned(), received, total });
-        };
-        report(0, None);
-        let request = ureq::get(format!("{}/buildid/{id}/debuginfo", url.trim_end_matches('/')))
-            .config()
-            .timeout_resolve(Some(settings.timeout))
-            .timeout_connect(Some(settings.timeout))
-            .timeout_recv_response(Some(settings.timeout))
-            .timeout_global(Some(settings.max_time))
-            .build();
-        let body = request.call()?.into_body();
-        let total = body.content_length();
-        let mut body = body.into_with_config().limit(settings.max_size).reader();
-
-        let path = settings.cached(id);
-        let directory = path.parent().unwrap_or(&settings.cache);
-        fs::create_dir_all(directory)?;
-        let mut file = tempfile::NamedTempFile::new_in(directory)?;
-        let mut received = 0;
-        while let size @ 1.. = io::copy(&mut body.by_ref().take(256 << 10), &mut file)? {
-            received += size;
-            report(received, total);
+        let interrupted = || Err(io::Error::from(io::ErrorKind::Interrupted).into());
+        if settings.is_cancelled() {
+            return interrupted();
         }
-        file.flush()?;
-        if !Binary::from_file(file.as_file()).is_ok_and(|it| it.is_shared_file(id)) {
+        fs::create_dir_all(&settings.cache)?;
+        // It has no name until it is whole, so no kind of ending leaves a part of it behind.
+        let mut file = tempfile::tempfile_in(&settings.cache)?;
+        let url = format!("{}/buildid/{id}/debuginfo", server.url.trim_end_matches('/'));
+        let pieces = settings.request(url)?;
+        let (mut received, mut total) = (0, None);
+        loop {
+            (self.progress)(Progress::Downloading { library: library.to_owned(), received, total });
+            if settings.is_cancelled() {
+                return interrupted();
+            }
+            match pieces.recv_timeout(TICK) {
+                Ok(piece) => match piece? {
+                    Piece::Length(length) => total = length,
+                    Piece::Bytes(bytes) => {
+                        file.write_all(&bytes)?;
+                        received += bytes.len() as u64;
+                    }
+                    Piece::End => break,
+                },
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return interrupted(),
+            }
+        }
+        if !Binary::from_file(&file).is_ok_and(|it| it.is_shared_file(id)) {
             return Err(io::Error::other("it sent a file with another build id").into());
         }
-        file.persist(path).map_err(|it| it.error)?;
-        Ok(())
+        Ok(persist(file, &settings.entry(id, if server.enforces_ima { UNSIGNED } else { SHARED }))?)
     }
+}
+
+/// Gives an unnamed file its name, in place of the empty file that records a miss.
+fn persist(mut file: File, path: &Path) -> io::Result<()> {
+    let directory = path.parent().unwrap_or(path);
+    fs::create_dir_all(directory)?;
+    let unnamed = format!("/proc/self/fd/{}", file.as_raw_fd());
+    let named = tempfile::Builder::new().make_in(directory, |name| {
+        let flags = AtFlags::AT_SYMLINK_FOLLOW;
+        // Without O_TMPFILE, as on NFS, it was unlinked, and cannot be linked again.
+        nix::unistd::linkat(AT_FDCWD, unnamed.as_str(), AT_FDCWD, name, flags).or_else(|_| {
+            file.rewind()?;
+            io::copy(&mut file, &mut File::create_new(name)?).map(drop)
+        })
+    })?;
+    named.persist(path).map_err(|it| it.error)
 }
 
 /// News of naming that takes a while. It prints as one line.
@@ -178,6 +283,80 @@ impl fmt::Display for Progress {
             Progress::Failed { library, reason } => {
                 write!(f, "could not fetch debug info for {}: {reason}", library.escape_debug())
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use super::*;
+
+    fn settings(list: &str, cache: &Path) -> Debuginfod {
+        Debuginfod {
+            servers: servers(list),
+            cache: cache.to_owned(),
+            timeout: Duration::from_secs(600),
+            max_time: Duration::from_secs(600),
+            max_size: u64::MAX,
+            cancelled: Arc::default(),
+        }
+    }
+
+    /// Gives one answer, and then keeps the connection open until the client closes it.
+    fn serve(answer: Vec<u8>) -> String {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        thread::spawn(move || {
+            let mut stream = listener.accept()?.0;
+            stream.read_exact(&mut [0])?;
+            stream.write_all(&answer)?;
+            io::copy(&mut stream, &mut io::sink())
+        });
+        url
+    }
+
+    #[test]
+    fn ima_policies_are_no_servers() {
+        let found = servers("ima:enforcing https://a/ ima:ignore https://b/ ");
+        let found = Vec::from_iter(found.iter().map(|it| (it.url.as_str(), it.enforces_ima)));
+        assert_eq!(found, [("https://a/", true), ("https://b/", false)]);
+    }
+
+    #[test]
+    fn a_stalled_download_reports_progress_and_can_be_cancelled() {
+        for (answer, bytes) in [("", 0), ("HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\nabc", 3)] {
+            let cache = tempfile::tempdir().unwrap();
+            let settings = settings(&serve(answer.into()), cache.path());
+            let mut reports = 0;
+            let mut progress = |progress| {
+                let Progress::Downloading { received, .. } = progress else { panic!("{progress}") };
+                reports += u32::from(received == bytes);
+                settings.clone().cancelled.store(reports >= 3, Ordering::Relaxed);
+            };
+            let mut downloads = Downloads::new(Some(&settings), &mut progress);
+            for id in [1, 2] {
+                assert!(!downloads.fetch(&BuildId(vec![id; 20]), "library".as_ref()));
+            }
+            assert_eq!((reports, fs::read_dir(cache.path()).unwrap().count()), (3, 0));
+        }
+    }
+
+    #[test]
+    fn a_file_whose_signature_is_unchecked_is_kept_from_other_clients() {
+        let body = fs::read("/bin/sh").unwrap();
+        let shell = Binary::from_file(&File::open("/bin/sh").unwrap()).unwrap();
+        let id = shell.build_id().unwrap();
+        let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", body.len());
+        for (policy, name) in [("ima:enforcing", UNSIGNED), ("ima:ignore", SHARED)] {
+            let cache = tempfile::tempdir().unwrap();
+            let url = serve([head.as_bytes(), &body].concat());
+            let settings = settings(&format!("{policy} {url}"), cache.path());
+            assert!(Downloads::new(Some(&settings), &mut |_| {}).fetch(id, "sh".as_ref()));
+            let entries = fs::read_dir(settings.entry(id, "")).unwrap();
+            assert!(entries.map(|it| it.unwrap().file_name()).eq([name]));
+            assert_eq!(fs::read(settings.cached(id)).unwrap(), body);
         }
     }
 }
