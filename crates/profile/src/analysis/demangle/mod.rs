@@ -1,5 +1,7 @@
 //! Turns the symbols of C++ and Rust back into the names of the source.
 
+mod simplify;
+
 use std::fmt::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -37,7 +39,7 @@ pub fn demangle(symbol: &str, parameters: Parameters) -> Option<String> {
 }
 
 /// The part of a demangled C++ name before its parameter list, or all of another name.
-pub(super) fn without_parameters(name: &str) -> &str {
+pub(crate) fn without_parameters(name: &str) -> &str {
     let signature = name.trim_end_matches(['&', ' ']).trim_end_matches(" const");
     let mut depth = 0;
     let opens_list = |character| {
@@ -56,9 +58,33 @@ fn rust(symbol: &str) -> Option<String> {
     Bounded::collect(|out| write!(out, "{name:#}"))
 }
 
+/// A C++ name, and whether all of its symbol was understood.
+struct Demangled {
+    name: String,
+    is_whole: bool,
+}
+
+/// Where a signature is not understood, as with GCC's older manglings, the name before it still is.
+fn cpp(symbol: &str, parameters: Parameters) -> Option<String> {
+    // `simplify` restores the first parameter of a constructor that is a template.
+    let may_lack_one = ["C1I", "C2I", "C4I", "C1B", "C2B"].iter().any(|it| symbol.contains(it));
+    let direct = match cpp_demangle(symbol, parameters) {
+        Some(Demangled { name, is_whole: true }) if !may_lack_one => return Some(name),
+        direct => direct,
+    };
+    let whole = |symbol: &str, shown| cpp_demangle(symbol, shown).filter(|it| it.is_whole);
+    let simplified = simplify::simplify(symbol);
+    let better = simplified.as_ref().and_then(|it| whole(it.whole.as_ref()?, parameters));
+    let name = match better.or(direct) {
+        Some(Demangled { name, is_whole: true }) => return Some(name),
+        partial => simplified.and_then(|it| whole(&it.name, Parameters::Hidden)).or(partial)?.name,
+    };
+    Some(name + if parameters == Parameters::Shown { "(…)" } else { "" })
+}
+
 /// cpp_demangle backtracks, so a made-up symbol takes it a time that is exponential in its nesting,
 /// and it cannot be stopped. Few real symbols nest deeply: those get a thread that can be left behind.
-fn cpp(symbol: &str, parameters: Parameters) -> Option<String> {
+fn cpp_demangle(symbol: &str, parameters: Parameters) -> Option<Demangled> {
     static GAVE_UP: AtomicBool = AtomicBool::new(false);
     match cpp_within(SHALLOW, symbol, parameters) {
         Err(Error::TooMuchRecursion) if !GAVE_UP.load(Ordering::Relaxed) => {}
@@ -69,23 +95,24 @@ fn cpp(symbol: &str, parameters: Parameters) -> Option<String> {
     let work = move || sender.send(cpp_within(DEEP, &symbol, parameters));
     thread::Builder::new().stack_size(16 << 20).spawn(work).ok()?;
     let outcome = receiver.recv_timeout(PATIENCE);
-    GAVE_UP.fetch_or(outcome == Err(RecvTimeoutError::Timeout), Ordering::Relaxed);
+    GAVE_UP.fetch_or(matches!(outcome, Err(RecvTimeoutError::Timeout)), Ordering::Relaxed);
     outcome.ok()?.ok()?
 }
 
-fn cpp_within(depth: u32, symbol: &str, parameters: Parameters) -> Result<Option<String>, Error> {
+fn cpp_within(
+    depth: u32,
+    symbol: &str,
+    parameters: Parameters,
+) -> Result<Option<Demangled>, Error> {
     let limit = ParseOptions::default().recursion_limit(depth);
-    // Where GCC's older mangling of a signature is not understood, the name before it still is.
     let (name, rest) = BorrowedSymbol::with_tail_and_options(symbol.as_bytes(), &limit)?;
     let options = DemangleOptions::new().no_return_type().hide_expression_literal_types();
     let options = options.recursion_limit(DEEP);
-    let (options, ending) = match parameters {
-        Parameters::Hidden => (options.no_params(), ""),
-        Parameters::Shown if rest.is_empty() => (options, ""),
-        Parameters::Shown => (options.no_params(), "(…)"),
-    };
+    let is_whole = rest.is_empty();
+    let options =
+        if is_whole && parameters == Parameters::Shown { options } else { options.no_params() };
     // An empty parameter pack leaves its comma behind.
-    let tidy = |name: String| name.replace(", >", ">") + ending;
+    let tidy = |name: String| Demangled { name: name.replace(", >", ">"), is_whole };
     Ok(Bounded::collect(|out| name.structured_demangle(out, &options)).map(tidy))
 }
 
@@ -113,6 +140,8 @@ impl Write for Bounded {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     fn full(symbol: &str) -> Option<String> {
@@ -134,6 +163,59 @@ mod tests {
             assert_eq!(full(symbol).as_deref(), Some(name));
         }
         assert_eq!(demangle("_ZN2ns1C1mEi", Parameters::Hidden).as_deref(), Some("ns::C::m"));
+    }
+
+    /// In the manglings of clang 18 and later.
+    const RECENT: [(&str, &str); 15] = [
+        ("_Z11constrainedITkNSt3__18integralEiEvT_", "constrained<int>(int)"),
+        ("_ZN1A1mIiEEvT_QrQS1__Xplfp_Li1EE", "A::m<int>(int)"),
+        ("_ZN1BIiE4convITkNSt3__114convertible_toIT_EElEEvS4_", "B<int>::conv<long>(long)"),
+        ("_Z4packITpTk5SmallJicEEvDpT_", "pack<int, char>(int, char)"),
+        ("_Z3tt2ITtTyTyE3AnyEvv", "tt2<Any>()"),
+        ("_Z6cvalueITnDk5SmallLi3EEvv", "cvalue<3>()"),
+        ("_Z3retIiEDk5SmallT_", "ret<int>(int)"),
+        ("_ZF4pal2ITk4LikeIT_EiEv1BIiES1_", "pal2<int>(B<int>, int)"),
+        ("_ZN1BIiEC2IiEET_c", "B<int>::B<int>(int, char)"),
+        ("_ZThn8_N1A1fITk5SmalliEEvT_", "non-virtual thunk to A::f<int>(int)"),
+        ("_Z1fITk5SmalliEvT_.cold", "f<int>(int) [clone .cold]"),
+        ("_ZW3mod1fNS_1AES0_", "f(A, A)"),
+        (
+            "_Z5aliasIiEvT_Qaantsr3stdE12is_pointer_vIS0_ErqXnw_S0_ilLi1EEXtlS0_EXsclcvS0__EE",
+            "alias<int>(int)",
+        ),
+        (
+            "_ZZ4uservENKUlTk5SmallT_T0_E_clIiiEEDaS_S0_Q4LikeIS_S_E",
+            "user()::{lambda(auto:1, auto:2)#1}::operator()<int, int>(int, int) const",
+        ),
+        (
+            "_Z3inlI1VQrQT__TNS1_10value_typeEXcldtfL0p_4sizeENR8integralQ5SmallIS2_EEEvS1_S2_PS1_",
+            "inl<V>(V, V::value_type, V*)",
+        ),
+    ];
+
+    #[test]
+    fn constraints_are_left_out_and_substitutions_still_count_them() {
+        for (symbol, name) in RECENT {
+            assert_eq!(full(symbol).as_deref(), Some(name));
+        }
+        assert_eq!(
+            demangle(RECENT[2].0, Parameters::Hidden).as_deref(),
+            Some("B<int>::conv<long>")
+        );
+    }
+
+    proptest! {
+        #[test]
+        fn no_damage_makes_simplifying_panic(
+            which in 0..RECENT.len(),
+            at: prop::sample::Index,
+            junk in "[A-Za-z0-9_é]{0,4}",
+            cut in 0..4_usize,
+        ) {
+            let (start, end) = RECENT[which].0.split_at(at.index(RECENT[which].0.len()));
+            let symbol = format!("{start}{junk}{}", end.get(cut..).unwrap_or_default());
+            prop_assert!(simplify::simplify(&symbol).is_none_or(|it| it.name.starts_with("_Z")));
+        }
     }
 
     #[test]
@@ -171,10 +253,10 @@ mod tests {
     fn deep_symbols_neither_overflow_the_stack_nor_hang() {
         let pointer = |depth| full(&format!("_Z1f{}i", "P".repeat(depth)));
         assert_eq!(pointer(100), Some(format!("f(int{})", "*".repeat(100))));
-        assert_eq!(pointer(100_000), None);
+        assert_eq!(pointer(100_000).as_deref(), Some("f(…)"));
         assert_eq!(full(&format!("_R{}", "I".repeat(100_000))), None);
         for _ in 0..100 {
-            assert_eq!(full(&format!("_Z1f{}", "SaI".repeat(40))), None);
+            assert_eq!(full(&format!("_Z1f{}", "SaI".repeat(40))).as_deref(), Some("f(…)"));
         }
     }
 }
