@@ -29,7 +29,7 @@ fn the_last_two_recordings_are_compared() {
         "\
 Old: rprof.data.old (1 run)
 New: rprof.data (1 run)
-Total cpu-clock: 10.003 s to 11.013 s, +10.1% (likely +4.1% to +16.1%): slower
+Total cpu-clock: 10.003 s to 11.013 s, +10.1% (likely +4.1% to +16.1%): more
 Ranges hold with 95% confidence. One run a side cannot show how runs vary: record several.
 
 Changed (self cost)
@@ -37,9 +37,9 @@ Changed (self cost)
   5.000 s  6.000 s  +1.000 s  +20.0%  +12.1% to +27.9%  hot (app)
 
 Within noise (self cost)
-      Old      New    Change               Likely range  Function
-  5.000 s  5.010 s  +10.0 ms  +0.2%      -7.2% to +7.6%  steady (app)
-   3.0 ms   3.0 ms        +0  +0.0%  -100.0% to +409.4%  cold (app)
+      Old      New    Change                Likely range  Function
+  5.000 s  5.010 s  +10.0 ms  +0.2%       -7.2% to +7.6%  steady (app)
+   3.0 ms   3.0 ms        +0  +0.0%  -3.0 ms to +12.3 ms  cold (app)
 "
     );
     let hot = &json(&scratch, "rprof diff --json")["rows"][0];
@@ -71,6 +71,35 @@ fn the_gate_fails_on_a_real_change_above_its_limit() {
     assert!(
         failed.stderr.starts_with("rprof: hot grew by more than 8%: 2.000 s to 2.200 s, +10.0%")
     );
+}
+
+#[test]
+fn shares_are_written_as_shares() {
+    let scratch = runs(&[("old", run(8997, 1000)), ("new", run(1310, 1000))]);
+    let table = scratch.run("rprof diff old new --shares --fail-above=5").stdout;
+    assert!(table.contains("10.0%  43.2%  +33.2 pp") && !table.contains("ms"), "{table}");
+    let picture = scratch.run("rprof diff old new --shares --flamegraph -o -").stdout;
+    assert!(picture.contains("10.0% to 43.2%, +33.2 pp") && !picture.contains("slower"));
+}
+
+#[test]
+fn a_great_change_is_a_factor_with_a_range_of_amounts() {
+    let scratch = runs(&[("old", run(3, 1000)), ("new", run(900, 1000))]);
+    let table = scratch.run("rprof diff old new").stdout;
+    let row = table.lines().find(|line| line.ends_with("hot (app)")).unwrap();
+    assert!(row.contains(" 300x ") && row.contains(" ms to +") && !row.contains('%'), "{table}");
+}
+
+#[test]
+fn waits_that_overlap_are_faster_though_they_add_up_to_more() {
+    let scratch = Scratch::new();
+    scratch.run("rprof record --off-cpu -o old sh -c 'for i in 1 2 3 4 5 6; do sleep .4; done'");
+    scratch
+        .run("rprof record --off-cpu -o new sh -c 'for i in $(seq 12); do sleep .5 & done; wait'");
+    let diff = json(&scratch, "rprof diff old new --json --fail-above=5");
+    assert_eq!([&diff["elapsed"]["verdict"], &diff["total"]["verdict"]], ["faster", "more"]);
+    let failed = scratch.try_run("rprof diff new old --fail-above=5");
+    assert!(failed.code == Some(1) && failed.stderr.contains("the elapsed time grew"));
 }
 
 #[test]

@@ -4,6 +4,9 @@ mod browser;
 mod diff;
 mod merge;
 mod readers;
+mod sources;
+mod symfs;
+mod time;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

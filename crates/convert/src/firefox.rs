@@ -21,6 +21,9 @@ const CATEGORIES: [(&str, &str); 4] =
     [("Other", "grey"), ("User", "yellow"), ("Kernel", "orange"), ("JIT", "green")];
 const LIBRARY_RESOURCE: u8 = 1;
 
+const MOST_PARTS_OF_A_WAIT: u64 = 1000;
+const SHORTEST_PART: u64 = 10_000_000;
+
 /// Writes every sample of the first selected event, with its time and thread.
 pub fn write(out: &mut impl Write, selection: &Selection) -> io::Result<()> {
     let profile = selection.code().profile();
@@ -85,11 +88,10 @@ struct SampleTable {
 }
 
 impl SampleTable {
-    fn new(samples: &[&Sample], tree: &LineTree, is_time: bool, is_cpu: bool) -> Self {
+    fn new(samples: &[Sample], tree: &LineTree, is_time: bool, is_cpu: bool) -> Self {
         let times = || samples.iter().map(|sample| sample.time);
         let deltas = times().zip([0].into_iter().chain(times())).map(|(now, then)| now - then);
-        let weight =
-            |it: &&Sample| if is_time { milliseconds(it.weight) } else { it.weight as f64 };
+        let weight = |it: &Sample| if is_time { milliseconds(it.weight) } else { it.weight as f64 };
         Self {
             stack: samples.iter().map(|sample| stack_index(tree.ends[sample.stack])).collect(),
             time_deltas: deltas.map(milliseconds).collect(),
@@ -111,13 +113,16 @@ fn milliseconds(nanoseconds: u64) -> f64 {
 }
 
 /// The samples of each thread in order of time. A renamed thread goes by its last name.
-fn by_thread<'a>(selection: &Selection<'a>) -> Vec<(&'a Thread, Vec<&'a Sample>)> {
-    let threads = &selection.code().profile().threads;
+fn by_thread<'a>(selection: &Selection<'a>) -> Vec<(&'a Thread, Vec<Sample>)> {
+    let Profile { threads, status, samples, .. } = selection.code().profile();
+    // The profiler takes a sample for an instant, so a long wait has to become many.
+    let end = samples.iter().map(|sample| sample.time).fold(status.duration, u64::max);
+    let step = (end / MOST_PARTS_OF_A_WAIT).max(SHORTEST_PART);
     let mut samples = vec![Vec::new(); threads.len()];
-    for (_, sample) in selection.samples().filter(|&(column, _)| column == 0) {
+    for (.., sample) in selection.samples_in_slots(step).filter(|&(column, ..)| column == 0) {
         samples[sample.thread.index()].push(sample);
     }
-    let mut joined: BTreeMap<_, (_, Vec<&Sample>)> = BTreeMap::new();
+    let mut joined: BTreeMap<_, (_, Vec<Sample>)> = BTreeMap::new();
     for (thread, samples) in threads.iter().zip(samples).filter(|(_, it)| !it.is_empty()) {
         let (name, all) = joined.entry((thread.pid, thread.tid)).or_insert((thread, Vec::new()));
         *name = thread;
@@ -127,7 +132,7 @@ fn by_thread<'a>(selection: &Selection<'a>) -> Vec<(&'a Thread, Vec<&'a Sample>)
     joined.into_values().collect()
 }
 
-fn describe(thread: &Thread, samples: &[&Sample]) -> Value {
+fn describe(thread: &Thread, samples: &[Sample]) -> Value {
     json!({
         "name": plain(&thread.name),
         "processName": plain(&thread.process),

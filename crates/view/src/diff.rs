@@ -2,8 +2,10 @@
 
 use std::io::{self, Write};
 
-use rprof_profile::diff::{Change, Comparison, RISK, Row, Scale, Verdict};
-use rprof_profile::{Event, Unit};
+use rprof_profile::Unit;
+use rprof_profile::diff::{
+    Change, Comparison, Elapsed, Evidence, RISK, Row, Scale, Subject, Verdict,
+};
 use serde_json::{Value, json};
 
 use crate::numbers::{counted, grouped, precise_duration};
@@ -17,6 +19,9 @@ const TOP_NOISE: usize = 5;
 const LIBRARY: usize = 14;
 
 const HEADINGS: [&str; 5] = ["Old", "New", "Change", "", "Likely range"];
+
+/// From this growth on, a factor reads better than a percentage.
+const TENFOLD: f64 = 9.0;
 
 /// What a table shows.
 #[derive(Clone, Debug)]
@@ -48,7 +53,7 @@ pub fn write(out: &mut impl Write, comparison: &Comparison, options: &Options) -
         let listed = &rows[..if options.all { rows.len() } else { rows.len().min(top) }];
         if !listed.is_empty() {
             writeln!(out, "\n{title} ({cost} cost)")?;
-            write_rows(out, listed, comparison.event(), options.width)?;
+            write_rows(out, listed, Figures::of(comparison), options.width)?;
         }
         if listed.len() < rows.len() {
             let more = grouped((rows.len() - listed.len()) as u64);
@@ -63,15 +68,21 @@ fn write_header(
     comparison: &Comparison,
     options: &Options,
 ) -> io::Result<()> {
-    let (event, Comparison { total, runs, drift, scale, .. }) = (comparison.event(), comparison);
+    let (event, Comparison { total, runs, drift, more_work, scale, .. }) =
+        (comparison.event(), comparison);
     for ((side, name), runs) in ["Old", "New"].iter().zip(options.sides).zip(*runs) {
         writeln!(out, "{side}: {} ({})", plain(name), counted(runs as u64, "run"))?;
     }
     let name = plain(&event.name);
+    if let Some(elapsed) = &comparison.elapsed {
+        write_elapsed(out, elapsed)?;
+    }
     match scale {
-        Scale::Absolute => writeln!(out, "Total {name}: {}", sentence(total, event))?,
+        Scale::Absolute => {
+            writeln!(out, "Total {name}: {}", sentence(total, comparison))?;
+        }
         Scale::Shares => {
-            writeln!(out, "Each run is scaled to {} of {name}.", figure(total.old, event))?
+            writeln!(out, "Shares of {name}. When one shrinks, all others grow.")?;
         }
     }
     if comparison.is_sampled() {
@@ -81,7 +92,13 @@ fn write_header(
         }
         writeln!(out)?;
     }
-    if drift.abs() >= 0.02 {
+    if *scale == Scale::Absolute && *more_work > drift.abs() {
+        writeln!(
+            out,
+            "In the same time most hot functions grew by {:.0}%: they probably got more work done.",
+            100.0 * more_work
+        )?;
+    } else if drift.abs() >= 0.02 {
         let drift = 100.0 * drift;
         writeln!(
             out,
@@ -91,15 +108,37 @@ fn write_header(
     Ok(())
 }
 
+fn write_elapsed(out: &mut impl Write, elapsed: &Elapsed) -> io::Result<()> {
+    let (figures, change) = (Figures::Time, &elapsed.change);
+    let verdict = match elapsed_verdict(elapsed) {
+        "noise" => "within noise",
+        "unclear" => {
+            "unclear\nThat may be the program or a busy machine: record several runs, or use --off-cpu."
+        }
+        verdict => verdict,
+    };
+    writeln!(out, "Elapsed: {}: {verdict}", figures.summary(change))
+}
+
+fn elapsed_verdict(elapsed: &Elapsed) -> &'static str {
+    match (elapsed.change.verdict(), elapsed.evidence) {
+        (Verdict::Noise, _) => "noise",
+        (_, Evidence::None) => "unclear",
+        (Verdict::More, _) => "slower",
+        (Verdict::Less, _) => "faster",
+    }
+}
+
 fn write_rows(
     out: &mut impl Write,
     rows: &[(&Row, Change)],
-    event: &Event,
+    figures: Figures,
     width: Option<usize>,
 ) -> io::Result<()> {
     let cells = |change: &Change| {
-        let [old, new] = [change.old, change.new].map(|weight| figure(weight, event));
-        [old, new, signed(change.difference(), event), relative(change), range(change, event)]
+        let [old, new] = [change.old, change.new].map(|weight| figures.amount(weight));
+        let (difference, range) = (figures.signed(change.difference()), figures.range(change));
+        [old, new, difference, figures.relative(change), range]
     };
     let table = Vec::from_iter(rows.iter().map(|(_, change)| cells(change)));
     let widths: [usize; 5] = std::array::from_fn(|column| {
@@ -140,69 +179,137 @@ pub fn json(comparison: &Comparison, failed: Option<bool>) -> Value {
             "verdict": verdict,
         })
     };
-    let function = |Row { name, own, inclusive }: &Row| {
+    let function = |Row { name, own, inclusive, .. }: &Row| {
         let (function, library) = (name.function, plain(name.library));
         json!({ "function": function, "library": library, "self": change(own), "total": change(inclusive) })
     };
+    let elapsed = comparison.elapsed.map(|elapsed| {
+        let mut value = change(&elapsed.change);
+        value["verdict"] = elapsed_verdict(&elapsed).into();
+        value
+    });
     let mut all = json!({
         "event": plain(&comparison.event().name),
         "unit": comparison.event().unit,
         "runs": { "old": comparison.runs[0], "new": comparison.runs[1] },
         "confidence": 1.0 - RISK,
         "failed": failed,
+        "shares": comparison.scale == Scale::Shares,
+        "elapsed": elapsed,
         "total": change(&comparison.total),
     });
     all["rows"] = comparison.rows.iter().map(function).collect();
     all
 }
 
-/// Such as `1.20 s to 1.32 s, +10.0% (likely +4.1% to +15.9%): slower`.
-pub fn sentence(change: &Change, event: &Event) -> String {
-    let verdict = match (change.verdict(), event.unit) {
+/// Why a gate at `percent` fails.
+pub fn regression(
+    comparison: &Comparison,
+    subject: Subject,
+    change: &Change,
+    percent: f64,
+) -> String {
+    let part = match comparison.scale {
+        Scale::Shares => "the share of ",
+        Scale::Absolute if comparison.gates_running_time() => "the running time of ",
+        Scale::Absolute => "",
+    };
+    let (subject, figures) = match subject {
+        Subject::Elapsed => ("the elapsed time".to_owned(), Figures::Time),
+        Subject::Total if part.is_empty() => ("the total".to_owned(), Figures::of(comparison)),
+        Subject::Total => (format!("{part}all threads"), Figures::of(comparison)),
+        Subject::Function(name) => (format!("{part}{}", name.function), Figures::of(comparison)),
+    };
+    format!("{subject} grew by more than {percent}%: {}", figures.summary(change))
+}
+
+/// Such as `1.20 s to 1.32 s, +10.0% (likely +4.1% to +15.9%): more`. More cost need not be slower.
+pub fn sentence(change: &Change, comparison: &Comparison) -> String {
+    let figures = Figures::of(comparison);
+    let verdict = match (change.verdict(), figures) {
         (Verdict::Noise, _) if change.margin == 0.0 => "the same",
         (Verdict::Noise, _) => "within noise",
-        (Verdict::More, Unit::Nanoseconds) => "slower",
-        (Verdict::Less, Unit::Nanoseconds) => "faster",
-        (Verdict::More, Unit::Count) => "more",
-        (Verdict::Less, Unit::Count) => "fewer",
+        (Verdict::More, Figures::ShareOf(_)) => "a larger share",
+        (Verdict::Less, Figures::ShareOf(_)) => "a smaller share",
+        (Verdict::More, _) => "more",
+        (Verdict::Less, Figures::Time) => "less",
+        (Verdict::Less, Figures::Count) => "fewer",
     };
-    let [old, new] = [change.old, change.new].map(|weight| figure(weight, event));
-    let likely = if change.margin > 0.0 {
-        format!(" (likely {})", range(change, event))
-    } else {
-        String::new()
-    };
-    format!("{old} to {new}, {}{likely}: {verdict}", relative(change))
+    format!("{}: {verdict}", figures.summary(change))
 }
 
-fn relative(change: &Change) -> String {
-    match change.relative() {
-        None if change.new > 0.0 => "new".to_owned(),
-        Some(-1.0) => "gone".to_owned(),
-        relative => format!("{:+.1}%", 100.0 * relative.unwrap_or(0.0)),
+/// How the weights of a change are written.
+#[derive(Clone, Copy)]
+enum Figures {
+    Time,
+    Count,
+    ShareOf(f64),
+}
+
+impl Figures {
+    fn of(comparison: &Comparison) -> Self {
+        match (comparison.scale, comparison.event().unit) {
+            (Scale::Shares, _) => Self::ShareOf(comparison.total.old.max(1.0)),
+            (_, Unit::Nanoseconds) => Self::Time,
+            (_, Unit::Count) => Self::Count,
+        }
     }
-}
 
-fn range(change: &Change, event: &Event) -> String {
-    let bound = |difference: f64| match change.relative() {
-        Some(_) => format!("{:+.1}%", 100.0 * difference / change.old),
-        None => signed(difference, event),
-    };
-    if change.margin == 0.0 {
-        "exact".to_owned()
-    } else {
-        change.interval().map(bound).join(" to ")
+    /// Such as `1.20 s to 1.32 s, +10.0% (likely +4.1% to +15.9%)`.
+    fn summary(self, change: &Change) -> String {
+        let [old, new] = [change.old, change.new].map(|weight| self.amount(weight));
+        let difference = match self {
+            Self::ShareOf(_) => self.signed(change.difference()),
+            _ => self.relative(change),
+        };
+        let likely = (change.margin > 0.0).then(|| format!(" (likely {})", self.range(change)));
+        format!("{old} to {new}, {difference}{}", likely.unwrap_or_default())
     }
-}
 
-fn signed(difference: f64, event: &Event) -> String {
-    format!("{}{}", if difference < 0.0 { '-' } else { '+' }, figure(difference.abs(), event))
-}
+    fn relative(self, change: &Change) -> String {
+        match change.relative() {
+            None if change.new > 0.0 => "new".to_owned(),
+            Some(-1.0) => "gone".to_owned(),
+            // It would be read as a change in the function's speed.
+            _ if matches!(self, Self::ShareOf(_)) => String::new(),
+            Some(growth @ TENFOLD..) => format!("{}x", grouped((growth + 1.0).round() as u64)),
+            relative => format!("{:+.1}%", 100.0 * relative.unwrap_or(0.0)),
+        }
+    }
 
-fn figure(weight: f64, event: &Event) -> String {
-    match event.unit {
-        Unit::Count => grouped(weight.round() as u64),
-        Unit::Nanoseconds if weight == 0.0 => "0".to_owned(),
-        Unit::Nanoseconds => precise_duration(weight),
+    /// In percent of the old cost, unless that is too small or too uncertain to measure by.
+    fn range(self, change: &Change) -> String {
+        let is_relative = !matches!(self, Self::ShareOf(_))
+            && change.margin < change.old
+            && change.difference() < TENFOLD * change.old;
+        let bound = |difference: f64| match is_relative {
+            true => format!("{:+.1}%", 100.0 * difference / change.old),
+            false => self.signed(difference),
+        };
+        if change.margin == 0.0 {
+            "exact".to_owned()
+        } else {
+            change.interval().map(bound).join(" to ")
+        }
+    }
+
+    fn signed(self, difference: f64) -> String {
+        match self {
+            Self::ShareOf(total) => format!("{:+.1} pp", 100.0 * difference / total),
+            _ => format!(
+                "{}{}",
+                if difference < 0.0 { '-' } else { '+' },
+                self.amount(difference.abs())
+            ),
+        }
+    }
+
+    fn amount(self, weight: f64) -> String {
+        match self {
+            Self::ShareOf(total) => format!("{:.1}%", 100.0 * weight / total),
+            Self::Count => grouped(weight.round() as u64),
+            Self::Time if weight == 0.0 => "0".to_owned(),
+            Self::Time => precise_duration(weight),
+        }
     }
 }

@@ -93,7 +93,7 @@ impl Args {
             args: &self,
         };
         let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-        selection.samples().try_for_each(|(_, sample)| printer.sample(&mut out, sample))?;
+        selection.samples().try_for_each(|(_, sample)| printer.sample(&mut out, &sample))?;
         Ok(out.flush()?)
     }
 }

@@ -56,6 +56,10 @@ pub struct FileArgs {
     #[arg(long, value_name = "DIR")]
     source_dir: Vec<PathBuf>,
 
+    /// Show any file that the profile names as a source, and not only source code
+    #[arg(long)]
+    trust_paths: bool,
+
     /// The syntax of instructions
     #[arg(short = 'M', long, value_name = "SYNTAX", default_value = "att", value_parser = ["att", "intel"])]
     disassembler_style: String,
@@ -65,7 +69,12 @@ impl FileArgs {
     pub fn resolve(&self, finder: DebugFileLocator) -> Result<Files> {
         input::require_directories(&self.source_dir)?;
         let syntax = if self.disassembler_style == "intel" { Syntax::Intel } else { Syntax::Att };
-        Ok(Files { finder, source_dirs: self.source_dir.clone(), syntax })
+        Ok(Files {
+            finder,
+            source_dirs: self.source_dir.clone(),
+            trust_paths: self.trust_paths,
+            syntax,
+        })
     }
 }
 

@@ -11,7 +11,7 @@ use rprof_profile::analysis::{Selection, plain};
 use rprof_profile::diff::{self, Comparison, Run, Scale};
 use rprof_profile::merge::is_same_event;
 use rprof_profile::{Event, Profile};
-use rprof_view::diff::{Options, sentence};
+use rprof_view::diff::{Options, regression};
 
 use super::{filter, input, output};
 use crate::messages::{progress, say, warn};
@@ -35,7 +35,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with = "new_path")]
     new: Vec<PathBuf>,
 
-    /// Exit with 1 if the total or a function grew by more than this, and by more than noise
+    /// Exit with 1 if the elapsed time, the total or a function grew by more than this, and by more than noise
     #[arg(long, value_name = "PERCENT", value_parser = growth)]
     fail_above: Option<f64>,
 
@@ -129,7 +129,7 @@ impl Args {
             .iter()
             .map(|path| load(path, self.filter.wants_split()))
             .collect::<Result<Vec<_>>>()?;
-        progress::during("matching functions", || diff::align(&mut profiles));
+        progress::during("matching functions", || diff::align(&mut profiles, old.paths.len()));
         let codes = Vec::from_iter(profiles.iter().map(|profile| self.filter.code(profile)));
         let select = |(code, path): (_, &&Path)| {
             self.filter.select(code).with_context(|| format!("in {}", path.display()))
@@ -171,7 +171,11 @@ impl Args {
 }
 
 fn load(path: &Path, split: bool) -> Result<Profile> {
-    let profile = input::Args::of(path, split).load()?;
+    let mut profile = input::Args::of(path, true).load()?;
+    diff::mark_waits(&mut profile);
+    if !split {
+        input::join_events(&mut profile);
+    }
     // It would pass any gate.
     ensure!(!profile.samples.is_empty(), "{} has no samples to compare", path.display());
     let lost = profile.status.tallies.iter().any(|tally| tally.lost + tally.throttled > 0);
@@ -218,10 +222,8 @@ fn runs_of_one_event<'a>(selections: &'a [Selection<'a>], paths: &[&Path]) -> Re
 /// Returns whether there are any.
 fn report_regressions(comparison: &Comparison, percent: f64) -> bool {
     let found = comparison.regressions(percent);
-    for (name, change) in &found {
-        let name = name.map_or("the total", |name| name.function);
-        let change = sentence(change, comparison.event());
-        say(format_args!("{name} grew by more than {percent}%: {change}"));
+    for (subject, change) in &found {
+        say(regression(comparison, *subject, change, percent));
     }
     !found.is_empty()
 }

@@ -35,7 +35,8 @@ pub struct Args {
     #[arg(long, value_name = "N", value_delimiter = ',')]
     pub part: Vec<u32>,
 
-    /// Show the wall-clock time of an --off-cpu recording as two events, running and waiting
+    /// Show the wall-clock time of an --off-cpu recording as two events, running and waiting, and
+    /// a perf.data file's events for each type of core apart
     #[arg(long, default_value_ifs = ["running", "waiting"].map(|name| ("event", name, "true")))]
     split: bool,
 
@@ -108,7 +109,7 @@ impl Args {
         }
         self.keep_parts(&mut profile)?;
         if !self.split {
-            profile.join_wall_clock();
+            join_events(&mut profile);
         }
         if finder.debuginfod.is_some() || !places.is_empty() {
             let mut line = StatusLine::new(false);
@@ -125,6 +126,14 @@ impl Args {
         }
         profile.keep_parts(|part| self.part.is_empty() || self.part.contains(&part));
         Ok(())
+    }
+}
+
+/// Adds up the events that are parts of one whole.
+pub fn join_events(profile: &mut Profile) {
+    profile.join_wall_clock();
+    if profile.run.by_perf {
+        perf_data::join_core_types(profile);
     }
 }
 

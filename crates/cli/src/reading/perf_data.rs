@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rprof_profile::Profile;
-pub use rprof_sampler::perf_data::is_perf_data;
+pub use rprof_sampler::perf_data::{is_perf_data, join_core_types};
 use rprof_symbols::DebugFileLocator;
 
 use crate::messages::{StatusLine, warn};
@@ -38,5 +38,12 @@ pub fn read(start: &[u8], file: &File, finder: &DebugFileLocator) -> Result<Prof
     line.clear();
     let loaded = loaded?;
     loaded.damage.iter().for_each(warn);
+    if !loaded.unverified.is_empty() {
+        warn(format_args!(
+            "These files are unverified, since perf noted no build id. If one is another build, \
+             its names and callers are wrong: {}.",
+            loaded.unverified.join(", ")
+        ));
+    }
     Ok(loaded.profile)
 }

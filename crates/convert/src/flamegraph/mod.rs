@@ -5,7 +5,7 @@ mod svg;
 use std::io::{self, Write};
 
 use rprof_profile::analysis::{CallTree, Direction, Selection, share};
-use rprof_profile::diff::{Comparison, Path, Verdict};
+use rprof_profile::diff::{Comparison, Path, Scale, Verdict};
 use rprof_view::{diff, numbers};
 
 use self::svg::{Frame, Picture};
@@ -71,11 +71,14 @@ pub fn write_diff(
             Verdict::Less => rgb(212.0, 0.8, lightness),
             Verdict::Noise => GREY.to_owned(),
         };
-        Frame { name, note: diff::sentence(&change, comparison.event()), depth, start, width, fill }
+        Frame { name, note: diff::sentence(&change, comparison), depth, start, width, fill }
     };
-    let key =
-        "Red costs more, blue costs less, grey is within noise. Width is old and new cost together";
-    let subtitle = key.to_owned() + caveat(is_estimated);
+    let colours = match comparison.scale {
+        Scale::Absolute => "Red costs more, blue costs less",
+        Scale::Shares => "Red has a larger share, blue a smaller",
+    };
+    let key = "grey is within noise. Width is old and new cost together";
+    let subtitle = format!("{colours}, {key}{}", caveat(is_estimated));
     let frames = comparison.paths(DEFAULT_THRESHOLD).into_iter().map(frame).collect();
     Picture { title, subtitle: &subtitle, frames }.write(out)
 }

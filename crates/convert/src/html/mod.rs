@@ -5,7 +5,9 @@ mod samples;
 mod sources;
 mod tables;
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -35,12 +37,12 @@ const MODULES: &[(&str, &str)] = &modules!(
 );
 
 /// Writes the page. All text from the profile is inside its compressed data, so none is markup.
-/// Returns how many source files it quotes, which is none without `files`.
+/// Returns the source files that it quotes, which are none without `files`.
 pub fn write(
     out: &mut impl Write,
     selection: &Selection,
     files: Option<&Files>,
-) -> io::Result<usize> {
+) -> io::Result<BTreeSet<PathBuf>> {
     let (head, body) = PAGE.split_once("</head>").expect("the page has a head");
     writeln!(out, "{head}<style>\n{STYLE}</style>\n</head>{body}")?;
     write!(out, r#"<script id="data" type="application/gzip">"#)?;
@@ -57,7 +59,7 @@ fn write_data(
     out: &mut impl Write,
     selection: &Selection,
     files: Option<&Files>,
-) -> io::Result<usize> {
+) -> io::Result<BTreeSet<PathBuf>> {
     let tree = LineTree::new(selection);
     let samples = Samples::new(selection, &tree);
     let tables = tables::of(selection, &tree, &samples, files);
@@ -67,7 +69,7 @@ fn write_data(
         .iter()
         .chain(&samples.columns)
         .try_for_each(|column| out.write_all(column))?;
-    Ok(tables.files.iter().filter(|file| !file.lines.is_empty()).count())
+    Ok(tables.files.into_iter().filter_map(|file| file.quoted).collect())
 }
 
 /// For each node, how many levels above the node before it its parent is; then its place.

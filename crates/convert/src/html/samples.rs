@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use rprof_profile::Unit;
 use rprof_profile::analysis::Selection;
 use serde::Serialize;
 
@@ -47,26 +46,15 @@ impl Samples {
         let mut steps = round.map(|factor| factor * SHORTEST_STEP);
         let step = steps.find(|step| last / step < MOST_SLOTS).expect("steps grow without end");
 
-        let mut tracks: BTreeMap<(usize, usize), (Vec<Row>, u64)> = BTreeMap::new();
-        for (event, sample) in selection.samples().filter(|(_, sample)| sample.weight > 0) {
-            let (rows, spread_until) = tracks.entry((event, sample.thread.index())).or_default();
-            let node = tree.ends[sample.stack];
-            let mut weight = sample.weight;
-            // A wait is one sample at its end. It is shared among the slots that it lasted.
-            if profile.run.off_cpu && profile.events[sample.event].unit == Unit::Nanoseconds {
-                let mut start = sample.time.saturating_sub(weight).max(*spread_until);
-                for slot in start / step..sample.time / step {
-                    let part = (slot + 1) * step - start;
-                    rows.push(Row { slot: slot as u32, node, weight: part });
-                    (start, weight) = (start + part, weight - part);
-                    *spread_until = start;
-                }
-            }
-            rows.push(Row { slot: (sample.time / step) as u32, node, weight });
+        let mut tracks: BTreeMap<(usize, usize), Vec<Row>> = BTreeMap::new();
+        for (event, slot, sample) in selection.samples_in_slots(step).filter(|it| it.2.weight > 0) {
+            let row =
+                Row { slot: slot as u32, node: tree.ends[sample.stack], weight: sample.weight };
+            tracks.entry((event, sample.thread.index())).or_default().push(row);
         }
         let mut samples =
             Self { step, slots: last / step + 1, tracks: Vec::new(), columns: Default::default() };
-        for ((event, thread), (rows, _)) in tracks {
+        for ((event, thread), rows) in tracks {
             let start = samples.tracks.last().map_or(0, |track| track.end);
             let end = start + samples.push(rows);
             samples.tracks.push(Track { event, thread, start, end });

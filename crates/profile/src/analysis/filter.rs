@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::code::MadeUp;
+use super::timespan::{self, Timespans};
 use super::{Code, Cycles, Pattern, SymbolId};
 use crate::{EventId, IndexVec, Library, Sample, StackId, Stacks, Thread, ThreadId};
 use crate::{Profile, Root};
@@ -18,7 +19,7 @@ pub struct Filter {
     pub libraries: Vec<Pattern>,
     /// Functions anywhere on the stack, so that their callees count too.
     pub symbols: Vec<Pattern>,
-    /// Nanoseconds since the recording began.
+    /// Nanoseconds since the recording began. A wait counts for its part within them.
     pub times: Vec<Range<u64>>,
     pub events: Vec<Pattern>,
     /// Only a call graph is affected.
@@ -92,16 +93,46 @@ impl Filter {
         self
     }
 
-    /// A test of everything but the event. It matches each name once, however many samples it sees.
-    pub fn compile(&self, code: &Code) -> impl Fn(&Sample) -> bool {
+    /// The samples of all events that pass, each clipped to `times`.
+    pub(super) fn samples<'a>(&self, code: &'a Code) -> impl Iterator<Item = Sample> + use<'a> {
+        let (keeps, spans) = (self.compile(code), Timespans::of(code.profile()));
+        let windows = timespan::union(&self.times);
+        let mut kept = code.profile().samples.iter().filter(move |sample| keeps(sample));
+        // The sample that is being clipped, and its next window.
+        let mut current = None;
+        std::iter::from_fn(move || {
+            if windows.is_empty() {
+                return kept.next().copied();
+            }
+            loop {
+                let (sample, next) = current.take().or_else(|| Some((kept.next()?, 0)))?;
+                let span = spans.span(sample);
+                let mut rest = windows.iter().enumerate().skip(next);
+                let clip = |(at, window)| Some((at, timespan::clip(sample, &span, window)?));
+                if let Some((at, part)) = rest.find_map(clip) {
+                    current = Some((sample, at + 1));
+                    return Some(part);
+                }
+            }
+        })
+    }
+
+    /// The counted calls that pass.
+    pub(super) fn calls<'a>(&self, code: &'a Code) -> impl Iterator<Item = &'a Sample> {
+        let keeps = self.compile(code);
+        let is_in_time = |call: &Sample| passes(&self.times, |times| times.contains(&call.time));
+        code.profile().calls.iter().filter(move |call| keeps(call) && is_in_time(call))
+    }
+
+    /// A test of all but the event and the time. It matches each name once, however many samples
+    /// it sees.
+    fn compile(&self, code: &Code) -> impl Fn(&Sample) -> bool + use<> {
         let threads: IndexVec<ThreadId, bool> =
             code.profile().threads.iter().map(|thread| self.keeps_thread(thread)).collect();
         let in_library = (!self.libraries.is_empty()).then(|| self.stacks_in_libraries(code));
         let with_symbol = (!self.symbols.is_empty()).then(|| self.stacks_with_symbols(code));
-        let times = self.times.clone();
         move |sample| {
             threads[sample.thread]
-                && passes(&times, |times| times.contains(&sample.time))
                 && in_library.as_ref().is_none_or(|stacks| stacks[sample.stack])
                 && with_symbol.as_ref().is_none_or(|stacks| stacks[sample.stack])
         }

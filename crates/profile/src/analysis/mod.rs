@@ -33,6 +33,7 @@ mod stack_tree;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod timespan;
 
 pub use annotation::{Annotation, Spot};
 pub use call_counts::{CallCounts, Calls};
@@ -40,6 +41,7 @@ pub use call_graph::{Call, CallGraph, Depth, Node, NodeId, Position, Separation}
 pub use call_tree::{Branch, CallTree, Direction};
 pub use code::{Code, Inlining, MadeUp, Site, SourceLine, SymbolId};
 pub use cost::{Cost, Costs, share};
+pub(crate) use demangle::without_parameters;
 pub use demangle::{Parameters, demangle};
 pub use estimate::{PlacedCost, estimate_stacks};
 pub use exact_costs::{Cycle, Cycles, ExactCosts, FunctionCosts, outer_name};

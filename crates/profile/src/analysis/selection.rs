@@ -7,8 +7,13 @@ use rustc_hash::FxHashMap;
 use super::call_counts::CountedCall;
 use super::cost::{self, CostTable};
 use super::stack_tree::Builder;
+use super::timespan::{self, Timespans};
 use super::{Code, Cost, Costs, Cycles, Filter, StackTree};
 use crate::{EventId, Sample, StackId, Thread, ThreadId};
+
+/// A thread's waits follow one another. Past this many times over, as in a damaged file, they are
+/// taken as instants, so that their parts cannot fill the memory.
+const MOST_OVERLAP: u64 = 16;
 
 /// What every view starts from. Making it is the only pass over the samples.
 #[derive(Debug)]
@@ -27,12 +32,34 @@ pub struct Selection<'a> {
 
 impl<'a> Selection<'a> {
     pub fn new(code: &'a Code<'a>, filter: &Filter) -> Self {
-        let profile = code.profile();
-        let events = filter.selected_events(profile);
+        let events = filter.selected_events(code.profile());
         let columns: Vec<Option<usize>> =
-            profile.events.indices().map(|id| events.binary_search(&id).ok()).collect();
-        let keeps = filter.compile(code);
+            code.profile().events.indices().map(|id| events.binary_search(&id).ok()).collect();
+        let costs = |sample: &Sample| Some([(columns[sample.event.index()]?, sample.into())]);
+        Self::adding(code, filter, events, costs)
+    }
 
+    /// The samples of one column, with other figures in place of their cost: a column for each.
+    pub(crate) fn figures<const N: usize>(
+        &self,
+        column: usize,
+        figures: impl Fn(&Sample) -> [Cost; N],
+    ) -> Self {
+        let event = self.events[column];
+        let costs = |sample: &Sample| {
+            (sample.event == event).then(|| figures(sample).into_iter().enumerate())
+        };
+        Self::adding(self.code, &self.filter, vec![event; N], costs)
+    }
+
+    /// `costs_of` says what a sample adds to which columns, if it is selected.
+    fn adding<C: IntoIterator<Item = (usize, Cost)>>(
+        code: &'a Code<'a>,
+        filter: &Filter,
+        events: Vec<EventId>,
+        costs_of: impl Fn(&Sample) -> Option<C>,
+    ) -> Self {
+        let profile = code.profile();
         // Most stacks are seen in one thread only, so the first needs no hashing: each has that
         // thread, and one more than its row.
         let mut first_rows = vec![(0_u32, 0_u32); profile.stacks.id_count()];
@@ -41,8 +68,8 @@ impl<'a> Selection<'a> {
         let mut stacks = Vec::with_capacity(likely);
         let mut costs = CostTable::with_room(events.len(), likely);
         let mut total = cost::zero(events.len());
-        for sample in profile.samples.iter().filter(|sample| keeps(sample)) {
-            let Some(column) = columns[sample.event.index()] else { continue };
+        for sample in filter.samples(code) {
+            let Some(added) = costs_of(&sample) else { continue };
             let mut add_row = || {
                 stacks.push((sample.thread, sample.stack));
                 costs.push_zero();
@@ -56,14 +83,16 @@ impl<'a> Selection<'a> {
                 &mut (thread, row) if thread == sample.thread.raw() => row,
                 _ => *other_rows.entry((sample.thread, sample.stack)).or_insert_with(add_row),
             };
-            costs.row_mut(row as usize - 1)[column] += sample.into();
-            total[column] += sample.into();
+            for (column, cost) in added {
+                costs.row_mut(row as usize - 1)[column] += cost;
+                total[column] += cost;
+            }
         }
         // A counted call has no whole stack, so nothing tells whether these filters would keep it.
         let counts_apply =
             filter.symbols.is_empty() && filter.libraries.is_empty() && !code.is_narrowed();
         let exact = (counts_apply && profile.graph.is_some()).then_some(filter.cycles);
-        let calls = profile.calls.iter().filter(|call| counts_apply && keeps(call));
+        let calls = counts_apply.then(|| filter.calls(code)).into_iter().flatten();
         let calls = calls.filter_map(|call| Some((call.thread, CountedCall::new(code, call)?)));
         Self {
             code,
@@ -79,6 +108,10 @@ impl<'a> Selection<'a> {
 
     pub fn code(&self) -> &'a Code<'a> {
         self.code
+    }
+
+    pub fn filter(&self) -> &Filter {
+        &self.filter
     }
 
     /// The event of each column of costs.
@@ -116,10 +149,30 @@ impl<'a> Selection<'a> {
     }
 
     /// Each sample and the column of its event, for views that need times. It reads them all again.
-    pub fn samples(&self) -> impl Iterator<Item = (usize, &'a Sample)> {
-        let keeps = self.filter.compile(self.code);
-        let kept = self.code.profile().samples.iter().filter(move |sample| keeps(sample));
+    pub fn samples(&self) -> impl Iterator<Item = (usize, Sample)> {
+        let kept = self.filter.samples(self.code);
         kept.filter_map(|sample| Some((self.events.binary_search(&sample.event).ok()?, sample)))
+    }
+
+    /// The same, with the number of each one's slot of `step` nanoseconds. A wait is divided among
+    /// the slots that it lasted, as a filter of those times would divide it.
+    pub fn samples_in_slots(&self, step: u64) -> impl Iterator<Item = (usize, u64, Sample)> {
+        let spans = Timespans::of(self.code.profile());
+        let mut covered: FxHashMap<(usize, ThreadId), u64> = FxHashMap::default();
+        self.samples().flat_map(move |(column, sample)| {
+            let mut span = spans.span(&sample);
+            if !span.is_empty() {
+                let covered = covered.entry((column, sample.thread)).or_default();
+                if *covered / MOST_OVERLAP > sample.time {
+                    span.start = span.end;
+                }
+                *covered = covered.saturating_add(span.end - span.start);
+            }
+            (span.start / step..=span.end / step).filter_map(move |slot| {
+                let window = slot * step..(slot * step).saturating_add(step);
+                Some((column, slot, timespan::clip(&sample, &span, &window)?))
+            })
+        })
     }
 
     /// The stacks of all threads together.

@@ -7,10 +7,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::analysis::{Parameters, demangle};
 use crate::{BuildId, FunctionId, IndexVec, LibraryId, Profile};
 
-/// Rewrites the profiles for a [`Comparison`](super::Comparison). A library takes the path that it
-/// has in the last of them.
-pub fn align(profiles: &mut [Profile]) {
-    let names: Vec<_> = profiles.iter().map(function_names).collect();
+/// Rewrites the profiles for a [`Comparison`](super::Comparison). The first `old` of them are
+/// the old side. A library takes the path that it has in the last.
+pub fn align(profiles: &mut [Profile], old: usize) {
+    let mut names: Vec<_> = profiles.iter().map(function_names).collect();
     if let (Some((last, earlier)), Some(last_names)) = (profiles.split_last_mut(), names.last()) {
         for (profile, names) in earlier.iter_mut().zip(&names) {
             for (own, other) in renamed_libraries((profile, names), (last, last_names)) {
@@ -18,6 +18,7 @@ pub fn align(profiles: &mut [Profile]) {
             }
         }
     }
+    super::signatures::follow(profiles, &mut names, old);
     let rebuilt = rebuilt_libraries(profiles);
     for (profile, names) in profiles.iter_mut().zip(&names) {
         forget_addresses(profile, &rebuilt);
@@ -25,7 +26,7 @@ pub fn align(profiles: &mut [Profile]) {
     }
 }
 
-type FunctionNames = IndexVec<FunctionId, Option<String>>;
+pub(super) type FunctionNames = IndexVec<FunctionId, Option<String>>;
 
 /// Without the hashes in Rust's symbols, which change from one build to the next.
 fn function_names(profile: &Profile) -> FunctionNames {

@@ -15,6 +15,8 @@ pub(super) struct Measurement {
     pub weight: f64,
     /// What sampling alone would make of it in other runs.
     pub variance: f64,
+    /// No machine disturbs a simulated cost.
+    pub is_simulated: bool,
 }
 
 /// The mean cost of a run, before and after.
@@ -90,6 +92,7 @@ struct Side {
     squares: f64,
     /// Of one run, from sampling.
     variance: f64,
+    is_simulated: bool,
 }
 
 impl Side {
@@ -101,12 +104,13 @@ impl Side {
             mean,
             squares: runs.iter().map(|run| (run.weight - mean).powi(2)).sum(),
             variance: runs.iter().map(|run| run.variance).sum::<f64>() / count,
+            is_simulated: runs.iter().all(|run| run.is_simulated),
         }
     }
 
-    /// Of the mean. Costs that were not sampled were simulated, and no machine disturbs those.
+    /// Of the mean.
     fn expected_variance(&self) -> f64 {
-        let machine = if self.variance > 0.0 { (RUN_NOISE * self.mean).powi(2) } else { 0.0 };
+        let machine = if self.is_simulated { 0.0 } else { (RUN_NOISE * self.mean).powi(2) };
         (self.variance + machine) / self.runs
     }
 }

@@ -2,56 +2,35 @@
 
 mod align;
 mod change;
+mod elapsed;
+mod gate;
 mod paths;
+mod run;
+mod signatures;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 
 pub use align::align;
-use change::Measurement;
 pub use change::{Change, RISK, Verdict};
+pub use elapsed::{Elapsed, Evidence};
+pub use gate::Subject;
 pub use paths::Path;
+use run::{Amount, Source};
+pub use run::{Run, mark_waits};
 
-use crate::analysis::{Code, Cost, FlatProfile, Selection, SortKey, StackTree, SymbolId, share};
-use crate::{Event, EventId, Recursion};
+use crate::analysis::{Code, FlatProfile, SortKey, SymbolId};
+use crate::{Event, LibraryKind};
 
-/// A function with a smaller share of the cost says little of the machine's speed.
+/// A function with a smaller share of the cost says little of what all functions have in common.
 const HOT: f64 = 0.02;
 
 /// The most that the machine's speed is taken to differ between two runs.
 const GREATEST_DRIFT: f64 = 0.1;
 
-/// A function that grew by a smaller share of the old total is no regression.
-const LEAST_REGRESSION: f64 = 0.01;
-
-/// The samples of one run, and which of their events is compared.
-#[derive(Clone, Copy)]
-pub struct Run<'a> {
-    pub selection: &'a Selection<'a>,
-    pub column: usize,
-}
-
-impl Run<'_> {
-    /// A Callgrind file that rprof wrote has its numbers of samples as an event of their own.
-    fn samples_column(&self) -> Option<usize> {
-        let profile = self.selection.code().profile();
-        let is_samples = |&id: &EventId| profile.events[id].name == "Samples";
-        self.selection.events().iter().position(is_samples).filter(|_| profile.graph.is_some())
-    }
-
-    fn cost(&self, costs: &[Cost]) -> Cost {
-        let cost = costs[self.column];
-        Cost { samples: self.samples_column().map_or(cost.samples, |it| costs[it].weight), ..cost }
-    }
-
-    /// False if it was sampled but does not say how often, so that its noise is unknown.
-    pub fn can_be_judged(&self) -> bool {
-        let graph = self.selection.code().profile().graph.as_ref();
-        graph.is_none_or(|it| it.recursion != Recursion::CountedOnce)
-            || self.samples_column().is_some()
-    }
-}
+/// The factor by which recordings with one time limit differ in length.
+const SAME_LENGTH: f64 = 1.02;
 
 /// What is compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,10 +59,14 @@ pub struct Row<'a> {
     pub name: Name<'a>,
     pub own: Change,
     pub inclusive: Change,
+    /// What the gate looks at. Unsampled cost says more of the recorder than of the program.
+    gated: Option<Change>,
 }
 
 /// Old and new runs, whose profiles have been through [`align`].
 pub struct Comparison<'a> {
+    /// `None` if the runs do not say how long the compared code took.
+    pub elapsed: Option<Elapsed>,
     pub total: Change,
     /// By the change in self cost, the largest first.
     pub rows: Vec<Row<'a>>,
@@ -92,16 +75,19 @@ pub struct Comparison<'a> {
     /// What most hot functions changed by, when a single run on each side cannot tell that from a
     /// change in the machine's speed. The margins include it.
     pub drift: f64,
+    /// What most hot functions grew by, when the total cannot grow: the runs are scaled, or are as
+    /// long and as busy. If one function gets faster, the others then get more work done.
+    pub more_work: f64,
     pub scale: Scale,
+    gated_total: Change,
     sources: Vec<Source<'a>>,
 }
 
-/// A run, ready to be read.
-struct Source<'a> {
-    run: Run<'a>,
-    stacks: StackTree<'a>,
-    total: Cost,
-    factor: f64,
+/// A function's costs in each run.
+struct Costs {
+    own: Vec<Amount>,
+    inclusive: Vec<Amount>,
+    is_unsampled: bool,
 }
 
 impl<'a> Comparison<'a> {
@@ -109,24 +95,23 @@ impl<'a> Comparison<'a> {
     /// If a side has no run.
     pub fn new(old: &[Run<'a>], new: &[Run<'a>], scale: Scale) -> Self {
         assert!(!old.is_empty() && !new.is_empty());
-        let total = |run: &Run| run.cost(run.selection.total());
-        let usual = old.iter().map(|run| total(run).weight as f64).sum::<f64>() / old.len() as f64;
-        let source = |run: &Run<'a>| Source {
-            stacks: run.selection.tree(),
-            run: *run,
-            total: total(run),
-            factor: match scale {
-                Scale::Absolute => 1.0,
-                Scale::Shares => usual / total(run).weight.max(1) as f64,
-            },
-        };
+        let mut sources = Vec::from_iter(old.iter().chain(new).copied().map(Source::new));
+        if scale == Scale::Shares {
+            let totals = sources[..old.len()].iter().map(|source| source.total.weight);
+            let usual = totals.sum::<f64>() / old.len() as f64;
+            sources.iter_mut().for_each(|it| it.factor = usual / it.total.weight.max(1.0));
+        }
+        let none = Change { old: 0.0, new: 0.0, margin: 0.0 };
         let mut comparison = Self {
-            total: Change { old: 0.0, new: 0.0, margin: 0.0 },
+            elapsed: None,
+            total: none,
             rows: Vec::new(),
             runs: [old.len(), new.len()],
             drift: 0.0,
+            more_work: 0.0,
             scale,
-            sources: old.iter().chain(new).map(source).collect(),
+            gated_total: none,
+            sources,
         };
         comparison.compare();
         comparison
@@ -134,95 +119,117 @@ impl<'a> Comparison<'a> {
 
     /// The event that is compared, as the last run has it.
     pub fn event(&self) -> &'a Event {
-        let Source { stacks, run, .. } = self.sources.last().expect("there are runs");
-        &stacks.code().profile().events[stacks.events()[run.column]]
+        self.sources.last().expect("there are runs").run.event()
     }
 
-    /// Whether the costs come from samples, and are not exact.
+    /// Whether the costs come from real runs, and are not exact.
     pub fn is_sampled(&self) -> bool {
-        self.sources.iter().any(|source| source.total.samples > 0)
-    }
-
-    /// The total, which has no name, and the self costs of functions, if they grew by more than
-    /// `percent`. A new function may only have been renamed, so it counts through the total alone.
-    pub fn regressions(&self, percent: f64) -> Vec<(Option<Name<'a>>, Change)> {
-        let matters = |Row { own, .. }: &&Row| {
-            own.old > 0.0 && own.difference() >= LEAST_REGRESSION * self.total.old
-        };
-        let functions = self.rows.iter().filter(matters).map(|row| (Some(row.name), row.own));
-        let all = [(None, self.total)].into_iter().chain(functions);
-        all.filter(|(_, change)| change.exceeds(percent)).collect()
+        self.sources.iter().any(|source| !source.run.is_simulated())
     }
 
     fn compare(&mut self) {
-        let totals: Vec<Cost> = self.sources.iter().map(|source| source.total).collect();
-        self.total = self.change(&totals);
         let costs = self.costs_by_function();
+        let hot = self.changes_of_hot_functions(&costs);
         if self.runs == [1, 1] && self.is_sampled() && self.scale == Scale::Absolute {
-            let hot = costs.values().map(|[own, _]| own).filter(|own| {
-                own.iter().zip(&totals).all(|(own, all)| share(own.weight, all.weight) >= HOT)
-            });
-            self.drift = common_change(hot.filter_map(|own| self.change(own).relative()).collect());
-            self.total = self.change(&totals);
+            self.drift = common_change(&hot, 0.0).clamp(-GREATEST_DRIFT, GREATEST_DRIFT);
         }
-        let row = |(name, [own, inclusive]): (_, [Vec<Cost>; 2])| Row {
+        let totals = Vec::from_iter(self.sources.iter().map(|source| source.total));
+        (self.total, self.gated_total) = (self.change(&totals), self.gated_change(&totals));
+        let (old, new) = self.sources.split_at(self.runs[0]);
+        match self.scale {
+            Scale::Absolute => {
+                self.elapsed = Elapsed::between([old, new], &self.total, self.drift);
+                if self.has_fixed_length() {
+                    self.more_work = common_change(&hot, 0.0).max(0.0);
+                }
+            }
+            Scale::Shares => {
+                let mean = new.iter().map(|it| it.total.weight).sum::<f64>() / new.len() as f64;
+                let of_same_cost = self.total.old / mean.max(1.0) - 1.0;
+                self.more_work = common_change(&hot, of_same_cost).max(0.0);
+            }
+        }
+        let row = |(name, costs): (_, Costs)| Row {
             name,
-            own: self.change(&own),
-            inclusive: self.change(&inclusive),
+            own: self.change(&costs.own),
+            inclusive: self.change(&costs.inclusive),
+            gated: (!costs.is_unsampled).then(|| self.gated_change(&costs.own)),
         };
         self.rows = costs.into_iter().map(row).collect();
         self.rows.sort_by(|a, b| b.own.difference().abs().total_cmp(&a.own.difference().abs()));
     }
 
-    /// The self and inclusive costs in each run.
-    fn costs_by_function(&self) -> BTreeMap<Name<'a>, [Vec<Cost>; 2]> {
-        let none = || [(); 2].map(|()| vec![Cost::default(); self.sources.len()]);
-        let mut costs = BTreeMap::new();
-        for (index, Source { stacks, run, .. }) in self.sources.iter().enumerate() {
-            let rows = FlatProfile::of_tree(stacks, &[SortKey::Symbol]).rows;
-            for row in rows.into_iter().filter(|row| row.inclusive[run.column].weight > 0) {
-                let name = Name::of(stacks.code(), row.key.symbol.expect("it is the key"));
-                let [own, inclusive] = costs.entry(name).or_insert_with(none);
-                own[index] += run.cost(&row.own);
-                inclusive[index] += run.cost(&row.inclusive);
+    /// Whether all runs are as long and as busy, like those of `--duration` on a program that is
+    /// never idle.
+    fn has_fixed_length(&self) -> bool {
+        let lengths = self.sources.iter().map(|it| it.run.profile().status.duration as f64);
+        let (least, most) = (lengths.clone().fold(f64::MAX, f64::min), lengths.fold(0.0, f64::max));
+        least > 0.0 && most <= SAME_LENGTH * least && self.total.verdict() == Verdict::Noise
+    }
+
+    fn costs_by_function(&self) -> BTreeMap<Name<'a>, Costs> {
+        let none = || vec![Amount::default(); self.sources.len()];
+        let mut all = BTreeMap::new();
+        for (index, source) in self.sources.iter().enumerate() {
+            let code = source.stacks.code();
+            for row in FlatProfile::of_tree(&source.stacks, &[SortKey::Symbol]).rows {
+                let (symbol, inclusive) =
+                    (row.key.symbol.expect("it is the key"), source.amount(&row.inclusive));
+                if inclusive.weight > 0.0 {
+                    let kind = code.library(symbol).map(|id| code.profile().libraries[id].kind);
+                    let is_unsampled = kind == Some(LibraryKind::Unsampled);
+                    let new = || Costs { own: none(), inclusive: none(), is_unsampled };
+                    let costs = all.entry(Name::of(code, symbol)).or_insert_with(new);
+                    costs.own[index] += source.amount(&row.own);
+                    costs.inclusive[index] += inclusive;
+                }
             }
         }
-        costs
+        all
+    }
+
+    /// The relative changes in self cost, in order.
+    fn changes_of_hot_functions(&self, costs: &BTreeMap<Name, Costs>) -> Vec<f64> {
+        let is_hot = |costs: &&Costs| {
+            let shares = self.shares(&costs.own);
+            !costs.is_unsampled
+                && shares.clone().all(|it| it > 0.0)
+                && shares.fold(0.0, f64::max) >= HOT
+        };
+        let hot = costs.values().filter(is_hot);
+        let mut changes = Vec::from_iter(hot.filter_map(|it| self.change(&it.own).relative()));
+        changes.sort_by(f64::total_cmp);
+        changes
+    }
+
+    fn shares(&self, costs: &[Amount]) -> impl Iterator<Item = f64> + Clone {
+        self.sources.iter().zip(costs).map(|(it, cost)| cost.weight / it.total.weight.max(1.0))
     }
 
     /// Of something with these costs in the runs.
-    fn change(&self, costs: &[Cost]) -> Change {
-        let runs = || self.sources.iter().zip(costs);
-        let measurements: Vec<_> = runs().map(|(source, &cost)| source.measure(cost)).collect();
-        let shares = runs().map(|(source, cost)| share(cost.weight, source.total.weight));
-        let risk = RISK * (shares.sum::<f64>() / costs.len() as f64).min(1.0);
+    fn change(&self, costs: &[Amount]) -> Change {
+        let runs = self.sources.iter().zip(costs);
+        let measurements: Vec<_> = runs.map(|(source, &cost)| source.measure(cost)).collect();
+        let risk = RISK * (self.shares(costs).sum::<f64>() / costs.len() as f64).min(1.0);
         let mut change = Change::between(measurements.split_at(self.runs[0]).into(), risk);
         change.margin += self.drift.abs() * change.old;
         change
     }
-}
 
-impl Source<'_> {
-    /// Each sample lands in something or does not, so their number is binomial. One more sample
-    /// stands for what falls between the first or last sample and the edge of the run.
-    fn measure(&self, cost: Cost) -> Measurement {
-        let period = |cost: Cost| (cost.samples > 0).then(|| share(cost.weight, cost.samples));
-        let period = self.factor * period(cost).or(period(self.total)).unwrap_or(0.0);
-        let elsewhere = (1.0 - share(cost.weight, self.total.weight)).max(0.0);
-        Measurement {
-            weight: self.factor * cost.weight as f64,
-            variance: period.powi(2) * (cost.samples as f64 * elsewhere + 1.0),
+    fn gated_change(&self, costs: &[Amount]) -> Change {
+        let mut costs = costs.to_vec();
+        if self.gates_running_time() {
+            costs.iter_mut().for_each(|cost| cost.weight = cost.running);
         }
+        self.change(&costs)
     }
 }
 
-/// The median, or of the two in the middle the one nearer to zero. One function has no others to
-/// be like.
-fn common_change(mut changes: Vec<f64>) -> f64 {
-    if changes.len() < 2 {
-        return 0.0;
+/// The median of sorted `changes`, or between the two in the middle the value nearest to `usual`.
+/// One function has no others to be like.
+fn common_change(changes: &[f64], usual: f64) -> f64 {
+    match changes.len() {
+        ..2 => 0.0,
+        count => usual.clamp(changes[(count - 1) / 2], changes[count / 2]),
     }
-    changes.sort_by(f64::total_cmp);
-    let nearest = 0_f64.clamp(changes[(changes.len() - 1) / 2], changes[changes.len() / 2]);
-    nearest.clamp(-GREATEST_DRIFT, GREATEST_DRIFT)
 }

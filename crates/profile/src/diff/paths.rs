@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use super::run::Amount;
 use super::{Change, Comparison, Name};
-use crate::analysis::{Branch, CallTree, Cost, Direction};
+use crate::analysis::{Branch, CallTree, Direction};
 
 /// A function, reached by one path in any of the runs.
 #[derive(Clone, Debug, PartialEq)]
@@ -32,9 +33,9 @@ impl<'a> Comparison<'a> {
             level.retain(|&(width, _)| width > 0.0 && 100.0 * width >= threshold);
             level.sort_by(|a, b| b.0.total_cmp(&a.0));
             for (width, (name, branches)) in level {
-                let mut costs = vec![Cost::default(); self.sources.len()];
+                let mut costs = vec![Amount::default(); self.sources.len()];
                 for (run, branch) in &branches {
-                    costs[*run] += self.sources[*run].run.cost(&branch.total);
+                    costs[*run] += self.sources[*run].amount(&branch.total);
                 }
                 let change = self.change(&costs);
                 paths.push(Path { name: name.function, depth, start, width, change });
@@ -68,7 +69,7 @@ impl<'a> Comparison<'a> {
         let means = branches.iter().map(|(run, branch)| {
             let source = &self.sources[*run];
             let runs = self.runs[usize::from(*run >= self.runs[0])];
-            source.factor * branch.total[source.run.column].weight as f64 / runs as f64
+            source.factor * source.amount(&branch.total).weight / runs as f64
         });
         means.sum::<f64>() / (self.total.old + self.total.new)
     }

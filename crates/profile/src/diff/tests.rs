@@ -1,17 +1,31 @@
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
+use super::change::Measurement;
 use super::*;
-use crate::analysis::{Filter, Inlining, script};
-use crate::{BuildId, Profile};
+use crate::analysis::{Filter, Inlining, Selection, script};
+use crate::{BuildId, Profile, RUNNING, Sample, Tally, Unit, WAITING};
 
 /// Compares the first `old` profiles with the others.
-fn compare<T>(mut profiles: Vec<Profile>, old: usize, look: impl FnOnce(&Comparison) -> T) -> T {
-    align(&mut profiles);
+fn compare<T>(profiles: Vec<Profile>, old: usize, look: impl FnOnce(&Comparison) -> T) -> T {
+    compare_as(Scale::Absolute, profiles, old, look)
+}
+
+fn compare_as<T>(
+    scale: Scale,
+    mut profiles: Vec<Profile>,
+    old: usize,
+    look: impl FnOnce(&Comparison) -> T,
+) -> T {
+    for profile in &mut profiles {
+        mark_waits(profile);
+        profile.join_wall_clock();
+    }
+    align(&mut profiles, old);
     let codes = Vec::from_iter(profiles.iter().map(|it| Code::new(it, Inlining::Shown)));
     let selections = Vec::from_iter(codes.iter().map(|it| Selection::new(it, &Filter::default())));
     let runs = Vec::from_iter(selections.iter().map(|selection| Run { selection, column: 0 }));
-    look(&Comparison::new(&runs[..old], &runs[old..], Scale::Absolute))
+    look(&Comparison::new(&runs[..old], &runs[old..], scale))
 }
 
 /// Such as `f app 1 2`: old and new self cost in samples.
@@ -59,7 +73,9 @@ fn stripped_functions_match_by_address_only_within_one_build() {
 
 #[test]
 fn scatter_gives_students_interval() {
-    let exact = |weights: [f64; 3]| weights.map(|weight| Measurement { weight, variance: 0.0 });
+    let exact = |weights: [f64; 3]| {
+        weights.map(|weight| Measurement { weight, variance: 0.0, is_simulated: true })
+    };
     let change =
         Change::between([&exact([90.0, 100.0, 110.0]), &exact([110.0, 90.0, 100.0])], RISK);
     // From a table: t is 2.776 for four degrees of freedom.
@@ -114,4 +130,142 @@ fn noise_is_seldom_a_regression() {
 fn a_tenth_more_in_a_hot_function_is_found() {
     let found = failures(5, 1.1, 0.02);
     assert!(found >= 95, "{found}");
+}
+
+#[test]
+fn a_function_is_followed_through_a_change_of_signature() {
+    let old = "_Z1fi 1 \n _Z1gIiEvT_ 2 \n h 3 \n _Z1ki 4 \n _Z1kc 5 \n _Z1mi 6 \n _Z1mc 7";
+    let new = "_Z1fRKl 9 \n _Z1gIlEvT_ 9 \n h.isra.0 9 \n _Z1ki 4 \n _Z1kl 9 \n _Z1ml 9";
+    let mut rows = rows(script::profile(old), script::profile(new));
+    rows.sort();
+    let expected = [
+        "f(long const&) app 1 9",
+        "g<long>(long) app 2 9",
+        "h.isra.0 app 3 9",
+        "k(int) app 4 4",
+        "k(long) app 5 9",
+        "m(char) app 7 0",
+        "m(int) app 6 0",
+        "m(long) app 0 9",
+    ];
+    assert_eq!(rows, expected);
+}
+
+/// Both have 2 s in `f`, of 4 s: the same number of samples, but not of the same weight.
+#[test]
+fn noise_follows_the_weights_of_the_samples() {
+    let margin = |weights: &[(u64, u32)]| {
+        let mut profile = script::profile("g 2000 \n f 1");
+        let f = profile.samples.pop().unwrap();
+        let sample = |&(weight, count)| Sample { weight: weight * script::PERIOD, count, ..f };
+        profile.samples.extend(weights.iter().map(sample));
+        compare(vec![profile; 2], 1, |it| it.rows[0].own.margin / script::PERIOD as f64)
+    };
+    // Two runs, each with 2% of 2,000 and a quarter of both functions' squares; z for 2.5%.
+    let expected = |squares: f64, period: f64| {
+        2.2414 * (2.0 * (1600.0 + (squares + 2000.0) / 4.0 + period * period)).sqrt()
+    };
+    for (weights, expected) in [
+        (&[(2000, 2000)][..], expected(2000.0, 1.0)),
+        (&[(200, 2), (1800, 2000)], expected(21620.0, 10.81)),
+        (&[(2000, 0)], expected(0.0, 0.5)),
+    ] {
+        assert!((margin(weights) - expected).abs() < 0.1, "{weights:?}: {}", margin(weights));
+    }
+}
+
+/// A whole run of so many milliseconds.
+fn timed(stacks: &str, elapsed: u64) -> Profile {
+    let mut profile = script::profile(stacks);
+    profile.events.iter_mut().for_each(|event| event.unit = Unit::Nanoseconds);
+    profile.run.off_cpu = profile.events[0].name == RUNNING;
+    profile.status.duration = elapsed * script::PERIOD;
+    profile.status.tallies = vec![Tally { counted: Some(1), ..Tally::default() }; 2];
+    profile
+}
+
+fn in_threads(count: u32, stack: &str) -> String {
+    (1..=count).map(|tid| format!("thread 1 {tid} worker \n {stack} \n")).collect()
+}
+
+fn off_cpu(waits: &str, elapsed: u64) -> Profile {
+    timed(&format!("event {RUNNING} \n f 2 \n event {WAITING} \n {waits}"), elapsed)
+}
+
+/// The verdict on the elapsed time, and what fails a gate at 5%.
+fn judged(scale: Scale, profiles: &[&Profile]) -> String {
+    let profiles = Vec::from_iter(profiles.iter().copied().cloned());
+    let old = profiles.len() / 2;
+    compare_as(scale, profiles, old, |comparison| {
+        let elapsed = comparison.elapsed.map(|it| match (it.change.verdict(), it.evidence) {
+            (Verdict::Noise, _) => "same",
+            (_, Evidence::None) => "unsure",
+            (Verdict::More, _) => "slower",
+            (Verdict::Less, _) => "faster",
+        });
+        let failed = comparison.regressions(5.0).into_iter().map(|(subject, _)| match subject {
+            Subject::Elapsed => "elapsed",
+            Subject::Total => "total",
+            Subject::Function(name) => name.function,
+        });
+        Vec::from_iter(elapsed.into_iter().chain(failed)).join(" ")
+    })
+}
+
+#[test]
+fn the_verdict_follows_the_elapsed_time() {
+    let serial = &timed("f 4000", 4000);
+    let parallel = &timed(&in_threads(4, "f 1200"), 1250);
+    let delayed = &timed("f 4000", 6000);
+    let (jobs, jobs_at_once) = (in_threads(40, "f 100"), in_threads(40, "f 120"));
+    let in_turn = &off_cpu("wait 1000", 1000);
+    let overlapped = &off_cpu(&in_threads(5, "wait 270"), 275);
+    let mut preempted = off_cpu("wait 1000", 1500);
+    preempted.status.tallies[1].preempted = 500 * script::PERIOD;
+    for (runs, expected) in [
+        (&[serial, parallel][..], "faster"),
+        (&[parallel, serial], "slower elapsed"),
+        (&[&timed(&jobs, 4000), &timed(&jobs_at_once, 1250)], "unsure"),
+        (&[serial, &timed("f 5000", 5000)], "slower total f"),
+        (&[delayed, &timed("f 5000", 5000)], "unsure total f"),
+        (&[serial, delayed], "unsure"),
+        (&[serial, serial, delayed, delayed], "slower elapsed"),
+        (&[in_turn, overlapped], "faster"),
+        (&[overlapped, in_turn], "slower elapsed"),
+        (&[in_turn, &timed("event running \n f 200 \n event waiting \n wait 99", 300)], "faster"),
+        (&[in_turn, &off_cpu(&in_threads(9, "wait 1000"), 1000)], "same"),
+        (&[in_turn, &preempted], "same"),
+    ] {
+        let lengths = Vec::from_iter(runs.iter().map(|it| it.status.duration));
+        assert_eq!(judged(Scale::Absolute, runs), expected, "{lengths:?}");
+    }
+}
+
+#[test]
+fn code_that_only_got_more_work_is_no_regression() {
+    let run = |[a, b, c]: [u32; 3]| timed(&format!("a {a} \n b {b} \n c {c}"), (a + b + c).into());
+    let old = &run([8000, 1000, 1000]);
+    for (scale, new, expected) in [
+        // With a time limit: `a` is sixteen times as fast, and then `c` four times as slow.
+        (Scale::Absolute, [2000, 4000, 4000], "same"),
+        (Scale::Absolute, [6150, 770, 3080], "same c"),
+        (Scale::Shares, [500, 1000, 1000], ""),
+        (Scale::Shares, [1500, 3000, 3000], ""),
+        (Scale::Shares, [4000, 500, 1000], "c"),
+    ] {
+        assert_eq!(judged(scale, &[old, &run(new)]), expected, "{new:?}");
+    }
+    let [old, new] = ["a 9000 \n b 1000", "a 1300 \n b 1000"].map(script::profile);
+    assert_eq!(judged(Scale::Shares, &[&old, &new]), "");
+    assert_eq!(judged(Scale::Shares, &[&new, &old]), "a");
+}
+
+#[test]
+fn unsampled_cost_counts_through_the_total_alone() {
+    let [old, new] = ["f 9000 \n lost@none 100", "f 8000 \n lost@none 1100"].map(|stacks| {
+        let mut profile = timed(stacks, 9100);
+        (profile.libraries[1].kind, profile.samples[1].count) = (LibraryKind::Unsampled, 0);
+        profile
+    });
+    assert_eq!(judged(Scale::Absolute, &[&old, &new]), "same");
 }

@@ -1,6 +1,8 @@
 //! A recording of blocked time has two events, which add up to wall-clock time.
 
-use super::{EventId, Profile};
+use std::cmp::Ordering;
+
+use super::{EventId, Profile, Tally};
 
 /// The names of its first two events.
 pub const RUNNING: &str = "running";
@@ -11,25 +13,40 @@ pub const WALL_CLOCK: &str = "wall-clock";
 impl Profile {
     /// Makes one event of running and waiting time, if the profile has those.
     pub fn join_wall_clock(&mut self) {
-        let names = self.events.iter().map(|event| event.name.as_str());
-        if !self.run.off_cpu || !names.take(2).eq([RUNNING, WAITING]) {
-            return;
-        }
-        let second = EventId::new(1);
+        let Some(second) = self.waiting_event() else { return };
         let waits = self.samples.iter().filter(|sample| sample.event == second);
         let waiting = waits.fold(0_u64, |sum, sample| sum.saturating_add(sample.weight));
-        for sample in self.samples.iter_mut().chain(&mut self.calls) {
-            sample.event = EventId::new(sample.event.index().saturating_sub(1));
-        }
-        self.events.remove(second);
-        self.events[0].name = WALL_CLOCK.to_owned();
-
         let tallies = &mut self.status.tallies;
-        tallies.resize(tallies.len().max(2), Default::default());
-        let (of_waits, tally) = (tallies.remove(1), &mut tallies[0]);
-        tally.lost = tally.lost.saturating_add(of_waits.lost);
-        tally.counted = tally.counted.map(|running| running.saturating_add(waiting));
-        (tally.waiting, tally.preempted) = (waiting, of_waits.preempted);
+        tallies.resize(tallies.len().max(2), Tally::default());
+        (tallies[1].counted, tallies[1].waiting) = (Some(waiting), waiting);
+        self.fold_event(second, EventId::new(0));
+        self.events[0].name = WALL_CLOCK.to_owned();
+    }
+
+    /// The event of blocked time, unless there is none or it has been joined.
+    pub fn waiting_event(&self) -> Option<EventId> {
+        let names = self.events.iter().map(|event| event.name.as_str());
+        (self.run.off_cpu && names.take(2).eq([RUNNING, WAITING])).then(|| EventId::new(1))
+    }
+
+    /// Removes an event, and gives its samples to an `earlier` one.
+    pub fn fold_event(&mut self, event: EventId, earlier: EventId) {
+        for sample in self.samples.iter_mut().chain(&mut self.calls) {
+            match sample.event.cmp(&event) {
+                Ordering::Less => {}
+                Ordering::Equal => sample.event = earlier,
+                Ordering::Greater => sample.event -= 1,
+            }
+        }
+        self.events.remove(event);
+        let tallies = &mut self.status.tallies;
+        tallies.resize(tallies.len().max(event.index() + 1), Tally::default());
+        let (gone, sum) = (tallies.remove(event.index()), &mut tallies[earlier.index()]);
+        sum.lost = sum.lost.saturating_add(gone.lost);
+        sum.throttled = sum.throttled.saturating_add(gone.throttled);
+        sum.counted = sum.counted.zip(gone.counted).map(|(a, b)| a.saturating_add(b));
+        sum.waiting = sum.waiting.saturating_add(gone.waiting);
+        sum.preempted = sum.preempted.saturating_add(gone.preempted);
     }
 }
 

@@ -9,6 +9,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 use rprof_profile::{LibraryKind, Names, Profile, Record, Run};
 use rprof_symbols::{DebugFileLocator, KernelOrigin, Symbolizer};
 
+use super::command;
 use super::description::Description;
 use super::host::FileHost;
 use crate::Batch;
@@ -80,7 +81,10 @@ pub fn describe_run(profile: &mut Profile, description: Description, clock_start
     let written = || description.written?.duration_since(UNIX_EPOCH).ok();
     let length = Duration::from_nanos(profile.status.duration);
     let started = of_day.or_else(|| written()?.checked_sub(length));
+    let words = &description.run.command;
+    let launched = command::launched(words, description.first_exec.as_deref());
     profile.run = Run {
+        command: launched.unwrap_or(words).to_vec(),
         pids: profile.threads.iter().map(|it| it.pid).filter(|&pid| pid > 0).take(1).collect(),
         started_at: started.unwrap_or_default().as_secs(),
         clock_start,

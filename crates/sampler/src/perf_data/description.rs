@@ -38,7 +38,10 @@ const HAS_LENGTH: u32 = 1 << 15;
 #[derive(Default)]
 pub struct Description {
     pub events: Events,
+    /// Its command is perf's own.
     pub run: Run,
+    /// The name that the first exec gave its process.
+    pub first_exec: Option<String>,
     /// `None` for a path that has had several.
     pub build_ids: FxHashMap<PathBuf, Option<BuildId>>,
     pub kernel_build_id: Option<BuildId>,
@@ -82,8 +85,7 @@ impl Description {
             feature::ARCH => self.is_foreign = !string(&mut fields)?.contains("86"),
             feature::COMMAND_LINE => {
                 let words = (0..fields.u32()?).map(|_| string(&mut fields));
-                let mut words = words.collect::<Option<Vec<_>>>()?;
-                self.run.command = words.split_off(start_of_target(&words));
+                self.run.command = words.collect::<Option<_>>()?;
             }
             feature::EVENT_DESC => {
                 let (count, attr_size) = (fields.u32()?, fields.u32()?);
@@ -160,14 +162,4 @@ fn is_kernel(path: &[u8]) -> bool {
 fn string(fields: &mut Fields) -> Option<String> {
     let length = fields.u32()?;
     Some(Fields(fields.bytes(length as usize)?).text()?.to_string_lossy().into_owned())
-}
-
-/// Where the profiled command begins in perf's own, or 0 if that cannot be told.
-fn start_of_target(words: &[String]) -> usize {
-    let end_of_flags = words.iter().position(|word| word == "--");
-    let (flags, target) = words.split_at(end_of_flags.unwrap_or(words.len()));
-    let others =
-        ["-a", "-C", "-p", "-t", "-u", "-G", "--all-cpus", "--cpu", "--pid", "--tid", "--uid"];
-    let only_times = flags.iter().any(|flag| others.iter().any(|other| flag.starts_with(other)));
-    if target.len() > 1 && !only_times { flags.len() + 1 } else { 0 }
 }

@@ -1,11 +1,15 @@
-//! Finds the files that a perf.data file speaks of. One is used only if it proves to be the same.
+//! Finds the files that a perf.data file speaks of. One is used if it proves to be the same, or if
+//! the user has pointed to it and nothing proves otherwise.
 
+use std::collections::BTreeMap;
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use nix::time::ClockId;
+use object::{Object, ObjectSegment, ReadCache};
 use rprof_profile::{BuildId, Library, LibraryKind};
 use rprof_symbols::{Binary, DebugFileLocator, Identity, MappedFile, Process};
 use rustc_hash::FxHashMap;
@@ -18,20 +22,30 @@ use crate::{Backing, Host, Mapping, Task};
 /// perf's clock and the time of day drift apart.
 const CLOCK_SLACK: Duration = Duration::from_secs(2);
 
+const PAGE: u64 = 4096;
+
 pub struct FileHost {
     pub description: Description,
     /// The time of the latest record.
     pub time: u64,
     pub finder: DebugFileLocator,
+    /// The copy that stands for each of these mapped paths without proof.
+    pub unverified: BTreeMap<String, String>,
     known: FxHashMap<(PathBuf, Identity), Backing>,
 }
 
 impl FileHost {
     pub fn new(description: Description, finder: DebugFileLocator) -> Self {
-        Self { description, time: 0, finder, known: FxHashMap::default() }
+        Self {
+            description,
+            time: 0,
+            finder,
+            unverified: BTreeMap::new(),
+            known: FxHashMap::default(),
+        }
     }
 
-    fn find(&self, mapping: &Mapping) -> Backing {
+    fn find(&mut self, mapping: &Mapping) -> Backing {
         let listed = self.description.build_ids.get(&mapping.path);
         let id = match &mapping.identity {
             Identity::BuildId(id) if !id.0.is_empty() => Some(id.clone()),
@@ -39,7 +53,7 @@ impl FileHost {
         };
         let binary = match &id {
             Some(id) => self.by_build_id(mapping, id),
-            None => self.untouched(mapping).map(Arc::new),
+            None => self.untouched(mapping).or_else(|| self.named_by_user(mapping)).map(Arc::new),
         };
         binary.map_or(Backing::Unreadable(id), Backing::Binary)
     }
@@ -51,9 +65,22 @@ impl FileHost {
         {
             return Some(own);
         }
-        let path = mapping.path.to_string_lossy();
-        let path = path.strip_suffix(" (deleted)").unwrap_or(&path);
-        self.finder.binary(&Library::new(path, LibraryKind::Binary, Some(id.clone()))).map(Arc::new)
+        let library = Library::new(library_path(mapping), LibraryKind::Binary, Some(id.clone()));
+        self.finder.binary(&library).map(Arc::new)
+    }
+
+    /// A file under `--symfs` or `--debug-dir`, at the mapped path or with its name.
+    fn named_by_user(&mut self, mapping: &Mapping) -> Option<Binary> {
+        let mapped = library_path(mapping);
+        let endings = [mapped.trim_start_matches('/'), mapped.rsplit('/').next()?];
+        let directories = self.finder.symfs.iter().chain(&self.finder.debug_dirs);
+        let copies = directories.flat_map(|directory| endings.map(|it| directory.join(it)));
+        let (copy, binary) = copies.filter(|copy| copy.is_file()).find_map(|copy| {
+            let file = File::open(&copy).ok().filter(|file| could_be_mapped(file, mapping))?;
+            Some((copy, Binary::from_file(&file).ok()?))
+        })?;
+        self.unverified.insert(mapped, copy.to_string_lossy().into_owned());
+        Some(binary)
     }
 
     /// perf lists no build id for a file that has only callers, none in a pipe, and none if it
@@ -85,6 +112,25 @@ impl FileHost {
     }
 }
 
+fn library_path(mapping: &Mapping) -> String {
+    let path = mapping.path.to_string_lossy();
+    path.strip_suffix(" (deleted)").unwrap_or(&path).to_owned()
+}
+
+/// Whether the file has an executable segment that holds the mapping. A loader's first mapping,
+/// from offset 0, also reserves the room for all other segments.
+fn could_be_mapped(file: &File, mapping: &Mapping) -> bool {
+    let length = if mapping.offset == 0 { 1 } else { mapping.end.saturating_sub(mapping.start) };
+    let cache = ReadCache::new(file);
+    let Ok(elf) = object::File::parse(&cache) else { return false };
+    elf.segments().filter(|segment| segment.permissions().executable()).any(|segment| {
+        let (start, size) = segment.file_range();
+        let pages = start / PAGE..start.saturating_add(size).div_ceil(PAGE);
+        let last = mapping.offset.saturating_add(length).saturating_sub(1);
+        size > 0 && pages.contains(&(mapping.offset / PAGE)) && pages.contains(&(last / PAGE))
+    })
+}
+
 impl Host for FileHost {
     fn open(&mut self, _: Task, mapping: &Mapping) -> Backing {
         if mapping.is_anonymous() && mapping.path != Path::new("[vdso]") {
@@ -92,7 +138,8 @@ impl Host for FileHost {
         }
         let key = (mapping.path.clone(), mapping.identity.clone());
         if !self.known.contains_key(&key) {
-            self.known.insert(key.clone(), self.find(mapping));
+            let found = self.find(mapping);
+            self.known.insert(key.clone(), found);
         }
         self.known[&key].clone()
     }

@@ -5,10 +5,12 @@
 //! ```
 
 mod assembly;
+mod command;
 mod description;
 mod events;
 mod header;
 mod host;
+mod hybrid;
 mod kernel;
 mod replay;
 mod rounds;
@@ -23,6 +25,7 @@ use std::thread;
 use crossbeam_channel::bounded;
 use description::Description;
 use header::Header;
+pub use hybrid::join_core_types;
 use replay::Replay;
 use rounds::Round;
 use rprof_profile::Profile;
@@ -45,6 +48,8 @@ pub struct Loaded {
     pub profile: Profile,
     /// What could not be read, in words.
     pub damage: Vec<String>,
+    /// The files under `--symfs` or `--debug-dir` that were used without proof.
+    pub unverified: Vec<String>,
 }
 
 /// Large enough to make system calls rare, and small enough to stay in the CPU's cache.

@@ -113,6 +113,9 @@ impl<'e> Replay<'e> {
     ) {
         let (has_time, task) = (self.keep_time(&mut perf_record), perf_record.task);
         let mode = flags & PERF_RECORD_MISC_CPUMODE_MASK;
+        if let Payload::Comm { name, exec: true } = &perf_record.payload {
+            self.host.description.first_exec.get_or_insert_with(|| name.clone());
+        }
         match perf_record.payload {
             Payload::Sample(ref sample) if sample.cookie().is_some() => {
                 self.deferred.entry(task.tid).or_default().push(record.0.to_vec());
@@ -214,6 +217,9 @@ impl<'e> Replay<'e> {
         let damage =
             (damaged > 0).then(|| format!("{damaged} of its parts are damaged, and left out"));
         describe_run(&mut profile, host.description, start);
-        Loaded { profile, damage: damage.into_iter().collect() }
+        let is_used = |path: &String| profile.libraries.iter().any(|it| it.path == *path);
+        let unverified = host.unverified.into_iter().filter(|(mapped, _)| is_used(mapped));
+        let unverified = unverified.map(|(_, copy)| copy).collect();
+        Loaded { profile, damage: damage.into_iter().collect(), unverified }
     }
 }

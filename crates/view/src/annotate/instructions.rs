@@ -58,7 +58,10 @@ impl Listing<'_> {
         let library = &profile.libraries[library];
         let mut unplaced = spots.clone();
         let mut rows = match self.files.binary(profile, library) {
-            Ok(binary) => self.disassemble(Arc::new(binary), library, &mut unplaced),
+            Ok((binary, doubt)) => {
+                let rows = self.disassemble(Arc::new(binary), library, &mut unplaced);
+                doubt.map(warning).into_iter().chain(rows).collect()
+            }
             Err(reason) => vec![warning(reason)],
         };
         let bare = |(address, spot)| self.row(Some(&spot), format!("{address:>8x}"), String::new());
@@ -100,7 +103,7 @@ impl Listing<'_> {
                 && last_line.replace(source) != Some(source)
             {
                 let path = &named.files[file];
-                let text = sources.entry(file).or_insert_with(|| self.read(path));
+                let text = sources.entry(file).or_insert_with(|| self.read(path).ok());
                 let text = text.as_ref().filter(|text| text.changed_since.is_none());
                 let text = text.and_then(|text| text.lines.get(source.line as usize - 1));
                 let (name, text) = (path.rsplit('/').next(), text.map_or("", |it| it.trim()));

@@ -3,6 +3,7 @@
 mod files;
 mod instructions;
 mod source;
+mod source_code;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -13,7 +14,7 @@ use rprof_profile::analysis::{
     Annotation, FlatProfile, Link, SortKey, Spot, StackTree, SymbolId, share,
 };
 
-pub use self::files::{Files, Source};
+pub use self::files::{Files, Source, Unquoted};
 pub use self::instructions::Syntax;
 use crate::rows::{Painter, Row};
 use crate::styled::Styling;

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use crossterm::style::Stylize;
 use rprof_profile::analysis::{SourceLine, Spot};
 
-use super::files::Source;
+use super::files::{Source, Unquoted};
 use super::{Listing, around, gap, warning};
 use crate::plain;
 use crate::rows::Row;
@@ -25,23 +25,27 @@ impl Listing<'_> {
         files.into_iter().flat_map(|lines| self.file(lines)).collect()
     }
 
-    pub(super) fn read(&self, path: &str) -> Option<Source> {
+    pub(super) fn read(&self, path: &str) -> Result<Source, Unquoted> {
         let code = self.stacks.code();
-        let library = &code.profile().libraries[code.library(self.symbol)?];
+        let library =
+            &code.profile().libraries[code.library(self.symbol).ok_or(Unquoted::Missing)?];
         self.files.source(code.profile(), library, path)
     }
 
     fn file(&self, lines: &Lines) -> Vec<Row> {
         let path = lines[0].0.file.map(|file| &*self.stacks.code().profile().files[file]);
-        let source = path.and_then(|path| self.read(path));
+        let source = path.map_or(Err(Unquoted::Missing), |path| self.read(path));
         let mut rows = vec![match (path, &source) {
-            (_, Some(source)) => {
+            (_, Ok(source)) => {
                 Row::heading(format!(" {}", plain(&source.path.to_string_lossy())).dark_cyan())
             }
+            (Some(path), Err(Unquoted::NotSourceCode)) => warning(format!(
+                "{path} does not lead to source code. --trust-paths shows it all the same."
+            )),
             (Some(path), _) => warning(format!("{path} is not there. Try --source-dir.")),
             (None, _) => warning("This code has no line numbers. Build it with -g.".to_owned()),
         }];
-        if let Some(what) = source.as_ref().and_then(|source| source.changed_since) {
+        if let Some(what) = source.as_ref().ok().and_then(|source| source.changed_since) {
             rows.push(warning(format!("It is newer than {what}, so its lines may have moved.")));
         }
         let text = source.map(|source| source.lines).unwrap_or_default();

@@ -2,13 +2,14 @@
 
 mod callgrind;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::ArgAction;
 use clap::builder::BoolishValueParser;
 use rprof_convert::{dot, firefox, flamegraph, folded, html, pprof};
-use rprof_profile::analysis::{Code, Selection};
+use rprof_profile::analysis::{Code, Selection, plain};
 use rprof_view::annotate::Files;
 use rprof_view::numbers::counted;
 
@@ -53,6 +54,10 @@ pub struct Args {
     /// Look for the source files of --html in DIR first
     #[arg(long, value_name = "DIR", conflicts_with_all = NOT_HTML)]
     source_dir: Vec<PathBuf>,
+
+    /// Let --html quote any file that the profile names, and not only source code
+    #[arg(long, conflicts_with_all = NOT_HTML)]
+    trust_paths: bool,
 
     #[command(flatten)]
     format: Format,
@@ -154,15 +159,16 @@ impl Args {
 
     fn write_page(&self, selection: &Selection) -> Result<()> {
         input::require_directories(&self.source_dir)?;
-        let source_dirs = self.source_dir.clone();
-        let files = Files { finder: self.input.finder(), source_dirs, ..Files::default() };
+        let (source_dirs, trust_paths) = (self.source_dir.clone(), self.trust_paths);
+        let files =
+            Files { finder: self.input.finder(), source_dirs, trust_paths, ..Files::default() };
         let files = (!self.no_source).then_some(&files);
-        let mut quoted = 0;
+        let mut quoted = BTreeSet::new();
         self.export("rprof.html", |out| html::write(out, selection, files).map(|it| quoted = it))?;
-        if quoted > 0 {
-            let quoted = counted(quoted as u64, "source file");
+        if !quoted.is_empty() {
+            let (count, list) = (counted(quoted.len() as u64, "source file"), by_folder(&quoted));
             say(format_args!(
-                "it quotes {quoted} near the lines with cost; --no-source leaves that out"
+                "it quotes {count} near the lines with cost; --no-source leaves that out{list}"
             ));
         }
         Ok(())
@@ -176,4 +182,17 @@ impl Args {
         let path = self.output.as_deref().unwrap_or(Path::new(default));
         output::export(path, &[self.input.path()], "", contents)
     }
+}
+
+/// A line such as `  /src: a.c, b.c` for each folder, after a line break.
+fn by_folder(paths: &BTreeSet<PathBuf>) -> String {
+    let text = |path: Option<&std::ffi::OsStr>| {
+        plain(&path.unwrap_or_default().to_string_lossy()).into_owned()
+    };
+    let mut folders: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    for path in paths {
+        let folder = text(path.parent().map(Path::as_os_str));
+        folders.entry(folder).or_default().push(text(path.file_name()));
+    }
+    folders.iter().map(|(folder, names)| format!("\n  {folder}: {}", names.join(", "))).collect()
 }
