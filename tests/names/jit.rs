@@ -58,6 +58,56 @@ fn jitdump_tells_apart_code_that_shares_an_address() {
     assert_eq!((&*recording.0.files[second.file.unwrap()], second.line), ("/src/script.js", 20));
 }
 
+/// Each of the two callers has to have its own code below it, or else none that is named.
+fn assert_told_apart(recording: Recording) {
+    let recording = crate::support::Recording(recording.0);
+    for (caller, own) in [("run_first", "first"), ("run_second", "second")] {
+        let weight = |is_counted: &dyn Fn(&str) -> bool| {
+            let is_counted = |names: Vec<&str>| names.last().is_some_and(|name| is_counted(name));
+            let samples = recording.samples_in(caller);
+            samples.filter(|it| is_counted(recording.names(it.stack))).map(|it| it.weight).sum()
+        };
+        let all: u64 = weight(&|_| true);
+        let right: u64 = weight(&|name| name == own);
+        let wrong: u64 =
+            weight(&|name| name != own && ["first", "second", "third"].contains(&name));
+        assert!(right > all / 2 && wrong <= all / 50, "{caller}: {right} and {wrong} of {all}");
+    }
+}
+
+#[test]
+fn a_perf_map_tells_apart_code_that_shares_an_address() {
+    if have(&["gcc"]) {
+        assert_told_apart(record("", "turns", "true"));
+    }
+}
+
+#[test]
+fn a_child_has_its_parents_code_until_it_writes_its_own() {
+    if !have(&["gcc"]) {
+        return;
+    }
+    let recording = record("", "fork", "true");
+    let _maps = Vec::from_iter(recording.0.threads.iter().map(|thread| PerfMap::of(thread.pid)));
+    assert_eq!(recording.functions("first").len(), 2, "{}", recording.folded());
+    assert_told_apart(recording);
+}
+
+/// The target's user has made `$MAP` lead to a file that only root may read.
+fn check_link(link: &str) {
+    if have_root() {
+        let secret = "echo '0 7fffffffffff secret' > private && chmod 600 private";
+        let recording = record(AS_NOBODY, "none", &format!("{secret} && {link}"));
+        recording.assert_calls("main;run_first");
+        assert_eq!(recording.functions("secret").len(), 0);
+    }
+}
+
+table! { check_link:
+    a_symbolic_link_is_not_followed ["gcc", "setpriv"] "ln -s $PWD/private $MAP && chown -h 65534 $MAP";
+    nor_is_a_hard_link ["gcc", "setpriv"] "ln private $MAP || true";
+}
+
 #[test]
 fn the_map_of_an_earlier_process_is_ignored() {
     if !have(&["gcc"]) {

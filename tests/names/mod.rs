@@ -12,7 +12,9 @@ macro_rules! table {
     )*};
 }
 
+mod closing;
 mod debug_info;
+mod elsewhere;
 mod identity;
 mod jit;
 mod late;

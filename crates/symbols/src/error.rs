@@ -14,3 +14,9 @@ pub enum Error {
     #[error(transparent)]
     Io(#[from] io::Error),
 }
+
+impl Error {
+    pub(crate) fn is_denial(&self) -> bool {
+        matches!(self, Error::Io(error) if error.kind() == io::ErrorKind::PermissionDenied)
+    }
+}

@@ -9,12 +9,18 @@ mod jit;
 mod kernel;
 mod rename;
 pub mod sites;
+mod source;
 mod symbolizer;
 mod tables;
 
-pub use elf::Binary;
+pub use elf::{Binary, Version};
 pub use error::Error;
-pub use find::{DebugFileLocator, Debuginfod, Identity, MappedFile, Process, Progress};
+pub use find::{
+    DebugFileLocator, Debuginfod, EmbeddedSearch, Identity, MappedFile, Process, Progress,
+    undeleted,
+};
+pub use jit::Runtime;
 pub use kernel::{KernelLookup, KernelOrigin};
 pub use rename::rename;
-pub use symbolizer::{Source, Symbolizer};
+pub use source::{Source, SourceQueue};
+pub use symbolizer::Symbolizer;

@@ -4,37 +4,25 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rprof_profile::{Frame, FrameId, LibraryId, NameQuality, Names};
+use rprof_profile::{BuildId, Frame, FrameId, LibraryId, NameQuality, Names};
 use rustc_hash::FxHashMap;
 
 use crate::binary_names::BinaryNames;
 use crate::find::RootedPath;
 use crate::jit::JitNames;
 use crate::kernel::{KernelLookup, KernelNames, KernelOrigin};
+use crate::source::Turn;
 use crate::tables::{Named, Scope, Tables};
-use crate::{Binary, DebugFileLocator, Process, Progress};
+use crate::{Binary, DebugFileLocator, Process, Progress, Source, SourceQueue};
 
 /// How many binaries keep their parsed tables between calls. The others parse them again.
 const MAX_OPEN_BINARIES: usize = 128;
 
-/// How many processes that have ended keep their lists of code, for frames that come late.
-const MAX_ENDED_JITS: usize = 16;
-
-/// Where the names of a library come from.
-pub enum Source {
-    /// `path` is where `process` has it, and so where its debug files are looked for.
-    Binary {
-        binary: Arc<Binary>,
-        path: PathBuf,
-        process: Option<Process>,
-    },
-    Kernel,
-    Jit {
-        process: Process,
-    },
-    /// Every frame gets this name.
-    Label(&'static str),
-    Nothing,
+/// A library to name again if debuginfod has its debug file. Its binary may be closed by then.
+struct Unsatisfied {
+    build_id: BuildId,
+    path: PathBuf,
+    frames: Vec<(FrameId, u64)>,
 }
 
 /// Hands out the ids of files, functions and locations, in sequence.
@@ -43,6 +31,9 @@ pub struct Symbolizer {
     clock_start: u64,
     tables: Tables,
     sources: FxHashMap<LibraryId, Source>,
+    queues: Vec<(LibraryId, SourceQueue)>,
+    /// How many batches have been named.
+    batch: u64,
     qualities: FxHashMap<LibraryId, NameQuality>,
     /// The most recently used is last.
     binaries: Vec<(LibraryId, BinaryNames)>,
@@ -50,8 +41,7 @@ pub struct Symbolizer {
     jits: BTreeMap<LibraryId, JitNames>,
     /// By pid.
     jitdumps: FxHashMap<u32, PathBuf>,
-    /// The frames to name again if debuginfod has their library's debug file.
-    unsatisfied: BTreeMap<LibraryId, Vec<(FrameId, u64)>>,
+    unsatisfied: BTreeMap<LibraryId, Unsatisfied>,
 }
 
 impl Symbolizer {
@@ -62,6 +52,8 @@ impl Symbolizer {
             clock_start,
             tables: Tables::default(),
             sources: FxHashMap::default(),
+            queues: Vec::new(),
+            batch: 0,
             qualities: FxHashMap::default(),
             binaries: Vec::new(),
             kernel: KernelNames::default(),
@@ -71,8 +63,29 @@ impl Symbolizer {
         }
     }
 
+    /// Closes the files of any source that the library had.
     pub fn add_library(&mut self, id: LibraryId, source: Source) {
-        self.sources.insert(id, source);
+        self.sources.remove(&id);
+        self.binaries.retain(|&(other, _)| other != id);
+        self.jits.remove(&id);
+        match source {
+            Source::Queued(queue) => self.queues.push((id, queue)),
+            Source::Jit { process } => {
+                self.jits.insert(id, JitNames::unwatched(id, process, self.clock_start));
+            }
+            Source::Runtime(runtime) => {
+                self.jits.insert(id, JitNames::new(id, runtime, self.clock_start));
+            }
+            Source::Nothing => {}
+            source => drop(self.sources.insert(id, source)),
+        }
+    }
+
+    fn change_sources(&mut self, turn: Turn) {
+        let due = self.queues.iter().filter_map(|(id, queue)| Some((*id, queue.take_due(turn)?)));
+        for (id, source) in Vec::from_iter(due) {
+            self.add_library(id, source);
+        }
     }
 
     /// For addresses that may not be the running kernel's. Call it before any are named.
@@ -92,33 +105,31 @@ impl Symbolizer {
 
     /// Names frames that have not been given before, and reads what JIT files have gained.
     pub fn name(&mut self, frames: &[(FrameId, Frame)]) -> Names {
+        self.change_sources((self.batch, false));
         let mut batches = by_library(frames.iter().copied());
-        for (&library, _) in self.jits.iter().filter(|(_, jit)| !jit.is_exhausted()) {
+        for &library in self.jits.keys() {
             batches.entry(library).or_default();
         }
         for (library, frames) in batches {
             self.name_in(library, &frames);
         }
-        let ended = self.jits.values().filter(|jit| jit.is_exhausted()).count();
-        let surplus = ended.saturating_sub(MAX_ENDED_JITS);
-        self.jits.extract_if(.., |_, jit| jit.is_exhausted()).take(surplus).for_each(drop);
+        self.change_sources((self.batch, true));
+        self.batch += 1;
         self.tables.take()
     }
 
     /// Once sampling has stopped: reads JIT files again, and asks debuginfod for what is missing.
     pub fn finish(&mut self, progress: &mut dyn FnMut(Progress)) -> Names {
         let mut downloads = self.finder.downloads(progress);
-        let mut improved = Vec::new();
-        for (library, frames) in std::mem::take(&mut self.unsatisfied) {
-            if let Some(Source::Binary { binary, path, .. }) = self.sources.get(&library)
-                && let Some(id) = binary.build_id()
-                && downloads.fetch(id, path)
-            {
-                improved.push((library, frames));
-            }
-        }
-        for (library, mut frames) in improved {
-            self.binaries.retain(|(id, _)| *id != library);
+        let mut improved = std::mem::take(&mut self.unsatisfied);
+        improved.retain(|_, library| downloads.fetch(&library.build_id, &library.path));
+        for (library, Unsatisfied { build_id, path, mut frames }) in improved {
+            let source = self.sources.remove(&library).or_else(|| {
+                let binary =
+                    self.finder.binary_or_debug_file(&RootedPath::ours(&path), &build_id)?;
+                Some(Source::Binary { binary: Arc::new(binary), path, process: None })
+            });
+            self.add_library(library, source.unwrap_or(Source::Nothing));
             frames.sort_unstable_by_key(|&(id, address)| (address, id));
             self.name_in(library, &frames);
         }
@@ -138,13 +149,6 @@ impl Symbolizer {
                 self.name_in_binary(library, binary.clone(), home, frames)
             }
             Some(Source::Kernel) => Some(self.kernel.name(library, frames, &mut self.tables)),
-            Some(Source::Jit { process }) => {
-                let begin = || JitNames::new(library, process.clone(), self.clock_start);
-                let jit = self.jits.entry(library).or_insert_with(begin);
-                let dump = self.jitdumps.get(&process.pid).map(PathBuf::as_path);
-                jit.name(frames, dump, &mut self.tables);
-                Some(jit.quality()).filter(|&quality| quality > NameQuality::Nothing)
-            }
             Some(Source::Label(label)) => {
                 let named =
                     Named { name: label.as_bytes(), scope: Scope::Library, file: None, address: 0 };
@@ -153,7 +157,8 @@ impl Symbolizer {
                 self.tables.new.frames.extend(frames.iter().map(|&(frame, _)| (frame, location)));
                 Some(NameQuality::Symbols)
             }
-            Some(Source::Nothing) | None => None,
+            _ => (self.jits.get_mut(&library))
+                .and_then(|jit| jit.name(frames, &self.jitdumps, &mut self.tables)),
         };
         if let Some(quality) = quality
             && self.qualities.insert(library, quality) != Some(quality)
@@ -183,8 +188,13 @@ impl Symbolizer {
         let names =
             candidates.find_map(|mut it| it.name(frames, &mut self.tables).then_some(it))?;
         let quality = names.quality();
-        if quality < NameQuality::DebugInfo && self.finder.debuginfod.is_some() {
-            self.unsatisfied.entry(library).or_default().extend(frames);
+        if quality < NameQuality::DebugInfo
+            && self.finder.debuginfod.is_some()
+            && let Some(id) = binary.build_id()
+        {
+            let begin =
+                || Unsatisfied { build_id: id.clone(), path: home.path, frames: Vec::new() };
+            self.unsatisfied.entry(library).or_insert_with(begin).frames.extend(frames);
         }
         if self.binaries.len() == MAX_OPEN_BINARIES {
             self.binaries.remove(0);

@@ -1,11 +1,13 @@
 /* A JIT compiler in miniature. It prints its pid, waits for a line, and runs a loop that it calls
  * `first`. It describes that in a perf map beforehand ("map") or as it exits ("late"), or in a
- * jitdump ("dump"), and then goes on to run `second` from the same address. Any other
- * argument leaves it undescribed. */
+ * jitdump ("dump"), and then goes on to run `second` from the same address. With "turns"
+ * the two alternate in a perf map, and with "fork" a child replaces `first`, which the parent then
+ * replaces with `third`. Any other argument leaves the loop undescribed. */
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -76,6 +78,19 @@ int main(int argc, char **argv) {
         dump("second", 20), run_second();
     } else if (!strcmp(mode, "map")) {
         map("first"), run_first();
+    } else if (!strcmp(mode, "turns")) {
+        for (int turn = 0; turn < 4; turn++) {
+            map("first"), run_first(), run_first(), run_first();
+            map("second"), run_second();
+        }
+    } else if (!strcmp(mode, "fork")) {
+        map("first"), run_first();
+        if (fork() == 0) {
+            run_first(), run_first();
+            map("second"), run_second();
+        } else {
+            usleep(30000), map("third"), wait(NULL);
+        }
     } else if (!strcmp(mode, "late")) {
         run_first(), map("first");
     } else {

@@ -1,13 +1,20 @@
 //! Answers the recorder's questions from the running machine.
 
+mod files;
+mod moved_text;
+mod still_mapped;
+
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 
-use rprof_symbols::{Binary, DebugFileLocator, Identity, MappedFile, Process, sites};
+use rprof_symbols::{Binary, DebugFileLocator, Process, sites, undeleted};
 use rprof_unwind::{CodeReader, Image};
 use rustc_hash::FxHashMap;
 
+use self::files::Files;
+use self::still_mapped::StillMapped;
 use super::deep::DeepStacks;
 use super::proc;
 use crate::recorder::triggers::{Role, Rules, SiteScan};
@@ -15,8 +22,7 @@ use crate::sys::PAGE;
 use crate::{Backing, Host, Mapping, RestOfStack, Task, Walked};
 
 pub struct LiveHost {
-    /// Each file is opened once, however many processes map it.
-    binaries: FxHashMap<(PathBuf, Identity), Arc<Binary>>,
+    files: Files,
     /// By whether it is the one for 64-bit processes.
     vdsos: FxHashMap<bool, Arc<Binary>>,
     pub deep: DeepStacks,
@@ -24,25 +30,7 @@ pub struct LiveHost {
 
 impl LiveHost {
     pub fn new(deep: DeepStacks) -> Self {
-        Self { binaries: FxHashMap::default(), vdsos: FxHashMap::default(), deep }
-    }
-
-    fn file(&mut self, task: Task, mapping: &Mapping) -> Backing {
-        let key = (mapping.path.clone(), mapping.identity.clone());
-        if let Some(binary) = self.binaries.get(&key).filter(|binary| binary.is_intact()) {
-            return Backing::Binary(binary.clone());
-        }
-        let Mapping { start, end, ref path, .. } = *mapping;
-        let file = MappedFile { path, start, end, identity: mapping.identity.clone() };
-        match (Process::capture(task.pid).open(&file).map(Arc::new), file.identity) {
-            (Ok(binary), _) => {
-                self.binaries.insert(key, binary.clone());
-                Backing::Binary(binary)
-            }
-            (Err(rprof_symbols::Error::NotElf), _) => Backing::Generated,
-            (Err(_), Identity::BuildId(id)) => Backing::Unreadable(Some(id)),
-            (Err(_), Identity::Inode { .. }) => Backing::Unreadable(None),
-        }
+        Self { files: Files::default(), vdsos: FxHashMap::default(), deep }
     }
 
     /// The address of the function that a dynamic loader calls when it has mapped libraries, and
@@ -51,10 +39,9 @@ impl LiveHost {
         let is_loader =
             |it: &Mapping| it.path.file_name().is_some_and(|it| it.as_bytes().starts_with(b"ld"));
         let loader = self.mappings(task).into_iter().rfind(is_loader)?;
-        let Backing::Binary(binary) = self.file(task, &loader) else { return None };
+        let Backing::Binary(binary) = self.files.open(task.pid, &loader) else { return None };
         let hook = sites::find_symbol(&binary, b"_dl_debug_state")?;
-        let offset = hook.wrapping_sub(binary.bias(loader.offset, loader.end - loader.start)?);
-        Some(offset.wrapping_sub(loader.offset).wrapping_add(loader.start))
+        Some(hook.wrapping_sub(loader.shift_in(&binary)?))
     }
 
     /// All processes of a word size have the same one, and rprof's own cannot exit meanwhile.
@@ -63,7 +50,8 @@ impl LiveHost {
         if !self.vdsos.contains_key(&wide) {
             let own = Task { pid: std::process::id(), tid: std::process::id() };
             let owner = if wide { own } else { task };
-            let vdso = self.mappings(owner).into_iter().find(|it| it.path == mapping.path)?;
+            let (vdso, _) =
+                proc::mappings(owner).into_iter().find(|it| it.0.path == mapping.path)?;
             let mut bytes = vec![0; (vdso.end - vdso.start) as usize];
             proc::read_memory(owner.tid, vdso.start, &mut bytes);
             self.vdsos.insert(wide, Arc::new(Binary::from_bytes(bytes).ok()?));
@@ -79,7 +67,7 @@ impl Host for LiveHost {
                 self.vdso(task, mapping).map_or(Backing::Unreadable(None), Backing::Binary)
             }
             _ if mapping.is_anonymous() => Backing::Generated,
-            _ => self.file(task, mapping),
+            _ => self.files.open(task.pid, mapping),
         }
     }
 
@@ -88,8 +76,28 @@ impl Host for LiveHost {
     }
 
     fn mappings(&mut self, task: Task) -> Vec<Mapping> {
-        let all = proc::mappings(task).into_iter();
-        all.filter_map(|(mapping, executable)| executable.then_some(mapping)).collect()
+        moved_text::executable_mappings(task, &mut self.files)
+    }
+
+    fn is_copied(
+        &mut self,
+        task: Task,
+        binary: &Binary,
+        path: &Path,
+        addresses: Range<u64>,
+        shift: u64,
+    ) -> Option<bool> {
+        // The record is from a moment ago, and the library may have been loaded there again.
+        let is_file = |(now, _): &(Mapping, bool)| {
+            (now.start..now.end).contains(&addresses.start)
+                && undeleted(&now.path) == undeleted(path)
+        };
+        let is_copied = moved_text::is_copied(task, binary, addresses.clone(), shift)?;
+        Some(is_copied && !proc::mappings(task).iter().any(is_file))
+    }
+
+    fn for_flushes(&mut self) -> Option<Box<dyn Host + Send>> {
+        Some(Box::new(StillMapped::default()))
     }
 
     fn thread_name(&mut self, task: Task) -> Option<String> {

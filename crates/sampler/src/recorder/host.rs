@@ -1,5 +1,7 @@
 //! What the recorder asks of the world.
 
+use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
 use rprof_profile::BuildId;
@@ -32,6 +34,35 @@ pub trait Host {
     /// The executable mappings of a process now, for when its records are missing.
     fn mappings(&mut self, _task: Task) -> Vec<Mapping> {
         Vec::new()
+    }
+
+    /// Whether anonymous memory at `addresses` has a copy of the code of the binary at `path`.
+    /// `shift` turns them into link-time addresses. `None` if that cannot be told.
+    fn is_copied(
+        &mut self,
+        _task: Task,
+        _binary: &Binary,
+        _path: &Path,
+        _addresses: Range<u64>,
+        _shift: u64,
+    ) -> Option<bool> {
+        None
+    }
+
+    /// A host to answer [`Host::now`] and [`Host::is_mapped`] during flushes. Without one, files
+    /// stay open.
+    fn for_flushes(&mut self) -> Option<Box<dyn Host + Send>> {
+        None
+    }
+
+    /// On the samples' clock.
+    fn now(&mut self) -> u64 {
+        0
+    }
+
+    /// Whether a process still has the code of the file at `path`. Without a path, whether it runs.
+    fn is_mapped(&mut self, _pid: u32, _addresses: Range<u64>, _path: Option<&Path>) -> bool {
+        true
     }
 
     fn thread_name(&mut self, _task: Task) -> Option<String> {

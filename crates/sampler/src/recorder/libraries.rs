@@ -1,19 +1,20 @@
 //! Everything that has been mapped. A library enters the profile with its first frame.
 
-use std::path::PathBuf;
+use std::mem::{replace, take};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rprof_profile::{BuildId, Library, LibraryId, LibraryKind};
-use rprof_symbols::{Binary, Source};
+use rprof_symbols::{Binary, Identity, Process, Runtime, Source, SourceQueue, Version, undeleted};
 use rprof_unwind::{AddressSpace, Module};
 use rustc_hash::FxHashMap;
 
-use super::Host;
 use super::regions::{Region, Regions};
+use super::{Backing, Host};
 use crate::{Mapping, Task};
 
 /// The index of a library, whether or not it is in the profile.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Slot(pub usize);
 
 impl Slot {
@@ -26,28 +27,49 @@ struct Entry {
     /// Until it has an id.
     unannounced: Option<(Library, Source)>,
     id: LibraryId,
+    /// The key and a mapping of a binary, by which it can be opened again.
+    file: Option<Box<(Key, Mapping)>>,
+    /// Tells the symbolizer of each closing and opening.
+    sources: SourceQueue,
 }
 
-/// What tells apart the files that have been at one path.
-#[derive(PartialEq, Eq, Hash)]
-enum Version {
-    BuildId(BuildId),
-    /// Entries keep their binaries, so no other can come to have this address.
-    Opened(usize),
+/// A path, and what tells apart the files that have been there.
+type Key = (String, Contents);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Contents {
+    Binary(Version),
     Unreadable(Option<BuildId>),
+}
+
+/// A library that keeps files, or a mount namespace, open.
+struct Open {
+    held: Held,
+    /// The latest sweep found no use for it, and nothing has mapped it since.
+    is_idle: bool,
+}
+
+enum Held {
+    Binary(Arc<Binary>, Option<Process>),
+    Generated(Option<Runtime>),
 }
 
 pub struct Libraries {
     entries: Vec<Entry>,
-    files: FxHashMap<(String, Version), Slot>,
+    files: FxHashMap<Key, Slot>,
+    open: FxHashMap<Slot, Open>,
+    closed_count: u64,
     next_id: LibraryId,
     announced: Vec<(LibraryId, Library, Source)>,
+    /// How many batches have been flushed.
+    batch: u64,
 }
 
 impl Libraries {
     pub fn new() -> Self {
-        let (entries, files, announced) = Default::default();
-        let mut libraries = Self { entries, files, next_id: LibraryId::new(0), announced };
+        let (entries, files, open, closed_count, announced, batch) = Default::default();
+        let next_id = LibraryId::new(0);
+        let mut libraries = Self { entries, files, open, closed_count, next_id, announced, batch };
         let kernel = Library::new("[kernel]", LibraryKind::Kernel, None);
         libraries.add(Module::unreadable(), kernel, Source::Kernel);
         let unmapped = Library::new("[unknown]", LibraryKind::Unmapped, None);
@@ -56,7 +78,14 @@ impl Libraries {
     }
 
     fn add(&mut self, module: Module, library: Library, source: Source) -> Slot {
-        self.entries.push(Entry { module, unannounced: Some((library, source)), id: self.next_id });
+        let (unannounced, id) = (Some((library, source)), self.next_id);
+        self.entries.push(Entry {
+            module,
+            unannounced,
+            id,
+            file: None,
+            sources: SourceQueue::default(),
+        });
         Slot(self.entries.len() - 1)
     }
 
@@ -67,37 +96,111 @@ impl Libraries {
         binary: Arc<Binary>,
         host: &mut impl Host,
     ) -> Slot {
-        let build_id = binary.build_id().cloned();
-        let opened = Version::Opened(Arc::as_ptr(&binary) as usize);
-        self.file(mapping, build_id.clone().map_or(opened, Version::BuildId), |path| {
-            let module = Module::binary(binary.clone());
-            let library = Library::new(path, LibraryKind::Binary, build_id);
-            let (path, process) = (PathBuf::from(path), host.process(task));
-            (module, library, Source::Binary { binary, path, process })
-        })
+        let key = key_of(mapping, &binary);
+        let slot = self.files.get(&key).copied().unwrap_or_else(|| {
+            let library = Library::new(&key.0, LibraryKind::Binary, binary.build_id().cloned());
+            let slot = self.add(Module::unreadable(), library, Source::Nothing);
+            *self.files.entry(key.clone()).or_insert(slot)
+        });
+        if !self.is_open(slot) {
+            let (path, process) = (PathBuf::from(undeleted(&mapping.path)), host.process(task));
+            let source = Source::Binary { binary: binary.clone(), path, process: process.clone() };
+            self.entries[slot.0].file = Some(Box::new((key, mapping.clone())));
+            self.open(slot, Module::binary(binary.clone()), source, Held::Binary(binary, process));
+        }
+        slot
+    }
+
+    fn open(&mut self, slot: Slot, module: Module, source: Source, held: Held) {
+        let entry = &mut self.entries[slot.0];
+        entry.module = module;
+        match &mut entry.unannounced {
+            Some((_, first)) => *first = source,
+            None => entry.sources.open(self.batch, source),
+        }
+        self.open.insert(slot, Open { held, is_idle: false });
+    }
+
+    /// Opens the binary of `region` again, if it was closed because the mount namespace in which
+    /// it was found has no process left.
+    pub fn reopen(&mut self, task: Task, region: Region, host: &mut impl Host) {
+        let file = self.entries[region.library.0].file.as_ref();
+        let Some((key, mapping)) = file.filter(|_| !self.is_open(region.library)).map(|it| &**it)
+        else {
+            return;
+        };
+        let mapping = Mapping { start: region.start, end: region.end, ..mapping.clone() };
+        if let Backing::Binary(binary) = host.open(task, &mapping)
+            && key_of(&mapping, &binary) == *key
+        {
+            self.binary(task, &mapping, binary, host);
+        }
+    }
+
+    pub fn is_open(&self, slot: Slot) -> bool {
+        self.open.contains_key(&slot)
+    }
+
+    /// An open binary, and the path at which it was mapped.
+    pub fn file_of(&self, slot: Slot) -> Option<(&Binary, &Path)> {
+        let Held::Binary(binary, _) = &self.open.get(&slot)?.held else { return None };
+        Some((binary, self.path(slot)?))
+    }
+
+    /// Of a binary that is a file.
+    pub fn path(&self, slot: Slot) -> Option<&Path> {
+        let (_, mapping) = &**self.entries[slot.0].file.as_ref()?;
+        (!mapping.is_anonymous()).then_some(&mapping.path)
+    }
+
+    /// The library's binary, if that is the file behind a line of `/proc/PID/maps`.
+    pub fn binary_of(&self, slot: Slot, mapping: &Mapping) -> Option<&Binary> {
+        let (binary, path) = self.file_of(slot)?;
+        let Identity::Inode { inode, .. } = mapping.identity else { return None };
+        let is_same = binary.inode() == Some(inode) && undeleted(path) == undeleted(&mapping.path);
+        (is_same && binary.is_intact()).then_some(binary)
+    }
+
+    /// Whether an open library keeps no mount namespace alive that this process does not.
+    pub fn is_in_root_of(&self, slot: Slot, pid: u32) -> bool {
+        match &self.open[&slot].held {
+            Held::Binary(binary, Some(opener)) => opener.shares_root(binary, pid),
+            Held::Binary(_, None) | Held::Generated(_) => true,
+        }
+    }
+
+    pub fn note_use(&mut self, slot: Slot) {
+        self.open.entry(slot).and_modify(|open| open.is_idle = false);
+    }
+
+    /// Closes those that were not used at the last call either, unless samples are `awaited`.
+    pub fn close_unused(&mut self, used: impl Fn(Slot) -> bool, awaited: impl Fn(Slot) -> bool) {
+        let is_due = |&slot: &Slot, open: &mut Open| {
+            replace(&mut open.is_idle, !used(slot)) && open.is_idle && !awaited(slot)
+        };
+        for (slot, _) in self.open.extract_if(is_due) {
+            let entry = &mut self.entries[slot.0];
+            entry.module = Module::unreadable();
+            match &mut entry.unannounced {
+                Some((_, first)) => *first = Source::Nothing,
+                None => entry.sources.close(self.batch),
+            }
+            self.closed_count += 1;
+        }
+    }
+
+    pub fn closed_count(&self) -> u64 {
+        self.closed_count
     }
 
     pub fn unreadable(&mut self, mapping: &Mapping, build_id: Option<BuildId>) -> Slot {
-        self.file(mapping, Version::Unreadable(build_id.clone()), |path| {
-            let library = Library::new(path, LibraryKind::Unreadable, build_id);
-            (Module::unreadable(), library, Source::Nothing)
+        let path = undeleted(&mapping.path).to_string_lossy().into_owned();
+        let key = (path, Contents::Unreadable(build_id.clone()));
+        self.files.get(&key).copied().unwrap_or_else(|| {
+            let library = Library::new(&key.0, LibraryKind::Unreadable, build_id);
+            let slot = self.add(Module::unreadable(), library, Source::Nothing);
+            *self.files.entry(key).or_insert(slot)
         })
-    }
-
-    fn file(
-        &mut self,
-        mapping: &Mapping,
-        version: Version,
-        describe: impl FnOnce(&str) -> (Module, Library, Source),
-    ) -> Slot {
-        let path = mapping.path.to_string_lossy();
-        let key = (path.strip_suffix(" (deleted)").unwrap_or(&path).to_owned(), version);
-        if let Some(&slot) = self.files.get(&key) {
-            return slot;
-        }
-        let (module, library, source) = describe(&key.0);
-        let slot = self.add(module, library, source);
-        *self.files.entry(key).or_insert(slot)
     }
 
     /// A new library whose one frame stands for cost without a sample.
@@ -106,11 +209,23 @@ impl Libraries {
         self.add(Module::unreadable(), library, Source::Label(label))
     }
 
-    /// A new library for all the generated code of a process.
-    pub fn generated(&mut self, task: Task, host: &mut impl Host) -> Slot {
-        let source = host.process(task).map_or(Source::Nothing, |process| Source::Jit { process });
+    /// A new library for all the generated code of a process, which begins with that of `parent`.
+    pub fn generated(&mut self, task: Task, parent: Option<Slot>, host: &mut impl Host) -> Slot {
+        let parent = parent.and_then(|parent| match &self.open.get(&parent)?.held {
+            Held::Generated(runtime) => runtime.clone(),
+            Held::Binary(..) => None,
+        });
+        let runtime = host.process(task).map(|process| Runtime::watch(process, parent));
+        let source = runtime.clone().map_or(Source::Nothing, Source::Runtime);
         let library = Library::new("[jit]", LibraryKind::Jit, None);
-        self.add(Module::generated(host.code_reader(task)), library, source)
+        let slot = self.add(Module::unreadable(), library, Source::Nothing);
+        self.open(
+            slot,
+            Module::generated(host.code_reader(task)),
+            source,
+            Held::Generated(runtime),
+        );
+        slot
     }
 
     pub fn module(&mut self, slot: Slot) -> &mut Module {
@@ -122,15 +237,27 @@ impl Libraries {
         if let Some((library, source)) = entry.unannounced.take() {
             entry.id = self.next_id;
             self.next_id += 1;
-            self.announced.push((entry.id, library, source));
+            entry.sources.open(0, source);
+            self.announced.push((entry.id, library, Source::Queued(entry.sources.clone())));
         }
         entry.id
     }
 
-    /// Those that got an id since the last call.
+    /// Those that got an id since the last call. It is called once for each batch.
     pub fn take_announced(&mut self) -> Vec<(LibraryId, Library, Source)> {
-        std::mem::take(&mut self.announced)
+        self.batch += 1;
+        take(&mut self.announced)
     }
+}
+
+/// An ELF file inside another is known as `PATH!OFFSET`.
+fn key_of(mapping: &Mapping, binary: &Binary) -> Key {
+    let path = undeleted(&mapping.path).to_string_lossy();
+    let path = match binary.start_in_file() {
+        0 => path.into_owned(),
+        start => format!("{path}!{start:#x}"),
+    };
+    (path, Contents::Binary(binary.version()))
 }
 
 /// The code of one process, as the unwinder sees it.

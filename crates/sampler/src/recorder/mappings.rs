@@ -1,8 +1,12 @@
 //! Keeps the code of each process up to date, through PERF_RECORD_MMAP2, fork and exit.
 
-use std::mem::take;
+mod unused;
+
+use std::mem::{replace, take};
 use std::path::Path;
 
+pub(super) use self::unused::Sweeper;
+use super::libraries::Slot;
 use super::regions::Region;
 use super::{Backing, Host, Recorder};
 use crate::{Mapping, Task};
@@ -16,11 +20,30 @@ impl Recorder {
     /// Asks the host about a thread and its process now, and not at its first sample, when they
     /// or their files may be gone.
     pub fn meet(&mut self, task: Task, host: &mut impl Host) {
-        if take(&mut self.processes.of(task, host).stale) {
+        let process = self.processes.of(task, host);
+        let (closed, is_stale) = (self.libraries.closed_count(), take(&mut process.stale));
+        if replace(&mut process.closed_count, closed) != closed {
+            process.regions.iter().for_each(|region| self.libraries.reopen(task, region, host));
+        }
+        if process.inherited.is_some() {
+            self.generated(task, host);
+        }
+        if is_stale {
             for mapping in host.mappings(task) {
-                self.map(task, &mapping, host);
+                match self.unchanged(task, &mapping, host) {
+                    Some(region) => self.insert(task, &mapping, region, host),
+                    None => self.map(task, &mapping, host),
+                }
             }
         }
+    }
+
+    /// The region of a binary that is known to be mapped like this already.
+    fn unchanged(&mut self, task: Task, mapping: &Mapping, host: &mut impl Host) -> Option<Region> {
+        let known = self.processes.of(task, host).regions.at(mapping.start)?;
+        let binary = self.libraries.binary_of(known.library, mapping)?;
+        let region = Region { start: mapping.start, end: mapping.end, ..known };
+        (mapping.shift_in(binary) == Some(known.shift)).then_some(region)
     }
 
     pub(super) fn map(&mut self, task: Task, mapping: &Mapping, host: &mut impl Host) {
@@ -33,25 +56,74 @@ impl Recorder {
         if mapping.path == Path::new("[stack]") {
             return;
         }
-        let process = self.processes.of(task, host);
-        let (start, end, libraries) = (mapping.start, mapping.end, &mut self.libraries);
-        let to_offset = mapping.offset.wrapping_sub(start);
-        let (library, shift) = match host.open(task, mapping) {
-            Backing::Binary(binary) => match binary.bias(mapping.offset, end.wrapping_sub(start)) {
-                Some(bias) => {
-                    (libraries.binary(task, mapping, binary, host), to_offset.wrapping_add(bias))
-                }
+        self.processes.sweeper.start(host);
+        let (start, end) = (mapping.start, mapping.end);
+        let backing = match mapping.path == Path::new("[vsyscall]") {
+            // Every process has it, and it is no sign of a JIT compiler.
+            true => Backing::Unreadable(None),
+            false => host.open(task, mapping),
+        };
+        let (library, shift) = match backing {
+            Backing::Binary(binary) => match mapping.shift_in(&binary) {
+                Some(shift) => (self.libraries.binary(task, mapping, binary, host), shift),
                 // It is data, which the process made executable.
                 None => return,
             },
-            Backing::Unreadable(build_id) => (libraries.unreadable(mapping, build_id), to_offset),
-            Backing::Generated => {
-                (*process.generated.get_or_insert_with(|| libraries.generated(task, host)), 0)
+            Backing::Unreadable(build_id) => {
+                (self.libraries.unreadable(mapping, build_id), mapping.offset.wrapping_sub(start))
             }
+            Backing::Generated => return self.map_generated(task, mapping, host),
         };
-        let region = Region { start, end, shift, library };
-        let is_new = process.regions.at(start) != Some(region);
-        process.regions.insert(region);
+        self.insert(task, mapping, Region { start, end, shift, library }, host);
+    }
+
+    /// Leaves a binary's region in place where the new memory is a copy of its code.
+    fn map_generated(&mut self, task: Task, mapping: &Mapping, host: &mut impl Host) {
+        let process = self.processes.of(task, host);
+        let is_copied = |region: &Region| {
+            let Some((binary, path)) = self.libraries.file_of(region.library) else { return false };
+            let is_copied =
+                host.is_copied(task, binary, path, region.start..region.end, region.shift);
+            // A library may have been closed to make room, but the program never is.
+            is_copied.unwrap_or(process.program == Some(region.library))
+        };
+        let copied = process.regions.within(mapping.start..mapping.end).filter(is_copied);
+        let copied = Vec::from_iter(copied.map(|region| region.start..region.end));
+        let mut start = mapping.start;
+        for next in copied.into_iter().chain(std::iter::once(mapping.end..mapping.end)) {
+            if start < next.start {
+                let library = self.generated(task, host);
+                let region = Region { start, end: next.start, shift: 0, library };
+                self.insert(task, mapping, region, host);
+            }
+            start = next.end;
+        }
+    }
+
+    /// The library of a process's generated code. A child's takes over the regions that it has
+    /// from its parent, since each goes on to write other code there.
+    fn generated(&mut self, task: Task, host: &mut impl Host) -> Slot {
+        let process = self.processes.of(task, host);
+        if let Some(slot) = process.generated.filter(|&slot| self.libraries.is_open(slot)) {
+            return slot;
+        }
+        let inherited = process.inherited.take();
+        let slot = self.libraries.generated(task, inherited, host);
+        inherited.into_iter().for_each(|inherited| process.regions.replace(inherited, slot));
+        *process.generated.insert(slot)
+    }
+
+    fn insert(&mut self, task: Task, mapping: &Mapping, region: Region, host: &mut impl Host) {
+        let process = self.processes.of(task, host);
+        if process.regions.iter().next().is_none() {
+            process.program = Some(region.library);
+        }
+        let is_new = process.regions.at(region.start) != Some(region);
+        if is_new {
+            process.regions.insert(region);
+        }
+        process.unmapped.retain(|it| it.end <= region.start || region.end <= it.start);
+        self.libraries.note_use(region.library);
         self.triggers.mapped(task, mapping, region, host);
         self.triggers.ask_for_probes(task, mapping, region, is_new);
     }
@@ -65,16 +137,26 @@ impl Recorder {
         generated.into_iter().for_each(|slot| self.libraries.module(slot).refresh());
     }
 
-    /// To be called at each flush, since generated code changes without a record.
+    /// To be called at each flush, since generated code changes without a record, and so does
+    /// what is mapped.
     pub(super) fn refresh_mappings(&mut self) {
         for slot in self.processes.all().filter_map(|process| process.generated) {
             self.libraries.module(slot).refresh();
         }
+        self.close_unused();
+    }
+}
+
+impl Mapping {
+    /// What to add to an address to get the link-time one, wrapping.
+    pub(crate) fn shift_in(&self, binary: &rprof_symbols::Binary) -> Option<u64> {
+        let bias = binary.bias(self.offset, self.end.wrapping_sub(self.start))?;
+        Some(self.offset.wrapping_sub(self.start).wrapping_add(bias))
     }
 }
 
 /// A JIT compiler announces its dump by mapping it as executable.
 fn is_jitdump(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.starts_with("jit-") && name.ends_with(".dump")
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    name.starts_with(b"jit-") && name.ends_with(b".dump")
 }

@@ -6,15 +6,24 @@ use rustc_hash::FxHashMap;
 use super::Host;
 use super::interning::LatestStack;
 use super::libraries::Slot;
-use super::regions::Regions;
+use super::mappings::Sweeper;
+use super::regions::{Region, Regions};
 use crate::Task;
 
 #[derive(Default)]
 pub struct Process {
     pub name: String,
     pub regions: Regions,
+    /// The library that it mapped first, which is its executable.
+    pub program: Option<Slot>,
     /// Its library of generated code, once it has any.
     pub generated: Option<Slot>,
+    /// That of an ancestor, which its regions refer to until it has its own.
+    pub inherited: Option<Slot>,
+    /// The regions that the latest sweep found gone. The next removes them.
+    pub unmapped: Vec<Region>,
+    /// How many libraries had been closed when its own were last known to be open.
+    pub closed_count: u64,
     /// Some of its mappings were never reported, so the host has to be asked.
     pub stale: bool,
     pub threads: FxHashMap<u32, Thread>,
@@ -35,13 +44,16 @@ impl Thread {
 }
 
 #[derive(Default)]
-pub struct Processes(FxHashMap<u32, Process>);
+pub struct Processes {
+    by_pid: FxHashMap<u32, Process>,
+    pub sweeper: Sweeper,
+}
 
 impl Processes {
     /// The process of `task`, which has that thread. The host describes what is not yet known.
     pub fn of(&mut self, task: Task, host: &mut impl Host) -> &mut Process {
         let mut name = |tid| host.thread_name(Task { tid, ..task }).unwrap_or(format!(":{tid}"));
-        let process = self.0.entry(task.pid).or_insert_with(|| Process {
+        let process = self.by_pid.entry(task.pid).or_insert_with(|| Process {
             name: name(task.pid),
             stale: true,
             ..Process::default()
@@ -51,30 +63,42 @@ impl Processes {
     }
 
     pub fn get(&self, pid: u32) -> Option<&Process> {
-        self.0.get(&pid)
+        self.by_pid.get(&pid)
     }
 
     pub fn all(&mut self) -> impl Iterator<Item = &mut Process> {
-        self.0.values_mut()
+        self.by_pid.values_mut()
+    }
+
+    pub fn for_sweep(&mut self) -> (&mut Sweeper, impl Iterator<Item = (u32, &mut Process)>) {
+        (&mut self.sweeper, self.by_pid.iter_mut().map(|(&pid, process)| (pid, process)))
     }
 
     pub fn born(&mut self, task: Task, parent: Task) {
         // Nothing is inherited from a process that is not being recorded, such as rprof.
-        let Some(from) = self.0.get_mut(&parent.pid) else { return };
+        let Some(from) = self.by_pid.get_mut(&parent.pid) else { return };
         let name = from.threads.get(&parent.tid).map_or(&from.name, |thread| &thread.name).clone();
         if task.pid == parent.pid {
             from.threads.insert(task.tid, Thread::named(name));
         } else {
             let threads = [(task.tid, Thread::named(name.clone()))].into_iter().collect();
-            let (regions, stale) = (from.regions.clone(), from.stale);
-            self.0.insert(task.pid, Process { name, regions, generated: None, stale, threads });
+            let child = Process {
+                name,
+                threads,
+                regions: from.regions.clone(),
+                generated: None,
+                inherited: from.generated.or(from.inherited),
+                unmapped: Vec::new(),
+                ..*from
+            };
+            self.by_pid.insert(task.pid, child);
         }
     }
 
     pub fn named(&mut self, task: Task, name: String, exec: bool, host: &mut impl Host) {
         if exec {
             let threads = [(task.tid, Thread::named(name.clone()))].into_iter().collect();
-            self.0.insert(task.pid, Process { name, threads, ..Process::default() });
+            self.by_pid.insert(task.pid, Process { name, threads, ..Process::default() });
             return;
         }
         let process = self.of(task, host);
@@ -89,8 +113,8 @@ impl Processes {
 
     /// Returns the process if this was its last thread.
     pub fn exited(&mut self, task: Task) -> Option<Process> {
-        let process = self.0.get_mut(&task.pid)?;
+        let process = self.by_pid.get_mut(&task.pid)?;
         process.threads.remove(&task.tid);
-        if process.threads.is_empty() { self.0.remove(&task.pid) } else { None }
+        if process.threads.is_empty() { self.by_pid.remove(&task.pid) } else { None }
     }
 }

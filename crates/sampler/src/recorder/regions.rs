@@ -1,5 +1,7 @@
 //! The executable memory of one process.
 
+use std::ops::Range;
+
 use super::libraries::Slot;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +29,29 @@ impl Regions {
 
     pub fn iter(&self) -> impl Iterator<Item = Region> {
         self.regions.iter().copied()
+    }
+
+    /// The parts of regions that are in `addresses`.
+    pub fn within(&self, addresses: Range<u64>) -> impl Iterator<Item = Region> {
+        let Range { start, end } = addresses;
+        let from_first =
+            &self.regions[self.regions.partition_point(|region| region.end <= start)..];
+        let overlapped = from_first.iter().take_while(move |region| region.start < end);
+        overlapped.map(move |&it| Region { start: it.start.max(start), end: it.end.min(end), ..it })
+    }
+
+    pub fn remove(&mut self, region: Region) {
+        let index = self.regions.partition_point(|it| it.start < region.start);
+        if self.regions.get(index) == Some(&region) {
+            self.regions.remove(index);
+            self.generation += 1;
+        }
+    }
+
+    /// Gives the regions of one library to another.
+    pub fn replace(&mut self, old: Slot, new: Slot) {
+        self.regions.iter_mut().filter(|it| it.library == old).for_each(|it| it.library = new);
+        self.generation += 1;
     }
 
     /// The kernel does not report unmapping, so a new region evicts whatever it overlaps.

@@ -13,7 +13,7 @@ use rprof_unwind::WordSize;
 use super::compression::Compression;
 use crate::Error;
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub(super) struct Headers {
     pub word_size: WordSize,
     pub entry_point: u64,
@@ -21,6 +21,8 @@ pub(super) struct Headers {
     /// The loadable ones.
     pub segments: Vec<Segment>,
     pub sections: Vec<SectionInfo>,
+    /// The offsets of the headers themselves, and of the notes.
+    sources: Vec<Range<u64>>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -42,6 +44,9 @@ pub(super) struct SectionInfo {
 
 /// Longer than the name of any section that is looked for.
 const MAX_SECTION_NAME: usize = 32;
+
+/// So much of a list of notes is checked for changes. Linkers put the build id near the start.
+const MAX_NOTES: u64 = 512;
 
 fn span(start: impl Into<u64>, size: impl Into<u64>) -> Range<u64> {
     let start = start.into();
@@ -77,7 +82,19 @@ impl Headers {
         let names = names.and_then(|names| names.data(LE, bytes).ok()).unwrap_or_default();
         let segment_notes = programs.iter().filter_map(|program| program.notes(LE, bytes).ok()?);
         let section_notes = sections.iter().filter_map(|section| section.notes(LE, bytes).ok()?);
+        let note_segments = programs.iter().filter(|it| it.p_type(LE) == elf::PT_NOTE);
+        let note_sections = sections.iter().filter(|it| it.sh_type(LE) == elf::SHT_NOTE);
+        let notes = (note_segments.map(|it| it.file_range(LE)))
+            .chain(note_sections.filter_map(|it| it.file_range(LE)))
+            .take(64)
+            .map(|(offset, size)| span(offset, size.min(MAX_NOTES)));
+        let tables = [
+            span(0u64, size_of::<Elf>() as u64),
+            span(header.e_phoff(LE), size_of_val(programs) as u64),
+            span(header.e_shoff(LE), size_of_val(sections) as u64),
+        ];
         let mut headers = Self {
+            sources: tables.into_iter().chain(notes).collect(),
             word_size: if header.is_type_64() { WordSize::Bits64 } else { WordSize::Bits32 },
             entry_point: header.e_entry(LE).into(),
             build_id: section_notes.chain(segment_notes).take(64).find_map(build_id),
@@ -89,6 +106,16 @@ impl Headers {
             headers.recover_symbol_sections::<Elf>(programs, bytes, load_address);
         }
         Ok(headers)
+    }
+
+    /// Changes if parsing `bytes` would give other headers, and is much quicker.
+    pub fn checksum(&self, bytes: &[u8]) -> u32 {
+        let mut hasher = crc32fast::Hasher::new();
+        self.sources
+            .iter()
+            .filter_map(|it| super::slice(bytes, it))
+            .for_each(|it| hasher.update(it));
+        hasher.finalize()
     }
 
     /// The file offsets from `address` to the end of its segment.

@@ -12,7 +12,7 @@ use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use memmap2::{Advice, Mmap, MmapOptions, MmapRaw, UncheckedAdvice};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 
-pub(super) const PAGE: u64 = 4096;
+pub(crate) const PAGE: u64 = 4096;
 
 /// A file in memory. If the file shrinks, what it lost reads as zeros instead of raising SIGBUS.
 pub(super) struct FileMapping(Mmap);
@@ -30,13 +30,14 @@ fn guarded() -> MutexGuard<'static, BTreeMap<usize, Guarded>> {
 }
 
 impl FileMapping {
-    pub fn new(file: &File) -> io::Result<Self> {
+    /// From `offset` to the end.
+    pub fn new(file: &File, offset: u64) -> io::Result<Self> {
         static HANDLER: Once = Once::new();
         HANDLER.call_once(|| set_bus_error_handler(SigHandler::SigAction(on_bus_error)));
         // SAFETY: the memory stays readable whatever happens to the file. Another process can
         // change the bytes, which no mapping can prevent: they are read as untrusted input with
         // every access bounds-checked, and `Binary::is_intact` discards what was made of them.
-        let map = unsafe { Mmap::map(file) }?;
+        let map = unsafe { MmapOptions::new().offset(offset).map(file) }?;
         let range = map.as_ptr_range();
         guarded().insert(range.start.addr(), Guarded { end: range.end.addr(), truncated: false });
         Ok(Self(map))

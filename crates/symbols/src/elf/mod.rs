@@ -1,6 +1,7 @@
 //! ELF files: their sections, symbols and stubs.
 
 mod compression;
+mod copied;
 mod headers;
 mod linked;
 mod links;
@@ -13,75 +14,145 @@ use std::fs::{File, Metadata};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::SystemTime;
 
 use rprof_profile::BuildId;
 use rprof_unwind::{Image, Section, WordSize};
 
 use self::compression::Expansion;
-use self::headers::Headers;
 pub(crate) use self::headers::build_id;
+use self::headers::{Headers, Segment};
 pub(crate) use self::linked::Linked;
-use self::mapping::{FileMapping, PAGE};
+use self::mapping::FileMapping;
+pub(crate) use self::mapping::PAGE;
 pub(crate) use self::symbols::SymbolTable;
+use crate::Error;
 use crate::find::RootedPath;
-use crate::{DebugFileLocator, Error};
 
 /// An ELF file in memory. Opening one reads only its headers, and it holds no descriptor.
 pub struct Binary {
     contents: Contents,
     headers: Headers,
+    /// Of the headers, when they were parsed.
+    checksum: u32,
     /// One for each section.
     expansions: Vec<OnceLock<Option<Box<Expansion>>>>,
-    /// The separate debug file, if `.debug_frame` had to be looked for there.
-    frame_file: OnceLock<Option<Box<Binary>>>,
+    /// The separate debug file, if that has `.debug_frame`.
+    frame_file: OnceLock<Box<Binary>>,
 }
 
 enum Contents {
-    File { mapping: FileMapping, place: RootedPath, metadata: Box<Metadata> },
-    Copy(Vec<u8>),
+    /// `start` is the offset of an ELF file within a larger one.
+    File { mapping: FileMapping, start: u64, place: RootedPath, metadata: Box<Metadata> },
+    /// No two have the same `serial`.
+    Copy { bytes: Vec<u8>, serial: u64 },
+}
+
+/// What tells a binary from others that have been at its path, even after it was closed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Version {
+    BuildId(BuildId),
+    /// Without the device, whose number another mount of the same files changes.
+    File {
+        inode: u64,
+        size: u64,
+        modified: Option<SystemTime>,
+        checksum: u32,
+    },
+    Copy(u64),
 }
 
 impl Contents {
+    fn copy(bytes: Vec<u8>) -> Self {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        Contents::Copy { bytes, serial: COUNT.fetch_add(1, Ordering::Relaxed) }
+    }
+
     fn bytes(&self) -> &[u8] {
         match self {
             Contents::File { mapping, .. } => mapping.bytes(),
-            Contents::Copy(bytes) => bytes,
+            Contents::Copy { bytes, .. } => bytes,
         }
     }
 }
 
 impl Binary {
     pub fn from_file(file: &File) -> Result<Binary, Error> {
-        Self::map(file, RootedPath::of(file))
+        Self::map(file, 0, RootedPath::of(file))
     }
 
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Binary, Error> {
-        Self::new(Contents::Copy(bytes), None)
+        Self::new(Contents::copy(bytes), None)
     }
 
     pub(crate) fn open(place: RootedPath) -> Result<Binary, Error> {
-        Self::map(&place.open()?, place)
+        place.access(|| Self::map(&place.open()?, 0, place.clone()))
     }
 
-    /// Maps `file`, which is known as `place`.
-    pub(crate) fn map(file: &File, place: RootedPath) -> Result<Binary, Error> {
-        let metadata = Box::new(file.metadata()?);
-        Self::new(Contents::File { mapping: FileMapping::new(file)?, place, metadata }, None)
+    /// Maps the ELF file at offset `start` of `file`, which is known as `place`.
+    pub(crate) fn map(file: &File, start: u64, place: RootedPath) -> Result<Binary, Error> {
+        let (metadata, mapping) = (Box::new(file.metadata()?), FileMapping::new(file, start)?);
+        Self::new(Contents::File { mapping, start, place, metadata }, None)
     }
 
     /// `bytes` are the segments that a process had loaded at `address`, each at its file offset.
     pub(crate) fn from_loaded(bytes: Vec<u8>, address: u64) -> Result<Binary, Error> {
-        Self::new(Contents::Copy(bytes), Some(address))
+        Self::new(Contents::copy(bytes), Some(address))
     }
 
     fn new(contents: Contents, load_address: Option<u64>) -> Result<Binary, Error> {
         let headers = Headers::parse(contents.bytes(), load_address)?;
         let expansions = headers.sections.iter().map(|_| OnceLock::new()).collect();
-        Ok(Binary { contents, headers, expansions, frame_file: OnceLock::new() })
+        let checksum = headers.checksum(contents.bytes());
+        Ok(Binary { contents, headers, checksum, expansions, frame_file: OnceLock::new() })
     }
 
     pub fn build_id(&self) -> Option<&BuildId> {
         self.headers.build_id.as_ref()
+    }
+
+    pub fn version(&self) -> Version {
+        match (self.build_id(), &self.contents) {
+            (Some(id), _) => Version::BuildId(id.clone()),
+            (None, Contents::File { metadata, .. }) => Version::File {
+                inode: metadata.ino(),
+                size: metadata.len(),
+                modified: metadata.modified().ok(),
+                checksum: self.checksum,
+            },
+            (None, &Contents::Copy { serial, .. }) => Version::Copy(serial),
+        }
+    }
+
+    pub fn inode(&self) -> Option<u64> {
+        match &self.contents {
+            Contents::File { metadata, .. } => Some(metadata.ino()),
+            Contents::Copy { .. } => None,
+        }
+    }
+
+    /// Its offset in the file that holds it. That is 0, unless the file is an archive or the like.
+    pub fn start_in_file(&self) -> u64 {
+        match self.contents {
+            Contents::File { start, .. } => start,
+            Contents::Copy { .. } => 0,
+        }
+    }
+
+    /// The segments that are in part at these `offsets` of the file, and how many bytes of each.
+    fn segments_in(&self, offsets: &Range<u64>) -> impl Iterator<Item = (&Segment, u64)> + use<'_> {
+        let [start, end] =
+            [offsets.start, offsets.end].map(|it| it.saturating_sub(self.start_in_file()));
+        self.headers.segments.iter().filter_map(move |segment| {
+            let Range { start: first, end: last } = segment.offsets;
+            Some((segment, last.min(end).checked_sub(first.max(start)).filter(|&it| it > 0)?))
+        })
+    }
+
+    /// Whether an executable segment is at these `offsets` of the file, at least in part.
+    pub fn has_code_in(&self, offsets: &Range<u64>) -> bool {
+        self.segments_in(offsets).any(|(segment, _)| segment.executable)
     }
 
     /// The link-time address minus the file offset (wrapping), in an executable mapping of `len`
@@ -89,11 +160,11 @@ impl Binary {
     pub fn bias(&self, offset: u64, len: u64) -> Option<u64> {
         let end = offset.saturating_add(len);
         // lld and mold pack segments, so a mapping's first and last page hold others too.
-        let candidates = self.headers.segments.iter().filter_map(|segment| {
-            let Range { start: first, end: last } = segment.offsets;
-            let shared = last.min(end).checked_sub(first.max(offset)).filter(|&it| it > 0)?;
+        let candidates = self.segments_in(&(offset..end)).map(|(segment, shared)| {
+            let [first, last] = [segment.offsets.start, segment.offsets.end]
+                .map(|it| it.saturating_add(self.start_in_file()));
             let exact = first / PAGE == offset / PAGE && last.div_ceil(PAGE) == end.div_ceil(PAGE);
-            Some(((segment.executable, exact, shared), segment.address.wrapping_sub(first)))
+            ((segment.executable, exact, shared), segment.address.wrapping_sub(first))
         });
         candidates.max().map(|(_, bias)| bias)
     }
@@ -101,12 +172,12 @@ impl Binary {
     /// False once the file has been overwritten in place. What was read since the last time that
     /// this was true may have come from other contents.
     pub fn is_intact(&self) -> bool {
-        let Contents::File { mapping, place, metadata } = &self.contents else { return true };
+        let Contents::File { mapping, place, metadata, .. } = &self.contents else { return true };
         let rewritten = |now: Metadata| {
             (now.dev(), now.ino()) == (metadata.dev(), metadata.ino())
                 && now.modified().ok() != metadata.modified().ok()
         };
-        Headers::parse(mapping.bytes(), None).is_ok_and(|headers| headers == self.headers)
+        self.headers.checksum(mapping.bytes()) == self.checksum
             && !mapping.was_truncated()
             // A build id vouches for a file that was only touched, or installed again.
             && (self.build_id().is_some() || !place.metadata().is_ok_and(rewritten))
@@ -115,8 +186,13 @@ impl Binary {
     pub(crate) fn place(&self) -> Option<&RootedPath> {
         match &self.contents {
             Contents::File { place, .. } => Some(place),
-            Contents::Copy(_) => None,
+            Contents::Copy { .. } => None,
         }
+    }
+
+    /// The first is kept.
+    pub(crate) fn set_frame_file(&self, file: Binary) {
+        self.frame_file.get_or_init(|| Box::new(file));
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {
@@ -201,11 +277,7 @@ impl Image for Binary {
     }
 
     fn debug_frame(&self) -> Option<Section<'_>> {
-        self.section(".debug_frame").or_else(|| {
-            let wanted = || self.wanted(self.place().cloned().unwrap_or_default());
-            let find = || DebugFileLocator::default().debug_file(&wanted()).map(Box::new);
-            self.frame_file.get_or_init(find).as_ref()?.section(".debug_frame")
-        })
+        self.frame_file.get().map_or(self, |file| file).section(".debug_frame")
     }
 
     fn code_around(&self, address: u64) -> Option<Section<'_>> {

@@ -40,15 +40,50 @@ pub(crate) struct Wanted {
 
 impl Binary {
     pub(crate) fn wanted(&self, place: RootedPath) -> Wanted {
-        let link = self.debug_link().map(|(name, crc)| (path_from(name).into(), crc));
+        // It is meant to be a bare name. A path would let the binary's author choose what we read.
+        let link = self
+            .debug_link()
+            .and_then(|(name, crc)| Some((path_from(name).file_name()?.into(), crc)));
         Wanted { place, build_id: self.build_id().cloned(), link }
+    }
+}
+
+impl Wanted {
+    fn is_described_by(&self, file: &Binary) -> bool {
+        match (&self.build_id, file.build_id(), &self.link) {
+            (Some(id), Some(found), _) => id == found,
+            (_, _, Some((_, crc))) => crc32fast::hash(file.bytes()) == *crc,
+            _ => false,
+        }
     }
 }
 
 impl DebugFileLocator {
     /// The library's own file, with its code.
     pub fn binary(&self, library: &Library) -> Option<Binary> {
-        self.binary_at(&RootedPath::ours(&library.path), library.build_id.as_ref()?)
+        let binary =
+            self.binary_at(&RootedPath::ours(&library.path), library.build_id.as_ref()?)?;
+        self.find_debug_frame(&binary, library.path.as_ref());
+        Some(binary)
+    }
+
+    /// Gives `binary`, which belongs at `path`, the `.debug_frame` that was stripped from it, if any.
+    /// It is done before unwinding, which opens no file.
+    pub fn find_debug_frame(&self, binary: &Binary, path: &Path) {
+        self.find_debug_frame_at(binary, RootedPath::ours(path));
+    }
+
+    pub(super) fn find_debug_frame_at(&self, binary: &Binary, home: RootedPath) {
+        let has_frames = |file: &Binary| file.has_section(".debug_frame");
+        if has_frames(binary) || binary.has_dwarf() {
+            return;
+        }
+        let wanted = binary.wanted(home);
+        let mut files = binaries(self.debug_places(&wanted));
+        // Few debug files have the section, so few are checksummed.
+        if let Some(file) = files.find(|file| has_frames(file) && wanted.is_described_by(file)) {
+            binary.set_frame_file(file);
+        }
     }
 
     pub(crate) fn binary_or_debug_file(&self, home: &RootedPath, id: &BuildId) -> Option<Binary> {
@@ -75,6 +110,19 @@ impl DebugFileLocator {
 
     /// The file with the binary's DWARF, or failing that with its symbols.
     pub(crate) fn debug_file(&self, wanted: &Wanted) -> Option<Binary> {
+        let mut with_symbols = None;
+        for file in binaries(self.debug_places(wanted)) {
+            let matches = || wanted.is_described_by(&file);
+            if file.has_dwarf() && matches() {
+                return Some(file);
+            } else if with_symbols.is_none() && file.has_section(".symtab") && matches() {
+                with_symbols = Some(file);
+            }
+        }
+        with_symbols
+    }
+
+    fn debug_places(&self, wanted: &Wanted) -> Vec<RootedPath> {
         let home = &wanted.place;
         let mut places = Vec::new();
         if let Some(id) = &wanted.build_id {
@@ -91,21 +139,7 @@ impl DebugFileLocator {
         places.extend(self.in_file_systems(home, &mirrored));
         // A copy that was never stripped.
         places.extend(self.copies_of(home));
-
-        let matches = |file: &Binary| match (&wanted.build_id, file.build_id(), &wanted.link) {
-            (Some(id), Some(found), _) => id == found,
-            (_, _, Some((_, crc))) => crc32fast::hash(file.bytes()) == *crc,
-            _ => false,
-        };
-        let mut with_symbols = None;
-        for file in binaries(places) {
-            if file.has_dwarf() && matches(&file) {
-                return Some(file);
-            } else if with_symbols.is_none() && file.has_section(".symtab") && matches(&file) {
-                with_symbols = Some(file);
-            }
-        }
-        with_symbols
+        places
     }
 
     /// `path` in the copy of the target's file system, in that of `home`, and in ours.

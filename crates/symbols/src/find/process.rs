@@ -1,19 +1,14 @@
-//! A process as seen from outside, and the files that it has mapped.
+//! A process as seen from outside.
 
-use std::fs::{self, File};
-use std::io;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::Path;
+use std::fs;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use nix::sys::statfs::{BTRFS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, fstatfs};
 use nix::time::ClockId;
-use rprof_profile::BuildId;
 
-use super::place::Root;
-use super::{RootedPath, loaded, path_from};
-use crate::{Binary, Error};
+use super::root::Root;
+use super::user::User;
+use crate::Binary;
 
 /// What has to be known of a process even when it is gone. It is cheap to clone.
 #[derive(Clone, Debug)]
@@ -23,7 +18,7 @@ pub struct Process {
     seen: Seen,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 enum Seen {
     Alive(Status),
     /// It ended during the recording, before it could be looked at.
@@ -32,10 +27,10 @@ enum Seen {
     Never,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 struct Status {
     /// The owner of the files that it creates.
-    uid: u32,
+    user: Arc<User>,
     /// Its pid in its own namespace.
     inner_pid: u32,
     /// In clock ticks since boot. It tells the process from others with its pid.
@@ -44,157 +39,82 @@ struct Status {
     ended: bool,
 }
 
-/// A file that a process has mapped.
-#[derive(Clone, Debug)]
-pub struct MappedFile<'a> {
-    /// As the kernel reports it, so it may end in ` (deleted)`.
-    pub path: &'a Path,
-    pub start: u64,
-    pub end: u64,
-    pub identity: Identity,
-}
-
-/// What the kernel says of a mapped file.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Identity {
-    BuildId(BuildId),
-    Inode { major: u32, minor: u32, inode: u64 },
-}
-
 impl Process {
     pub fn capture(pid: u32) -> Process {
-        let root = Root::of(pid).unwrap_or_default();
-        Process { pid, root, seen: Status::read(pid).map_or(Seen::TooLate, Seen::Alive) }
+        let mut process = Process { pid, root: Root::of_target(), seen: Seen::TooLate };
+        if let Some(status) = Status::read(pid) {
+            process.see(status);
+        }
+        process
     }
 
     /// A process of an earlier recording. Only the files that it left are looked at.
     pub fn ended(pid: u32) -> Process {
-        Process { pid, root: Root::Ours, seen: Seen::Never }
+        Process { pid, root: Root::of_target(), seen: Seen::Never }
     }
 
-    fn status(&self) -> Option<Status> {
-        match self.seen {
+    fn see(&mut self, status: Status) {
+        self.root.follow(self.pid);
+        self.root.user = Some(status.user.clone()).filter(|user| user.uid != 0);
+        self.seen = Seen::Alive(status);
+    }
+
+    fn status(&self) -> Option<&Status> {
+        match &self.seen {
             Seen::Alive(status) => Some(status),
             Seen::TooLate | Seen::Never => None,
         }
+    }
+
+    /// Whether it could be looked at while it ran.
+    pub(super) fn was_seen(&self) -> bool {
+        self.status().is_some_and(|status| !status.ended)
+    }
+
+    pub(super) fn is_from_earlier_recording(&self) -> bool {
+        matches!(self.seen, Seen::Never)
     }
 
     /// Catches up with a change of user or namespace. False if the process has ended.
     pub(crate) fn refresh(&mut self) -> bool {
         let Some(then) = self.status() else { return false };
         let lives = |now: &Status| now.started == then.started && !now.ended;
-        let Some(now) = Status::read(self.pid).filter(lives) else { return false };
-        self.seen = Seen::Alive(now);
-        self.root = Root::of(self.pid).unwrap_or_else(|| self.root.clone());
-        true
+        Status::read(self.pid).filter(lives).map(|now| self.see(now)).is_some()
+    }
+
+    /// Whether this process, and a `binary` that was opened for it, keep no mount namespace alive
+    /// that the process `pid` does not.
+    pub fn shares_root(&self, binary: &Binary, pid: u32) -> bool {
+        let mut roots = binary.place().map(|place| &place.root).into_iter().chain([&self.root]);
+        roots.all(|root| root.is_shared_with(pid))
     }
 
     /// Of a process that was never seen, our own user is assumed.
     pub(crate) fn uid(&self) -> u32 {
-        self.status().map_or_else(|| nix::unistd::geteuid().as_raw(), |status| status.uid)
+        self.status().map_or_else(|| nix::unistd::geteuid().as_raw(), |status| status.user.uid)
     }
 
     pub(crate) fn inner_pid(&self) -> u32 {
         self.status().map_or(self.pid, |status| status.inner_pid)
     }
 
+    /// The least and the most that its age can be. `None` if it was never seen.
+    pub(crate) fn age(&self) -> Option<(Duration, Duration)> {
+        let ticks = |count| Duration::from_millis(count * 1000 / procfs::ticks_per_second());
+        let now = Duration::from(ClockId::CLOCK_BOOTTIME.now().ok()?);
+        let most = now.saturating_sub(ticks(self.status()?.started));
+        Some((most.saturating_sub(ticks(1)), most))
+    }
+
     /// The earliest that it can have started. The recording began at `clock_start`, in nanoseconds
     /// on `CLOCK_MONOTONIC`.
     pub(crate) fn birth(&self, clock_start: u64) -> SystemTime {
-        let (clock, started) = match self.seen {
-            Seen::Alive(Status { started, .. }) => (
-                ClockId::CLOCK_BOOTTIME,
-                Duration::from_millis(started * 1000 / procfs::ticks_per_second()),
-            ),
-            Seen::TooLate => (ClockId::CLOCK_MONOTONIC, Duration::from_nanos(clock_start)),
-            Seen::Never => return SystemTime::UNIX_EPOCH,
-        };
-        SystemTime::now()
-            - clock.now().map_or(Duration::ZERO, Duration::from).saturating_sub(started)
-    }
-
-    /// Opens the very file that was mapped, wherever it can still be had.
-    pub fn open(&self, mapped: &MappedFile) -> Result<Binary, Error> {
-        let reported = mapped.path.as_os_str().as_bytes();
-        let path = path_from(reported.strip_suffix(b" (deleted)").unwrap_or(reported));
-        if matches!(self.seen, Seen::Never) {
-            return open_as(&RootedPath::ours(path), &mapped.identity, RootedPath::ours(path));
+        if self.is_from_earlier_recording() {
+            return SystemTime::UNIX_EPOCH;
         }
-        // It may have entered another namespace since it was captured.
-        let root = Root::of(self.pid).unwrap_or_else(|| self.root.clone());
-        let in_proc = |name: &str| RootedPath::ours(format!("/proc/{}/{name}", self.pid));
-        let mapping = in_proc(&format!("map_files/{:x}-{:x}", mapped.start, mapped.end));
-        // One that ended unseen may have lived in the container of another.
-        let others = if self.status().is_none() { Root::all_held() } else { Vec::new() };
-        let places = (root.and_ours().chain(others))
-            .map(|root| root.place(path))
-            .chain([mapping, in_proc("exe")])
-            .chain(std::iter::once_with(|| self.descriptors_of(mapped.path)).flatten());
-
-        let mut failure = None;
-        for place in places {
-            let home = if place.path == path { place.clone() } else { root.place(path) };
-            match open_as(&place, &mapped.identity, home) {
-                Err(error @ (Error::Replaced | Error::Io(_))) => failure.get_or_insert(error),
-                result => return result,
-            };
-        }
-        match loaded::copy(self.pid, mapped) {
-            Some(result) => result,
-            None => Err(failure.unwrap_or(Error::Replaced)),
-        }
+        let recorded = || Duration::from_nanos(crate::jit::now().saturating_sub(clock_start));
+        SystemTime::now() - self.age().map_or_else(recorded, |(_, most)| most)
     }
-
-    /// The process's descriptors of the file at `path`, such as a memfd.
-    fn descriptors_of(&self, path: &Path) -> Vec<RootedPath> {
-        let entries = fs::read_dir(format!("/proc/{}/fd", self.pid)).into_iter().flatten();
-        let links = entries.flatten().map(|entry| entry.path());
-        links
-            .filter(|link| fs::read_link(link).is_ok_and(|to| to == path))
-            .map(RootedPath::ours)
-            .collect()
-    }
-}
-
-/// Opens the file at `place` if it has `identity`. `home` is where the process knows it to be.
-fn open_as(place: &RootedPath, identity: &Identity, home: RootedPath) -> Result<Binary, Error> {
-    match *identity {
-        Identity::BuildId(ref id) => match Binary::map(&place.open()?, home) {
-            Ok(binary) if binary.build_id() == Some(id) => Ok(binary),
-            Err(error @ Error::Io(_)) => Err(error),
-            _ => Err(Error::Replaced),
-        },
-        Identity::Inode { major, minor, inode } => {
-            let metadata = place.metadata()?;
-            if !metadata.is_file() {
-                return Err(if metadata.ino() == inode { Error::NotElf } else { Error::Replaced });
-            }
-            let file = place.open()?;
-            if !has_inode(&file, libc::makedev(major, minor), inode)? {
-                return Err(Error::Replaced);
-            }
-            // A JIT compiler's file may be empty, or too large to map.
-            let mut magic = [0; 4];
-            if file.read_at(&mut magic, 0)? < magic.len() || magic != object::elf::ELFMAG {
-                return Err(Error::NotElf);
-            }
-            Binary::map(&file, home)
-        }
-    }
-}
-
-fn has_inode(file: &File, device: u64, inode: u64) -> io::Result<bool> {
-    let metadata = file.metadata()?;
-    if (metadata.dev(), metadata.ino()) == (device, inode) {
-        return Ok(true);
-    }
-    // These two give `stat` another device than they give mappings. With its `xino` option,
-    // overlayfs also puts the number of the layer in the top bits of the inode.
-    Ok(match fstatfs(file)?.filesystem_type() {
-        BTRFS_SUPER_MAGIC => metadata.ino() == inode,
-        OVERLAYFS_SUPER_MAGIC => metadata.ino() << 16 == inode << 16,
-        _ => false,
-    })
 }
 
 impl Status {
@@ -204,16 +124,18 @@ impl Status {
             Some(String::from_utf8_lossy(&bytes).into_owned())
         };
         let (stat, status) = (read("stat")?, read("status")?);
-        let last_of = |key| {
-            let line = status.lines().find_map(|line| line.strip_prefix(key))?;
-            line.split_whitespace().last()?.parse().ok()
+        let numbers = |key| {
+            let line = status.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default();
+            line.split_whitespace().filter_map(|word| word.parse::<u32>().ok())
         };
+        let last_of = |key| numbers(key).next_back();
+        let groups = numbers("Groups:").collect();
         // The name, in parentheses, is the second field. The state is next, and the start is 22nd.
         let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
         Some(Status {
             ended: fields.next()? == "Z" && last_of("Threads:")? == 1,
             started: fields.nth(18)?.parse().ok()?,
-            uid: last_of("Uid:")?,
+            user: Arc::new(User { uid: last_of("Uid:")?, gid: last_of("Gid:")?, groups }),
             inner_pid: last_of("NSpid:").unwrap_or(pid),
         })
     }

@@ -1,41 +1,31 @@
 //! Which pieces of code have been at each sampled address, and since when.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use rprof_profile::{FrameId, LibraryId, Location, LocationId, Reuse};
+use rprof_profile::{FrameId, FunctionId, LibraryId, Location, LocationId, Reuse};
 use rustc_hash::FxHashMap;
 
 use super::Code;
+use super::inherited::Inherited;
+use super::listing::Listing;
+use super::runtime::Files;
 use crate::tables::{Named, Scope, Tables};
 
-/// What one file says of a process's code.
-#[derive(Default)]
-pub(super) struct Listing {
-    /// In the order of the file.
-    pub code: Vec<Code>,
-    /// How many of them have been matched with the frames so far.
-    matched: usize,
-    /// The positions of those, by the order of their size and then by start. A search of each
-    /// order finds what covers an address, however the pieces overlap.
-    by_size: BTreeMap<u32, BTreeMap<(u64, usize), u64>>,
-}
+/// Takes the samples of the time in which an address may have had one piece of code or another.
+const UNCLEAR: &[u8] = b"[old or new code]";
 
-impl Listing {
-    /// The positions of the matched pieces that cover `address`.
-    fn at(&self, address: u64) -> impl Iterator<Item = usize> {
-        self.by_size.iter().flat_map(move |(&order, pieces)| {
-            let lowest = address.saturating_sub(u64::MAX >> (63 - order));
-            let near = pieces.range((lowest, 0)..=(address, usize::MAX));
-            near.filter(move |&(_, &end)| address < end).map(|(&(_, position), _)| position)
-        })
-    }
-}
+/// A frame, behind its address.
+type Key = (u64, FrameId);
 
 /// The sampled addresses of one process.
 pub(super) struct History {
     library: LibraryId,
     clock_start: u64,
-    frames: BTreeMap<(u64, FrameId), Option<Naming>>,
+    frames: BTreeMap<Key, Option<Naming>>,
+    /// How many pieces have been matched with the frames: of each listing, and of the ancestors'.
+    matched: [usize; 2],
+    matched_inherited: usize,
 }
 
 /// The latest name of a frame.
@@ -43,98 +33,142 @@ pub(super) struct History {
 struct Naming {
     location: LocationId,
     time: u64,
-    /// The index of its listing.
-    source: usize,
+    origin: Origin,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    /// The index of a listing. The frame keeps to that one.
+    Own(usize),
+    /// It holds until the process puts code of its own there.
+    Inherited,
+    /// See [`Inherited::Later`]. Any other name replaces it from the start.
+    Presumed,
 }
 
 impl History {
     pub fn new(library: LibraryId, clock_start: u64) -> Self {
-        Self { library, clock_start, frames: BTreeMap::new() }
+        let (frames, matched, matched_inherited) = Default::default();
+        Self { library, clock_start, frames, matched, matched_inherited }
     }
 
     pub fn has_names(&self) -> bool {
         self.frames.values().any(Option::is_some)
     }
 
-    /// Matches new frames with all code, and new code with all frames. A frame keeps to the first
-    /// listing that names it.
-    pub fn update(
-        &mut self,
-        listings: &mut [&mut Listing],
-        new: &[(FrameId, u64)],
-        tables: &mut Tables,
-    ) {
-        self.frames.extend(new.iter().map(|&(frame, address)| ((address, frame), None)));
-        for (source, listing) in listings.iter_mut().enumerate() {
-            let mut matches: Vec<((u64, FrameId), usize)> = Vec::new();
-            for &(frame, address) in new {
-                matches.extend(listing.at(address).map(|position| ((address, frame), position)));
-            }
-            for (position, code) in listing.code.iter().enumerate().skip(listing.matched) {
-                let (start, end) = (code.addresses.start, code.addresses.end);
-                let Some(order) = (end - start).checked_ilog2() else { continue };
-                listing.by_size.entry(order).or_default().insert((start, position), end);
-                let covered = self.frames.range((start, FrameId::new(0))..(end, FrameId::new(0)));
-                matches.extend(covered.map(|(&key, _)| (key, position)));
-            }
-            listing.matched = listing.code.len();
-            matches.sort_unstable();
-            let mut functions = FxHashMap::default();
-            for pieces in matches.chunk_by(|a, b| a.0 == b.0) {
-                let pieces =
-                    pieces.iter().map(|&(key, position)| (key, position, &listing.code[position]));
-                let mut pieces = pieces.peekable();
-                while let Some((key, position, code)) = pieces.next() {
-                    let time = code.since.saturating_sub(self.clock_start);
-                    // Code that was replaced at once, or before the recording, had no samples.
-                    let next =
-                        pieces.peek().map(|(.., it)| it.since.saturating_sub(self.clock_start));
-                    let latest = self.frames.get_mut(&key).expect("matches are of known frames");
-                    if next.is_some_and(|next| next <= time)
-                        || latest.is_some_and(|it| it.source != source)
-                    {
-                        continue;
-                    }
-                    let function = *functions
-                        .entry(position)
-                        .or_insert_with(|| function(self.library, code, tables));
-                    let location = locate(function, code, key.0, tables);
-                    *latest =
-                        Some(rename(key.1, *latest, Naming { location, time, source }, tables));
-                }
-            }
+    /// Matches new frames with all code, and new code with all frames.
+    pub fn update(&mut self, files: &Files, new: &[(FrameId, u64)], tables: &mut Tables) {
+        let new = Vec::from_iter(new.iter().map(|&(frame, address)| (address, frame)));
+        self.frames.extend(new.iter().map(|&key| (key, None)));
+        self.match_inherited(files, &new, tables);
+        for (index, listing) in files.listings().into_iter().enumerate() {
+            self.match_own(index, listing, &new, tables);
         }
+    }
+
+    fn match_inherited(&mut self, files: &Files, new: &[Key], tables: &mut Tables) {
+        let count = files.inherited_count();
+        let keys = if std::mem::replace(&mut self.matched_inherited, count) == count {
+            new.to_vec()
+        } else {
+            let open = self.frames.iter();
+            let open = open.filter(|(_, it)| it.is_none_or(|it| it.origin == Origin::Presumed));
+            open.map(|(&key, _)| key).collect()
+        };
+        let listings = files.listings();
+        let describes_itself = listings.iter().any(|listing| !listing.code().is_empty());
+        for key in keys {
+            let is_own = || listings.iter().any(|listing| listing.at(key.0).next().is_some());
+            let (code, origin) = match files.inherited_at(key.0) {
+                Some(Inherited::Known(code)) => (Some(code), Origin::Inherited),
+                Some(Inherited::Later(code)) if !describes_itself => (Some(code), Origin::Presumed),
+                Some(Inherited::Unclear) if !is_own() => (None, Origin::Presumed),
+                _ => continue,
+            };
+            let location = match code {
+                Some(code) => locate(function(self.library, &code, tables), &code, key.0, tables),
+                None => self.unclear(tables),
+            };
+            self.rename(key, Naming { location, time: 0, origin }, tables);
+        }
+    }
+
+    fn match_own(&mut self, index: usize, listing: &Listing, new: &[Key], tables: &mut Tables) {
+        let (code, origin) = (listing.code(), Origin::Own(index));
+        let matched = std::mem::replace(&mut self.matched[index], code.len());
+        let mut matches: Vec<(Key, usize)> = Vec::new();
+        for &key in new {
+            matches.extend(listing.at(key.0).filter(|&it| it < matched).map(|it| (key, it)));
+        }
+        for (position, Code { addresses, .. }) in code.iter().enumerate().skip(matched) {
+            let keys = (addresses.start, FrameId::new(0))..(addresses.end, FrameId::new(0));
+            matches.extend(self.frames.range(keys).map(|(&key, _)| (key, position)));
+        }
+        matches.sort_unstable();
+
+        let clock_start = self.clock_start;
+        let since = |position: usize| {
+            let Range { start, end } = code[position].since;
+            start.saturating_sub(clock_start)..end.saturating_sub(clock_start)
+        };
+        // Code that was replaced at once, or before the recording, has no time of its own.
+        let overlap = |&(key, old): &(Key, usize), &(next_key, new): &(Key, usize)| {
+            key == next_key && since(new).start <= since(old).end
+        };
+        let mut functions = FxHashMap::default();
+        for pieces in matches.chunk_by(overlap) {
+            let ((key, first), (_, last)) = (pieces[0], pieces[pieces.len() - 1]);
+            let latest = self.frames[&key].filter(|it| it.origin != Origin::Presumed);
+            if latest.is_some_and(|it| ![origin, Origin::Inherited].contains(&it.origin)) {
+                continue;
+            }
+            let function = *functions
+                .entry(last)
+                .or_insert_with(|| function(self.library, &code[last], tables));
+            let location = locate(function, &code[last], key.0, tables);
+            let change = since(first).start..since(last).end;
+            let has_rival = latest.is_some_and(|it| it.location != location)
+                || pieces.iter().any(|&(_, it)| code[it].name != code[last].name);
+            if has_rival && !change.is_empty() {
+                let location = self.unclear(tables);
+                self.rename(key, Naming { location, time: change.start, origin }, tables);
+            }
+            self.rename(key, Naming { location, time: change.end, origin }, tables);
+        }
+    }
+
+    fn unclear(&self, tables: &mut Tables) -> LocationId {
+        let named = Named { name: UNCLEAR, scope: Scope::Library, file: None, address: 0 };
+        let function = tables.function(self.library, named);
+        tables.somewhere_in(function)
+    }
+
+    /// Says that a frame has a new name. Its first holds from the start.
+    fn rename(&mut self, key: Key, mut new: Naming, tables: &mut Tables) {
+        let latest = self.frames.get_mut(&key).expect("matches are of known frames");
+        match *latest {
+            Some(old) if old.location == new.location => new.time = old.time,
+            Some(old) if old.origin != Origin::Presumed => {
+                new.time = new.time.max(old.time.saturating_add(1));
+                let Naming { location, time, .. } = new;
+                tables.new.reuses.push(Reuse { frame: key.1, time, location });
+            }
+            _ => tables.new.frames.push((key.1, new.location)),
+        }
+        *latest = Some(new);
     }
 }
 
-fn function(library: LibraryId, code: &Code, tables: &mut Tables) -> rprof_profile::FunctionId {
+fn function(library: LibraryId, code: &Code, tables: &mut Tables) -> FunctionId {
     // Code that is compiled again, or moved, is still the same function.
     let (name, address) = (code.name.as_bytes(), code.addresses.start);
     let file = code.lines.first().map(|line| tables.file(&line.file));
     tables.function(library, Named { name, scope: Scope::Library, file, address })
 }
 
-fn locate(
-    function: rprof_profile::FunctionId,
-    code: &Code,
-    address: u64,
-    tables: &mut Tables,
-) -> LocationId {
+fn locate(function: FunctionId, code: &Code, address: u64, tables: &mut Tables) -> LocationId {
     let offset = address - code.addresses.start;
     let before = &code.lines[..code.lines.partition_point(|line| line.offset <= offset)];
     let (file, line) = before.last().map_or((None, 0), |it| (Some(tables.file(&it.file)), it.line));
     tables.location(Location { function, file, line, inlined_into: None })
-}
-
-/// Says that `frame` has a new name, and returns what is then its latest.
-fn rename(frame: FrameId, latest: Option<Naming>, mut new: Naming, tables: &mut Tables) -> Naming {
-    match latest {
-        None => tables.new.frames.push((frame, new.location)),
-        Some(latest) if latest.location == new.location => return latest,
-        Some(latest) => {
-            new.time = new.time.max(latest.time.saturating_add(1));
-            tables.new.reuses.push(Reuse { frame, time: new.time, location: new.location });
-        }
-    }
-    new
 }

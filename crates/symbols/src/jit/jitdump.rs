@@ -47,7 +47,7 @@ pub(super) struct Parser {
 
 impl Parser {
     /// Reads the complete records between `offset` and `size`, and returns their length. They were
-    /// written within `period`, whose start stands in for times on another clock.
+    /// written within `period`, which stands in for times on another clock.
     pub fn read(
         &mut self,
         mut input: BufReader<impl Read + Seek>,
@@ -92,7 +92,7 @@ impl Parser {
         // The format only recommends our clock. The time of day is far in its future.
         let time = fields.read_u64().ok()?;
         let is_ours = self.has_clock && (1..period.end).contains(&time);
-        let since = if is_ours { time } else { period.start };
+        let since = if is_ours { time..time } else { period.clone() };
         let rest = (size as usize).checked_sub(bytes.len()).filter(|_| u64::from(size) <= left)?;
         let wanted = match kind {
             CODE_LOAD => LOAD_FIELDS,
@@ -118,7 +118,7 @@ impl Parser {
         Some(size.into())
     }
 
-    fn load(&mut self, mut body: Bytes, since: u64, position: usize) -> Option<Code> {
+    fn load(&mut self, mut body: Bytes, since: Range<u64>, position: usize) -> Option<Code> {
         let [_pid_and_tid, _vma, start, size, index] = words(|| body.read_u64())?;
         let addresses = start..start.checked_add(size)?;
         let lines = self.lines.remove(&start).unwrap_or_default();
@@ -127,7 +127,7 @@ impl Parser {
         Some(Code { addresses, since, name, lines })
     }
 
-    fn moved(&self, mut body: Bytes, since: u64, code: &[Code]) -> Option<Code> {
+    fn moved(&self, mut body: Bytes, since: Range<u64>, code: &[Code]) -> Option<Code> {
         let [_pid_and_tid, _vma, _old, start, size, index] = words(|| body.read_u64())?;
         let original = code.get(*self.loaded.get(&index)?)?.clone();
         Some(Code { addresses: start..start.checked_add(size)?, since, ..original })

@@ -1,13 +1,24 @@
 //! Jitdump files and perf maps as they grow. This process stands in for the runtime.
 
 use std::fs;
-use std::io::Write;
+use std::io::{Seek, SeekFrom, Write};
 
 use proptest::prelude::*;
+use rprof_profile::Reuse;
 use rprof_symbols::{Process, Source};
 use tempfile::NamedTempFile;
 
 use crate::Session;
+
+const UNCLEAR: &str = "[old or new code]";
+
+impl Session {
+    fn reused(&self, reuses: &[Reuse]) -> Vec<(usize, &str)> {
+        let function = |it: &Reuse| self.profile.locations[it.location].function;
+        let symbol = |it| self.profile.functions[function(it)].symbol.as_deref().unwrap();
+        reuses.iter().map(|it| (it.frame.index(), symbol(it))).collect()
+    }
+}
 
 fn words(words: &[u64]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).collect()
@@ -46,7 +57,7 @@ fn perf_map(pid: u32) -> NamedTempFile {
 fn a_perf_map_is_followed_as_it_grows_and_is_rewritten() {
     let mut map = perf_map(std::process::id());
     let mut session = session_of(Process::capture(std::process::id()));
-    write!(map, "a0000 10 replaced\na0000 10 first\nb0000 10 sec").unwrap();
+    write!(map, "a0000 10 first\nb0000 10 sec").unwrap();
     session.name([0xa0004, 0xb0004, 0xc0004]);
     assert_eq!(session.symbols(), [Some("first"), None, None]);
 
@@ -58,7 +69,13 @@ fn a_perf_map_is_followed_as_it_grows_and_is_rewritten() {
         .unwrap();
     let reuses = session.name([]).reuses;
     assert_eq!(session.symbols()[2], Some("third, with a long name"));
-    assert_eq!(reuses.iter().map(|reuse| reuse.frame.index()).collect::<Vec<_>>(), [1]);
+    assert_eq!(session.reused(&reuses), [(1, UNCLEAR), (1, "successor")]);
+
+    // Nothing tells when one gave way to the other.
+    map.seek(SeekFrom::End(0)).unwrap();
+    write!(map, "d0000 10 replaced\nd0000 10 last\n").unwrap();
+    let reuses = session.name([0xd0004]).reuses;
+    assert_eq!((session.symbols()[3], session.reused(&reuses)), (Some(UNCLEAR), vec![(3, "last")]));
 }
 
 #[test]
@@ -102,8 +119,9 @@ fn code_with_times_of_day_is_dated_by_when_it_was_read() {
     file.write_all(&[header(), load(today, 0x100, 16, "old")].concat()).unwrap();
     session.name([0x100]);
     file.write_all(&load(today + 1, 0x100, 16, "new")).unwrap();
-    let [reuse] = session.name([]).reuses.try_into().unwrap();
-    assert!((1..today / 2).contains(&reuse.time), "{reuse:?}");
+    let reuses = session.name([]).reuses;
+    assert_eq!(session.reused(&reuses), [(0, UNCLEAR), (0, "new")]);
+    assert!(reuses.iter().all(|reuse| (1..today / 2).contains(&reuse.time)), "{reuses:?}");
 }
 
 proptest! {

@@ -1,0 +1,75 @@
+//! Finds code that a running process has moved out of its file, to have it on huge pages. The
+//! file's other segments stay where they were, and so tell what the anonymous memory may be.
+
+use std::ops::Range;
+
+use rprof_symbols::Binary;
+
+use super::files::Files;
+use crate::live::proc;
+use crate::{Backing, Mapping, Task};
+
+/// Whether the process has the code of `binary` at `addresses`, which `shift` turns into link-time
+/// ones. `None` if its memory is gone or blank.
+pub fn is_copied(task: Task, binary: &Binary, addresses: Range<u64>, shift: u64) -> Option<bool> {
+    let linked = addresses.start.wrapping_add(shift)..addresses.end.wrapping_add(shift);
+    binary.is_copied_to(linked, |address, buffer| {
+        proc::read_memory(task.tid, address.wrapping_sub(shift), buffer)
+    })
+}
+
+/// The executable mappings of a process. Moved code is given as if its file were still mapped.
+pub fn executable_mappings(task: Task, files: &mut Files) -> Vec<Mapping> {
+    let all = proc::mappings(task);
+    let is_same_file = |a: &Mapping, b: &Mapping| a.identity == b.identity && !a.is_anonymous();
+    // A loaded file has other segments beside its code, which a memfd with a copy has not.
+    let is_loaded = |index: usize| {
+        let mut beside =
+            [index.wrapping_sub(1), index + 1].into_iter().filter_map(|it| all.get(it));
+        beside.any(|(other, _)| is_same_file(&all[index].0, other))
+    };
+    let is_file = |&index: &usize| {
+        let (mapping, is_executable) = &all[index];
+        !mapping.is_anonymous() && (!is_executable || is_loaded(index))
+    };
+    let file_indices = Vec::from_iter((0..all.len()).filter(is_file));
+
+    let mut mappings = Vec::new();
+    for (index, (mapping, _)) in all.iter().enumerate().filter(|(_, it)| it.1) {
+        let mut rest = mapping.clone();
+        if let Err(next) = file_indices.binary_search(&index)
+            && !mapping.path.as_os_str().as_encoded_bytes().starts_with(b"[v")
+        {
+            let neighbours = file_indices[next.saturating_sub(1)..].iter().take(2);
+            for neighbour in neighbours.map(|&it| &all[it].0) {
+                let Some(moved) = moved_from(task, neighbour, &rest, files) else { continue };
+                let offset = rest.offset.wrapping_add(moved.end - rest.start);
+                let after = Mapping { start: moved.end, offset, ..rest.clone() };
+                mappings.extend([Mapping { end: moved.start, ..rest }, moved]);
+                rest = after;
+            }
+        }
+        mappings.push(rest);
+    }
+    mappings.retain(|mapping| mapping.start < mapping.end);
+    mappings
+}
+
+/// The part of `memory` that has the code of the file that `neighbour` maps.
+fn moved_from(
+    task: Task,
+    neighbour: &Mapping,
+    memory: &Mapping,
+    files: &mut Files,
+) -> Option<Mapping> {
+    // From offset 0, so that a file of data is not searched for ELF files inside it.
+    let whole = Mapping { offset: 0, ..neighbour.clone() };
+    let Backing::Binary(binary) = files.open(task.pid, &whole) else { return None };
+    let offsets = neighbour.offset..neighbour.offset + (neighbour.end - neighbour.start);
+    binary.code_beside(neighbour.start, offsets).into_iter().find_map(|(code, offset)| {
+        let (start, end) = (code.start.max(memory.start), code.end.min(memory.end));
+        let offset = offset.wrapping_add(start - code.start);
+        let moved = (start < end).then(|| Mapping { start, end, offset, ..neighbour.clone() })?;
+        is_copied(task, &binary, start..end, moved.shift_in(&binary)?)?.then_some(moved)
+    })
+}

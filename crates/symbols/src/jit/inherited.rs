@@ -1,0 +1,47 @@
+//! The generated code that a forked process has from its parent.
+
+use super::Code;
+use super::runtime::Files;
+
+pub(super) enum Inherited {
+    /// It was there at the fork.
+    Known(Code),
+    /// Only lines from after the fork cover the address. They may have been in a buffer, or be
+    /// the child's own, written through the descriptor that it inherited.
+    Later(Code),
+    /// It is one of several.
+    Unclear,
+}
+
+impl Files {
+    /// Grows whenever [`Self::inherited_at`] may have more to say.
+    pub fn inherited_count(&self) -> usize {
+        let Some((parent, _)) = &self.parent else { return 0 };
+        let parent = parent.files();
+        parent.listings().iter().map(|it| it.code().len()).sum::<usize>() + parent.inherited_count()
+    }
+
+    pub fn inherited_at(&self, address: u64) -> Option<Inherited> {
+        let (parent, fork) = self.parent.as_ref()?;
+        let parent = parent.files();
+        let mut covering = parent.listings().into_iter().map(|listing| {
+            let mut positions = Vec::from_iter(listing.at(address));
+            positions.sort_unstable();
+            Vec::from_iter(positions.into_iter().map(|position| &listing.code()[position]))
+        });
+        let pieces = covering.find(|pieces| !pieces.is_empty()).unwrap_or_default();
+        let last_before = pieces.iter().rposition(|code| code.since.end <= fork.start);
+        let possible = pieces.iter().rposition(|code| code.since.start <= fork.end);
+        let only = |pieces: &[&Code], kind: fn(Code) -> Inherited| {
+            let last = *pieces.last()?;
+            let is_clear = pieces.iter().all(|code| code.name == last.name);
+            Some(if is_clear { kind(last.clone()) } else { Inherited::Unclear })
+        };
+        match possible {
+            Some(last) => {
+                only(&pieces[last_before.unwrap_or(0).min(last)..=last], Inherited::Known)
+            }
+            None => parent.inherited_at(address).or_else(|| only(&pieces, Inherited::Later)),
+        }
+    }
+}

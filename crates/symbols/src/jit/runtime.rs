@@ -1,0 +1,167 @@
+//! Follows the files in which one process describes its generated code.
+
+use std::fs::{File, Metadata};
+use std::io::Read;
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, SystemTime};
+
+use rustc_hash::FxHashMap;
+
+use super::listing::Listing;
+use super::tail::Tail;
+use super::writes::{Writes, watch};
+use super::{jitdump, lock, now, perf_map};
+use crate::Process;
+use crate::find::RootedPath;
+
+/// A file's time comes from a coarser clock than a process's start.
+const CLOCK_SLACK: Duration = Duration::from_millis(50);
+
+/// The size of stdio's buffer for a file, or a factor of it.
+const BLOCK: u64 = 4096;
+
+/// A process that generates code. Clones are the same one.
+#[derive(Clone)]
+pub struct Runtime(Arc<Mutex<Files>>);
+
+pub(super) struct Files {
+    process: Process,
+    /// The runtime that it was forked from, and when.
+    pub parent: Option<(Runtime, Range<u64>)>,
+    /// When they were last read, on `CLOCK_MONOTONIC`.
+    last_read: u64,
+    /// Whether they have been read since the process ended.
+    exhausted: bool,
+    map: Followed,
+    map_writes: Arc<Mutex<Writes>>,
+    map_times: perf_map::Times,
+    dump: Followed,
+    parser: jitdump::Parser,
+}
+
+/// One file, and what has been read of it.
+#[derive(Default)]
+struct Followed {
+    tail: Tail,
+    listing: Listing,
+}
+
+impl Runtime {
+    /// Begins to note when its perf map grows. It has the code that `parent` had at the fork.
+    pub fn watch(process: Process, parent: Option<Runtime>) -> Runtime {
+        let (now, age) = (now(), process.age());
+        let ago = |age: Duration| now.saturating_sub(age.as_nanos() as u64);
+        let fork = age.map_or(0..now, |(least, most)| ago(most)..ago(least));
+        let runtime = Runtime::new(process, parent.map(|parent| (parent, fork)));
+        watch(&runtime.files().map_writes);
+        runtime
+    }
+
+    pub(super) fn new(process: Process, parent: Option<(Runtime, Range<u64>)>) -> Runtime {
+        Runtime(Arc::new(Mutex::new(Files {
+            map_writes: Arc::new(Mutex::new(Writes::new(perf_map_of(&process)))),
+            process,
+            parent,
+            last_read: 0,
+            exhausted: false,
+            map: Followed::default(),
+            map_times: perf_map::Times::default(),
+            dump: Followed::default(),
+            parser: jitdump::Parser::default(),
+        })))
+    }
+
+    /// A child is locked before its parent.
+    pub(super) fn files(&self) -> MutexGuard<'_, Files> {
+        lock(&self.0)
+    }
+}
+
+fn perf_map_of(process: &Process) -> RootedPath {
+    process.root.place(format!("/tmp/perf-{}.map", process.inner_pid())).without_links()
+}
+
+impl Files {
+    /// The jitdump comes first, since it knows more.
+    pub fn listings(&self) -> [&Listing; 2] {
+        [&self.dump.listing, &self.map.listing]
+    }
+
+    /// Reads what the files have gained, and those of its ancestors. `dumps` are by pid.
+    pub fn read(&mut self, dumps: &FxHashMap<u32, PathBuf>, clock_start: u64) {
+        if let Some((parent, _)) = &self.parent {
+            parent.files().read(dumps, clock_start);
+        }
+        if !self.exhausted {
+            self.exhausted = !self.process.refresh();
+            // A file that was last written before this is left from another process with the pid.
+            let born = self.process.birth(clock_start) - CLOCK_SLACK;
+            let since = std::mem::replace(&mut self.last_read, now());
+            self.read_map(born);
+            dumps.get(&self.process.pid).and_then(|path| self.read_dump(path, born, since));
+        }
+    }
+
+    fn read_map(&mut self, born: SystemTime) -> Option<()> {
+        let place = perf_map_of(&self.process);
+        let opened = self.open(&place);
+        let mut writes = lock(&self.map_writes);
+        writes.place = place;
+        writes.look(|_| opened.as_ref()?.0.metadata().ok());
+        let new = std::mem::take(&mut writes.list);
+        drop(writes);
+        let (file, metadata) = opened?;
+
+        let Followed { tail, listing } = &mut self.map;
+        let known = tail.offset;
+        let input = tail.resume(&file).ok()?;
+        let ends_in_mid_line = |size: u64| {
+            let mut last = [b'\n'];
+            size.is_multiple_of(BLOCK)
+                && file.read_at(&mut last, size.saturating_sub(1)).is_ok()
+                && last != [b'\n']
+        };
+        let times = &mut self.map_times;
+        times.update(new, tail.offset < known, ends_in_mid_line);
+        let length = match metadata.modified().ok()? < born {
+            // The process may yet append to it.
+            true => metadata.len().saturating_sub(tail.offset),
+            false => {
+                let input = input.take(times.size().saturating_sub(tail.offset));
+                let since = |length| times.of_line_ending_at(tail.offset + length);
+                listing.extend_with(|code| perf_map::read(input, since, self.exhausted, code))
+            }
+        };
+        tail.advance(&file, length);
+        Some(())
+    }
+
+    fn read_dump(&mut self, path: &Path, born: SystemTime, since: u64) -> Option<()> {
+        let mut roots = self.process.root.and_ours();
+        let (file, metadata) = roots.find_map(|it| self.open(&it.place(path).without_links()))?;
+        if metadata.modified().ok()? < born {
+            return None;
+        }
+        let Followed { tail, listing } = &mut self.dump;
+        let (input, unread) = (tail.resume(&file).ok()?, (tail.offset, metadata.len()));
+        let length =
+            listing.extend_with(|code| self.parser.read(input, unread, since..now(), code));
+        tail.advance(&file, length);
+        Some(())
+    }
+
+    /// Anyone can write to `/tmp`, so only the files of the process's user and of root count. A
+    /// second hard link to one of root's may be anyone's doing.
+    fn open(&self, place: &RootedPath) -> Option<(File, Metadata)> {
+        let file = place.open().ok()?;
+        let metadata = file.metadata().ok()?;
+        let is_trusted = match metadata.uid() {
+            0 => metadata.nlink() <= 1,
+            owner => owner == self.process.uid(),
+        };
+        is_trusted.then_some((file, metadata))
+    }
+}
