@@ -44,6 +44,57 @@ fn links_at_the_names_that_can_be_guessed_are_not_followed() {
 }
 
 #[test]
+fn combined_dumps_are_not_appended_through_a_link() {
+    let Some(scratch) = &phased("").filter(|_| have_root()) else { return };
+    let Some(user) = scratch.as_ordinary_user() else { return };
+    scratch.run("echo kept > precious; chmod 600 precious; mkdir theirs; chown 65534 theirs");
+    // Root makes the hard link, as anyone can without fs.protected_hardlinks.
+    let fifo = format!("rm theirs/out && {user} mkfifo theirs/out");
+    for link in
+        [&format!("{user} ln -sf ../precious theirs/out"), "ln -f precious theirs/out", &fifo]
+    {
+        let options = "--combine-dumps=yes --callgrind-out-file=theirs/out";
+        let mut running = scratch.start(&format!("{RPROF} {options} ./phased a wait b"));
+        at_wait(scratch, &mut running, &format!("rprof control $PID dump && {link}"));
+        assert!(running.finish().stderr.contains("cannot write theirs/out: "));
+        assert_eq!(scratch.run("rm theirs/out; cat precious").stdout, "kept\n");
+    }
+}
+
+#[test]
+fn no_output_goes_through_another_users_link() {
+    let Some(scratch) = &have_root().then(Scratch::new) else { return };
+    let Some(user) = scratch.as_ordinary_user() else { return };
+    scratch.run("mkdir -m 700 private; echo kept > private/out; mkdir theirs; chown 65534 theirs");
+    scratch.run("printf 'events: A\\nfn=f\\n1 2\\n' > in; ln -s theirs/file indirect");
+    scratch.run(&format!(
+        "cd theirs; {user} sh -c 'ln -s ../private/out file; ln -s ../private folder; ln -s . here'"
+    ));
+    for path in ["theirs/file", "theirs/folder/out", "theirs/folder/new", "indirect"] {
+        for command in [
+            format!("convert --folded in -o {path}"),
+            format!("convert --callgrind in -o {path}"),
+            format!("stat -o {path} true"),
+            format!("--tool=callgrind --log-file={path} true"),
+            format!("--tool=callgrind --callgrind-out-file={path} true"),
+        ] {
+            let said = scratch.try_run(&format!("rprof {command}")).stderr;
+            assert!(said.contains("is a link that user 65534 controls"), "{command}: {said}");
+        }
+    }
+    assert_eq!(scratch.run("ls -A private; cat private/out").stdout, "out\nkept\n");
+
+    // One's own links still work, and so do theirs to their own folders.
+    scratch.run("ln -s private/out own");
+    for path in ["own", "theirs/here/out"] {
+        let line = format!("rprof convert --folded in -o {path}; test -L own && cat {path}");
+        assert_eq!(scratch.run(&line).stdout, "f 2\n");
+    }
+    assert_eq!(scratch.run("rprof convert --folded in -o /dev/stdout").stdout, "f 2\n");
+    assert_eq!(scratch.run("rprof convert --folded in -o /dev/stdout >f; cat f").stdout, "f 2\n");
+}
+
+#[test]
 fn a_killed_recorder_leaves_nothing_and_its_program_goes_on() {
     let Some(scratch) = &phased("") else { return };
     let options = "--dump-before=plugin_entry '--count-calls=leaf_*'";

@@ -181,11 +181,8 @@ struct Output {
 
 impl Output {
     fn open(args: &Args) -> Result<Output> {
-        let open = |path: &PathBuf| {
-            let file = File::options().create(true).append(true).open(path);
-            file.with_context(|| format!("cannot write {}", path.display()))
-        };
-        let file = args.output.as_ref().filter(|path| *path != "-").map(open).transpose()?;
+        let path = args.output.as_deref().filter(|path| *path != "-");
+        let file = path.map(crate::reading::output::append).transpose()?;
         let is_regular = |file: &File| file.metadata().is_ok_and(|it| it.is_file());
         Ok(Output { is_stale: !args.append && file.as_ref().is_some_and(is_regular), file })
     }

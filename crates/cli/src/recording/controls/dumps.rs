@@ -1,8 +1,7 @@
 //! Writes a recording's parts as Callgrind files while it goes on.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
-use std::io::{BufWriter, Write};
+use std::fs;
 use std::mem::take;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};
@@ -15,7 +14,7 @@ use rprof_symbols::DebugFileLocator;
 
 use super::FileName;
 use crate::callgrind_files::{self, Detail};
-use crate::reading::output;
+use crate::reading::output::{self, Output};
 
 /// Which files there are to be.
 pub struct Files {
@@ -201,12 +200,10 @@ impl Dumps {
     }
 
     fn replace(&self, path: &Path, part: Option<&Part>) -> Result<()> {
-        // Anyone can guess the other names, and put a link or a FIFO there.
+        let contents = |out: &mut Output| part.map_or(Ok(()), |part| part.write(out));
         let is_chosen = self.files.is_named_by_user && path == self.base();
-        if !is_chosen && fs::symlink_metadata(path).is_ok_and(|file| !file.is_file()) {
-            fs::remove_file(path).with_context(|| format!("{} is in the way", path.display()))?;
-        }
-        output::write(path, Path::new(""), |out| part.map_or(Ok(()), |part| part.write(out)))
+        if is_chosen { output::create(path, contents) } else { output::displace(path, contents) }
+            .map(drop)
     }
 }
 
@@ -216,10 +213,6 @@ fn is_stream(path: &Path) -> bool {
 }
 
 fn append(path: &Path, part: &Part) -> Result<()> {
-    let append = || {
-        let mut out = BufWriter::new(File::options().append(true).open(path)?);
-        part.write(&mut out)?;
-        out.flush()
-    };
-    append().with_context(|| format!("cannot write {}", path.display()))
+    output::fill(&mut output::append(path)?, |out| part.write(out))
+        .with_context(|| format!("cannot write {}", path.display()))
 }

@@ -15,7 +15,7 @@ use super::controls::{self, FileName, Manner, yes_or_no};
 use super::flags::SamplingFlags;
 use super::job::Job;
 use crate::messages::StatusLine;
-use crate::reading::output;
+use crate::reading::output::{self, Place};
 
 /// Stand in for `valgrind --tool=callgrind`, at native speed
 #[derive(Parser)]
@@ -103,8 +103,13 @@ impl Valgrind {
         let base = controls.files.name.path(std::process::id());
         ensure!(!base.is_dir(), "{} is a directory", base.display());
         if !base.starts_with("/dev") {
-            let event_probe = tempfile::tempfile_in(output::folder_of(&base));
-            event_probe.with_context(|| format!("cannot write {}", base.display()))?;
+            let is_chosen = controls.files.is_named_by_user;
+            let place = if is_chosen { Place::resolve(&base) } else { Place::as_named(&base) };
+            let trial = place.and_then(|place| match place.is_regular_file() {
+                Some(false) if is_chosen => Ok(()),
+                _ => rprof_sampler::temporary_beside(&place.path()).map(drop),
+            });
+            trial.with_context(|| format!("cannot write {}", base.display()))?;
         }
         let mut command = Command::new(&self.program[0]);
         command.args(&self.program[1..]);
@@ -114,17 +119,14 @@ impl Valgrind {
     }
 
     fn log(&self) -> Result<Option<File>> {
-        let (path, is_new) = match (&self.log_file, self.log_fd) {
+        match (&self.log_file, self.log_fd) {
             (Some(name), _) => {
                 let name = FileName::parse(name).context("--log-file is not understood")?;
-                (name.path(std::process::id()), true)
+                output::create(&name.path(std::process::id()), |_| Ok(())).map(Some)
             }
-            (None, None | Some(2)) => return Ok(None),
-            (None, Some(fd)) => (format!("/proc/self/fd/{fd}").into(), false),
-        };
-        let log =
-            if is_new { File::create(&path) } else { File::options().append(true).open(&path) };
-        log.map(Some).with_context(|| format!("cannot write {}", path.display()))
+            (None, None | Some(2)) => Ok(None),
+            (None, Some(fd)) => output::append(format!("/proc/self/fd/{fd}").as_ref()).map(Some),
+        }
     }
 }
 

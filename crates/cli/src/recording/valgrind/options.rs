@@ -1,9 +1,13 @@
 //! Valgrind's options, and what becomes of each.
 
 use std::ffi::OsString;
-use std::fs;
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+
+use nix::fcntl::OFlag;
+
+use crate::reading::output::Place;
 
 /// Options that only tune Valgrind's machinery, its error reports or a file's encoding.
 const WITHOUT_EFFECT: &str = "alignment allow-mismatched-debuginfo aspace-minaddr \
@@ -38,11 +42,12 @@ const UNHONOURED: [(&str, &str, &str); 9] = [
 /// `./.valgrindrc`.
 pub fn defaults() -> Vec<OsString> {
     let read = |folder: Option<PathBuf>| {
-        let path = folder?.join(".valgrindrc");
+        let place = Place::resolve(&folder?.join(".valgrindrc")).ok()?;
+        let file = place.open(OFlag::O_RDONLY | OFlag::O_NONBLOCK).ok()?;
         // Options choose the files to write, so nobody else may have a say in them.
-        let file = fs::metadata(&path).ok()?;
-        let is_ours = file.uid() == nix::unistd::geteuid().as_raw() && file.mode() & 0o002 == 0;
-        (is_ours && file.is_file()).then(|| fs::read_to_string(path).ok())?
+        let status = file.metadata().ok()?;
+        let is_ours = status.uid() == nix::unistd::geteuid().as_raw() && status.mode() & 0o002 == 0;
+        (is_ours && status.is_file()).then(|| io::read_to_string(file).ok())?
     };
     let home = std::env::home_dir();
     let here = std::env::current_dir().ok().filter(|here| Some(here) != home.as_ref());
