@@ -127,6 +127,13 @@ impl ExactCosts {
                 exact.cycles.push(cycle);
             }
         }
+        // A file's calls need not agree with its self costs, as when some of those are negative.
+        let functions = exact.functions.iter_mut().map(|function| &mut function.inclusive);
+        for inclusive in functions.chain(exact.cycles.iter_mut().map(|it| &mut it.inclusive)) {
+            for (cost, total) in inclusive.iter_mut().zip(stacks.total()) {
+                cost.weight = cost.weight.min(total.weight);
+            }
+        }
         exact
     }
 }

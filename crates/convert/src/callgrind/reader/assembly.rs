@@ -2,13 +2,15 @@
 
 use std::rc::Rc;
 
-use rprof_profile::analysis::{PlacedCost, estimate_stacks, outer_name};
+use rprof_profile::analysis::{PlacedCost, estimate_stacks, outer_name, plain};
 use rprof_profile::{
     Action, Event, EventId, FileId, Frame, FrameId, FrameKind, Function, FunctionId, Graph,
     Library, LibraryId, LibraryKind, Location, LocationId, NameQuality, PartBoundary, Profile,
     Rate, Record, Recursion, Root, Sample, Scope, StackInterner, Thread, Unit,
 };
 use rustc_hash::FxHashMap;
+
+use super::callees::{Callee, Definitions};
 
 pub const UNKNOWN: &str = "???";
 
@@ -23,8 +25,8 @@ pub struct Section {
     pub part: u64,
     pub trigger: String,
     /// What the file states for one event, with the index of that.
-    pub summary: Option<(usize, u64)>,
-    pub totals: Option<(usize, u64)>,
+    pub summary: Option<(usize, i128)>,
+    pub totals: Option<(usize, i128)>,
     /// By event.
     pub costs: Vec<Vec<PlacedCost>>,
     /// The place, callee, count and costs of each.
@@ -52,11 +54,12 @@ impl Section {
     }
 
     /// Says so if the lines do not add up.
-    pub fn shortfall(&self) -> Option<String> {
+    fn shortfall(&self, negated: &[(usize, usize)]) -> Option<String> {
         let (event, stated) = self.totals.or(self.summary)?;
-        let found = self.total(event);
+        let negative = negated.iter().find(|it| it.0 == event).map_or(0, |it| self.total(it.1));
+        let found = i128::from(self.total(event)) - i128::from(negative);
         // A summary may hold a little that no line does.
-        let slack = if self.totals.is_some() { 0 } else { stated / 100 };
+        let slack = if self.totals.is_some() { 0 } else { stated.unsigned_abs() / 100 };
         (found.abs_diff(stated) > slack).then(|| {
             format!("the costs add up to {found}, but the file gives {stated}: it may be cut short")
         })
@@ -74,6 +77,8 @@ pub struct File {
     pub command: String,
     pub notes: Vec<String>,
     pub events: Vec<String>,
+    /// Each event that has negative costs, and the event that holds those.
+    pub negated: Vec<(usize, usize)>,
     pub sections: Vec<Section>,
     /// The size of the costs and names of functions, which can outgrow the text that gave them.
     pub kept_bytes: usize,
@@ -84,6 +89,8 @@ pub struct File {
     libraries: FxHashMap<usize, LibraryId>,
     sources: FxHashMap<usize, FileId>,
     functions: FxHashMap<(LibraryId, Option<FileId>, usize), FunctionId>,
+    callees: Vec<Callee>,
+    callee_numbers: FxHashMap<Callee, FunctionId>,
     locations: FxHashMap<Location, LocationId>,
     frames: FxHashMap<(LocationId, u64), FrameId>,
 }
@@ -127,6 +134,40 @@ impl File {
         })
     }
 
+    /// A number that stands for the function until all of them have been read.
+    pub fn callee(&mut self, callee: Callee) -> FunctionId {
+        *self.callee_numbers.entry(callee).or_insert_with(|| {
+            self.kept_bytes += self.texts[callee.name].len();
+            self.callees.push(callee);
+            FunctionId::new(self.callees.len() - 1)
+        })
+    }
+
+    fn resolve_callees(&mut self) {
+        let unknown = self.text_indices.get(UNKNOWN).and_then(|text| self.libraries.get(text));
+        let definitions = Definitions::new(&self.functions, &self.texts, unknown.copied());
+        let callees = std::mem::take(&mut self.callees);
+        let found: Vec<_> = callees.iter().map(|callee| definitions.find(callee)).collect();
+        let function = |(found, it): (Option<FunctionId>, Callee)| {
+            found.unwrap_or_else(|| self.function(it.library, it.file, it.name))
+        };
+        let functions: Vec<_> = found.into_iter().zip(callees).map(function).collect();
+        for Section { costs, calls, .. } in &mut self.sections {
+            let callees = costs.iter_mut().flatten().flat_map(|cost| &mut cost.callee);
+            for callee in callees.chain(calls.iter_mut().map(|call| &mut call.1)) {
+                *callee = functions[callee.index()];
+            }
+        }
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let negated = self.negated.iter().map(|&(event, negative)| {
+            let [event, negative] = [event, negative].map(|it| plain(&self.events[it]));
+            format!("{event} has only its positive costs; `-e {negative}` shows the negative ones")
+        });
+        self.sections.iter().find_map(|it| it.shortfall(&self.negated)).into_iter().chain(negated)
+    }
+
     pub fn frame(
         &mut self,
         function: FunctionId,
@@ -147,6 +188,7 @@ impl File {
     }
 
     pub fn into_profile(mut self) -> Profile {
+        self.resolve_callees();
         let mut sections = std::mem::take(&mut self.sections);
         sections.sort_by_key(|section| section.part);
         let grain =

@@ -20,6 +20,10 @@ pub struct Events {
     formulas: Vec<Formula<String>>,
     /// The same by index. The order of the header's lines is free, so they wait for the first costs.
     sums: Option<Vec<Formula<usize>>>,
+    /// Costs have no sign, so an event's negative ones go to another event. These are the two.
+    pub negated: Vec<(usize, usize)>,
+    /// The latest line's cost of each event.
+    values: Vec<i128>,
 }
 
 impl Events {
@@ -50,28 +54,69 @@ impl Events {
         Ok(())
     }
 
+    /// The first column of a `summary:` or `totals:`, with its event.
+    pub fn read_total<'t>(
+        &mut self,
+        words: impl Iterator<Item = &'t str>,
+    ) -> Result<(usize, i128), Fault> {
+        self.read_values(words)?;
+        Ok((self.columns[0], self.values[self.columns[0]]))
+    }
+
     /// Fills `weights` with the cost of each event.
     pub fn read<'t>(
         &mut self,
         words: impl Iterator<Item = &'t str>,
         weights: &mut Vec<u64>,
     ) -> Result<(), Fault> {
+        self.read_values(words)?;
+        weights.clear();
+        weights.resize(self.names.len(), 0);
+        for event in 0..self.values.len() {
+            let value = self.values[event];
+            if value != 0 {
+                let event = if value < 0 { self.negative_of(event)? } else { event };
+                weights.resize(self.names.len(), 0);
+                weights[event] = value.unsigned_abs().try_into().unwrap_or(u64::MAX);
+            }
+        }
+        Ok(())
+    }
+
+    fn negative_of(&mut self, event: usize) -> Result<usize, Fault> {
+        if let Some(&(_, negative)) = self.negated.iter().find(|(known, _)| *known == event) {
+            return Ok(negative);
+        }
+        let negative = self.index(&format!("{}Negative", self.names[event]))?;
+        self.negated.push((event, negative));
+        Ok(negative)
+    }
+
+    fn read_values<'t>(&mut self, words: impl Iterator<Item = &'t str>) -> Result<(), Fault> {
         if self.columns.is_empty() {
             return Err(Fault::Missing("events:"));
         }
         if self.sums.is_none() {
             self.sums = Some(self.resolve()?);
         }
-        weights.clear();
-        weights.resize(self.names.len(), 0);
+        let values = &mut self.values;
+        values.clear();
+        values.resize(self.names.len(), 0);
         for (column, word) in words.enumerate() {
             let &event = self.columns.get(column).ok_or(Fault::TooManyCosts)?;
-            // Cachegrind's own grammar has a dot for 0.
-            weights[event] = if word == "." { 0 } else { number(word)? };
+            values[event] = match word.strip_prefix('-') {
+                // Cachegrind's own grammar has a dot for 0.
+                None if word == "." => 0,
+                None => number(word)?.into(),
+                Some(rest) => {
+                    -i128::from(number(rest).map_err(|_| Fault::Number(Fault::quote(word)))?)
+                }
+            };
         }
         for (event, terms) in self.sums.iter().flatten() {
-            let terms = terms.iter().map(|&(factor, term)| weights[term].saturating_mul(factor));
-            weights[*event] = terms.fold(0, u64::saturating_add);
+            let terms =
+                terms.iter().map(|&(factor, term)| values[term].saturating_mul(factor.into()));
+            values[*event] = terms.fold(0, i128::saturating_add);
         }
         Ok(())
     }

@@ -1,16 +1,20 @@
 //! Reads the files of Callgrind, Cachegrind and other tools, by the Callgrind Format Specification.
 
 mod assembly;
+mod callees;
 mod events;
 mod parser;
 #[cfg(test)]
 mod tests;
 
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead, BufReader, Read};
 
+use flate2::bufread::MultiGzDecoder;
 use rprof_profile::Profile;
 
 use self::parser::Parser;
+
+const GZIP: [u8; 2] = [0x1f, 0x8b];
 
 /// Far above the longest C++ name.
 const LONGEST_LINE: u64 = 16 << 20;
@@ -69,18 +73,33 @@ impl Fault {
 
 pub struct Loaded {
     pub profile: Profile,
-    /// Signs that a part of the file is missing.
+    /// Signs that a part of the file is missing, or is not shown as it stands.
     pub warnings: Vec<String>,
 }
 
-/// Several files one after the other are read as the parts of one.
+/// Several files one after the other are read as the parts of one. Xdebug compresses its files.
 pub fn read(mut input: impl BufRead) -> Result<Loaded, Error> {
+    match input.fill_buf()?.starts_with(&GZIP) {
+        true => read_text(BufReader::new(MultiGzDecoder::new(input))),
+        false => read_text(input),
+    }
+}
+
+fn read_text(mut input: impl BufRead) -> Result<Loaded, Error> {
     let mut parser = Parser::default();
     let mut warnings = Vec::new();
     let (mut bytes, mut allowed) = (Vec::new(), ALLOWANCE);
     for line in 1.. {
         bytes.clear();
-        let length = input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)? as u64;
+        let length = match input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes) {
+            Err(error)
+                if error.kind() == io::ErrorKind::UnexpectedEof && parser.is_recognised() =>
+            {
+                warnings.push(format!("the compressed file is cut short at line {line}"));
+                break;
+            }
+            length => length? as u64,
+        };
         let text = String::from_utf8_lossy(&bytes);
         allowed = allowed.saturating_add(MOST_GROWTH * bytes.len());
         let outcome = match length {
@@ -101,7 +120,7 @@ pub fn read(mut input: impl BufRead) -> Result<Loaded, Error> {
         }
     }
     let file = parser.finish().ok_or(Error::NotCallgrind)?;
-    warnings.extend(file.sections.iter().find_map(assembly::Section::shortfall));
+    warnings.extend(file.warnings());
     Ok(Loaded { profile: file.into_profile(), warnings })
 }
 

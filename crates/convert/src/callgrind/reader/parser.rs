@@ -5,6 +5,7 @@ use rprof_profile::{FileId, FunctionId, LibraryId};
 use rustc_hash::FxHashMap;
 
 use super::assembly::{File, Section, UNKNOWN};
+use super::callees::Callee;
 use super::events::Events;
 use super::{Fault, number};
 
@@ -26,7 +27,10 @@ pub struct Parser {
     /// What has been said of the next call's target.
     target: SourceContext,
     function: Option<FunctionId>,
+    /// A number from [`File::callee`].
     callee: Option<FunctionId>,
+    /// Until there is an `fl=`, `fi=` stands for it, as Python's lsprof writers have it.
+    has_function_files: bool,
     /// The source of the next lines, which `fi=` and `fe=` change within a function.
     source: Option<FileId>,
     /// The count of a call whose costs are on the next line.
@@ -61,7 +65,7 @@ impl Parser {
 
     pub fn finish(mut self) -> Option<File> {
         self.file.sections.push(self.section);
-        self.file.events = self.events.names;
+        (self.file.events, self.file.negated) = (self.events.names, self.events.negated);
         (!self.file.events.is_empty()).then_some(self.file)
     }
 
@@ -73,6 +77,8 @@ impl Parser {
             }
             Some(b'0'..=b'9' | b'+' | b'-' | b'*') => return self.costs(line),
             _ if self.calls.is_some() => return Err(Fault::CallWithoutCost),
+            // Xdebug puts it before each run that it appends.
+            Some(b'=') if line.starts_with("==== NEW PROFILING FILE") => return Ok(()),
             _ => {}
         }
         let (key, rest) = line.split_at(line.find([':', '=']).unwrap_or(0));
@@ -90,9 +96,7 @@ impl Parser {
             if self.events.columns.is_empty() {
                 return Ok(true);
             }
-            self.events.read(value.split_ascii_whitespace(), &mut self.weights)?;
-            let first = self.events.columns[0];
-            let stated = Some((first, self.weights[first]));
+            let stated = Some(self.events.read_total(value.split_ascii_whitespace())?);
             if key == "totals" {
                 (self.section.totals, self.in_body) = (stated, true);
             } else {
@@ -170,6 +174,7 @@ impl Parser {
             "fl" | "fi" | "fe" | "cfi" | "cfl" | "jfi" | "frfi" => {
                 let name = expand_path(value, &mut self.sources, file)?;
                 let source = file.source(name);
+                self.has_function_files |= key == "fl";
                 match key {
                     "fl" => (self.here.source, self.source) = (Some(source), source),
                     "fi" | "fe" => self.source = source,
@@ -182,6 +187,9 @@ impl Parser {
                 match key {
                     "fn" => {
                         (self.here.name, self.function) = (name, None);
+                        if !self.has_function_files {
+                            self.here.source = Some(self.source);
+                        }
                         self.source = self.here.source.flatten();
                     }
                     "cfn" => self.target.name = name,
@@ -190,8 +198,14 @@ impl Parser {
             }
             "calls" => {
                 let SourceContext { object, source, name } = std::mem::take(&mut self.target);
-                let (object, source) = (object.or(self.here.object), source.unwrap_or(self.source));
-                self.callee = name.map(|name| file.function(object, source, name)).or(self.callee);
+                let callee = |name| Callee {
+                    name,
+                    library: object.or(self.here.object),
+                    file: source.unwrap_or(self.source),
+                    states_library: object.is_some(),
+                    states_file: source.is_some(),
+                };
+                self.callee = name.map(|name| file.callee(callee(name))).or(self.callee);
                 self.callee.ok_or(Fault::Missing("cfn="))?;
                 self.calls = Some(number(value.split_ascii_whitespace().next().unwrap_or(""))?);
             }

@@ -87,7 +87,8 @@ fn reads_all_of_the_format() {
     let f = "(anonymous namespace)::f";
     let all = [format!("{f} 100 100 4"), "main 50 200 0".to_owned(), format!("{f} 50 50 0")];
     assert_eq!(functions(&profile, &Filter::default()), all);
-    assert_eq!(functions(&loaded(&exported(&profile)), &Filter::default())[..2], all[..2]);
+    let again = functions(&loaded(&exported(&profile)), &Filter::default());
+    assert_eq!(again[..2], [&format!("{f}(int) [libc.so] 100 100 4"), &*all[1]]);
     let both = Filter { events: vec!["Both".into()], ..Filter::default() };
     assert_eq!(functions(&profile, &both)[1], "main 52 206 0");
     let text = exported(&profile);
@@ -105,6 +106,62 @@ fn a_file_as_people_save_it_reads_the_same() {
     {
         assert_eq!(loaded(text), loaded(FILE));
     }
+}
+
+#[test]
+fn xdebug_compresses_and_appends() {
+    let run = "\n==== NEW PROFILING FILE ======\nversion: 1\npart: 1\nevents: Time\nfl=(1) w.php\n\
+               fn=(1) f\n2 30\nfn=(2) {main}\n1 70\ncfn=(1)\ncalls=1 0 0\n5 30\nsummary: 100\n";
+    let mut gzip = Vec::new();
+    flate2::read::GzEncoder::new(run.as_bytes(), Default::default())
+        .read_to_end(&mut gzip)
+        .unwrap();
+    for profile in [loaded(&run.repeat(2)), read(&gzip.repeat(2)[..]).unwrap().profile] {
+        assert_eq!(functions(&profile, &Filter::default()), ["{main} 140 200 0", "f 60 60 2"]);
+    }
+    let cut = read(&gzip.repeat(2)[..gzip.len() + 12]).unwrap();
+    assert!(cut.warnings[0].contains("cut short"));
+    assert_eq!(functions(&cut.profile, &Filter::default()), ["{main} 70 100 0", "f 30 30 1"]);
+}
+
+#[test]
+fn negative_costs_are_an_event_of_their_own() {
+    let text = "events: Ir Dr\nfn=f\n1 -22 1\nfn=g\n+1 5 2\nsummary: -17 3\n";
+    let Loaded { profile, warnings } = read(text.as_bytes()).unwrap();
+    assert_eq!(
+        warnings,
+        ["Ir has only its positive costs; `-e IrNegative` shows the negative ones"]
+    );
+    let of = |event: &str| {
+        functions(&profile, &Filter { events: vec![event.into()], ..Filter::default() })
+    };
+    assert_eq!([of("Ir"), of("IrNegative")], [["g 5 5 0"], ["f 22 22 0"]]);
+    assert_eq!(of("Dr"), ["g 2 2 0", "f 1 1 0"]);
+}
+
+#[test]
+fn a_callee_is_found_however_little_is_said_of_it() {
+    for text in [
+        "fi=a.py\nfn=f\n1 90\nfi=b.py\nfn=main\n1 10\ncfn=f\ncfi=a.py\ncalls=1 1\n1 90",
+        "ob=app\nfl=b.c\nfn=main\n1 10\ncfl=a.c\ncfn=f\ncalls=1 1\n1 90\nob=lib\nfl=a.c\nfn=f\n1 90",
+        "fl=b.c\nfn=main\n1 10\ncfn=f\ncalls=1 1\n1 90\nfl=a.c\nfn=f\n1 90",
+        "fn=main\n1 10\ncfn=f [1/2]\ncalls=1 1\n1 90\nfn=f\ncfn=f [2/2]\ncalls=0 1\n1 90\nfn=f\n1 90",
+    ] {
+        let profile = loaded(&format!("events: A\n{text}\n"));
+        assert_eq!(
+            functions(&profile, &Filter::default()),
+            ["f 90 90 1", "main 10 100 0"],
+            "{text}"
+        );
+    }
+    let namesakes = loaded("events: A\nfi=a.py\nfn=f\n1 2\nfi=b.py\nfn=f\n1 1\n");
+    assert_eq!(functions(&namesakes, &Filter::default()), ["f 2 2 0", "f 1 1 0"]);
+}
+
+#[test]
+fn no_function_costs_more_than_the_whole() {
+    let profile = loaded("events: A\nfn=f\n1 5\ncfn=g\ncalls=1 1\n1 900\nfn=g\n1 4\n");
+    assert_eq!(functions(&profile, &Filter::default()), ["f 5 9 0", "g 4 9 1"]);
 }
 
 #[test]
