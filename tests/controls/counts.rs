@@ -62,7 +62,7 @@ fn counts_with_lost_hits_are_lower_bounds_everywhere() {
     let Some(scratch) = &phased("") else { return };
     let (running, pid) = stalled(scratch, "-m 64K", &("often ".repeat(20) + "a"));
     let dump = scratch.run(&format!("cat $(rprof control {pid} dump)")).stdout;
-    assert!(dump.contains("but lower bounds for leaf_1\n"), "{dump}");
+    assert!(dump.contains("lower bounds, also for the counted leaf_1\n"), "{dump}");
     assert!(running.finish().stderr.contains("may have lost hits"));
 
     assert!((1..2000).contains(&counts(scratch)["often leaf_1"]));

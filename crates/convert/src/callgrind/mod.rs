@@ -8,8 +8,9 @@ mod writer;
 use std::io::{self, Write};
 
 use rprof_profile::analysis::{CallGraph, Selection, Separation, StackTree};
-use rprof_profile::{FrameId, FrameKind, IndexVec, Library, LibraryId, Profile};
+use rprof_profile::{FrameId, FrameKind, IndexVec, Library, LibraryId, Profile, Sample, Thread};
 pub use rprof_unwind::Image;
+use rustc_hash::FxHashMap;
 
 pub use self::reader::{Error, Fault, Loaded, read};
 
@@ -79,23 +80,37 @@ impl<'a> Exporter<'a> {
 
     /// All threads and processes together.
     pub fn merged(mut self) -> Part<'a> {
-        self.part(&self.selection.tree(), None)
+        self.part(&self.selection.tree(), self.selection.samples().map(|(_, sample)| sample), None)
     }
 
     /// A part for each thread that has samples. Threads are numbered in the order in which the
     /// recording met them, so that each keeps its number from one dump to the next.
     pub fn by_thread(mut self) -> impl Iterator<Item = Part<'a>> {
-        let mut serials = rustc_hash::FxHashMap::default();
-        let trees = self.selection.trees_by(move |thread| {
+        let threads = &self.selection.code().profile().threads;
+        let mut serials = FxHashMap::default();
+        for thread in threads {
             let next = serials.len() as u32 + 1;
-            *serials.entry((thread.pid, thread.tid)).or_insert(next)
-        });
-        trees.map(move |(serial, stacks)| self.part(&stacks, Some(serial)))
+            serials.entry((thread.pid, thread.tid)).or_insert(next);
+        }
+        let serial_of = move |thread: &Thread| serials[&(thread.pid, thread.tid)];
+        let mut samples: FxHashMap<u32, Vec<Sample>> = FxHashMap::default();
+        for (_, sample) in self.selection.samples() {
+            samples.entry(serial_of(&threads[sample.thread])).or_default().push(sample);
+        }
+        self.selection.trees_by(serial_of).map(move |(serial, stacks)| {
+            self.part(&stacks, samples.remove(&serial).into_iter().flatten(), Some(serial))
+        })
     }
 
-    fn part(&mut self, stacks: &StackTree, thread: Option<u32>) -> Part<'a> {
+    fn part(
+        &mut self,
+        stacks: &StackTree,
+        samples: impl Iterator<Item = Sample>,
+        thread: Option<u32>,
+    ) -> Part<'a> {
         let (profile, options) = (self.selection.code().profile(), self.options);
-        let graph = CallGraph::new(stacks, &options.separation, |frame| self.address(frame));
+        let address = |frame| self.address(frame);
+        let graph = CallGraph::with_proven_calls(stacks, samples, &options.separation, address);
         Part { thread, graph, profile, options }
     }
 

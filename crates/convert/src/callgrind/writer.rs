@@ -93,9 +93,9 @@ impl<W: Write> Writer<'_, W> {
         if let Some(original) = &profile.graph {
             original.notes.iter().try_for_each(|note| writeln!(out, "desc: {}", plain(note)))?;
         } else {
-            write!(out, "desc: Sampled: call counts are numbers of samples")?;
+            write!(out, "desc: Sampled: call counts are lower bounds")?;
             let lead = if profile.status.calls_missed {
-                "but lower bounds for "
+                "also for the counted "
             } else {
                 "but exact for "
             };
@@ -241,7 +241,7 @@ pid: 42
 cmd: app
 part: 1
 desc: Trigger: Program termination
-desc: Sampled: call counts are numbers of samples
+desc: Sampled: call counts are lower bounds
 positions: instr line
 events: cpuClockNs Samples
 summary: 9000000 9
@@ -254,7 +254,7 @@ fn=(1) main
 cob=(2) /lib/libm.so
 cfi=(2) /src/libm.so.c
 cfn=(2) leaf
-calls=6 0x1020 10
+calls=1 0x1020 10
 0x1010 3 6000000 6
 
 ob=(2)

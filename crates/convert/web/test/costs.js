@@ -55,7 +55,7 @@ await inBrowser(async (page, open) => {
   assert.ok(await page.isHidden("#timeline"));
   await page.click("#panel .row");
   for (const key of "2345") await page.keyboard.press(key);
-  assert.deepEqual(await texts(page, "#panel .row"), ["20.0% f'2 20×", "10.0% helper 10×"]);
+  assert.deepEqual(await texts(page, "#panel .row"), ["20.0% f'2 1×", "10.0% helper 1×"]);
 
   run("rprof convert --html cycle -o cycle.html");
   await open("cycle.html");

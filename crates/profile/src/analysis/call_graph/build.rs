@@ -8,11 +8,13 @@ use super::{Call, Node, NodeId, Position, Separation};
 use crate::analysis::cost;
 use crate::analysis::labels::Unique;
 use crate::analysis::stack_tree::Visit;
-use crate::analysis::{Code, Cost, ExactCosts, Site, StackTree, SymbolId};
+use crate::analysis::{Code, Cost, ExactCosts, Site, SourceLine, StackTree, SymbolId};
 use crate::{FrameId, IndexVec};
 
+/// `proven` has the number of calls for each row, in place of its samples.
 pub fn nodes(
     stacks: &StackTree,
+    proven: Option<&[u64]>,
     separation: &Separation,
     mut address: impl FnMut(FrameId) -> u64,
 ) -> IndexVec<NodeId, Node> {
@@ -27,9 +29,11 @@ pub fn nodes(
         code,
         separation,
         columns: stacks.events().len(),
+        counts_samples: proven.is_none(),
         symbols: FxHashMap::default(),
         ids: FxHashMap::default(),
         drafts: IndexVec::new(),
+        inlined_at: FxHashMap::default(),
         path: Vec::new(),
         callers: Vec::new(),
     };
@@ -40,8 +44,18 @@ pub fn nodes(
     for visit in stacks.walk() {
         match visit {
             Visit::Enter(row) => {
-                for site in stacks.row(row).sites.clone().map(|site| code.site(site)) {
-                    builder.enter(site.symbol, position(site), stacks.inclusive(row));
+                let costs = stacks.inclusive(row);
+                for (level, site) in
+                    stacks.row(row).sites.clone().map(|it| code.site(it)).enumerate()
+                {
+                    let count = match proven {
+                        None => Count::Calls(samples(costs)),
+                        Some(_) if level > 0 => Count::Inlined,
+                        Some(proven) => {
+                            Count::Calls(proven.get(row as usize).copied().unwrap_or(0))
+                        }
+                    };
+                    builder.enter(site.symbol, position(site), costs, count);
                 }
                 if stacks.row(row).sampled {
                     builder.spend(stacks.own(row));
@@ -55,10 +69,22 @@ pub fn nodes(
         let place = (call.caller.symbol, position(&call.caller), call.callee.symbol);
         exact.add(place, position(&call.callee), call.count);
     }
+    if proven.is_some() {
+        // A call that was seen was made, even if only a cut stack has it.
+        builder.calls().for_each(|(_, call)| call.count = call.count.max(1));
+    }
     if !stacks.counted_calls().is_empty() {
         builder.count_exactly(exact);
     }
     builder.finish()
+}
+
+/// What entering a node adds to the count of its call.
+#[derive(Clone, Copy)]
+enum Count {
+    Calls(u64),
+    /// Each of its instructions would otherwise pass for a call.
+    Inlined,
 }
 
 struct SymbolState {
@@ -71,9 +97,12 @@ struct Builder<'a> {
     code: &'a Code<'a>,
     separation: &'a Separation,
     columns: usize,
+    counts_samples: bool,
     symbols: FxHashMap<SymbolId, SymbolState>,
     ids: FxHashMap<Identity, NodeId>,
     drafts: IndexVec<NodeId, Draft>,
+    /// The one address for each call of [`Count::Inlined`], by caller, line and callee.
+    inlined_at: FxHashMap<(NodeId, SourceLine, NodeId), u64>,
     /// The stack that is being visited.
     path: Vec<(NodeId, Position)>,
     /// Its functions. As in Callgrind, a function that calls itself is not its own caller.
@@ -81,7 +110,7 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    fn enter(&mut self, symbol: SymbolId, position: Position, costs: &[Cost]) {
+    fn enter(&mut self, symbol: SymbolId, position: Position, costs: &[Cost], count: Count) {
         let zero = || cost::zero(costs.len());
         let callee = self.node(symbol);
         let draft = &mut self.drafts[callee];
@@ -90,11 +119,17 @@ impl Builder<'_> {
         if is_first {
             cost::add(&mut draft.inclusive, costs);
         }
-        if let Some(&(caller, position)) = self.path.last() {
+        if let Some(&(caller, mut position)) = self.path.last() {
             draft.is_called = true;
+            if let Count::Inlined = count {
+                let place = self.inlined_at.entry((caller, position.source, callee));
+                position.address = *place.or_insert(position.address);
+            }
             let new = || Call { position, callee, count: 0, costs: zero(), repeats: false };
             let call = self.drafts[caller].calls.entry((position, callee)).or_insert_with(new);
-            call.count = call.count.saturating_add(samples(costs));
+            if let Count::Calls(count) = count {
+                call.count = call.count.saturating_add(count);
+            }
             if is_first {
                 cost::add(&mut call.costs, costs);
             }
@@ -159,7 +194,7 @@ impl Builder<'_> {
     ) {
         let zero = cost::zero(self.columns);
         let node = |builder: &mut Self, site: &Site, position| {
-            builder.enter(site.symbol, position, &zero);
+            builder.enter(site.symbol, position, &zero, Count::Calls(0));
             let (node, _) = builder.path[0];
             builder.leave();
             builder.drafts[node].inclusive.clone_from(&exact.functions[site.symbol].inclusive);
@@ -187,8 +222,8 @@ impl Builder<'_> {
         let zero = cost::zero(self.columns);
         let seen = self.calls().map(|(place, _)| place).collect();
         for ((caller, position, callee), entry) in exact.missing_from(&seen) {
-            self.enter(caller, position, &zero);
-            self.enter(callee, entry, &zero);
+            self.enter(caller, position, &zero, Count::Calls(0));
+            self.enter(callee, entry, &zero, Count::Calls(0));
             self.spend(&zero);
             self.leave();
             self.leave();
@@ -228,7 +263,7 @@ impl Builder<'_> {
                 calls.push(Call {
                     position,
                     callee,
-                    count: samples(&costs),
+                    count: if self.counts_samples { samples(&costs) } else { 1 },
                     costs,
                     repeats: false,
                 });

@@ -1,4 +1,4 @@
-//! Puts exact call counts in place of numbers of samples.
+//! Puts exact call counts in place of those that samples give.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -28,7 +28,7 @@ impl ExactCounts {
     }
 
     /// Counting knows no levels of recursion and no further callers. Where those make several
-    /// calls of one place, each gets one of its count, and the rest goes by their samples.
+    /// calls of one place, each gets one of its count, and the rest goes by their counts so far.
     pub fn share_out<'c>(&self, calls: impl Iterator<Item = (CallKey, &'c mut Call)>) {
         let counted: BTreeSet<SymbolId> = self.0.keys().map(|&(_, _, callee)| callee).collect();
         let mut by_place: BTreeMap<CallKey, Vec<&mut Call>> = BTreeMap::new();

@@ -3,11 +3,12 @@
 mod build;
 mod draft;
 mod exact;
+mod proven;
 
 use std::collections::BTreeSet;
 
 use super::{Code, Costs, Pattern, SourceLine, StackTree, SymbolId};
-use crate::{Event, FileId, FrameId, IndexVec, LibraryId};
+use crate::{Event, FileId, FrameId, IndexVec, LibraryId, Sample};
 
 index_vec::define_index_type! { pub struct NodeId = u32; }
 
@@ -56,8 +57,8 @@ pub struct Position {
 pub struct Call {
     pub position: Position,
     pub callee: NodeId,
-    /// How often the call was seen on a sampled stack, unless the callee is one of
-    /// [`CallGraph::counted`].
+    /// How often the call was seen on a sampled stack, or the bound of
+    /// [`CallGraph::with_proven_calls`], unless the callee is one of [`CallGraph::counted`].
     pub count: u64,
     pub costs: Costs,
     /// Whether `costs` count something twice, as a call graph's do within a cycle.
@@ -119,6 +120,24 @@ impl CallGraph {
         separation: &Separation,
         address: impl FnMut(FrameId) -> u64,
     ) -> Self {
+        Self::of_nodes(stacks, build::nodes(stacks, None, separation, address))
+    }
+
+    /// Its counts are lower bounds that follow from `samples`, which are those of `stacks` in their
+    /// order. The calls of an inlined function from one line count as one.
+    pub fn with_proven_calls(
+        stacks: &StackTree,
+        samples: impl Iterator<Item = Sample>,
+        separation: &Separation,
+        address: impl FnMut(FrameId) -> u64,
+    ) -> Self {
+        let proven =
+            stacks.code().profile().graph.is_none().then(|| proven::calls(stacks, samples));
+        let proven = proven.unwrap_or_default();
+        Self::of_nodes(stacks, build::nodes(stacks, Some(&proven), separation, address))
+    }
+
+    fn of_nodes(stacks: &StackTree, nodes: IndexVec<NodeId, Node>) -> Self {
         let events = &stacks.code().profile().events;
         let callees: BTreeSet<_> =
             stacks.counted_calls().iter().map(|it| it.callee.symbol).collect();
@@ -126,7 +145,7 @@ impl CallGraph {
             counted: callees.into_iter().map(|id| stacks.code().label(id).name.clone()).collect(),
             events: stacks.events().iter().map(|&id| events[id].clone()).collect(),
             total: stacks.total().into(),
-            nodes: build::nodes(stacks, separation, address),
+            nodes,
         }
     }
 }
