@@ -5,6 +5,7 @@ mod outside;
 mod record;
 mod safety;
 mod stand_in;
+mod tail_calls;
 mod triggers;
 
 use std::collections::BTreeMap;

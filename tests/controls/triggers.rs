@@ -197,3 +197,37 @@ fn a_pause_disarms_the_triggers() {
         &["PID #2 Program termination: c", "PID.1 #1 --dump-before=app::first(char**): b"],
     );
 }
+
+#[test]
+fn past_the_limit_on_dumps_the_last_part_has_every_cost() {
+    let Some(scratch) = &phased("") else { return };
+    let options = "--max-dumps=2 --zero-before=app::first --dump-after=app::first";
+    let program = "./phased a first[ b ] first[ c ] first[ d ] first[ e ] first[ f ]";
+    let running = scratch.start(&format!("{RPROF} {options} {program}"));
+    let (pid, said) = (running.pid(), running.finish().stderr);
+    assert!(said.contains("after 2 dumps") && said.lines().count() == 1, "{said}");
+    let dump = |part, phase| format!("PID.{part} #{part} --dump-after=app::first(char**): {phase}");
+    let last = "PID #3 Program termination: def".to_owned();
+    assert_eq!(take_parts(scratch, pid), [last, dump(1, 'b'), dump(2, 'c')]);
+}
+
+#[test]
+fn no_call_count_passes_callgrinds() {
+    let Some(scratch) = &phased("") else { return };
+    let program = "./phased a first[ b ] a first[ b ] c first[ a ] thread[ first[ d ] ]";
+    scratch.run(&format!("{CALLGRIND} --callgrind-out-file=exact {program}"));
+    scratch.run(&format!("{RPROF} --callgrind-out-file=dump {program}"));
+    scratch.run(&format!("rprof record {program} && rprof convert --callgrind -o converted"));
+    let calls = |file: &str| {
+        let text = scratch.run(&format!("rprof report --json {file}")).stdout;
+        let report: serde_json::Value = serde_json::from_str(&text).unwrap();
+        ["main", "app::first(char**)", "phase_a", "phase_b"].map(|name| {
+            let mut rows = report["rows"].as_array().unwrap().iter();
+            rows.find(|row| row["function"] == name).unwrap()["calls"].as_u64().unwrap()
+        })
+    };
+    assert_eq!([calls("exact"), calls("converted")], [[1, 4, 3, 2]; 2]);
+    assert!(
+        calls("dump").iter().zip([1, 4, 3, 2]).all(|(bound, truth)| (1..=truth).contains(bound))
+    );
+}

@@ -4,6 +4,7 @@
 #include "../busy.h"
 
 #include <dlfcn.h>
+#include <semaphore.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -30,6 +31,23 @@ KEEP void first(char **words) { run(words); BARRIER(); }
 KEEP void second(char **words) { run(words); BARRIER(); }
 // With optimisation, it jumps to run and so leaves the stack.
 KEEP void tail(char **words) { sink = 0; run(words); }
+// The same, but they are also reached through a pointer, or by a jump.
+KEEP void slot(char **words) { sink = 1; run(words); }
+KEEP void target(char **words) { sink = 2; run(words); }
+KEEP void forward(char **words) { target(words); }
+// They end with a jump into the C library.
+KEEP void job(char **words) { run(words); getppid(); }
+KEEP void callback(char **words) { run(words); getuid(); }
+}
+
+KEEP void dispatch(void (*function)(char **), char **words) { function(words); BARRIER(); }
+
+// The thread stays, and has no more samples.
+static void park(char **words) {
+    static sem_t done;
+    sem_init(&done, 0, 0);
+    std::thread([=] { run(words); sem_post(&done); for (;;) pause(); }).detach();
+    while (sem_wait(&done)) {}
 }
 
 extern "C" KEEP void often() {
@@ -86,6 +104,14 @@ void run(char **words) {
         else if (word == "first[") app::first(words);
         else if (word == "second[") app::second(words);
         else if (word == "tail[") app::tail(words);
+        else if (word == "slot[") app::slot(words);
+        else if (word == "*slot[") dispatch(app::slot, words);
+        else if (word == "*run[") dispatch(run, words);
+        else if (word == "target[") app::target(words);
+        else if (word == "forward[") app::forward(words);
+        else if (word == "job[") app::job(words);
+        else if (word == "*callback[") dispatch(app::callback, words);
+        else if (word == "park[") park(words);
         else if (word == "thread[") std::thread(run, words).join();
         else if (word == "try[") try { run(words); } catch (int) { puts("caught"); }
         else if (word == "throw") throw 1;

@@ -24,7 +24,10 @@ pub enum Diagnostic {
     Late(String),
     /// A child could run before it had its parent's probes.
     LateInChild,
+    /// A library has toggled functions that need probes, and the target can have none.
+    TailCallsUnwatched(String),
     HitsLost,
+    DumpLimit(u64),
     OtherPrograms {
         samples: u64,
     },
@@ -96,6 +99,17 @@ impl fmt::Display for Diagnostic {
                 f,
                 "a forked child inherits only the probes in debug registers, so the calls of its \
                  first milliseconds may have been missed"
+            ),
+            Diagnostic::TailCallsUnwatched(library) => write!(
+                f,
+                "a function of --toggle-collect in {} ends in a tail call, whose cost may be \
+                 missed; only a command or -p lets rprof watch its calls",
+                plain(library)
+            ),
+            Diagnostic::DumpLimit(most) => write!(
+                f,
+                "stopped dumping and zeroing after {most} dumps, so all later costs are in the last \
+                 part; --max-dumps raises the limit"
             ),
             Diagnostic::HitsLost => write!(
                 f,

@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::interning::{Address, LatestStack};
 use super::libraries::Code;
-use super::triggers::{Hit, ProbeRequest, Trace};
+use super::triggers::{EndedCall, Hit, ProbeRequest, Trace};
 use super::{Batch, Host, Recorder};
 use crate::{Task, UserState};
 
@@ -83,6 +83,12 @@ impl Recorder {
             self.parts.calls.entry((thread, stack)).or_insert(first).weight += 1;
             self.parts.note_cost();
         }
+    }
+
+    /// Ends those of `calls` that nothing observed up to `time` has ended.
+    pub fn end_calls(&mut self, time: u64, calls: Vec<EndedCall>) {
+        calls.into_iter().for_each(|call| self.triggers.end_call(call));
+        self.apply_boundaries(time);
     }
 
     pub(super) fn apply_boundaries(&mut self, time: u64) {

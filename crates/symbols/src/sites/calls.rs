@@ -11,7 +11,7 @@ use crate::Binary;
 use crate::elf::plt::{Callee, Plt};
 
 /// The opcode of a direct call, which four bytes of displacement follow.
-const CALL: u8 = 0xe8;
+pub(super) const CALL: u8 = 0xe8;
 
 /// The return address and the callee's name for each direct call, in the executable segment that
 /// holds `address`, of one of `functions` or of a function of another library that matches.

@@ -33,6 +33,14 @@ pub struct FunctionSites {
     pub jumps_away: bool,
     /// Those of the functions that it ends by jumping to, as far as the binary tells.
     pub tail_returns: BTreeSet<u64>,
+    /// The return addresses of some of its direct calls.
+    pub call_sites: BTreeSet<u64>,
+    /// Whether it is known that no jump, no pointer and no other library leads to it.
+    pub has_only_direct_calls: bool,
+}
+
+impl FunctionSites {
+    pub const MOST_CALL_SITES: usize = 16;
 }
 
 /// A pattern matches the full name, the name without parameters, or the symbol. Also returns the
@@ -162,7 +170,7 @@ fn find_exits(function: &mut FunctionSites, binary: &Binary, tables: &[SymbolTab
                     function.loops.insert(instruction.ip(), otherwise);
                 }
                 Mnemonic::Jmp if target == 0 => {
-                    function.jumps_away |= !is_switch(&previous, &instruction);
+                    function.jumps_away |= !is_switch(&previous, &instruction, binary, &pieces);
                 }
                 _ if target == 0 || pieces.iter().any(|piece| piece.contains(&target)) => {}
                 _ if pieces.len() >= function.code.len() + MOST_TAIL_CALLS => {}
@@ -178,11 +186,24 @@ fn find_exits(function: &mut FunctionSites, binary: &Binary, tables: &[SymbolTab
     }
 }
 
-/// A jump through a table takes its target from it, or adds an entry to the table's address.
-fn is_switch(previous: &Instruction, jump: &Instruction) -> bool {
+/// A switch adds an entry of its table to the table's address, or takes its target from a table
+/// that leads into `code`. Another table may hold functions.
+fn is_switch(
+    previous: &Instruction,
+    jump: &Instruction,
+    binary: &Binary,
+    code: &[Range<u64>],
+) -> bool {
     let target = jump.op0_register();
     let is_sum = previous.mnemonic() == Mnemonic::Add && previous.op0_register() == target;
-    jump.memory_index() != Register::None || (target != Register::None && is_sum)
+    let first_case = || {
+        let constants = binary.section(".rodata")?;
+        let offset = jump.memory_displacement64().checked_sub(constants.address)?;
+        Some(u32::from_le_bytes(*constants.bytes.get(offset as usize..)?.first_chunk()?).into())
+    };
+    let is_table = jump.memory_index() != Register::None && jump.memory_base() == Register::None;
+    (target != Register::None && is_sum)
+        || (is_table && first_case().is_some_and(|case| code.iter().any(|it| it.contains(&case))))
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 
 mod calls;
 mod functions;
+mod references;
 mod requests;
 
 use iced_x86::{Decoder, DecoderOptions};
@@ -10,6 +11,7 @@ use rprof_unwind::Image;
 
 pub use calls::find_calls;
 pub use functions::{FunctionSites, find_functions, find_symbol};
+pub use references::find_references;
 pub use requests::{Operand, Request, RequestSite, constant_text, find_requests};
 
 use crate::Binary;

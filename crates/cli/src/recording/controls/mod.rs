@@ -62,6 +62,10 @@ pub struct Flags {
     #[arg(long, value_name = "N", conflicts_with = "dump_every")]
     dump_every_bb: Option<u64>,
 
+    /// After N dumps by functions, macros or events, keep all costs for the last part; 0 is no limit
+    #[arg(long, value_name = "N", default_value_t = 10_000)]
+    max_dumps: u64,
+
     /// The name of the dumps, with %p for the pid and %q{VAR} for a variable [default: callgrind.out.%p]
     #[arg(long, value_name = "FILE")]
     callgrind_out_file: Option<OsString>,
@@ -162,6 +166,7 @@ impl Flags {
             starts_uncollected: !self.collect_atstart.unwrap_or(self.toggle_collect.is_empty()),
             per_thread: by_thread,
             dump_every: interval,
+            max_dumps: Some(self.max_dumps).filter(|&most| most > 0),
             ..Rules::default()
         };
         self.detail.dump_instr.get_or_insert(!is_valgrind);

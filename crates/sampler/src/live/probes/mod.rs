@@ -105,6 +105,10 @@ impl Probes {
         self.ids.extend(events.into_iter().flat_map(Counter::id));
     }
 
+    pub fn pids(&self) -> impl Iterator<Item = u32> {
+        self.processes.keys().copied()
+    }
+
     pub fn owns(&self, id: u64) -> bool {
         self.ids.contains(&id)
     }
@@ -171,6 +175,9 @@ impl Probes {
         let mapping_of =
             |probe: &Probe| mappings.iter().find(|it| (it.start..it.end).contains(&probe.address));
         let mut process = self.processes.remove(&pid).unwrap_or_default();
+        if probe_requests.iter().all(|request| request.purpose.is_shared()) {
+            process.links = Links::default();
+        }
         let mut seen = FxHashSet::default();
         let unmet = |request: &ProbeRequest| {
             let is_unmet = |&probe: &Probe| {
@@ -187,11 +194,7 @@ impl Probes {
         let registers = self.registers(pid, &probe_requests, rings);
         let (fitting, mut rest) = share_out(&probe_requests, registers);
         let is_wished = |probe| fitting.iter().any(|request| request.probes.contains(&probe));
-        let had = process.breakpoints.len();
         process.breakpoints.retain(|breakpoint| is_wished(breakpoint.probe));
-        if process.breakpoints.len() < had {
-            self.speakers.clear();
-        }
         let mut refused = Vec::new();
         for request in fitting {
             match self.set_breakpoints(pid, &mut process, request, rings) {
@@ -201,6 +204,8 @@ impl Probes {
                 Err(errno) => refused.push((Refusal::Kernel(errno.desc().into()), request)),
             }
         }
+        // Uprobes go only all at once. And one changes code, so it needs a sure instruction.
+        rest.retain(|request| !request.purpose.is_shared());
         match (!rest.is_empty()).then(|| self.uprobes(rings)).flatten() {
             Some(uprobes) => {
                 let probes = rest.iter().flat_map(|request| &request.probes);
@@ -213,7 +218,7 @@ impl Probes {
             None => refused.extend(rest.into_iter().map(|request| (Refusal::NoRegister, request))),
         }
         self.processes.insert(pid, process);
-        refused.retain(|(_, request)| request.is_essential);
+        refused.retain(|(_, request)| request.purpose.is_essential());
         Some(
             refused.into_iter().map(|(refusal, request)| (refusal, request.name.clone())).collect(),
         )
@@ -224,7 +229,7 @@ impl Probes {
         if !self.hold.as_ref().is_some_and(|hold| hold.pid == pid && hold.takes_register()) {
             return REGISTERS;
         }
-        let essential = probe_requests.iter().filter(|request| request.is_essential);
+        let essential = probe_requests.iter().filter(|request| request.purpose.is_essential());
         let is_short = essential.map(|request| request.probes.len()).sum::<usize>() >= REGISTERS;
         if is_short && self.uprobes(rings).is_none() {
             self.hold.iter_mut().for_each(|hold| hold.set_loader(None));
@@ -243,9 +248,14 @@ impl Probes {
         let mut new = Vec::new();
         for &probe in &request.probes {
             if !process.breakpoints.iter().any(|breakpoint| breakpoint.probe == probe) {
-                let attr = events::breakpoint(events::hits(probe.needs_stack), probe.address);
+                let mut attr = events::breakpoint(events::hits(probe.needs_stack), probe.address);
+                attr.wakeup_events = probe.wakes.into();
                 let events = events::cover(pid, attr, rings.by_cpu())?;
                 self.register(&events);
+                // Hits of an earlier breakpoint there may have been read after it was closed.
+                for speakers in self.speakers.values_mut() {
+                    speakers.retain(|&(_, address), _| address != probe.address);
+                }
                 let counters = Accounted { events, have_lost: self.closed_have_lost.clone() };
                 new.push(Rc::new(Breakpoint { probe, since: now(), counters }));
             }

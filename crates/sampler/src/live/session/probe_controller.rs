@@ -11,12 +11,17 @@ use crate::decode::{Raw, Stamp};
 use crate::live::host::LiveHost;
 use crate::live::probes::{Probes, Refusal};
 use crate::live::rings::Rings;
-use crate::live::{Diagnostic, Error, Role, proc};
+use crate::live::{Diagnostic, Error, Role, now, proc};
 use crate::recorder::triggers::Discovery;
 use crate::{Payload, PerfRecord, Recorder, Task};
 
 /// By then a program has its libraries, and a slip in a pattern is worth knowing of.
 const START_UP: Duration = Duration::from_secs(2);
+
+/// Moving a breakpoint interrupts every thread. Beyond the first few, return addresses get theirs
+/// only this often.
+const MOVE_INTERVAL: Duration = Duration::from_millis(20);
+const FREE_MOVES: u32 = 16;
 
 #[derive(Default)]
 pub struct ProbeController {
@@ -32,8 +37,10 @@ pub struct ProbeController {
     has_started_up: bool,
     /// The processes whose probes may be out of date.
     changed: BTreeSet<u32>,
+    /// How often probes have been moved to the return addresses of calls.
+    moves: u32,
     diagnostics: Vec<Diagnostic>,
-    /// What has been said of late probes, so that it is said once.
+    /// What has been said of late and missing probes, so that it is said once.
     said: BTreeSet<String>,
 }
 
@@ -113,8 +120,16 @@ impl ProbeController {
                         Some(_) if may_be_late && is_new => {
                             self.note_late(Diagnostic::Late(library))
                         }
+                        None if self.said.insert(library.clone()) => {
+                            self.diagnostics.push(Diagnostic::TailCallsUnwatched(library));
+                        }
                         _ => {}
                     }
+                }
+                Discovery::ProbesChanged { pid } => drop(self.changed.insert(pid)),
+                Discovery::DumpLimit(most) => {
+                    self.changed.extend(self.probes.iter().flat_map(Probes::pids));
+                    self.diagnostics.push(Diagnostic::DumpLimit(most));
                 }
             }
         }
@@ -147,6 +162,7 @@ impl Session {
     /// Stops probing and sampling, and says how the rules have fared.
     pub fn take_last_diagnostics(&mut self) -> Result<Vec<Diagnostic>, Error> {
         self.stop()?;
+        self.probe_controller.take_discoveries(&mut self.recorder, true);
         let (triggers, mut diagnostics) =
             (&self.recorder.triggers, take(&mut self.probe_controller.diagnostics));
         diagnostics.extend(
@@ -206,10 +222,32 @@ impl Session {
                 hold.set_loader(self.host.loader_hook(task));
             }
         }
-        self.arm();
+        self.watch_calls_and_arm();
         if held.is_some() {
             let hold = self.probe_controller.probes.iter_mut().flat_map(|probes| &mut probes.hold);
             hold.for_each(|hold| hold.release());
+        }
+        self.end_overwritten_calls();
+    }
+
+    fn watch_calls_and_arm(&mut self) {
+        let is_due = MOVE_INTERVAL * self.probe_controller.moves.saturating_sub(FREE_MOVES)
+            <= self.elapsed();
+        self.probe_controller.moves +=
+            u32::from(is_due && self.recorder.triggers.watch_open_calls());
+        self.probe_controller.take_discoveries(&mut self.recorder, true);
+        self.arm();
+    }
+
+    /// For the calls that were over before their return addresses were probed, or had no room.
+    fn end_overwritten_calls(&mut self) {
+        let calls = self.recorder.triggers.overwritten_calls(&mut self.host);
+        if !calls.is_empty() {
+            // A hit that is still in a ring tells the time better.
+            self.drain();
+            self.recorder.end_calls(now(), calls);
+            self.pass_on_ended();
+            self.watch_calls_and_arm();
         }
     }
 
@@ -232,7 +270,7 @@ impl Session {
             let lacking: BTreeSet<&String> = refusals.iter().map(|(_, name)| name).collect();
             let names = probe_requests
                 .into_iter()
-                .filter(|request| request.is_essential)
+                .filter(|request| request.purpose.is_essential())
                 .map(|request| request.name);
             watched.extend(names.filter(|name| !lacking.contains(name)));
             for (refusal, name) in refusals {

@@ -1,10 +1,10 @@
 //! What follows when a thread comes to a probed instruction.
 
-use rprof_profile::{Action, Scope};
+use rprof_profile::{Root, Scope};
 use rprof_symbols::sites::{Operand, Request};
 
-use super::site_index::Function;
-use super::{Call, ProbeSiteIndex, Role, Thread, Trace, Triggers};
+use super::site_index::{Function, Site};
+use super::{Call, ProbeSiteIndex, Role, Thread, Trace, Triggers, holds};
 use crate::recorder::Host;
 use crate::{Task, UserState};
 
@@ -18,41 +18,74 @@ pub struct Hit<'a> {
     pub trace: Trace<'a>,
 }
 
+impl Hit<'_> {
+    /// A call that has jumped away, or lies beyond the copy of the stack, has no frame to show.
+    fn may_be_within(&self, call: &Call) -> bool {
+        let depth = call.sp.saturating_sub(self.user.registers.sp());
+        let is_beyond_copy =
+            self.trace.root != Root::Whole && depth >= self.user.stack.len() as u64;
+        depth > 0 && (is_beyond_copy || self.trace.returns_from(call))
+    }
+}
+
 impl Triggers {
     /// Returns whether the hit is a call to count.
     pub(in crate::recorder) fn hit(&mut self, hit: &Hit, host: &mut impl Host) -> bool {
         let (task, registers) = (hit.task, &hit.user.registers);
+        if self.is_left_out(task.pid) {
+            return false;
+        }
+        let mut ended = self.end_calls(task, |_, call| call.sp < registers.sp());
         let site = self.site_index.site(hit.trace.regions, registers.ip());
-        let Some(site) = site.filter(|_| !self.is_left_out(task.pid)) else { return false };
-        self.end_calls(task, |_, call| call.sp < registers.sp());
+        let site = site.unwrap_or(Site { is_shared: true, ..Site::default() });
         let has_looped = std::mem::replace(&mut self.thread(task).is_looping, site.loops);
         let entered = site.enters.filter(|_| !has_looped && !self.is_paused(task.pid));
         let counts = entered.is_some_and(|function| self.enter(function, hit));
         if let Some(request) = site.request {
             self.obey(request, hit, host);
         }
-        if site.returns {
-            self.end_calls(task, |_, call| call.sp == registers.sp());
+        if site.returns
+            && let Some(function) = self.end_calls(task, |_, call| call.sp == registers.sp())
+        {
+            self.site_index.functions[function].has_seen_return = true;
+            ended = Some(function);
+        }
+        if site.is_shared {
+            self.note_shared_hit(task.pid, registers.ip(), ended.is_some());
         }
         counts
     }
 
-    fn enter(&mut self, function: usize, &Hit { task, user, trace }: &Hit) -> bool {
+    fn enter(&mut self, function: usize, hit @ &Hit { task, user, trace }: &Hit) -> bool {
         let Function { ref roles, is_followed, .. } = self.site_index.functions[function];
-        let [dumps_before, zeroes, counts] = [Role::DumpBefore, Role::ZeroBefore, Role::CountCalls]
-            .map(|role| roles.contains(&role));
+        let [dumps_before, zeroes, toggles, counts] =
+            [Role::DumpBefore, Role::ZeroBefore, Role::ToggleCollect, Role::CountCalls]
+                .map(|role| roles.contains(&role));
         let callers = Trace { addresses: &trace.addresses[1..], ..trace };
-        if !callers.functions(&self.site_index).any(|caller| caller == function) {
+        let is_on_stack = callers.functions(&self.site_index).any(|caller| caller == function);
+        let is_running = |call: &Call| call.function == function && hit.may_be_within(call);
+        let is_outermost = !is_on_stack && !self.thread(task).calls.iter().any(is_running);
+        if is_outermost {
             self.end_calls(task, |_, call| call.function == function);
             if dumps_before {
                 self.dump_at(task, Role::DumpBefore, function);
             } else if zeroes {
-                self.boundaries.push((self.scope(task), Action::Zero));
+                self.zero(self.scope(task));
             }
-            if is_followed {
-                let return_address = callers.addresses.first().map_or(0, |it| it.value);
-                let call = Call { function, sp: user.registers.sp(), return_address };
-                self.thread(task).calls.push(call);
+        }
+        if is_followed {
+            self.calls_begun += 1;
+            let (serial, sp) = (self.calls_begun, user.registers.sp());
+            let caller = callers.addresses.first().filter(|it| holds(user.stack, it.value));
+            let return_address = caller.map_or(0, |it| it.value);
+            let call =
+                Call { serial, function, sp, return_address, is_outermost, is_watched: false };
+            let calls = &mut self.thread(task).calls;
+            // The outer call may have ended unseen, and then only this one keeps the samples.
+            let is_known =
+                |it: &Call| (it.function, it.return_address) == (function, return_address);
+            if is_outermost || (toggles && !is_on_stack && !calls.iter().any(is_known)) {
+                calls.push(call);
             }
         }
         counts && self.collects(task, trace)
@@ -68,7 +101,7 @@ impl Triggers {
                     &format!(": {}", hint(text, hit, &self.site_index, host)),
                 );
             }
-            Request::Zero => self.boundaries.push((Scope::Process(task.pid), Action::Zero)),
+            Request::Zero => self.zero(Scope::Process(task.pid)),
             Request::ToggleCollect => self.thread(task).toggled ^= true,
             Request::StartInstrumentation => drop(self.self_paused.insert(task.pid, false)),
             Request::StopInstrumentation => drop(self.self_paused.insert(task.pid, true)),
@@ -76,8 +109,7 @@ impl Triggers {
     }
 
     fn dump_on_request(&mut self, task: Task, hint: &str) {
-        let trigger = format!("Client Request{hint}");
-        self.boundaries.push((Scope::Process(task.pid), Action::Dump { trigger }));
+        self.dump(Scope::Process(task.pid), format!("Client Request{hint}"));
     }
 
     fn thread(&mut self, task: Task) -> &mut Thread {

@@ -1,6 +1,7 @@
 //! Decides which samples count and where parts end, from the [`Rules`], the samples' stacks and
 //! the hits of probes. All of those come in order of time, so every edge is exact.
 
+mod call_ends;
 mod hits;
 mod rules;
 mod samples;
@@ -10,6 +11,8 @@ mod tests;
 
 use std::mem::take;
 
+pub use call_ends::EndedCall;
+use call_ends::SharedProbes;
 pub use hits::Hit;
 use rprof_profile::analysis::Pattern;
 use rprof_profile::{Action, Event, FrameKind, Root, Scope};
@@ -37,6 +40,12 @@ pub enum Discovery {
         library: String,
         is_new: bool,
     },
+    /// A process needs other probes for the ends of calls.
+    ProbesChanged {
+        pid: u32,
+    },
+    /// The rules have asked for more than this many dumps.
+    DumpLimit(u64),
 }
 
 /// A stack at run-time addresses, innermost first.
@@ -47,13 +56,24 @@ pub struct Trace<'a> {
     pub regions: &'a Regions,
 }
 
-/// The outermost call of a function that is followed.
+/// A call of a function that is followed.
 #[derive(Clone, Copy)]
 struct Call {
+    serial: u64,
     function: usize,
     /// The stack pointer at its first and its last instruction.
     sp: u64,
+    /// 0 if unknown.
     return_address: u64,
+    /// Whether it is within no other call of its function.
+    is_outermost: bool,
+    /// Whether a probe at its return address has been considered.
+    is_watched: bool,
+}
+
+/// Whether a slot of the stack holds `address`. Four bytes serve both word sizes.
+fn holds(slot: &[u8], address: u64) -> bool {
+    slot.starts_with(&(address as u32).to_le_bytes())
 }
 
 #[derive(Clone, Default)]
@@ -76,6 +96,11 @@ pub struct Triggers {
     /// Where the kernel runs the instructions that its uprobes have displaced.
     stepping_areas: FxHashSet<(u64, u64)>,
     threads: FxHashMap<u32, Thread>,
+    calls_begun: u64,
+    /// By process.
+    shared: FxHashMap<u32, SharedProbes>,
+    /// Of the rules, with the one that passed [`Rules::max_dumps`].
+    dumps_asked: u64,
     paused: bool,
     /// For the processes that have paused or resumed themselves.
     self_paused: FxHashMap<u32, bool>,
@@ -121,7 +146,14 @@ impl Triggers {
     }
 
     pub(super) fn probe_requests(&self, pid: u32, regions: &Regions) -> Vec<ProbeRequest> {
-        if self.is_left_out(pid) { Vec::new() } else { self.site_index.probe_requests(regions) }
+        if self.is_left_out(pid) {
+            return Vec::new();
+        }
+        let mut requests = self.site_index.probe_requests(regions);
+        self.shared.get(&pid).iter().for_each(|shared| shared.amend(&mut requests));
+        requests.retain(|request| !request.probes.is_empty());
+        requests.sort_by_key(|request| request.purpose);
+        requests
     }
 
     fn is_left_out(&self, pid: u32) -> bool {
@@ -153,6 +185,9 @@ impl Triggers {
                     self.discoveries.push(Discovery::Indirect(take(&mut scan.indirect)));
                 }
                 self.site_index.add(region, scan, &self.rules);
+                if !self.is_dividing() {
+                    self.site_index.stop_dividing();
+                }
             }
         }
     }
@@ -179,6 +214,9 @@ impl Triggers {
         if let Some(thread) = self.threads.get(&parent.tid) {
             self.threads.insert(task.tid, Thread { pid: task.pid, ..thread.clone() });
         }
+        if let Some(shared) = self.shared.get(&parent.pid) {
+            self.shared.insert(task.pid, shared.clone());
+        }
         match self.self_paused.get(&parent.pid) {
             Some(&paused) => self.self_paused.insert(task.pid, paused),
             None => self.self_paused.remove(&task.pid),
@@ -191,6 +229,7 @@ impl Triggers {
     pub(super) fn executed(&mut self, task: Task) {
         self.threads.retain(|_, thread| thread.pid != task.pid);
         self.self_paused.remove(&task.pid);
+        self.shared.remove(&task.pid);
         if let Some(left_out @ false) = self.children.get_mut(&task.pid) {
             *left_out = true;
             self.boundaries.push((Scope::Process(task.pid), Action::Zero));
@@ -200,24 +239,53 @@ impl Triggers {
     pub(super) fn exited(&mut self, task: Task) {
         self.end_calls(task, |_, _| true);
         self.threads.remove(&task.tid);
+        self.shared.remove(&task.tid);
     }
 
-    /// Ends the outermost call that is over, and those within it.
-    fn end_calls(&mut self, task: Task, is_over: impl Fn(&ProbeSiteIndex, &Call) -> bool) {
-        let Some(thread) = self.threads.get_mut(&task.tid) else { return };
-        let Some(first) = thread.calls.iter().position(|it| is_over(&self.site_index, it)) else {
-            return;
-        };
-        for call in thread.calls.split_off(first).into_iter().rev() {
+    /// Returns the function of the outermost call that it has ended. A later call may outlast an
+    /// earlier one that had ended unseen before it began.
+    fn end_calls(
+        &mut self,
+        task: Task,
+        is_over: impl Fn(&ProbeSiteIndex, &Call) -> bool,
+    ) -> Option<usize> {
+        let calls = &mut self.threads.get_mut(&task.tid)?.calls;
+        let ended = Vec::from_iter(calls.extract_if(.., |it| is_over(&self.site_index, it)));
+        for call in ended.iter().rev().filter(|call| call.is_outermost) {
             if self.site_index.functions[call.function].roles.contains(&Role::DumpAfter) {
                 self.dump_at(task, Role::DumpAfter, call.function);
             }
         }
+        ended.first().map(|call| call.function)
     }
 
     fn dump_at(&mut self, task: Task, role: Role, function: usize) {
         let trigger = format!("{role}={}", self.site_index.functions[function].name);
-        self.boundaries.push((self.scope(task), Action::Dump { trigger }));
+        self.dump(self.scope(task), trigger);
+    }
+
+    fn dump(&mut self, scope: Scope, trigger: String) {
+        if !self.is_dividing() {
+            return;
+        }
+        self.dumps_asked += 1;
+        if self.is_dividing() {
+            self.boundaries.push((scope, Action::Dump { trigger }));
+        } else {
+            self.site_index.stop_dividing();
+            self.discoveries.push(Discovery::DumpLimit(self.dumps_asked - 1));
+        }
+    }
+
+    /// Past the limit, zeroing would drop the costs that a dump should have had.
+    fn zero(&mut self, scope: Scope) {
+        if self.is_dividing() {
+            self.boundaries.push((scope, Action::Zero));
+        }
+    }
+
+    fn is_dividing(&self) -> bool {
+        self.rules.max_dumps.is_none_or(|most| self.dumps_asked <= most)
     }
 
     fn scope(&self, task: Task) -> Scope {

@@ -18,6 +18,8 @@ pub struct Rules {
     /// Leave out a child from the moment that it runs another program.
     pub skips_other_programs: bool,
     pub dump_every: Option<Interval>,
+    /// When the rules ask for one more, they stop dumping and zeroing.
+    pub max_dumps: Option<u64>,
 }
 
 impl Rules {
@@ -51,6 +53,11 @@ pub enum Role {
 impl Role {
     pub fn needs_probes(self) -> bool {
         self != Role::ToggleCollect
+    }
+
+    /// Whether it ends parts.
+    pub fn divides(self) -> bool {
+        matches!(self, Role::DumpBefore | Role::DumpAfter | Role::ZeroBefore)
     }
 }
 

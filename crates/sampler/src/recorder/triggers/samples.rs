@@ -1,6 +1,6 @@
 //! Which samples count.
 
-use rprof_profile::{Action, FrameKind, Root, Scope};
+use rprof_profile::{FrameKind, Root, Scope};
 
 use super::{Role, Trace, Triggers};
 use crate::{RawSample, Task};
@@ -37,7 +37,7 @@ impl Triggers {
                     && !trace.functions(site_index).any(|it| it == call.function)
             });
         }
-        self.collects(task, trace) && !self.is_probe_cost(sample, trace)
+        self.collects(task, trace) && !self.is_probe_cost(task, sample, trace)
     }
 
     /// To be told the weight of each recorded sample of the first event.
@@ -48,7 +48,7 @@ impl Triggers {
             *gathered = gathered.saturating_add(weight);
             if *gathered >= *interval {
                 *gathered = 0;
-                self.boundaries.push((Scope::All, Action::Dump { trigger: rule.to_string() }));
+                self.dump(Scope::All, rule.to_string());
             }
         }
     }
@@ -63,6 +63,8 @@ impl Triggers {
         let calls = thread.iter().flat_map(|thread| &thread.calls);
         let calls = calls.filter(|call| trace.returns_from(call)).map(|call| call.function);
         let (mut toggled, mut callee) = (Vec::from_iter(calls.filter(is_toggled)), None);
+        toggled.sort_unstable();
+        toggled.dedup();
         for address in trace.addresses {
             let is_return = address.kind == FrameKind::Return && callee.is_none();
             let jumped_away =
@@ -82,7 +84,7 @@ impl Triggers {
 
     /// The time of a trap is rprof's. It shows at the probed instruction or, when the kernel runs
     /// that instruction for the program, just after it.
-    fn is_probe_cost(&self, sample: &RawSample, trace: Trace) -> bool {
+    fn is_probe_cost(&self, task: Task, sample: &RawSample, trace: Trace) -> bool {
         let Some(ip) = trace.addresses.iter().find(|address| !address.in_kernel) else {
             return false;
         };
@@ -91,7 +93,12 @@ impl Triggers {
         }
         let in_trap = sample.in_kernel && !sample.user.as_ref().is_some_and(|it| it.in_system_call);
         let bounds = if in_trap { LONGEST_INSTRUCTION } else { 0 };
-        (0..=bounds)
-            .any(|back| self.site_index.site(trace.regions, ip.value.wrapping_sub(back)).is_some())
+        let shared = self.shared.get(&task.pid);
+        let is_probed = |address| {
+            (self.site_index.site(trace.regions, address).is_some()
+                || shared.is_some_and(|it| it.has_return_address(address)))
+                && !shared.is_some_and(|it| it.is_withdrawn(address))
+        };
+        (0..=bounds).any(|back| is_probed(ip.value.wrapping_sub(back)))
     }
 }

@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rprof_symbols::Binary;
-use rprof_symbols::sites::{FunctionSites, Request, RequestSite, constant_text};
-use rustc_hash::FxHashMap;
+use rprof_symbols::sites::{FunctionSites, Request, RequestSite, constant_text, find_references};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::rules::{Role, Rules};
 use crate::recorder::regions::{Region, Regions};
@@ -21,7 +21,7 @@ pub struct SiteScan {
     /// The return address of each direct call of a toggled function, and its name.
     pub toggled_calls: Vec<(u64, String)>,
     pub requests: Vec<RequestSite>,
-    /// It has the texts of the requests.
+    /// It has the references to the functions, and the texts of the requests.
     pub binary: Option<Arc<Binary>>,
 }
 
@@ -30,9 +30,37 @@ pub struct SiteScan {
 pub struct ProbeRequest {
     /// What the user knows them as.
     pub name: String,
-    /// Otherwise the probes only sharpen what samples tell as well.
-    pub is_essential: bool,
+    pub purpose: Purpose,
+    /// Whether it serves only dumps and zeroing.
+    pub only_divides: bool,
     pub probes: Vec<Probe>,
+}
+
+/// In the order in which requests get the debug registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Purpose {
+    /// The entry of a function that dumps, zeroes or is counted, or a macro.
+    Trigger,
+    /// The entry of a toggled function that can leave the stack by a tail call.
+    Toggle,
+    OwnReturn,
+    /// The return address of a call that was seen in progress.
+    SeenCallSite,
+    DirectCallSite,
+    /// A `ret` of the target of a tail call.
+    CalleeReturn,
+}
+
+impl Purpose {
+    /// Otherwise the probes only sharpen what samples tell as well.
+    pub fn is_essential(self) -> bool {
+        self <= Purpose::Toggle
+    }
+
+    /// Whether other calls may pass the instruction too, so that its probe may have to go again.
+    pub fn is_shared(self) -> bool {
+        matches!(self, Purpose::SeenCallSite | Purpose::CalleeReturn)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,14 +68,30 @@ pub struct Probe {
     pub address: u64,
     /// Whether a hit has to show the callers, and not only the return address.
     pub needs_stack: bool,
+    /// Whether a hit is to wake the recorder, since it may dump or call for other probes.
+    pub wakes: bool,
+}
+
+impl Probe {
+    pub fn at_call_end(address: u64) -> Probe {
+        Probe { address, needs_stack: false, wakes: true }
+    }
+
+    fn new(address: u64, needs_stack: bool) -> Probe {
+        Probe { address, needs_stack, wakes: needs_stack }
+    }
 }
 
 /// The functions of one name, in whichever library.
+#[derive(Default)]
 pub struct Function {
     pub name: String,
     pub roles: BTreeSet<Role>,
     /// Whether its calls are followed from their beginning to their end.
     pub is_followed: bool,
+    pub jumps_away: bool,
+    /// Whether a probe at a `ret` has ended one of its calls.
+    pub has_seen_return: bool,
 }
 
 /// What it means that an instruction is about to run.
@@ -57,6 +101,8 @@ pub struct Site {
     /// It jumps to its function's first instruction, unless the next hit says otherwise.
     pub loops: bool,
     pub returns: bool,
+    /// See [`Purpose::is_shared`].
+    pub is_shared: bool,
     pub request: Option<Request>,
 }
 
@@ -84,29 +130,35 @@ pub struct ProbeSiteIndex {
 
 impl ProbeSiteIndex {
     pub fn add(&mut self, region: Region, scan: SiteScan, rules: &Rules) {
-        let SiteScan { functions, toggled_calls, requests, binary, .. } = scan;
+        let SiteScan { mut functions, toggled_calls, requests, binary, .. } = scan;
         if functions.is_empty() && toggled_calls.is_empty() && requests.is_empty() {
             return;
         }
+        let roles_of = |sites: &FunctionSites| {
+            BTreeSet::from_iter(sites.patterns.iter().map(|&rule| rules.functions[rule].0))
+        };
+        if let Some(binary) = &binary {
+            let has_end = |role: &Role| matches!(role, Role::ToggleCollect | Role::DumpAfter);
+            let leaving = functions.iter_mut().filter(|it| it.jumps_away);
+            find_references(
+                binary,
+                leaving.filter(|it| roles_of(it).iter().any(has_end)).collect(),
+            );
+        }
         let mut chart = self.charts.remove(&region.library.0).unwrap_or_default();
-        let has_toggles = rules.has(Role::ToggleCollect);
         for sites in functions {
             let index = self.function(&sites.name);
-            let Function { roles, is_followed, .. } = &mut self.functions[index];
-            roles.extend(sites.patterns.iter().map(|&rule| rules.functions[rule].0));
             self.matched.extend(&sites.patterns);
-            // Neither the stack nor the call tells of a call through a pointer that has jumped away.
-            let is_elusive = sites.jumps_away
-                && roles.contains(&Role::ToggleCollect)
-                && !toggled_calls.iter().any(|(_, name)| *name == sites.name);
-            chart.add_function(index, sites, roles, has_toggles, is_elusive);
-            *is_followed |= is_elusive || roles.contains(&Role::DumpAfter);
+            self.functions[index].roles.extend(roles_of(&sites));
+            chart.add_function(index, &mut self.functions[index], sites, rules);
         }
         for (address, name) in toggled_calls {
             chart.toggled_calls.insert(address, self.function(&name));
         }
         self.can_resume |= requests.iter().any(|it| it.request == Request::StartInstrumentation);
-        chart.binary = binary;
+        if requests.iter().any(|it| matches!(it.request, Request::DumpAt(Some(_)))) {
+            chart.binary = binary;
+        }
         chart.add_requests(&requests);
         chart.code.sort_by_key(|(code, _)| code.start);
         self.charts.insert(region.library.0, chart);
@@ -114,13 +166,19 @@ impl ProbeSiteIndex {
 
     fn function(&mut self, name: &str) -> usize {
         *self.by_name.entry(name.to_owned()).or_insert_with(|| {
-            self.functions.push(Function {
-                name: name.to_owned(),
-                roles: BTreeSet::new(),
-                is_followed: false,
-            });
+            self.functions.push(Function { name: name.to_owned(), ..Function::default() });
             self.functions.len() - 1
         })
+    }
+
+    /// Forgets the probes that serve only dumps and zeroing.
+    pub fn stop_dividing(&mut self) {
+        for LibrarySites { sites, probe_requests, .. } in self.charts.values_mut() {
+            probe_requests.retain(|request| !request.only_divides);
+            let probes = probe_requests.iter().flat_map(|request| &request.probes);
+            let kept: FxHashSet<u64> = probes.map(|probe| probe.address).collect();
+            sites.retain(|address, _| kept.contains(address));
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -131,7 +189,7 @@ impl ProbeSiteIndex {
         self.charts.get(&region.library.0).is_some_and(|chart| !chart.probe_requests.is_empty())
     }
 
-    /// At run-time addresses. The essential ones come first, and then those of older libraries.
+    /// At run-time addresses. Those of older libraries come first.
     pub fn probe_requests(&self, regions: &Regions) -> Vec<ProbeRequest> {
         let mut probe_requests = Vec::new();
         for region in regions.iter() {
@@ -145,12 +203,8 @@ impl ProbeSiteIndex {
             let charts = self.charts.get(&region.library.0).into_iter();
             probe_requests.extend(charts.flat_map(|chart| &chart.probe_requests).map(place));
         }
-        probe_requests.sort_by_key(|(slot, request)| (!request.is_essential, *slot));
-        probe_requests
-            .into_iter()
-            .map(|(_, request)| request)
-            .filter(|request| !request.probes.is_empty())
-            .collect()
+        probe_requests.sort_by_key(|(slot, _)| *slot);
+        probe_requests.into_iter().map(|(_, request)| request).collect()
     }
 
     fn locate(&self, regions: &Regions, address: u64) -> Option<(&LibrarySites, u64)> {
@@ -185,34 +239,58 @@ impl LibrarySites {
     fn add_function(
         &mut self,
         index: usize,
+        function: &mut Function,
         sites: FunctionSites,
-        roles: &BTreeSet<Role>,
-        has_toggles: bool,
-        is_elusive: bool,
+        rules: &Rules,
     ) {
         let FunctionSites { name, entries, code, loops, returns, tail_returns, .. } = sites;
+        let roles = &function.roles;
         self.code.extend(code.into_iter().map(|code| (code, index)));
-        let is_essential = roles.iter().any(|role| role.needs_probes());
-        if is_essential || is_elusive {
-            let needs_stack =
-                is_essential && (has_toggles || roles.iter().any(|&role| role != Role::CountCalls));
+        let is_trigger = roles.iter().any(|role| role.needs_probes());
+        // After a tail call, only a direct call instruction tells that the call is in progress.
+        let is_elusive = roles.contains(&Role::ToggleCollect)
+            && sites.jumps_away
+            && !sites.has_only_direct_calls;
+        let dumps_after = roles.contains(&Role::DumpAfter);
+        function.is_followed |= is_elusive || dumps_after;
+        function.jumps_away |= sites.jumps_away;
+        let only_divides = !is_elusive && !roles.contains(&Role::CountCalls);
+        let mut request = |purpose, probes| {
+            let name = name.clone();
+            self.probe_requests.push(ProbeRequest { name, purpose, only_divides, probes });
+        };
+        if is_trigger || is_elusive {
+            let needs_stack = is_trigger
+                && (rules.has(Role::ToggleCollect) || roles.iter().any(|role| role.divides()));
+            let entry = |address| Probe { address, needs_stack, wakes: needs_stack || is_elusive };
             entries.iter().for_each(|&it| self.sites.entry(it).or_default().enters = Some(index));
-            let mut probes: BTreeMap<u64, bool> =
-                entries.iter().map(|&it| (it, needs_stack)).collect();
+            let mut probes: BTreeMap<u64, Probe> =
+                entries.iter().map(|&it| (it, entry(it))).collect();
             for (jump, otherwise) in loops {
                 self.sites.entry(jump).or_default().loops = true;
                 for address in otherwise.into_iter().chain([jump]) {
                     self.sites.entry(address).or_default();
-                    probes.entry(address).or_default();
+                    probes.entry(address).or_insert(Probe::new(address, false));
                 }
             }
-            self.request(&name, is_essential, probes.into_iter());
+            let purpose = if is_trigger { Purpose::Trigger } else { Purpose::Toggle };
+            request(purpose, probes.into_values().collect());
         }
-        if is_elusive || roles.contains(&Role::DumpAfter) {
-            // The whole program may be calling what this function sometimes jumps to.
-            let exits = if returns.is_empty() { tail_returns } else { returns };
-            exits.iter().for_each(|&it| self.sites.entry(it).or_default().returns = true);
-            self.request(&name, false, exits.into_iter().map(|it| (it, false)));
+        if is_elusive || dumps_after {
+            returns.iter().for_each(|&it| self.sites.entry(it).or_default().returns = true);
+            request(Purpose::OwnReturn, returns.iter().map(|&it| Probe::new(it, false)).collect());
+            for &address in &tail_returns {
+                let site = self.sites.entry(address).or_default();
+                (site.returns, site.is_shared) = (true, true);
+            }
+            request(
+                Purpose::CalleeReturn,
+                tail_returns.into_iter().map(Probe::at_call_end).collect(),
+            );
+        }
+        for address in sites.call_sites.into_iter().filter(|_| dumps_after) {
+            self.sites.entry(address).or_default();
+            request(Purpose::DirectCallSite, vec![Probe::at_call_end(address)]);
         }
     }
 
@@ -235,17 +313,12 @@ impl LibrarySites {
                 self.sites.entry(site.address).or_default().request = Some(site.request);
             }
             let has_text = |site: &RequestSite| matches!(site.request, Request::DumpAt(_));
-            self.request(name(&group[0]), true, group.iter().map(|it| (it.address, has_text(it))));
+            self.probe_requests.push(ProbeRequest {
+                name: name(&group[0]).to_owned(),
+                purpose: Purpose::Trigger,
+                only_divides: divides(group[0].request),
+                probes: group.iter().map(|it| Probe::new(it.address, has_text(it))).collect(),
+            });
         }
-    }
-
-    fn request(
-        &mut self,
-        name: &str,
-        is_essential: bool,
-        probes: impl Iterator<Item = (u64, bool)>,
-    ) {
-        let probes = probes.map(|(address, needs_stack)| Probe { address, needs_stack }).collect();
-        self.probe_requests.push(ProbeRequest { name: name.to_owned(), is_essential, probes });
     }
 }

@@ -30,6 +30,7 @@ impl Host for Program {
                 entries: [start].into(),
                 code: Vec::from_iter(Some(start..start + 100)),
                 returns: [start + 99].into(),
+                jumps_away: true,
                 ..FunctionSites::default()
             }
         };
@@ -73,8 +74,10 @@ impl Run {
     fn hit(&mut self, stack: &[u64]) -> Vec<String> {
         let (ip, sp) = (stack[stack.len() - 1], 0x9000 - 16 * stack.len() as u64);
         let registers = Registers::new(WordSize::Bits64, ip, sp);
+        let copy = stack.iter().rev().skip(1).flat_map(|it| u128::from(*it).to_le_bytes());
+        let copy = &Vec::from_iter(copy);
         let user =
-            &UserState { registers, stack: &[], stopped_early: false, in_system_call: false };
+            &UserState { registers, stack: copy, stopped_early: false, in_system_call: false };
         let trace = Trace { root: Root::Whole, addresses: &addresses(stack), regions: &self.1 };
         self.0.hit(&Hit { task: MAIN, user, trace }, &mut Program);
         self.dumps()
@@ -110,6 +113,45 @@ fn only_the_outermost_call_dumps_however_it_ends() {
     assert_eq!(run.dumps(), none);
     run.admits(MAIN, Root::Whole, &[860, 760]);
     assert_eq!(run.dumps(), ["--dump-after=f1"]);
+}
+
+#[test]
+fn a_return_address_is_probed_until_other_calls_make_it_hot() {
+    let mut run = Run::new(&[Role::DumpAfter], false);
+    let is_probed = |run: &Run| {
+        let requests = run.0.probe_requests(MAIN.pid, &run.1);
+        requests.iter().flat_map(|it| &it.probes).any(|probe| probe.address == 850)
+    };
+    for _ in 0..2 {
+        run.hit(&[850, 100]);
+        assert!(!is_probed(&run) && run.0.watch_open_calls() && is_probed(&run));
+        assert_eq!(run.hit(&[850]), ["--dump-after=f1"]);
+        assert!(is_probed(&run));
+        assert!((0..100).all(|_| run.hit(&[850]).is_empty()));
+    }
+    assert!(!is_probed(&run) && run.admits(MAIN, Root::Whole, &[850]));
+}
+
+#[test]
+fn a_call_outlasts_an_earlier_one_that_ended_unseen() {
+    let mut run = Run::new(&[Role::ToggleCollect; 2], true);
+    run.hit(&[850, 100]);
+    run.hit(&[860, 750, 200]);
+    assert!(run.admits(MAIN, Root::Whole, &[860, 750, 650]));
+    assert!(!run.admits(MAIN, Root::Whole, &[850, 650]));
+}
+
+#[test]
+fn past_the_limit_nothing_dumps_and_only_other_probes_stay() {
+    let mut run = Run::new(&[Role::DumpBefore, Role::CountCalls], false);
+    run.0.rules.max_dumps = Some(2);
+    assert_eq!([0; 4].map(|_| run.hit(&[850, 100]).len()), [1, 1, 0, 0]);
+    let is_limit = |it: &Discovery| matches!(it, Discovery::DumpLimit(_));
+    let said = Vec::from_iter(run.0.take_discoveries().into_iter().filter(is_limit));
+    assert_eq!(said, [Discovery::DumpLimit(2)]);
+    let names = run.0.probe_requests(MAIN.pid, &run.1).into_iter().map(|it| it.name);
+    assert_eq!(Vec::from_iter(names), ["f2", "CALLGRIND_TOGGLE_COLLECT"]);
+    assert!(run.admits(MAIN, Root::Whole, &[850, 100]));
 }
 
 #[test]
