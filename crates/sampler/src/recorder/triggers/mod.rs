@@ -200,7 +200,7 @@ impl Triggers {
         region: Region,
         is_new: bool,
     ) {
-        if self.site_index.has_wishes(region) && !self.is_left_out(task.pid) {
+        if self.site_index.has_probes(region) && !self.is_left_out(task.pid) {
             let library = mapping.path.to_string_lossy().into_owned();
             self.discoveries.push(Discovery::Probeable { task, library, is_new });
         }

@@ -185,8 +185,12 @@ impl ProbeSiteIndex {
         self.charts.is_empty()
     }
 
-    pub fn has_wishes(&self, region: Region) -> bool {
-        self.charts.get(&region.library.0).is_some_and(|chart| !chart.probe_requests.is_empty())
+    /// A region may be a small part of its library, as when V8 maps its builtins a second time.
+    pub fn has_probes(&self, region: Region) -> bool {
+        let requests =
+            self.charts.get(&region.library.0).into_iter().flat_map(|it| &it.probe_requests);
+        let mut addresses = requests.flat_map(|it| &it.probes).map(|it| it.address);
+        addresses.any(|it| (region.start..region.end).contains(&it.wrapping_sub(region.shift)))
     }
 
     /// At run-time addresses. Those of older libraries come first.

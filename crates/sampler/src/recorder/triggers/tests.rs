@@ -155,6 +155,19 @@ fn past_the_limit_nothing_dumps_and_only_other_probes_stay() {
 }
 
 #[test]
+fn only_a_region_with_probes_asks_for_them() {
+    let mut run = Run::new(&[Role::CountCalls], false);
+    run.0.take_discoveries();
+    let asks = [100, 200].map(|from: u64| {
+        let shift = from.wrapping_sub(5000);
+        let region = Region { start: 5000, end: 5100, shift, library: Slot(2) };
+        run.0.ask_for_probes(MAIN, &mapping(), region, true);
+        run.0.take_discoveries().len()
+    });
+    assert_eq!(asks, [1, 0]);
+}
+
+#[test]
 fn collection_goes_by_the_stack_and_the_threads_own_toggles() {
     let mut run = Run::new(&[Role::ToggleCollect; 2], true);
     // The last is a call at the very end of the first function, which returns to the second.
