@@ -1,7 +1,7 @@
 use std::fs;
 
-use rprof_profile::Profile;
 use rprof_profile::analysis::script;
+use rprof_profile::{Profile, Tally};
 
 use super::{hostile_to_markup, json};
 use crate::reading::{has_controls, saved};
@@ -100,6 +100,19 @@ fn waits_that_overlap_are_faster_though_they_add_up_to_more() {
     assert_eq!([&diff["elapsed"]["verdict"], &diff["total"]["verdict"]], ["faster", "more"]);
     let failed = scratch.try_run("rprof diff new old --fail-above=5");
     assert!(failed.code == Some(1) && failed.stderr.contains("the elapsed time grew"));
+}
+
+#[test]
+fn the_length_of_an_attached_recording_is_not_the_programs() {
+    let attached = |seconds: u64| {
+        let mut profile = run(1000, 1000);
+        (profile.status.partial, profile.status.duration) = (true, seconds * 1_000_000_000);
+        profile.status.tallies = vec![Tally { counted: Some(1), ..Tally::default() }];
+        profile
+    };
+    let scratch = runs(&[("old/1", attached(5)), ("old/2", attached(5)), ("new", attached(10))]);
+    let table = scratch.run("rprof diff old new --fail-above=5").stdout;
+    assert!(!table.contains("Elapsed") && table.contains("differ in length"), "{table}");
 }
 
 #[test]

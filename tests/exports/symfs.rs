@@ -17,8 +17,7 @@ fn a_named_file_is_used_unless_it_cannot_have_been_mapped() {
     for (flags, is_used) in
         [("--symfs root", true), ("--debug-dir flat", true), ("--symfs other", false), ("", false)]
     {
-        let finished = scratch.run(&format!("rprof report -g {flags}"));
-        let text = finished.stdout + &finished.stderr;
+        let text = scratch.run(&format!("rprof report -g {flags}")).stdout;
         assert_eq!(["in_work", "unverified"].map(|it| text.contains(it)), [is_used; 2], "{text}");
         assert!(text.starts_with("./counts  (pid"), "{text}");
     }

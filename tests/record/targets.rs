@@ -109,7 +109,8 @@ fn no_thread_of_a_growing_crowd_is_missed_or_counted_twice() {
         *faults.entry(recording.0.threads[sample.thread].tid).or_default() += sample.weight;
     }
     assert!(expected.len() > 2000);
-    assert_eq!(faults, expected);
+    let wrong = Vec::from_iter(expected.keys().map(|tid| (tid, faults.get(tid))).filter(|it| it.1 != Some(&3)));
+    assert!(wrong.is_empty() && faults.len() == expected.len(), "{wrong:?}");
 }
 
 #[test]
@@ -158,7 +159,7 @@ fn time_that_short_tasks_hide_from_sampling_is_told() {
     let scratch = Scratch::new();
     let finished = scratch
         .run("rprof record -e cpu-clock -F 99 sh -c 'for i in $(seq 300); do /bin/true; done'");
-    assert!(finished.stderr.contains("Samples cover only"), "{}", finished.stderr);
+    assert!(finished.stderr.contains("is shown as [unsampled]"), "{}", finished.stderr);
 }
 
 #[test]
@@ -172,9 +173,11 @@ fn samples_lost_to_a_stalled_recorder_are_counted() {
     steps.finish();
     recorder.signal(Signal::SIGCONT);
     assert!(recorder.finish().stderr.contains("Lost "));
-    let profile = scratch.recording().0;
-    let all = profile.samples.len() as u64 + profile.status.tallies[0].lost;
-    assert!((210..=390).contains(&all), "{all}");
+    let recording = scratch.recording();
+    let (profile, lost) = (&recording.0, recording.0.status.tallies[0].lost);
+    let all = profile.samples.iter().map(|sample| u64::from(sample.count)).sum::<u64>() + lost;
+    assert!((200..=500).contains(&all), "{all} with {lost} lost");
+    assert_took(&recording, "[lost]", 285);
 }
 
 #[test]

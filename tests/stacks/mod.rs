@@ -45,7 +45,7 @@ impl Recording {
     #[track_caller]
     fn assert_whole<'a>(&self, percent: usize, samples: impl IntoIterator<Item = &'a Sample>) {
         let (whole, cut): (Vec<&Sample>, Vec<_>) =
-            samples.into_iter().partition(|it| self.is_whole(it));
+            samples.into_iter().filter(|it| it.count > 0).partition(|it| self.is_whole(it));
         let mut examples: BTreeMap<String, usize> = BTreeMap::new();
         for sample in &cut {
             let root = self.0.stacks.root(sample.stack);

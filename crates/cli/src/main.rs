@@ -8,10 +8,11 @@ mod messages;
 mod reading;
 mod recording;
 
+use std::ffi::OsString;
 use std::io;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::messages::say;
 
@@ -44,7 +45,7 @@ fn main() -> ExitCode {
     rprof_control::vgdb::stand_in_if_asked();
     let outcome = match recording::Valgrind::from_command_line() {
         Some(valgrind) => valgrind.run(),
-        None => match Cli::parse().command {
+        None => match Cli::parse_from(command_line()).command {
             Command::Recording(command) => command.run(),
             Command::Reading(command) => command.run(),
             Command::Counting(command) => command.run(),
@@ -59,6 +60,17 @@ fn main() -> ExitCode {
         say(format_args!("{error:#}"));
         ExitCode::FAILURE
     })
+}
+
+fn command_line() -> Vec<OsString> {
+    let mut words: Vec<OsString> = std::env::args_os().collect();
+    if words.iter().any(|word| word == "-p" || word == "--pid")
+        && let Some(command) = Cli::command().find_subcommand(&words[1])
+        && command.get_arguments().any(|flag| flag.get_id() == "no_inherit")
+    {
+        recording::flags::join_pids(&mut words, command);
+    }
+    words
 }
 
 /// `rprof report | head` has not failed. A recording that could not be saved has.

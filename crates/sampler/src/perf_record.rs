@@ -60,6 +60,8 @@ pub enum Switch<'a> {
 #[derive(Clone, Debug, Default)]
 pub struct RawSample<'a> {
     pub weight: u64,
+    /// What its event had counted in this thread, if the sample has PERF_SAMPLE_READ.
+    pub count: Option<u64>,
     pub ip: u64,
     pub in_kernel: bool,
     /// The kernel's own walk, innermost first, in little-endian words with its context markers.

@@ -80,6 +80,12 @@ fn write_header(
     match scale {
         Scale::Absolute => {
             writeln!(out, "Total {name}: {}", sentence(total, comparison))?;
+            if comparison.has_arbitrary_lengths() {
+                writeln!(
+                    out,
+                    "The recordings differ in length. If their work does too, use --shares."
+                )?;
+            }
         }
         Scale::Shares => {
             writeln!(out, "Shares of {name}. When one shrinks, all others grow.")?;

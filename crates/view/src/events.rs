@@ -62,7 +62,14 @@ pub(crate) fn warnings(profile: &Profile) -> Vec<String> {
     let starved = names(|share| share == 0).map(|names| {
         format!("These events never got a counter: {names}. Use smaller groups, or fewer events.")
     });
-    scaled.into_iter().chain(starved).chain(of_waiting(profile)).collect()
+    let unverified = (!profile.run.unverified.is_empty()).then(|| {
+        format!(
+            "These files are unverified, since perf noted no build id. If one is another build, \
+             its names and callers are wrong: {}.",
+            plain(&profile.run.unverified.join(", "))
+        )
+    });
+    scaled.into_iter().chain(starved).chain(unverified).chain(of_waiting(profile)).collect()
 }
 
 fn of_waiting(profile: &Profile) -> Vec<String> {

@@ -38,12 +38,5 @@ pub fn read(start: &[u8], file: &File, finder: &DebugFileLocator) -> Result<Prof
     line.clear();
     let loaded = loaded?;
     loaded.damage.iter().for_each(warn);
-    if !loaded.unverified.is_empty() {
-        warn(format_args!(
-            "These files are unverified, since perf noted no build id. If one is another build, \
-             its names and callers are wrong: {}.",
-            loaded.unverified.join(", ")
-        ));
-    }
     Ok(loaded.profile)
 }

@@ -10,14 +10,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use rprof_profile::{Action, Profile};
-use rprof_sampler::Destination;
-use rprof_sampler::live::{Session, Target};
+use rprof_sampler::live::{Options, Session, Target};
+use rprof_sampler::{Destination, Patience};
 use rprof_symbols::DebugFileLocator;
 use rprof_view::interactive::{self, Live, Settings};
 
 use super::{annotate, notation};
 use crate::messages::say;
-use crate::recording::flags::{self, SamplingFlags, TargetFlags};
+use crate::recording::flags::{self, InheritFlag, SamplingFlags, TargetFlags};
 use crate::recording::signals::Signals;
 
 const FIRST_UPDATE: Duration = Duration::from_millis(250);
@@ -45,6 +45,9 @@ pub struct Args {
     target: TargetFlags,
 
     #[command(flatten)]
+    inherit: InheritFlag,
+
+    #[command(flatten)]
     sampling: SamplingFlags,
 }
 
@@ -61,7 +64,7 @@ struct Pace {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let target = self.target.resolve();
+        let target = self.target.resolve()?;
         ensure!(
             matches!(
                 target,
@@ -77,7 +80,9 @@ impl Args {
         let files = self.files.resolve(DebugFileLocator::default())?;
         let settings = Settings { notation: self.notation.resolve(), files, ..Settings::default() };
         let nowhere = Destination::prepare(Path::new("/dev/null"))?;
-        let (session, _) = Session::start(target, &self.sampling.resolve(false)?, nowhere)?;
+        let options =
+            Options { no_inherit: self.inherit.no_inherit, ..self.sampling.resolve(false)? };
+        let (session, _) = Session::start(target, &options, nowhere)?;
         session.notices.iter().for_each(say);
 
         let (updates, profiles) = mpsc::channel();
@@ -141,7 +146,7 @@ impl Pace {
                 }
             }
         }
-        send(updates, session.finish(&mut |_| {})?);
+        send(updates, session.finish(&mut |_| Patience::SkipDownloads)?);
         Ok(())
     }
 }

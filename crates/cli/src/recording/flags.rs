@@ -7,16 +7,18 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use rprof_profile::{Rate, Unwinding};
-use rprof_sampler::live::{DEFAULT_FREQUENCY, MAX_STACK_COPY, Options, SystemWide, Target};
+use rprof_sampler::live::{
+    DEFAULT_FREQUENCY, MAX_STACK_COPY, Options, SystemWide, Target, processes_named,
+};
 use rprof_sampler::spec::{self, EventSpec};
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Target")]
 #[group(required = true, multiple = true)]
 pub struct TargetFlags {
-    /// Attach to running processes
-    #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',')]
-    pids: Vec<u32>,
+    /// Attach to running processes and their descendants: ids, as `pgrep` prints them, or names
+    #[arg(short, long = "pid", value_name = "PID|NAME", value_delimiter = ',')]
+    pids: Vec<String>,
 
     /// Attach to running threads
     #[arg(short, long = "tid", value_name = "TID", value_delimiter = ',')]
@@ -40,23 +42,67 @@ pub struct TargetFlags {
     command: Vec<OsString>,
 }
 
+/// How far a target extends. It is apart from [`TargetFlags`], since it is no target by itself.
+#[derive(clap::Args, Clone, Copy)]
+#[command(next_help_heading = "Target")]
+pub struct InheritFlag {
+    /// Leave out child processes, and keep to the command or the ids given
+    #[arg(long, conflicts_with_all = ["all_cpus", "cpus", "cgroup"])]
+    pub no_inherit: bool,
+}
+
 // With this name, clap takes a list for one value.
 type Cpus = Vec<u32>;
 
 impl TargetFlags {
-    pub fn resolve(self) -> Target {
+    pub fn resolve(self) -> anyhow::Result<Target> {
         let Self { pids, tids, all_cpus, cpus, cgroup, command } = self;
+        let pids = pids.iter().map(|it| processes(it)).collect::<Result<Vec<_>, _>>()?.concat();
         let command = command.split_first().map(|(program, arguments)| {
             let mut command = Command::new(program);
             command.args(arguments);
             command
         });
-        match command {
+        Ok(match command {
             timer if all_cpus || cpus.is_some() || cgroup.is_some() => {
                 Target::SystemWide { wide: SystemWide { cpus, cgroup }, timer }
             }
             Some(command) if pids.is_empty() && tids.is_empty() => Target::Command(command),
             timer => Target::Running { pids, tids, timer },
+        })
+    }
+}
+
+fn processes(text: &str) -> anyhow::Result<Vec<u32>> {
+    ensure!(!text.trim().is_empty(), "-p got an empty list: if pgrep made it, nothing matched");
+    let ids: Result<Vec<u32>, _> = text.split_whitespace().map(str::parse).collect();
+    Ok(ids.or_else(|_| processes_named(text))?)
+}
+
+/// Joins the numbers after `-p`, which an unquoted `$(pgrep NAME)` leaves as several words.
+/// `command` is the subcommand's definition.
+pub fn join_pids(words: &mut Vec<OsString>, command: &clap::Command) {
+    let is_number = |word: &OsString| word.to_str().is_some_and(|it| it.parse::<u32>().is_ok());
+    let takes_value = |word: &str| {
+        let is_it = |flag: &&clap::Arg| {
+            word.strip_prefix("--")
+                .map_or(flag.get_short() == word.chars().last(), |it| flag.get_long() == Some(it))
+        };
+        command
+            .get_arguments()
+            .find(is_it)
+            .is_some_and(|it| it.get_action().takes_values() && !it.is_require_equals_set())
+    };
+    // The flags end where the command begins, whose words are its own.
+    let mut index = 2;
+    while let Some(flag) =
+        words.get(index).and_then(|it| it.to_str()).filter(|it| it.starts_with('-') && *it != "--")
+    {
+        let is_pid = matches!(flag, "-p" | "--pid");
+        index += 1 + usize::from(takes_value(flag));
+        while is_pid && words.get(index).is_some_and(is_number) {
+            let pid = words.remove(index);
+            words[index - 1].extend([",".as_ref(), &*pid]);
         }
     }
 }
@@ -118,6 +164,7 @@ impl SamplingFlags {
             ring_size: self.mmap_pages,
             paused,
             off_cpu: self.off_cpu,
+            ..Options::default()
         })
     }
 }

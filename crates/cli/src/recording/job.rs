@@ -4,17 +4,21 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use rprof_profile::Profile;
-use rprof_sampler::Destination;
 use rprof_sampler::live::{Counts, Diagnostic, Options, Session, Target, Urgency};
+use rprof_sampler::{Destination, Patience};
+use rprof_symbols::Progress;
 use rprof_view::{plain, quality};
 
 use super::controls::{self, Controls, Dumps, Manner, Remote};
 use super::signals::{Signals, Stop};
 use crate::messages::StatusLine;
+
+/// How long debug files are downloaded for, once a recording has been told to stop.
+const DOWNLOADS_AFTER_STOP: Duration = Duration::from_secs(2);
 
 pub struct Job {
     pub target: Target,
@@ -83,10 +87,24 @@ impl Job {
             &mut reporter,
         );
         remote.withdraw();
-        let saved = reporter.finish(session, self.output.as_deref());
+        let mut reason = stop.as_ref().ok().copied().flatten();
+        signals.pass_on_to(launched.as_ref(), false);
+        // Whoever has stopped a recording is waiting for it to end.
+        let downloads_end = reason.map(|_| Instant::now() + DOWNLOADS_AFTER_STOP);
+        let patience = |progress: &Progress| match signals.received() {
+            Some(stop) => {
+                reason = reason.or(Some(stop));
+                let is_download = !matches!(progress, Progress::Finishing { .. });
+                if is_download { Patience::SkipDownloads } else { Patience::GiveUp }
+            }
+            None if downloads_end.is_some_and(|end| Instant::now() > end) => {
+                Patience::SkipDownloads
+            }
+            None => Patience::Wait,
+        };
+        let saved = reporter.finish(session, self.output.as_deref(), patience);
         remote.close(saved.as_ref());
         // Whatever became of the recording, the command is not left behind.
-        let reason = stop.as_ref().ok().copied().flatten();
         let status = launched.map_or(Ok(ExitCode::SUCCESS), |child| signals.see_out(child, reason));
         stop?;
         saved?;
@@ -156,9 +174,18 @@ impl Reporter {
         }
     }
 
-    fn finish(&mut self, mut session: Session, output: Option<&Path>) -> Result<()> {
+    fn finish(
+        &mut self,
+        mut session: Session,
+        output: Option<&Path>,
+        mut patience: impl FnMut(&Progress) -> Patience,
+    ) -> Result<()> {
         let diagnostics = session.take_last_diagnostics();
-        let profile = session.finish(&mut |progress| self.line.tell(progress));
+        let profile = session.finish(&mut |progress| {
+            let answer = patience(&progress);
+            self.line.tell(progress);
+            answer
+        });
         self.line.clear();
         self.tell(diagnostics?);
         let profile = profile?;
@@ -200,10 +227,9 @@ fn set_up(session: &Session) -> String {
     let run = &session.run;
     let pids: Vec<_> = run.pids.iter().map(u32::to_string).collect();
     let rings = session.ring_size() >> 10;
-    let deep = if run.deep_stacks { "copied by BPF" } else { "proved by watchpoints" };
     let stacks = match run.stack_copy {
         0 => String::new(),
-        bytes => format!(", {bytes} bytes of stack a sample, deeper stacks {deep}"),
+        bytes => format!(", {bytes} bytes of stack a sample"),
     };
     format!("recording pid {}: {rings} KiB of ring a CPU{stacks}", pids.join(", "))
 }

@@ -4,8 +4,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use rprof_sampler::live::Options;
+
 use super::controls::{self, Manner};
-use super::flags::{self, SamplingFlags, TargetFlags};
+use super::flags::{self, InheritFlag, SamplingFlags, TargetFlags};
 use super::job::Job;
 use crate::messages::StatusLine;
 
@@ -50,6 +52,13 @@ pub struct Record {
     target: TargetFlags,
 
     #[command(flatten)]
+    inherit: InheritFlag,
+
+    /// When the target exits, go on until its children have too
+    #[arg(long, conflicts_with_all = ["no_inherit", "all_cpus", "cpus", "cgroup"], help_heading = "Target")]
+    wait_for_children: bool,
+
+    #[command(flatten)]
     sampling: SamplingFlags,
 
     /// Obey the program's CALLGRIND_* macros
@@ -70,8 +79,12 @@ impl Record {
         let mut controls = self.controls.resolve(Manner::Record)?;
         controls.rules.client_requests = self.client_requests;
         let job = Job {
-            options: self.sampling.resolve(paused)?,
-            target: self.target.resolve(),
+            options: Options {
+                no_inherit: self.inherit.no_inherit,
+                wait_for_children: self.wait_for_children,
+                ..self.sampling.resolve(paused)?
+            },
+            target: self.target.resolve()?,
             controls,
             output: Some(self.output),
             delay: self.delay,

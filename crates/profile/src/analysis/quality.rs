@@ -7,8 +7,8 @@ use rustc_hash::FxHashSet;
 
 use super::Cost;
 use crate::{
-    EventId, FrameId, IndexVec, LibraryId, Profile, Rate, Root, StackId, Stacks, Tally, Truncation,
-    Unit,
+    EventId, FrameId, IndexVec, LibraryId, LibraryKind, Profile, Rate, Root, StackId, Stacks,
+    Tally, Truncation, Unit, Unsampled,
 };
 
 /// The gaps in a recording. Stacks are counted in samples, over all events.
@@ -40,8 +40,10 @@ pub struct EventQuality {
     pub period: u64,
     /// Self weight in code without a name, by library, the largest first.
     pub unnamed: Vec<(LibraryId, u64)>,
-    /// Weight that was counted, and that neither samples, lost samples nor chance account for.
-    pub unsampled: u64,
+    /// The weight that has no sample, by [`Unsampled`]. It is part of `sampled`.
+    unsampled: [u64; 3],
+    /// Weight that was counted, and that no row, lost sample or chance accounts for.
+    pub missing: u64,
 }
 
 /// Every thread ends part of the way to its next sample, which misses half a period on average.
@@ -62,6 +64,12 @@ impl Quality {
         for sample in &profile.samples {
             events[sample.event].sampled += sample.into();
             samples_by_stack[sample.stack.index()] += u64::from(sample.count);
+            if sample.count == 0
+                && let Some(cause) = profile.unsampled(sample.stack)
+            {
+                let sum = &mut events[sample.event].unsampled[cause as usize];
+                *sum = sum.saturating_add(sample.weight);
+            }
             if !named[sample.stack]
                 && let Some(stack) = profile.stacks.get(sample.stack)
             {
@@ -115,6 +123,10 @@ impl Quality {
 }
 
 impl EventQuality {
+    pub fn unsampled(&self, cause: Unsampled) -> u64 {
+        self.unsampled[cause as usize]
+    }
+
     fn compare_with_count(&mut self, profile: &Profile, id: EventId, threads: usize) {
         let event = &profile.events[id];
         self.tally = profile.status.tallies.get(id.index()).copied().unwrap_or_default();
@@ -130,8 +142,19 @@ impl EventQuality {
         // One thread alone may miss a whole period.
         let by_chance = threads.min(THREADS_BY_CHANCE) as u64 / 2 + 1;
         let explained = period.saturating_mul(self.tally.lost.saturating_add(by_chance));
-        self.unsampled =
+        self.missing =
             counted.unwrap_or(0).saturating_sub(self.sampled.weight).saturating_sub(explained);
+    }
+}
+
+impl Profile {
+    /// Why the cost of a stack has no sample, if it is such cost.
+    pub fn unsampled(&self, stack: StackId) -> Option<Unsampled> {
+        let library = &self.libraries[self.frames[self.stacks.get(stack)?.frame].library];
+        let is_it = |cause: &Unsampled| {
+            library.kind == LibraryKind::Unsampled && library.path == cause.label()
+        };
+        Unsampled::ALL.into_iter().find(is_it)
     }
 }
 

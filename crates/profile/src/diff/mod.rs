@@ -139,7 +139,8 @@ impl<'a> Comparison<'a> {
         match self.scale {
             Scale::Absolute => {
                 self.elapsed = Elapsed::between([old, new], &self.total, self.drift);
-                if self.has_fixed_length() {
+                // As with `--duration`, on a program that is never idle.
+                if self.has_one_length() && self.total.verdict() == Verdict::Noise {
                     self.more_work = common_change(&hot, 0.0).max(0.0);
                 }
             }
@@ -159,12 +160,16 @@ impl<'a> Comparison<'a> {
         self.rows.sort_by(|a, b| b.own.difference().abs().total_cmp(&a.own.difference().abs()));
     }
 
-    /// Whether all runs are as long and as busy, like those of `--duration` on a program that is
-    /// never idle.
-    fn has_fixed_length(&self) -> bool {
+    /// Whether some runs are cut out of a program's life, and are not equally long. Their costs
+    /// then depend on when the recordings were stopped.
+    pub fn has_arbitrary_lengths(&self) -> bool {
+        self.sources.iter().any(|it| it.run.profile().status.partial) && !self.has_one_length()
+    }
+
+    fn has_one_length(&self) -> bool {
         let lengths = self.sources.iter().map(|it| it.run.profile().status.duration as f64);
         let (least, most) = (lengths.clone().fold(f64::MAX, f64::min), lengths.fold(0.0, f64::max));
-        least > 0.0 && most <= SAME_LENGTH * least && self.total.verdict() == Verdict::Noise
+        least > 0.0 && most <= SAME_LENGTH * least
     }
 
     fn costs_by_function(&self) -> BTreeMap<Name<'a>, Costs> {

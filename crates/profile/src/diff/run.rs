@@ -63,6 +63,7 @@ impl<'a> Run<'a> {
             event.unit == Unit::Nanoseconds || event.name.split(':').next() == Some("cycles");
         // The count is forgotten when parts or triggers leave samples out.
         let is_whole = status.finished
+            && !status.partial
             && (run.by_perf || status.tallies.first().is_some_and(|it| it.counted.is_some()));
         Some(status.duration).filter(|&it| it > 0 && is_time && is_whole && self.is_unfiltered())
     }

@@ -18,7 +18,7 @@ const MAGIC: &[u8; 8] = b"RPROF\r\n\x1a";
 
 /// Raised only when an older reader would misread the file. New kinds of chunk, new columns at
 /// the end of a chunk and new JSON fields need no new version.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// Whether a file that begins with these bytes is an rprof recording.
 pub fn is_recording(first_bytes: &[u8]) -> bool {

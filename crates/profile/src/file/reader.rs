@@ -13,7 +13,7 @@ use crate::Profile;
 pub enum Error {
     #[error("it is not an rprof recording")]
     NotARecording,
-    #[error("it is in format {0}, and this rprof reads format {VERSION}: use a newer rprof")]
+    #[error("it is in format {0}, and this rprof reads formats 1 to {VERSION}: use a newer rprof")]
     UnknownVersion(u32),
     #[error(transparent)]
     Io(#[from] io::Error),
@@ -77,7 +77,7 @@ fn read_header(input: &mut impl Read) -> Result<u64, Error> {
     let header = read_at_most(input, MAGIC.len() + size_of::<u32>())?;
     match header.get(MAGIC.len()..).and_then(|bytes| bytes.try_into().ok()).map(u32::from_le_bytes)
     {
-        Some(VERSION) if is_recording(&header) => Ok(header.len() as u64),
+        Some(1..=VERSION) if is_recording(&header) => Ok(header.len() as u64),
         Some(version) if is_recording(&header) => Err(Error::UnknownVersion(version)),
         _ => Err(Error::NotARecording),
     }

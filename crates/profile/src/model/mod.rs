@@ -18,7 +18,7 @@ pub use index_vec::IndexVec;
 pub use names::{Function, Location, Names, Reuse};
 pub use parts::{Action, PartBoundary, Scope};
 pub use record::{Record, Undefined};
-pub use run::{Event, Rate, Run, Status, Tally, Thread, Unit, Unwinding};
+pub use run::*;
 pub use stacks::{Root, Stack, StackInterner, Stacks, Truncation};
 pub use wall_clock::{RUNNING, WAITING, WALL_CLOCK};
 

@@ -21,10 +21,15 @@ pub struct Run {
     pub stack_copy: u32,
     /// Whether stacks deeper than that were copied whole, which takes root.
     pub deep_stacks: bool,
+    /// Whether root recorded it.
+    pub by_root: bool,
     /// Whether blocked time was recorded: see [`Profile::join_wall_clock`](super::Profile).
     pub off_cpu: bool,
     /// Whether perf recorded it, and not rprof.
     pub by_perf: bool,
+    /// The files named with `--symfs` that nothing ties to the recording.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unverified: Vec<String>,
 }
 
 /// How callers are found.
@@ -89,6 +94,15 @@ pub struct Status {
     /// Some calls may have gone uncounted, so the numbers of calls are lower bounds.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub calls_missed: bool,
+    /// It is not of a launched command from its start to its own exit.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub partial: bool,
+    /// The programs that ran unsampled.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub protected: Vec<ProtectedProgram>,
+    /// The names of the children that were still there when the target had ended.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub outliving: Vec<String>,
     /// One for each event, or fewer if the rest are unknown.
     pub tallies: Vec<Tally>,
 }
@@ -98,6 +112,47 @@ impl Status {
     pub fn forget_counts(&mut self) {
         self.tallies.iter_mut().for_each(|tally| tally.counted = None);
     }
+}
+
+/// Why some cost has no sample. Each cause has a library of kind `Unsampled`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Unsampled {
+    /// A task ended before its next sample, or the kernel took none.
+    Missed,
+    /// It was spent in the kernel, which this user may not sample.
+    Kernel,
+    /// Its samples did not fit the ring buffer.
+    Lost,
+}
+
+impl Unsampled {
+    pub const ALL: [Unsampled; 3] = [Unsampled::Missed, Unsampled::Kernel, Unsampled::Lost];
+
+    /// The path of its library, and the name of its function.
+    pub fn label(self) -> &'static str {
+        match self {
+            Unsampled::Missed => "[unsampled]",
+            Unsampled::Kernel => "[kernel, not sampled]",
+            Unsampled::Lost => "[lost]",
+        }
+    }
+}
+
+/// A program at whose exec the kernel took the events away.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProtectedProgram {
+    pub name: String,
+    pub cause: Protection,
+}
+
+/// Why the kernel lets only root inspect a process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Protection {
+    SetUserId,
+    SetGroupId,
+    Capabilities,
+    ExecuteOnly,
 }
 
 /// What the kernel says of an event, apart from its samples.

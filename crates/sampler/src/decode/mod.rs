@@ -26,6 +26,19 @@ impl<'a> Raw<'a> {
         u16::from_le_bytes([header[6], header[7]]).into()
     }
 
+    pub fn is_sample(self) -> bool {
+        matches!(self.open(), Some((PERF_RECORD_SAMPLE, ..)))
+    }
+
+    /// How many records did not fit the ring, if it tells of that.
+    pub fn lost(self) -> Option<u64> {
+        match self.open()? {
+            (PERF_RECORD_LOST, _, mut fields) => fields.skip(1)?.u64(),
+            (PERF_RECORD_LOST_SAMPLES, _, mut fields) => fields.u64(),
+            _ => None,
+        }
+    }
+
     /// The kind, the flags and the rest.
     pub fn open(self) -> Option<(u32, u32, Fields<'a>)> {
         let mut fields = Fields(self.0);
@@ -111,8 +124,7 @@ impl Layout {
                 let parent = Task { pid: pids.tid, tid: tids.tid };
                 if kind == PERF_RECORD_FORK { Payload::Fork { parent } } else { Payload::Exit }
             }
-            PERF_RECORD_LOST => Payload::Lost(fields.skip(1)?.u64()?),
-            PERF_RECORD_LOST_SAMPLES => Payload::Lost(fields.u64()?),
+            PERF_RECORD_LOST | PERF_RECORD_LOST_SAMPLES => Payload::Lost(record.lost()?),
             PERF_RECORD_THROTTLE => Payload::Throttle,
             PERF_RECORD_SWITCH | PERF_RECORD_SWITCH_CPU_WIDE => Payload::Switch(match flags {
                 _ if flags & PERF_RECORD_MISC_SWITCH_OUT == 0 => Switch::Resumed,
@@ -122,6 +134,12 @@ impl Layout {
             _ => return None,
         };
         Some(PerfRecord { time, task, event, payload })
+    }
+
+    /// For reading only the first fields of a sample.
+    pub fn without_stack(self) -> Layout {
+        let stack = PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+        Layout { sample_type: self.sample_type & !u64::from(stack), ..self }
     }
 
     pub fn has(&self, field: u32) -> bool {

@@ -30,9 +30,8 @@ impl Layout {
         let mode = flags & PERF_RECORD_MISC_CPUMODE_MASK;
         let in_kernel = mode == PERF_RECORD_MISC_KERNEL;
         let weight = if self.has(PERF_SAMPLE_PERIOD) { fields.u64()? } else { self.period };
-        if self.has(PERF_SAMPLE_READ) {
-            self.values(&mut fields)?;
-        }
+        let values = if self.has(PERF_SAMPLE_READ) { self.values(&mut fields)?.0 } else { &[] };
+        let count = values.first().copied().map(u64::from_le_bytes);
         let depth = self.optional(PERF_SAMPLE_CALLCHAIN, &mut fields)?;
         let chain = fields.words(depth as usize)?;
         if self.has(PERF_SAMPLE_RAW) {
@@ -44,10 +43,10 @@ impl Layout {
         }
         // The addresses of a guest or the hypervisor mean nothing in the process's mappings.
         if mode > PERF_RECORD_MISC_USER {
-            return Some(RawSample { weight, ..RawSample::default() });
+            return Some(RawSample { weight, count, ..RawSample::default() });
         }
         let user = self.user_state(fields, in_kernel);
-        Some(RawSample { weight, ip, in_kernel, chain, user })
+        Some(RawSample { weight, count, ip, in_kernel, chain, user })
     }
 
     /// The id and the count of each event that a sample was to read, if it has both.

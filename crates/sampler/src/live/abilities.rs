@@ -44,7 +44,7 @@ impl Abilities {
             stack_copy: rings.best_stack_copy(),
             deep_copies: DeepStacks::can_copy(),
             watchpoints: DeepStacks::can_watch(),
-            most_threads: descriptors / cpus.len() as u64,
+            most_threads: descriptors / (2 * cpus.len() as u64 + 1),
         })
     }
 }

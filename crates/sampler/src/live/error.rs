@@ -14,6 +14,8 @@ use crate::{OutputError, Task};
 pub enum Error {
     #[error("there is no process or thread {0}; `ps` or `pgrep NAME` gives the right id")]
     NoSuchProcess(u32),
+    #[error("no process is called {0:?}; `pgrep -l WORD` finds the names that hold a word")]
+    NoSuchName(String),
     #[error("process {0} has already exited")]
     Exited(u32),
     #[error("process {pid} belongs to another user ({owner}); run rprof as that user or with sudo")]
@@ -34,7 +36,7 @@ pub enum Error {
     )]
     Seccomp,
     #[error(
-        "there are not enough file descriptors: each thread takes one for each CPU and event, and \
+        "there are not enough file descriptors: each thread takes two or more for each CPU, and \
          the hard limit is {limit}; raise it (`ulimit -Hn`, as root), or choose threads with -t"
     )]
     Descriptors { limit: u64 },

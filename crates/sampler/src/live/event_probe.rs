@@ -2,7 +2,7 @@
 
 use nix::errno::Errno;
 use perf_event_open_sys::bindings::*;
-use rprof_profile::{Event, Rate};
+use rprof_profile::{Event, Rate, Unsampled};
 
 use super::Error;
 use crate::spec::EventSpec;
@@ -31,6 +31,23 @@ impl EventConfig {
 
     pub fn attrs(&mut self) -> impl Iterator<Item = &mut perf_event_attr> {
         self.variants.iter_mut().map(|variant| &mut variant.attr)
+    }
+
+    /// What a stretch in which it should have taken a sample, and did not, stands for. `None` if
+    /// the user asked to leave such stretches out.
+    pub fn missed_samples(&self) -> Option<Unsampled> {
+        let attr = self.attr();
+        match (attr.exclude_kernel(), attr.exclude_user()) {
+            (0, 0) => Some(Unsampled::Missed),
+            _ => (!self.spec.modifiers.choose_levels()).then_some(Unsampled::Kernel),
+        }
+    }
+
+    /// Whether it counts cycles, and was not allowed to count those of the kernel.
+    pub fn lacks_kernel_cycles(&self) -> bool {
+        self.spec.measures_time()
+            && self.spec.is_hardware()
+            && self.missed_samples() == Some(Unsampled::Kernel)
     }
 
     pub fn variants_on(&self, cpu: u32) -> impl Iterator<Item = &Variant> {
@@ -94,7 +111,7 @@ impl EventProbe<'_> {
             let mut cpus: Vec<u32> = firsts.collect();
             cpus.sort_unstable();
             cpus.dedup();
-            let fits = |&cpu| open_group(group, self.scope, Some(cpu), cpu, false).is_ok();
+            let fits = |&cpu| open_group(group, self.scope, Some(cpu), cpu, |_, _| {}).is_ok();
             if cpus.iter().all(fits) {
                 continue;
             }
@@ -109,26 +126,26 @@ impl EventProbe<'_> {
 }
 
 /// Opens the variants that `like` has, on `cpu` or else on all. The first is the leader, and
-/// each comes with its place in `group`.
+/// each comes with its place in `group`. `adjust` gets that place, and has the last word on a leader.
 pub fn open_group(
     group: &[EventConfig],
     scope: Scope,
     cpu: Option<u32>,
     like: u32,
-    on_exec: bool,
+    mut adjust: impl FnMut(usize, &mut perf_event_attr),
 ) -> nix::Result<Vec<(usize, Counter)>> {
     let mut opened: Vec<(usize, Counter)> = Vec::new();
     for (place, planned) in group.iter().enumerate() {
         for &Variant { mut attr, .. } in planned.variants_on(like) {
             attr.set_inherit((!scope.is_wide()).into());
+            adjust(place, &mut attr);
             let leader = opened.first().filter(|_| place > 0).map(|(_, leader)| leader);
             if leader.is_some() {
                 // These are the leader's to decide.
                 attr.set_disabled(0);
                 attr.set_pinned(0);
                 attr.set_exclusive(0);
-            } else {
-                attr.set_enable_on_exec(on_exec.into());
+                attr.set_enable_on_exec(0);
             }
             opened.push((place, Counter::open_in_group(&attr, scope, cpu, leader)?));
         }

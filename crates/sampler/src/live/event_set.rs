@@ -1,9 +1,12 @@
 //! The open events of a plan, and what they have counted.
 
-use rprof_profile::{EventId, IndexVec};
+use std::rc::Rc;
+
+use perf_event_open_sys::bindings::perf_event_attr;
+use rprof_profile::{EventId, IndexVec, Rate};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::event_probe;
+use super::event_probe::{self, EventConfig};
 use super::plan::Plan;
 use crate::sys::{Counter, Scope};
 
@@ -44,11 +47,22 @@ impl Reading {
     }
 }
 
+impl std::ops::AddAssign for Reading {
+    fn add_assign(&mut self, other: Reading) {
+        self.count += other.count;
+        self.lost += other.lost;
+        self.available += other.available;
+        self.running += other.running;
+    }
+}
+
 pub struct Opened {
-    /// `None` for the plan's witness.
+    /// `None` for the plan's tracking event.
     pub event: Option<EventId>,
-    pub counter: Counter,
+    pub counter: Rc<Counter>,
     pub cpu: Option<u32>,
+    /// `None` if it stays open for good.
+    pub generation: Option<u32>,
     /// It is not switched on and off by the leader of a group.
     leads: bool,
     /// A thread's event is enabled while it runs on any CPU, so only one of them tells that time.
@@ -58,28 +72,74 @@ pub struct Opened {
 #[derive(Default)]
 pub struct EventSet {
     open: Vec<Opened>,
-    is_wide: bool,
-    /// For each event: whether it can be multiplexed, and [`event_probe::EventConfig::cpus`].
+    /// Whether the tracking event is what tells for how long the others could have counted.
+    asks_tracking: bool,
+    /// For each event: whether it can be multiplexed, and [`EventConfig::cpus`].
     kinds: IndexVec<EventId, (bool, Option<Vec<u32>>)>,
+    /// What closed events counted, and what their successors had counted as well by then.
+    closed: IndexVec<EventId, Reading>,
+    overlap: IndexVec<EventId, Reading>,
+}
+
+/// The events that are opened together, and later closed together.
+#[derive(Clone, Copy)]
+pub struct Generation {
+    pub number: u32,
+    /// Whether the thread also needs the events that are never replaced.
+    pub has_all: bool,
+}
+
+/// Whether a group can be closed and opened again. One that samples every occurrence would miss or
+/// double some.
+pub fn is_replaceable(group: &[EventConfig]) -> bool {
+    group.iter().all(|it| it.event.rate != Rate::Period(1) && !it.spec.is_traced())
 }
 
 impl EventSet {
     /// Opens disabled events on each of `cpus`, which exec enables if `on_exec`. If not
-    /// `separately`, they follow the thread to any CPU. Returns the new ones.
+    /// `separately`, they follow the thread to any CPU.
     pub fn open(
         &mut self,
         plan: &Plan,
         scope: Scope,
-        (cpus, separately): (&[u32], bool),
+        places: (&[u32], bool),
         on_exec: bool,
     ) -> nix::Result<&[Opened]> {
+        self.open_generation(
+            plan,
+            scope,
+            places,
+            Generation { number: 0, has_all: true },
+            |_, _, attr| {
+                attr.set_enable_on_exec(on_exec.into());
+            },
+        )
+    }
+
+    /// `adjust` gets each event, its CPU and its attribute. Returns the new ones.
+    pub fn open_generation(
+        &mut self,
+        plan: &Plan,
+        scope: Scope,
+        (cpus, separately): (&[u32], bool),
+        Generation { number, has_all }: Generation,
+        mut adjust: impl FnMut(Option<EventId>, u32, &mut perf_event_attr),
+    ) -> nix::Result<&[Opened]> {
         if self.kinds.is_empty() {
-            self.is_wide = scope.is_wide();
-            let cpus = |it: &event_probe::EventConfig| it.cpus.clone().filter(|_| !scope.is_wide());
+            self.asks_tracking = !scope.is_wide() && plan.needs_tracking_event();
+            let cpus = |it: &EventConfig| it.cpus.clone().filter(|_| !scope.is_wide());
             self.kinds = plan.events.iter().map(|it| (it.spec.is_hardware(), cpus(it))).collect();
+            self.closed.resize(plan.events.len(), Reading::default());
+            self.overlap = self.closed.clone();
         }
-        let (known, mut first) = (self.open.len(), EventId::new(0));
+        let (mut new, mut next) = (Vec::new(), EventId::new(0));
         for group in plan.events.raw.chunk_by(|_, next| next.spec.follows) {
+            let first = next;
+            next += group.len();
+            if !has_all && !is_replaceable(group) {
+                continue;
+            }
+            let generation = is_replaceable(group).then_some(number);
             let (mut timed, mut types_of_core) = (FxHashSet::default(), FxHashSet::default());
             for &like in cpus {
                 let variants = group.iter().flat_map(|planned| planned.variants_on(like));
@@ -89,32 +149,53 @@ impl EventSet {
                     continue;
                 }
                 let cpu = separately.then_some(like);
-                let opened = event_probe::open_group(group, scope, cpu, like, on_exec)?;
+                let adjust = |place, attr: &mut _| adjust(Some(first + place), like, attr);
+                let opened = event_probe::open_group(group, scope, cpu, like, adjust)?;
                 for (index, (place, counter)) in opened.into_iter().enumerate() {
                     let (event, leads) = (Some(first + place), index == 0 || place == 0);
-                    let tells_time = timed.insert(place) || scope.is_wide();
-                    self.open.push(Opened { event, counter, cpu, leads, tells_time });
+                    let (counter, tells_time) =
+                        (Rc::new(counter), timed.insert(place) || scope.is_wide());
+                    new.push(Opened { event, counter, cpu, generation, leads, tells_time });
                 }
             }
-            first += group.len();
         }
-        if let Some(mut attr) = plan.tracking {
-            attr.set_enable_on_exec(on_exec.into());
+        if let Some(mut attr) = plan.tracking.filter(|_| has_all) {
             attr.set_inherit((!scope.is_wide()).into());
-            let places =
-                if separately { cpus.iter().copied().map(Some).collect() } else { vec![None] };
-            for cpu in places {
-                let counter = Counter::open(&attr, scope, cpu)?;
-                self.open.push(Opened {
-                    event: None,
+            for &like in cpus.iter().take(if separately { cpus.len() } else { 1 }) {
+                adjust(None, like, &mut attr);
+                let cpu = separately.then_some(like);
+                let counter = Rc::new(Counter::open(&attr, scope, cpu)?);
+                let (event, generation) = (None, None);
+                new.push(Opened {
+                    event,
                     counter,
                     cpu,
+                    generation,
                     leads: true,
                     tells_time: false,
                 });
             }
         }
+        let known = self.open.len();
+        self.open.extend(new);
         Ok(&self.open[known..])
+    }
+
+    /// Closes the replaceable events of the other generation, and with them their inherited copies.
+    /// `is_successor` if the kept one is the newer.
+    pub fn keep_generation(&mut self, kept: u32, is_successor: bool) {
+        for opened in &self.open {
+            let (Some(event), Some(generation)) = (opened.event, opened.generation) else {
+                continue;
+            };
+            // If it is the successor that goes, all that it counted was counted twice.
+            match (generation == kept, is_successor) {
+                (true, true) => self.overlap[event] += opened.read(),
+                (false, true) => self.closed[event] += opened.read(),
+                (_, false) => {}
+            }
+        }
+        self.open.retain(|opened| opened.generation.is_none_or(|it| it == kept));
     }
 
     pub fn set_enabled(&self, enabled: bool) -> nix::Result<()> {
@@ -133,29 +214,34 @@ impl EventSet {
 
     /// What the kernel counted, in the threads' descendants too.
     pub fn read(&self) -> IndexVec<EventId, Reading> {
-        let mut readings = IndexVec::from_vec(vec![Reading::default(); self.kinds.len()]);
+        let mut readings = self.closed.clone();
         let mut time_on: FxHashMap<Option<u32>, u64> = FxHashMap::default();
         for opened in &self.open {
-            let [count, enabled, running, lost] = opened.counter.read().unwrap_or_default();
-            let Some(event) = opened.event else {
-                *time_on.entry(opened.cpu).or_default() += running;
-                continue;
-            };
-            let reading: &mut Reading = &mut readings[event];
-            reading.count += count;
-            reading.lost += lost;
-            reading.running += running;
-            reading.available += if opened.tells_time { enabled } else { 0 };
+            match opened.event {
+                Some(event) => readings[event] += opened.read(),
+                None if self.asks_tracking => {
+                    *time_on.entry(opened.cpu).or_default() += opened.read().running;
+                }
+                None => {}
+            }
         }
-        for (reading, kind) in readings.iter_mut().zip(&self.kinds) {
+        for ((reading, overlap), kind) in readings.iter_mut().zip(&self.overlap).zip(&self.kinds) {
+            *reading = Reading { lost: reading.lost, ..reading.since(overlap) };
             reading.available = match kind {
                 (false, _) => reading.running,
                 (true, Some(cpus)) => cpus.iter().filter_map(|&cpu| time_on.get(&Some(cpu))).sum(),
-                (true, None) if self.is_wide || time_on.is_empty() => reading.available,
+                (true, None) if time_on.is_empty() => reading.available,
                 (true, None) => time_on.values().sum(),
             };
         }
         readings
+    }
+}
+
+impl Opened {
+    fn read(&self) -> Reading {
+        let [count, enabled, running, lost] = self.counter.read().unwrap_or_default();
+        Reading { count, lost, running, available: if self.tells_time { enabled } else { 0 } }
     }
 }
 
@@ -193,8 +279,11 @@ mod tests {
             "for i in $(seq 40); do seq 50000 >/dev/null & seq 9 >/dev/null; done; wait",
         ]);
         let mut event_set = EventSet::default();
-        let open = |scope: Scope| event_set.open(&plan, scope, (&cpus, true), true).map(drop);
-        target::spawn_inheriting(command, open).unwrap().0.wait().unwrap();
+        let open = |pid| {
+            event_set.open(&plan, Scope::Thread(pid), (&cpus, true), true).unwrap();
+            Ok(())
+        };
+        target::spawn_with_events(command, open).unwrap().0.wait().unwrap();
         event_set.kinds.iter_mut().for_each(|(is_hardware, _)| *is_hardware = true);
         let readings = event_set.read();
         assert!(readings[0].running > 0);

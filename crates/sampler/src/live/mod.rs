@@ -1,7 +1,6 @@
 //! Samples running programs through perf_event_open(2).
 
 mod abilities;
-mod counters;
 mod deep;
 mod diagnostics;
 mod error;
@@ -13,12 +12,14 @@ mod plan;
 mod probes;
 mod proc;
 mod rings;
-mod scaling;
+mod sampling;
 mod session;
 mod stat;
 mod target;
 mod thread_map;
 mod wide;
+
+use std::sync::LazyLock;
 
 pub use abilities::{Abilities, Mapped, Survey, can_count, real_counters, survey};
 pub use diagnostics::{Diagnostic, Urgency};
@@ -28,14 +29,14 @@ pub use plan::{MAX_STACK_COPY, Notice};
 use rprof_profile::{Rate, Unwinding};
 pub use session::{Counts, PartReader, Session};
 pub use stat::{Counted, StatSession};
-pub use target::{Target, watch_exit};
+pub use target::{Target, processes_named, watch_exit};
 pub use wide::SystemWide;
 
 pub use crate::recorder::triggers::{Interval, Role, Rules};
 use crate::spec::EventSpec;
 pub use crate::sys::inheritance::is_ignored;
 
-/// Just off a round number, so as not to fall in step with the target's own timers.
+/// It is a mean: the periods keep changing.
 pub const DEFAULT_FREQUENCY: u64 = 999;
 
 /// How to sample.
@@ -53,6 +54,10 @@ pub struct Options {
     pub paused: bool,
     /// Record the time that threads are blocked too. `events` then come after those two.
     pub off_cpu: bool,
+    /// Leave out child processes, whether they are there already or come later.
+    pub no_inherit: bool,
+    /// Go on until the last descendant of the target has exited.
+    pub wait_for_children: bool,
 }
 
 impl Default for Options {
@@ -65,12 +70,17 @@ impl Default for Options {
             ring_size: None,
             paused: false,
             off_cpu: false,
+            no_inherit: false,
+            wait_for_children: false,
         }
     }
 }
 
+/// Records are stamped by the kernel's own clock, whatever the time namespace of their reader.
+static CLOCK_OFFSET: LazyLock<i64> = LazyLock::new(proc::clock_offset);
+
 /// Nanoseconds on the clock of the samples.
 fn now() -> u64 {
     let time = nix::time::ClockId::CLOCK_MONOTONIC.now().expect("Linux has this clock");
-    std::time::Duration::from(time).as_nanos() as u64
+    (std::time::Duration::from(time).as_nanos() as u64).wrapping_sub_signed(*CLOCK_OFFSET)
 }

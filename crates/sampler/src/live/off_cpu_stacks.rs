@@ -28,15 +28,16 @@ pub struct OffCpuStacks {
     unwinding: Unwinding,
     top: Vec<u8>,
     reader: Reader,
-    /// When the threads were last listed, and how many records had been lost by then.
-    listed: (u64, u64),
+    listed_at: u64,
+    /// Whether records have been lost since then.
+    pub has_lost: bool,
     is_paused: bool,
 }
 
 impl OffCpuStacks {
     pub fn new(event: Option<EventId>, thread_map: ThreadMap, unwinding: Unwinding) -> Self {
-        let (top, reader, listed) = Default::default();
-        Self { event, thread_map, unwinding, top, reader, listed, is_paused: false }
+        let (top, reader, listed_at, has_lost) = Default::default();
+        Self { event, thread_map, unwinding, top, reader, listed_at, has_lost, is_paused: false }
     }
 
     /// To be called once the events have been switched.
@@ -51,7 +52,7 @@ impl OffCpuStacks {
     fn list(&mut self, recorder: &mut Recorder, host: &mut LiveHost) {
         let Some(event) = self.event else { return };
         let time = now();
-        self.listed = (time, lost(recorder));
+        (self.listed_at, self.has_lost) = (time, false);
         for task in self.thread_map.threads().into_iter().filter(|&task| is_blocked(task)) {
             let payload = Payload::Switch(Switch::Asleep);
             recorder.observe(PerfRecord { time, task, event, payload }, host);
@@ -64,8 +65,7 @@ impl OffCpuStacks {
             return;
         }
         // The record of a thread's falling asleep may be among the lost.
-        if lost(recorder) > self.listed.1 && horizon > self.listed.0 + RELISTING && !self.is_paused
-        {
+        if self.has_lost && horizon > self.listed_at + RELISTING && !self.is_paused {
             self.list(recorder, host);
         }
         for task in recorder.unexplained_waits(horizon) {
@@ -81,10 +81,6 @@ impl OffCpuStacks {
             recorder.explain_wait(task, &sample, &mut self.reader, |reader| reader.read_by);
         }
     }
-}
-
-fn lost(recorder: &Recorder) -> u64 {
-    recorder.tallies.iter().map(|tally| tally.lost).sum()
 }
 
 /// Reads the rest of a deep stack. It stays as it is for as long as its thread sleeps.
@@ -111,9 +107,8 @@ impl Host for Reader {
 
 /// Kernel threads have no program, and nobody waits for them.
 fn is_blocked(task: Task) -> bool {
-    let stat = proc::read_text(proc::task_file(task, "stat")).unwrap_or_default();
-    let state = stat.rsplit_once(") ").map_or("", |(_, rest)| rest);
-    state.starts_with(['S', 'D', 'T', 't']) && proc::is_running(task)
+    let fields = proc::stat_fields(proc::task_file(task, "stat"));
+    fields.is_some_and(|it| it[0].starts_with(['S', 'D', 'T', 't'])) && proc::is_running(task)
 }
 
 /// The file says `running`, or ends with the stack pointer and the instruction pointer.

@@ -15,7 +15,7 @@ use crate::sys::{Counter, Scope};
 pub const MAX_STACK_COPY: u32 = 65528;
 
 /// The clock events' timer runs no faster.
-const SHORTEST_TIMER: u64 = 10_000;
+pub const SHORTEST_TIMER: u64 = 10_000;
 
 /// Every record has these, in the same places, so that rings can be merged by time.
 const STAMP: u32 = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
@@ -27,6 +27,8 @@ pub enum Notice {
     FrequencyLowered(u64),
     /// One type of core lacks this event.
     SomeCoresOnly(String),
+    /// Why a descendant of the target could not be attached to.
+    ChildLeftOut(String),
 }
 
 impl fmt::Display for Notice {
@@ -38,6 +40,7 @@ impl fmt::Display for Notice {
             Notice::FrequencyLowered(limit) => {
                 write!(f, "sampling at {limit} Hz, since kernel.perf_event_max_sample_rate says so")
             }
+            Notice::ChildLeftOut(cause) => write!(f, "leaving out a child: {cause}"),
             Notice::SomeCoresOnly(event) => {
                 write!(f, "only some of this machine's cores can count '{event}'")
             }
@@ -48,11 +51,14 @@ impl fmt::Display for Notice {
 #[derive(Default)]
 pub struct Plan {
     pub events: IndexVec<EventId, EventConfig>,
-    /// Tells how long the target was on each CPU, if events may run for only a part of that. Their
-    /// own time enabled cannot: that of a child that has exited comes out too short.
+    /// Writes the side-band records. It also tells how long the target was on each CPU, if events
+    /// may run for only a part of that. Their own time enabled cannot: that of a child that has
+    /// exited comes out too short.
     pub tracking: Option<perf_event_attr>,
     /// The event whose samples are stacks at which a thread left its CPU.
     pub waiting: Option<EventId>,
+    /// Whether the hits of probes are among the samples.
+    pub has_probes: bool,
     pub notices: Vec<Notice>,
 }
 
@@ -74,14 +80,10 @@ impl Plan {
         options.events.iter().try_for_each(|spec| plan.add(spec, options, &event_probe))?;
         event_probe.check_groups(&mut plan.events.raw)?;
 
-        if plan.needs_tracking_event() {
-            let mut tracking = dummy();
-            ask_for_records(&mut tracking);
-            ask_for_side_band(plan.tracking.insert(tracking));
-        } else {
-            plan.events[0].attrs().for_each(ask_for_side_band);
-        }
-        plan.ask_for_newer_features();
+        let tracking = plan.tracking.insert(dummy());
+        ask_for_records(tracking);
+        ask_for_side_band(tracking);
+        plan.ask_for_newer_features(options);
         Ok(plan)
     }
 
@@ -92,8 +94,11 @@ impl Plan {
         event_probe: &EventProbe,
     ) -> Result<(), Error> {
         let rate = self.allowed(spec.rate.unwrap_or(options.rate), spec.unit());
-        let mut planned =
-            event_probe.run(spec, |attr| ask_for_samples(attr, rate, options.unwinding))?;
+        let period = mean_period(spec, rate);
+        let mut planned = event_probe.run(spec, |attr| {
+            ask_for_samples(attr, period.map_or(rate, Rate::Period), options.unwinding);
+            attr.sample_type |= u64::from(period.map_or(0, |_| PERF_SAMPLE_PERIOD));
+        })?;
         planned.event.rate = rate;
         if planned.variants.len() < spec.encodings.len() {
             self.notices.push(Notice::SomeCoresOnly(spec.name.clone()));
@@ -112,7 +117,6 @@ impl Plan {
             } else {
                 ask_for_samples(attr, rate, options.unwinding);
             }
-            attr.set_context_switch(1);
             // Every wait ends in the scheduler. What tells them apart is the call that was made.
             attr.set_exclude_callchain_kernel(1);
         };
@@ -124,7 +128,7 @@ impl Plan {
     }
 
     fn allowed(&mut self, rate: Rate, unit: Unit) -> Rate {
-        let limit = proc::kernel_setting("perf_event_max_sample_rate").map(|limit| limit as u64);
+        let limit = max_sample_rate();
         match (rate, limit) {
             (Rate::Frequency(asked), Some(limit)) if asked > limit => {
                 if !self.notices.contains(&Notice::FrequencyLowered(limit)) {
@@ -139,14 +143,15 @@ impl Plan {
         }
     }
 
-    fn ask_for_newer_features(&mut self) {
-        // Linux 6.12, 6.0 and 5.12.
-        let features: [fn(&mut perf_event_attr); 3] = [
+    fn ask_for_newer_features(&mut self, options: &Options) {
+        // Linux 6.12, 6.0, 5.12 and 5.13.
+        let features: [fn(&mut perf_event_attr); 4] = [
             |attr| attr.sample_type |= u64::from(PERF_SAMPLE_READ),
             |attr| attr.read_format |= u64::from(PERF_FORMAT_LOST),
             |attr| attr.set_build_id(attr.mmap2()),
+            |attr| attr.set_inherit_thread(1),
         ];
-        for add in features {
+        for add in features.into_iter().take(if options.no_inherit { 4 } else { 3 }) {
             let mut probe = dummy();
             ask_for_records(&mut probe);
             ask_for_side_band(&mut probe);
@@ -157,10 +162,16 @@ impl Plan {
         }
     }
 
+    /// PERF_RECORD_SWITCH tells how long each thread has run, and when it blocks.
+    pub fn ask_for_switches(&mut self) {
+        self.tracking.iter_mut().for_each(|attr| attr.set_context_switch(1));
+    }
+
     fn attrs(&mut self) -> impl Iterator<Item = &mut perf_event_attr> {
         self.events.iter_mut().flat_map(EventConfig::attrs).chain(&mut self.tracking)
     }
 
+    /// Whether an event may count for only a part of the time that the target runs.
     pub fn needs_tracking_event(&self) -> bool {
         let mut hardware = self.events.iter().filter(|planned| planned.spec.is_hardware());
         // A pinned event that finds no counter reads as nothing at all.
@@ -181,6 +192,30 @@ impl Plan {
         self.events[0].attr().sample_stack_user
     }
 
+    /// The most bytes of a sample that come before its stack copy, if it has one.
+    pub fn bytes_before_stack(&self) -> Option<usize> {
+        const FIXED_FIELDS: usize = 320;
+        let has_chain = self.events.iter().any(|it| it.attr().exclude_callchain_kernel() == 0);
+        let frames = || proc::kernel_setting("perf_event_max_stack").unwrap_or(1 << 13) as usize;
+        (self.stack_copy() > 0).then(|| FIXED_FIELDS + if has_chain { 8 * frames() } else { 0 })
+    }
+
+    /// The bytes of a sample before its call chain, if any sample may stand in for others.
+    pub fn stub_size(&self) -> Option<usize> {
+        let is_random = |it: &EventConfig| mean_period(&it.spec, it.event.rate).is_some();
+        (self.events.iter().all(is_random) && !self.has_probes).then_some(if self.prevents_swaps() { 80 } else { 48 })
+    }
+
+    /// On a busy CPU. Where the rate is no frequency, it is a guess.
+    pub fn samples_a_second(&self) -> u64 {
+        let rates = self.events.iter().map(|planned| match planned.event.rate {
+            Rate::Frequency(frequency) => frequency.min(100_000),
+            Rate::Period(1) => 30_000,
+            Rate::Period(_) => 10_000,
+        });
+        rates.sum()
+    }
+
     pub fn set_stack_copy(&mut self, bytes: u32) {
         for attr in self.attrs().filter(|attr| attr.sample_stack_user > 0) {
             attr.sample_stack_user = bytes;
@@ -198,6 +233,17 @@ impl Plan {
     pub fn chases_waits(&self) -> bool {
         self.waiting.is_some_and(|event| self.events[event].event.user_only)
     }
+}
+
+pub fn max_sample_rate() -> Option<u64> {
+    proc::kernel_setting("perf_event_max_sample_rate").map(|limit| limit as u64)
+}
+
+/// The nanoseconds between samples, if rprof and not the kernel turns the rate into periods. It
+/// does for the events that measure time, since a steady period can lock to the program's rhythm.
+pub fn mean_period(spec: &EventSpec, rate: Rate) -> Option<u64> {
+    let Rate::Frequency(frequency) = rate else { return None };
+    spec.measures_time().then(|| (1_000_000_000 / frequency).max(SHORTEST_TIMER))
 }
 
 /// An event that counts nothing. Rings belong to these, since they never hang up.

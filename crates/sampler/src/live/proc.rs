@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
+use rprof_profile::Protection;
 use rprof_symbols::Identity;
 
 use crate::{Mapping, Task};
@@ -24,6 +25,24 @@ pub fn paranoid_level() -> Option<i64> {
     kernel_setting("perf_event_paranoid")
 }
 
+/// Whether the scheduler divides the CPUs among sessions, which it does only outside of any cgroup
+/// with a CPU controller.
+pub fn has_autogroups() -> bool {
+    let groups = read_text("/proc/self/cgroup".into()).unwrap_or_default();
+    let has_cpu = |names: &str| names.split([',', ' ', '\n']).any(|name| name == "cpu");
+    let mut hierarchies = groups.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+    // A container sees its own cgroup as the root, but not the files that only the root has or lacks.
+    let exists = |name| fs::exists(format!("/sys/fs/cgroup/{name}")).unwrap_or(false);
+    let is_outside = match hierarchies.find(|(controllers, _)| has_cpu(controllers)) {
+        Some((_, path)) => path == "/" && exists("cpu/release_agent"),
+        None => {
+            let below = read_text("/sys/fs/cgroup/cgroup.subtree_control".into());
+            !exists("cpu.weight") && !below.is_some_and(|it| has_cpu(&it))
+        }
+    };
+    is_outside && kernel_setting("sched_autogroup_enabled") == Some(1)
+}
+
 pub fn online_cpus() -> io::Result<Vec<u32>> {
     let list = fs::read_to_string("/sys/devices/system/cpu/online")?;
     crate::spec::number_list(&list).ok_or(io::ErrorKind::InvalidData.into())
@@ -34,6 +53,71 @@ pub fn status_field(task: impl Display, key: &str) -> Option<u32> {
     let status = read_text(format!("/proc/{task}/status"))?;
     let line = status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
     line.split_whitespace().next()?.parse().ok()
+}
+
+/// The fields of a task's `stat` from its state on. The manual numbers that one 3.
+pub fn stat_fields(path: String) -> Option<Vec<String>> {
+    Some(read_text(path)?.rsplit_once(") ")?.1.split(' ').map(String::from).collect())
+}
+
+/// In nanoseconds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CpuTime {
+    pub user: u64,
+    pub system: u64,
+}
+
+impl CpuTime {
+    /// USER_HZ is 100 on x86.
+    const TICK: u64 = 10_000_000;
+    /// The most that rounding takes off the time of a process.
+    pub const ROUNDING: u64 = 4 * Self::TICK;
+}
+
+/// Of processes, and of the children that they have waited for.
+pub fn cpu_time(pids: impl Iterator<Item = u32>) -> CpuTime {
+    let mut sum = CpuTime::default();
+    for fields in pids.filter_map(|pid| stat_fields(format!("/proc/{pid}/stat"))) {
+        let time = |field: usize| fields[field - 3].parse::<u64>().unwrap_or(0) * CpuTime::TICK;
+        sum.user += time(14) + time(16);
+        sum.system += time(15) + time(17);
+    }
+    sum
+}
+
+/// Whether a task has not begun to exit. Unlike [`is_running`], it takes no right to inspect it.
+pub fn is_alive(task: Task) -> bool {
+    const PF_EXITING: u32 = 4;
+    let flags = stat_fields(task_file(task, "stat")).and_then(|it| it[9 - 3].parse::<u32>().ok());
+    flags.is_some_and(|flags| flags & PF_EXITING == 0)
+}
+
+/// Why the latest exec of a process made it undumpable.
+pub fn protection(pid: u32) -> Option<Protection> {
+    let status = read_text(format!("/proc/{pid}/status"))?;
+    let words =
+        |key| Some(status.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace());
+    // The real id comes first, and the saved one third.
+    let has_changed = |key| words(key).is_some_and(|mut ids| ids.next() != ids.nth(1));
+    let own_user = nix::unistd::getuid().to_string();
+    Some(match words("CapPrm:")?.next()?.trim_matches('0') {
+        _ if has_changed("Uid:") || words("Uid:")?.next()? != own_user => Protection::SetUserId,
+        _ if has_changed("Gid:") => Protection::SetGroupId,
+        "" => Protection::ExecuteOnly,
+        _ => Protection::Capabilities,
+    })
+}
+
+/// What the time namespace adds to CLOCK_MONOTONIC, in nanoseconds.
+pub fn clock_offset() -> i64 {
+    let offsets = read_text("/proc/self/timens_offsets".into()).unwrap_or_default();
+    let line = offsets.lines().find_map(|line| line.strip_prefix("monotonic")).unwrap_or_default();
+    let numbers = line.split_whitespace().filter_map(|number| number.parse::<i64>().ok());
+    // The file is about the namespace of children, which `unshare` alone does not enter.
+    let [own, of_children] =
+        ["time", "time_for_children"].map(|it| fs::read_link(format!("/proc/self/ns/{it}")).ok());
+    let offset = numbers.zip([1_000_000_000, 1]).map(|(number, unit)| number * unit).sum();
+    if own == of_children { offset } else { 0 }
 }
 
 /// The entries of a folder that are numbers.

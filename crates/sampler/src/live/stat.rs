@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
+use perf_event_open_sys::bindings::perf_event_attr;
 use rprof_profile::EventId;
 
 use super::event_probe::{self, EventProbe};
 use super::event_set::{EventSet, Reading};
 use super::plan::{self, Plan};
 use super::target::{self, Launcher, Target};
+use super::thread_map::ThreadMap;
 use super::{Error, now, proc};
 use crate::Task;
 use crate::spec::EventSpec;
@@ -43,6 +45,7 @@ pub struct StatSession {
     /// Or with the last of these.
     threads: Vec<Task>,
     is_endless: bool,
+    no_inherit: bool,
     started_at: u64,
     _launcher: Option<Launcher>,
 }
@@ -52,20 +55,23 @@ impl StatSession {
     pub fn start(
         target: Target,
         specs: &[EventSpec],
+        no_inherit: bool,
     ) -> Result<(StatSession, Option<Child>), Error> {
-        let (cpus, mut stat) = (target.cpus()?, StatSession::default());
+        let (cpus, mut stat) =
+            (target.cpus()?, StatSession { no_inherit, ..StatSession::default() });
         target::make_ready()?;
         let timer = match target {
             Target::Command(command) => {
                 stat.subject = format!("'{}'", target::words(&command).join(" "));
                 stat.plan_for(specs, &EventProbe { scope: Scope::CallingThread, cpus: &cpus })?;
                 let places = (&cpus[..], stat.plan.has_partial_events());
-                let open = |scope: Scope| {
-                    stat.event_set.open(&stat.plan, scope, places, true)?;
+                let open = |pid| {
+                    let opened = stat.event_set.open(&stat.plan, Scope::Thread(pid), places, true);
+                    opened.map_err(Error::of_opening)?;
                     stat.started_at = now();
                     Ok(())
                 };
-                let (child, launcher) = target::spawn_inheriting(command, open)?;
+                let (child, launcher) = target::spawn_with_events(command, open)?;
                 stat._launcher = Some(launcher);
                 return stat.ending_with(child);
             }
@@ -92,10 +98,15 @@ impl StatSession {
     }
 
     fn plan_for(&mut self, specs: &[EventSpec], event_probe: &EventProbe) -> Result<(), Error> {
+        let only_threads = self.no_inherit && !event_probe.scope.is_wide();
+        let ask = |attr: &mut perf_event_attr| {
+            event_probe::ask_for_counts(attr);
+            attr.set_inherit_thread(only_threads.into());
+        };
         for group in specs.chunk_by(|_, next| next.follows) {
             let leader = self.plan.events.next_idx();
             for spec in group {
-                self.outcomes.push(match event_probe.run(spec, event_probe::ask_for_counts) {
+                self.outcomes.push(match event_probe.run(spec, ask) {
                     Ok(mut planned) => {
                         planned.spec.follows = self.plan.events.next_idx() != leader;
                         Ok(self.plan.events.push(planned))
@@ -107,7 +118,7 @@ impl StatSession {
             }
         }
         if !event_probe.scope.is_wide() && self.plan.needs_tracking_event() {
-            event_probe::ask_for_counts(self.plan.tracking.insert(plan::dummy()));
+            ask(self.plan.tracking.insert(plan::dummy()));
         }
         event_probe.check_groups(&mut self.plan.events.raw)
     }
@@ -117,16 +128,12 @@ impl StatSession {
         let (kind, ids) = if pids.is_empty() { ("thread", tids) } else { ("process", pids) };
         let ids: Vec<_> = ids.iter().map(u32::to_string).collect();
         self.subject = format!("{kind} id '{}'", ids.join(","));
-        self.threads = tids.iter().map(|&tid| target::find(tid)).collect::<Result<_, _>>()?;
-        let mut tasks = self.threads.clone();
-        for &id in pids {
-            let pid = target::find(id)?.pid;
+        let thread_map = ThreadMap::of(pids, tids, !self.no_inherit)?;
+        self.threads.clone_from(&thread_map.threads);
+        for &pid in &thread_map.processes {
             self.exits.push(target::watch_exit(pid)?);
-            tasks.extend(proc::threads(pid));
         }
-        tasks.sort_unstable_by_key(|task| task.tid);
-        tasks.dedup();
-        for task in tasks {
+        for task in thread_map.threads() {
             match self.event_set.open(&self.plan, Scope::Thread(task.tid), places, false) {
                 Ok(_) | Err(Errno::ESRCH) => {}
                 Err(errno) => return Err(Error::of_task(errno, task)),

@@ -1,21 +1,30 @@
 //! What to record, and getting hold of it.
 
-use std::os::fd::OwnedFd;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::Path;
 use std::process::{Child, Command};
 use std::thread;
 
 use nix::errno::Errno;
+use rustc_hash::FxHashSet;
 
-use super::counters::{Counters, Wiring};
+use super::plan::Notice;
+use super::sampling::{Sampling, Start, Wiring};
 use super::thread_map::ThreadMap;
 use super::wide::SystemWide;
-use super::{Error, proc};
+use super::{Error, Options, proc};
 use crate::Task;
-use crate::sys::{Scope, inheritance, process};
+use crate::sys::{inheritance, process};
+
+/// Threads born to a thread that is already covered inherit its events. So only a chain of this
+/// many generations, each born before its parent was reached, could escape.
+const MAX_LISTINGS: usize = 16;
 
 /// Threads and processes that any of these start are recorded too.
 #[derive(Debug)]
 pub enum Target {
+    /// Processes come with the descendants that they have already.
     Running {
         pids: Vec<u32>,
         tids: Vec<u32>,
@@ -46,15 +55,19 @@ impl Target {
     /// Opens the events. Also returns the timer, which has not been started.
     pub(super) fn hold(
         self,
+        sampling: &mut Sampling,
         wiring: Wiring,
-        paused: bool,
+        options: &Options,
     ) -> Result<(Held, Option<Command>), Error> {
         Ok(match self {
-            Target::Running { pids, tids, timer } => (attach(&pids, &tids, wiring)?, timer),
-            Target::Command(command) => (launch(command, wiring, paused)?, None),
+            Target::Running { pids, tids, timer } => {
+                let thread_map = ThreadMap::of(&pids, &tids, !options.no_inherit)?;
+                (attach(thread_map, sampling, wiring)?, timer)
+            }
+            Target::Command(command) => (launch(command, sampling, wiring, options)?, None),
             Target::SystemWide { wide, timer } => {
                 let (mut held, folder) = (Held::default(), wide.open()?);
-                held.counters.open(folder.scope(), wiring, false).map_err(Error::of_cpu)?;
+                sampling.cover_cpus(folder.scope(), wiring).map_err(Error::of_cpu)?;
                 held.command = vec![wide.to_string()];
                 held.awaited.push(Awaited::Never);
                 held.thread_map.wide = Some(folder);
@@ -69,7 +82,6 @@ impl Target {
 /// A target whose events are open.
 #[derive(Default)]
 pub struct Held {
-    pub counters: Counters,
     pub command: Vec<String>,
     pub pids: Vec<u32>,
     /// The threads that were running already.
@@ -78,12 +90,15 @@ pub struct Held {
     pub awaited: Vec<Awaited>,
     pub child: Option<Child>,
     pub thread_map: ThreadMap,
+    pub notices: Vec<Notice>,
 }
 
 pub enum Awaited {
     /// Its descriptor becomes readable.
     Process(OwnedFd),
     Thread(Task),
+    /// Whatever the others have started.
+    Descendants,
     Never,
 }
 
@@ -101,42 +116,81 @@ pub fn find(tid: u32) -> Result<Task, Error> {
     Ok(Task { pid, tid })
 }
 
-/// Leaves the events disabled.
-fn attach(pids: &[u32], tids: &[u32], wiring: Wiring) -> Result<Held, Error> {
-    let mut held = Held::default();
-    for &id in pids {
-        let pid = find(id)?.pid;
-        if !held.pids.contains(&pid) {
-            held.awaited.push(Awaited::Process(watch_exit(pid)?));
-            let threads = held.counters.cover_process(pid, wiring)?;
-            held.add(pid, threads)?;
-            held.thread_map.processes.push(pid);
-        }
-    }
-    for &tid in tids {
-        let task = find(tid)?;
-        if !held.threads.contains(&task) {
-            held.awaited.push(Awaited::Thread(task));
-            held.thread_map.threads.push(task);
-            let alive = held.counters.cover_thread(task, wiring)?;
-            held.add(task.pid, alive.then_some(task).into_iter().collect())?;
-        }
-    }
-    Ok(held)
+/// The processes whose name or program is `name`. Those of other users count only if there are no
+/// others, or for root.
+pub fn processes_named(name: &str) -> Result<Vec<u32>, Error> {
+    let is_named = |&pid: &u32| {
+        let task = Task { pid, tid: pid };
+        let program = proc::command_line(task).into_iter().next().unwrap_or_default();
+        let has_name = proc::thread_name(task).is_some_and(|it| it == name)
+            || Path::new(&program).ends_with(name);
+        has_name && !program.is_empty() && pid != std::process::id()
+    };
+    let all: Vec<u32> = proc::ids_in("/proc").filter(is_named).collect();
+    let user = nix::unistd::geteuid();
+    let is_ours =
+        |pid: &u32| user.is_root() || proc::status_field(pid, "Uid") == Some(user.as_raw());
+    let own: Vec<u32> = all.iter().copied().filter(is_ours).collect();
+    [own, all].into_iter().find(|it| !it.is_empty()).ok_or_else(|| Error::NoSuchName(name.into()))
 }
 
-impl Held {
-    fn add(&mut self, pid: u32, threads: Vec<Task>) -> Result<(), Error> {
-        let &first = threads.first().ok_or(Error::Exited(pid))?;
-        if self.pids.is_empty() {
-            self.command = proc::command_line(first);
+impl ThreadMap {
+    /// An id of a thread among `pids` stands for its process.
+    pub fn of(pids: &[u32], tids: &[u32], has_descendants: bool) -> Result<ThreadMap, Error> {
+        let mut map = ThreadMap { has_descendants, ..ThreadMap::default() };
+        let mut seen = FxHashSet::default();
+        for &id in pids {
+            map.processes.extend(Some(find(id)?.pid).filter(|&pid| seen.insert(pid)));
         }
-        if !self.pids.contains(&pid) {
-            self.pids.push(pid);
+        for &tid in tids {
+            let task = find(tid)?;
+            if !seen.contains(&task.pid) && !map.threads.contains(&task) {
+                map.threads.push(task);
+            }
         }
-        self.threads.extend(threads);
-        Ok(())
+        Ok(map)
     }
+
+    /// The processes that were asked for, whole or in part.
+    pub fn pids(&self) -> Vec<u32> {
+        let all = self.processes.iter().copied().chain(self.threads.iter().map(|task| task.pid));
+        let mut seen = FxHashSet::default();
+        all.filter(|&pid| seen.insert(pid)).collect()
+    }
+}
+
+/// Leaves the events disabled. It lists the threads again and again, since they go on being born.
+fn attach(thread_map: ThreadMap, sampling: &mut Sampling, wiring: Wiring) -> Result<Held, Error> {
+    let mut held = Held { pids: thread_map.pids(), ..Held::default() };
+    for &pid in &thread_map.processes {
+        held.awaited.push(Awaited::Process(watch_exit(pid)?));
+    }
+    held.awaited.extend(thread_map.threads.iter().copied().map(Awaited::Thread));
+    let (mut listed, mut refused) = (FxHashSet::default(), FxHashSet::default());
+    for _ in 0..MAX_LISTINGS {
+        let mut new = thread_map.threads();
+        new.retain(|&task| listed.insert(task));
+        if new.is_empty() {
+            break;
+        }
+        for task in new {
+            match sampling.cover_thread(task, Start::WhenEnabled, wiring) {
+                Ok(is_alive) => held.threads.extend(is_alive.then_some(task)),
+                Err(error @ (Error::AnotherUsers { .. } | Error::Protected(_)))
+                    if !held.pids.contains(&task.pid) =>
+                {
+                    let is_new = refused.insert(task.pid);
+                    held.notices.extend(is_new.then(|| Notice::ChildLeftOut(error.to_string())));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+    for &pid in held.pids.iter().rev() {
+        let &task = held.threads.iter().find(|task| task.pid == pid).ok_or(Error::Exited(pid))?;
+        held.command = proc::command_line(task);
+    }
+    Ok(Held { thread_map, ..held })
 }
 
 /// To be called before any event is opened or command started.
@@ -151,15 +205,21 @@ pub fn spawn(command: &mut Command) -> Result<Child, Error> {
         .map_err(|source| Error::Launch { program: command.get_program().into(), source })
 }
 
-fn launch(command: Command, wiring: Wiring, paused: bool) -> Result<Held, Error> {
+fn launch(
+    command: Command,
+    sampling: &mut Sampling,
+    wiring: Wiring,
+    options: &Options,
+) -> Result<Held, Error> {
     let mut held = Held { command: words(&command), ..Held::default() };
-    let (child, launcher) =
-        spawn_inheriting(command, |scope| held.counters.open(scope, wiring, !paused))?;
+    let start = if options.paused { Start::WhenEnabled } else { Start::AtExec };
+    let cover = |pid| sampling.cover_thread(Task { pid, tid: pid }, start, wiring).map(drop);
+    let (child, launcher) = spawn_with_events(command, cover)?;
     std::mem::forget(launcher);
-    held.counters.anchor(child.id(), wiring.plan);
     held.awaited.push(Awaited::Process(watch_exit(child.id())?));
     held.pids.push(child.id());
-    held.thread_map.family = Some(child.id());
+    held.thread_map.processes.push(child.id());
+    held.thread_map.has_descendants = !options.no_inherit;
     held.child = Some(child);
     Ok(held)
 }
@@ -172,24 +232,33 @@ pub fn words(command: &Command) -> Vec<String> {
 /// Keeps alive the thread that started a child, which may have asked for a signal at its death.
 pub type Launcher = crossbeam_channel::Sender<()>;
 
-/// Starts a command from a thread on which `open` has opened events, so that it inherits them.
-/// Its exec can enable them, and then not one instruction is missed.
-pub fn spawn_inheriting(
+/// Starts a command, and has `open` open events on its pid between its fork and its exec. The exec
+/// can enable them, and then not one instruction is missed.
+pub fn spawn_with_events(
     mut command: Command,
-    open: impl FnOnce(Scope) -> nix::Result<()>,
+    open: impl FnOnce(u32) -> Result<(), Error>,
 ) -> Result<(Child, Launcher), Error> {
-    let (tell_tid, tid) = crossbeam_channel::bounded(0);
-    let (go, may_go) = crossbeam_channel::bounded(0);
+    let pipe = || io::pipe().map_err(Error::system("make a pipe"));
+    let ((mut told, tell), (wait, mut release)) = (pipe()?, pipe()?);
+    process::wait_before_exec(
+        &mut command,
+        [tell.as_raw_fd(), wait.as_raw_fd(), release.as_raw_fd()],
+    );
+    let (launcher, is_needed) = crossbeam_channel::bounded(0);
     let (tell_child, child) = crossbeam_channel::bounded(0);
     thread::spawn(move || {
-        tell_tid.send(nix::unistd::gettid()).ok();
-        if may_go.recv() == Ok(()) {
-            tell_child.send(spawn(&mut command)).ok();
-            may_go.recv().ok();
-        }
+        let child = spawn(&mut command);
+        drop((tell, wait));
+        tell_child.send(child).ok();
+        is_needed.recv().ok();
     });
-    let launcher = Scope::Thread(tid.recv().expect("the launcher answers").as_raw() as u32);
-    open(launcher).map_err(Error::of_opening)?;
-    go.send(()).expect("the launcher waits");
-    Ok((child.recv().expect("the launcher answers")?, go))
+    // Without a pid there was no fork, and the launcher knows why.
+    let mut pid = [0; 4];
+    let opened = told.read_exact(&mut pid).map_or(Ok(()), |()| open(u32::from_ne_bytes(pid)));
+    if opened.is_ok() {
+        release.write_all(&[1]).ok();
+    }
+    drop(release);
+    let child = child.recv().expect("the launcher answers");
+    opened.and(child).map(|child| (child, launcher))
 }

@@ -1,5 +1,7 @@
 //! The threads that belong to a target at this moment.
 
+use rustc_hash::FxHashSet;
+
 use super::proc;
 use super::wide::OpenSystemWide;
 use crate::Task;
@@ -7,24 +9,30 @@ use crate::Task;
 #[derive(Default)]
 pub struct ThreadMap {
     pub processes: Vec<u32>,
+    /// Whether the descendants of those processes belong too.
+    pub has_descendants: bool,
     pub threads: Vec<Task>,
-    /// A process that belongs with all its descendants.
-    pub family: Option<u32>,
     pub wide: Option<OpenSystemWide>,
 }
 
 impl ThreadMap {
+    /// Parents come before their children.
     pub fn threads(&self) -> Vec<Task> {
-        let mut threads = self.threads.clone();
-        let everyone = self.wide.iter().flat_map(OpenSystemWide::processes);
-        threads.extend(self.processes.iter().copied().chain(everyone).flat_map(proc::threads));
-        let mut unvisited = Vec::from_iter(self.family);
-        while let Some(pid) = unvisited.pop() {
-            for task in proc::threads(pid) {
+        let mut pids = self.processes.clone();
+        pids.extend(self.wide.iter().flat_map(OpenSystemWide::processes));
+        let (mut threads, mut seen, mut next) = (Vec::new(), FxHashSet::default(), 0);
+        while let Some(&pid) = pids.get(next) {
+            next += 1;
+            for task in seen.insert(pid).then(|| proc::threads(pid)).into_iter().flatten() {
                 threads.push(task);
-                unvisited.extend(proc::ids_listed_in(proc::task_file(task, "children")));
+                if self.has_descendants {
+                    let children = proc::ids_listed_in(proc::task_file(task, "children"));
+                    // rprof is a child of the shell that it may be asked to record.
+                    pids.extend(children.into_iter().filter(|&child| child != std::process::id()));
+                }
             }
         }
+        threads.extend(self.threads.iter().filter(|task| !seen.contains(&task.pid)));
         threads
     }
 }

@@ -1,9 +1,11 @@
 //! The file that a recording goes to, and what becomes of the one that was there.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
+use nix::unistd::geteuid;
 use tempfile::NamedTempFile;
 
 #[derive(Debug, thiserror::Error)]
@@ -29,8 +31,8 @@ enum Pending {
 impl Destination {
     pub fn prepare(path: &Path) -> Result<Destination, OutputError> {
         let failed = |source| OutputError::Io { path: path.into(), source };
-        let file = if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-            Pending::Direct(File::options().write(true).open(path).map_err(failed)?)
+        let file = if !is_foreign_link(path) && path.metadata().is_ok_and(|it| !it.is_file()) {
+            Pending::Direct(open(path, File::options().write(true), 0).map_err(failed)?)
         } else {
             refuse_if_in_use(path)?;
             let file = temporary_beside(path).map_err(failed)?;
@@ -64,19 +66,36 @@ impl Destination {
     }
 }
 
+/// Whoever else can write to a folder can leave a link there to what only rprof's user may open.
+fn is_foreign_link(path: &Path) -> bool {
+    let is_foreign = |owner| owner != 0 && owner != geteuid().as_raw();
+    path.symlink_metadata().is_ok_and(|it| it.is_symlink() && is_foreign(it.uid()))
+}
+
+fn open(path: &Path, options: &mut OpenOptions, flags: i32) -> io::Result<File> {
+    let is_own_link = path.is_symlink() && !is_foreign_link(path);
+    options.custom_flags(flags | if is_own_link { 0 } else { libc::O_NOFOLLOW }).open(path)
+}
+
 fn refuse_if_in_use(path: &Path) -> Result<(), OutputError> {
-    match File::open(path).map(|file| file.try_lock_shared()) {
+    let file = open(path, File::options().read(true), libc::O_NONBLOCK);
+    match file.map(|file| file.try_lock_shared()) {
         Ok(Err(TryLockError::WouldBlock)) => Err(OutputError::InUse(path.into())),
         _ => Ok(()),
     }
 }
 
-/// A new file that only its owner can read. Its name does not begin like that of `path`, or
-/// KCachegrind would add the two up.
+/// A new file that only its owner can read. Under sudo, that is the user who ran sudo. Its name
+/// does not begin like that of `path`, or KCachegrind would add the two up.
 pub fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
-    use std::os::unix::fs::OpenOptionsExt;
     // The errors of `tempfile_in` would name a file that the user has never heard of.
     let create = |path: &Path| File::options().write(true).create_new(true).mode(0o600).open(path);
     let directory = path.parent().unwrap_or(Path::new("."));
-    tempfile::Builder::new().prefix(".rprof").make_in(directory, create)
+    let file = tempfile::Builder::new().prefix(".rprof").make_in(directory, create)?;
+    if geteuid().is_root() {
+        let id = |name| std::env::var(name).ok()?.parse().ok();
+        // Some file systems have no owners.
+        fchown(file.as_file(), id("SUDO_UID"), id("SUDO_GID")).ok();
+    }
+    Ok(file)
 }

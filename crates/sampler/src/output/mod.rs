@@ -7,7 +7,7 @@ mod worker;
 use std::fs::File;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use crossbeam_channel::{Sender, unbounded};
 pub use destination::{Destination, OutputError, temporary_beside};
@@ -20,6 +20,19 @@ use crate::recorder::{Batch, Unnamed};
 
 /// Reads the samples that no dump has claimed yet, folded and with their names.
 pub type Inspection = Box<dyn FnOnce(&Profile) + Send>;
+
+/// The answer to news of the work that is left after sampling has stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Patience {
+    Wait,
+    /// Download no debug files. They can be had when the recording is read.
+    SkipDownloads,
+    /// Leave the file as it is.
+    GiveUp,
+}
+
+/// A flush makes about ten messages, so this is over a minute's worth, or a hundred dumps.
+const MOST_QUEUED: usize = 1024;
 
 enum ToWriter {
     Record(Record),
@@ -37,6 +50,8 @@ pub struct Output {
     unnamed: Sender<ToNamer>,
     /// How many messages for the writer are with the namer. Later ones must not overtake them.
     detours: Arc<AtomicUsize>,
+    /// Cancels the symbolizer's downloads.
+    skips_downloads: Arc<AtomicBool>,
     /// Runs when everything has been named and written.
     pub last_inspection: Option<Inspection>,
     writing: Worker<io::Result<Aggregator>>,
@@ -44,7 +59,7 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn start(file: File, mut symbolizer: Symbolizer) -> io::Result<Output> {
+    pub fn start(file: File, mut symbolizer: Symbolizer, skips_downloads: Arc<AtomicBool>) -> io::Result<Output> {
         let mut writer = Writer::new(file)?;
         let (records, to_write) = unbounded();
         let writing = Worker::start("writer", move || {
@@ -75,7 +90,7 @@ impl Output {
             }
             symbolizer
         })?;
-        Ok(Output { records, unnamed, detours, last_inspection: None, writing, naming })
+        Ok(Output { records, unnamed, detours, skips_downloads, last_inspection: None, writing, naming })
     }
 
     /// What cannot be written is dropped: [`Output::finish`] says why.
@@ -101,16 +116,31 @@ impl Output {
         self.unnamed.send(ToNamer::Unnamed(batch.unnamed)).ok();
     }
 
+    /// Whether nothing more should be added for now. That is what bounds the queues.
+    pub fn is_congested(&self) -> bool {
+        self.records.len() + self.unnamed.len() > MOST_QUEUED && !self.has_failed()
+    }
+
     pub fn has_failed(&self) -> bool {
         self.writing.is_finished()
     }
 
     /// Writes the remaining names and then `last`. Returns the profile with its samples folded.
-    pub fn finish(self, last: Record, progress: &mut dyn FnMut(Progress)) -> io::Result<Profile> {
-        let Output { records, unnamed, last_inspection, writing, naming, .. } = self;
+    pub fn finish(
+        self,
+        last: Record,
+        progress: &mut dyn FnMut(Progress) -> Patience,
+    ) -> io::Result<Profile> {
+        let Output { records, unnamed, skips_downloads, last_inspection, writing, naming, .. } = self;
         drop(unnamed);
-        let mut symbolizer = naming.join(progress);
-        send_names(&records, symbolizer.finish(progress));
+        let mut progress = |news| {
+            let patience = progress(news);
+            skips_downloads.fetch_or(patience != Patience::Wait, Ordering::Relaxed);
+            patience
+        };
+        let progress = &mut progress;
+        let mut symbolizer = naming.join(progress)?;
+        send_names(&records, symbolizer.finish(&mut |news| _ = progress(news)));
         records.send(ToWriter::Record(last)).ok();
         if let Some(inspection) = last_inspection {
             records.send(ToWriter::Inspection(inspection)).ok();
@@ -118,7 +148,7 @@ impl Output {
         drop(records);
         // The process is about to end, which frees parsed debug information much faster.
         std::mem::forget(symbolizer);
-        writing.join(progress).map(Aggregator::into_profile)
+        writing.join(progress)?.map(Aggregator::into_profile)
     }
 }
 

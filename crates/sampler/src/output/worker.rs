@@ -7,6 +7,8 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use rprof_symbols::Progress;
 
+use super::Patience;
+
 pub struct Worker<T> {
     thread: JoinHandle<T>,
     /// Hangs up when the work is done, or has panicked.
@@ -27,12 +29,15 @@ impl<T: Send + 'static> Worker<T> {
         self.thread.is_finished()
     }
 
-    pub fn join(self, progress: &mut dyn FnMut(Progress)) -> T {
+    pub fn join(self, progress: &mut dyn FnMut(Progress) -> Patience) -> io::Result<T> {
         let mut seconds = 0;
         while self.done.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout) {
             seconds += 1;
-            progress(Progress::Finishing { seconds });
+            if progress(Progress::Finishing { seconds }) == Patience::GiveUp {
+                let cause = "interrupted before its last part and names were written";
+                return Err(io::Error::new(io::ErrorKind::Interrupted, cause));
+            }
         }
-        self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        Ok(self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     }
 }

@@ -84,6 +84,7 @@ pub fn describe_run(profile: &mut Profile, description: Description, clock_start
     let started = of_day.or_else(|| written()?.checked_sub(length));
     let words = &description.run.command;
     let launched = command::launched(words, description.first_exec.as_deref());
+    profile.status.partial = launched.is_none();
     profile.run = Run {
         command: launched.unwrap_or(words).to_vec(),
         pids: profile.threads.iter().map(|it| it.pid).filter(|&pid| pid > 0).take(1).collect(),

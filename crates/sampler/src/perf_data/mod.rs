@@ -48,8 +48,6 @@ pub struct Loaded {
     pub profile: Profile,
     /// What could not be read, in words.
     pub damage: Vec<String>,
-    /// The files under `--symfs` or `--debug-dir` that were used without proof.
-    pub unverified: Vec<String>,
 }
 
 /// Large enough to make system calls rare, and small enough to stay in the CPU's cache.

@@ -219,7 +219,7 @@ impl<'e> Replay<'e> {
         describe_run(&mut profile, host.description, start);
         let is_used = |path: &String| profile.libraries.iter().any(|it| it.path == *path);
         let unverified = host.unverified.into_iter().filter(|(mapped, _)| is_used(mapped));
-        let unverified = unverified.map(|(_, copy)| copy).collect();
-        Loaded { profile, damage: damage.into_iter().collect(), unverified }
+        profile.run.unverified = unverified.map(|(_, copy)| copy).collect();
+        Loaded { profile, damage: damage.into_iter().collect() }
     }
 }

@@ -133,7 +133,7 @@ fn every_form() -> [Vec<u8>; 4] {
 #[test]
 fn every_form_gives_the_same_samples() {
     for (form, bytes) in every_form().iter().enumerate() {
-        let Loaded { profile, damage, .. } = load(bytes).unwrap();
+        let Loaded { profile, damage } = load(bytes).unwrap();
         assert_eq!(
             described(&profile),
             [
@@ -181,7 +181,7 @@ fn a_cut_or_damaged_file_keeps_what_precedes_the_fault_and_says_so() {
     let whole = file_form(&whole_machine());
     let cut = load(&whole[..whole.len() - 100]).unwrap().profile;
     assert_eq!((cut.samples.len(), cut.status.finished), (5, false));
-    let Loaded { profile, damage, .. } =
+    let Loaded { profile, damage } =
         load(&file_form(&[whole_machine(), vec![0; 8]].concat())).unwrap();
     assert!(profile.samples.len() == 6 && damage[0].contains("no record begins there"));
     assert!(matches!(load(&whole[..100]), Err(Error::Header(_))));

@@ -13,6 +13,7 @@ mod stack;
 #[cfg(test)]
 mod tests;
 pub mod triggers;
+mod unsampled;
 mod waits;
 
 use std::mem::take;
@@ -24,7 +25,9 @@ use interning::Interner;
 use libraries::Libraries;
 use parts::PartTracker;
 use processes::Processes;
-use rprof_profile::{EventId, IndexVec, Record, Root, Sample, Tally, Thread, ThreadId, Unwinding};
+use rprof_profile::{
+    EventId, IndexVec, Record, Root, Sample, StackId, Tally, Thread, ThreadId, Unwinding,
+};
 use rprof_symbols::Process;
 pub(crate) use stack::LARGEST_FRAME;
 pub use stack::{RestOfStack, Walked};
@@ -48,6 +51,8 @@ pub struct Recorder {
     finder: StackFinder,
     interner: Interner,
     waits: waits::Waits,
+    /// By [`Unsampled`](rprof_profile::Unsampled), once it has been used.
+    unsampled: [Option<StackId>; 3],
     next_thread: ThreadId,
     new_threads: Vec<Thread>,
     new_samples: Vec<Sample>,
@@ -69,6 +74,7 @@ impl Recorder {
             finder: StackFinder::new(unwinding),
             interner: Interner::default(),
             waits: waits::Waits::default(),
+            unsampled: [None; 3],
             next_thread: ThreadId::new(0),
             new_threads: Vec::new(),
             new_samples: Vec::new(),
@@ -174,7 +180,7 @@ impl Recorder {
             self.triggers.gathered(sample.weight);
         }
         self.new_samples.push(sample);
-        self.sample_count += 1;
+        self.sample_count += u64::from(sample.count);
         self.cut_count += u64::from(matches!(root, Root::Truncated(_)));
     }
 

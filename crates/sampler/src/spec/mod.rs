@@ -90,6 +90,11 @@ impl EventSpec {
         self.encodings.first().map_or(Unit::Nanoseconds, |it| unit_of(it.kind, it.config[0]))
     }
 
+    /// Whether it is a clock, or counts cycles.
+    pub fn measures_time(&self) -> bool {
+        self.unit() == Unit::Nanoseconds || self.is("cycles") || self.is("ref-cycles")
+    }
+
     /// Whether it takes one of the PMU's few counters, and so may have to share it.
     pub fn is_hardware(&self) -> bool {
         self.is_of(|kind| {

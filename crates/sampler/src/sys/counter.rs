@@ -68,6 +68,15 @@ impl Counter {
         Errno::result(unsafe { request(self.0.as_raw_fd(), 0) }).map(drop)
     }
 
+    /// PERF_EVENT_IOC_PERIOD. It begins a whole new period, and does not reach the inherited copies
+    /// that exist. Later ones start with this period.
+    pub fn set_period(&self, mut period: u64) -> nix::Result<()> {
+        let request = perf_event_open_sys::bindings::PERIOD;
+        // SAFETY: the kernel reads one u64 from the pointer.
+        Errno::result(unsafe { libc::ioctl(self.0.as_raw_fd(), request as _, &raw mut period) })
+            .map(drop)
+    }
+
     /// Enables it until its first overflow.
     pub fn enable_once(&self) -> nix::Result<()> {
         // SAFETY: the argument is no pointer.
@@ -99,5 +108,11 @@ impl Counter {
 impl AsFd for Counter {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+impl From<Counter> for OwnedFd {
+    fn from(counter: Counter) -> Self {
+        counter.0
     }
 }

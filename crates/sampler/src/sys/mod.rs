@@ -1,5 +1,6 @@
 //! The system calls that have no safe wrapper. All of the crate's `unsafe` is here.
 
+mod arena;
 pub mod bpf;
 mod counter;
 pub mod inheritance;
@@ -8,6 +9,7 @@ mod ring;
 
 use std::os::fd::{FromRawFd, OwnedFd};
 
+pub use arena::{Arena, Block};
 pub use counter::{Counter, Scope};
 use nix::errno::Errno;
 pub use ring::Ring;

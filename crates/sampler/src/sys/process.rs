@@ -6,7 +6,9 @@ use std::process::Command;
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sched::CloneFlags;
 use nix::sys::prctl;
+use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::sys::signal::Signal;
 
 /// A descriptor that becomes readable when the process exits.
@@ -15,27 +17,88 @@ pub fn pidfd(pid: u32) -> nix::Result<OwnedFd> {
     unsafe { super::new_descriptor(libc::syscall(libc::SYS_pidfd_open, pid, 0)) }
 }
 
-/// Lets the calling thread run soon after it is woken, even when the target keeps every CPU
-/// busy. A short time slice does that for anyone since Linux 6.12, and a priority for root.
-pub fn ask_for_prompt_wakeups() {
+/// How a thread of rprof competes with the target for a CPU.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Wakeups {
+    /// It runs before any ordinary thread, if it may. For work that takes microseconds.
+    Immediate,
+    Prompt,
+    /// SCHED_BATCH: it runs when a CPU is free or a time slice is over, and preempts nobody.
+    Patient,
+}
+
+/// Lets the calling thread run soon after it is woken, even when the target keeps every CPU busy.
+/// A short time slice does that for anyone since Linux 6.12, and a priority for root. A policy that
+/// the user chose, as with `chrt`, stays. Returns whether the thread runs in real time.
+pub fn ask_for_wakeups(wakeups: Wakeups) -> bool {
     // SAFETY: the arguments are no pointers.
-    let niceness = unsafe { libc::getpriority(libc::PRIO_PROCESS, 0) };
-    for sched_nice in [niceness.min(-10), niceness] {
+    let (policy, niceness) =
+        unsafe { (libc::sched_getscheduler(0), libc::getpriority(libc::PRIO_PROCESS, 0)) };
+    let policy = policy & !libc::SCHED_RESET_ON_FORK;
+    if policy != libc::SCHED_OTHER {
+        return matches!(policy, libc::SCHED_FIFO | libc::SCHED_RR);
+    }
+    let set = |policy: libc::c_int, sched_nice| {
         let attr = libc::sched_attr {
             size: size_of::<libc::sched_attr>() as u32,
-            sched_policy: libc::SCHED_OTHER as u32,
+            sched_policy: policy as u32,
             sched_flags: libc::SCHED_FLAG_RESET_ON_FORK as u64,
             sched_nice,
-            sched_priority: 0,
-            sched_runtime: 500_000,
+            sched_priority: (policy == libc::SCHED_FIFO).into(),
+            sched_runtime: if wakeups == Wakeups::Immediate { 100_000 } else { 500_000 },
             sched_deadline: 0,
             sched_period: 0,
         };
         // SAFETY: `attr` is as large as it says.
-        if unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &attr, 0) } == 0 {
-            return;
-        }
+        unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &attr, 0) == 0 }
+    };
+    let fair = if wakeups == Wakeups::Patient { libc::SCHED_BATCH } else { libc::SCHED_OTHER };
+    let is_real_time = wakeups == Wakeups::Immediate && set(libc::SCHED_FIFO, 0);
+    if !is_real_time && !set(fair, -20) {
+        set(fair, niceness);
     }
+    is_real_time
+}
+
+/// Runs `work` in a session of its own, and returns when it is done. If that cannot be had, it
+/// returns an error at once. `work` must start no thread, and must not need rprof's pid.
+///
+/// The scheduler divides a CPU among sessions first (autogroup), so this escapes from a crowd of the
+/// target's threads without any privilege. It has no effect inside a cgroup with a CPU controller.
+pub fn in_own_session(work: &(dyn Fn() + Sync)) -> nix::Result<()> {
+    let parent = nix::unistd::getpid();
+    let run = Box::new(|| {
+        let is_tied = prctl::set_pdeathsig(Signal::SIGKILL).is_ok() && nix::unistd::getppid() == parent;
+        if is_tied && nix::unistd::setsid().is_ok() {
+            work();
+        }
+        0
+    });
+    let flags = CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK | CloneFlags::CLONE_FILES | CloneFlags::CLONE_FS;
+    let mut stack = vec![0; 128 << 10];
+    // SAFETY: the child has a stack of its own, which is far larger than a drainer needs. It shares
+    // this thread's memory and thread-local storage, but with CLONE_VFORK this thread does not run
+    // until the child has exited. So to the allocator and to std, the child is this thread.
+    let child = unsafe { nix::sched::clone(run, &mut stack, flags, None) }?;
+    waitpid(child, Some(WaitPidFlag::__WCLONE)).map(drop)
+}
+
+/// Has `command` write its pid to `tell` after its fork, and exec only when a byte comes from
+/// `wait`. `release` is the other end of that pipe. All stay open until the command has started.
+pub fn wait_before_exec(command: &mut Command, [tell, wait, release]: [RawFd; 3]) {
+    let wait = move || {
+        let (pid, mut byte) = (std::process::id(), 0_u8);
+        // SAFETY: the buffers have the given sizes. The child closes only its own copy of
+        // `release`, so that the death of rprof ends the wait.
+        let read = unsafe {
+            libc::close(release);
+            libc::write(tell, (&raw const pid).cast(), size_of_val(&pid));
+            libc::read(wait, (&raw mut byte).cast(), 1)
+        };
+        if read == 1 { Ok(()) } else { Err(Errno::ECANCELED.into()) }
+    };
+    // SAFETY: the closure makes four system calls, and neither allocates nor takes a lock.
+    unsafe { command.pre_exec(wait) };
 }
 
 /// From `linux/fcntl.h`.

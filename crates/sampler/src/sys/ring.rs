@@ -3,90 +3,79 @@
 use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use std::io;
 use std::mem::offset_of;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering, fence};
 
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 
-use super::{Counter, PAGE};
-use crate::decode::Raw;
+use super::PAGE;
 
+/// Positions only ever grow, and the kernel leaves the bytes from the tail to the head alone.
+///
+/// Several threads may read at once, without a lock, as under a seqlock: each copies what it wants,
+/// and trusts the copy if [`Ring::still_holds`] its start afterwards.
 pub struct Ring {
-    owner: Counter,
+    owner: OwnedFd,
     map: MmapRaw,
-    /// Positions only ever grow. The kernel leaves the bytes from `tail` to `head` alone.
-    tail: u64,
-    head: u64,
-    /// Holds the next record if it runs over the end of the ring.
-    joined: Vec<u8>,
 }
 
 impl Ring {
     /// `size` is a power of two, and at least a page.
-    pub fn map(owner: Counter, size: usize) -> io::Result<Ring> {
-        let map = MmapOptions::new().len(PAGE + size).map_raw(owner.as_fd().as_raw_fd())?;
-        Ok(Ring { owner, map, tail: 0, head: 0, joined: Vec::new() })
+    pub fn map(owner: impl Into<OwnedFd>, size: usize) -> io::Result<Ring> {
+        let owner = owner.into();
+        let map = MmapOptions::new().len(PAGE + size).map_raw(owner.as_raw_fd())?;
+        Ok(Ring { owner, map })
     }
 
     pub fn size(&self) -> usize {
         self.map.len() - PAGE
     }
 
-    /// Takes note of what has been written so far, and returns how many bytes are unread.
-    pub fn look(&mut self) -> usize {
-        self.head = self.field(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire);
-        (self.head - self.tail) as usize
+    pub fn head(&self) -> u64 {
+        self.field(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire)
     }
 
-    /// The oldest record of those that [`Ring::look`] found.
-    pub fn peek(&mut self) -> Option<Raw<'_>> {
-        let length = self.next_length()?;
-        let before_end = length.min(self.size() - self.tail as usize % self.size());
-        if before_end == length {
-            return Some(Raw(self.unread(0, length)));
+    pub fn tail(&self) -> u64 {
+        self.field(offset_of!(perf_event_mmap_page, data_tail)).load(Ordering::Acquire)
+    }
+
+    /// Gives the room before `position` back to the kernel.
+    pub fn release(&self, position: u64) {
+        self.field(offset_of!(perf_event_mmap_page, data_tail))
+            .fetch_max(position, Ordering::AcqRel);
+    }
+
+    /// Whether nothing from `position` on was released while it was being copied.
+    pub fn still_holds(&self, position: u64) -> bool {
+        fence(Ordering::Acquire);
+        self.tail() <= position
+    }
+
+    /// Fills `bytes`, as far as the ring is large, with what begins at `position`.
+    pub fn copy(&self, position: u64, bytes: &mut [u8]) {
+        let (offset, length) = (self.offset(position), bytes.len().min(self.size()));
+        let before_end = length.min(self.size() - offset);
+        let (data, target) = (self.map.as_ptr().wrapping_add(PAGE), bytes.as_mut_ptr());
+        // SAFETY: both parts lie within the data pages and within `bytes`. No reference to the
+        // pages is made, and if the kernel writes meanwhile, any value is valid for a byte.
+        unsafe {
+            data.add(offset).copy_to_nonoverlapping(target, before_end);
+            data.copy_to_nonoverlapping(target.add(before_end), length - before_end);
         }
-        if self.joined.is_empty() {
-            let rest = self.unread(before_end, length - before_end);
-            self.joined = [self.unread(0, before_end), rest].concat();
-        }
-        Some(Raw(&self.joined))
     }
 
-    /// Gives the oldest record's room back to the kernel.
-    pub fn pop(&mut self) {
-        let length = self.next_length().unwrap_or(0) as u64;
-        self.tail += length;
-        self.prefetch(self.tail + length);
-        self.joined.clear();
-        self.field(offset_of!(perf_event_mmap_page, data_tail)).store(self.tail, Ordering::Release);
-    }
-
-    /// Samples are equally long, and 64 KiB apart. This has the processor fetch the end of the next
-    /// and the start of the one after, which meet at `position`, while the next is unwound.
-    fn prefetch(&self, position: u64) {
-        const LINE: usize = 64;
-        for position in (position.saturating_sub(LINE as u64)..self.head).step_by(LINE).take(12) {
-            let byte =
-                self.map.as_ptr().wrapping_add(PAGE + (position as usize & (self.size() - 1)));
+    /// Has the processor fetch some cache lines from `position` on.
+    pub fn prefetch(&self, position: u64, lines: usize) {
+        for position in (position..).step_by(64).take(lines) {
+            let byte = self.map.as_ptr().wrapping_add(PAGE + self.offset(position));
             // SAFETY: a prefetch is only a hint, and every x86-64 processor has SSE.
             unsafe { _mm_prefetch::<_MM_HINT_T0>(byte.cast()) };
         }
     }
 
-    fn next_length(&self) -> Option<usize> {
-        // Records are aligned to the size of a header, so a header never wraps.
-        let header = (self.tail < self.head).then(|| self.unread(0, Raw::HEADER))?;
-        Some(Raw::length(*header.first_chunk()?))
-    }
-
-    /// Bytes that lie in one piece, `skip` past the tail.
-    fn unread(&self, skip: usize, length: usize) -> &[u8] {
-        let offset = (self.tail as usize + skip) % self.size();
-        assert!(offset + length <= self.size() && self.tail + (skip + length) as u64 <= self.head);
-        // SAFETY: the range is inside the mapping and between tail and head, where the kernel
-        // does not write. The tail moves only through `&mut self`, which ends this borrow.
-        unsafe { std::slice::from_raw_parts(self.map.as_ptr().add(PAGE + offset), length) }
+    fn offset(&self, position: u64) -> usize {
+        position as usize & (self.size() - 1)
     }
 
     fn field(&self, offset: usize) -> &AtomicU64 {

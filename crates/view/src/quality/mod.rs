@@ -5,7 +5,8 @@ mod tests;
 
 use rprof_profile::analysis::{CutStacks, EventQuality, Quality, share};
 use rprof_profile::{
-    Event, Library, LibraryKind, NameQuality, Profile, Truncation, Unit, Unwinding,
+    Event, Library, LibraryKind, NameQuality, Profile, Protection, Truncation, Unit, Unsampled,
+    Unwinding,
 };
 
 use crate::numbers::{amount, counted, duration, percent};
@@ -14,7 +15,8 @@ use crate::plain;
 /// Below these shares, a gap would not change what a reader concludes.
 const NOTABLE_CUT: f64 = 0.01;
 const NOTABLE_UNNAMED: f64 = 0.02;
-const NOTABLE_UNSAMPLED: f64 = 0.1;
+const NOTABLE_UNSAMPLED: f64 = 0.05;
+const NOTABLE_IN_KERNEL: f64 = 0.1;
 
 /// How many libraries or causes are named for one kind of gap.
 const MOST_CAUSES: usize = 3;
@@ -59,35 +61,74 @@ pub(crate) fn warnings_of(profile: &Profile, quality: &Quality) -> Vec<String> {
             "Some calls may have gone uncounted, so the counts of calls are lower bounds.";
         warnings.push(warning.to_owned());
     }
+    warnings.extend(left_out(profile));
     if share(quality.cut_samples(), quality.samples) >= NOTABLE_CUT {
-        let is_notable = |(rank, group): &(usize, &CutStacks)| {
-            *rank == 0 || share(group.samples, quality.samples) >= NOTABLE_CUT / 2.0
-        };
-        let groups = quality.cut.iter().take(MOST_CAUSES).enumerate().filter(is_notable);
-        warnings.extend(groups.map(|(_, group)| cut(profile, group, quality.samples)));
+        let causes = quality.cut.iter().map(|group| (group.samples, cut(profile, group)));
+        warnings.push(with_causes("of stacks are cut", causes.collect(), quality.samples));
     }
     // The other events would name the same libraries again.
     if let Some(event) = quality.events.iter().find(|event| event.sampled.weight > 0) {
-        let total = event.sampled.weight;
-        for &(library, weight) in event.unnamed.iter().take(MOST_CAUSES) {
-            if share(weight, total) >= NOTABLE_UNNAMED {
-                warnings.push(unnamed(
-                    profile,
-                    &profile.libraries[library],
-                    &percent(weight, total),
-                ));
-            }
+        let (weight, total) = (event.unnamed.iter().map(|it| it.1).sum(), event.sampled.weight);
+        if share(weight, total) >= NOTABLE_UNNAMED {
+            let cause =
+                |&(library, weight)| (weight, unnamed(profile, &profile.libraries[library]));
+            let causes = event.unnamed.iter().map(cause).collect();
+            warnings.push(with_causes("of the cost has no function name", causes, total));
         }
     }
     for (event, quality) in profile.events.iter().zip(&quality.events) {
-        let gaps = [lost, throttled, unsampled];
+        let gaps = [lost, throttled, in_kernel, unsampled, missing];
         warnings.extend(gaps.iter().filter_map(|gap| gap(event, quality)));
     }
     warnings.extend(crate::events::warnings(profile));
     warnings
 }
 
-fn cut(profile: &Profile, group: &CutStacks, samples: u64) -> String {
+/// The sum, and then the largest `causes`: each an amount, and words that begin with a place.
+fn with_causes(what: &str, causes: Vec<(u64, String)>, total: u64) -> String {
+    let sum = causes.iter().map(|(amount, _)| amount).sum();
+    let head = format!("{} {what}", percent(sum, total));
+    if let [(_, only)] = &causes[..] {
+        return head + only;
+    }
+    let mut text = head + ".";
+    for (rank, (amount, cause)) in causes.iter().take(MOST_CAUSES).enumerate() {
+        if rank == 0 || share(*amount, sum) >= 0.1 {
+            text += &format!(" {}{cause}", percent(*amount, total));
+        }
+    }
+    text
+}
+
+/// What ran, and is not in the recording.
+fn left_out(profile: &Profile) -> Vec<String> {
+    let protected = profile.status.protected.iter().map(|program| {
+        let cause = match program.cause {
+            Protection::SetUserId => "is set-user-ID",
+            Protection::SetGroupId => "is set-group-ID",
+            Protection::Capabilities => "has file capabilities",
+            Protection::ExecuteOnly => "may be run but not read",
+        };
+        let cure = if profile.run.by_root { "" } else { " Record as root." };
+        let name = plain(&program.name);
+        format!("{name} {cause}, so the kernel let neither it nor its children be sampled.{cure}")
+    });
+    let mut names: Vec<_> = profile.status.outliving.iter().map(|name| plain(name)).collect();
+    let count = names.len() as u64;
+    names.dedup();
+    let more = if names.len() > MOST_CAUSES { ", ..." } else { "" };
+    let outliving = (count > 0).then(|| {
+        format!(
+            "The recording ended with its target, which left {} behind ({}{more}). \
+             --wait-for-children goes on until they have exited.",
+            if count == 1 { "a child".to_owned() } else { format!("{count} children") },
+            names[..names.len().min(MOST_CAUSES)].join(", "),
+        )
+    });
+    protected.chain(outliving).collect()
+}
+
+fn cut(profile: &Profile, group: &CutStacks) -> String {
     let run = &profile.run;
     let library = group.library.map(|id| &profile.libraries[id]);
     let cause = match group.cause {
@@ -98,14 +139,14 @@ fn cut(profile: &Profile, group: &CutStacks, samples: u64) -> String {
             "perf copied too little of them. Use `rprof record`, or `--call-graph dwarf,65528`."
         }
         Truncation::NoUnwindInfo if run.by_perf && library.is_some_and(is_missing) => NOT_HERE,
-        Truncation::TooDeep if run.deep_stacks => {
+        Truncation::TooDeep if run.deep_stacks || run.by_root => {
             "they go on where rprof could not copy them. Their inner frames are right."
         }
         Truncation::TooDeep => &format!(
             "they go on past the {} KiB that were copied, or in another stack. Record as root to get them whole.",
             run.stack_copy.div_ceil(1024)
         ),
-        Truncation::MissingPage if run.deep_stacks => {
+        Truncation::MissingPage if run.deep_stacks || run.by_root => {
             "a page of the stack was not in memory. Their inner frames are right."
         }
         Truncation::MissingPage => {
@@ -120,7 +161,7 @@ fn cut(profile: &Profile, group: &CutStacks, samples: u64) -> String {
         }
     };
     let place = library.map(|library| format!(" in {}", plain(library.name()))).unwrap_or_default();
-    format!("{} of stacks are cut{place}: {cause}", percent(group.samples, samples))
+    format!("{place}: {cause}")
 }
 
 fn no_unwind_info(unwinding: Unwinding, kind: Option<LibraryKind>) -> &'static str {
@@ -151,7 +192,7 @@ fn is_missing(library: &Library) -> bool {
     )
 }
 
-fn unnamed(profile: &Profile, library: &Library, percent: &str) -> String {
+fn unnamed(profile: &Profile, library: &Library) -> String {
     let remedy = match (library.kind, library.names) {
         _ if profile.run.by_perf && is_missing(library) => NOT_HERE,
         (LibraryKind::Jit, _) if profile.run.by_perf => {
@@ -166,6 +207,9 @@ fn unnamed(profile: &Profile, library: &Library, percent: &str) -> String {
             "the file was gone, replaced or unreadable. Record while it is in place, as a user \
              who may read it."
         }
+        (LibraryKind::Kernel, NameQuality::Nothing) if profile.run.by_root => {
+            "kernel.kptr_restrict hid its addresses even from root."
+        }
         (LibraryKind::Kernel, NameQuality::Nothing) => {
             "/proc/kallsyms hid its addresses. Record as root."
         }
@@ -174,22 +218,28 @@ fn unnamed(profile: &Profile, library: &Library, percent: &str) -> String {
             "this is generated code. Have the runtime write a perf map (node --perf-basic-prof, \
              java -XX:+DumpPerfMapAtExit, python -X perf)."
         }
+        (LibraryKind::Unmapped, _) if profile.status.tallies.iter().any(|it| it.lost > 0) => {
+            "no known mapping holds those addresses, and records were lost."
+        }
         (LibraryKind::Unmapped | LibraryKind::Unsampled, _) => {
-            "no known mapping holds those addresses. If records were lost, raise -m."
+            "no known mapping holds those addresses."
         }
     };
-    format!("{percent} of the cost has no function name, in {}: {remedy}", plain(library.name()))
+    format!(" in {}: {remedy}", plain(library.name()))
 }
 
 fn lost(event: &Event, quality: &EventQuality) -> Option<String> {
     let lost = quality.tally.lost;
+    let (part, shown) = match quality.unsampled(Unsampled::Lost) {
+        0 => (percent(lost, lost.saturating_add(quality.sampled.samples)), String::new()),
+        weight => (percent(weight, quality.sampled.weight), format!(" Their cost is shown as {}.", Unsampled::Lost.label())),
+    };
     (lost > 0).then(|| {
         format!(
-            "Lost {} of {} ({}): the recorder fell behind. Raise the buffer size with -m, or \
-             lower -F.",
+            "Lost {} of {} ({part}): the recorder fell behind.{shown} Raise the buffer size with -m, \
+             or lower -F.",
             counted(lost, "sample"),
-            plain(&event.name),
-            percent(lost, lost.saturating_add(quality.sampled.samples))
+            plain(&event.name)
         )
     })
 }
@@ -197,7 +247,7 @@ fn lost(event: &Event, quality: &EventQuality) -> Option<String> {
 fn throttled(event: &Event, quality: &EventQuality) -> Option<String> {
     (quality.tally.throttled > 0).then(|| {
         format!(
-            "The kernel throttled the sampling of {} {}, so busy stretches count for too little. \
+            "The kernel throttled the sampling of {} {}, so busy stretches have too few samples. \
              Lower -F.",
             plain(&event.name),
             counted(quality.tally.throttled, "time")
@@ -205,21 +255,46 @@ fn throttled(event: &Event, quality: &EventQuality) -> Option<String> {
     })
 }
 
+fn in_kernel(event: &Event, quality: &EventQuality) -> Option<String> {
+    let (weight, total) = (quality.unsampled(Unsampled::Kernel), quality.sampled.weight);
+    // A hardware counter stops in the kernel, so that share comes from the scheduler's ticks.
+    let about = if event.unit == Unit::Count { "About " } else { "" };
+    (share(weight, total) >= NOTABLE_IN_KERNEL).then(|| {
+        format!(
+            "{about}{} of {} is in the kernel, and is shown as {}. Record as root to see what \
+             calls it.",
+            percent(weight, total),
+            plain(&event.name),
+            Unsampled::Kernel.label()
+        )
+    })
+}
+
 fn unsampled(event: &Event, quality: &EventQuality) -> Option<String> {
+    let (weight, total) = (quality.unsampled(Unsampled::Missed), quality.sampled.weight);
+    // With a handful of samples, the time after the last is much of the whole.
+    (share(weight, total) >= NOTABLE_UNSAMPLED && weight > quality.period.saturating_mul(4)).then(|| {
+        format!(
+            "{} of {} is shown as {}: the kernel samples neither the end of an exit, nor a task \
+             that is shorter than the period.",
+            percent(weight, total),
+            plain(&event.name),
+            Unsampled::Missed.label()
+        )
+    })
+}
+
+/// For recordings that have no rows for what was not sampled.
+fn missing(event: &Event, quality: &EventQuality) -> Option<String> {
     let total = quality.tally.counted?;
-    if share(quality.unsampled, total) < NOTABLE_UNSAMPLED {
-        return None;
-    }
     // A clock runs on in the kernel even if it may not sample there; a hardware counter stops.
-    let cause = if event.user_only && event.unit == Unit::Nanoseconds {
-        "time in the kernel, which was not sampled (record as root), or tasks that end between \
-         two samples (raise -F)"
-    } else {
-        "tasks that end between two samples (raise -F)"
-    };
-    Some(format!(
-        "Samples cover only {} of the {} counted. The usual cause is {cause}.",
-        percent(quality.sampled.weight, total),
-        amount(total, event),
-    ))
+    let has_kernel = event.user_only && event.unit == Unit::Nanoseconds;
+    (share(quality.missing, total) >= NOTABLE_IN_KERNEL).then(|| {
+        format!(
+            "Samples cover only {} of the {} counted{}.",
+            percent(quality.sampled.weight, total),
+            amount(total, event),
+            if has_kernel { ", which includes time in the kernel" } else { "" }
+        )
+    })
 }

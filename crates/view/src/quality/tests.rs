@@ -44,10 +44,20 @@ fn cut_stacks_name_the_library_of_their_outermost_frame() {
 }
 
 #[test]
+fn many_small_causes_are_given_as_their_sum() {
+    let stacks: String = (0..100).map(|library| format!("...;f@lib{library}.so 4 \n")).collect();
+    let warning = only_warning(&script::profile(&format!("{stacks} main 600")));
+    assert!(warning.starts_with("40.0% of stacks are cut. 0.4% in lib"), "{warning}");
+    let stacks: String = (0..100).map(|library| format!("main;?@lib{library}.so 4 \n")).collect();
+    let warning = only_warning(&script::profile(&format!("{stacks} main 600")));
+    assert!(warning.starts_with("40.0% of the cost has no function name. 0.4% in"), "{warning}");
+}
+
+#[test]
 fn unnamed_cost_is_self_cost() {
     let mut profile = script::profile("?@libc.so;main 3 \n main;?@lib\x1bz.so 1");
     profile.libraries.iter_mut().for_each(|library| library.names = NameQuality::Exports);
-    let start = r"25.0% of the cost has no function name, in lib\u{1b}z.so: it is stripped.";
+    let start = r"25.0% of the cost has no function name in lib\u{1b}z.so: it is stripped.";
     assert!(only_warning(&profile).starts_with(start));
 }
 

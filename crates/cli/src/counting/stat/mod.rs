@@ -74,6 +74,9 @@ pub struct Args {
 
     #[command(flatten)]
     target: TargetFlags,
+
+    #[command(flatten)]
+    inherit: flags::InheritFlag,
 }
 
 /// One run of the target.
@@ -129,9 +132,9 @@ impl Args {
         signals: &mut Signals,
         out: &mut Output,
     ) -> Result<Outcome> {
-        let target = self.target.clone().resolve();
+        let target = self.target.clone().resolve()?;
         let (is_launched, used_before) = (matches!(target, Target::Command(_)), children_times()?);
-        let (mut stat, child) = StatSession::start(target, specs)?;
+        let (mut stat, child) = StatSession::start(target, specs, self.inherit.no_inherit)?;
         signals.pass_on_to(child.as_ref(), false);
         let read = |stat: &StatSession| Measured {
             elapsed: stat.elapsed(),

@@ -59,9 +59,11 @@ impl History {
             counts.push(sample.count.into());
         }
         let usual_gap = median(gaps.clone());
-        gaps.iter().for_each(|&gap| times.push_near(gap, usual_gap));
-        bases.push(usual_gap);
-        bases.push(self.newest_stack);
+        let usual_weight = median(samples.iter().map(|sample| sample.weight).collect());
+        for (&gap, sample) in gaps.iter().zip(samples) {
+            times.push_near(gap, expected_gap(sample.weight, usual_gap, usual_weight));
+        }
+        [usual_gap, self.newest_stack, usual_weight].into_iter().for_each(|base| bases.push(base));
         for stack in samples.iter().map(|sample| u64::from(sample.stack.raw())) {
             if stack > self.newest_stack {
                 stacks.push(0);
@@ -82,6 +84,8 @@ pub fn decode(payload: &[u8]) -> Result<Vec<Sample>, Malformed> {
         &mut columns;
     let usual_gap = bases.number()?;
     let mut newest_stack = bases.number()?;
+    // Format 1 has none.
+    let usual_weight = if bases.has_more() { bases.number()? } else { 0 };
     let mut low_bytes = low_bytes.0.iter();
     let mut series = Series::default();
     let mut samples = Vec::new();
@@ -99,9 +103,11 @@ pub fn decode(payload: &[u8]) -> Result<Vec<Sample>, Malformed> {
                 (high - 1) << 8 | u64::from(low)
             }
         };
+        let weight = weights.near(previous.weight)?;
+        let gap = times.near(expected_gap(weight, usual_gap, usual_weight))?;
         let sample = Sample {
-            time: previous.tick.wrapping_add(times.near(usual_gap)?).saturating_mul(TICK),
-            weight: weights.near(previous.weight)?,
+            time: previous.tick.wrapping_add(gap).saturating_mul(TICK),
+            weight,
             count: narrow(counts.number()?)?,
             stack: StackId::from_raw(narrow(stack)?),
             thread,
@@ -111,6 +117,12 @@ pub fn decode(payload: &[u8]) -> Result<Vec<Sample>, Malformed> {
         samples.push(sample);
     }
     Ok(samples)
+}
+
+/// Periods keep changing, and a sample's weight is its period.
+fn expected_gap(weight: u64, usual_gap: u64, usual_weight: u64) -> u64 {
+    let scaled = usual_gap.checked_mul(weight).and_then(|it| it.checked_div(usual_weight));
+    scaled.filter(|_| weight / 16 < usual_weight).unwrap_or(usual_gap)
 }
 
 fn median(mut values: Vec<u64>) -> u64 {

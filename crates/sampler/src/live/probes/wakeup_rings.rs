@@ -24,11 +24,6 @@ impl WakeupRings {
 
     /// The rings of samples have the same records, in their place in time.
     pub fn clear(&mut self) {
-        for (_, ring) in &mut self.0 {
-            ring.look();
-            while ring.peek().is_some() {
-                ring.pop();
-            }
-        }
+        self.0.iter().for_each(|(_, ring)| ring.release(ring.head()));
     }
 }

@@ -59,7 +59,7 @@ impl Session {
         // They share one stretch of time, as far as the counters' readings can tell.
         let lengths: Vec<usize> = ended.iter().map(|(batch, _)| batch.records.len()).collect();
         let mut records: Vec<_> = ended.iter_mut().flat_map(|it| take(&mut it.0.records)).collect();
-        self.counters.scale(&mut records, &mut self.recorder.tallies);
+        self.sampling.scale(&mut records, &mut self.recorder.tallies);
         let mut records = records.into_iter();
         for ((mut batch, boundary), length) in ended.into_iter().zip(lengths) {
             batch.records.extend(records.by_ref().take(length));

@@ -7,20 +7,20 @@ use std::time::SystemTime;
 use rprof_profile::{Record, Run};
 use rprof_symbols::{DebugFileLocator, Symbolizer};
 
-use super::{FIRST_FLUSH, ProbeController, Session};
-use crate::live::counters::Wiring;
+use super::{Copying, FIRST_FLUSH, Listening, ProbeController, Session};
 use crate::live::deep::DeepStacks;
 use crate::live::host::LiveHost;
 use crate::live::off_cpu_stacks::OffCpuStacks;
 use crate::live::plan::Plan;
 use crate::live::probes::{ExecStop, Probes};
 use crate::live::rings::Rings;
-use crate::live::target::{self, Held, Target};
-use crate::live::{Error, Options, Rules, now};
+use crate::live::sampling::{Sampling, Wiring};
+use crate::live::target::{self, Awaited, Held, Target};
+use crate::live::{CLOCK_OFFSET, Error, Options, Rules, now};
 use crate::output::Output;
 use crate::recorder::triggers::Triggers;
 use crate::sys::bpf::SymbolPrinter;
-use crate::sys::process;
+use crate::sys::process::{self, Wakeups};
 use crate::{Destination, OutputError, Recorder, Task};
 
 /// The hits of a hot function come far faster than samples. These are for a ring and for all.
@@ -47,41 +47,62 @@ impl Session {
         target::make_ready()?;
         let cpus = target.cpus()?;
         let mut plan = Plan::new(options, &cpus)?;
+        let is_wide = matches!(target, Target::SystemWide { .. });
+        if !is_wide || options.off_cpu {
+            plan.ask_for_switches();
+        }
         let probes = (rules.may_use_probes() && target.can_be_probed())
             .then(|| Probes::new(&cpus))
             .transpose();
         let mut probes = probes.map_err(Error::system("prepare for probes"))?;
-        let rings = map_rings(&cpus, options, &plan, &rules)?;
+        plan.has_probes = probes.is_some();
+        let mut rings = map_rings(&cpus, options, &plan, &rules)?;
         let fitting = (rings.size() / 2) as u32;
         plan.set_stack_copy(
             options.stack_copy.map_or(rings.best_stack_copy(), |it| it.min(fitting)),
         );
         let stack_copy = plan.stack_copy();
+        let notices = std::mem::take(&mut plan.notices);
+        let mut sampling = Sampling::new(plan, &cpus, is_wide);
         let mut deep = DeepStacks::new(stack_copy, cpus.len());
-        if stack_copy > 0 {
-            deep.start_copying().ok();
-        }
+        let copying = if sampling.is_replaceable() { Copying::NotYet } else { Copying::Settled };
+        let deep_stacks =
+            copying == Copying::Settled && stack_copy > 0 && deep.start_copying().is_ok();
+        rings.start_drainers().map_err(Error::system("start a thread"))?;
 
         let clock_start = now();
+        // Programs and their JIT compilers tell the time as their namespace does.
+        let own_clock_start = clock_start.wrapping_add_signed(*CLOCK_OFFSET);
         let path = destination.path().to_owned();
-        let symbolizer = symbolizer(clock_start);
-        let output = destination.file().and_then(|file| Output::start(file, symbolizer));
+        let locator = DebugFileLocator::default();
+        let cancelled = locator.debuginfod.as_ref().map(|it| it.cancelled.clone()).unwrap_or_default();
+        let symbolizer = symbolizer(locator, own_clock_start);
+        let output = destination.file().and_then(|file| Output::start(file, symbolizer, cancelled));
         let output = output.map_err(|source| OutputError::Io { path: path.clone(), source })?;
 
         if let (Some(probes), Target::Command(command)) = (&mut probes, &mut target) {
             probes.hold =
                 Some(ExecStop::prepare(command).map_err(Error::system("hold the program"))?);
         }
-        let wiring = Wiring { plan: &plan, rings: &rings, program: deep.program() };
-        let (held, timer) = target.hold(wiring, options.paused)?;
-        let Held { counters, command, pids, threads, awaited, mut child, thread_map } = held;
-        let probe_controller = ProbeController::new(probes, &pids, &rings);
-        let deep_stacks = deep.program().is_some();
+        let wiring = Wiring { rings: &rings, program: deep.program() };
+        let (held, timer) = target.hold(&mut sampling, wiring, options)?;
+        let Held { command, pids, threads, mut awaited, mut child, thread_map, notices: more } =
+            held;
+        let mut all_pids = pids.clone();
+        all_pids.extend(threads.iter().map(|task| task.pid).filter(|_| !is_wide));
+        all_pids.sort_unstable();
+        all_pids.dedup();
+        let probe_controller = ProbeController::new(probes, &all_pids, &rings);
+        let is_whole =
+            thread_map.has_descendants && thread_map.threads.is_empty() && !options.paused;
+        sampling.only_pids = (options.no_inherit && !is_wide).then(|| pids.clone());
+        awaited.extend(options.wait_for_children.then_some(Awaited::Descendants));
+        let plan = sampling.plan();
         let unwinding = options.unwinding;
         let run = Run {
             command,
             pids,
-            clock_start,
+            clock_start: own_clock_start,
             unwinding,
             stack_copy,
             deep_stacks,
@@ -96,17 +117,23 @@ impl Session {
         recorder.triggers.set_paused(options.paused);
         let mut session = Session {
             run,
-            layouts: plan.layouts(),
+            clock_start,
+            copying,
+            listening: Listening::default(),
+            is_from_start: child.is_some() && !options.paused,
+            horizon: clock_start,
+            detached: Vec::new(),
+            protected: Vec::new(),
             recorder,
             probe_controller,
             part_reader: None,
-            is_sampling: !options.paused,
+            is_sampling: child.is_some() && !options.paused,
             off_cpu_stacks: OffCpuStacks::new(plan.waiting, thread_map, unwinding),
-            notices: plan.notices,
+            notices: [notices, more].concat(),
             host: LiveHost::new(deep),
             next_flush: FIRST_FLUSH,
             rings,
-            counters,
+            sampling,
             awaited,
             timer: None,
             output,
@@ -115,12 +142,14 @@ impl Session {
         if child.is_none() {
             session.join(&threads, options.paused)?;
         }
+        session.sampling.begin(&session.run.pids, child.is_none(), is_whole);
         if let Some(mut timer) = timer {
             let timer = child.insert(target::spawn(&mut timer)?);
             session.timer = Some(target::watch_exit(timer.id())?);
         }
         destination.commit()?;
-        process::ask_for_prompt_wakeups();
+        let chases_waits = session.sampling.plan().chases_waits();
+        process::ask_for_wakeups(if chases_waits { Wakeups::Patient } else { Wakeups::Prompt });
         Ok((session, child))
     }
 
@@ -158,8 +187,8 @@ fn map_rings(cpus: &[u32], options: &Options, plan: &Plan, rules: &Rules) -> Res
     Rings::map(cpus, options, plan)
 }
 
-fn symbolizer(clock_start: u64) -> Symbolizer {
-    let mut symbolizer = Symbolizer::new(DebugFileLocator::default(), clock_start);
+fn symbolizer(locator: DebugFileLocator, clock_start: u64) -> Symbolizer {
+    let mut symbolizer = Symbolizer::new(locator, clock_start);
     let printer = LazyCell::new(|| SymbolPrinter::new().ok());
     symbolizer.set_kernel_lookup(Box::new(move |address| printer.as_ref()?.print(address)));
     symbolizer
@@ -171,6 +200,7 @@ fn here_and_now() -> Run {
     Run {
         host: text(system.nodename()),
         kernel: text(system.release()),
+        by_root: nix::unistd::geteuid().is_root(),
         started_at: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
         ..Run::default()
     }

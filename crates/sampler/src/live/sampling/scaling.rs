@@ -2,7 +2,7 @@
 
 use rprof_profile::{EventId, IndexVec, Record, Tally};
 
-use super::event_set::Reading;
+use crate::live::event_set::Reading;
 
 /// Scales each batch of samples by the share of its own stretch of time, so that every part of a
 /// recording is right, and so is one that was cut short.
@@ -23,7 +23,7 @@ impl Scaling {
         let mut stretches = IndexVec::<EventId, Reading>::new();
         for ((now, settled), tally) in readings.iter().zip(&mut self.settled).zip(tallies) {
             stretches.push(now.since(settled));
-            // A stretch without a turn is made up for by the next that has one.
+            // A stretch in which the event never had a counter is added to the next.
             if now.running > settled.running {
                 *settled = *now;
             }

@@ -1,0 +1,157 @@
+//! Threads that empty the rings while the recorder's thread is held up: by a file, by the target's
+//! memory, or by the scheduler.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::{Relaxed, SeqCst}};
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, JoinHandle, Thread};
+use std::time::Duration;
+
+use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+
+use super::reader::SharedRing;
+use crate::live::{now, proc};
+use crate::sys::process::{self, Wakeups};
+
+/// Inside one cgroup, an ordinary user's thread gets the same share of the CPUs as each thread of
+/// the target. Against a thousand of those, it takes this many shares to keep up.
+const HELPERS: usize = 128;
+
+/// How often the helpers look in the time that it takes a ring to fill.
+const LOOKS: u64 = 8;
+
+/// The helpers sleep again when nothing has had to be moved for this many nanoseconds.
+const CALM: u64 = 1_000_000_000;
+
+pub struct Drainers {
+    state: Arc<State>,
+    watchdog: Option<JoinHandle<()>>,
+}
+
+struct State {
+    rings: Vec<Arc<SharedRing>>,
+    /// The recorder keeps putting it off, so the watchdog costs nothing while all is well.
+    timer: TimerFd,
+    /// The nanoseconds in which a ring can fill, and in which it would at the usual rate.
+    fill_time: AtomicU64,
+    usual_fill_time: AtomicU64,
+    /// When records last had to be moved.
+    needed_at: AtomicU64,
+    /// The watchdog has to compete with each thread of the target, and has no helpers yet.
+    needs_help: AtomicBool,
+    helpers: Vec<OnceLock<Thread>>,
+    is_over: AtomicBool,
+}
+
+impl Drainers {
+    pub fn start(rings: Vec<Arc<SharedRing>>) -> io::Result<Drainers> {
+        let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
+        let (fill_time, usual_fill_time, needed_at, needs_help, is_over) = Default::default();
+        let helpers = vec![OnceLock::new(); HELPERS];
+        let state = State { rings, timer, fill_time, usual_fill_time, needed_at, needs_help, helpers, is_over };
+        let state = Arc::new(state);
+        Ok(Drainers { watchdog: Some(spawn(&state, |state| state.watch())?), state })
+    }
+
+    /// Says that the recorder is reading now, and how soon a ring can fill: at the highest rate of
+    /// any thread, and at the usual one. `is_fast` if it has just seen the former.
+    pub fn put_off(&self, [shortest, usual]: [Duration; 2], is_fast: bool) {
+        self.state.fill_time.store(shortest.as_nanos() as u64, Relaxed);
+        self.state.usual_fill_time.store(usual.as_nanos() as u64, Relaxed);
+        self.state.set_timer(if is_fast { shortest } else { usual } / 2);
+    }
+
+    /// To be called once the target has far more threads than the machine has CPUs.
+    pub fn add_helpers(&self) {
+        if self.state.needs_help.swap(false, Relaxed) {
+            spawn(&self.state, |state| state.help(0)).ok();
+        }
+    }
+}
+
+impl Drop for Drainers {
+    fn drop(&mut self) {
+        self.state.is_over.store(true, SeqCst);
+        self.state.set_timer(Duration::from_nanos(1));
+        self.state.wake_helpers();
+        // It may have a process, which must not outlive rprof.
+        self.watchdog.take().map(JoinHandle::join);
+    }
+}
+
+fn spawn(state: &Arc<State>, work: impl FnOnce(&Arc<State>) + Send + 'static) -> io::Result<JoinHandle<()>> {
+    let state = state.clone();
+    let builder = thread::Builder::new().name("drainer".into()).stack_size(128 << 10);
+    builder.spawn(move || work(&state))
+}
+
+impl State {
+    fn set_timer(&self, after: Duration) {
+        let expiration = Expiration::OneShot(after.into());
+        self.timer.set(expiration, TimerSetTimeFlags::empty()).expect("the time is valid");
+    }
+
+    fn wake_helpers(&self) {
+        self.helpers.iter().flat_map(OnceLock::get).for_each(Thread::unpark);
+    }
+
+    fn is_calm(&self) -> bool {
+        now() > self.needed_at.load(Relaxed) + CALM
+    }
+
+    fn drain(&self) {
+        if self.rings.iter().filter(|ring| ring.drain_if_filling()).count() > 0 {
+            self.needed_at.store(now(), Relaxed);
+        }
+    }
+
+    fn watch(&self) {
+        if !process::ask_for_wakeups(Wakeups::Immediate) {
+            if proc::has_autogroups() {
+                let follow = || {
+                    process::ask_for_wakeups(Wakeups::Immediate);
+                    self.follow_timer();
+                };
+                process::in_own_session(&follow).ok();
+            }
+            self.needs_help.store(true, Relaxed);
+        }
+        self.follow_timer();
+    }
+
+    fn follow_timer(&self) {
+        let mut pause = 0;
+        while !self.is_over.load(SeqCst) && self.timer.wait().is_ok() {
+            let was_calm = self.is_calm();
+            self.drain();
+            let (shortest, longest) = (self.fill_time.load(Relaxed), self.usual_fill_time.load(Relaxed));
+            pause = if self.is_calm() { (2 * pause).max(shortest / 2).min(longest / 2) } else { shortest / 4 };
+            self.set_timer(Duration::from_nanos(pause));
+            if was_calm && !self.is_calm() {
+                self.wake_helpers();
+            }
+        }
+    }
+
+    /// The helpers take turns at fixed times, so that each wakes seldom and is then due a CPU.
+    fn help(self: &Arc<Self>, turn: usize) {
+        self.helpers[turn].get_or_init(thread::current);
+        // Starting them all would take more than the share of any one thread.
+        for next in [2 * turn + 1, 2 * turn + 2].into_iter().filter(|&next| next < HELPERS) {
+            spawn(self, move |state| state.help(next)).ok();
+        }
+        // The crowd has only just come, and the watchdog may never get to call for help.
+        self.needed_at.store(now(), Relaxed);
+        process::ask_for_wakeups(Wakeups::Immediate);
+        while !self.is_over.load(Relaxed) {
+            if self.is_calm() {
+                thread::park();
+                continue;
+            }
+            let gap = self.fill_time.load(Relaxed) / LOOKS;
+            let cycle = gap * HELPERS as u64;
+            thread::sleep(Duration::from_nanos(cycle - (now() + turn as u64 * gap) % cycle));
+            self.drain();
+        }
+    }
+}

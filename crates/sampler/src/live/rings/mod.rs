@@ -1,0 +1,244 @@
+//! The rings of all CPUs, read in order of time.
+//!
+//! Each CPU has a large ring for samples, and a small one for side-band records (PERF_RECORD_MMAP2,
+//! FORK, SWITCH and the like), so that a loss of samples costs no mapping.
+
+mod drainers;
+mod reader;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use drainers::Drainers;
+use reader::{Reader, RecordSizes};
+use rprof_profile::Unwinding;
+
+use super::plan::{self, MAX_STACK_COPY, Plan};
+use super::{Error, Options, now};
+use crate::decode::{Layout, Raw, Stamp};
+use crate::sys::{Arena, Counter, PAGE, Ring, Scope};
+
+/// The largest record.
+const SLOT: usize = 1 << 16;
+
+/// For all rings of samples together, unless the user asks for more.
+const BUDGET: usize = 256 << 20;
+
+/// A ring that would hold fewer stack copies than this gets smaller ones.
+const FEWEST_SLOTS: usize = 16;
+
+/// The sizes of a side-band ring, as far as locked memory allows.
+const SIDE_BAND_SIZES: [usize; 4] = [256 << 10, 128 << 10, 64 << 10, 32 << 10];
+
+/// Eight short threads write this much side-band, and rprof has to hear of them soon.
+const SIDE_BAND_WATERMARK: usize = 1024;
+
+pub struct Rings {
+    /// Those of samples, and then those of side-band records unless they share the others.
+    rings: Vec<CpuRing>,
+    cpus: usize,
+    /// The time of the next record of each ring that has one to give.
+    queue: BinaryHeap<Reverse<(u64, usize)>>,
+    /// Holds the backlogs of all.
+    arena: Arc<Arena>,
+    drainers: Option<Drainers>,
+}
+
+struct CpuRing {
+    origin: Origin,
+    reader: Reader,
+    /// It was full when last written to.
+    overflowed: bool,
+}
+
+/// The ring that a record comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub cpu: u32,
+    pub has_samples: bool,
+    pub has_side_band: bool,
+}
+
+pub enum Entry<'a> {
+    /// With how many samples it stands for: see [`Reader::stands_for`].
+    Record(Stamp, Raw<'a>, u64),
+    /// The ring was full after its latest record.
+    Full,
+}
+
+impl Rings {
+    /// Maps rings of the best size that the limits on locked memory allow.
+    pub fn map(cpus: &[u32], options: &Options, plan: &Plan) -> Result<Rings, Error> {
+        let mut rings = Rings::of(cpus.len()).map_err(Error::system("reserve memory"))?;
+        let mut size = options.ring_size.unwrap_or_else(|| best_size(cpus.len(), options, plan));
+        size = size.max(PAGE).next_power_of_two();
+        loop {
+            // The stack of a thread that blocks has to be read at once.
+            let watermark = if plan.chases_waits() { 1 } else { size / 4 };
+            let longest = slot(options).min(size / 2).max(PAGE / 2);
+            let sizes = RecordSizes { longest, before_stack: plan.bytes_before_stack(), stub: plan.stub_size() };
+            match rings.add(cpus, size, watermark, sizes) {
+                Err(Error::LockedMemory) if size > SLOT && options.ring_size.is_none() => size /= 2,
+                outcome => break outcome?,
+            }
+        }
+        let sizes = RecordSizes { longest: PAGE, before_stack: None, stub: None };
+        let add = |size| rings.add(cpus, size, SIDE_BAND_WATERMARK, sizes).is_ok();
+        if !plan.chases_waits() && SIDE_BAND_SIZES.into_iter().any(add) {
+            for (index, CpuRing { origin, .. }) in rings.rings.iter_mut().enumerate() {
+                origin.has_samples = index < cpus.len();
+                origin.has_side_band = !origin.has_samples;
+            }
+        }
+        Ok(rings)
+    }
+
+    fn of(cpus: usize) -> std::io::Result<Rings> {
+        // `ulimit -v` may not allow as much.
+        let arena = Arena::new(reader::MOST_BACKLOG).or_else(|_| Arena::new(4 << 20))?;
+        Ok(Rings { rings: Vec::new(), cpus, queue: BinaryHeap::new(), arena, drainers: None })
+    }
+
+    /// Adds one for each CPU, or none.
+    fn add(
+        &mut self,
+        cpus: &[u32],
+        size: usize,
+        watermark: usize,
+        sizes: RecordSizes,
+    ) -> Result<(), Error> {
+        let rings: Result<Vec<_>, _> = cpus.iter().map(|&cpu| map(cpu, size, watermark)).collect();
+        cpus.iter().zip(rings?).for_each(|(&cpu, ring)| self.push(cpu, ring, sizes));
+        Ok(())
+    }
+
+    fn push(&mut self, cpu: u32, ring: Ring, sizes: RecordSizes) {
+        let origin = Origin { cpu, has_samples: true, has_side_band: true };
+        let reader = Reader::new(ring, sizes, self.arena.clone());
+        self.rings.push(CpuRing { origin, reader, overflowed: false });
+    }
+
+    /// From now on the rings are emptied even if [`Rings::drain`] is not called in time.
+    pub fn start_drainers(&mut self) -> std::io::Result<()> {
+        let shared = self.rings.iter().map(|it| it.reader.shared.clone());
+        self.drainers = Some(Drainers::start(shared.collect())?);
+        Ok(())
+    }
+
+    /// Tells the drainers the bytes that a CPU can write in a second, at most and usually; whether
+    /// it has just been more than usual; and how many threads may compete with them.
+    pub fn expect(&self, bytes_a_second: [u64; 2], is_fast: bool, threads: usize) {
+        let Some(drainers) = &self.drainers else { return };
+        let fill_time = |bytes: u64| (self.size() as f64 / bytes as f64).clamp(0.002, 0.25);
+        drainers.put_off(bytes_a_second.map(fill_time).map(Duration::from_secs_f64), is_fast);
+        if threads > 16 * self.cpus {
+            drainers.add_helpers();
+        }
+    }
+
+    /// The size of each ring of samples.
+    pub fn size(&self) -> usize {
+        self.rings[0].reader.shared.ring.size()
+    }
+
+    pub fn best_stack_copy(&self) -> u32 {
+        (self.size() / FEWEST_SLOTS).min(MAX_STACK_COPY as usize) as u32
+    }
+
+    /// The rings of samples.
+    pub fn by_cpu(&self) -> impl Iterator<Item = (u32, BorrowedFd<'_>)> {
+        let all = self.all().filter(|(origin, _)| origin.has_samples);
+        all.map(|(origin, ring)| (origin.cpu, ring))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (Origin, BorrowedFd<'_>)> {
+        self.rings.iter().map(|it| (it.origin, it.reader.shared.ring.as_fd()))
+    }
+
+    /// Whether samples may have been lost that no PERF_RECORD_LOST has told of yet.
+    pub fn may_hide_losses(&self) -> bool {
+        self.rings.iter().any(|ring| ring.overflowed && ring.origin.has_samples)
+    }
+
+    /// Whether a ring is for both samples and side-band records, so that its losses are of either.
+    pub fn are_shared(&self) -> bool {
+        self.rings.len() == self.cpus
+    }
+
+    /// Takes note of what the rings hold now.
+    pub fn look(&mut self) {
+        self.rings.iter_mut().for_each(|it| it.reader.look());
+    }
+
+    /// Reads what [`Rings::look`] found, up to a `horizon` that was taken before it. If that is not
+    /// done by `deadline`, it returns the earlier time up to which it is.
+    ///
+    /// A record is stamped a moment before it can be seen, so this may miss an older one. But it
+    /// never misses one that a sample depends on: a mapping, fork or exec is in its ring before
+    /// its system call returns, and so before the time of any sample in the code that it brought.
+    pub fn drain(
+        &mut self,
+        (horizon, deadline): (u64, u64),
+        layout: &Layout,
+        mut read: impl FnMut(Origin, Entry),
+    ) -> u64 {
+        let due = |reader: &mut Reader, index| {
+            let time = layout.stamp(reader.peek()?).map_or(0, |stamp| stamp.time);
+            (time <= horizon).then_some(Reverse((time, index)))
+        };
+        self.queue.clear();
+        let rings = self.rings.iter_mut().enumerate();
+        self.queue.extend(rings.filter_map(|(index, it)| due(&mut it.reader, index)));
+        for count in 1_u64.. {
+            let Some(Reverse((time, index))) = self.queue.pop() else { break };
+            if count % 64 == 0 && now() > deadline {
+                return time;
+            }
+            let CpuRing { origin, reader, overflowed } = &mut self.rings[index];
+            let stands_for = reader.stands_for;
+            if let Some(record) = reader.peek()
+                && let Some(stamp) = layout.stamp(record)
+            {
+                read(*origin, Entry::Record(stamp, record, stands_for));
+            }
+            *overflowed = reader.pop();
+            if *overflowed {
+                read(*origin, Entry::Full);
+            }
+            self.queue.extend(due(reader, index));
+        }
+        horizon
+    }
+}
+
+fn map(cpu: u32, size: usize, watermark: usize) -> Result<Ring, Error> {
+    let mut attr = plan::dummy();
+    attr.set_watermark(1);
+    attr.wakeup_watermark = watermark as u32;
+    let owner = Counter::open(&attr, Scope::CallingThread, Some(cpu));
+    let ring = Ring::map(owner.map_err(Error::system("open a ring buffer"))?, size);
+    ring.map_err(|error| match error.raw_os_error() {
+        Some(libc::EPERM | libc::ENOMEM) => Error::LockedMemory,
+        _ => Error::system("map a ring buffer")(error),
+    })
+}
+
+/// The room for a sample.
+fn slot(options: &Options) -> usize {
+    match options.unwinding {
+        Unwinding::Auto | Unwinding::Dwarf => options.stack_copy.map_or(SLOT, |size| size as usize),
+        Unwinding::FramePointer | Unwinding::None => 0,
+    }
+}
+
+/// Room for a thirtieth of a second, which outlasts most waits for a busy CPU.
+fn best_size(cpus: usize, options: &Options, plan: &Plan) -> usize {
+    let slots = (plan.samples_a_second() as usize / 32).max(64);
+    let wanted = (slots * slot(options).max(PAGE)).next_power_of_two();
+    wanted.min(1 << (BUDGET / cpus).ilog2()).clamp(512 << 10, 64 << 20)
+}

@@ -1,0 +1,249 @@
+//! Takes the records out of one ring, so that its room is free before any work is done on them.
+//!
+//! The recorder's thread does that itself, one record at a time. While it is held up, other threads
+//! move the records to a backlog. Nobody takes a lock, since its holder could be preempted for a
+//! second on a machine with a thousand runnable threads.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::iter::successors;
+use std::sync::Arc;
+
+use crossbeam_channel::{Receiver, Sender};
+use perf_event_open_sys::bindings::PERF_RECORD_SAMPLE;
+
+use crate::decode::Raw;
+use crate::sys::{Arena, Block, PAGE, Ring};
+
+/// The bytes that the backlogs of all rings may hold. Past that, the kernel loses records.
+pub const MOST_BACKLOG: u32 = 256 << 20;
+
+/// Each time that the backlog grows by this much, half as many samples keep their stacks.
+const THINNING_STEP: usize = 24 << 20;
+const MOST_THINNING: u8 = 5;
+
+const WORD: usize = 8;
+
+/// In a moved sample, this spare byte of `perf_event_header.type` says what it stands for: 0 for
+/// itself, `n` for 2ⁿ samples, and [`STUB`] for none.
+const MARK: usize = 3;
+const STUB: u8 = u8::MAX;
+
+/// What the records of a ring can be like.
+#[derive(Clone, Copy)]
+pub struct RecordSizes {
+    pub longest: usize,
+    /// If samples end with PERF_SAMPLE_STACK_USER: the most bytes that come before the stack.
+    pub before_stack: Option<usize>,
+    /// If samples may be thinned out: the bytes up to the end of PERF_SAMPLE_READ.
+    pub stub: Option<usize>,
+}
+
+/// The side of a ring that every thread sees.
+pub struct SharedRing {
+    pub ring: Ring,
+    sizes: RecordSizes,
+    backlog: Sender<Chunk>,
+    arena: Arc<Arena>,
+}
+
+/// Records that were moved out of a ring. Each is its last word and then its [`Extent::used`] bytes.
+struct Chunk {
+    /// The position of the record at `cursor`.
+    start: u64,
+    end: u64,
+    bytes: Block,
+    cursor: usize,
+    was_full: bool,
+}
+
+/// A sample has room for the whole stack copy, however small the stack. Its last word, `dyn_size`,
+/// tells how much of that room is used.
+struct Extent {
+    length: usize,
+    used: usize,
+}
+
+impl RecordSizes {
+    fn extent(&self, header: [u8; WORD], last_word: [u8; WORD]) -> Extent {
+        let length = Raw::length(header);
+        let is_sample = header[..MARK] == PERF_RECORD_SAMPLE.to_le_bytes()[..MARK];
+        let before_stack = self.before_stack.filter(|_| is_sample).unwrap_or(length);
+        let used = before_stack.saturating_add(u64::from_le_bytes(last_word) as usize);
+        let used = self.stub.filter(|_| header[MARK] == STUB).unwrap_or(used);
+        Extent { length, used: used.min(length) }
+    }
+}
+
+impl SharedRing {
+    /// The record at `position` and its last word. `None` if it has been overwritten with nonsense.
+    fn measure(&self, position: u64) -> Option<(Extent, [u8; WORD])> {
+        let (mut header, mut last_word) = ([0; WORD], [0; WORD]);
+        self.ring.copy(position, &mut header);
+        self.ring.copy(position + Raw::length(header).checked_sub(WORD)? as u64, &mut last_word);
+        Some((self.sizes.extent(header, last_word), last_word))
+    }
+
+    fn is_full(&self, tail: u64, head: u64) -> bool {
+        head > tail && (head - tail) as usize + self.sizes.longest > self.ring.size()
+    }
+
+    /// Moves the records to the backlog if they fill a quarter of the ring. Returns whether they do.
+    pub fn drain_if_filling(&self) -> bool {
+        let (start, end) = (self.ring.tail(), self.ring.head());
+        if ((end - start) as usize) < self.ring.size() / 4 {
+            return false;
+        }
+        if let Some(bytes) = self.copy_all(start, end) {
+            // It is sent first, so that whatever the tail has passed can be found.
+            let was_full = self.is_full(start, end);
+            self.backlog.send(Chunk { start, end, bytes, cursor: 0, was_full }).ok();
+            self.ring.release(end);
+        }
+        true
+    }
+
+    /// If the recorder stays behind, only a random few of the samples keep their stacks, and each
+    /// stands for more. The others remain as stubs, which tell how long their threads ran.
+    fn copy_all(&self, start: u64, end: u64) -> Option<Block> {
+        let thinning = (self.arena.used() / THINNING_STEP).min(MOST_THINNING.into()) as u8;
+        let moved = |position| {
+            let (mut extent, last_word) = self.measure(position).filter(|_| position < end)?;
+            let mut mark = 0;
+            // Only a sample with a stack is longer than a path can make a record.
+            if let Some(stub) = self.sizes.stub.filter(|_| extent.length > 2 * PAGE) {
+                let is_kept = scramble(position).trailing_zeros() >= thinning.into();
+                (mark, extent.used) = if is_kept { (thinning, extent.used) } else { (STUB, stub) };
+            }
+            Some((position, extent, mark, last_word))
+        };
+        let records = || successors(moved(start), |(at, extent, ..)| moved(at + extent.length as u64));
+        let mut bytes = self.arena.take(records().map(|(_, extent, ..)| WORD + extent.used).sum())?;
+        let mut room = &mut bytes[..];
+        for (position, extent, mark, last_word) in records() {
+            room.split_off_mut(..WORD)?.copy_from_slice(&last_word);
+            let record = room.split_off_mut(..extent.used)?;
+            self.ring.copy(position, record);
+            record[MARK] = mark;
+        }
+        self.ring.still_holds(start).then_some(bytes)
+    }
+}
+
+fn scramble(position: u64) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(position)
+}
+
+/// The recorder's side of a ring.
+pub struct Reader {
+    pub shared: Arc<SharedRing>,
+    arrivals: Receiver<Chunk>,
+    /// By their ends. They may overlap.
+    backlog: BTreeMap<u64, Chunk>,
+    /// The position after `record`, and the head at the latest [`Reader::look`].
+    next: u64,
+    head: u64,
+    /// The heads at which the ring was found full.
+    full_at: BTreeSet<u64>,
+    record: Vec<u8>,
+    /// Of `record`, or 0 if it has been read.
+    length: usize,
+    /// How many samples `record` stands for. If none, only its first fields are there.
+    pub stands_for: u64,
+}
+
+impl Reader {
+    /// `arena` is shared by all rings.
+    pub fn new(ring: Ring, sizes: RecordSizes, arena: Arc<Arena>) -> Reader {
+        let (backlog, arrivals) = crossbeam_channel::unbounded();
+        let shared = Arc::new(SharedRing { ring, sizes, backlog, arena });
+        let (backlog, full_at, record) = Default::default();
+        Reader { shared, arrivals, backlog, next: 0, head: 0, full_at, record, length: 0, stands_for: 1 }
+    }
+
+    /// Takes note of what has been written so far.
+    pub fn look(&mut self) {
+        self.receive();
+        let tail = self.shared.ring.tail();
+        self.head = self.shared.ring.head();
+        if self.shared.is_full(tail, self.head) {
+            self.full_at.insert(self.head);
+        }
+    }
+
+    /// The oldest record of those that [`Reader::look`] found. The unused room in a sample holds
+    /// anything.
+    pub fn peek(&mut self) -> Option<Raw<'_>> {
+        if self.length == 0 && self.next < self.head {
+            self.stands_for = 1;
+            self.length = self.copy_from_ring().or_else(|| self.copy_from_backlog())?;
+            self.next += self.length as u64;
+        }
+        (self.length > 0).then(|| Raw(&self.record[..self.length]))
+    }
+
+    /// Returns whether the ring was full after that record, so that later ones may have been lost.
+    /// The kernel tells of a loss only with the next record that fits.
+    pub fn pop(&mut self) -> bool {
+        self.length = 0;
+        self.free_backlog();
+        self.full_at.extract_if(..=self.next, |_| true).count() > 0
+    }
+
+    fn receive(&mut self) {
+        for chunk in self.arrivals.try_iter() {
+            self.full_at.extend((chunk.was_full && chunk.end > self.next).then_some(chunk.end));
+            // Of two with one end, the one that begins earlier has everything.
+            if self.backlog.get(&chunk.end).is_none_or(|other| chunk.start < other.start) {
+                self.backlog.insert(chunk.end, chunk);
+            }
+        }
+        self.free_backlog();
+    }
+
+    fn free_backlog(&mut self) {
+        self.backlog.extract_if(..=self.next, |_, _| true).for_each(drop);
+    }
+
+    fn copy_from_ring(&mut self) -> Option<usize> {
+        let ring = &self.shared.ring;
+        ring.still_holds(self.next).then_some(())?;
+        let (extent, last_word) = self.shared.measure(self.next)?;
+        ring.copy(self.next, room_for(&mut self.record, &extent, last_word));
+        ring.still_holds(self.next).then_some(())?;
+        let end = self.next + extent.length as u64;
+        ring.release(end);
+        // Samples are equally long. This fetches the start and the last word of the next.
+        if end < self.head && extent.used < extent.length {
+            ring.prefetch(end, 8);
+            ring.prefetch(end + (extent.length - WORD) as u64, 1);
+        }
+        Some(extent.length)
+    }
+
+    fn copy_from_backlog(&mut self) -> Option<usize> {
+        self.receive();
+        let mut later = self.backlog.range_mut(self.next + 1..).map(|(_, chunk)| chunk);
+        let chunk = later.find(|chunk| chunk.start <= self.next)?;
+        loop {
+            let (&last_word, record) = chunk.bytes[chunk.cursor..].split_first_chunk()?;
+            let extent = self.shared.sizes.extent(*record.first_chunk()?, last_word);
+            let is_wanted = chunk.start == self.next;
+            chunk.cursor += WORD + extent.used;
+            chunk.start += extent.length as u64;
+            if is_wanted {
+                let room = room_for(&mut self.record, &extent, last_word);
+                room.copy_from_slice(&record[..extent.used]);
+                self.stands_for = 1_u64.unbounded_shl(std::mem::take(&mut room[MARK]).into());
+                return Some(extent.length);
+            }
+        }
+    }
+}
+
+/// Puts the last word of a record in its place, and returns the place of its used bytes.
+fn room_for<'r>(record: &'r mut Vec<u8>, extent: &Extent, last_word: [u8; WORD]) -> &'r mut [u8] {
+    record.resize(record.len().max(extent.length), 0);
+    record[extent.length - WORD..extent.length].copy_from_slice(&last_word);
+    &mut record[..extent.used]
+}

@@ -1,0 +1,319 @@
+//! The open events: one for each thread, CPU and event, inherited by whatever the thread starts.
+
+use std::os::fd::BorrowedFd;
+use std::rc::Rc;
+
+use rprof_profile::{EventId, Unit};
+use rustc_hash::FxHashMap;
+
+use super::ledger::Tick;
+use super::period::{self, Dither};
+use crate::RawSample;
+use crate::live::event_set::{EventSet, Generation};
+use crate::live::now;
+use crate::live::plan::{self, Plan};
+use crate::live::rings::Rings;
+use crate::sys::{Counter, Scope};
+
+/// How often the clock rate of a CPU is measured, in nanoseconds.
+const MEASURING: u64 = 100_000_000;
+
+/// In cycles a nanosecond. A lower rate only says that the target was idle, or in the kernel.
+const SLOWEST_CLOCK: f64 = 0.4;
+
+/// A family of threads is taken to have short tasks for this long after one started.
+pub const RECENT: u64 = 200_000_000;
+
+/// Where the records of new events go, and what runs at each of their samples.
+#[derive(Clone, Copy)]
+pub struct Wiring<'a> {
+    pub rings: &'a Rings,
+    pub program: Option<BorrowedFd<'a>>,
+}
+
+/// When new events begin to count.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    WhenEnabled,
+    AtExec,
+    Now,
+}
+
+/// What an id in a record stands for. Inherited copies of an event share its id.
+struct Source {
+    /// `None` for the tracking event.
+    event: Option<EventId>,
+    generation: u32,
+    /// Whether it goes with its generation.
+    is_replaceable: bool,
+    dithered: Option<Dithered>,
+}
+
+/// An event whose period rprof keeps changing.
+struct Dithered {
+    /// `None` once it is closed.
+    counter: Option<Rc<Counter>>,
+    cpu: u32,
+    /// The thread on which it was opened. `None` if it belongs to the CPU.
+    tid: Option<u32>,
+    /// The mean period that was asked for, in nanoseconds.
+    nominal: u64,
+    /// Its latest PERF_SAMPLE_PERIOD. For a clock, PERF_EVENT_IOC_PERIOD may leave that as it was.
+    reported: u64,
+    /// Before `changed_at`, and since.
+    periods: [u64; 2],
+    changed_at: u64,
+    /// Since then, with those of its copies.
+    samples: u32,
+    /// Its count and running time when its CPU's rate was last measured.
+    reading: [u64; 2],
+}
+
+/// A thread on which a generation was opened.
+struct Root {
+    ids: Vec<u64>,
+    /// What its periods are spread around, unless an event was asked to have shorter ones.
+    period: u64,
+    /// What they were spread around before, and until when.
+    earlier: (u64, u64),
+    /// When a thread that has its events last started on a CPU.
+    started_at: u64,
+    /// See [`Plan::prevents_swaps`]. An event that is not inherited does the same for its thread.
+    _anchors: Vec<Counter>,
+}
+
+pub struct Events {
+    pub plan: Plan,
+    pub set: EventSet,
+    /// The shortest mean period that a living thread may have.
+    pub shortest_period: u64,
+    /// Whether samples have come much faster than was asked for, since this was last cleared.
+    pub has_been_fast: bool,
+    sources: FxHashMap<u64, Source>,
+    /// By generation and thread.
+    roots: FxHashMap<(u32, u32), Root>,
+    /// By CPU and event: the events in a nanosecond, and when that was measured.
+    rates: FxHashMap<(u32, EventId), (f64, u64)>,
+    dither: Dither,
+    samples: u64,
+    /// The events that have had enough samples with their period.
+    due: Vec<u64>,
+}
+
+impl Events {
+    pub fn new(plan: Plan) -> Self {
+        let (set, sources, roots, rates, due) = Default::default();
+        let (dither, shortest_period) = (Dither::new(now()), u64::MAX);
+        Self { plan, set, shortest_period, has_been_fast: true, sources, roots, rates, dither, samples: 0, due }
+    }
+
+    /// `period` is the longest mean period that suits the thread's tasks.
+    pub fn open(
+        &mut self,
+        (scope, generation): (Scope, Generation),
+        period: u64,
+        start: Start,
+        wiring: Wiring,
+    ) -> nix::Result<()> {
+        let tid = if let Scope::Thread(tid) = scope { Some(tid) } else { None };
+        let _anchors = tid.map_or(Vec::new(), |tid| anchors(&self.plan, tid));
+        let cpus: Vec<u32> = wiring.rings.by_cpu().map(|(cpu, _)| cpu).collect();
+        let Self { plan, set, rates, dither, sources, .. } = self;
+        let mut periods = FxHashMap::default();
+        let places = (&cpus[..], true);
+        let new = set.open_generation(plan, scope, places, generation, |event, cpu, attr| {
+            attr.set_enable_on_exec((start == Start::AtExec).into());
+            attr.set_disabled((start != Start::Now).into());
+            if let Some((event, nominal)) = event.and_then(|it| Some((it, nominal(plan, it)?))) {
+                let nanoseconds = dither.next(dither.mean(nominal, period));
+                attr.sample_period = in_events(nanoseconds, rates.get(&(cpu, event)));
+                periods.insert((cpu, event), (attr.sample_period, nominal));
+            }
+        })?;
+        let (mut ids, generation) = (Vec::new(), generation.number);
+        for opened in new {
+            let cpu = opened.cpu.expect("each is on one CPU");
+            let mut rings = wiring.rings.all().filter(|(ring, _)| ring.cpu == cpu);
+            let is_for_it = |has_samples, has_side_band| match opened.event {
+                Some(_) => has_samples,
+                None => has_side_band,
+            };
+            let ring = rings.find(|(ring, _)| is_for_it(ring.has_samples, ring.has_side_band));
+            opened.counter.write_to(ring.expect("each CPU has rings").1)?;
+            // Tracepoints take another kind of program, and do without.
+            opened.event.and(wiring.program).map(|program| opened.counter.run_program(program));
+            let first = opened.event.and_then(|event| periods.get(&(cpu, event)));
+            let dithered = first.map(|&(first_period, nominal)| Dithered {
+ nominal,
+                counter: Some(opened.counter.clone()),
+                cpu,
+                tid,
+                reported: first_period,
+                periods: [first_period; 2],
+                changed_at: 0,
+                samples: 0,
+                reading: [0; 2],
+            });
+            let (id, is_replaceable) = (opened.counter.id()?, opened.generation.is_some());
+            ids.extend(dithered.is_some().then_some(id));
+            sources
+                .insert(id, Source { event: opened.event, generation, is_replaceable, dithered });
+        }
+        self.shortest_period = self.shortest_period.min(period);
+        if let Some(tid) = tid {
+            self.roots.insert((generation, tid), Root { ids, period, earlier: (period, 0), started_at: 0, _anchors });
+        }
+        Ok(())
+    }
+
+    /// Closes the other generation. `is_successor` if the kept one is the newer.
+    pub fn keep_generation(&mut self, kept: u32, is_successor: bool) {
+        self.set.keep_generation(kept, is_successor);
+        self.roots.retain(|&(generation, _), _| generation == kept);
+        // The rings still hold samples of the one that has just been replaced.
+        let known = kept.saturating_sub(1)..=kept;
+        self.sources.retain(|_, it| !it.is_replaceable || known.contains(&it.generation));
+        let closed =
+            self.sources.values_mut().filter(|it| it.is_replaceable && it.generation < kept);
+        closed.flat_map(|it| &mut it.dithered).for_each(|it| it.counter = None);
+
+    }
+
+    /// `None` for an id of somebody else's, and `Some(None)` for the tracking event.
+    pub fn event(&self, id: u64) -> Option<Option<EventId>> {
+        self.sources.get(&id).map(|source| source.event)
+    }
+
+    /// Describes a sample of the event `id`, which thread `tid` took at `time`.
+    pub fn tick(&mut self, id: u64, tid: u32, time: u64, sample: &RawSample) -> Option<Tick> {
+        let source = self.sources.get_mut(&id)?;
+        let (event, generation, count) = (source.event?, source.generation, sample.count);
+        let is_clock = self.plan.events[event].event.unit == Unit::Nanoseconds;
+        let (period, rate) = (sample.weight.max(1), is_clock.then_some(1.0));
+        let mut tick = Tick { event, id, generation, period, count, rate, is_inherited: false };
+        let Some(dithered) = &mut source.dithered else { return Some(tick) };
+        tick.is_inherited = dithered.tid.is_some_and(|root| root != tid);
+        if !is_clock {
+            tick.rate = Some(self.rates.get(&(dithered.cpu, event)).map_or(1.0, |it| it.0));
+        } else if !tick.is_inherited {
+            // Some kernels add the ticks that the timer missed.
+            if !sample.weight.is_multiple_of(dithered.reported) {
+                dithered.reported = tick.period;
+            }
+            let period = dithered.periods[usize::from(time >= dithered.changed_at)];
+            tick.period = (tick.period / dithered.reported).max(1) * period;
+        }
+        self.has_been_fast |= (tick.period as f64) < tick.rate.unwrap_or(1.0) * dithered.nominal as f64 / 2.0;
+        self.samples += 1;
+        dithered.samples += 1;
+        if dithered.samples >= period::samples_a_period(self.samples) {
+            dithered.samples = 0;
+            self.due.push(id);
+        }
+        Some(tick)
+    }
+
+    /// The mean period that a child born at `time` has from `root`.
+    pub fn period_of(&self, root: (u32, u32), time: u64) -> Option<u64> {
+        let Root { period, earlier: (earlier, until), .. } = *self.roots.get(&root)?;
+        Some(if time < until { earlier } else { period })
+    }
+
+    /// Says that a thread with the events of `root` has started, and that such tasks need `period`.
+    pub fn suit(&mut self, (generation, root): (u32, u32), time: u64, period: u64, nominal: u64) {
+        let Some(root) = self.roots.get_mut(&(generation, root)) else { return };
+        root.started_at = time;
+        let current = root.period.min(nominal);
+        if period < current / 3 * 2 {
+            self.due.extend(&root.ids);
+        }
+    }
+
+    /// Gives new periods to the events that are due. `period` is for families with short tasks.
+    pub fn dither(&mut self, time: u64, period: u64) {
+        self.due.sort_unstable();
+        self.due.dedup();
+        for id in self.due.drain(..) {
+            let Some(Source { event: Some(event), generation, dithered: Some(dithered), .. }) =
+                self.sources.get_mut(&id)
+            else {
+                continue;
+            };
+            let (Some(counter), nominal) = (&dithered.counter, dithered.nominal) else { continue };
+            let root = dithered.tid.and_then(|tid| self.roots.get_mut(&(*generation, tid)));
+            let wanted = root.map_or(u64::MAX, |root| {
+                // A thread that has only just begun is as likely to end soon.
+                let longer = root.period.saturating_mul(2);
+                let wanted = if time < root.started_at + RECENT { period.min(longer) } else { longer };
+                if wanted != root.period {
+                    (root.earlier, root.period) = ((root.period, now()), wanted);
+                }
+                wanted
+            });
+            self.shortest_period = self.shortest_period.min(wanted);
+            let key = (dithered.cpu, *event);
+            if self.plan.events[*event].event.unit == Unit::Count
+                && self.rates.get(&key).is_none_or(|&(_, at)| time > at + MEASURING)
+                && let Some(rate) = measure_rate(counter, &mut dithered.reading)
+            {
+                self.rates.insert(key, (rate, time));
+            }
+            let nanoseconds = self.dither.next(self.dither.mean(nominal, wanted));
+            let (old, new) = (dithered.periods[1], in_events(nanoseconds, self.rates.get(&key)));
+            let changed_at = now();
+            if new != old && counter.set_period(new).is_ok() {
+                (dithered.periods, dithered.changed_at) = ([old, new], changed_at);
+                dithered.samples = 0;
+            }
+        }
+    }
+
+    /// Finds the shortest period anew, given those of the living threads that inherited theirs.
+    pub fn recount_periods(&mut self, inherited: impl Iterator<Item = u64>) {
+        let periods = self.roots.values().map(|it| it.period).chain(inherited);
+        self.shortest_period = periods.min().unwrap_or(u64::MAX);
+    }
+
+    /// The most that a busy CPU takes.
+    pub fn samples_a_second(&self) -> u64 {
+        let nominals = self.plan.events.indices().filter_map(|event| nominal(&self.plan, event));
+        let rate = |period| 1_000_000_000 / period;
+        let extra = nominals.map(|it| rate(self.dither.mean(it, self.shortest_period)) - rate(it));
+        // While events are replaced, two generations sample at once.
+        self.plan.samples_a_second() + 2 * extra.sum::<u64>()
+    }
+}
+
+/// The mean period that was asked for, in nanoseconds, if the event is dithered.
+pub fn nominal(plan: &Plan, event: EventId) -> Option<u64> {
+    plan::mean_period(&plan.events[event].spec, plan.events[event].event.rate)
+}
+
+/// Until a CPU's clock rate has been measured, a cycle is taken for a nanosecond.
+fn in_events(nanoseconds: u64, rate: Option<&(f64, u64)>) -> u64 {
+    (nanoseconds as f64 * rate.map_or(1.0, |it| it.0.max(SLOWEST_CLOCK))) as u64
+}
+
+/// The events in a nanosecond since the `earlier` reading, which it replaces.
+fn measure_rate(counter: &Counter, earlier: &mut [u64; 2]) -> Option<f64> {
+    let [count, _enabled, running, _lost] = counter.read().ok()?;
+    let time = running.checked_sub(earlier[1]).filter(|&time| time >= 100_000)?;
+    let rate = count.saturating_sub(earlier[0]) as f64 / time as f64;
+    *earlier = [count, running];
+    Some(rate)
+}
+
+/// Before Linux 6.2, hardware and software events have a context each.
+fn anchors(plan: &Plan, tid: u32) -> Vec<Counter> {
+    if plan.prevents_swaps() {
+        return Vec::new();
+    }
+    let hardware = plan.events.iter().find(|it| it.spec.is_hardware()).map(|it| {
+        let mut attr = plan::dummy();
+        (attr.type_, attr.config) = (it.attr().type_, it.attr().config);
+        attr.set_disabled(1);
+        attr
+    });
+    let attrs = hardware.into_iter().chain([plan::dummy()]);
+    attrs.flat_map(|attr| Counter::open(&attr, Scope::Thread(tid), None)).collect()
+}

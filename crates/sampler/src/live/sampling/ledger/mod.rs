@@ -1,0 +1,456 @@
+//! Holds each thread's samples against the time that it ran, which PERF_RECORD_SWITCH tells. That
+//! gives each sample its weight, and shows what no sample stands for.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::hash_map::Entry;
+
+use rprof_profile::{EventId, IndexVec, Unsampled};
+use rustc_hash::FxHashMap;
+
+use crate::Task;
+
+/// A sample stands for half a period on each side, so nothing stands for the half before the first.
+/// The first is given up to this many nanoseconds of that.
+const LEAD: u64 = 50_000;
+
+/// A late tick, or a period that was begun anew, leaves a gap of fewer periods than this.
+const LONGEST_GAP: u64 = 3;
+
+/// How the samples of an event relate to running time.
+#[derive(Clone, Copy, Debug)]
+pub struct Kind {
+    /// The mean period in nanoseconds, if it is a clock.
+    pub clock: Option<u64>,
+    /// What a sample that was due and did not come stands for. `None` if the user asked to leave
+    /// that out.
+    pub missed: Option<Unsampled>,
+    /// The kernel adjusts its period, and some drivers report the one that begins.
+    pub is_adjusted: bool,
+    /// It counts cycles outside the kernel only, so those inside have to be estimated.
+    pub lacks_kernel: bool,
+}
+
+/// A sample, as its event describes it.
+#[derive(Clone, Copy, Debug)]
+pub struct Tick {
+    pub event: EventId,
+    pub id: u64,
+    pub generation: u32,
+    pub period: u64,
+    pub count: Option<u64>,
+    /// The events in a nanosecond, if it measures time.
+    pub rate: Option<f64>,
+    /// It is a dithered event's copy, whose period cannot change.
+    pub is_inherited: bool,
+}
+
+/// Running time that samples do not account for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Gap {
+    pub task: Task,
+    pub event: EventId,
+    pub time: u64,
+    pub cause: Unsampled,
+    pub nanoseconds: u64,
+    pub extent: Extent,
+}
+
+/// What is known of how much of its event a gap holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Extent {
+    /// The event is a clock.
+    Exact,
+    AtMost(u64),
+    /// It is all the time of a stretch, whose samples weigh this much.
+    Beside(u64),
+}
+
+/// One event of one thread on one CPU.
+#[derive(Clone, Copy, Default)]
+struct Stream {
+    /// Of the event that is listened to, or 0. A thread can have two: one that it inherited, and
+    /// one that was opened on it.
+    id: u64,
+    generation: u32,
+    /// Of the latest sample.
+    period: u64,
+    count: u64,
+    time: u64,
+    /// With this id and period.
+    samples: u32,
+    /// How much of the running time samples and gaps stand for.
+    accounted: u64,
+    /// The running time at the latest [`Extent::Beside`], and the weight since.
+    beside: (u64, u64),
+}
+
+struct OnCpu {
+    cpu: u32,
+    run_time: u64,
+    streams: IndexVec<EventId, Stream>,
+}
+
+struct Account {
+    task: Task,
+    /// The mean period that it was born with.
+    period: u64,
+    cpus: Vec<OnCpu>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Occupant {
+    /// No record has come yet. A thread that writes one has run since this time, if there is one.
+    Unknown(Option<u64>),
+    Running {
+        task: Task,
+        since: u64,
+    },
+    Left(u32),
+}
+
+#[derive(Clone, Copy)]
+struct Cpu {
+    occupant: Occupant,
+    /// Up to this time its samples may have been lost.
+    lost_until: u64,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    kinds: IndexVec<EventId, Kind>,
+    /// Events belong to CPUs, which are always running and have no gaps.
+    is_wide: bool,
+    cpus: Vec<Cpu>,
+    accounts: FxHashMap<u32, Account>,
+    /// What the last samples of threads stood for, beyond the ends of those threads.
+    surplus: IndexVec<EventId, u64>,
+    pub gaps: Vec<Gap>,
+    /// The threads that have been born, or have moved to a CPU for the first time.
+    pub starts: Vec<Task>,
+    /// Of all threads.
+    pub run_time: u64,
+    /// The weight of each event's samples, and of those that were dropped but are in its count.
+    pub sampled: IndexVec<EventId, u64>,
+    pub dropped: IndexVec<EventId, u64>,
+    /// How many samples came, and how many that were due did not, for no known reason.
+    pub taken: u64,
+    pub missed: u64,
+}
+
+impl Ledger {
+    pub fn new(kinds: IndexVec<EventId, Kind>, cpus: &[u32], is_wide: bool) -> Self {
+        let cpu = Cpu { occupant: Occupant::Unknown(None), lost_until: 0 };
+        let cpus = vec![cpu; cpus.iter().max().map_or(0, |&last| last as usize + 1)];
+        let [sampled, dropped, surplus] = [(); 3].map(|()| vec![0; kinds.len()].into());
+        Self { kinds, is_wide, cpus, sampled, dropped, surplus, ..Self::default() }
+    }
+
+    pub fn born(&mut self, task: Task, period: u64) {
+        if let Entry::Vacant(entry) = self.accounts.entry(task.tid) {
+            entry.insert(Account { task, period, cpus: Vec::new() });
+            self.starts.push(task);
+        }
+    }
+
+    pub fn run_time_of(&self, tid: u32) -> u64 {
+        self.accounts.get(&tid).map_or(0, |it| it.cpus.iter().map(|cpu| cpu.run_time).sum())
+    }
+
+    /// Says that the events were enabled by `time`, or were disabled.
+    pub fn set_enabled(&mut self, on: bool, time: u64) {
+        for cpu in 0..self.cpus.len() {
+            if !on {
+                self.advance(cpu as u32, time);
+            }
+            self.cpus[cpu].occupant = Occupant::Unknown(on.then_some(time));
+        }
+    }
+
+    /// Says that `task` wrote a record. One that was running when its events were enabled has no
+    /// record of getting its CPU.
+    pub fn heard(&mut self, cpu: u32, task: Task, time: u64) {
+        let occupant = &mut self.cpus[cpu as usize].occupant;
+        if let (Occupant::Unknown(since), false) = (*occupant, self.is_wide) {
+            *occupant = Occupant::Running { task, since: since.unwrap_or(time).min(time) };
+        }
+    }
+
+    /// Returns false if this is known already, from another tracking event of the same thread.
+    pub fn switch(&mut self, cpu: u32, task: Task, time: u64, is_in: bool) -> bool {
+        let (is_known, next) = match self.cpus[cpu as usize].occupant {
+            _ if self.is_wide => return true,
+            Occupant::Running { task: running, .. } if is_in && running == task => return false,
+            _ if is_in => (false, Occupant::Running { task, since: time }),
+            occupant => (occupant == Occupant::Left(task.tid), Occupant::Left(task.tid)),
+        };
+        if !is_in {
+            self.heard(cpu, task, time);
+            self.catch_up(cpu, time);
+        }
+        self.cpus[cpu as usize].occupant = next;
+        !is_known
+    }
+
+    /// Says that side-band records may have been lost, so that nobody knows what runs.
+    pub fn forget_occupant(&mut self, cpu: u32) {
+        self.cpus[cpu as usize].occupant = Occupant::Unknown(None);
+    }
+
+    /// Says that samples may be missing up to `time`.
+    pub fn lost_until(&mut self, cpu: u32, time: u64) {
+        self.cpus[cpu as usize].lost_until = time;
+    }
+
+    /// Says that the rings have had room again since `time`, and that all records up to it are in.
+    pub fn end_round(&mut self, time: u64) {
+        for cpu in 0..self.cpus.len() {
+            self.catch_up(cpu as u32, time);
+            self.cpus[cpu].lost_until = self.cpus[cpu].lost_until.min(time);
+        }
+    }
+
+    /// Lets any event take over, since the one that was listened to may be closed.
+    pub fn forget_sources(&mut self) {
+        let cpus = self.accounts.values_mut().flat_map(|account| &mut account.cpus);
+        cpus.flat_map(|it| &mut it.streams).for_each(|stream| stream.id = 0);
+    }
+
+    /// Leaves out time that the running thread spent on rprof's behalf.
+    pub fn deduct(&mut self, cpu: u32, time: u64, nanoseconds: u64) {
+        self.catch_up(cpu, time);
+        if let Occupant::Running { since, .. } = &mut self.cpus[cpu as usize].occupant {
+            *since = time + nanoseconds;
+        }
+    }
+
+    fn on_cpu(&mut self, task: Task, cpu: u32) -> (&mut OnCpu, u64) {
+        let new = || Account { task, period: u64::MAX, cpus: Vec::new() };
+        let Account { cpus, period, .. } = self.accounts.entry(task.tid).or_insert_with(new);
+        let index = cpus.iter().position(|it| it.cpu == cpu).unwrap_or_else(|| {
+            let streams = vec![Stream::default(); self.kinds.len()].into();
+            cpus.push(OnCpu { cpu, run_time: 0, streams });
+            self.starts.extend((cpus.len() > 1 && !self.is_wide).then_some(task));
+            cpus.len() - 1
+        });
+        (&mut cpus[index], *period)
+    }
+
+    /// Returns the thread that is running.
+    fn advance(&mut self, cpu: u32, time: u64) -> Option<Task> {
+        let Occupant::Running { task, since } = &mut self.cpus[cpu as usize].occupant else {
+            return None;
+        };
+        let (task, ran) = (*task, time.saturating_sub(*since));
+        *since += ran;
+        self.run_time += ran;
+        self.on_cpu(task, cpu).0.run_time += ran;
+        Some(task)
+    }
+
+    /// Accounts for a long stretch without a sample now, so that it gets the right time and part.
+    fn catch_up(&mut self, cpu: u32, time: u64) {
+        let Some(task) = self.advance(cpu, time) else { return };
+        let lost_until = self.cpus[cpu as usize].lost_until;
+        for event in self.kinds.indices() {
+            let kind @ Kind { clock: Some(nominal), .. } = self.kinds[event] else { continue };
+            let (OnCpu { run_time, streams, .. }, _) = self.on_cpu(task, cpu);
+            let stream = &mut streams[event];
+            let overdue = run_time.saturating_sub(stream.accounted + LONGEST_GAP * nominal);
+            if overdue >= nominal {
+                stream.accounted += overdue;
+                let cause = kind.cause(lost_until > stream.time);
+                self.missed += if cause == Some(Unsampled::Missed) { overdue / nominal } else { 0 };
+                self.add_gap((task, event, time), cause, overdue, Extent::Exact);
+            }
+        }
+    }
+
+    fn add_gap(
+        &mut self,
+        (task, event, time): (Task, EventId, u64),
+        cause: Option<Unsampled>,
+        nanoseconds: u64,
+        extent: Extent,
+    ) {
+        if let Some(cause) = cause.filter(|_| nanoseconds > 0 && !self.is_wide) {
+            self.gaps.push(Gap { task, event, time, cause, nanoseconds, extent });
+        }
+    }
+
+    /// The weight of a sample, and how many have come in a row with its period. `None` if another
+    /// event samples the same.
+    pub fn weigh(&mut self, cpu: u32, task: Task, time: u64, tick: Tick) -> Option<(u64, u32)> {
+        self.advance(cpu, time);
+        let (kind, is_wide) = (self.kinds[tick.event], self.is_wide);
+        let lost_until = self.cpus[cpu as usize].lost_until;
+        let owner = if is_wide { Task::default() } else { task };
+        let (OnCpu { run_time, streams, .. }, _) = self.on_cpu(owner, cpu);
+        let (run_time, stream) = (if is_wide { time } else { *run_time }, &mut streams[tick.event]);
+        if stream.id != 0 && stream.id != tick.id && tick.generation <= stream.generation {
+            // What an earlier generation counts after its time is taken off its count.
+            let is_counted = tick.generation == stream.generation;
+            self.dropped[tick.event] += if is_counted { tick.period } else { 0 };
+            return None;
+        }
+        let cause = kind.cause(lost_until > stream.time);
+        let (weight, missing) = stream.take(kind, run_time, tick, cause == Some(Unsampled::Lost));
+        stream.time = time;
+        stream.beside.1 += weight;
+        let samples = stream.samples;
+        self.sampled[tick.event] += weight;
+        self.taken += 1;
+        if cause == Some(Unsampled::Missed) && !is_wide {
+            let events = missing as f64 * tick.rate.unwrap_or(0.0);
+            self.missed += (events / tick.period as f64).round() as u64;
+        }
+        // What an event does not count in the kernel is no part of its count.
+        let cause = cause.filter(|&it| kind.clock.is_some() || it != Unsampled::Kernel);
+        let extent = if kind.clock.is_some() { Extent::Exact } else { Extent::AtMost(u64::MAX) };
+        self.add_gap((task, tick.event, time), cause, missing, extent);
+        Some((weight, samples))
+    }
+
+    /// Says that a thread has exited, or is no longer watched.
+    pub fn close(&mut self, tid: u32, time: u64) {
+        for cpu in 0..self.cpus.len() {
+            if matches!(self.cpus[cpu].occupant, Occupant::Running { task, .. } if task.tid == tid)
+            {
+                self.advance(cpu as u32, time);
+                self.cpus[cpu].occupant = Occupant::Left(tid);
+            }
+        }
+        let Some(mut account) = self.accounts.remove(&tid) else { return };
+        self.gaps.extend(account.kernel_gaps(&self.kinds, time));
+        for OnCpu { cpu, run_time, streams } in account.cpus {
+            for (event, stream) in streams.into_iter_enumerated() {
+                let (kind, place) = (self.kinds[event], (account.task, event, time));
+                let is_lost = self.cpus[cpu as usize].lost_until > stream.time;
+                let left = run_time.saturating_sub(stream.accounted);
+                let Some(nominal) = kind.clock else {
+                    let (cause, most) = stream.tail(is_lost);
+                    self.add_gap(place, Some(cause), left, Extent::AtMost(most));
+                    continue;
+                };
+                let is_first = stream.period == 0;
+                let period = if is_first { account.period.min(nominal) } else { stream.period };
+                let mut ticks = left / period * period;
+                ticks += if is_first && ticks > 0 { lead(period) } else { 0 };
+                self.add_gap(place, kind.cause(is_lost), ticks, Extent::Exact);
+                // The ends of threads fall before and after those of their last samples.
+                self.surplus[event] += (stream.accounted + ticks).saturating_sub(run_time);
+                let rest = left.saturating_sub(ticks);
+                let covered = rest.min(self.surplus[event]);
+                self.surplus[event] -= covered;
+                self.add_gap(place, Some(Unsampled::Missed), rest - covered, Extent::Exact);
+            }
+        }
+    }
+
+    /// An exec ends every other thread of its process, and takes over the id of the first.
+    pub fn executed(&mut self, cpu: u32, task: Task, time: u64) {
+        if let Occupant::Running { task: before, .. } = self.cpus[cpu as usize].occupant
+            && before != task
+        {
+            self.close(before.tid, time);
+            self.cpus[cpu as usize].occupant = Occupant::Running { task, since: time };
+        }
+    }
+
+    pub fn close_all(&mut self, time: u64) {
+        let mut tids = Vec::from_iter(self.accounts.keys().copied());
+        tids.sort_unstable();
+        tids.into_iter().for_each(|tid| self.close(tid, time));
+    }
+
+    /// Adds a gap for what each thread may have spent in the kernel, where its event cannot tell.
+    pub fn settle_kernel(&mut self, time: u64) {
+        let accounts = self.accounts.values_mut().filter(|_| !self.is_wide);
+        self.gaps.extend(accounts.flat_map(|account| account.kernel_gaps(&self.kinds, time)));
+    }
+
+    /// For each living thread and CPU: the time since the latest sample, and the most that it holds.
+    pub fn tails(&self, event: EventId) -> impl Iterator<Item = (u64, u64)> {
+        self.accounts.values().flat_map(|account| &account.cpus).map(move |it| {
+            let stream = &it.streams[event];
+            (it.run_time.saturating_sub(stream.accounted), stream.tail(false).1)
+        })
+    }
+}
+
+impl Kind {
+    fn cause(&self, is_lost: bool) -> Option<Unsampled> {
+        if is_lost { Some(Unsampled::Lost) } else { self.missed }
+    }
+}
+
+impl Account {
+    fn kernel_gaps(&mut self, kinds: &IndexVec<EventId, Kind>, time: u64) -> Vec<Gap> {
+        let events = kinds.indices().filter(|&event| kinds[event].lacks_kernel);
+        let gaps = events.map(|event| {
+            let (mut nanoseconds, mut weight) = (0, 0);
+            for OnCpu { run_time, streams, .. } in &mut self.cpus {
+                let before = std::mem::replace(&mut streams[event].beside, (*run_time, 0));
+                (nanoseconds, weight) = (nanoseconds + *run_time - before.0, weight + before.1);
+            }
+            let (task, cause, extent) = (self.task, Unsampled::Kernel, Extent::Beside(weight));
+            Gap { task, event, time, cause, nanoseconds, extent }
+        });
+        gaps.filter(|gap| gap.nanoseconds > 0).collect()
+    }
+}
+
+impl Stream {
+    /// Returns the sample's weight, and the nanoseconds before it that have no sample.
+    fn take(&mut self, kind: Kind, run_time: u64, tick: Tick, is_lost: bool) -> (u64, u64) {
+        let elapsed = run_time.saturating_sub(self.accounted);
+        let (is_first, is_same_event) = (self.period == 0, self.id == tick.id);
+        let mut weight = tick.period;
+        let mut missing = if is_lost { elapsed } else { 0 };
+        if let Some(rate) = tick.rate {
+            let (passed, span) = ((elapsed as f64 * rate) as u64, (weight as f64 / rate) as u64);
+            if is_first && passed < weight + weight / 2 {
+                weight += (lead(span) as f64 * rate) as u64;
+            } else if (!is_same_event || self.period != weight)
+                && passed < self.period + weight + weight / 4
+            {
+                // A new period has cut the one before it short.
+                weight = passed.max(if is_same_event { weight } else { 1 });
+            }
+            let beyond = passed.saturating_sub(weight);
+            missing = match kind.clock {
+                Some(_) => (beyond + span / 2) / span * span,
+                None if beyond > tick.period / 4 * 3 => (beyond as f64 / rate) as u64,
+                None => 0,
+            };
+            missing += if is_first && missing > 0 { lead(span) } else { 0 };
+        } else if kind.is_adjusted && is_same_event {
+            let counted = tick.count.filter(|_| !is_lost).and_then(|it| it.checked_sub(self.count));
+            weight = counted.unwrap_or(weight.min(self.period));
+        }
+        // A timer runs a little differently from the switches, which must not add up.
+        self.accounted = match kind.clock {
+            Some(_) => (self.accounted + weight + missing).min(run_time + 2 * tick.period),
+            None => run_time,
+        };
+        self.samples =
+            if is_same_event && self.period == tick.period { self.samples + 1 } else { 1 };
+        (self.id, self.generation) = (tick.id, tick.generation);
+        (self.period, self.count) = (tick.period, tick.count.unwrap_or(0));
+        (weight, missing)
+    }
+
+    /// What the time since the latest sample stands for, and the most events that it can hold.
+    fn tail(&self, is_lost: bool) -> (Unsampled, u64) {
+        match self.period {
+            _ if is_lost => (Unsampled::Lost, u64::MAX),
+            0 => (Unsampled::Missed, u64::MAX),
+            period => (Unsampled::Missed, period),
+        }
+    }
+}
+
+fn lead(period: u64) -> u64 {
+    LEAD.min(period / 2)
+}

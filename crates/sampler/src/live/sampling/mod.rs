@@ -1,0 +1,502 @@
+//! Samples the target's threads so that the weights add up to what they used.
+//!
+//! An inherited event begins a whole period in each thread and on each CPU, and keeps that period
+//! for life. Left alone it misses short tasks, and can lock to the program's rhythm. So:
+//!
+//! - [`events`] keeps changing the periods, and [`period`] shortens them while tasks are short;
+//! - [`lineage`] has long-lived threads get events of their own, whose periods can change;
+//! - [`ledger`] weighs each sample, and finds the running time that has none;
+//! - [`unsampled`] turns that time into rows of the profile.
+
+mod events;
+mod ledger;
+mod lineage;
+mod period;
+mod scaling;
+mod unsampled;
+
+use std::collections::VecDeque;
+
+use events::{Events, RECENT};
+pub use events::{Start, Wiring};
+use ledger::{Kind, Ledger};
+use lineage::Lineage;
+use nix::errno::Errno;
+use period::TaskLength;
+use rprof_profile::{EventId, IndexVec, Rate, Record, Tally, Unit};
+use scaling::Scaling;
+use unsampled::Estimates;
+pub use unsampled::Totals;
+
+use super::event_set::{Generation, is_replaceable};
+use super::plan::Plan;
+use super::rings::{Origin, Rings};
+use super::{Error, now};
+use crate::decode::{Layout, Raw, Stamp};
+use crate::sys::Scope;
+use crate::{Host, Payload, PerfRecord, Recorder, Switch, Task};
+
+/// Reading more descriptors than this at each flush takes milliseconds.
+const QUICKLY_READ: usize = 4096;
+
+/// An event on a CPU still samples a thread after its exit is reported. So that is passed on only
+/// after this many later ones.
+const EXITS_HELD: usize = 256;
+
+/// In nanoseconds: what it costs to replace one event, and what a trap at a probe costs the target.
+const REPLACING: u64 = 40_000;
+const TRAP: u64 = 10_000;
+
+/// What it is worth, in nanoseconds of CPU time, to be rid of a sample whose period is stuck: at
+/// the usual rate, and at a higher one that is no longer needed.
+const STUCK: [u64; 2] = [2_000, 15_000];
+
+/// What may be spent on the first new generation before it has been earned.
+const FIRST_CREDIT: u64 = 2_000_000;
+
+/// A thread that was born with a short period keeps one of at most this part of its running time.
+const YOUTH: u64 = 12;
+
+/// Events are opened for this many nanoseconds between two readings of the rings.
+const OPENING: u64 = 2_000_000;
+
+pub struct Sampling {
+    events: Events,
+    layouts: IndexVec<EventId, Layout>,
+    ledger: Ledger,
+    lineage: Lineage,
+    estimates: Estimates,
+    scaling: Scaling,
+    cpus: usize,
+    /// Only if events belong to CPUs. See [`EXITS_HELD`].
+    held_exits: Option<VecDeque<Task>>,
+    /// If set, other processes are left out.
+    pub only_pids: Option<Vec<u32>>,
+    /// The threads that have exited since the latest [`Sampling::pass_on_gaps`].
+    exits: Vec<(Task, u64)>,
+    /// The threads that have forked since the latest [`Sampling::adapt`].
+    parents: Vec<Task>,
+    /// `None` if no event is dithered. It comes with the first one's mean period.
+    task_length: Option<(TaskLength, u64)>,
+    /// The running time that it knows of, and the period that it asks for.
+    suited: (u64, u64),
+    replacement: Replacement,
+}
+
+/// When to open a new generation of events.
+#[derive(Default)]
+struct Replacement {
+    is_under_way: bool,
+    is_demanded: bool,
+    /// What stuck periods have cost since the last one, in nanoseconds.
+    earned: u64,
+    /// After a failure: when to try again, and how long to wait after the next.
+    retry: (u64, u64),
+}
+
+impl Sampling {
+    pub fn new(plan: Plan, cpus: &[u32], is_wide: bool) -> Self {
+        let kinds = plan.events.iter_enumerated().map(|(id, config)| {
+            let period = match config.event.rate {
+                Rate::Period(period) => Some(period),
+                Rate::Frequency(_) => events::nominal(&plan, id),
+            };
+            let is_clock = config.event.unit == Unit::Nanoseconds && Some(id) != plan.waiting;
+            Kind {
+                clock: period.filter(|_| is_clock),
+                missed: config.missed_samples(),
+                is_adjusted: config.attr().freq() != 0 && config.spec.is_hardware(),
+                lacks_kernel: config.lacks_kernel_cycles(),
+            }
+        });
+        let nominal = plan.events.indices().find_map(|id| events::nominal(&plan, id));
+        Self {
+            ledger: Ledger::new(kinds.collect(), cpus, is_wide),
+            layouts: plan.layouts(),
+            estimates: Estimates::new(plan.events.len()),
+            events: Events::new(plan),
+            lineage: Lineage::default(),
+            scaling: Scaling::default(),
+            cpus: cpus.len(),
+            held_exits: is_wide.then(VecDeque::new),
+            only_pids: None,
+            exits: Vec::new(),
+            parents: Vec::new(),
+            task_length: nominal.map(|nominal| (TaskLength::new(nominal), nominal)),
+            suited: (0, u64::MAX),
+            replacement: Replacement::default(),
+        }
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.events.plan
+    }
+
+    /// Any of its records begins and ends as these do.
+    pub fn layout(&self) -> Layout {
+        self.layouts[0]
+    }
+
+    /// Opens disabled events on CPUs.
+    pub fn cover_cpus(&mut self, scope: Scope, wiring: Wiring) -> nix::Result<()> {
+        let generation = Generation { number: 0, has_all: true };
+        self.events.open((scope, generation), u64::MAX, Start::WhenEnabled, wiring)
+    }
+
+    /// Opens every event on a thread that has none. Returns false if it has exited.
+    pub fn cover_thread(
+        &mut self,
+        task: Task,
+        start: Start,
+        wiring: Wiring,
+    ) -> Result<bool, Error> {
+        let generation = Generation { number: self.lineage.generation, has_all: true };
+        // A program that has just been launched may start its tasks before rprof can react.
+        let period = if start == Start::AtExec { period::SHORTEST_MEAN } else { u64::MAX };
+        match self.events.open((Scope::Thread(task.tid), generation), period, start, wiring) {
+            Ok(()) => self.lineage.opened(task, now(), false),
+            Err(Errno::ESRCH) => return Ok(false),
+            Err(errno) => return Err(Error::of_task(errno, task)),
+        }
+        Ok(true)
+    }
+
+    /// `roots` were launched or attached to. `is_whole` if all that they do is recorded.
+    pub fn begin(&mut self, roots: &[u32], has_run: bool, is_whole: bool) {
+        let running = if has_run { self.lineage.processes() } else { Vec::new() };
+        self.estimates.begin(roots, &running, is_whole);
+    }
+
+    pub fn set_enabled(&mut self, enabled: bool) -> nix::Result<()> {
+        self.events.set.set_enabled(enabled)?;
+        if enabled {
+            // What ran before now is no part of the recording.
+            self.estimates.is_whole = false;
+            self.ledger.set_enabled(true, now());
+        }
+        Ok(())
+    }
+
+    /// To be called once the records from before `time`, when the events were disabled, are read.
+    pub fn disabled(&mut self, time: u64) {
+        self.ledger.set_enabled(false, time);
+    }
+
+    /// The threads that are alive, as far as records have told.
+    pub fn tasks(&self) -> impl ExactSizeIterator<Item = Task> {
+        self.lineage.members().map(|member| member.task)
+    }
+
+    pub fn knows(&self, task: Task) -> bool {
+        self.lineage.knows(task.tid)
+    }
+
+    /// The first event stands for those that are not sampled.
+    pub fn event(&self, id: u64) -> EventId {
+        self.events.event(id).flatten().unwrap_or(EventId::new(0))
+    }
+
+    pub fn owns(&self, id: u64) -> bool {
+        self.events.event(id).is_some()
+    }
+
+    /// What the recorder should be told of a record of one of these events.
+    pub fn admit<'r>(&mut self, cpu: u32, stamp: Stamp, raw: Raw<'r>, stands_for: u64) -> Option<PerfRecord<'r>> {
+        let event = self.event(stamp.id);
+        let layout = if stands_for == 0 { self.layouts[event].without_stack() } else { self.layouts[event] };
+        let mut record = layout.decode(raw, event)?;
+        let PerfRecord { task, time, .. } = record;
+        let is_left_out = self.only_pids.as_ref().is_some_and(|pids| !pids.contains(&task.pid));
+        let is_wide = self.held_exits.is_some();
+        if !matches!(record.payload, Payload::Switch(_)) && !is_left_out {
+            self.ledger.heard(cpu, stamp.task, time);
+        }
+        record.payload = match record.payload {
+            Payload::Sample(sample) if is_left_out => {
+                self.ledger.dropped[event] += sample.weight;
+                return None;
+            }
+            _ if is_left_out => return None,
+            Payload::Sample(mut sample) => {
+                let tick = self.events.tick(stamp.id, task.tid, time, &sample)?;
+                let weighed = self.ledger.weigh(cpu, task, time, tick);
+                let is_stuck =
+                    |(_, samples)| tick.is_inherited && samples > period::samples_a_period(0);
+                if !is_wide && weighed.is_none_or(is_stuck) && !self.replacement.is_under_way {
+                    let is_short = self.lineage.meet(task, time).period < self.suited.1 / 2;
+                    self.replacement.earned += STUCK[usize::from(is_short || weighed.is_none())];
+                }
+                sample.weight = Some(weighed?.0 * stands_for).filter(|_| stands_for > 0)?;
+                if Some(event) == self.plan().waiting {
+                    Payload::Switch(Switch::Leaving(sample))
+                } else {
+                    Payload::Sample(sample)
+                }
+            }
+            Payload::Switch(switch) => {
+                let is_in = matches!(switch, Switch::Resumed);
+                if is_in && !is_wide {
+                    self.lineage.meet(task, time);
+                }
+                let is_new = self.ledger.switch(cpu, task, time, is_in);
+                record.event = self.plan().waiting.filter(|_| is_new)?;
+                Payload::Switch(switch)
+            }
+            Payload::Fork { parent } => {
+                match &mut self.held_exits {
+                    Some(held) => held.retain(|it| it.tid != task.tid),
+                    None => {
+                        let period_of =
+                            |it: &lineage::Member| self.events.period_of((it.generation, it.root), time);
+                        let child = self.lineage.fork((task, parent), time, period_of);
+                        self.ledger.born(task, child.period);
+                        // It may be gone before the next round, and its parent may have more.
+                        self.parents.push(parent);
+                    }
+                }
+                Payload::Fork { parent }
+            }
+            Payload::Exit => {
+                if let Some(held) = &mut self.held_exits {
+                    held.push_back(task);
+                    record.task = (held.len() > EXITS_HELD).then(|| held.pop_front())??;
+                }
+                Payload::Exit
+            }
+            Payload::Comm { name, exec } => {
+                if exec && !is_wide {
+                    self.ledger.executed(cpu, task, time);
+                    self.lineage.executed(task, time);
+                }
+                Payload::Comm { name, exec }
+            }
+            payload => payload,
+        };
+        Some(record)
+    }
+
+    /// Says that a thread's events have ended. Returns whether that is news.
+    pub fn exited(&mut self, task: Task, time: u64) -> bool {
+        let is_known = self.lineage.exit(task.tid);
+        if is_known {
+            self.ledger.close(task.tid, time);
+            self.exits.extend(self.estimates.is_whole.then_some((task, time)));
+        }
+        is_known
+    }
+
+    /// Says that the running thread has come to a probe.
+    pub fn probe_hit(&mut self, cpu: u32, time: u64) {
+        self.ledger.deduct(cpu, time, TRAP);
+        self.estimates.is_whole = false;
+    }
+
+    /// Says that a ring may lack records up to `time`, or from now on if that is not known yet.
+    pub fn lost(&mut self, origin: Origin, time: Option<u64>) {
+        if origin.has_samples {
+            self.ledger.lost_until(origin.cpu, time.unwrap_or(u64::MAX));
+        }
+        // A ring that has no room for a sample mostly has room for the other records.
+        if origin.has_side_band && (!origin.has_samples || time.is_some()) {
+            self.ledger.forget_occupant(origin.cpu);
+            self.estimates.is_whole = false;
+            time.into_iter().for_each(|time| self.lineage.records_lost(time));
+        }
+    }
+
+    /// Says that every record up to `time` has been read.
+    pub fn end_round(&mut self, time: u64) {
+        self.ledger.end_round(time);
+    }
+
+    /// To be called before the recorder hears of the exit of a thread.
+    pub fn pass_on_gaps(&mut self, recorder: &mut Recorder, host: &mut impl Host) {
+        for gap in self.ledger.gaps.drain(..) {
+            if is_comparable(&self.events.plan, gap.event) {
+                self.estimates.add(recorder.collected_thread(gap.task, host), gap, recorder);
+            }
+        }
+        for (task, time) in self.exits.drain(..) {
+            self.estimates.exited(recorder.collected_thread(task, host), task, time);
+        }
+    }
+
+    /// Whether a BPF program can be put on the events of every thread at any time.
+    pub fn is_replaceable(&self) -> bool {
+        self.held_exits.is_none() && is_replaceable(&self.plan().events.raw)
+    }
+
+    /// Has the events replaced, as they must be for their BPF program to change.
+    pub fn demand_replacement(&mut self) {
+        self.replacement.is_demanded = true;
+        (self.ledger.taken, self.ledger.missed) = (0, 0);
+    }
+
+    /// Whether the kernel has dropped samples since then, as it does when a BPF program cannot run.
+    pub fn drops_samples(&self) -> bool {
+        self.ledger.missed >= 16 && self.ledger.missed * 32 >= self.ledger.taken
+    }
+
+    /// Whether [`Sampling::adapt`] has more to do.
+    pub fn is_adapting(&self) -> bool {
+        self.replacement.is_under_way || self.replacement.is_demanded || !self.lineage.is_covered()
+    }
+
+    /// Tells the rings what to expect.
+    pub fn forecast(&mut self, rings: &Rings) {
+        let bytes = u64::from(self.plan().stack_copy()).max(512);
+        let rates = [self.events.samples_a_second(), self.plan().samples_a_second()];
+        let is_fast = std::mem::take(&mut self.events.has_been_fast);
+        rings.expect(rates.map(|rate| rate * bytes), is_fast, self.tasks().len());
+    }
+
+    /// Suits the events to what the target has done up to `time`. Returns whether tasks have started.
+    pub fn adapt(&mut self, time: u64, wiring: Wiring) -> bool {
+        let starts = std::mem::take(&mut self.ledger.starts);
+        let mut roots = self.lineage.note_starts(self.parents.drain(..).chain(starts.iter().copied()), time);
+        let Some((length, nominal)) = &mut self.task_length else {
+            self.replace_events(time, 0, wiring);
+            return false;
+        };
+        let run_time = self.ledger.run_time;
+        let (period, nominal) = (length.update(starts.len(), run_time - self.suited.0), *nominal);
+        self.suited = (run_time, period);
+        roots.dedup();
+        if !roots.is_empty() && period < nominal {
+            // The recorder may not get to run again once the periods are short.
+            self.events.shortest_period = self.events.shortest_period.min(period);
+            self.events.has_been_fast = true;
+            self.forecast(wiring.rings);
+        }
+        roots.into_iter().for_each(|root| self.events.suit(root, time, period, nominal));
+        self.events.dither(time, period);
+        if self.events.shortest_period < nominal && period >= nominal && !self.replacement.is_under_way {
+            let copies = self.lineage.members().filter(|it| it.root != it.task.tid);
+            self.events.recount_periods(copies.map(|it| it.period));
+        }
+        // Each of these is about to lose half of its period, if it has not already.
+        let is_slow = |it: &&lineage::Member| {
+            it.root != it.task.tid && it.period / 2 > period && time < it.started_at + RECENT
+        };
+        let slow = (period < nominal / 2).then(|| self.lineage.members().filter(is_slow).count());
+        self.replace_events(time, slow.unwrap_or(0) as u64 * nominal / 2, wiring);
+        !starts.is_empty()
+    }
+
+    /// Takes a step towards a new generation, if one is worth its cost. `at_stake` is the running
+    /// time that would go unsampled without it.
+    fn replace_events(&mut self, time: u64, at_stake: u64, wiring: Wiring) {
+        let Self { replacement, lineage, events, .. } = self;
+        let descriptors = lineage.members().len() * self.cpus * events.plan.events.len();
+        let credit =
+            if lineage.generation == 0 && replacement.earned > 0 { FIRST_CREDIT } else { 0 };
+        let is_worth = replacement.earned + credit + at_stake > descriptors as u64 * REPLACING;
+        if replacement.is_under_way && lineage.is_covered() {
+            // The rings have been read since the last thread got its events, and told of no other.
+            events.keep_generation(lineage.generation, true);
+            replacement.is_under_way = false;
+        } else if !replacement.is_under_way
+            && (std::mem::take(&mut replacement.is_demanded)
+                || is_worth && time > replacement.retry.0)
+        {
+            lineage.begin_generation();
+            (replacement.is_under_way, replacement.earned) = (true, 0);
+        }
+        let deadline = now() + OPENING;
+        while now() < deadline
+            && let Some(member) = lineage.next_uncovered()
+        {
+            let period = if time < member.started_at + RECENT { self.suited.1 } else { member.period.max(self.ledger.run_time_of(member.task.tid) / YOUTH) };
+            let generation = Generation { number: lineage.generation, has_all: false };
+            let place = (Scope::Thread(member.task.tid), generation);
+            match events.open(place, period, Start::Now, wiring) {
+                Ok(()) => lineage.opened(member.task, now(), true),
+                Err(Errno::ESRCH) => {}
+                // It has made itself undumpable, or descriptors have run out.
+                Err(_) if std::mem::take(&mut replacement.is_under_way) => {
+                    lineage.abandon_generation();
+                    events.keep_generation(lineage.generation, false);
+                    self.ledger.forget_sources();
+                    let pause = (2 * replacement.retry.1).max(1_000_000_000);
+                    replacement.retry = (time + pause, pause);
+                }
+                Err(_) => {}
+            }
+        }
+    }
+
+    /// Takes note of what /proc says that the target has used so far.
+    pub fn read_cpu_time(&mut self) {
+        self.estimates.read_cpu_time(&self.events.plan, || self.lineage.processes());
+    }
+
+    /// To be called just before the rings are read for [`Sampling::settle`].
+    pub fn totals(&mut self, is_final: bool) -> Totals {
+        if is_final && std::mem::take(&mut self.replacement.is_under_way) {
+            self.events.set.keep_generation(self.lineage.generation, true);
+        }
+        if !is_final {
+            self.read_cpu_time();
+        }
+        let Events { plan, set, .. } = &self.events;
+        let needs_count =
+            |id: EventId| plan.events[id].event.unit == Unit::Count && is_comparable(plan, id);
+        let is_quick = set.descriptors() <= QUICKLY_READ && !self.replacement.is_under_way;
+        let readings =
+            ((is_final || is_quick) && plan.events.indices().any(needs_count)).then(|| set.read());
+        let count = |id| Some(readings.as_ref().filter(|_| needs_count(id))?[id].count);
+        Totals { counts: plan.events.indices().map(count).collect(), is_final }
+    }
+
+    /// Gives the recorder the cost that has no sample, as far as that is known by `time`.
+    pub fn settle(
+        &mut self,
+        totals: &Totals,
+        time: u64,
+        recorder: &mut Recorder,
+        host: &mut impl Host,
+    ) {
+        if totals.is_final {
+            self.ledger.close_all(time);
+        }
+        self.ledger.settle_kernel(time);
+        self.pass_on_gaps(recorder, host);
+        self.estimates.settle(&self.events.plan, &self.ledger, totals, recorder);
+    }
+
+    /// Scales the newest samples of events that had to take turns, and marks those events.
+    pub fn scale(&mut self, records: &mut [Record], tallies: &mut IndexVec<EventId, Tally>) {
+        // One event takes turns only with those of another program, and keeps its shares.
+        let (set, events) = (&self.events.set, self.events.set.hardware_events());
+        if events > 1 || events == 1 && set.descriptors() <= QUICKLY_READ {
+            self.scaling.apply(&set.read(), records, tallies);
+        }
+    }
+
+    /// Adds what the kernel counted and, if `rings` cannot be sure of it, what it lost. A ring's
+    /// own figure takes every lost record for a sample, so it is not used `with_hits`.
+    pub fn complete(&self, tallies: &mut [Tally], rings: &Rings, with_hits: bool) {
+        for ((event, reading), tally) in self.events.set.read().into_iter_enumerated().zip(tallies)
+        {
+            let count = reading.count.saturating_sub(self.ledger.dropped[event]);
+            let count = if tally.multiplexed.is_some() { reading.scale(count) } else { count };
+            tally.counted = is_comparable(self.plan(), event).then_some(count);
+            // Some kernels count missed timer ticks here too, which are in the next sample's weight.
+            if rings.may_hide_losses() {
+                tally.lost = tally.lost.max(reading.lost);
+            }
+            // Before Linux 6.0 an event tells of no losses.
+            if (with_hits || rings.are_shared()) && reading.lost > 0 {
+                tally.lost = tally.lost.min(reading.lost);
+            }
+        }
+    }
+}
+
+/// Whether an event's count is a measure of what its samples miss. The scheduler's tracepoints also
+/// count, and do not sample, for the thread that is woken.
+fn is_comparable(plan: &Plan, event: EventId) -> bool {
+    let config = &plan.events[event];
+    Some(event) != plan.waiting
+        && !(config.spec.is_traced() && config.event.rate == Rate::Period(1))
+}

@@ -1,0 +1,124 @@
+//! Chooses sampling periods: short enough for the target's tasks, and never the same for long.
+
+use crate::live::plan::{self, SHORTEST_TIMER};
+
+/// A thread's first sample on a CPU comes only after a whole period, which leaves half a period
+/// unseen. With this many samples in such a stretch, that is 3% of it.
+const SAMPLES_A_START: f64 = 16.0;
+
+/// Every program starts on a CPU or two, which says nothing of the length of its tasks.
+const FREE_STARTS: f64 = 3.0;
+
+/// The starts of about this many periods of running time are remembered.
+const MEMORY: f64 = 100.0;
+
+/// Short tasks get no shorter a mean period than this, in nanoseconds, nor a higher rate than this
+/// many times the one that was asked for.
+pub const SHORTEST_MEAN: u64 = 100_000;
+const MOST_SPEED_UP: u64 = 10;
+
+/// How far a period may be from the mean, as a share of it.
+const SPREAD: f64 = 1.0 / 3.0;
+
+/// Follows how long the target's threads run on a CPU once they have started there.
+pub struct TaskLength {
+    /// The period that was asked for, in nanoseconds.
+    nominal: f64,
+    starts: f64,
+    run_time: f64,
+}
+
+impl TaskLength {
+    pub fn new(nominal: u64) -> Self {
+        Self { nominal: nominal as f64, starts: 0.0, run_time: 0.0 }
+    }
+
+    /// Takes what has happened since the last call. Returns the longest period that suits it.
+    pub fn update(&mut self, starts: usize, run_time: u64) -> u64 {
+        let decay = (-(run_time as f64) / (MEMORY * self.nominal)).exp();
+        self.starts = self.starts * decay + starts as f64;
+        self.run_time = self.run_time * decay + run_time as f64;
+        if self.starts < FREE_STARTS + 1.0 {
+            return self.nominal as u64;
+        }
+        let length = self.run_time / (self.starts - FREE_STARTS);
+        (length / SAMPLES_A_START)
+            .clamp(SHORTEST_MEAN.min(self.nominal as u64) as f64, self.nominal) as u64
+    }
+}
+
+/// Spreads periods evenly around their mean, so that no rhythm of the target fits many of them.
+pub struct Dither {
+    /// From 0 to 1. Steps of the golden ratio fill that range more evenly than random numbers do.
+    phase: f64,
+    /// The kernel throttles an event whose periods are shorter.
+    shortest: u64,
+}
+
+impl Dither {
+    pub fn new(seed: u64) -> Self {
+        let shortest = plan::max_sample_rate().and_then(|rate| 1_000_000_000_u64.checked_div(rate));
+        let shortest = shortest.unwrap_or(0).max(SHORTEST_TIMER);
+        Self { phase: (seed % 1009) as f64 / 1009.0, shortest }
+    }
+
+    /// The mean period of an event whose own is `nominal`, for tasks that need one of `wanted`.
+    pub fn mean(&self, nominal: u64, wanted: u64) -> u64 {
+        wanted.max(nominal / MOST_SPEED_UP).max(2 * self.shortest).min(nominal)
+    }
+
+    /// In nanoseconds.
+    pub fn next(&mut self, mean: u64) -> u64 {
+        const GOLDEN: f64 = 0.618_033_988_749_895;
+        self.phase = (self.phase + GOLDEN).fract();
+        let period = mean as f64 * (1.0 + SPREAD * (2.0 * self.phase - 1.0));
+        (period as u64).max(self.shortest)
+    }
+}
+
+/// How many samples an event takes with one period, once the recording has `samples` in all. Even
+/// if they all fall on one spot of the target's rhythm, that is within the sampling error.
+pub fn samples_a_period(samples: u64) -> u32 {
+    samples.isqrt().clamp(24, 256) as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const MS: u64 = 1_000_000;
+
+    #[test]
+    fn the_period_follows_the_length_of_tasks() {
+        let mut length = TaskLength::new(MS);
+        assert_eq!(length.update(3, MS), MS);
+        let mut settled = |each| (0..2000).map(|_| length.update(1, each)).last().unwrap();
+        assert_eq!(settled(MS / 2), SHORTEST_MEAN);
+        assert!((250_000..300_000).contains(&settled(4 * MS)));
+        assert_eq!(settled(20 * MS), MS);
+    }
+
+    proptest! {
+        /// The work is in one function for the first half of each `rhythm`.
+        #[test]
+        fn no_rhythm_is_sampled_unevenly(
+            seed in 0..1009_u64,
+            rhythm in prop_oneof![(1..9_u64, 1..9_u64).prop_map(|(a, b)| MS * a / b), 50_000..5 * MS],
+        ) {
+            let mut dither = Dither { shortest: SHORTEST_TIMER, ..Dither::new(seed) };
+            let (mut time, mut samples, mut in_first) = (0, 0, 0);
+            while samples < 2000 {
+                let period = dither.next(MS);
+                for _ in 0..samples_a_period(samples) {
+                    (time, samples) = (time + period, samples + 1);
+                    in_first += if time % rhythm < rhythm / 2 { period } else { 0 };
+                }
+            }
+            let error = (in_first as f64 / time as f64 - 0.5).abs();
+            prop_assert!(error < 4.0 * 0.5 / (samples as f64).sqrt(), "{error}");
+            prop_assert!(time.abs_diff(samples * MS) < time / 25);
+        }
+    }
+}

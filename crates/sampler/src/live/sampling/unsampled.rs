@@ -1,0 +1,182 @@
+//! Turns the running time that has no sample into rows of the profile, in each event's own unit.
+
+use rprof_profile::{EventId, IndexVec, ThreadId, Unit};
+
+use super::ledger::{Extent, Gap, Ledger};
+use crate::live::plan::Plan;
+use crate::live::proc::{self, CpuTime};
+use crate::{Recorder, Task};
+
+/// No CPU runs more cycles in a nanosecond.
+const FASTEST_CLOCK: f64 = 6.5;
+
+/// Taking a process apart costs about this many times more than taking a thread apart.
+const PROCESS_EXIT: f64 = 16.0;
+
+/// A gap, with its thread unless the rules leave it out.
+type Pending = (Option<ThreadId>, Gap);
+
+#[derive(Default)]
+pub struct Estimates {
+    /// The gaps of events that are no clocks. What they hold is known only from the events' counts.
+    pending: Vec<Pending>,
+    /// For each event: how much of its count, and how much beside its count, has been given out.
+    given: IndexVec<EventId, (u64, u64)>,
+    /// The threads that have exited, and when.
+    exits: Vec<(Option<ThreadId>, Task, u64)>,
+    given_to_exits: u64,
+    /// The processes that were launched or attached to.
+    roots: Vec<u32>,
+    /// What the target had used at the start, how far that may be short, and what it has since.
+    baseline: CpuTime,
+    slack: u64,
+    used: CpuTime,
+    /// Whether all that those processes do is being recorded.
+    pub is_whole: bool,
+}
+
+/// What the kernel has counted, read before the records up to then.
+pub struct Totals {
+    /// `None` for an event whose count is not known, or says nothing of its samples.
+    pub counts: IndexVec<EventId, Option<u64>>,
+    pub is_final: bool,
+}
+
+impl Estimates {
+    pub fn new(events: usize) -> Self {
+        Self { given: vec![(0, 0); events].into(), ..Self::default() }
+    }
+
+    /// `running` are the processes that have used CPU time before now.
+    pub fn begin(&mut self, roots: &[u32], running: &[u32], is_whole: bool) {
+        (self.roots, self.is_whole) = (roots.to_vec(), is_whole);
+        self.baseline = proc::cpu_time(running.iter().copied());
+        self.slack = CpuTime::ROUNDING * running.len() as u64;
+    }
+
+    pub fn add(&mut self, thread: Option<ThreadId>, gap: Gap, recorder: &mut Recorder) {
+        match gap.extent {
+            Extent::Exact => give(recorder, thread, &gap, gap.nanoseconds),
+            _ => self.pending.push((thread, gap)),
+        }
+    }
+
+    pub fn exited(&mut self, thread: Option<ThreadId>, task: Task, time: u64) {
+        self.exits.push((thread, task, time));
+    }
+
+    /// Asks /proc, if that is of use. `living` gives the processes, parents first.
+    pub fn read_cpu_time(&mut self, plan: &Plan, living: impl FnOnce() -> Vec<u32>) {
+        let lacks_kernel = plan.events.iter().any(|it| it.lacks_kernel_cycles());
+        if lacks_kernel || self.is_whole {
+            let others = living().into_iter().filter(|pid| !self.roots.contains(pid));
+            let now = proc::cpu_time(self.roots.iter().copied().chain(others));
+            let user = now.user.saturating_sub(self.baseline.user);
+            let system = now.system.saturating_sub(self.baseline.system);
+            // A process that a stranger has waited for takes its time with it.
+            if user + system > self.used.user + self.used.system {
+                self.used = CpuTime { user, system };
+            }
+        }
+    }
+
+    pub fn settle(
+        &mut self,
+        plan: &Plan,
+        ledger: &Ledger,
+        totals: &Totals,
+        recorder: &mut Recorder,
+    ) {
+        self.settle_exits(plan, ledger, totals, recorder);
+        for (event, count) in totals.counts.iter_enumerated() {
+            let Some(count) = *count else { continue };
+            let count = count.saturating_sub(ledger.dropped[event]);
+            let gaps: Vec<_> = self.pending.extract_if(.., |(_, gap)| gap.event == event).collect();
+            let rate = count as f64 / ledger.run_time.max(1) as f64;
+            let size = |nanoseconds: u64, most: u64| (nanoseconds as f64 * rate).min(most as f64);
+            let sizes = sized(&gaps, |gap| match gap.extent {
+                Extent::AtMost(most) => size(gap.nanoseconds, most),
+                _ => 0.0,
+            });
+            // Living threads are on their way to their next samples.
+            let own: f64 = sizes.iter().map(|it| it.2).sum();
+            let living: f64 = ledger.tails(event).map(|(time, most)| size(time, most)).sum();
+            let left = count.saturating_sub(ledger.sampled[event] + self.given[event].0) as f64;
+            let amount =
+                if totals.is_final { left } else { (left * own / (own + living)).min(2.0 * own) };
+            self.given[event].0 += spread(recorder, amount, &sizes);
+
+            // The kernel's share of the time, by its own ticks, is taken to be its share of cycles.
+            let CpuTime { user, system } = self.used;
+            let in_kernel = ledger.run_time as f64 * system as f64 / (user + system).max(1) as f64;
+            let kernel =
+                (count as f64 * system as f64 / user as f64).min(in_kernel * FASTEST_CLOCK);
+            let rate = (count as f64 + kernel) / ledger.run_time.max(1) as f64;
+            let sizes = sized(&gaps, |gap| match gap.extent {
+                Extent::Beside(weight) => gap.nanoseconds as f64 * rate - weight as f64,
+                _ => 0.0,
+            });
+            self.given[event].1 += spread(recorder, kernel - self.given[event].1 as f64, &sizes);
+        }
+    }
+
+    /// The kernel closes a task's events before it has taken the task apart. That time is in what
+    /// /proc gives for the target as a whole.
+    fn settle_exits(
+        &mut self,
+        plan: &Plan,
+        ledger: &Ledger,
+        totals: &Totals,
+        recorder: &mut Recorder,
+    ) {
+        let exits = std::mem::take(&mut self.exits);
+        let known = ledger.run_time + self.given_to_exits + self.slack;
+        let unseen = (self.used.user + self.used.system).saturating_sub(known);
+        if !self.is_whole || exits.is_empty() {
+            return;
+        }
+        self.given_to_exits += unseen;
+        for (event, config) in plan.events.iter_enumerated() {
+            let rate = match (config.event.unit, totals.counts[event]) {
+                _ if !config.spec.measures_time()
+                    || Some(event) == plan.waiting
+                    || config.lacks_kernel_cycles() =>
+                {
+                    continue;
+                }
+                (Unit::Nanoseconds, _) => 1.0,
+                (Unit::Count, count) => count.unwrap_or(0) as f64 / ledger.run_time.max(1) as f64,
+            };
+            let Some(cause) = config.missed_samples() else { continue };
+            let sizes = Vec::from_iter(exits.iter().map(|&(thread, task, time)| {
+                let gap = Gap { task, event, time, cause, nanoseconds: 0, extent: Extent::Exact };
+                (thread, gap, if task.tid == task.pid { PROCESS_EXIT } else { 1.0 })
+            }));
+            spread(recorder, unseen as f64 * rate, &sizes);
+        }
+    }
+}
+
+fn sized(gaps: &[Pending], size: impl Fn(&Gap) -> f64) -> Vec<(Option<ThreadId>, Gap, f64)> {
+    gaps.iter().map(|&(thread, gap)| (thread, gap, size(&gap))).filter(|it| it.2 > 0.0).collect()
+}
+
+/// Divides `amount` among gaps in proportion to their sizes. Returns how much was given.
+fn spread(recorder: &mut Recorder, amount: f64, gaps: &[(Option<ThreadId>, Gap, f64)]) -> u64 {
+    let total: f64 = gaps.iter().map(|it| it.2).sum();
+    let (mut passed, mut given) = (0.0, 0);
+    for (thread, gap, size) in gaps {
+        passed += size;
+        let weight = ((amount * passed / total).round() as u64).saturating_sub(given);
+        give(recorder, *thread, gap, weight);
+        given += weight;
+    }
+    given
+}
+
+fn give(recorder: &mut Recorder, thread: Option<ThreadId>, gap: &Gap, weight: u64) {
+    let Gap { event, cause, time, .. } = *gap;
+    if let Some(thread) = thread.filter(|_| weight > 0) {
+        recorder.add_unsampled((thread, event, time), cause, weight);
+    }
+}

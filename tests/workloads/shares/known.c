@@ -1,0 +1,220 @@
+/* Programs that know their own profile. Each prints "FUNCTION NANOSECONDS" for its functions, and
+   "total NANOSECONDS" for all the CPU time of itself and its children.
+   With WAIT set, it says "ready" and waits for a line first, so that it can be attached to. */
+#include "../busy.h"
+#include <linux/bpf.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { EARLY, LATE, STEADY, IN_KERNEL, FUNCTIONS };
+static const char *const NAMES[] = {"early", "late", "steady", "in_kernel"};
+
+/* Shared with forked children. */
+static atomic_long *spent;
+static long microseconds, count;
+
+static long cpu_ns(void) { return cpu_ms() * 1e6; }
+
+/* Works until the thread's clock says `end`. It looks seldom, since that is a system call. */
+#define WORK(name, index)                                                     \
+    KEEP static long name(long start, long end) {                             \
+        long now = start;                                                     \
+        for (; now < end; now = cpu_ns())                                     \
+            for (long i = (end - now) / 2 + 2000; i > 0; i--) __asm__(""); \
+        spent[index] += now - start;                                          \
+        return now;                                                           \
+    }
+WORK(early, EARLY)
+WORK(late, LATE)
+WORK(steady, STEADY)
+
+static void work(long (*function)(long, long), long us) {
+    long now = cpu_ns();
+    function(now, now + 1000 * us);
+}
+
+static void *task(void *unused) {
+    work(early, microseconds / 2);
+    work(late, microseconds / 2);
+    return unused;
+}
+
+static void in_thread(void *(*run)(void *)) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, run, NULL);
+    pthread_join(thread, NULL);
+}
+
+static void threads(void) {
+    for (long i = 0; i < count; i++) in_thread(task), work(steady, microseconds);
+}
+
+static void only_threads(void) {
+    for (long i = 0; i < count; i++) in_thread(task);
+}
+
+static void processes(void) {
+    for (long i = 0; i < count; i++) {
+        if (fork() == 0) task(NULL), _exit(0);
+        wait(NULL);
+        work(steady, microseconds);
+    }
+}
+
+static void *spawner(void *unused) { return threads(), unused; }
+
+/* Short threads come from a thread that came later itself, after a quiet time. */
+static void late_spawner(void) {
+    work(steady, microseconds * count / 2);
+    in_thread(spawner);
+}
+
+static void once(void) { task(NULL); }
+
+static void shell(void) {
+    char line[200];
+    sprintf(line, "unset WAIT; i=0; while [ $i -lt %ld ]; do /proc/%d/exe once %ld 0; i=$((i+1)); done",
+            count, getpid(), microseconds);
+    if (system(line)) exit(1);
+}
+
+static pthread_barrier_t gate;
+
+static void *runner(void *unused) {
+    pthread_barrier_wait(&gate);
+    return task(unused);
+}
+
+/* All the threads are runnable at once. */
+static void crowd(void) {
+    pthread_attr_t small;
+    pthread_attr_init(&small);
+    pthread_attr_setstacksize(&small, 64 << 10);
+    pthread_barrier_init(&gate, NULL, count);
+    pthread_t *all = calloc(count, sizeof *all);
+    for (long i = 0; i < count; i++)
+        if (pthread_create(all + i, &small, runner, NULL)) exit(1);
+    for (long i = 0; i < count; i++) pthread_join(all[i], NULL);
+}
+
+/* The work repeats exactly, by the clock that cpu-clock samples. Here the period is in nanoseconds. */
+static void rhythm(void) {
+    for (long i = 0, start = cpu_ns(), now = start; i < count; i++, start += microseconds)
+        now = late(early(now, start + microseconds / 2), start + microseconds);
+}
+
+static void *rhythmic(void *unused) { return rhythm(), unused; }
+
+static void rhythm_in_thread(void) { in_thread(rhythmic); }
+
+/* It wakes every millisecond. */
+static void timer(void) {
+    struct timespec next;
+    clock_gettime(CLOCK_MONOTONIC, &next);
+    for (long i = 0; i < count; i++) {
+        next.tv_sec += (next.tv_nsec + 1000000) / 1000000000;
+        next.tv_nsec = (next.tv_nsec + 1000000) % 1000000000;
+        clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &next, NULL);
+        task(NULL);
+    }
+}
+
+static void random_bytes(void) {
+    static char bytes[1 << 16];
+    syscall(SYS_getrandom, bytes, sizeof bytes, 0);
+}
+
+/* During this call the kernel runs no BPF program for a sample. */
+static void update_map(void) {
+    static char value[30000];
+    static int map, key;
+    union bpf_attr create = {.map_type = BPF_MAP_TYPE_ARRAY, .key_size = 4, .value_size = sizeof value, .max_entries = 1};
+    if (!map && (map = syscall(SYS_bpf, BPF_MAP_CREATE, &create, sizeof create)) < 0) exit(1);
+    union bpf_attr update = {.map_fd = map, .key = (long)&key, .value = (long)value};
+    for (int i = 0; i < 50; i++) syscall(SYS_bpf, BPF_MAP_UPDATE_ELEM, &update, sizeof update);
+}
+
+static void (*system_call)(void) = random_bytes;
+
+KEEP static void in_kernel(long us) {
+    long start = cpu_ns(), now = start;
+    for (; now < start + 1000 * us; now = cpu_ns()) system_call();
+    spent[IN_KERNEL] += now - start;
+}
+
+static void *calling(void *unused) {
+    for (long i = 0; i < count; i++) in_kernel(microseconds), work(late, microseconds / 2);
+    return unused;
+}
+
+/* Only the thread uses the kernel. */
+static void kernel(void) {
+    in_thread(calling);
+    work(steady, microseconds * count / 2);
+}
+
+KEEP static void descend(long kibibytes, void (*then)(void)) {
+    volatile char frame[4000];
+    frame[0] = frame[2000] = frame[3999] = 0;
+    if (kibibytes > 0) descend(kibibytes - 4, then); else then();
+    BARRIER();
+}
+
+static void call_for_long(void) { calling(NULL); }
+
+/* Its stack is deep enough for rprof to want its BPF program. */
+static void bpf_calls(void) {
+    system_call = update_map;
+    for (long left = count, i = count = 1; i <= left; i++) descend(100 + i % 8 * 4, call_for_long);
+}
+
+static void deep_work(void) { work(early, microseconds); }
+
+static void deep(void) {
+    for (long i = 0; i < count; i++) descend(4096, deep_work), work(late, microseconds);
+}
+
+static long total_ns(void) {
+    struct timespec own;
+    struct rusage children;
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &own);
+    getrusage(RUSAGE_CHILDREN, &children);
+    struct timeval user = children.ru_utime, system = children.ru_stime;
+    return (own.tv_sec + user.tv_sec + system.tv_sec) * 1000000000L + own.tv_nsec + (user.tv_usec + system.tv_usec) * 1000;
+}
+
+int main(int argc, char **argv) {
+#define CASE(name) {#name, name}
+    static const struct { const char *name; void (*run)(void); } cases[] = {
+        CASE(threads), CASE(only_threads), CASE(processes), CASE(late_spawner), CASE(once),
+        CASE(shell), CASE(crowd), CASE(rhythm), CASE(rhythm_in_thread), CASE(timer), CASE(kernel),
+        CASE(bpf_calls), CASE(deep),
+    };
+    if (argc != 4) return 2;
+    microseconds = atol(argv[2]), count = atol(argv[3]);
+    spent = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    spent[0] = 0;
+    long before = 0;
+    if (getenv("WAIT")) {
+        puts("ready");
+        fflush(stdout);
+        getchar();
+        before = total_ns();
+    }
+    for (unsigned i = 0; i < sizeof cases / sizeof *cases; i++)
+        if (!strcmp(argv[1], cases[i].name)) cases[i].run();
+    for (int i = 0; i < FUNCTIONS; i++)
+        if (spent[i]) printf("%s %ld\n", NAMES[i], spent[i]);
+    if (count) printf("total %ld\n", total_ns() - before);
+    return 0;
+}
