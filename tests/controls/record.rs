@@ -21,12 +21,18 @@ fn each_sample_is_in_one_file_and_in_the_same_part_of_the_recording() {
             .run(&format!("rprof record {options} ./phased a thread[ first[ b ] c ] fork[ d ] e"));
         let (dumped, profile) = (samples_in_files(scratch), scratch.recording().0);
         assert!(dumped.len() > 3, "{dumped:?}");
-        assert_eq!(dumped.values().sum::<u64>(), profile.samples.iter().map(|it| u64::from(it.count)).sum::<u64>());
+        assert_eq!(
+            dumped.values().sum::<u64>(),
+            profile.samples.iter().map(|it| u64::from(it.count)).sum::<u64>()
+        );
         for number in 1..dumped.len() as u32 {
             let mut part = profile.clone();
             part.keep_parts(|part| part == number);
             let name = format!("callgrind.out.{}.{number}", profile.run.pids[0]);
-            assert_eq!(dumped[&name], part.samples.iter().map(|it| u64::from(it.count)).sum::<u64>());
+            assert_eq!(
+                dumped[&name],
+                part.samples.iter().map(|it| u64::from(it.count)).sum::<u64>()
+            );
         }
         scratch.run("rprof convert --callgrind");
         assert_eq!(samples_in_files(scratch), dumped);

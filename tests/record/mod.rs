@@ -1,6 +1,7 @@
 //! How recordings start, end and fail.
 
 mod ending;
+mod family;
 mod faults;
 mod keeping;
 mod refusing;

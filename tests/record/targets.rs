@@ -109,7 +109,9 @@ fn no_thread_of_a_growing_crowd_is_missed_or_counted_twice() {
         *faults.entry(recording.0.threads[sample.thread].tid).or_default() += sample.weight;
     }
     assert!(expected.len() > 2000);
-    let wrong = Vec::from_iter(expected.keys().map(|tid| (tid, faults.get(tid))).filter(|it| it.1 != Some(&3)));
+    let wrong = Vec::from_iter(
+        expected.keys().map(|tid| (tid, faults.get(tid))).filter(|it| it.1 != Some(&3)),
+    );
     assert!(wrong.is_empty() && faults.len() == expected.len(), "{wrong:?}");
 }
 

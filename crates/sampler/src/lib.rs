@@ -13,6 +13,6 @@ pub mod spec;
 #[allow(unsafe_code)]
 mod sys;
 
-pub use output::{Destination, OutputError, Patience, temporary_beside};
+pub use output::{Destination, OutputError, OutputPath, Patience, temporary_beside};
 pub use perf_record::{Mapping, Payload, PerfRecord, RawSample, Switch, Task, UserState};
 pub use recorder::{Backing, Batch, Host, Recorder, RestOfStack, Walked};

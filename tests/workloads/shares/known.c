@@ -25,14 +25,27 @@ static long microseconds, count;
 
 static long cpu_ns(void) { return cpu_ms() * 1e6; }
 
+#define COUNT_DOWN(turns) for (long i = (turns); i > 0; i--) __asm__("")
+
+static double turns_a_ns;
+
+static void calibrate(void) {
+    for (int attempt = 0; attempt < 2; attempt++) {
+        long start = cpu_ns();
+        COUNT_DOWN(10000);
+        double rate = 10000.0 / (cpu_ns() - start + 1);
+        if (rate > turns_a_ns) turns_a_ns = rate;
+    }
+}
+
 /* Works until the thread's clock says `end`. It looks seldom, since that is a system call. */
-#define WORK(name, index)                                                     \
-    KEEP static long name(long start, long end) {                             \
-        long now = start;                                                     \
-        for (; now < end; now = cpu_ns())                                     \
-            for (long i = (end - now) / 2 + 2000; i > 0; i--) __asm__(""); \
-        spent[index] += now - start;                                          \
-        return now;                                                           \
+#define WORK(name, index)                                       \
+    KEEP static long name(long start, long end) {               \
+        long now = start;                                       \
+        for (; now < end; now = cpu_ns())                       \
+            COUNT_DOWN(((end - now) / 2 + 2000) * turns_a_ns);  \
+        spent[index] += now - start;                            \
+        return now;                                             \
     }
 WORK(early, EARLY)
 WORK(late, LATE)
@@ -204,6 +217,7 @@ int main(int argc, char **argv) {
     microseconds = atol(argv[2]), count = atol(argv[3]);
     spent = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     spent[0] = 0;
+    calibrate();
     long before = 0;
     if (getenv("WAIT")) {
         puts("ready");

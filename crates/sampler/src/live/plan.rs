@@ -203,7 +203,8 @@ impl Plan {
     /// The bytes of a sample before its call chain, if any sample may stand in for others.
     pub fn stub_size(&self) -> Option<usize> {
         let is_random = |it: &EventConfig| mean_period(&it.spec, it.event.rate).is_some();
-        (self.events.iter().all(is_random) && !self.has_probes).then_some(if self.prevents_swaps() { 80 } else { 48 })
+        (self.events.iter().all(is_random) && !self.has_probes)
+            .then_some(if self.prevents_swaps() { 80 } else { 48 })
     }
 
     /// On a busy CPU. Where the rate is no frequency, it is a guess.

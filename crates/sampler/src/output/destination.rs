@@ -1,12 +1,15 @@
 //! The file that a recording goes to, and what becomes of the one that was there.
 
-use std::fs::{self, File, OpenOptions, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
+use std::os::unix::fs::{OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
+use nix::fcntl::OFlag;
 use nix::unistd::geteuid;
 use tempfile::NamedTempFile;
+
+use super::OutputPath;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OutputError {
@@ -25,20 +28,24 @@ pub struct Destination {
 enum Pending {
     /// A pipe or a device.
     Direct(File),
-    Temporary(NamedTempFile),
+    /// With the place that it is for.
+    Temporary(NamedTempFile, OutputPath),
 }
 
 impl Destination {
     pub fn prepare(path: &Path) -> Result<Destination, OutputError> {
         let failed = |source| OutputError::Io { path: path.into(), source };
-        let file = if !is_foreign_link(path) && path.metadata().is_ok_and(|it| !it.is_file()) {
-            Pending::Direct(open(path, File::options().write(true), 0).map_err(failed)?)
+        let special =
+            OutputPath::resolve(path).ok().filter(|it| it.is_regular_file() == Some(false));
+        let file = if let Some(special) = special {
+            Pending::Direct(special.open(OFlag::O_WRONLY).map_err(failed)?)
         } else {
+            let place = OutputPath::as_named(path).map_err(failed)?;
             refuse_if_in_use(path)?;
-            let file = temporary_beside(path).map_err(failed)?;
+            let file = temporary_beside(&place.path()).map_err(failed)?;
             // Some file systems have no locks, and recording matters more.
             file.as_file().try_lock().ok();
-            Pending::Temporary(file)
+            Pending::Temporary(file, place)
         };
         Ok(Destination { path: path.into(), file })
     }
@@ -50,35 +57,26 @@ impl Destination {
     pub(crate) fn file(&self) -> io::Result<File> {
         match &self.file {
             Pending::Direct(file) => file.try_clone(),
-            Pending::Temporary(file) => file.as_file().try_clone(),
+            Pending::Temporary(file, _) => file.as_file().try_clone(),
         }
     }
 
     /// Puts the file in place. An earlier one gets `.old` added to its name.
     pub(crate) fn commit(self) -> Result<(), OutputError> {
-        let Pending::Temporary(file) = self.file else { return Ok(()) };
+        let Pending::Temporary(file, place) = self.file else { return Ok(()) };
         let failed = |source| OutputError::Io { path: self.path.clone(), source };
         refuse_if_in_use(&self.path)?;
-        if self.path.metadata().is_ok_and(|earlier| earlier.len() > 0) {
-            fs::rename(&self.path, self.path.with_added_extension("old")).map_err(failed)?;
+        let path = place.path();
+        if path.symlink_metadata().is_ok_and(|earlier| earlier.len() > 0) {
+            fs::rename(&path, path.with_added_extension("old")).map_err(failed)?;
         }
-        file.persist(&self.path).map(drop).map_err(|error| failed(error.error))
+        file.persist(&path).map(drop).map_err(|error| failed(error.error))
     }
 }
 
-/// Whoever else can write to a folder can leave a link there to what only rprof's user may open.
-fn is_foreign_link(path: &Path) -> bool {
-    let is_foreign = |owner| owner != 0 && owner != geteuid().as_raw();
-    path.symlink_metadata().is_ok_and(|it| it.is_symlink() && is_foreign(it.uid()))
-}
-
-fn open(path: &Path, options: &mut OpenOptions, flags: i32) -> io::Result<File> {
-    let is_own_link = path.is_symlink() && !is_foreign_link(path);
-    options.custom_flags(flags | if is_own_link { 0 } else { libc::O_NOFOLLOW }).open(path)
-}
-
 fn refuse_if_in_use(path: &Path) -> Result<(), OutputError> {
-    let file = open(path, File::options().read(true), libc::O_NONBLOCK);
+    let file =
+        OutputPath::resolve(path).and_then(|it| it.open(OFlag::O_RDONLY | OFlag::O_NONBLOCK));
     match file.map(|file| file.try_lock_shared()) {
         Ok(Err(TryLockError::WouldBlock)) => Err(OutputError::InUse(path.into())),
         _ => Ok(()),

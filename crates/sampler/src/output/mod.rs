@@ -2,6 +2,7 @@
 //! debug file nor a slow disk holds up sampling.
 
 mod destination;
+mod path;
 mod worker;
 
 use std::fs::File;
@@ -11,6 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use crossbeam_channel::{Sender, unbounded};
 pub use destination::{Destination, OutputError, temporary_beside};
+pub use path::OutputPath;
 use rprof_profile::file::Writer;
 use rprof_profile::{Aggregator, Names, Profile, Record};
 use rprof_symbols::{Progress, Symbolizer};
@@ -59,7 +61,11 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn start(file: File, mut symbolizer: Symbolizer, skips_downloads: Arc<AtomicBool>) -> io::Result<Output> {
+    pub fn start(
+        file: File,
+        mut symbolizer: Symbolizer,
+        skips_downloads: Arc<AtomicBool>,
+    ) -> io::Result<Output> {
         let mut writer = Writer::new(file)?;
         let (records, to_write) = unbounded();
         let writing = Worker::start("writer", move || {
@@ -90,7 +96,15 @@ impl Output {
             }
             symbolizer
         })?;
-        Ok(Output { records, unnamed, detours, skips_downloads, last_inspection: None, writing, naming })
+        Ok(Output {
+            records,
+            unnamed,
+            detours,
+            skips_downloads,
+            last_inspection: None,
+            writing,
+            naming,
+        })
     }
 
     /// What cannot be written is dropped: [`Output::finish`] says why.
@@ -131,7 +145,8 @@ impl Output {
         last: Record,
         progress: &mut dyn FnMut(Progress) -> Patience,
     ) -> io::Result<Profile> {
-        let Output { records, unnamed, skips_downloads, last_inspection, writing, naming, .. } = self;
+        let Output { records, unnamed, skips_downloads, last_inspection, writing, naming, .. } =
+            self;
         drop(unnamed);
         let mut progress = |news| {
             let patience = progress(news);

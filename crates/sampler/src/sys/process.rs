@@ -8,8 +8,8 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sched::CloneFlags;
 use nix::sys::prctl;
-use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::sys::signal::Signal;
+use nix::sys::wait::{WaitPidFlag, waitpid};
 
 /// A descriptor that becomes readable when the process exits.
 pub fn pidfd(pid: u32) -> nix::Result<OwnedFd> {
@@ -68,13 +68,17 @@ pub fn ask_for_wakeups(wakeups: Wakeups) -> bool {
 pub fn in_own_session(work: &(dyn Fn() + Sync)) -> nix::Result<()> {
     let parent = nix::unistd::getpid();
     let run = Box::new(|| {
-        let is_tied = prctl::set_pdeathsig(Signal::SIGKILL).is_ok() && nix::unistd::getppid() == parent;
+        let is_tied =
+            prctl::set_pdeathsig(Signal::SIGKILL).is_ok() && nix::unistd::getppid() == parent;
         if is_tied && nix::unistd::setsid().is_ok() {
             work();
         }
         0
     });
-    let flags = CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK | CloneFlags::CLONE_FILES | CloneFlags::CLONE_FS;
+    let flags = CloneFlags::CLONE_VM
+        | CloneFlags::CLONE_VFORK
+        | CloneFlags::CLONE_FILES
+        | CloneFlags::CLONE_FS;
     let mut stack = vec![0; 128 << 10];
     // SAFETY: the child has a stack of its own, which is far larger than a drainer needs. It shares
     // this thread's memory and thread-local storage, but with CLONE_VFORK this thread does not run

@@ -232,7 +232,10 @@ fn lost(event: &Event, quality: &EventQuality) -> Option<String> {
     let lost = quality.tally.lost;
     let (part, shown) = match quality.unsampled(Unsampled::Lost) {
         0 => (percent(lost, lost.saturating_add(quality.sampled.samples)), String::new()),
-        weight => (percent(weight, quality.sampled.weight), format!(" Their cost is shown as {}.", Unsampled::Lost.label())),
+        weight => (
+            percent(weight, quality.sampled.weight),
+            format!(" Their cost is shown as {}.", Unsampled::Lost.label()),
+        ),
     };
     (lost > 0).then(|| {
         format!(

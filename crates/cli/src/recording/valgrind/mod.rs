@@ -8,6 +8,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use rprof_sampler::OutputPath;
 use rprof_sampler::live::{Options, Target, real_counters};
 use rprof_sampler::spec;
 
@@ -15,7 +16,7 @@ use super::controls::{self, FileName, Manner, yes_or_no};
 use super::flags::SamplingFlags;
 use super::job::Job;
 use crate::messages::StatusLine;
-use crate::reading::output::{self, Place};
+use crate::reading::output;
 
 /// Stand in for `valgrind --tool=callgrind`, at native speed
 #[derive(Parser)]
@@ -104,7 +105,8 @@ impl Valgrind {
         ensure!(!base.is_dir(), "{} is a directory", base.display());
         if !base.starts_with("/dev") {
             let is_chosen = controls.files.is_named_by_user;
-            let place = if is_chosen { Place::resolve(&base) } else { Place::as_named(&base) };
+            let place =
+                if is_chosen { OutputPath::resolve(&base) } else { OutputPath::as_named(&base) };
             let trial = place.and_then(|place| match place.is_regular_file() {
                 Some(false) if is_chosen => Ok(()),
                 _ => rprof_sampler::temporary_beside(&place.path()).map(drop),

@@ -6,8 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use nix::fcntl::OFlag;
-
-use crate::reading::output::Place;
+use rprof_sampler::OutputPath;
 
 /// Options that only tune Valgrind's machinery, its error reports or a file's encoding.
 const WITHOUT_EFFECT: &str = "alignment allow-mismatched-debuginfo aspace-minaddr \
@@ -42,7 +41,7 @@ const UNHONOURED: [(&str, &str, &str); 9] = [
 /// `./.valgrindrc`.
 pub fn defaults() -> Vec<OsString> {
     let read = |folder: Option<PathBuf>| {
-        let place = Place::resolve(&folder?.join(".valgrindrc")).ok()?;
+        let place = OutputPath::resolve(&folder?.join(".valgrindrc")).ok()?;
         let file = place.open(OFlag::O_RDONLY | OFlag::O_NONBLOCK).ok()?;
         // Options choose the files to write, so nobody else may have a say in them.
         let status = file.metadata().ok()?;

@@ -2,7 +2,10 @@
 //! memory, or by the scheduler.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::{Relaxed, SeqCst}};
+use std::sync::atomic::{
+    AtomicBool, AtomicU64,
+    Ordering::{Relaxed, SeqCst},
+};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::Duration;
@@ -48,7 +51,16 @@ impl Drainers {
         let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
         let (fill_time, usual_fill_time, needed_at, needs_help, is_over) = Default::default();
         let helpers = vec![OnceLock::new(); HELPERS];
-        let state = State { rings, timer, fill_time, usual_fill_time, needed_at, needs_help, helpers, is_over };
+        let state = State {
+            rings,
+            timer,
+            fill_time,
+            usual_fill_time,
+            needed_at,
+            needs_help,
+            helpers,
+            is_over,
+        };
         let state = Arc::new(state);
         Ok(Drainers { watchdog: Some(spawn(&state, |state| state.watch())?), state })
     }
@@ -79,7 +91,10 @@ impl Drop for Drainers {
     }
 }
 
-fn spawn(state: &Arc<State>, work: impl FnOnce(&Arc<State>) + Send + 'static) -> io::Result<JoinHandle<()>> {
+fn spawn(
+    state: &Arc<State>,
+    work: impl FnOnce(&Arc<State>) + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
     let state = state.clone();
     let builder = thread::Builder::new().name("drainer".into()).stack_size(128 << 10);
     builder.spawn(move || work(&state))
@@ -124,8 +139,13 @@ impl State {
         while !self.is_over.load(SeqCst) && self.timer.wait().is_ok() {
             let was_calm = self.is_calm();
             self.drain();
-            let (shortest, longest) = (self.fill_time.load(Relaxed), self.usual_fill_time.load(Relaxed));
-            pause = if self.is_calm() { (2 * pause).max(shortest / 2).min(longest / 2) } else { shortest / 4 };
+            let (shortest, longest) =
+                (self.fill_time.load(Relaxed), self.usual_fill_time.load(Relaxed));
+            pause = if self.is_calm() {
+                (2 * pause).max(shortest / 2).min(longest / 2)
+            } else {
+                shortest / 4
+            };
             self.set_timer(Duration::from_nanos(pause));
             if was_calm && !self.is_calm() {
                 self.wake_helpers();

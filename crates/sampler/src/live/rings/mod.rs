@@ -81,7 +81,11 @@ impl Rings {
             // The stack of a thread that blocks has to be read at once.
             let watermark = if plan.chases_waits() { 1 } else { size / 4 };
             let longest = slot(options).min(size / 2).max(PAGE / 2);
-            let sizes = RecordSizes { longest, before_stack: plan.bytes_before_stack(), stub: plan.stub_size() };
+            let sizes = RecordSizes {
+                longest,
+                before_stack: plan.bytes_before_stack(),
+                stub: plan.stub_size(),
+            };
             match rings.add(cpus, size, watermark, sizes) {
                 Err(Error::LockedMemory) if size > SLOT && options.ring_size.is_none() => size /= 2,
                 outcome => break outcome?,

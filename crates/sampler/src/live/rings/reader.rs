@@ -117,8 +117,10 @@ impl SharedRing {
             }
             Some((position, extent, mark, last_word))
         };
-        let records = || successors(moved(start), |(at, extent, ..)| moved(at + extent.length as u64));
-        let mut bytes = self.arena.take(records().map(|(_, extent, ..)| WORD + extent.used).sum())?;
+        let records =
+            || successors(moved(start), |(at, extent, ..)| moved(at + extent.length as u64));
+        let mut bytes =
+            self.arena.take(records().map(|(_, extent, ..)| WORD + extent.used).sum())?;
         let mut room = &mut bytes[..];
         for (position, extent, mark, last_word) in records() {
             room.split_off_mut(..WORD)?.copy_from_slice(&last_word);
@@ -158,7 +160,17 @@ impl Reader {
         let (backlog, arrivals) = crossbeam_channel::unbounded();
         let shared = Arc::new(SharedRing { ring, sizes, backlog, arena });
         let (backlog, full_at, record) = Default::default();
-        Reader { shared, arrivals, backlog, next: 0, head: 0, full_at, record, length: 0, stands_for: 1 }
+        Reader {
+            shared,
+            arrivals,
+            backlog,
+            next: 0,
+            head: 0,
+            full_at,
+            record,
+            length: 0,
+            stands_for: 1,
+        }
     }
 
     /// Takes note of what has been written so far.

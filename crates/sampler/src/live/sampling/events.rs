@@ -104,7 +104,18 @@ impl Events {
     pub fn new(plan: Plan) -> Self {
         let (set, sources, roots, rates, due) = Default::default();
         let (dither, shortest_period) = (Dither::new(now()), u64::MAX);
-        Self { plan, set, shortest_period, has_been_fast: true, sources, roots, rates, dither, samples: 0, due }
+        Self {
+            plan,
+            set,
+            shortest_period,
+            has_been_fast: true,
+            sources,
+            roots,
+            rates,
+            dither,
+            samples: 0,
+            due,
+        }
     }
 
     /// `period` is the longest mean period that suits the thread's tasks.
@@ -144,7 +155,7 @@ impl Events {
             opened.event.and(wiring.program).map(|program| opened.counter.run_program(program));
             let first = opened.event.and_then(|event| periods.get(&(cpu, event)));
             let dithered = first.map(|&(first_period, nominal)| Dithered {
- nominal,
+                nominal,
                 counter: Some(opened.counter.clone()),
                 cpu,
                 tid,
@@ -161,7 +172,10 @@ impl Events {
         }
         self.shortest_period = self.shortest_period.min(period);
         if let Some(tid) = tid {
-            self.roots.insert((generation, tid), Root { ids, period, earlier: (period, 0), started_at: 0, _anchors });
+            self.roots.insert(
+                (generation, tid),
+                Root { ids, period, earlier: (period, 0), started_at: 0, _anchors },
+            );
         }
         Ok(())
     }
@@ -176,7 +190,6 @@ impl Events {
         let closed =
             self.sources.values_mut().filter(|it| it.is_replaceable && it.generation < kept);
         closed.flat_map(|it| &mut it.dithered).for_each(|it| it.counter = None);
-
     }
 
     /// `None` for an id of somebody else's, and `Some(None)` for the tracking event.
@@ -203,7 +216,8 @@ impl Events {
             let period = dithered.periods[usize::from(time >= dithered.changed_at)];
             tick.period = (tick.period / dithered.reported).max(1) * period;
         }
-        self.has_been_fast |= (tick.period as f64) < tick.rate.unwrap_or(1.0) * dithered.nominal as f64 / 2.0;
+        self.has_been_fast |=
+            (tick.period as f64) < tick.rate.unwrap_or(1.0) * dithered.nominal as f64 / 2.0;
         self.samples += 1;
         dithered.samples += 1;
         if dithered.samples >= period::samples_a_period(self.samples) {
@@ -244,7 +258,8 @@ impl Events {
             let wanted = root.map_or(u64::MAX, |root| {
                 // A thread that has only just begun is as likely to end soon.
                 let longer = root.period.saturating_mul(2);
-                let wanted = if time < root.started_at + RECENT { period.min(longer) } else { longer };
+                let wanted =
+                    if time < root.started_at + RECENT { period.min(longer) } else { longer };
                 if wanted != root.period {
                     (root.earlier, root.period) = ((root.period, now()), wanted);
                 }

@@ -201,9 +201,16 @@ impl Sampling {
     }
 
     /// What the recorder should be told of a record of one of these events.
-    pub fn admit<'r>(&mut self, cpu: u32, stamp: Stamp, raw: Raw<'r>, stands_for: u64) -> Option<PerfRecord<'r>> {
+    pub fn admit<'r>(
+        &mut self,
+        cpu: u32,
+        stamp: Stamp,
+        raw: Raw<'r>,
+        stands_for: u64,
+    ) -> Option<PerfRecord<'r>> {
         let event = self.event(stamp.id);
-        let layout = if stands_for == 0 { self.layouts[event].without_stack() } else { self.layouts[event] };
+        let layout =
+            if stands_for == 0 { self.layouts[event].without_stack() } else { self.layouts[event] };
         let mut record = layout.decode(raw, event)?;
         let PerfRecord { task, time, .. } = record;
         let is_left_out = self.only_pids.as_ref().is_some_and(|pids| !pids.contains(&task.pid));
@@ -246,8 +253,9 @@ impl Sampling {
                 match &mut self.held_exits {
                     Some(held) => held.retain(|it| it.tid != task.tid),
                     None => {
-                        let period_of =
-                            |it: &lineage::Member| self.events.period_of((it.generation, it.root), time);
+                        let period_of = |it: &lineage::Member| {
+                            self.events.period_of((it.generation, it.root), time)
+                        };
                         let child = self.lineage.fork((task, parent), time, period_of);
                         self.ledger.born(task, child.period);
                         // It may be gone before the next round, and its parent may have more.
@@ -353,7 +361,8 @@ impl Sampling {
     /// Suits the events to what the target has done up to `time`. Returns whether tasks have started.
     pub fn adapt(&mut self, time: u64, wiring: Wiring) -> bool {
         let starts = std::mem::take(&mut self.ledger.starts);
-        let mut roots = self.lineage.note_starts(self.parents.drain(..).chain(starts.iter().copied()), time);
+        let mut roots =
+            self.lineage.note_starts(self.parents.drain(..).chain(starts.iter().copied()), time);
         let Some((length, nominal)) = &mut self.task_length else {
             self.replace_events(time, 0, wiring);
             return false;
@@ -370,7 +379,10 @@ impl Sampling {
         }
         roots.into_iter().for_each(|root| self.events.suit(root, time, period, nominal));
         self.events.dither(time, period);
-        if self.events.shortest_period < nominal && period >= nominal && !self.replacement.is_under_way {
+        if self.events.shortest_period < nominal
+            && period >= nominal
+            && !self.replacement.is_under_way
+        {
             let copies = self.lineage.members().filter(|it| it.root != it.task.tid);
             self.events.recount_periods(copies.map(|it| it.period));
         }
@@ -406,7 +418,11 @@ impl Sampling {
         while now() < deadline
             && let Some(member) = lineage.next_uncovered()
         {
-            let period = if time < member.started_at + RECENT { self.suited.1 } else { member.period.max(self.ledger.run_time_of(member.task.tid) / YOUTH) };
+            let period = if time < member.started_at + RECENT {
+                self.suited.1
+            } else {
+                member.period.max(self.ledger.run_time_of(member.task.tid) / YOUTH)
+            };
             let generation = Generation { number: lineage.generation, has_all: false };
             let place = (Scope::Thread(member.task.tid), generation);
             match events.open(place, period, Start::Now, wiring) {

@@ -174,7 +174,9 @@ impl Session {
         let Session { rings, sampling, recorder, host, probe_controller, .. } = self;
         let times = (horizon, self.listening.deadline);
         self.horizon = rings.drain(times, &sampling.layout(), |origin, entry| {
-            let Entry::Record(stamp, raw, stands_for) = entry else { return sampling.lost(origin, None) };
+            let Entry::Record(stamp, raw, stands_for) = entry else {
+                return sampling.lost(origin, None);
+            };
             self.listening.side_band_records += u32::from(!origin.has_samples);
             if let Some(count) = raw.lost() {
                 sampling.lost(origin, Some(stamp.time));
@@ -236,7 +238,9 @@ impl Session {
         Status {
             duration: now() - self.clock_start,
             calls_missed: self.may_have_missed_calls(),
-            partial: !self.is_from_start || self.recorder.triggers.dropped > 0 || !self.awaited.is_empty(),
+            partial: !self.is_from_start
+                || self.recorder.triggers.dropped > 0
+                || !self.awaited.is_empty(),
             protected: self.protected.clone(),
             tallies: self.recorder.tallies.raw.clone(),
             ..Status::default()

@@ -75,7 +75,8 @@ impl Session {
         let own_clock_start = clock_start.wrapping_add_signed(*CLOCK_OFFSET);
         let path = destination.path().to_owned();
         let locator = DebugFileLocator::default();
-        let cancelled = locator.debuginfod.as_ref().map(|it| it.cancelled.clone()).unwrap_or_default();
+        let cancelled =
+            locator.debuginfod.as_ref().map(|it| it.cancelled.clone()).unwrap_or_default();
         let symbolizer = symbolizer(locator, own_clock_start);
         let output = destination.file().and_then(|file| Output::start(file, symbolizer, cancelled));
         let output = output.map_err(|source| OutputError::Io { path: path.clone(), source })?;

@@ -36,8 +36,16 @@ pub struct Listening {
 
 impl Default for Listening {
     fn default() -> Self {
-        let (is_behind, has_starts, side_band_records, rounds_without_waits, pause) = Default::default();
-        Self { deadline: u64::MAX, is_behind, has_starts, side_band_records, rounds_without_waits, pause }
+        let (is_behind, has_starts, side_band_records, rounds_without_waits, pause) =
+            Default::default();
+        Self {
+            deadline: u64::MAX,
+            is_behind,
+            has_starts,
+            side_band_records,
+            rounds_without_waits,
+            pause,
+        }
     }
 }
 

@@ -19,39 +19,44 @@ use nix::unistd::geteuid;
 const MOST_LINKS: u32 = 40;
 
 /// A name in a folder that is held open, so that it cannot be swapped for a link.
-pub struct Place {
+pub struct OutputPath {
     folder: OwnedFd,
     name: OsString,
     /// As it was spelled, with the links that were followed.
     path: PathBuf,
 }
 
-impl Place {
+impl OutputPath {
     /// Follows the links of this user and of root. Another user's link may lead only to a folder of
     /// that user.
-    pub fn resolve(path: &Path) -> io::Result<Place> {
-        Place::as_named(path)?.follow(&mut 0)
+    pub fn resolve(path: &Path) -> io::Result<OutputPath> {
+        OutputPath::as_named(path)?.follow(&mut 0)
     }
 
     /// The same, but if the last component is a link, that link is the place.
-    pub fn as_named(path: &Path) -> io::Result<Place> {
+    pub fn as_named(path: &Path) -> io::Result<OutputPath> {
         let start = if path.has_root() { "/" } else { "." };
         let folder = openat(AT_FDCWD, start, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
-        Place::walk(folder, PathBuf::new(), path, &mut 0)
+        OutputPath::walk(folder, PathBuf::new(), path, &mut 0)
     }
 
-    fn walk(folder: OwnedFd, spelled: PathBuf, path: &Path, links: &mut u32) -> io::Result<Place> {
-        let mut place = Place { folder, name: ".".into(), path: spelled };
+    fn walk(
+        folder: OwnedFd,
+        spelled: PathBuf,
+        path: &Path,
+        links: &mut u32,
+    ) -> io::Result<OutputPath> {
+        let mut place = OutputPath { folder, name: ".".into(), path: spelled };
         for name in path.components().map(Component::as_os_str) {
             let path = place.path.join(name);
-            place = Place { folder: place.enter(links)?, name: name.into(), path };
+            place = OutputPath { folder: place.enter(links)?, name: name.into(), path };
         }
         Ok(place)
     }
 
     /// Opens the folder at this place.
     fn enter(self, links: &mut u32) -> io::Result<OwnedFd> {
-        let open = |place: &Place| place.open_as_is(OFlag::O_PATH | OFlag::O_DIRECTORY);
+        let open = |place: &OutputPath| place.open_as_is(OFlag::O_PATH | OFlag::O_DIRECTORY);
         if self.name == "." {
             return Ok(self.folder);
         }
@@ -67,7 +72,7 @@ impl Place {
         }
     }
 
-    fn follow(self, links: &mut u32) -> io::Result<Place> {
+    fn follow(self, links: &mut u32) -> io::Result<OutputPath> {
         match self.link()? {
             Some(Link { stranger: Some(uid), .. }) => Err(refusal(&self.path, uid)),
             Some(Link { text: Some(text), .. }) => self.through(&text, links)?.follow(links),
@@ -75,13 +80,13 @@ impl Place {
         }
     }
 
-    fn through(self, text: &OsStr, links: &mut u32) -> io::Result<Place> {
+    fn through(self, text: &OsStr, links: &mut u32) -> io::Result<OutputPath> {
         *links += 1;
         if *links > MOST_LINKS {
             return Err(Errno::ELOOP.into());
         }
         let spelled = self.path.parent().unwrap_or(&self.path).to_owned();
-        Place::walk(self.folder, spelled, text.as_ref(), links)
+        OutputPath::walk(self.folder, spelled, text.as_ref(), links)
     }
 
     fn link(&self) -> io::Result<Option<Link>> {

@@ -1,7 +1,5 @@
 //! Where converted profiles go.
 
-mod place;
-
 use std::fs::{self, File};
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::unix::fs::MetadataExt;
@@ -9,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use nix::fcntl::OFlag;
-pub use place::Place;
+use rprof_sampler::OutputPath;
 
 use crate::messages::{progress, say};
 
@@ -31,7 +29,7 @@ pub fn write(
 
 /// Replaces a regular file by a new one, and returns that.
 pub fn create(path: &Path, contents: impl FnOnce(&mut Output) -> io::Result<()>) -> Result<File> {
-    at(path, Place::resolve, |place| {
+    at(path, OutputPath::resolve, |place| {
         if place.is_regular_file() != Some(false) {
             return replace(place, contents);
         }
@@ -46,12 +44,12 @@ pub fn create(path: &Path, contents: impl FnOnce(&mut Output) -> io::Result<()>)
 
 /// Puts a new file at a name that anyone can guess, in place of any link or FIFO.
 pub fn displace(path: &Path, contents: impl FnOnce(&mut Output) -> io::Result<()>) -> Result<File> {
-    at(path, Place::as_named, |place| replace(place, contents))
+    at(path, OutputPath::as_named, |place| replace(place, contents))
 }
 
 /// Opens a file at its end, or makes it.
 pub fn append(path: &Path) -> Result<File> {
-    at(path, Place::resolve, |place| {
+    at(path, OutputPath::resolve, |place| {
         if place.is_regular_file().is_none() {
             let file = rprof_sampler::temporary_beside(&place.path())?;
             match file.persist_noclobber(place.path()) {
@@ -74,8 +72,8 @@ pub fn fill(
 
 fn at(
     path: &Path,
-    find: fn(&Path) -> io::Result<Place>,
-    open: impl FnOnce(&Place) -> io::Result<File>,
+    find: fn(&Path) -> io::Result<OutputPath>,
+    open: impl FnOnce(&OutputPath) -> io::Result<File>,
 ) -> Result<File> {
     let file = find(path).and_then(|place| open(&place));
     file.with_context(|| format!("cannot write {}", path.display()))
@@ -115,7 +113,7 @@ fn refuse_input(path: &Path, input: &Path) -> Result<()> {
 }
 
 fn replace(
-    place: &Place,
+    place: &OutputPath,
     contents: impl FnOnce(&mut Output) -> io::Result<()>,
 ) -> io::Result<File> {
     let path = place.path();

@@ -1,0 +1,156 @@
+//! Programs whose profile is known, recorded with default settings: as root and as an ordinary user,
+//! launched and attached, on this machine's clock and on a simulated PMU.
+
+mod job;
+#[allow(dead_code, reason = "the other tests use the rest")]
+#[path = "../support/mod.rs"]
+mod support;
+
+use job::{Machine, Outcome, Run, User};
+
+struct Case {
+    /// A case of `known.c`, and the length of its pieces of work.
+    work: &'static str,
+    /// How many pieces make about a second.
+    count: u32,
+    /// How far a share may be off, beside the sampling error. The samples of a short task all lie
+    /// at the same few distances from its start.
+    slack: f64,
+}
+
+const fn case(work: &'static str, count: u32, slack: f64) -> Case {
+    Case { work, count, slack }
+}
+
+const SHORT_TASKS: &[Case] = &[
+    case("threads 500", 1000, 0.04),
+    case("only_threads 500", 2000, 0.05),
+    case("only_threads 1400", 700, 0.05),
+    case("processes 500", 800, 0.04),
+    case("late_spawner 500", 700, 0.04),
+    case("shell 500", 700, 0.04),
+];
+
+/// 1,001,001 ns is the mean period at 999 Hz.
+const RHYTHMS: &[Case] = &[
+    case("rhythm 1001001", 1000, 0.01),
+    case("rhythm 2002002", 500, 0.01),
+    case("rhythm_in_thread 1001001", 1000, 0.01),
+    case("timer 500", 2000, 0.01),
+];
+
+const KERNEL: Case = case("kernel 5000", 100, 0.02);
+const DEEP: Case = case("deep 100000", 5, 0.02);
+const BPF_CALLS: Case = case("bpf_calls 5000", 130, 0.05);
+
+/// Every case in every way, each for about `seconds`.
+fn runs<'c>(cases: impl IntoIterator<Item = &'c Case>, flags: &str, seconds: f64) -> Vec<Run> {
+    let ways = [User::Root, User::Ordinary].into_iter().flat_map(|it| [(it, false), (it, true)]);
+    let runs = cases.into_iter().flat_map(|case| {
+        ways.clone().map(move |(user, is_attached)| Run {
+            arguments: format!("{} {:.0}", case.work, f64::from(case.count) * seconds),
+            flags: flags.to_owned(),
+            slack: case.slack,
+            user,
+            is_attached,
+        })
+    });
+    runs.collect()
+}
+
+impl Outcome {
+    /// What is wrong with its shares and its total.
+    fn faults(&self) -> Vec<String> {
+        let mut faults = Vec::new();
+        let total = self.truth["total"];
+        for (name, &time) in self.truth.iter().filter(|(name, _)| *name != "total") {
+            let is_hidden = name == "in_kernel" && self.run.user == User::Ordinary;
+            let (row, truth) =
+                (if is_hidden { "[kernel, not sampled]" } else { name }, time / total);
+            let error = (truth * (1.0 - truth) / self.effective_samples).sqrt();
+            if (self.share(row) - truth).abs() > 4.0 * error + self.run.slack {
+                faults.push(format!("{row} has {:.3} for {truth:.3}", self.share(row)));
+            }
+        }
+        // /proc rounds what it tells of exits. A hypervisor's pauses are in no thread's own clock.
+        if !(0.97 * total - 6e7..1.15 * total).contains(&self.nanoseconds) {
+            faults.push(format!("the total is {} ns for {total}", self.nanoseconds));
+        }
+        if self.share("[lost]") >= 0.01 {
+            faults.push(format!("{:.3} is lost", self.share("[lost]")));
+        }
+        let place = |fault| format!("{:?}: {fault}\n{}", self.run, self.messages);
+        faults.into_iter().map(place).collect()
+    }
+}
+
+#[track_caller]
+fn check(machine: Machine, runs: Vec<Run>) -> Vec<Outcome> {
+    let outcomes = job::run(machine, runs);
+    let faults: Vec<_> = outcomes.iter().flat_map(Outcome::faults).collect();
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+    outcomes
+}
+
+#[test]
+fn short_tasks() {
+    check(Machine::Host, runs(SHORT_TASKS, "", 0.5));
+}
+
+#[test]
+fn work_that_repeats_with_the_period() {
+    let mut all = runs(RHYTHMS, "", 0.8);
+    all.extend(runs([&case("rhythm_in_thread 250000", 4000, 0.02)], "-F 4000", 0.5));
+    check(Machine::Host, all);
+}
+
+#[test]
+fn time_in_the_kernel_is_under_the_thread_that_spent_it() {
+    for outcome in check(Machine::Host, runs([&KERNEL], "", 1.0)) {
+        let hidden = outcome.by_thread("[kernel, not sampled]");
+        let is_in_one = |share: &f64| *share > 0.95 * hidden.iter().sum::<f64>();
+        assert!(outcome.run.user == User::Root || hidden.iter().any(is_in_one), "{hidden:?}");
+    }
+}
+
+#[test]
+fn crowds_of_runnable_threads() {
+    check(Machine::Host, runs([&case("crowd 3000", 1000, 0.07)], "", 1.0));
+}
+
+#[test]
+fn rprof_adds_nothing_to_deep_stacks_and_drops_nothing_in_bpf_calls() {
+    let mut all = runs([&BPF_CALLS], "", 1.0);
+    all.retain(|run| run.user == User::Root);
+    all.extend(runs([&DEEP], "", 1.0));
+    check(Machine::Host, all);
+}
+
+/// The kernel reports with a sample the period that begins, or the one that has ended.
+fn on_simulated_pmu(kernel: &'static str, next_period: bool) {
+    let cases = [&SHORT_TASKS[0], &SHORT_TASKS[3], &SHORT_TASKS[5], &RHYTHMS[2], &KERNEL];
+    let mut all = runs(cases, "", 0.2);
+    // Half of the ways for each kernel keep the emulation short.
+    all.retain(|run| (run.user == User::Root) == (run.is_attached == next_period));
+    all.extend(runs([&DEEP], "", 0.2).into_iter().take(1));
+    for outcome in check(Machine::Guest { kernel, next_period }, all) {
+        assert!(outcome.event == "cycles" && outcome.max_sample_rate >= 4000, "{:?}", outcome.run);
+    }
+}
+
+#[test]
+fn cycles_on_linux_6_1() {
+    on_simulated_pmu("6.1", false);
+}
+
+#[test]
+fn cycles_on_linux_6_12() {
+    on_simulated_pmu("6.12", true);
+}
+
+#[test]
+fn the_clock_on_a_kernel_that_swaps_inherited_events() {
+    let mut all = runs([&SHORT_TASKS[4], &RHYTHMS[2]], "-e cpu-clock", 0.2);
+    all.retain(|run| !run.is_attached);
+    check(Machine::Guest { kernel: "6.1", next_period: true }, all);
+}
