@@ -101,7 +101,8 @@ fn no_thread_of_a_growing_crowd_is_missed_or_counted_twice() {
     let output = crowd.finish().stdout;
     let expected: BTreeMap<u32, u64> =
         output.lines().map(|tid| (tid.parse().unwrap(), 3)).collect();
-    assert_eq!(recorder.finish().code, Some(0));
+    let finished = recorder.finish();
+    assert_eq!(finished.code, Some(0));
 
     let recording = scratch.recording();
     let mut faults = BTreeMap::new();
@@ -112,7 +113,7 @@ fn no_thread_of_a_growing_crowd_is_missed_or_counted_twice() {
     let wrong = Vec::from_iter(
         expected.keys().map(|tid| (tid, faults.get(tid))).filter(|it| it.1 != Some(&3)),
     );
-    assert!(wrong.is_empty() && faults.len() == expected.len(), "{wrong:?}");
+    assert!(wrong.is_empty() && faults.len() == expected.len(), "{}{wrong:?}", finished.stderr);
 }
 
 #[test]

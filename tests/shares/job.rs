@@ -69,7 +69,8 @@ pub fn run(machine: Machine, mut runs: Vec<Run>) -> Vec<Outcome> {
             let has_root = have_root();
             runs.retain(|run| if run.user == User::Root { has_root } else { ordinary.is_some() });
             let rprof = if ordinary.is_some() { "./rprof" } else { "rprof" };
-            (ordinary.unwrap_or_default(), rprof, "sh job 2>&1".to_owned())
+            // In a session of its own, it gets the same share of a busy machine as the others.
+            (ordinary.unwrap_or_default(), rprof, "setsid -w sh job 2>&1".to_owned())
         }
         Machine::Guest { .. } if !have(&["qemu-system-x86_64", "gcc-12", "cpio"]) => return vec![],
         Machine::Guest { kernel, next_period } => {

@@ -106,11 +106,7 @@ impl Estimates {
                 if totals.is_final { left } else { (left * own / (own + living)).min(2.0 * own) };
             self.given[event].0 += spread(recorder, amount, &sizes);
 
-            // The kernel's share of the time, by its own ticks, is taken to be its share of cycles.
-            let CpuTime { user, system } = self.used;
-            let in_kernel = ledger.run_time as f64 * system as f64 / (user + system).max(1) as f64;
-            let kernel =
-                (count as f64 * system as f64 / user as f64).min(in_kernel * FASTEST_CLOCK);
+            let kernel = self.kernel_cycles(count as f64, ledger);
             let rate = (count as f64 + kernel) / ledger.run_time.max(1) as f64;
             let sizes = sized(&gaps, |gap| match gap.extent {
                 Extent::Beside(weight) => gap.nanoseconds as f64 * rate - weight as f64,
@@ -118,6 +114,19 @@ impl Estimates {
             });
             self.given[event].1 += spread(recorder, kernel - self.given[event].1 as f64, &sizes);
         }
+    }
+
+    /// The kernel's share of the time is taken to be its share of the cycles. The scheduler's ticks
+    /// tell that share, except that a process which no tick has hit counts as all user time. For
+    /// such processes the clock rate has to tell it, though that may vary.
+    fn kernel_cycles(&self, user_cycles: f64, ledger: &Ledger) -> f64 {
+        let (user, system) = (self.used.user as f64, self.used.system as f64);
+        let time = (ledger.run_time + self.given_to_exits) as f64;
+        let most = FASTEST_CLOCK * time * system / (user + system).max(1.0);
+        let by_ticks = (user_cycles * system / user).min(most);
+        let Some(rate) = ledger.clock_rate() else { return by_ticks };
+        let doubtful = (ledger.short_run_time + self.given_to_exits) as f64;
+        (time * rate - user_cycles).clamp(by_ticks, by_ticks + doubtful * rate)
     }
 
     /// The kernel closes a task's events before it has taken the task apart. That time is in what

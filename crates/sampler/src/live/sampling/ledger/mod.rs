@@ -4,6 +4,7 @@
 #[cfg(test)]
 mod tests;
 
+use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 
 use rprof_profile::{EventId, IndexVec, Unsampled};
@@ -17,6 +18,11 @@ const LEAD: u64 = 50_000;
 
 /// A late tick, or a period that was begun anew, leaves a gap of fewer periods than this.
 const LONGEST_GAP: u64 = 3;
+
+/// Five of the scheduler's ticks, in nanoseconds.
+const SHORT_PROCESS: u64 = 20_000_000;
+
+const RATES_KEPT: usize = 1024;
 
 /// How the samples of an event relate to running time.
 #[derive(Clone, Copy, Debug)]
@@ -134,6 +140,11 @@ pub struct Ledger {
     /// The weight of each event's samples, and of those that were dropped but are in its count.
     pub sampled: IndexVec<EventId, u64>,
     pub dropped: IndexVec<EventId, u64>,
+    /// The running time of processes that have exited with too few of the scheduler's ticks to tell
+    /// user time from system time.
+    pub short_run_time: u64,
+    /// For an event that [`Kind::lacks_kernel`]: its latest periods, over the time that each took.
+    rates: VecDeque<f32>,
     /// How many samples came, and how many that were due did not, for no known reason.
     pub taken: u64,
     pub missed: u64,
@@ -295,12 +306,16 @@ impl Ledger {
             return None;
         }
         let cause = kind.cause(lost_until > stream.time);
+        let is_steady = kind.lacks_kernel && (stream.id, stream.period) == (tick.id, tick.period);
+        let rate = is_steady.then(|| tick.period as f32 / run_time.saturating_sub(stream.accounted) as f32);
         let (weight, missing) = stream.take(kind, run_time, tick, cause == Some(Unsampled::Lost));
         stream.time = time;
         stream.beside.1 += weight;
         let samples = stream.samples;
         self.sampled[tick.event] += weight;
         self.taken += 1;
+        self.rates.extend(rate);
+        self.rates.drain(..self.rates.len().saturating_sub(RATES_KEPT));
         if cause == Some(Unsampled::Missed) && !is_wide {
             let events = missing as f64 * tick.rate.unwrap_or(0.0);
             self.missed += (events / tick.period as f64).round() as u64;
@@ -321,7 +336,9 @@ impl Ledger {
                 self.cpus[cpu].occupant = Occupant::Left(tid);
             }
         }
+        let run_time = self.run_time_of(tid);
         let Some(mut account) = self.accounts.remove(&tid) else { return };
+        self.short_run_time += if tid == account.task.pid && run_time < SHORT_PROCESS { run_time } else { 0 };
         self.gaps.extend(account.kernel_gaps(&self.kinds, time));
         for OnCpu { cpu, run_time, streams } in account.cpus {
             for (event, stream) in streams.into_iter_enumerated() {
@@ -368,6 +385,13 @@ impl Ledger {
     pub fn settle_kernel(&mut self, time: u64) {
         let accounts = self.accounts.values_mut().filter(|_| !self.is_wide);
         self.gaps.extend(accounts.flat_map(|account| account.kernel_gaps(&self.kinds, time)));
+    }
+
+    /// The cycles in a nanosecond, which the periods show that had no time in the kernel.
+    pub fn clock_rate(&self) -> Option<f64> {
+        let mut rates = Vec::from_iter(self.rates.iter().copied().filter(|rate| rate.is_finite()));
+        rates.sort_unstable_by(f32::total_cmp);
+        rates.get(rates.len() * 4 / 5).map(|&rate| rate.into())
     }
 
     /// For each living thread and CPU: the time since the latest sample, and the most that it holds.
