@@ -159,38 +159,49 @@ impl ThreadMap {
     }
 }
 
-/// Leaves the events disabled. It lists the threads again and again, since they go on being born.
+/// Leaves the events disabled.
 fn attach(thread_map: ThreadMap, sampling: &mut Sampling, wiring: Wiring) -> Result<Held, Error> {
     let mut held = Held { pids: thread_map.pids(), ..Held::default() };
     for &pid in &thread_map.processes {
         held.awaited.push(Awaited::Process(watch_exit(pid)?));
     }
     held.awaited.extend(thread_map.threads.iter().copied().map(Awaited::Thread));
-    let (mut listed, mut refused) = (FxHashSet::default(), FxHashSet::default());
-    for _ in 0..MAX_LISTINGS {
-        let mut new = thread_map.threads();
-        new.retain(|&task| listed.insert(task));
-        if new.is_empty() {
-            break;
+    let mut covered = thread_map.visit(|pid| match cover_process(pid, sampling, wiring) {
+        Err(error @ (Error::AnotherUsers { .. } | Error::Protected(_)))
+            if !held.pids.contains(&pid) =>
+        {
+            held.notices.push(Notice::ChildLeftOut(error.to_string()));
+            Ok(Vec::new())
         }
-        for task in new {
-            match sampling.cover_thread(task, Start::WhenEnabled, wiring) {
-                Ok(is_alive) => held.threads.extend(is_alive.then_some(task)),
-                Err(error @ (Error::AnotherUsers { .. } | Error::Protected(_)))
-                    if !held.pids.contains(&task.pid) =>
-                {
-                    let is_new = refused.insert(task.pid);
-                    held.notices.extend(is_new.then(|| Notice::ChildLeftOut(error.to_string())));
-                }
-                Err(error) => return Err(error),
-            }
-        }
+        outcome => outcome,
+    })?;
+    for task in covered.extract_if(.., |task| thread_map.threads.contains(task)) {
+        held.threads
+            .extend(sampling.cover_thread(task, Start::WhenEnabled, wiring)?.then_some(task));
     }
+    held.threads.extend(covered);
     for &pid in held.pids.iter().rev() {
         let &task = held.threads.iter().find(|task| task.pid == pid).ok_or(Error::Exited(pid))?;
         held.command = proc::command_line(task);
     }
     Ok(Held { thread_map, ..held })
+}
+
+/// Lists the threads again and again, since they go on being born. Returns those that it covered.
+fn cover_process(pid: u32, sampling: &mut Sampling, wiring: Wiring) -> Result<Vec<Task>, Error> {
+    let (mut listed, mut covered) = (FxHashSet::default(), Vec::new());
+    for _ in 0..MAX_LISTINGS {
+        let mut new = proc::threads(pid);
+        new.retain(|&task| listed.insert(task));
+        if new.is_empty() {
+            break;
+        }
+        for task in new {
+            covered
+                .extend(sampling.cover_thread(task, Start::WhenEnabled, wiring)?.then_some(task));
+        }
+    }
+    Ok(covered)
 }
 
 /// To be called before any event is opened or command started.

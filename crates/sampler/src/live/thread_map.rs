@@ -1,5 +1,8 @@
 //! The threads that belong to a target at this moment.
 
+use std::collections::VecDeque;
+use std::convert::Infallible;
+
 use rustc_hash::FxHashSet;
 
 use super::proc;
@@ -18,21 +21,30 @@ pub struct ThreadMap {
 impl ThreadMap {
     /// Parents come before their children.
     pub fn threads(&self) -> Vec<Task> {
-        let mut pids = self.processes.clone();
+        self.visit(|pid| Ok::<_, Infallible>(proc::threads(pid)))
+            .unwrap_or_else(|never| match never {})
+    }
+
+    /// The same, with the threads of whole processes from `list`. The children of a process are
+    /// looked for once that has returned.
+    pub fn visit<E>(
+        &self,
+        mut list: impl FnMut(u32) -> Result<Vec<Task>, E>,
+    ) -> Result<Vec<Task>, E> {
+        let mut pids = VecDeque::from(self.processes.clone());
         pids.extend(self.wide.iter().flat_map(OpenSystemWide::processes));
-        let (mut threads, mut seen, mut next) = (Vec::new(), FxHashSet::default(), 0);
-        while let Some(&pid) = pids.get(next) {
-            next += 1;
-            for task in seen.insert(pid).then(|| proc::threads(pid)).into_iter().flatten() {
-                threads.push(task);
-                if self.has_descendants {
-                    let children = proc::ids_listed_in(proc::task_file(task, "children"));
-                    // rprof is a child of the shell that it may be asked to record.
-                    pids.extend(children.into_iter().filter(|&child| child != std::process::id()));
-                }
+        let (mut threads, mut seen) = (Vec::new(), FxHashSet::default());
+        while let Some(pid) = pids.pop_front() {
+            if seen.insert(pid) {
+                let own = list(pid)?;
+                let children = |&task| proc::ids_listed_in(proc::task_file(task, "children"));
+                let children = own.iter().filter(|_| self.has_descendants).flat_map(children);
+                // rprof is a child of the shell that it may be asked to record.
+                pids.extend(children.filter(|&child| child != std::process::id()));
+                threads.extend(own);
             }
         }
         threads.extend(self.threads.iter().filter(|task| !seen.contains(&task.pid)));
-        threads
+        Ok(threads)
     }
 }

@@ -307,7 +307,8 @@ impl Ledger {
         }
         let cause = kind.cause(lost_until > stream.time);
         let is_steady = kind.lacks_kernel && (stream.id, stream.period) == (tick.id, tick.period);
-        let rate = is_steady.then(|| tick.period as f32 / run_time.saturating_sub(stream.accounted) as f32);
+        let rate = is_steady
+            .then(|| tick.period as f32 / run_time.saturating_sub(stream.accounted) as f32);
         let (weight, missing) = stream.take(kind, run_time, tick, cause == Some(Unsampled::Lost));
         stream.time = time;
         stream.beside.1 += weight;
@@ -338,7 +339,8 @@ impl Ledger {
         }
         let run_time = self.run_time_of(tid);
         let Some(mut account) = self.accounts.remove(&tid) else { return };
-        self.short_run_time += if tid == account.task.pid && run_time < SHORT_PROCESS { run_time } else { 0 };
+        self.short_run_time +=
+            if tid == account.task.pid && run_time < SHORT_PROCESS { run_time } else { 0 };
         self.gaps.extend(account.kernel_gaps(&self.kinds, time));
         for OnCpu { cpu, run_time, streams } in account.cpus {
             for (event, stream) in streams.into_iter_enumerated() {
