@@ -28,7 +28,7 @@ pub fn saved(profile: &Profile) -> Scratch {
         locations: profile.locations.raw.clone(),
         frames: named.filter_map(|(frame, location)| Some((frame, (*location)?))).collect(),
         libraries: profile.libraries.iter_enumerated().map(|(id, lib)| (id, lib.names)).collect(),
-        reuses: Vec::new(),
+        ..Names::default()
     };
     let scratch = Scratch::new();
     let mut writer = file::Writer::new(File::create(scratch.path("rprof.data")).unwrap()).unwrap();

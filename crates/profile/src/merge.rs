@@ -103,7 +103,7 @@ impl Merger {
             files: sum.files.raw,
             functions: sum.functions.raw,
             locations: sum.locations.raw,
-            reuses: Vec::new(),
+            ..Names::default()
         };
         let definitions = [
             Record::Run(sum.run),
@@ -168,11 +168,14 @@ impl Merger {
     fn frames(&mut self, profile: &Profile) -> IndexVec<FrameId, FrameId> {
         let libraries = renumber(&profile.libraries, |_, library| self.library(library));
         let locations = self.locations(profile, &libraries);
+        let mut seen = FxHashSet::default();
         renumber(&profile.frames, |id, frame| {
             let library = &profile.libraries[frame.library];
             let location = profile.frame_locations[id].map(|location| locations[location]);
             // The kernel moves at each boot.
             let is_fixed = library.build_id.is_some() && library.kind != LibraryKind::Kernel;
+            // A second frame at an address is one of the functions that were folded there.
+            let is_fixed = is_fixed && seen.insert(*frame);
             let frame = Frame { library: libraries[frame.library], ..*frame };
             let key = (frame, location.filter(|_| !is_fixed));
             let id = *self.frames.entry(key).or_insert_with(|| {

@@ -28,6 +28,7 @@ pub struct Row {
     pub symbol: Option<SymbolId>,
     pub calls: Option<u64>,
     pub inlined: bool,
+    pub tail_call: bool,
     pub recursive: bool,
     pub cycle: Option<usize>,
 }
@@ -50,6 +51,7 @@ impl Row {
             symbol: Some(link.symbol),
             calls: link.calls,
             inlined: link.inlined,
+            tail_call: link.tail_call,
             ..Self::default()
         }
     }
@@ -120,6 +122,7 @@ impl<'a> Painter<'a> {
             let count = crate::numbers::counted(calls.unwrap_or(0), "call");
             let notes = [
                 (row.inlined, "inlined"),
+                (row.tail_call, "tail call"),
                 (row.recursive, "recursive"),
                 (row.cycle.is_some(), &cycle),
                 (calls.is_some(), &count),

@@ -37,6 +37,8 @@ pub struct Branch {
     pub own: Costs,
     /// Whether it is inlined wherever this path leads.
     pub inlined: bool,
+    /// Whether some of its frames were restored after a tail call.
+    pub tail_call: bool,
     /// Whether calls to itself were folded into it.
     pub recursive: bool,
     onward: Flow,
@@ -101,6 +103,7 @@ impl CallTree<'_> {
             total: zero.clone(),
             own: zero,
             inlined: flow.iter().all(|(place, _)| self.stacks.code().site(place.site).inlined),
+            tail_call: flow.iter().any(|(place, _)| self.stacks.code().site(place.site).tail_call),
             recursive: flow.iter().any(|&(place, _)| self.is_folded(place)),
             onward: Vec::new(),
         };

@@ -3,7 +3,7 @@
 use std::hash::Hash;
 
 use super::stack_tree::Visit;
-use super::tally::Tally;
+use super::tally::{Sum, Tally};
 use super::{Costs, StackTree, SymbolId};
 
 /// All calls between two functions.
@@ -17,6 +17,8 @@ pub struct Link {
     pub calls: Option<u64>,
     /// Whether the call is always inlined.
     pub inlined: bool,
+    /// Whether some frames of that function were restored after a tail call.
+    pub tail_call: bool,
 }
 
 /// Each list has the most costly first.
@@ -42,10 +44,14 @@ impl Neighbours {
             for callee in row.sites.clone().map(|site| code.site(site)) {
                 let Some(caller) = caller.replace(callee) else { continue };
                 if callee.symbol == symbol {
-                    callers.enter(at, caller.symbol).inlined &= callee.inlined;
+                    let sum = callers.enter(at, caller.symbol);
+                    sum.inlined &= callee.inlined;
+                    sum.tail_call |= caller.tail_call;
                 }
                 if caller.symbol == symbol {
-                    callees.enter(at, callee.symbol).inlined &= callee.inlined;
+                    let sum = callees.enter(at, callee.symbol);
+                    sum.inlined &= callee.inlined;
+                    sum.tail_call |= callee.tail_call;
                 }
             }
         }
@@ -68,10 +74,8 @@ pub(super) fn links<K: Copy + Ord + Hash>(
     symbol: impl Fn(K) -> SymbolId,
 ) -> Vec<(K, Link)> {
     let sums = tally.into_sums().map(|(key, sum)| {
-        (
-            key,
-            Link { symbol: symbol(key), costs: sum.total, calls: sum.calls, inlined: sum.inlined },
-        )
+        let Sum { total: costs, calls, inlined, tail_call, .. } = sum;
+        (key, Link { symbol: symbol(key), costs, calls, inlined, tail_call })
     });
     let mut links: Vec<_> = sums.collect();
     links.sort_unstable_by(|a, b| (&b.1.costs, a.0).cmp(&(&a.1.costs, b.0)));

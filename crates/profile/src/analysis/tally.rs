@@ -13,6 +13,7 @@ pub struct Sum {
     pub total: Costs,
     pub calls: Option<u64>,
     pub inlined: bool,
+    pub tail_call: bool,
     on_stack: bool,
 }
 
@@ -30,8 +31,14 @@ impl<'a, K: Copy + Eq + Hash> Tally<'a, K> {
 
     pub fn sum(&mut self, key: K) -> &mut Sum {
         let zero = || cost::zero(self.stacks.events().len());
-        let new =
-            || Sum { own: zero(), total: zero(), calls: None, inlined: true, on_stack: false };
+        let new = || Sum {
+            own: zero(),
+            total: zero(),
+            calls: None,
+            inlined: true,
+            tail_call: false,
+            on_stack: false,
+        };
         self.sums.entry(key).or_insert_with(new)
     }
 

@@ -61,6 +61,13 @@ fn records(seconds: &[Second]) -> Vec<Record> {
             });
             names.frames.push((FrameId::new(rows), LocationId::new(a.index(rows + 1))));
             names.libraries.push((library, NameQuality::Symbols));
+            let (caller, callee) = (FrameId::new(a.index(rows + 1)), FrameId::new(rows));
+            let location = LocationId::new(b.index(rows + 1));
+            let restored = |kind| (Frame { library, address: number % 3, kind }, location);
+            let restored = [FrameKind::TailCall, FrameKind::UnplacedTailCall].map(restored);
+            let restored = restored[..small as usize % 3].to_vec();
+            names.tail_calls.push(TailCalls { caller, callee, frames: restored });
+            names.twins.push(Twin { caller, callee, location });
             rows += 1;
         }
         records.extend([Record::Frames(frames), Record::Stacks(stacks)]);
@@ -85,6 +92,7 @@ fn apply<'a>(records: impl IntoIterator<Item = &'a Record>) -> Profile {
     // They are in the chunk of the next stacks.
     records.pop_if(|last| matches!(last, Record::Frames(_)));
     records.into_iter().for_each(|record| profile.apply(record.clone()).unwrap());
+    profile.split_reused_frames();
     profile
 }
 

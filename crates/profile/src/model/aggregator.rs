@@ -1,98 +1,186 @@
 //! A running total of a recording, whose size follows its distinct stacks and not its duration.
 
+use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
+use std::mem::take;
 
 use rustc_hash::FxHashMap;
 
-use super::{Action, EventId, PartBoundary, Profile, Record, Sample, StackId, ThreadId, Undefined};
+use super::{
+    Action, EventId, LibraryKind, PartBoundary, Profile, Record, Sample, StackId, Stacks, ThreadId,
+    Undefined,
+};
+
+/// How many samples in generated code keep their own times. A [`Reuse`](super::Reuse) comes about a
+/// second after its samples, and this is two minutes of one busy thread.
+const MAX_RECENT: usize = 1 << 17;
 
 /// Builds a profile in which samples with the same thread, event and stack are folded into the
 /// first of them. So are calls.
 #[derive(Debug, Default)]
 pub struct Aggregator {
+    /// It has samples and calls only while it is shown.
     profile: Profile,
+    /// The stacks and the number of frames that the records define, while those of the profile are
+    /// rewritten.
+    recorded: Option<(Stacks, usize)>,
+    /// By stack, whether it has generated code.
+    is_generated: Vec<bool>,
     samples: Ledger,
     calls: Ledger,
 }
 
 impl Aggregator {
     pub fn apply(&mut self, record: Record) -> Result<(), Undefined> {
+        self.stop_showing();
         if let Record::PartBoundary(boundary) = record {
-            self.close(&boundary);
+            self.samples.close(&boundary, &self.profile);
+            self.calls.close(&boundary, &self.profile);
             return Ok(());
         }
-        let known = (self.profile.samples.len(), self.profile.calls.len());
         self.profile.apply(record)?;
-        self.samples.open.fold_from(known.0, &mut self.profile.samples);
-        self.calls.open.fold_from(known.1, &mut self.profile.calls);
+        let Profile { stacks, frames, libraries, .. } = &self.profile;
+        for id in self.is_generated.len()..stacks.id_count() {
+            self.is_generated.push(stacks.get(id.into()).is_some_and(|stack| {
+                self.is_generated[stack.parent.index()]
+                    || libraries[frames[stack.frame].library].kind == LibraryKind::Jit
+            }));
+        }
+        let new = [take(&mut self.profile.samples), take(&mut self.profile.calls)];
+        for (ledger, new) in [&mut self.samples, &mut self.calls].into_iter().zip(new) {
+            for sample in new {
+                ledger.add(sample, self.is_generated[sample.stack.index()], &self.profile);
+            }
+        }
         Ok(())
     }
 
-    fn close(&mut self, boundary: &PartBoundary) {
-        let Profile { samples, calls, threads, .. } = &mut self.profile;
-        for (ledger, open) in [(&mut self.samples, samples), (&mut self.calls, calls)] {
-            for sample in
-                open.extract_if(.., |sample| boundary.scope.holds(&threads[sample.thread]))
-            {
-                match boundary.action {
-                    Action::Dump { .. } => ledger.closed.fold(sample, &mut ledger.dumped),
-                    Action::Zero => ledger.has_dropped = true,
-                }
-            }
-            ledger.open = Positions::default();
-            ledger.open.fold_from(0, open);
+    /// It has only the samples and calls that no [`PartBoundary`] has claimed yet. The ids of the
+    /// records stay valid in it.
+    pub fn profile(&mut self) -> &Profile {
+        self.stop_showing();
+        [self.profile.samples, self.profile.calls] =
+            [&self.samples, &self.calls].map(|ledger| ledger.unclaimed().collect());
+        if !self.profile.rewrites.is_empty() {
+            let recorded = (self.profile.stacks.clone(), self.profile.frames.len());
+            self.profile.rewrite_keeping_ids(&self.recorded.insert(recorded).0);
         }
-    }
-
-    /// It has only the samples and calls that no [`PartBoundary`] has claimed yet.
-    pub fn profile(&self) -> &Profile {
+        if !self.samples.recent.is_empty() {
+            fold(&mut self.profile.samples);
+        }
         &self.profile
     }
 
     /// All parts as one.
-    pub fn into_profile(self) -> Profile {
-        let Aggregator { mut profile, samples, calls } = self;
+    pub fn into_profile(mut self) -> Profile {
+        self.stop_showing();
+        let Aggregator { mut profile, samples, calls, .. } = self;
         if samples.has_dropped {
             profile.status.forget_counts();
         }
-        for (mut ledger, all) in [(samples, &mut profile.samples), (calls, &mut profile.calls)] {
-            ledger.dumped.into_iter().for_each(|sample| ledger.open.fold(sample, all));
-        }
+        [profile.samples, profile.calls] =
+            [samples, calls].map(|it| it.unclaimed().chain(it.dumped.iter()).collect());
+        profile.split_reused_frames();
+        fold(&mut profile.samples);
+        fold(&mut profile.calls);
         profile
+    }
+
+    /// Takes back what [`Self::profile`] did, since later records continue the ids of earlier ones.
+    fn stop_showing(&mut self) {
+        (self.profile.samples, self.profile.calls) = (Vec::new(), Vec::new());
+        if let Some((stacks, frames)) = self.recorded.take() {
+            self.profile.stacks = stacks;
+            self.profile.frames.truncate(frames);
+            self.profile.frame_locations.truncate(frames);
+        }
+    }
+
+    #[cfg(test)]
+    pub(super) fn held(&self) -> usize {
+        self.samples.unclaimed().count()
     }
 }
 
-/// What is kept beside the profile's samples, or beside its calls.
+/// The samples, or the calls.
 #[derive(Debug, Default)]
 struct Ledger {
-    /// In the profile's list.
-    open: Positions,
-    /// In `dumped`.
-    closed: Positions,
-    dumped: Vec<Sample>,
+    open: Folded,
+    /// Open too. Their addresses may yet turn out to have been reused.
+    recent: VecDeque<Sample>,
+    dumped: Folded,
     has_dropped: bool,
 }
 
-/// Where each folded sample is in a list.
-#[derive(Debug, Default)]
-struct Positions(FxHashMap<(ThreadId, EventId, StackId), usize>);
+impl Ledger {
+    fn add(&mut self, sample: Sample, is_generated: bool, profile: &Profile) {
+        if !is_generated {
+            return self.open.add(sample, None);
+        }
+        if self.recent.len() == MAX_RECENT
+            && let Some(oldest) = self.recent.pop_front()
+        {
+            self.open.add_by_time(oldest, profile);
+        }
+        self.recent.push_back(sample);
+    }
 
-impl Positions {
-    fn fold(&mut self, sample: Sample, list: &mut Vec<Sample>) {
-        match self.0.entry((sample.thread, sample.event, sample.stack)) {
+    fn unclaimed(&self) -> impl Iterator<Item = Sample> {
+        self.open.iter().chain(self.recent.iter().copied())
+    }
+
+    fn close(&mut self, boundary: &PartBoundary, profile: &Profile) {
+        let mut stays = |sample: &Sample| {
+            let is_claimed = boundary.scope.holds(&profile.threads[sample.thread]);
+            match boundary.action {
+                Action::Dump { .. } if is_claimed => self.dumped.add_by_time(*sample, profile),
+                _ => self.has_dropped |= is_claimed,
+            }
+            !is_claimed
+        };
+        for sample in take(&mut self.open).iter().filter(&mut stays) {
+            self.open.add_by_time(sample, profile);
+        }
+        self.recent.retain(stays);
+    }
+}
+
+/// Samples, each with the later ones that are like it.
+#[derive(Debug, Default)]
+struct Folded {
+    samples: Vec<Sample>,
+    /// By the last change of the stack's code too.
+    positions: FxHashMap<(ThreadId, EventId, StackId, u64), u32>,
+}
+
+impl Folded {
+    fn add_by_time(&mut self, sample: Sample, profile: &Profile) {
+        self.add(sample, profile.rewrites.reuses.last_change(&sample, &profile.stacks));
+    }
+
+    fn add(&mut self, sample: Sample, last_change: Option<u64>) {
+        let key = (sample.thread, sample.event, sample.stack, last_change.unwrap_or(0));
+        match self.positions.entry(key) {
             Entry::Occupied(position) => {
-                let folded = &mut list[*position.get()];
+                let folded = &mut self.samples[*position.get() as usize];
                 folded.weight = folded.weight.saturating_add(sample.weight);
                 folded.count = folded.count.saturating_add(sample.count);
             }
             Entry::Vacant(position) => {
-                position.insert(list.len());
-                list.push(sample);
+                position.insert(self.samples.len() as u32);
+                self.samples.push(sample);
             }
         }
     }
 
-    fn fold_from(&mut self, start: usize, list: &mut Vec<Sample>) {
-        list.split_off(start).into_iter().for_each(|sample| self.fold(sample, list));
+    fn iter(&self) -> impl Iterator<Item = Sample> {
+        self.samples.iter().copied()
     }
+}
+
+/// For samples whose stacks have been rewritten, so that their times no longer matter.
+fn fold(samples: &mut Vec<Sample>) {
+    let mut folded = Folded::default();
+    samples.iter().for_each(|&sample| folded.add(sample, None));
+    *samples = folded.samples;
 }

@@ -86,15 +86,24 @@ pub enum FrameKind {
     Interrupted = 0,
     /// A return address: the instruction after a call.
     Return = 1,
+    /// The jump by which a function handed its frame to its callee. See [`TailCalls`].
+    ///
+    /// [`TailCalls`]: super::TailCalls
+    TailCall = 2,
+    /// The first instruction of a function that made a tail call, if its jump is not known.
+    UnplacedTailCall = 3,
+}
+
+impl FrameKind {
+    pub fn is_tail_call(self) -> bool {
+        matches!(self, FrameKind::TailCall | FrameKind::UnplacedTailCall)
+    }
 }
 
 impl Frame {
     /// An address inside the instruction that was running. A return address may already belong
     /// to the next line or, after a call that never returns, to the next function.
     pub fn lookup_address(&self) -> u64 {
-        match self.kind {
-            FrameKind::Interrupted => self.address,
-            FrameKind::Return => self.address.wrapping_sub(1),
-        }
+        self.address.wrapping_sub(u64::from(self.kind == FrameKind::Return))
     }
 }

@@ -7,6 +7,7 @@ mod names;
 mod parts;
 mod record;
 mod reuse;
+mod rewrite;
 mod run;
 mod stacks;
 mod wall_clock;
@@ -15,7 +16,7 @@ pub use aggregator::Aggregator;
 pub use code::{BuildId, Frame, FrameKind, Library, LibraryKind, NameQuality};
 pub use graph::{Graph, Recursion};
 pub use index_vec::IndexVec;
-pub use names::{Function, Location, Names, Reuse};
+pub use names::{Function, Location, Names, Reuse, TailCalls, Twin};
 pub use parts::{Action, PartBoundary, Scope};
 pub use record::{Record, Undefined};
 pub use run::*;
@@ -76,7 +77,7 @@ pub struct Profile {
     /// The innermost location of each frame that has a name.
     pub frame_locations: IndexVec<FrameId, Option<LocationId>>,
     /// Waiting for [`Profile::split_reused_frames`].
-    reuses: Vec<Reuse>,
+    rewrites: rewrite::Rewrites,
     boundaries: Vec<parts::PlacedBoundary>,
 }
 

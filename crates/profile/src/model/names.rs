@@ -1,18 +1,23 @@
 //! The source-level meaning of addresses.
 
-use super::{FileId, FrameId, FunctionId, LibraryId, LocationId, NameQuality};
+use super::{FileId, Frame, FrameId, FunctionId, LibraryId, LocationId, NameQuality};
 
 /// A function of the source. Its inlined and out-of-line copies in a library are one function.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Function {
     pub library: LibraryId,
     /// As the binary spells it, so usually mangled. It is `None` for a stripped function, which
-    /// is known by its address alone.
+    /// is known by its address alone. Functions that were folded into one copy are listed here,
+    /// between [`Function::TWIN_SEPARATOR`]s.
     pub symbol: Option<String>,
     /// Where it is declared.
     pub file: Option<FileId>,
     /// Where it starts, if that is needed to tell it from another function.
     pub address: Option<u64>,
+}
+
+impl Function {
+    pub const TWIN_SEPARATOR: &str = " | ";
 }
 
 /// A line of a function, and the chain of calls through which it was inlined.
@@ -36,6 +41,8 @@ pub struct Names {
     /// Each frame at most once. The order means nothing.
     pub frames: Vec<(FrameId, LocationId)>,
     pub reuses: Vec<Reuse>,
+    pub tail_calls: Vec<TailCalls>,
+    pub twins: Vec<Twin>,
     pub libraries: Vec<(LibraryId, NameQuality)>,
 }
 
@@ -45,5 +52,29 @@ pub struct Reuse {
     pub frame: FrameId,
     /// Samples from this time on are in the new code.
     pub time: u64,
+    pub location: LocationId,
+}
+
+/// Functions that ran between a call and the next frame, and left the stack by a jump. It replaces
+/// what was said earlier of the same call and function.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TailCalls {
+    pub caller: FrameId,
+    /// It stands for every frame of its function.
+    pub callee: FrameId,
+    /// Outermost first.
+    pub frames: Vec<(Frame, LocationId)>,
+}
+
+impl TailCalls {
+    /// It bounds how much larger than its file a profile can be.
+    pub const MAX_FRAMES: usize = 16;
+}
+
+/// Several functions were folded into the code at `callee`, and `caller` tells which one ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Twin {
+    pub caller: FrameId,
+    pub callee: FrameId,
     pub location: LocationId,
 }

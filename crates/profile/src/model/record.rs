@@ -71,7 +71,9 @@ impl Profile {
         self.files.extend(names.files);
         self.functions.extend(names.functions);
         self.locations.extend(names.locations);
-        self.reuses.extend(names.reuses);
+        names.reuses.into_iter().for_each(|reuse| self.rewrites.reuses.add(reuse));
+        self.rewrites.tail_calls.extend(names.tail_calls);
+        self.rewrites.twins.extend(names.twins);
         for (frame, location) in names.frames {
             self.frame_locations[frame] = Some(location);
         }
@@ -120,6 +122,15 @@ impl Profile {
         for (frame, location) in names.frames.iter().copied().chain(reuses) {
             defined("frame", self.frames.len(), [frame])?;
             defined("location", locations, [location])?;
+        }
+        for twin in &names.twins {
+            defined("frame", self.frames.len(), [twin.caller, twin.callee])?;
+            defined("location", locations, [twin.location])?;
+        }
+        for calls in &names.tail_calls {
+            defined("frame", self.frames.len(), [calls.caller, calls.callee])?;
+            defined("library", self.libraries.len(), calls.frames.iter().map(|it| it.0.library))?;
+            defined("location", locations, calls.frames.iter().map(|it| it.1))?;
         }
         defined("library", self.libraries.len(), names.libraries.iter().map(|&(id, _)| id))
     }

@@ -48,6 +48,7 @@ pub fn layout(tree: CallTree, zoom: &[SymbolId], width: usize) -> (Vec<Row>, Vec
             depth,
             symbol: Some(branch.symbol),
             inlined: branch.inlined,
+            tail_call: branch.tail_call,
             recursive: branch.recursive,
             ..Row::default()
         });

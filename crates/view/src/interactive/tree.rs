@@ -56,6 +56,7 @@ impl Folds {
                 text: mark.to_owned().dark_cyan().into(),
                 symbol: Some(branch.symbol),
                 inlined: branch.inlined,
+                tail_call: branch.tail_call,
                 recursive: branch.recursive,
                 ..Row::default()
             });

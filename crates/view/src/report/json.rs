@@ -99,6 +99,7 @@ fn tree(stacks: &StackTree, calls: Calls) -> Value {
         json!({
             "parent": entry.parent,
             "function": stacks.code().name(entry.branch.symbol),
+            "tail_call": entry.branch.tail_call,
             "self": weights(&entry.branch.own),
             "total": weights(&entry.branch.total),
         })

@@ -148,6 +148,10 @@ fn caveat(report: &Report) -> &'static str {
 }
 
 fn name(report: &Report, branch: &Branch, room: usize) -> String {
-    let notes = [(branch.inlined, "inlined"), (branch.recursive, "recursive")];
+    let notes = [
+        (branch.inlined, "inlined"),
+        (branch.tail_call, "tail call"),
+        (branch.recursive, "recursive"),
+    ];
     report.function(report.selection.code().name(branch.symbol), &notes, room)
 }

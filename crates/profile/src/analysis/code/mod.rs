@@ -38,6 +38,8 @@ pub struct Site {
     /// `None` for a made-up frame.
     pub frame: Option<FrameId>,
     pub inlined: bool,
+    /// Whether the function had left the stack by a jump, and was put back.
+    pub tail_call: bool,
 }
 
 /// Frames that no code stands behind. Each one's value is the index of its symbol and its site.
@@ -106,6 +108,7 @@ impl<'p> Code<'p> {
             source: SourceLine::default(),
             frame,
             inlined: false,
+            tail_call: false,
         };
         let mut sites: Vec<Site> = (0..MADE_UP_NAMES.len()).map(|id| nowhere(id, None)).collect();
         let mut starts = vec![sites.len() as u32];
@@ -120,6 +123,7 @@ impl<'p> Code<'p> {
                 source: SourceLine { file: location.file, line: location.line },
                 frame: Some(id),
                 inlined: location.inlined_into.is_some(),
+                tail_call: location.inlined_into.is_none() && frame.kind.is_tail_call(),
             }));
             if sites.len() == start {
                 let is_unnamed =

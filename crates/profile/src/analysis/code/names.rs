@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::{Code, Symbol, SymbolId};
 use crate::analysis::demangle::{Parameters, demangle, without_parameters};
 use crate::analysis::{Pattern, outer_name, plain};
-use crate::{Function, LibraryId};
+use crate::{Function, LibraryId, LibraryKind};
 
 impl<'p> Code<'p> {
     /// The full name, such as `ns::C::m(int)`, `libz.so.1+0x2f40` or `[unknown in libz.so.1]`.
@@ -33,6 +33,21 @@ impl<'p> Code<'p> {
                 .is_some_and(|it| pattern.matches(it) || pattern.matches(without_parameters(it)))
             || pattern.matches(self.name(symbol))
             || pattern.matches(self.bare_name(symbol))
+            || self.twins(symbol).into_iter().flatten().any(|twin| {
+                let spellings =
+                    [Parameters::Shown, Parameters::Hidden].map(|it| readable(twin, it));
+                pattern.matches(twin) || spellings.iter().any(|name| pattern.matches(name))
+            })
+    }
+
+    /// The symbols of the functions that share this one's code, if several were folded into it.
+    fn twins(&self, symbol: SymbolId) -> Option<impl Iterator<Item = &'p str>> {
+        let function = self.function(symbol).filter(|_| self.profile.graph.is_none())?;
+        let symbols = function.symbol.as_deref()?;
+        // A runtime may call its generated code anything.
+        let is_shared = symbols.contains(Function::TWIN_SEPARATOR)
+            && self.profile.libraries[function.library].kind != LibraryKind::Jit;
+        is_shared.then(|| symbols.split(Function::TWIN_SEPARATOR))
     }
 
     /// Those of `symbols` that a user means by `name`. If it matches none as it is, it may lack
@@ -51,6 +66,10 @@ impl<'p> Code<'p> {
     }
 
     fn spell(&self, symbol: SymbolId, parameters: Parameters) -> Box<str> {
+        if let Some(twins) = self.twins(symbol) {
+            let names: Vec<_> = twins.map(|twin| readable(twin, parameters)).collect();
+            return plain(&format!("[shared] {}", names.join(Function::TWIN_SEPARATOR))).into();
+        }
         let library_name = |id: LibraryId| self.profile.libraries[id].name();
         let unknown = |id| format!("[unknown in {}]", library_name(id).trim_matches(['[', ']']));
         let name: Cow<str> = match self.symbol(symbol) {
@@ -64,9 +83,7 @@ impl<'p> Code<'p> {
                     {
                         without_parameters(name).into()
                     }
-                    (Some(symbol), _) => {
-                        demangle(symbol, parameters).map_or(symbol.into(), Cow::Owned)
-                    }
+                    (Some(symbol), _) => readable(symbol, parameters),
                     (None, Some(start)) => format!("{}+{start:#x}", library_name(*library)).into(),
                     (None, None) => unknown(*library).into(),
                 }
@@ -74,4 +91,8 @@ impl<'p> Code<'p> {
         };
         plain(&name).into()
     }
+}
+
+fn readable(symbol: &str, parameters: Parameters) -> Cow<'_, str> {
+    demangle(symbol, parameters).map_or(symbol.into(), Cow::Owned)
 }

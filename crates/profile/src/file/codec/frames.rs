@@ -47,11 +47,7 @@ impl History {
                     (near, near.ok_or(Malformed("a frame has no library"))?.library)
                 }
             };
-            let kind = match place & 3 {
-                0 => FrameKind::Interrupted,
-                1 => FrameKind::Return,
-                _ => return Err(Malformed("a frame is of an unknown kind")),
-            };
+            let kind = kind_in(place);
             let address = addresses.near(self.base(near, library))?;
             self.note(Frame { library, address, kind });
         }
@@ -71,4 +67,10 @@ impl History {
         self.latest.insert(frame.library, frame.address);
         self.frames.push(frame);
     }
+}
+
+/// The kind of frame in the two lowest bits of a number.
+pub fn kind_in(number: u64) -> FrameKind {
+    use FrameKind::*;
+    [Interrupted, Return, TailCall, UnplacedTailCall][number as usize & 3]
 }

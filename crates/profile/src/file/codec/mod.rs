@@ -1,5 +1,6 @@
 //! Records to columns and back. Each module keeps the two directions of one record side by side.
 
+mod callees;
 mod frames;
 mod names;
 mod samples;

@@ -1,5 +1,6 @@
 //! Names. Frames are listed in order of address, in which their functions and lines change least.
 
+use super::callees;
 use crate::file::Malformed;
 use crate::file::columns::{Column, Cursor, narrow};
 use crate::{
@@ -17,6 +18,7 @@ pub struct History {
     /// For each function, the file (plus one, or 0) and line of its latest location.
     latest_lines: Vec<(u64, u64)>,
     location_count: u64,
+    callees: callees::History,
 }
 
 impl History {
@@ -36,6 +38,7 @@ impl History {
         columns.extend(encode_frames(&names.frames, frames));
         columns.extend(self.encode_functions(&names.functions));
         columns.extend(self.encode_locations(&names.locations));
+        columns.extend(self.callees.encode(names));
         columns
     }
 
@@ -48,6 +51,10 @@ impl History {
             locations: self.decode_locations([g, h, i, j])?,
             ..Names::default()
         };
+        // Format 1 ends here.
+        if let Ok([.., a, b, c, d, e, f, g, h]) = Cursor::split::<21>(payload) {
+            self.callees.decode([a, b, c, d, e, f, g, h], &mut names)?;
+        }
         while files.has_more() {
             names.files.push(files.text()?);
         }
