@@ -2,6 +2,7 @@
 
 mod annotate;
 mod callgrind;
+mod calls;
 mod convert;
 mod live;
 mod readers;

@@ -1,13 +1,15 @@
 //! Names the addresses of one binary from the best that its files have.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use rprof_profile::{FrameId, LibraryId, LocationId, NameQuality};
 
+use crate::calls::{FoldedCode, Twins};
 use crate::dwarf::DebugInfo;
 use crate::elf::{Linked, SymbolTable};
 use crate::find::{RootedPath, SplitDwarfFiles};
-use crate::tables::Tables;
+use crate::tables::{Named, Scope, Tables};
 use crate::{Binary, DebugFileLocator};
 
 /// The files that describe one library.
@@ -44,7 +46,17 @@ impl Files {
     }
 }
 
+/// What tells which of several folded functions was called.
+pub(crate) enum Evidence<'a> {
+    /// The name that the call was linked to.
+    Symbol(&'a [u8]),
+    /// The call or jump, which is in the same binary.
+    CallSite(Range<u64>),
+}
+
 struct Reader<'a> {
+    library: LibraryId,
+    folded: FoldedCode<'a>,
     linked: Linked<'a>,
     dwarf: Option<DebugInfo<'a>>,
 }
@@ -65,6 +77,8 @@ impl BinaryNames {
         finder: &DebugFileLocator,
     ) -> Self {
         Self::new(Files::find(binary, home, finder), |files| Reader {
+            library,
+            folded: FoldedCode::new(&files.binary, files.debug.as_ref()),
             linked: Linked::new(library, &files.binary, files.symbol_tables()),
             dwarf: files.with_dwarf().map(|file| DebugInfo::new(library, file, &files.split_dwarf)),
         })
@@ -101,10 +115,68 @@ impl BinaryNames {
         }
         intact
     }
+
+    pub fn locate(&mut self, address: u64, tables: &mut Tables) -> Option<LocationId> {
+        self.with_dependent_mut(|_, reader| reader.locate(address, tables))
+    }
+
+    /// `None` unless `address` is in shared code, and `evidence` tells whose it was.
+    pub fn locate_twin(
+        &mut self,
+        address: u64,
+        evidence: Evidence,
+        tables: &mut Tables,
+    ) -> Option<LocationId> {
+        self.with_dependent_mut(|_, reader| reader.locate_twin(address, evidence, tables))
+    }
 }
 
 impl Reader<'_> {
     fn locate(&mut self, address: u64, tables: &mut Tables) -> Option<LocationId> {
+        let twins = self.folded.twins_at(address);
+        let Some((name, start, have_same_source)) =
+            twins.map(|it| (it.symbol.clone(), it.start, it.have_same_source))
+        else {
+            return self.locate_in_kept(address, tables);
+        };
+        let kept = have_same_source.then(|| self.locate_in_kept(address, tables)).flatten();
+        let file = kept.and_then(|kept| tables.outermost(kept).file);
+        let named = Named { name: &name, scope: Scope::Library, file, address: start };
+        let function = tables.shared_function(self.library, named);
+        Some(match kept {
+            Some(kept) => tables.moved_into(function, kept),
+            None => tables.somewhere_in(function),
+        })
+    }
+
+    fn locate_twin(
+        &mut self,
+        address: u64,
+        evidence: Evidence,
+        tables: &mut Tables,
+    ) -> Option<LocationId> {
+        let &Twins { start, have_same_source, .. } = self.folded.twins_at(address)?;
+        let twin = match evidence {
+            Evidence::Symbol(name) => {
+                let named = Named { name, scope: Scope::Library, file: None, address: start };
+                tables.function(self.library, named)
+            }
+            // Twins can differ in which twins they call, and the call sites of only one are left.
+            Evidence::CallSite(call) if self.folded.twins_at(call.start).is_some() => return None,
+            Evidence::CallSite(call) => {
+                self.dwarf.as_mut()?.callee(call, start, &self.linked, tables)?
+            }
+        };
+        Some(match self.locate_in_kept(address, tables) {
+            Some(kept) if have_same_source || tables.outer_function(kept) == twin => {
+                tables.moved_into(twin, kept)
+            }
+            _ => tables.somewhere_in(twin),
+        })
+    }
+
+    /// Takes shared code for that of the one twin that DWARF or the symbol table puts first.
+    fn locate_in_kept(&mut self, address: u64, tables: &mut Tables) -> Option<LocationId> {
         if let Some(stub) = self.linked.stub_at(address, tables) {
             return Some(tables.somewhere_in(stub));
         }

@@ -1,6 +1,7 @@
 //! Finds binaries and their debug files, and names addresses.
 
 mod binary_names;
+mod calls;
 mod dwarf;
 mod elf;
 mod error;

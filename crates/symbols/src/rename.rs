@@ -41,6 +41,10 @@ pub fn rename(
             tables.new.libraries.push((id, names.quality().max(library.names)));
         }
     }
+    for (frame, location) in std::mem::take(&mut tables.new.frames) {
+        let location = tables.fitted_to(profile.frames[frame].kind, location);
+        tables.new.frames.push((frame, location));
+    }
     let mut names = tables.take();
     keep_known_symbols(profile, &mut names);
     profile.apply(Record::Names(names)).expect("the new ids continue the profile's");

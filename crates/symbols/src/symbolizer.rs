@@ -8,6 +8,7 @@ use rprof_profile::{BuildId, Frame, FrameId, LibraryId, NameQuality, Names};
 use rustc_hash::FxHashMap;
 
 use crate::binary_names::BinaryNames;
+use crate::calls::Calls;
 use crate::find::RootedPath;
 use crate::jit::JitNames;
 use crate::kernel::{KernelLookup, KernelNames, KernelOrigin};
@@ -27,9 +28,10 @@ struct Unsatisfied {
 
 /// Hands out the ids of files, functions and locations, in sequence.
 pub struct Symbolizer {
+    pub(crate) calls: Calls,
     finder: DebugFileLocator,
     clock_start: u64,
-    tables: Tables,
+    pub(crate) tables: Tables,
     sources: FxHashMap<LibraryId, Source>,
     queues: Vec<(LibraryId, SourceQueue)>,
     /// How many batches have been named.
@@ -48,6 +50,7 @@ impl Symbolizer {
     /// `clock_start` is the samples' time zero, in nanoseconds on `CLOCK_MONOTONIC`.
     pub fn new(finder: DebugFileLocator, clock_start: u64) -> Symbolizer {
         Symbolizer {
+            calls: Calls::default(),
             finder,
             clock_start,
             tables: Tables::default(),
@@ -68,6 +71,7 @@ impl Symbolizer {
         self.sources.remove(&id);
         self.binaries.retain(|&(other, _)| other != id);
         self.jits.remove(&id);
+        self.calls.forget_code(id);
         match source {
             Source::Queued(queue) => self.queues.push((id, queue)),
             Source::Jit { process } => {
@@ -105,6 +109,15 @@ impl Symbolizer {
 
     /// Names frames that have not been given before, and reads what JIT files have gained.
     pub fn name(&mut self, frames: &[(FrameId, Frame)]) -> Names {
+        self.name_and(frames, |_| {})
+    }
+
+    /// `more` runs once the frames have their names, while their files are still open.
+    pub(crate) fn name_and(
+        &mut self,
+        frames: &[(FrameId, Frame)],
+        more: impl FnOnce(&mut Self),
+    ) -> Names {
         self.change_sources((self.batch, false));
         let mut batches = by_library(frames.iter().copied());
         for &library in self.jits.keys() {
@@ -113,6 +126,7 @@ impl Symbolizer {
         for (library, frames) in batches {
             self.name_in(library, &frames);
         }
+        more(self);
         self.change_sources((self.batch, true));
         self.batch += 1;
         self.tables.take()
@@ -133,7 +147,26 @@ impl Symbolizer {
             frames.sort_unstable_by_key(|&(id, address)| (address, id));
             self.name_in(library, &frames);
         }
-        self.name(&[])
+        self.name_and(&[], Self::rename_tail_calls)
+    }
+
+    pub(crate) fn binary(&self, library: LibraryId) -> Option<Arc<Binary>> {
+        match self.sources.get(&library)? {
+            Source::Binary { binary, .. } => Some(binary.clone()),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn with_names<T>(
+        &mut self,
+        library: LibraryId,
+        read: impl FnOnce(&mut BinaryNames, &mut Tables) -> T,
+    ) -> Option<T> {
+        if self.binaries.iter().rev().all(|(id, _)| *id != library) {
+            self.name_in(library, &[]);
+        }
+        let (_, names) = self.binaries.iter_mut().rfind(|(id, _)| *id == library)?;
+        Some(read(names, &mut self.tables))
     }
 
     fn name_in(&mut self, library: LibraryId, frames: &[(FrameId, u64)]) {

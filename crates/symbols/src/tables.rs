@@ -1,9 +1,10 @@
 //! Hands out the ids of files, functions and locations, and decides when two functions are one.
 
 use rprof_profile::{
-    FileId, Function, FunctionId, LibraryId, Location, LocationId, Names, Profile,
+    FileId, FrameKind, Function, FunctionId, IndexVec, LibraryId, Location, LocationId, Names,
+    Profile,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::elf::spelling::is_mangled;
 
@@ -57,12 +58,13 @@ pub(crate) struct Tables {
     /// What has been added since the last [`Tables::take`].
     pub new: Names,
     files: FxHashMap<String, FileId>,
+    file_count: usize,
     same_name: FxHashMap<LibraryId, FxHashMap<Box<[u8]>, Vec<ScopedFunction>>>,
     stripped: FxHashMap<(LibraryId, u64), FunctionId>,
-    locations: FxHashMap<Location, LocationId>,
-    file_count: usize,
-    function_count: usize,
-    location_count: usize,
+    shared: FxHashSet<FunctionId>,
+    has_symbol: IndexVec<FunctionId, bool>,
+    locations: IndexVec<LocationId, Location>,
+    location_ids: FxHashMap<Location, LocationId>,
 }
 
 struct ScopedFunction {
@@ -71,21 +73,14 @@ struct ScopedFunction {
     id: FunctionId,
 }
 
-/// Appends to a table of which only the end is at hand.
-fn append<T, Id: From<usize>>(end: &mut Vec<T>, count: &mut usize, row: T) -> Id {
-    end.push(row);
-    *count += 1;
-    Id::from(*count - 1)
-}
-
 impl Tables {
     /// Tables whose ids follow those of `profile`.
     pub fn continuing(profile: &Profile) -> Self {
         Self {
             files: profile.files.iter_enumerated().map(|(id, path)| (path.clone(), id)).collect(),
             file_count: profile.files.len(),
-            function_count: profile.functions.len(),
-            location_count: profile.locations.len(),
+            has_symbol: profile.functions.iter().map(|it| it.symbol.is_some()).collect(),
+            locations: profile.locations.clone(),
             ..Self::default()
         }
     }
@@ -98,7 +93,9 @@ impl Tables {
         if let Some(&id) = self.files.get(path) {
             return id;
         }
-        let id = append(&mut self.new.files, &mut self.file_count, path.to_owned());
+        let id = FileId::new(self.file_count);
+        self.file_count += 1;
+        self.new.files.push(path.to_owned());
         self.files.insert(path.to_owned(), id);
         id
     }
@@ -113,8 +110,8 @@ impl Tables {
         }
         let address = same_name.iter().any(|other| other.file == file).then_some(address);
         let symbol = Some(String::from_utf8_lossy(name).into_owned());
-        let function = Function { library, symbol, file, address };
-        let id = append(&mut self.new.functions, &mut self.function_count, function);
+        self.new.functions.push(Function { library, symbol, file, address });
+        let id = self.has_symbol.push(true);
         by_name.entry(name.into()).or_default().push(ScopedFunction { scope, file, id });
         id
     }
@@ -123,13 +120,65 @@ impl Tables {
     pub fn stripped_function(&mut self, library: LibraryId, address: u64) -> FunctionId {
         *self.stripped.entry((library, address)).or_insert_with(|| {
             let function = Function { library, symbol: None, file: None, address: Some(address) };
-            append(&mut self.new.functions, &mut self.function_count, function)
+            self.new.functions.push(function);
+            self.has_symbol.push(false)
         })
     }
 
+    /// The one copy of several folded functions.
+    pub fn shared_function(&mut self, library: LibraryId, named: Named) -> FunctionId {
+        let function = self.function(library, named);
+        self.shared.insert(function);
+        function
+    }
+
+    pub fn is_stripped(&self, function: FunctionId) -> bool {
+        !self.has_symbol[function]
+    }
+
+    pub fn is_shared(&self, function: FunctionId) -> bool {
+        self.shared.contains(&function)
+    }
+
     pub fn location(&mut self, location: Location) -> LocationId {
-        let add = || append(&mut self.new.locations, &mut self.location_count, location);
-        *self.locations.entry(location).or_insert_with(add)
+        *self.location_ids.entry(location).or_insert_with(|| {
+            self.new.locations.push(location);
+            self.locations.push(location)
+        })
+    }
+
+    /// `location` and the calls that it was inlined through, from the inside.
+    fn outward(&self, location: LocationId) -> impl Iterator<Item = Location> {
+        let at = |id: LocationId| self.locations[id];
+        std::iter::successors(Some(at(location)), move |it| it.inlined_into.map(at))
+    }
+
+    /// The line of the function that is not inlined.
+    pub fn outermost(&self, location: LocationId) -> Location {
+        self.outward(location).last().expect("it begins with `location`")
+    }
+
+    pub fn outer_function(&self, location: LocationId) -> FunctionId {
+        self.outermost(location).function
+    }
+
+    /// What `location` says of a frame at its address. An unplaced tail call has only a function.
+    pub fn fitted_to(&mut self, kind: FrameKind, location: LocationId) -> LocationId {
+        match kind {
+            FrameKind::UnplacedTailCall => self.somewhere_in(self.outer_function(location)),
+            _ => location,
+        }
+    }
+
+    /// The same lines and inlined calls, in another outer function.
+    pub fn moved_into(&mut self, function: FunctionId, location: LocationId) -> LocationId {
+        let mut inner: Vec<Location> = self.outward(location).collect();
+        let outermost = inner.pop().expect("it begins with `location`");
+        let mut location = self.location(Location { function, ..outermost });
+        while let Some(next) = inner.pop() {
+            location = self.location(Location { inlined_into: Some(location), ..next });
+        }
+        location
     }
 
     /// A location of which only the function is known.

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use rprof_profile::{Frame, FrameId, LibraryId, Names, Record};
+use rprof_profile::{Frame, FrameId, LibraryId, Names, Record, Stack};
 use rprof_symbols::{Process, Source, Symbolizer};
 
 pub struct Batch {
@@ -11,18 +11,20 @@ pub struct Batch {
     pub unnamed: Unnamed,
 }
 
-/// The frames that are new in a batch, and what it takes to name them.
+/// The frames and stacks that are new in a batch, and what it takes to name them.
 #[derive(Default)]
 pub struct Unnamed {
     pub(super) sources: Vec<(LibraryId, Source)>,
     pub(super) jitdumps: Vec<(Process, PathBuf)>,
     pub(super) frames: Vec<(FrameId, Frame)>,
+    pub(super) stacks: Vec<Stack>,
+    pub(super) address_spaces: Vec<Vec<LibraryId>>,
 }
 
 impl Unnamed {
     pub fn name(self, symbolizer: &mut Symbolizer) -> Names {
         self.sources.into_iter().for_each(|(id, source)| symbolizer.add_library(id, source));
         self.jitdumps.iter().for_each(|(process, path)| symbolizer.add_jitdump(process, path));
-        symbolizer.name(&self.frames)
+        symbolizer.name_stacks(&self.frames, &self.stacks, self.address_spaces)
     }
 }

@@ -1,7 +1,7 @@
 //! Turns run-time addresses into frames, and lists of them into one stack id.
 
 use rprof_profile::{Frame, FrameId, FrameKind, LibraryId, Root, Stack, StackId, StackInterner};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::libraries::{Libraries, Slot};
 use super::regions::Regions;
@@ -46,6 +46,8 @@ pub struct Interner {
     frames: FxHashMap<Frame, FrameId>,
     new_frames: Vec<(FrameId, Frame)>,
     stacks: StackInterner,
+    address_spaces: FxHashSet<Vec<LibraryId>>,
+    new_address_spaces: Vec<Vec<LibraryId>>,
 }
 
 impl Interner {
@@ -59,8 +61,12 @@ impl Interner {
         libraries: &mut Libraries,
     ) -> StackId {
         let base = Some((root, regions.generation));
-        if std::mem::replace(&mut latest.base, base) != base {
+        let before = std::mem::replace(&mut latest.base, base);
+        if before != base {
             latest.path.clear();
+        }
+        if before.is_none_or(|(_, generation)| generation != regions.generation) {
+            self.note_address_space(regions, libraries);
         }
         let pairs = latest.path.iter().zip(addresses.iter().rev());
         let shared = pairs.take_while(|((before, _), now)| before == *now).count();
@@ -72,6 +78,18 @@ impl Interner {
             latest.path.push((address, stack));
         }
         stack
+    }
+
+    /// A library whose functions all end in tail calls has no frames, and still needs an id.
+    fn note_address_space(&mut self, regions: &Regions, libraries: &mut Libraries) {
+        let id = |slot| libraries.file_of(slot).is_some().then(|| libraries.id(slot));
+        let mut ids: Vec<_> = regions.iter().map(|region| region.library).filter_map(id).collect();
+        ids.sort_unstable();
+        ids.dedup();
+        if !self.address_spaces.contains(&ids) {
+            self.new_address_spaces.push(ids.clone());
+            self.address_spaces.insert(ids);
+        }
     }
 
     fn frame(&mut self, address: Address, regions: &Regions, libraries: &mut Libraries) -> FrameId {
@@ -96,6 +114,11 @@ impl Interner {
             self.new_frames.push((next, frame));
             next
         })
+    }
+
+    /// The new lists of libraries that a process had mapped together.
+    pub fn take_address_spaces(&mut self) -> Vec<Vec<LibraryId>> {
+        std::mem::take(&mut self.new_address_spaces)
     }
 
     pub fn take_new(&mut self) -> (Vec<(FrameId, Frame)>, Vec<Stack>) {

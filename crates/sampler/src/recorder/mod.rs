@@ -195,11 +195,13 @@ impl Recorder {
             record(Record::Threads, take(&mut self.new_threads)),
             record(Record::Libraries, libraries),
             record(Record::Frames, frames.iter().map(|&(_, frame)| frame).collect()),
-            record(Record::Stacks, stacks),
+            record(Record::Stacks, stacks.clone()),
             record(Record::Samples, take(&mut self.new_samples)),
             record(Record::Calls, self.parts.take_calls()),
         ];
-        let unnamed = Unnamed { sources, jitdumps: take(&mut self.new_jitdumps), frames };
+        let (jitdumps, address_spaces) =
+            (take(&mut self.new_jitdumps), self.interner.take_address_spaces());
+        let unnamed = Unnamed { sources, jitdumps, frames, stacks, address_spaces };
         Batch { records: records.into_iter().flatten().collect(), unnamed }
     }
 }

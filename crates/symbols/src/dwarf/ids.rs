@@ -3,15 +3,15 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use gimli::UnitOffset;
+use gimli::{AttributeValue, UnitOffset};
 use rprof_profile::{FileId, FunctionId, LibraryId};
 use rustc_hash::FxHashMap;
 
 use super::code::Call;
 use super::declarations::{Declaration, Nests};
-use super::paths;
 use super::unit::{Unit, UnitId};
 use super::units::Units;
+use super::{Bytes, paths};
 use crate::elf::Linked;
 use crate::tables::{Named, Scope, Tables};
 
@@ -69,17 +69,8 @@ impl<'a> Ids<'a> {
         linked: &Linked,
         tables: &mut Tables,
     ) -> Callee {
-        let callee = call.callee.and_then(|callee| self.units.follow(unit, callee));
-        let declared = callee.and_then(|(unit, entry)| {
-            if let Some(&known) = self.callees.get(&(unit.id, entry)) {
-                return known;
-            }
-            let declaration = Declaration::read(&mut self.units, &unit, entry);
-            let function = self.function(&declaration, instance, linked, tables);
-            let callee = function.map(|function| Callee { function, line: declaration.line });
-            self.callees.insert((unit.id, entry), callee);
-            callee
-        });
+        let declared =
+            call.callee.and_then(|it| self.referred_to(unit, it, instance, linked, tables));
         // Its name is in a file that is missing.
         declared.unwrap_or_else(|| {
             let Instance { start: address, file } = instance;
@@ -87,6 +78,26 @@ impl<'a> Ids<'a> {
             let named = Named { name: b"[inlined]", scope, file, address };
             Callee { function: tables.function(self.library, named), line: None }
         })
+    }
+
+    /// The function that an attribute in `unit` refers to.
+    pub fn referred_to(
+        &mut self,
+        unit: &Arc<Unit<'a>>,
+        reference: AttributeValue<Bytes<'a>>,
+        instance: Instance,
+        linked: &Linked,
+        tables: &mut Tables,
+    ) -> Option<Callee> {
+        let (unit, entry) = self.units.follow(unit, reference)?;
+        if let Some(&known) = self.callees.get(&(unit.id, entry)) {
+            return known;
+        }
+        let declaration = Declaration::read(&mut self.units, &unit, entry);
+        let function = self.function(&declaration, instance, linked, tables);
+        let callee = function.map(|function| Callee { function, line: declaration.line });
+        self.callees.insert((unit.id, entry), callee);
+        callee
     }
 
     fn function(

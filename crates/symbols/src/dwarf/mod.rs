@@ -4,6 +4,7 @@
 //! opens every unit before the first answer. It also keeps to itself where a function is
 //! declared, which is what tells functions apart, so the entries are walked here.
 
+mod call_sites;
 mod code;
 mod declarations;
 mod ids;
@@ -13,12 +14,14 @@ mod sections;
 mod unit;
 mod units;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use gimli::UnitOffset;
 use rprof_profile::{FileId, FunctionId, LibraryId, Location, LocationId};
 use rustc_hash::FxHashMap;
 
+use self::call_sites::CallSites;
 use self::code::{Functions, Inlines};
 use self::ids::{Ids, Instance};
 use self::unit::{Unit, UnitId};
@@ -42,6 +45,7 @@ struct SampledUnit<'a> {
     lines: Option<addr2line::Context<Bytes<'a>>>,
     functions: Functions,
     bodies: FxHashMap<UnitOffset, Body<'a>>,
+    call_sites: FxHashMap<UnitOffset, CallSites<'a>>,
 }
 
 /// A function that has had an address looked up.
@@ -81,7 +85,7 @@ impl<'a> DebugInfo<'a> {
             .units
             .at(address, false)
             .or_else(|| (!linked.is_start_up(address)).then(|| ids.units.at(address, true))?)?;
-        let SampledUnit { entries, lines, functions, bodies } =
+        let SampledUnit { entries, lines, functions, bodies, .. } =
             self.sampled.entry(unit.id).or_insert_with(|| SampledUnit::new(&unit, &mut ids.units));
 
         let row = lines.as_ref().and_then(|lines| lines.find_location(address).ok()?);
@@ -102,6 +106,28 @@ impl<'a> DebugInfo<'a> {
         };
         Some(tables.location(Location { function, file, line, inlined_into }))
     }
+
+    /// The function that the source calls with the instruction at `call`, whose target is `start`.
+    pub fn callee(
+        &mut self,
+        call: Range<u64>,
+        start: u64,
+        linked: &Linked,
+        tables: &mut Tables,
+    ) -> Option<FunctionId> {
+        let ids = &mut self.ids;
+        let unit = ids.units.at(call.start, true)?;
+        let SampledUnit { entries, functions, call_sites, .. } =
+            self.sampled.entry(unit.id).or_insert_with(|| SampledUnit::new(&unit, &mut ids.units));
+        // LLVM's MergeFunctions, which rustc runs, points the calls of a twin at the one it keeps.
+        if entries.language == Some(gimli::DW_LANG_Rust) {
+            return None;
+        }
+        let (_, caller) = functions.find(entries, ids.units.code_start, call.start)?;
+        let sites = call_sites.entry(caller).or_insert_with(|| CallSites::read(entries, caller));
+        let instance = Instance { start, file: None };
+        Some(ids.referred_to(entries, sites.origin(&call)?, instance, linked, tables)?.function)
+    }
 }
 
 impl<'a> SampledUnit<'a> {
@@ -111,6 +137,7 @@ impl<'a> SampledUnit<'a> {
             lines: addr2line::Context::from_arc_dwarf(unit.dwarf.clone()).ok(),
             functions: Functions::outermost(&entries, units.code_start),
             bodies: FxHashMap::default(),
+            call_sites: FxHashMap::default(),
             entries,
         }
     }

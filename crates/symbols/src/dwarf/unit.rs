@@ -34,7 +34,7 @@ pub(super) struct Attributes<'a> {
     pub low_pc: Option<Value<'a>>,
     high_pc: Option<Value<'a>>,
     ranges: Option<Value<'a>>,
-    /// The entry that this one is an instance or the definition of.
+    /// The entry that this one is an instance or the definition of, or that a call site calls.
     pub origin: Option<Value<'a>>,
     pub name: Option<Value<'a>>,
     pub linkage_name: Option<Value<'a>>,
@@ -44,6 +44,7 @@ pub(super) struct Attributes<'a> {
     pub decl_line: Option<u32>,
     pub call_file: Option<u64>,
     pub call_line: u32,
+    pub call_pc: Option<Value<'a>>,
     pub language: Option<DwLang>,
     pub addr_base: usize,
     pub rnglists_base: usize,
@@ -57,10 +58,14 @@ impl<'a> Attributes<'a> {
             let value = || Some(attribute.value());
             let line = || attribute.udata_value().and_then(|line| line.try_into().ok());
             match spec.name() {
-                gimli::DW_AT_low_pc => all.low_pc = value(),
+                // `DW_TAG_GNU_call_site` has the former for the latter.
+                gimli::DW_AT_low_pc | gimli::DW_AT_call_return_pc => all.low_pc = value(),
                 gimli::DW_AT_high_pc => all.high_pc = value(),
                 gimli::DW_AT_ranges => all.ranges = value(),
-                gimli::DW_AT_abstract_origin | gimli::DW_AT_specification => all.origin = value(),
+                gimli::DW_AT_abstract_origin
+                | gimli::DW_AT_specification
+                | gimli::DW_AT_call_origin => all.origin = value(),
+                gimli::DW_AT_call_pc => all.call_pc = value(),
                 gimli::DW_AT_name => all.name = value(),
                 gimli::DW_AT_linkage_name | gimli::DW_AT_MIPS_linkage_name => {
                     all.linkage_name = value();

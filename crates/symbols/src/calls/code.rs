@@ -1,0 +1,189 @@
+//! The calls and jumps of one binary, read from its instructions.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::sync::Arc;
+
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, Register};
+use rprof_unwind::{Image, Section, WordSize};
+use rustc_hash::FxHashMap;
+
+use super::eh_frame::{Fde, is_nearest_start};
+use super::got::{Got, Target};
+use super::register;
+use crate::Binary;
+
+/// gcc makes two pieces of a function, and BOLT three. Assembly may share more.
+const MAX_PIECES: usize = 8;
+
+/// The most bytes in a stub, up to the end of its jump.
+const STUB_SIZE: u64 = 16;
+
+/// A call or a jump.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Branch {
+    pub start: u64,
+    pub end: u64,
+    pub target: Target,
+}
+
+/// The code that runs in one frame.
+#[derive(Default)]
+pub(super) struct Body {
+    pub pieces: Vec<Range<u64>>,
+    pub tail_calls: Vec<Branch>,
+    /// A linker's stub or a retpoline, which is a way to call and no function of the program.
+    pub is_stub: bool,
+}
+
+impl Body {
+    pub fn holds(&self, address: u64) -> bool {
+        self.pieces.iter().any(|piece| piece.contains(&address))
+    }
+}
+
+/// What has been read of a binary. It does not keep the file open, so each method is given that.
+#[derive(Default)]
+pub(super) struct MachineCode {
+    got: OnceCell<Got>,
+    bodies: FxHashMap<u64, Option<Arc<Body>>>,
+}
+
+impl MachineCode {
+    /// The call that returns to `end`, if its target is fixed. Other instructions can end in the
+    /// same bytes, but those do not lead to the start of a function.
+    pub fn call_before(&self, binary: &Binary, end: u64) -> Option<Branch> {
+        let is_64 = binary.word_size() == WordSize::Bits64;
+        let relative = |offset| end.wrapping_add_signed(i32::from_le_bytes(offset).into());
+        let code = binary.code_around(end.checked_sub(1)?)?;
+        let (length, target) = match *code.bytes.get(..(end - code.address) as usize)? {
+            [.., 0xe8, a, b, c, d] => (5, Target::Address(relative([a, b, c, d]))),
+            [.., 0xff, 0x15, a, b, c, d] if is_64 => (6, self.slot(binary, relative([a, b, c, d]))),
+            [.., 0xff, 0xd0..=0xd7] if is_64 => {
+                (2, register::called(binary, end, |slot| self.slot(binary, slot))?)
+            }
+            _ => return None,
+        };
+        (target != Target::Unknown).then_some(Branch { start: end - length, end, target })
+    }
+
+    fn slot(&self, binary: &Binary, slot: u64) -> Target {
+        self.got.get_or_init(|| Got::read(binary)).target(binary, slot)
+    }
+
+    /// Whether the function that starts at `start` has the code at `address`.
+    pub fn holds(&mut self, binary: &Binary, start: u64, address: u64) -> bool {
+        // Most calls go straight to the next frame, and need no decoding.
+        is_nearest_start(binary, start, address)
+            || self.body(binary, start).is_some_and(|body| body.holds(address))
+    }
+
+    /// `None` unless a function or a stub starts at `start`.
+    pub fn body(&mut self, binary: &Binary, start: u64) -> Option<Arc<Body>> {
+        if let Some(known) = self.bodies.get(&start) {
+            return known.clone();
+        }
+        let body = match is_in_plt(binary, start) {
+            true => self.read_stub(binary, start),
+            false => self.read_function(binary, start),
+        };
+        self.bodies.entry(start).or_insert(body.map(Arc::new)).clone()
+    }
+
+    fn read_stub(&self, binary: &Binary, start: u64) -> Option<Body> {
+        let mut code = instructions(binary, start..start.saturating_add(STUB_SIZE))?;
+        let jump = code.find(|it| it.flow_control() != FlowControl::Next)?;
+        let (pieces, tail_calls) = (start..jump.next_ip(), self.branch(binary, &jump));
+        Some(Body { pieces: vec![pieces], tail_calls: vec![tail_calls], is_stub: true })
+    }
+
+    /// Decodes only where there is no frame, which is a small part of most functions.
+    fn read_function(&self, binary: &Binary, start: u64) -> Option<Body> {
+        let first = Fde::around(binary, start).filter(|fde| fde.extent().start == start)?;
+        let mut pending = Vec::from_iter(first.next().filter(Fde::is_piece));
+        pending.push(first);
+        let mut body =
+            Body { pieces: pending.iter().map(Fde::extent).collect(), ..Body::default() };
+        while let Some(fde) = pending.pop() {
+            let mut previous = Instruction::default();
+            let frameless = fde.frameless().into_iter();
+            for instruction in frameless.filter_map(|range| instructions(binary, range)).flatten() {
+                let to = instruction.near_branch_target();
+                match instruction.flow_control() {
+                    FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch
+                        if !body.holds(to) =>
+                    {
+                        match piece_around(binary, to) {
+                            Some(_) if body.pieces.len() == MAX_PIECES => return None,
+                            Some(piece) => {
+                                body.pieces.push(piece.extent());
+                                pending.push(piece);
+                            }
+                            None => body.tail_calls.push(self.branch(binary, &instruction)),
+                        }
+                    }
+                    FlowControl::IndirectBranch if !is_switch(&previous, &instruction) => {
+                        body.tail_calls.push(self.branch(binary, &instruction));
+                    }
+                    // A retpoline calls into itself, and returns to its target.
+                    FlowControl::Call
+                        if instruction.ip() == start && to != start && body.holds(to) =>
+                    {
+                        body.is_stub = true;
+                        let (end, target) = (instruction.next_ip(), Target::Unknown);
+                        body.tail_calls.push(Branch { start, end, target });
+                    }
+                    _ => {}
+                }
+                previous = instruction;
+            }
+        }
+        Some(body)
+    }
+
+    fn branch(&self, binary: &Binary, jump: &Instruction) -> Branch {
+        let target = match jump.near_branch_target() {
+            0 if jump.is_ip_rel_memory_operand() => self.slot(binary, jump.ip_rel_memory_address()),
+            0 => Target::Unknown,
+            address => Target::Address(address),
+        };
+        Branch { start: jump.ip(), end: jump.next_ip(), target }
+    }
+}
+
+/// The code that a jump enters, if it enters the middle. Functions in assembly share their ends.
+fn piece_around(binary: &Binary, target: u64) -> Option<Fde<'_>> {
+    let is_start = is_nearest_start(binary, target, target) || is_in_plt(binary, target);
+    (!is_start).then(|| Fde::around(binary, target))?.filter(|fde| fde.extent().start != target)
+}
+
+pub(super) fn is_in_plt(binary: &Binary, address: u64) -> bool {
+    let mut sections = [".plt", ".plt.sec", ".plt.got", ".iplt"].into_iter();
+    let holds = |it: Section| address.wrapping_sub(it.address) < it.bytes.len() as u64;
+    sections.any(|name| binary.section(name).is_some_and(holds))
+}
+
+/// Position-independent code adds a table's address to its entry, and `-fcf-protection` marks the
+/// jump with `notrack`, which is the prefix of the DS segment.
+fn is_switch(previous: &Instruction, jump: &Instruction) -> bool {
+    let is_sum = previous.mnemonic() == Mnemonic::Add
+        && previous.op1_register() != Register::None
+        && previous.op0_register() == jump.op0_register()
+        && jump.op0_register() != Register::None;
+    is_sum || jump.segment_prefix() == Register::DS
+}
+
+pub(super) fn bytes<'a>(binary: &'a Binary, extent: &Range<u64>) -> Option<&'a [u8]> {
+    let code = binary.code_around(extent.start)?;
+    let bytes = &code.bytes[(extent.start - code.address) as usize..];
+    Some(&bytes[..bytes.len().min(extent.end.saturating_sub(extent.start) as usize)])
+}
+
+pub(super) fn instructions(
+    binary: &Binary,
+    extent: Range<u64>,
+) -> Option<impl Iterator<Item = Instruction>> {
+    let bitness = 8 * binary.word_size() as u32;
+    let bytes = bytes(binary, &extent)?;
+    Some(Decoder::with_ip(bitness, bytes, extent.start, DecoderOptions::NONE).into_iter())
+}

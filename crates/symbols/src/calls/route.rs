@@ -1,0 +1,260 @@
+//! How a call came to the function of the next frame, as far as only one way leads there.
+
+use std::sync::Arc;
+
+use object::elf;
+use rprof_profile::{LibraryId, TailCalls};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::code::{Body, Branch, MachineCode, is_in_plt};
+use super::eh_frame::Fde;
+use super::got::Target;
+use super::symbols::{Symbols, exports};
+use crate::Binary;
+
+/// A search that meets more functions than this takes it that they can lead anywhere.
+const MAX_SEARCHED: usize = 32;
+
+/// A link-time address in a library.
+pub(super) type Place = (LibraryId, u64);
+
+/// The call or jump that entered a function.
+#[derive(Clone, Copy)]
+pub(super) struct Transfer {
+    pub library: LibraryId,
+    pub branch: Branch,
+    /// The entry of a library's `.dynsym` that it went through.
+    pub symbol: Option<(LibraryId, u32)>,
+}
+
+/// A function that made a tail call.
+pub(super) struct Hop {
+    pub start: Place,
+    pub entered_by: Option<Transfer>,
+    /// `None` if several of its jumps can have been the one.
+    pub jump: Option<u64>,
+}
+
+#[derive(Default)]
+pub(super) struct Route {
+    /// Outermost first.
+    pub hops: Vec<Hop>,
+    /// What entered the function of the next frame.
+    pub arrival: Option<Transfer>,
+}
+
+/// What is kept from one batch of stacks to the next.
+#[derive(Default)]
+pub(super) struct Knowledge {
+    pub code: FxHashMap<LibraryId, MachineCode>,
+    /// The lists of libraries that were mapped together.
+    pub address_spaces: Vec<Vec<LibraryId>>,
+}
+
+/// Follows the calls of one batch.
+pub(super) struct Router<'a> {
+    known: &'a mut Knowledge,
+    open: &'a dyn Fn(LibraryId) -> Option<Arc<Binary>>,
+    binaries: FxHashMap<LibraryId, Option<Arc<Binary>>>,
+    /// By the library and index of the symbol, and the libraries of the two frames.
+    definitions: FxHashMap<(u32, [LibraryId; 3]), Vec<Place>>,
+}
+
+#[derive(Clone, Copy)]
+struct Goal {
+    place: Place,
+    caller: LibraryId,
+    /// Whether a jump to an unknown address may have led there.
+    takes_any_jump: bool,
+}
+
+impl<'a> Router<'a> {
+    pub fn new(
+        known: &'a mut Knowledge,
+        open: &'a dyn Fn(LibraryId) -> Option<Arc<Binary>>,
+    ) -> Self {
+        Self { known, open, binaries: FxHashMap::default(), definitions: FxHashMap::default() }
+    }
+
+    /// The files that were read.
+    pub fn into_binaries(self) -> FxHashMap<LibraryId, Arc<Binary>> {
+        self.binaries.into_iter().filter_map(|(id, binary)| Some((id, binary?))).collect()
+    }
+
+    fn binary(&mut self, library: LibraryId) -> Option<Arc<Binary>> {
+        let open = || (self.open)(library).filter(|binary| binary.is_intact());
+        self.binaries.entry(library).or_insert_with(open).clone()
+    }
+
+    fn code(&mut self, library: LibraryId) -> Option<(Arc<Binary>, &mut MachineCode)> {
+        Some((self.binary(library)?, self.known.code.entry(library).or_default()))
+    }
+
+    fn body(&mut self, (library, start): Place) -> Option<Arc<Body>> {
+        self.code(library).and_then(|(binary, code)| code.body(&binary, start))
+    }
+
+    fn holds(&mut self, (library, start): Place, place: Place) -> bool {
+        library == place.0
+            && self.code(library).is_some_and(|(binary, code)| code.holds(&binary, start, place.1))
+    }
+
+    pub fn call_before(&mut self, (library, return_address): Place) -> Option<Branch> {
+        self.code(library).and_then(|(binary, code)| code.call_before(&binary, return_address))
+    }
+
+    /// From a `call` in `caller` to the code at `place`. If that `is_stripped`, no name can tell
+    /// later that it is only a piece of the last function on the way.
+    pub fn route(
+        &mut self,
+        caller: LibraryId,
+        call: Branch,
+        place: Place,
+        is_stripped: bool,
+    ) -> Route {
+        if let Target::Address(start) = call.target
+            && self.holds((caller, start), place)
+        {
+            let arrival = Some(Transfer { library: caller, branch: call, symbol: None });
+            return Route { hops: Vec::new(), arrival };
+        }
+        let Some(binary) = self.binary(place.0) else { return Route::default() };
+        // A call through a lazy stub is in one of these before its function has begun.
+        let is_binding = is_in_plt(&binary, place.1) || !exports(&binary, b"_dl_mcount").is_empty();
+        let stripped = is_stripped.then(|| Fde::around(&binary, place.1)).flatten();
+        let takes_any_jump = !is_binding && !stripped.as_ref().is_some_and(Fde::is_piece);
+        let mut route = self.follow(call, Goal { place, caller, takes_any_jump });
+        // A cold piece may make the frame itself. `.text.unlikely` comes before other code.
+        let has_as_piece = |Hop { start: (library, start), .. }: &mut Hop| {
+            let next = || Some(Fde::around(&binary, *start)?.next()?.extent());
+            *library == place.0
+                && place.1 < *start
+                && next().is_some_and(|it| it.contains(&place.1))
+        };
+        if is_stripped && route.hops.pop_if(has_as_piece).is_some() {
+            route.arrival = None;
+        }
+        route
+    }
+
+    fn follow(&mut self, call: Branch, goal: Goal) -> Route {
+        let mut route = Route::default();
+        let mut body = Arc::new(Body { tail_calls: vec![call], ..Body::default() });
+        let (mut library, mut transfer) = (goal.caller, None);
+        for _ in 0..TailCalls::MAX_FRAMES {
+            let ways = self.ways(library, &body, goal);
+            let Some(&(branch, next)) = ways.first() else { return Route::default() };
+            if !body.is_stub {
+                let is_only_jump = ways.iter().all(|(other, _)| other.start == branch.start);
+                transfer = is_only_jump.then_some(Transfer { library, branch, symbol: None });
+                if let Some(hop) = route.hops.last_mut() {
+                    hop.jump = is_only_jump.then_some(branch.start);
+                }
+            }
+            if let (Some(transfer), Target::Symbol(index)) = (&mut transfer, branch.target) {
+                transfer.symbol = Some((library, index));
+            }
+            let Some(next) = next.filter(|_| ways.iter().all(|way| way.1 == next)) else { break };
+            if self.holds(next, goal.place) {
+                route.arrival = transfer;
+                break;
+            }
+            let Some(next_body) = self.body(next) else { break };
+            if !next_body.is_stub {
+                route.hops.push(Hop { start: next, entered_by: transfer, jump: None });
+            }
+            (library, body) = (next.0, next_body);
+        }
+        route
+    }
+
+    /// The jumps of `body` that can lead to the goal, each with the function that it enters.
+    fn ways(
+        &mut self,
+        library: LibraryId,
+        body: &Body,
+        goal: Goal,
+    ) -> Vec<(Branch, Option<Place>)> {
+        let mut ways = Vec::new();
+        for &branch in &body.tail_calls {
+            let starts = self.starts(library, branch.target, goal);
+            if starts.is_empty() && goal.takes_any_jump {
+                ways.push((branch, None));
+            }
+            let leading = starts.into_iter().filter(|&start| self.can_reach(start, goal));
+            ways.extend(leading.map(|start| (branch, Some(start))));
+        }
+        ways
+    }
+
+    fn can_reach(&mut self, start: Place, goal: Goal) -> bool {
+        let (mut pending, mut seen) = (vec![start], FxHashSet::default());
+        while let Some(function) = pending.pop() {
+            if self.holds(function, goal.place) || seen.len() > MAX_SEARCHED {
+                return true;
+            }
+            let Some(body) = self.body(function) else {
+                if goal.takes_any_jump {
+                    return true;
+                }
+                continue;
+            };
+            for branch in &body.tail_calls {
+                let starts = self.starts(function.0, branch.target, goal);
+                if starts.is_empty() && goal.takes_any_jump {
+                    return true;
+                }
+                pending.extend(starts.into_iter().filter(|&start| seen.insert(start)));
+            }
+        }
+        false
+    }
+
+    /// The functions that `target` can stand for. There are none if that is unknown.
+    fn starts(&mut self, library: LibraryId, target: Target, goal: Goal) -> Vec<Place> {
+        let index = match target {
+            Target::Address(address) => return vec![(library, address)],
+            Target::Symbol(index) => index,
+            Target::Unknown => return Vec::new(),
+        };
+        let key = (index, [library, goal.caller, goal.place.0]);
+        if let Some(known) = self.definitions.get(&key) {
+            return known.clone();
+        }
+        let found = self.find_definitions(library, index, goal).unwrap_or_default();
+        self.definitions.entry(key).or_insert(found).clone()
+    }
+
+    /// Where several libraries define a name, the one that is running is taken to be the one bound.
+    fn find_definitions(
+        &mut self,
+        library: LibraryId,
+        index: u32,
+        goal: Goal,
+    ) -> Option<Vec<Place>> {
+        let binary = self.binary(library)?;
+        let name = imported_name(&binary, index)?;
+        let running = self.binary(goal.place.0)?;
+        let mut found =
+            Vec::from_iter(exports(&running, name).into_iter().map(|it| (goal.place.0, it)));
+        if found.is_empty() {
+            let has_both =
+                |all: &&Vec<_>| all.contains(&goal.caller) && all.contains(&goal.place.0);
+            let spaces = self.known.address_spaces.iter().filter(has_both);
+            for other in FxHashSet::from_iter(spaces.flatten().copied()) {
+                let Some(binary) = self.binary(other) else { continue };
+                found.extend(exports(&binary, name).into_iter().map(|it| (other, it)));
+            }
+        }
+        // The code of an `STT_GNU_IFUNC` only picks the function that is called.
+        let direct = found.into_iter().map(|(library, symbol)| {
+            (symbol.kind == elf::STT_FUNC).then_some((library, symbol.address))
+        });
+        direct.collect()
+    }
+}
+
+pub(super) fn imported_name(binary: &Binary, index: u32) -> Option<&[u8]> {
+    let symbols = Symbols::dynamic(binary);
+    Some(symbols.name(&symbols.get(index)?))
+}
