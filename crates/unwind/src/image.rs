@@ -41,6 +41,11 @@ pub trait Image: Send + Sync {
     /// Asked for only when `.eh_frame` lacks an address, since it may need decompressing.
     fn debug_frame(&self) -> Option<Section<'_>>;
 
+    /// Any section, by its name. Go keeps the sizes of its frames in sections of its own.
+    fn named_section(&self, _name: &str) -> Option<Section<'_>> {
+        None
+    }
+
     /// The executable segment that holds `address`.
     fn code_around(&self, address: u64) -> Option<Section<'_>>;
 }

@@ -57,6 +57,12 @@ impl<'a> Memory<'a> {
         })
     }
 
+    /// Whether any word from `address` to the end of what was copied is `value`.
+    pub fn holds_from(&self, address: u64, value: u64) -> bool {
+        let slots = (address..u64::MAX).step_by(self.word as usize);
+        slots.map_while(|slot| self.word(slot).ok()).any(|word| word == value)
+    }
+
     /// Has the processor fetch these all at once. Another core wrote them, and a walk would wait
     /// for each in turn.
     pub fn prefetch(&self, addresses: impl Iterator<Item = u64>) {

@@ -1,14 +1,18 @@
 //! A body of code, and the rules that were worked out for its addresses so far.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use iced_x86::Mnemonic;
 use rustc_hash::FxHashMap;
 
 use crate::cfi::{General, Scratch};
-use crate::infer::{Code, Inference, fixed_frame, infer};
+use crate::infer::{
+    Code, Inference, Reach, check_exit, child_after_clone, fixed_frame, frame_start, has_retpoline,
+    infer, is_in_eh_return, reach,
+};
 use crate::rule::{Row, Rule};
-use crate::{Cfi, Image, WordSize};
+use crate::{Cfi, Image, Reg, WordSize};
 
 /// Fills as much of a buffer as it can with the code at an address, and says how much that was.
 pub type CodeReader = Box<dyn Fn(u64, &mut [u8]) -> usize + Send>;
@@ -54,6 +58,10 @@ pub struct Module {
     inferences: FxHashMap<Site, Inference>,
     preceding: FxHashMap<u64, Preceding>,
     fixed_frames: FxHashMap<Site, Option<Row>>,
+    /// By the start of a function and an address.
+    reaches: FxHashMap<(u64, u64), Reach>,
+    /// Where a function with an empty FDE makes a frame all the same, by its start.
+    frame_starts: RefCell<FxHashMap<u64, Option<u64>>>,
 }
 
 impl Module {
@@ -71,8 +79,9 @@ impl Module {
     }
 
     fn new(source: Source) -> Module {
-        let (rules, inferences, preceding, fixed_frames) = Default::default();
-        Module { source, rules, inferences, preceding, fixed_frames }
+        let (rules, inferences, preceding, fixed_frames, reaches, frame_starts) =
+            Default::default();
+        Module { source, rules, inferences, preceding, fixed_frames, reaches, frame_starts }
     }
 
     /// Forgets what was learned of generated code, which may have been rewritten since.
@@ -97,9 +106,60 @@ impl Module {
         rule
     }
 
+    /// What the tables say of `site`, corrected where the instructions prove them wrong.
     #[cold]
     fn find_rule(&self, site: Site, word: WordSize, scratch: &mut Scratch) -> Rule {
         let Source::Binary(cfi) = &self.source else { return Rule::Missing };
+        self.with_code(word, |code| {
+            let rule = match self.stated_rule(cfi, code, site, scratch) {
+                Rule::General(general) if general.signal => return Rule::General(general),
+                Rule::General(general)
+                    if general.has_eh_return() && is_in_eh_return(code, site.address) =>
+                {
+                    Rule::General(Arc::new(general.during_eh_return()))
+                }
+                rule => rule,
+            };
+            if !site.after_call
+                && let Some(address) = child_after_clone(code, site.address)
+                && let child = (Site { address, after_call: false })
+                && (matches!(self.stated_rule(cfi, code, child, scratch), Rule::Outermost)
+                    || halts(code, address))
+            {
+                return Rule::AfterClone(Arc::new(rule));
+            }
+            match rule {
+                // Go's runtime makes return addresses up.
+                Rule::Go { .. } => rule,
+                _ if site.after_call && code.call_before(site.address).is_none() => Rule::NoCall,
+                Rule::Outermost => rule,
+                _ if site.after_call => rule,
+                _ => check_exit(code, site.address, rule),
+            }
+        })
+    }
+
+    fn stated_rule(&self, cfi: &Cfi, code: &mut Code, site: Site, scratch: &mut Scratch) -> Rule {
+        let address = site.lookup_address();
+        let rule = match cfi.go_function_at(address) {
+            Some(function) => function.rule_at(address),
+            None => self.rule_of_fde(cfi, code, site, scratch),
+        };
+        match rule {
+            None | Some(Rule::Go { .. }) if code.is_sigreturn(site.address, site.after_call) => {
+                Rule::General(Arc::new(General::signal_context()))
+            }
+            rule => rule.unwrap_or(Rule::Missing),
+        }
+    }
+
+    fn rule_of_fde(
+        &self,
+        cfi: &Cfi,
+        code: &mut Code,
+        site: Site,
+        scratch: &mut Scratch,
+    ) -> Option<Rule> {
         let mut address = site.lookup_address();
         let mut fde = cfi.fde_at(address);
         // A signal handler returns to the first instruction of a trampoline, whose CFI need not
@@ -111,15 +171,24 @@ impl Module {
         {
             (address, fde) = (site.address, Some(next));
         }
-        match fde.and_then(|fde| fde.rule_at(address, word, scratch)) {
-            None | Some(Rule::Go { .. })
-                if self.with_code(word, |code| code.is_sigreturn(site.address)) =>
-            {
-                Rule::General(Arc::new(General::signal_context()))
-            }
-            Some(rule) => rule,
-            None => Rule::Missing,
-        }
+        let fde = fde?;
+        let rule = fde.rule_at(address, code.word, scratch)?;
+        // Assembly often has `.cfi_startproc` and `.cfi_endproc` with nothing between them.
+        let is_wrong = matches!(rule, Rule::Row(row) if row == Row::entry(code.word))
+            && fde.is_empty()
+            && (self.frame_starts.borrow_mut().entry(fde.addresses().start))
+                .or_insert_with(|| frame_start(code, fde.addresses()))
+                .is_some_and(|start| start < address);
+        // After a thunk of `-mindirect-branch=thunk-inline`, gcc takes any frame for two words.
+        let follows_thunk = || {
+            let segment = cfi.image().code_around(address)?;
+            let offset = |address: u64| address.wrapping_sub(segment.address) as usize;
+            Some(has_retpoline(segment.bytes.get(offset(fde.addresses().start)..offset(address))?))
+        };
+        let is_wrong = is_wrong
+            || matches!(rule, Rule::Row(Row { base: Reg::Sp, offset, .. }) if offset == 2 * code.word as i32)
+                && follows_thunk()?;
+        (!is_wrong).then_some(rule)
     }
 
     pub(crate) fn inference(&mut self, site: Site, word: WordSize) -> Inference {
@@ -128,7 +197,10 @@ impl Module {
         }
         let inference = self.with_code(word, |code| match &self.source {
             Source::Binary(cfi) if begins_thread(cfi, code, site) => Inference::Outermost,
-            _ => infer(code, site.address, site.after_call),
+            Source::Binary(cfi) => infer(code, site.address, site.after_call, |address| {
+                cfi.function_at(address.wrapping_sub(1)).is_some_and(|it| it.end == address)
+            }),
+            _ => infer(code, site.address, site.after_call, |_| false),
         });
         *self.inferences.entry(site).or_insert(inference)
     }
@@ -160,6 +232,14 @@ impl Module {
         *self.fixed_frames.entry(site).or_insert(row)
     }
 
+    pub(crate) fn reach(&mut self, start: u64, address: u64, word: WordSize) -> Reach {
+        if let Some(&reach) = self.reaches.get(&(start, address)) {
+            return reach;
+        }
+        let reach = self.with_code(word, |code| reach(code, start, address));
+        *self.reaches.entry((start, address)).or_insert(reach)
+    }
+
     pub(crate) fn function_start(&self, site: Site) -> Option<u64> {
         let Source::Binary(cfi) = &self.source else { return None };
         Some(cfi.function_at(site.lookup_address())?.start)
@@ -189,11 +269,10 @@ fn begins_thread(cfi: &Cfi, code: &mut Code, site: Site) -> bool {
     let at_entry = cfi.image().entry_point().is_some_and(|entry| {
         code.straight_line(entry).any(|step| (step.ip()..step.next_ip()).contains(&address))
     });
-    // No compiler emits hlt. Start-up code has one after the call that must not return.
-    let halts = code.straight_line(site.address).any(|step| step.mnemonic() == Mnemonic::Hlt);
-    // makecontext plants the start of a function as the first return address.
-    let planted = site.after_call
-        && cfi.function_at(site.address).is_some_and(|function| function.start == site.address)
-        && code.call_before(site.address).is_none();
-    at_entry || halts || planted
+    at_entry || halts(code, site.address)
+}
+
+/// No compiler emits `hlt`. Start-up code has one after the call that must not return.
+fn halts(code: &mut Code, address: u64) -> bool {
+    code.straight_line(address).any(|step| step.mnemonic() == Mnemonic::Hlt)
 }

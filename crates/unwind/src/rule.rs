@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::WordSize;
 use crate::cfi::General;
+use crate::infer::Jump;
 use crate::memory::Memory;
 use crate::registers::{Content, Reg, Registers};
 use crate::walk::End;
@@ -19,6 +20,12 @@ pub(crate) enum Rule {
     Go {
         frame_size: i32,
     },
+    /// The frame is about to go on somewhere else than at its return address.
+    Jump(Arc<Jump>),
+    /// Just after `clone`. The new thread, in which rax is 0, has no caller. The rule is its parent's.
+    AfterClone(Arc<Rule>),
+    /// The address was taken for a return address, but follows no call.
+    NoCall,
     /// There is no CFI.
     Missing,
 }
@@ -41,6 +48,11 @@ impl Row {
 
     pub fn new(base: Reg, offset: i32) -> Row {
         Row { base, offset, depths: [Self::UNTOUCHED; 8] }
+    }
+
+    /// That of a function's first instruction.
+    pub fn entry(word: WordSize) -> Row {
+        Row::new(Reg::Sp, word as i32)
     }
 
     /// A frame of `size` bytes above `base`, with the caller's frame pointer next to the return

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gimli::{CfaRule, RegisterRule, UnwindExpression, UnwindTableRow};
+use gimli::{CallFrameInstruction, CfaRule, RegisterRule, UnwindExpression, UnwindTableRow};
 
 use super::general::{General, RegisterLocation};
 use super::{Fde, FrameSection};
@@ -22,8 +22,7 @@ impl Fde<'_> {
             FrameSection::Debug(df) => entry.unwind_info_for_address(df, bases, scratch, address),
         };
         let table_row = table_row.ok()?;
-        let return_address = table_row.register(entry.cie().return_address_register());
-        if matches!(return_address, None | Some(RegisterRule::Undefined)) {
+        if table_row.register(entry.cie().return_address_register())? == RegisterRule::Undefined {
             return Some(Rule::Outermost);
         }
         if let (true, &CfaRule::RegisterAndOffset { offset, .. }) = (self.is_go(), table_row.cfa())
@@ -34,6 +33,15 @@ impl Fde<'_> {
             Some(row) => Some(Rule::Row(row)),
             None => Some(Rule::General(Arc::new(self.general(table_row, word)?))),
         }
+    }
+
+    /// Whether it says no more than `.cfi_startproc` and `.cfi_endproc` do.
+    pub fn is_empty(&self) -> bool {
+        let mut instructions = match &self.section {
+            FrameSection::Eh(section) => self.entry.instructions(section, &self.bases),
+            FrameSection::Debug(section) => self.entry.instructions(section, &self.bases),
+        };
+        std::iter::from_fn(|| instructions.next().ok()?).all(|it| it == CallFrameInstruction::Nop)
     }
 
     /// Only Go's linker counts in half words on x86-64.
@@ -72,7 +80,12 @@ impl Fde<'_> {
             };
             places.push((reg, place));
         }
-        Some(General { cfa, places, signal: self.entry.is_signal_trampoline() })
+        Some(General {
+            cfa,
+            places,
+            signal: self.entry.is_signal_trampoline(),
+            in_eh_return: false,
+        })
     }
 
     fn bytecode(&self, expression: &UnwindExpression<usize>) -> Option<Box<[u8]>> {

@@ -28,6 +28,8 @@ pub(crate) struct General {
     pub places: Vec<(Reg, RegisterLocation)>,
     /// The caller made no call: a signal interrupted it.
     pub signal: bool,
+    /// The frame is about to go to one that catches, and is being given that one's registers.
+    pub in_eh_return: bool,
 }
 
 impl General {
@@ -38,7 +40,23 @@ impl General {
         let saved = [R8, R9, R10, R11, R12, R13, R14, R15, Di, Si, Bp, Bx, Dx, Ax, Cx, Sp, Ip];
         let places = (FIRST_REGISTER..).step_by(8).map(RegisterLocation::AtCfaPlus);
         let places = saved.into_iter().zip(places).collect();
-        General { cfa: RegisterLocation::RegisterPlus(Sp, 0), places, signal: true }
+        General {
+            cfa: RegisterLocation::RegisterPlus(Sp, 0),
+            places,
+            signal: true,
+            in_eh_return: false,
+        }
+    }
+
+    /// Only a function that uses `__builtin_eh_return` saves the registers that carry an exception.
+    pub fn has_eh_return(&self) -> bool {
+        !self.signal && [Reg::Ax, Reg::Dx].iter().all(|&reg| self.place_of(reg).is_some())
+    }
+
+    pub fn during_eh_return(&self) -> General {
+        let kept = self.places.iter().filter(|(reg, _)| !Reg::CALLEE_SAVED.contains(reg));
+        let lost = Reg::CALLEE_SAVED.map(|reg| (reg, RegisterLocation::Lost));
+        General { places: kept.cloned().chain(lost).collect(), in_eh_return: true, ..self.clone() }
     }
 
     /// The registers of the caller.
@@ -55,6 +73,10 @@ impl General {
         }
         for reg in [Reg::Sp, Reg::Ip] {
             caller.set(reg, caller.get(reg, memory)?);
+        }
+        // The return address is overwritten last, with a copy of one further up.
+        if self.in_eh_return && memory.holds_from(cfa, caller.ip()) {
+            return Err(End::NoRule);
         }
         Ok(caller)
     }

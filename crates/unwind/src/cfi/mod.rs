@@ -2,6 +2,7 @@
 
 mod compile;
 mod general;
+mod pclntab;
 
 pub(crate) use compile::Scratch;
 pub(crate) use general::General;
@@ -14,6 +15,7 @@ use gimli::{
     UnwindSection,
 };
 
+use self::pclntab::{GoFunction, Pclntab};
 use crate::{Image, Section};
 
 pub(crate) type Bytes<'a> = EndianSlice<'a, LittleEndian>;
@@ -23,6 +25,7 @@ pub struct Cfi {
     image: Arc<dyn Image>,
     eh_frame_index: OnceLock<Index>,
     debug_frame_index: OnceLock<Index>,
+    pclntab: OnceLock<Option<Pclntab>>,
 }
 
 /// An FDE, with what it takes to run its program.
@@ -32,6 +35,12 @@ pub(crate) struct Fde<'a> {
     pub bases: BaseAddresses,
 }
 
+impl Fde<'_> {
+    pub fn addresses(&self) -> Range<u64> {
+        self.entry.initial_address()..self.entry.end_address()
+    }
+}
+
 pub(crate) enum FrameSection<'a> {
     Eh(EhFrame<Bytes<'a>>),
     Debug(DebugFrame<Bytes<'a>>),
@@ -39,13 +48,33 @@ pub(crate) enum FrameSection<'a> {
 
 impl Cfi {
     pub fn new(image: Arc<dyn Image>) -> Self {
-        Self { image, eh_frame_index: OnceLock::new(), debug_frame_index: OnceLock::new() }
+        let (eh_frame_index, debug_frame_index, pclntab) = Default::default();
+        Self { image, eh_frame_index, debug_frame_index, pclntab }
     }
 
     /// The extent of the function that holds `address`, which even a stripped binary knows.
     pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
-        let entry = self.fde_at(address)?.entry;
-        Some(entry.initial_address()..entry.end_address())
+        match self.go_function_at(address) {
+            Some(function) => Some(function.addresses),
+            None => Some(self.fde_at(address)?.addresses()),
+        }
+    }
+
+    /// Whether it is a Go binary, which keeps the names of its functions when it is stripped.
+    pub fn has_go_names(&self) -> bool {
+        self.pclntab().is_some()
+    }
+
+    pub fn go_name_at(&self, address: u64) -> Option<&[u8]> {
+        self.go_function_at(address)?.name()
+    }
+
+    pub(crate) fn go_function_at(&self, address: u64) -> Option<GoFunction<'_>> {
+        self.pclntab()?.function_at(self.image(), address)
+    }
+
+    fn pclntab(&self) -> Option<&Pclntab> {
+        self.pclntab.get_or_init(|| Pclntab::find(self.image())).as_ref()
     }
 
     pub(crate) fn image(&self) -> &dyn Image {

@@ -1,5 +1,5 @@
-//! Runs instructions on symbols in place of numbers, to learn what becomes of the stack pointer
-//! and of the saved registers.
+//! Runs instructions to learn what becomes of the stack pointer and of the saved registers:
+//! on symbols, for a rule that holds in every sample, or on the numbers of one.
 
 use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 
@@ -13,6 +13,9 @@ pub(super) enum Symbol {
     Plus(Reg, i64),
     /// What was in memory at that sum.
     At(Reg, i64),
+    Number(u64),
+    /// What was in memory at that address.
+    AtNumber(u64),
     Unknown,
 }
 
@@ -20,6 +23,14 @@ impl Symbol {
     fn plus(self, more: i64) -> Symbol {
         match self {
             Symbol::Plus(reg, offset) => Symbol::Plus(reg, offset.wrapping_add(more)),
+            Symbol::Number(number) => Symbol::Number(number.wrapping_add_signed(more)),
+            _ => Symbol::Unknown,
+        }
+    }
+
+    fn plus_multiple(self, of: Symbol, factor: i64) -> Symbol {
+        match of {
+            Symbol::Number(number) => self.plus((number as i64).wrapping_mul(factor)),
             _ => Symbol::Unknown,
         }
     }
@@ -42,8 +53,15 @@ impl Machine {
         self.registers[reg as usize]
     }
 
-    fn set(&mut self, reg: Reg, value: Symbol) {
-        self.registers[reg as usize] = value;
+    pub fn set(&mut self, reg: Reg, value: Symbol) {
+        self.registers[reg as usize] = self.truncate(value);
+    }
+
+    fn truncate(&self, value: Symbol) -> Symbol {
+        match value {
+            Symbol::Number(number) => Symbol::Number(self.word.truncate(number)),
+            other => other,
+        }
     }
 
     /// The rule of the first instruction, if the function returned now.
@@ -54,6 +72,10 @@ impl Machine {
         if base == Reg::Sp && slot < 0 {
             return None;
         }
+        // V8 reloads the frame pointer and adds to the stack pointer. The sum holds only once a
+        // callee has dropped its arguments, and the frame pointer throughout.
+        let by_record = base == Reg::Sp && self.get(Reg::Bp) == Symbol::At(Reg::Bp, 0);
+        let (base, cfa) = if by_record { (Reg::Bp, 2 * self.word as i64) } else { (base, cfa) };
         let mut row = Row::new(base, cfa.try_into().ok()?);
         for reg in Reg::CALLEE_SAVED {
             let kept = match self.get(reg) {
@@ -67,6 +89,32 @@ impl Machine {
             }
         }
         Some(row)
+    }
+
+    /// The rule of the current instruction, if the first was that of the function.
+    pub fn row_since_entry(&self) -> Option<Row> {
+        let word = self.word as i64;
+        let mut row = [Reg::Sp, Reg::Bp].into_iter().find_map(|base| match self.get(base) {
+            Symbol::Plus(Reg::Sp, offset) => {
+                Some(Row::new(base, word.checked_sub(offset)?.try_into().ok()?))
+            }
+            _ => None,
+        })?;
+        for reg in Reg::CALLEE_SAVED.into_iter().filter(|&it| self.get(it) != Symbol::Plus(it, 0)) {
+            let saved = self.stores.iter().find_map(|&store| match store {
+                (Symbol::Plus(Reg::Sp, at), value) if value == Symbol::Plus(reg, 0) => {
+                    row.save(reg, at.wrapping_sub(word), self.word)
+                }
+                _ => None,
+            });
+            saved.unwrap_or_else(|| row.lose(reg));
+        }
+        Some(row)
+    }
+
+    /// Whether the word on top of the stack was written on the way, so that `ret` is a jump.
+    pub fn replaced_return_address(&self) -> bool {
+        self.stores.iter().any(|&(address, _)| address == self.get(Reg::Sp))
     }
 
     /// Whether `instruction` takes down a frame that the frame pointer points to.
@@ -92,11 +140,7 @@ impl Machine {
 
     pub fn run(&mut self, instruction: &Instruction, info: &mut InstructionInfoFactory) {
         let target = self.register(instruction, 0);
-        let immediate = instruction.try_immediate(1).ok().map(|value| match self.word {
-            WordSize::Bits32 => i64::from(value as i32),
-            WordSize::Bits64 => value as i64,
-        });
-        match (instruction.mnemonic(), target, immediate) {
+        match (instruction.mnemonic(), target) {
             (Mnemonic::Push | Mnemonic::Pushfd | Mnemonic::Pushfq, ..) => {
                 self.push(self.operand(instruction, 0));
             }
@@ -105,14 +149,22 @@ impl Machine {
                 self.set(Reg::Sp, self.get(Reg::Bp));
                 self.pop(Some(Reg::Bp));
             }
-            (Mnemonic::Mov, Some(reg), _) => self.set(reg, self.operand(instruction, 1)),
-            (Mnemonic::Mov, None, _) if instruction.op0_kind() == OpKind::Memory => {
+            // Only a call that never returns is run, such as that of a retpoline.
+            (Mnemonic::Call, _) => self.push(Symbol::Unknown),
+            (Mnemonic::Ret, _) => {
+                self.pop(Some(Reg::Ip));
+                let arguments = instruction.try_immediate(0).unwrap_or(0);
+                self.set(Reg::Sp, self.get(Reg::Sp).plus(arguments as i64));
+            }
+            (Mnemonic::Jmp, _) => self.set(Reg::Ip, self.operand(instruction, 0)),
+            (Mnemonic::Mov, Some(reg)) => self.set(reg, self.operand(instruction, 1)),
+            (Mnemonic::Mov, None) if instruction.op0_kind() == OpKind::Memory => {
                 self.store(self.address(instruction), self.operand(instruction, 1));
             }
-            (Mnemonic::Lea, Some(reg), _) => self.set(reg, self.address(instruction)),
-            (Mnemonic::Add, Some(reg), Some(more)) => self.set(reg, self.get(reg).plus(more)),
-            (Mnemonic::Sub, Some(reg), Some(less)) => {
-                self.set(reg, self.get(reg).plus(less.wrapping_neg()));
+            (Mnemonic::Lea, Some(reg)) => self.set(reg, self.address(instruction)),
+            (mnemonic @ (Mnemonic::Add | Mnemonic::Sub), Some(reg)) => {
+                let sign = if mnemonic == Mnemonic::Add { 1 } else { -1 };
+                self.set(reg, self.get(reg).plus_multiple(self.operand(instruction, 1), sign));
             }
             _ => {
                 for used in info.info(instruction).used_registers() {
@@ -130,14 +182,14 @@ impl Machine {
         self.store(self.get(Reg::Sp), value);
     }
 
-    fn pop(&mut self, target: Option<Reg>) {
+    pub fn pop(&mut self, target: Option<Reg>) {
         let top = self.get(Reg::Sp);
         self.set(Reg::Sp, top.plus(self.word as i64));
         target.into_iter().for_each(|reg| self.set(reg, self.load(top)));
     }
 
     fn store(&mut self, address: Symbol, value: Symbol) {
-        if matches!(address, Symbol::Plus(..)) {
+        if matches!(address, Symbol::Plus(..) | Symbol::Number(_)) {
             self.stores.retain(|&(earlier, _)| earlier != address);
             self.stores.push((address, value));
         }
@@ -147,6 +199,7 @@ impl Machine {
         match (self.stores.iter().find(|&&(stored, _)| stored == address), address) {
             (Some(&(_, value)), _) => value,
             (None, Symbol::Plus(reg, offset)) => Symbol::At(reg, offset),
+            (None, Symbol::Number(address)) => Symbol::AtNumber(address),
             _ => Symbol::Unknown,
         }
     }
@@ -165,17 +218,23 @@ impl Machine {
             None if instruction.op_kind(index) == OpKind::Memory => {
                 self.load(self.address(instruction))
             }
-            None => Symbol::Unknown,
+            None => match (instruction.try_immediate(index), self.word) {
+                (Ok(value), WordSize::Bits32) => Symbol::Number(i64::from(value as i32) as u64),
+                (Ok(value), WordSize::Bits64) => Symbol::Number(value),
+                (Err(_), _) => Symbol::Unknown,
+            },
         }
     }
 
     fn address(&self, instruction: &Instruction) -> Symbol {
-        match general(instruction.memory_base()) {
-            Some(base) if instruction.memory_index() == Register::None => {
-                self.get(base).plus((instruction.memory_displacement32() as i32).into())
-            }
-            _ => Symbol::Unknown,
-        }
+        let value = |register| general(register).map_or(Symbol::Unknown, |reg| self.get(reg));
+        let index = match instruction.memory_index() {
+            Register::None => Symbol::Number(0),
+            index => value(index),
+        };
+        let base = value(instruction.memory_base());
+        let sum = base.plus_multiple(index, instruction.memory_index_scale().into());
+        self.truncate(sum.plus((instruction.memory_displacement32() as i32).into()))
     }
 }
 

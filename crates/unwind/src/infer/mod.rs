@@ -2,15 +2,21 @@
 //! musl, PLT stubs from lld and mold, assembly and JIT code are such code.
 
 mod code;
+mod entry;
+mod exit;
+mod idioms;
 mod machine;
 mod prologue;
 
 use std::collections::VecDeque;
 
 pub(crate) use code::Code;
+pub(crate) use entry::{Reach, reach};
+pub(crate) use exit::{Jump, check_exit};
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, Register};
+pub(crate) use idioms::{child_after_clone, has_retpoline, is_in_eh_return};
 use machine::{Machine, Symbol};
-pub(crate) use prologue::fixed_frame;
+pub(crate) use prologue::{fixed_frame, frame_start};
 use rustc_hash::FxHashSet;
 
 use crate::registers::Reg;
@@ -42,13 +48,21 @@ struct Path {
     /// The stack pointer at the latest call.
     call_sp: Option<Symbol>,
     popped_frame_pointer: bool,
+    in_retpoline: bool,
 }
 
-/// `after_call` says that `address` is a return address.
-pub(crate) fn infer(code: &mut Code, address: u64, after_call: bool) -> Inference {
+/// `after_call` says that `address` is a return address, and `ends_function` whether a function
+/// is known to end just before an address.
+pub(crate) fn infer(
+    code: &mut Code,
+    address: u64,
+    after_call: bool,
+    ends_function: impl Fn(u64) -> bool,
+) -> Inference {
     let machine = Machine::new(code.word);
     let call_sp = after_call.then(|| machine.get(Reg::Sp));
-    let first = Path { address, machine, call_sp, popped_frame_pointer: false };
+    let first =
+        Path { address, machine, call_sp, popped_frame_pointer: false, in_retpoline: false };
     let mut search = Search {
         paths: VecDeque::from([first]),
         seen: FxHashSet::default(),
@@ -56,7 +70,9 @@ pub(crate) fn infer(code: &mut Code, address: u64, after_call: bool) -> Inferenc
         best: Inference::NeverReturns,
     };
     while let Some(path) = search.paths.pop_front() {
-        if let Some(row) = search.follow(code, path) {
+        if !(path.ran_off_the_end() && ends_function(path.address))
+            && let Some(row) = search.follow(code, path)
+        {
             return Inference::Returns(row);
         }
     }
@@ -82,20 +98,31 @@ impl Search {
             let target = instruction.near_branch_target();
             match instruction.flow_control() {
                 _ if is_trap(&instruction) => return None,
+                FlowControl::Return
+                    if path.in_retpoline && path.machine.replaced_return_address() =>
+                {
+                    path.machine.pop(None);
+                    return self.on_jump(&path);
+                }
                 FlowControl::Return => return self.on_return(&path),
                 FlowControl::IndirectBranch if is_through_table(&instruction) => {
+                    if idioms::calls_lazy_binder(code, &instruction) {
+                        // It drops the link map and the number of the relocation.
+                        (0..2).for_each(|_| path.machine.pop(None));
+                    }
                     return self.on_return(&path);
                 }
-                FlowControl::IndirectBranch => {
-                    let row = path.machine.row().filter(|_| !path.ran_off_the_end());
-                    return self.settle_for(row.map_or(Inference::Unknown, Inference::Jumps));
-                }
+                FlowControl::IndirectBranch => return self.on_jump(&path),
                 FlowControl::UnconditionalBranch => path.address = target,
                 FlowControl::ConditionalBranch => {
                     self.paths.push_front(Path { address: target, ..path.clone() });
                 }
                 // i386 code learns its own address by calling the next instruction.
                 FlowControl::Call if target == path.address => path.machine.push(Symbol::Unknown),
+                FlowControl::Call if code.is_retpoline(&instruction) => {
+                    path.machine.push(Symbol::Unknown);
+                    (path.address, path.in_retpoline) = (target, true);
+                }
                 _ if instruction.mnemonic() == Mnemonic::Call => {
                     path.machine.call();
                     path.call_sp = Some(path.machine.get(Reg::Sp));
@@ -107,13 +134,18 @@ impl Search {
                     let leaves_frame = path.machine.leaves_frame(&instruction);
                     path.popped_frame_pointer |= path.machine.pops_frame_pointer(&instruction);
                     path.machine.run(&instruction, &mut self.info);
-                    if leaves_frame {
+                    if leaves_frame && !idioms::undoes_realignment(code, path.address) {
                         return self.on_return(&path);
                     }
                 }
             }
         }
         None
+    }
+
+    fn on_jump(&mut self, path: &Path) -> Option<Row> {
+        let row = path.machine.row().filter(|_| !path.ran_off_the_end());
+        self.settle_for(row.map_or(Inference::Unknown, Inference::Jumps))
     }
 
     fn on_return(&mut self, path: &Path) -> Option<Row> {

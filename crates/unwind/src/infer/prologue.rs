@@ -3,9 +3,9 @@
 
 use std::ops::Range;
 
-use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{FlowControl, Instruction, Mnemonic, Register};
 
-use super::Code;
+use super::code::{Code, is_register, moves};
 use crate::registers::Reg;
 use crate::rule::Row;
 
@@ -17,11 +17,7 @@ pub(crate) fn fixed_frame(code: &mut Code, function: Range<u64>, address: u64) -
     let word = code.word as i32;
     let end = function.end.min(function.start.saturating_add(LONGEST));
     let mut next = function.start;
-    let mut instructions = std::iter::from_fn(|| {
-        let instruction = (next < end).then(|| code.instruction_at(next))??;
-        next = instruction.next_ip();
-        Some(instruction)
-    });
+    let mut instructions = code.instructions(next..end).inspect(|it| next = it.next_ip());
     let start = instructions.find(sets_frame_pointer)?.next_ip();
     let (mut size, mut body) = (0_i32, None);
     for instruction in instructions {
@@ -40,18 +36,14 @@ pub(crate) fn fixed_frame(code: &mut Code, function: Range<u64>, address: u64) -
     (next == function.end && body? <= address).then_some(row)
 }
 
-fn is_register(instruction: &Instruction, operand: u32, [wide, narrow]: [Register; 2]) -> bool {
-    instruction.op_kind(operand) == OpKind::Register
-        && [wide, narrow].contains(&instruction.op_register(operand))
+/// The first instruction of `function` that makes room on the stack.
+pub(crate) fn frame_start(code: &mut Code, function: Range<u64>) -> Option<u64> {
+    let (word, end) = (code.word as i32, function.end.min(function.start.saturating_add(LONGEST)));
+    Some(code.instructions(function.start..end).find(|it| growth(it, word) != Some(0))?.ip())
 }
 
-const SP: [Register; 2] = [Register::RSP, Register::ESP];
-const BP: [Register; 2] = [Register::RBP, Register::EBP];
-
 fn sets_frame_pointer(instruction: &Instruction) -> bool {
-    instruction.mnemonic() == Mnemonic::Mov
-        && is_register(instruction, 0, BP)
-        && is_register(instruction, 1, SP)
+    moves(instruction, 0, Register::RBP) && moves(instruction, 1, Register::RSP)
 }
 
 /// The bytes that an instruction adds to the stack, or `None` if that can vary. An epilogue's
@@ -60,11 +52,11 @@ fn growth(instruction: &Instruction, word: i32) -> Option<i32> {
     let constant = || instruction.try_immediate(1).ok().map(|value| value as i32);
     match instruction.mnemonic() {
         Mnemonic::Push => Some(word),
-        _ if !is_register(instruction, 0, SP) => Some(0),
+        _ if !is_register(instruction, 0, Register::RSP) => Some(0),
         Mnemonic::Sub => Some(constant()?.max(0)),
         Mnemonic::Add => Some(constant()?.checked_neg()?.max(0)),
-        Mnemonic::Mov => is_register(instruction, 1, BP).then_some(0),
-        Mnemonic::Lea => BP.contains(&instruction.memory_base()).then_some(0),
+        Mnemonic::Mov => is_register(instruction, 1, Register::RBP).then_some(0),
+        Mnemonic::Lea => (instruction.memory_base().full_register() == Register::RBP).then_some(0),
         Mnemonic::Cmp => Some(0),
         _ => None,
     }

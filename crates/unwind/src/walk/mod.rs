@@ -1,6 +1,7 @@
 //! The walk from the sampled frame to the outermost one.
 
 mod go;
+mod jumps;
 mod without_cfi;
 
 use crate::cfi::{General, Scratch};
@@ -112,6 +113,12 @@ impl<S: AddressSpace> Walk<'_, S> {
             Rule::General(general) => self.by_general(&general),
             Rule::Outermost => return Err(End::Outermost),
             Rule::Go { frame_size } => return self.leave_go_frame(frame_size),
+            Rule::Jump(jump) => return self.leave_by_jump(&jump),
+            Rule::AfterClone(_) if self.registers.value(Reg::Ax) == Some(0) => {
+                return Err(End::Outermost);
+            }
+            Rule::AfterClone(parent) => return Ok(Rule::clone(&parent)),
+            Rule::NoCall => return Err(End::BadRule),
             Rule::Missing => return self.leave_without_cfi(),
         };
         match step {
@@ -126,6 +133,11 @@ impl<S: AddressSpace> Walk<'_, S> {
     fn by_row(&mut self, row: &Row) -> Step {
         let (cfa, return_address) = self.locate(row)?;
         let rule = self.rule_at(return_address, true).ok_or(End::BadRule)?;
+        if matches!(rule, Rule::NoCall) || self.enters_by_ret(return_address, cfa) {
+            let mut caller = self.registers.clone();
+            row.restore(&mut caller, cfa, return_address);
+            return self.return_without_call(caller);
+        }
         self.enter(StackFrame { address: return_address, after_call: true, sp: cfa })?;
         row.restore(&mut self.registers, cfa, return_address);
         Ok(rule)
@@ -149,6 +161,9 @@ impl<S: AddressSpace> Walk<'_, S> {
         let frame =
             StackFrame { address: caller.ip(), after_call: !general.signal, sp: caller.sp() };
         let rule = self.rule_at(frame.address, frame.after_call).ok_or(End::BadRule)?;
+        if let Rule::NoCall = rule {
+            return self.return_without_call(caller);
+        }
         self.enter(frame)?;
         self.registers = caller;
         Ok(rule)

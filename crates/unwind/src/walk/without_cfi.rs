@@ -1,13 +1,16 @@
 //! Leaves a frame that has no CFI. Each way is checked before its caller is believed.
 
 use super::{AddressSpace, End, StackFrame, Step, Walk};
-use crate::infer::Inference;
+use crate::infer::{Inference, Reach};
 use crate::module::Preceding;
 use crate::registers::Reg;
 use crate::rule::{Row, Rule};
 
 /// How many words of a frame are searched for a return address.
 const MAX_SEARCH: usize = 512;
+
+/// How many return addresses in it are tested, by following the functions that were called.
+const MAX_TESTED: usize = 64;
 
 /// HotSpot's interpreter stretches a compiled caller's frame by about this much at most.
 const STRETCH: u64 = 64;
@@ -22,8 +25,14 @@ impl<S: AddressSpace> Walk<'_, S> {
     /// Compiled code may use the frame pointer's register for anything, or leave a distant
     /// caller's value in it. But the first return address on the stack cannot skip a caller.
     fn leave_compiled(&mut self) -> Option<Step> {
-        self.by_inference().or_else(|| self.by_tail_call()).or_else(|| {
+        let step = self.by_inference().or_else(|| self.by_tail_call());
+        step.or_else(|| self.by_proved_frame_pointer()).or_else(|| {
             let (slot, address) = self.first_return_address()?;
+            match self.reach_from_call(address) {
+                Reach::At(row) => return self.by_checked_row(&row),
+                Reach::WithoutRow => return None,
+                Reach::Never | Reach::Unknown => {}
+            }
             let cfa = slot + self.memory.word.bytes();
             let frame_pointer = Row::frame_pointer(self.memory.word);
             if frame_pointer.cfa(&self.registers, &self.memory) == Ok(cfa) {
@@ -60,7 +69,10 @@ impl<S: AddressSpace> Walk<'_, S> {
     pub(super) fn by_inference(&mut self) -> Option<Step> {
         match self.inference(self.frame) {
             Inference::Outermost => Some(Err(End::Outermost)),
-            Inference::Returns(row) => self.by_checked_row(&row),
+            Inference::Returns(row) => self.by_checked_row(&row).or_else(|| {
+                let (cfa, address) = self.locate(&row).ok()?;
+                self.begins_fiber(address, cfa).then(|| self.by_row(&row))
+            }),
             _ => None,
         }
     }
@@ -77,7 +89,15 @@ impl<S: AddressSpace> Walk<'_, S> {
     /// A computed jump with a return address on top of the stack is a tail call.
     fn by_tail_call(&mut self) -> Option<Step> {
         let Inference::Jumps(row) = self.inference(self.frame) else { return None };
-        self.by_checked_row(&row).filter(Result::is_ok)
+        let (cfa, address) = self.locate(&row).ok()?;
+        self.may_have_called(address, cfa).then(|| self.by_checked_row(&row))?.filter(Result::is_ok)
+    }
+
+    /// The frame record is the frame's own if the call next to it leads here with just that frame.
+    fn by_proved_frame_pointer(&mut self) -> Option<Step> {
+        let (cfa, address) = self.locate(&Row::frame_pointer(self.memory.word)).ok()?;
+        let Reach::At(row) = self.reach_from_call(address) else { return None };
+        (row.cfa(&self.registers, &self.memory) == Ok(cfa)).then(|| self.by_row(&row))
     }
 
     fn by_frame_pointer(&mut self) -> Option<Step> {
@@ -98,18 +118,45 @@ impl<S: AddressSpace> Walk<'_, S> {
 
     /// The slot and value of the lowest word of the frame that can be a return address.
     fn first_return_address(&mut self) -> Option<(u64, u64)> {
-        for slot in
-            (self.frame.sp..u64::MAX - 8).step_by(self.memory.word as usize).take(MAX_SEARCH)
-        {
+        let (word, mut tested) = (self.memory.word.bytes(), 0);
+        for slot in (self.frame.sp..u64::MAX - 8).step_by(word as usize).take(MAX_SEARCH) {
             let address = self.memory.word(slot).ok()?;
             if self.is_return_address(address) {
-                return Some((slot, address));
+                tested += 1;
+                if tested > MAX_TESTED || self.may_have_called(address, slot + word) {
+                    return Some((slot, address));
+                }
             }
         }
         None
     }
 
-    fn is_return_address(&mut self, address: u64) -> bool {
+    /// False if the call before `address` cannot have led to the current frame with this CFA.
+    fn may_have_called(&mut self, address: u64, cfa: u64) -> bool {
+        match self.reach_from_call(address) {
+            Reach::At(row) => {
+                row.cfa(&self.registers, &self.memory).ok().is_none_or(|it| it == cfa)
+            }
+            Reach::Never => false,
+            Reach::WithoutRow | Reach::Unknown => true,
+        }
+    }
+
+    /// How the function that is called before `address` gets to the current instruction.
+    fn reach_from_call(&mut self, address: u64) -> Reach {
+        let Some(Preceding::CallTo(start)) = self.preceding(address) else { return Reach::Unknown };
+        // Its addresses are too many, and too short-lived, to keep an answer for each.
+        if self.site_of(self.frame).is_some_and(|(module, _)| module.is_generated()) {
+            return Reach::Unknown;
+        }
+        let (word, goal) = (self.memory.word, self.frame.address);
+        let Some((module, linked)) = self.space.module_at(address) else { return Reach::Unknown };
+        // An address in another module is none that the function's own code leads to.
+        let goal = goal.wrapping_add(linked.wrapping_sub(address));
+        module.reach(start, goal, word)
+    }
+
+    pub(super) fn is_return_address(&mut self, address: u64) -> bool {
         match self.preceding(address) {
             None => false,
             // The kernel and Go's runtime make return addresses up.
@@ -122,7 +169,7 @@ impl<S: AddressSpace> Walk<'_, S> {
         }
     }
 
-    fn is_outermost(&mut self, frame: StackFrame) -> bool {
+    pub(super) fn is_outermost(&mut self, frame: StackFrame) -> bool {
         match self.rule_at(frame.address, frame.after_call) {
             Some(Rule::Outermost) => true,
             Some(Rule::Missing) => self.inference(frame) == Inference::Outermost,
