@@ -18,20 +18,27 @@ pub(crate) struct Linked<'a> {
     symbols: Vec<SymbolTable<'a>>,
     plt: Plt<'a>,
     cfi: Cfi,
-    entry_point: Option<u64>,
+    binary: &'a Binary,
     /// Those that have been met, by their last address. They are far fewer than the symbols.
     functions: BTreeMap<u64, (u64, Option<FunctionId>)>,
 }
 
 impl<'a> Linked<'a> {
     pub fn new(library: LibraryId, binary: &'a Arc<Binary>, symbols: Vec<SymbolTable<'a>>) -> Self {
+        let cfi = Cfi::new(binary.clone());
+        let of_go = cfi.has_go_names().then_some(NameQuality::Symbols);
         Self {
             library,
-            quality: symbols.iter().map(|table| table.quality).max().unwrap_or_default(),
+            quality: symbols
+                .iter()
+                .map(|table| table.quality)
+                .chain(of_go)
+                .max()
+                .unwrap_or_default(),
             symbols,
             plt: Plt::new(binary),
-            cfi: Cfi::new(binary.clone()),
-            entry_point: binary.entry_point(),
+            cfi,
+            binary,
             functions: BTreeMap::new(),
         }
     }
@@ -68,8 +75,15 @@ impl<'a> Linked<'a> {
                 (symbol.has_size.then_some(symbol.addresses), function)
             }
             None => {
-                let extent = self.cfi.function_at(address)?;
-                (Some(extent.clone()), Some(tables.stripped_function(self.library, extent.start)))
+                let (extent, name) = self.without_symbol(address)?;
+                let (scope, address) = (Scope::Library, extent.start);
+                let function = match name {
+                    Some(name) => {
+                        tables.function(self.library, Named { name, scope, file: None, address })
+                    }
+                    None => tables.stripped_function(self.library, address),
+                };
+                (Some(extent), Some(function))
             }
         };
         // Hand-written assembly may have entry points inside a function, or share an FDE.
@@ -88,7 +102,7 @@ impl<'a> Linked<'a> {
     /// Whether `address` is in the C library's `_start`.
     pub fn is_start_up(&self, address: u64) -> bool {
         self.symbol_at(address).is_some_and(|(table, symbol)| {
-            Some(symbol.addresses.start) == self.entry_point
+            Some(symbol.addresses.start) == self.binary.entry_point()
                 && table.identify(&symbol).is_some_and(|(name, _)| name == b"_start")
         })
     }
@@ -98,13 +112,25 @@ impl<'a> Linked<'a> {
         self.symbols.iter().find_map(|table| table.public_name(name))
     }
 
+    /// The extent of the function at `address`, and its name if even a stripped binary has that.
+    fn without_symbol(&self, address: u64) -> Option<(Range<u64>, Option<&[u8]>)> {
+        if let Some(extent) = self.cfi.function_at(address) {
+            return Some((extent, self.cfi.go_name_at(address)));
+        }
+        [(".init", b"_init"), (".fini", b"_fini")].into_iter().find_map(|(section, name)| {
+            let extent = self.binary.code_section_around(address)?;
+            (self.binary.section(section)?.address == extent.start)
+                .then_some((extent, Some(&name[..])))
+        })
+    }
+
     fn symbol_at(&self, address: u64) -> Option<(&SymbolTable<'a>, Symbol)> {
         // What follows a symbol without a size may be another function, whose symbol is gone.
+        let tables = || self.symbols.iter();
         let reaches = |symbol: &Symbol| match self.cfi.function_at(address) {
             Some(function) => function.start <= symbol.addresses.start,
-            None => self.quality >= NameQuality::Symbols,
+            None => tables().any(|table| table.quality >= NameQuality::Symbols),
         };
-        let tables = || self.symbols.iter();
         let found = || tables().filter_map(|table| Some((table, table.find(address)?)));
         found().find(|(_, it)| it.has_size).or_else(|| {
             found().max_by_key(|(_, it)| it.addresses.start).filter(|(_, it)| reaches(it))

@@ -43,26 +43,39 @@ impl<'a> Plt<'a> {
         Some(callee.copied().unwrap_or(Callee::Unknown))
     }
 
-    /// Decodes the stub's indirect jump, since the order of stubs differs between linkers.
+    /// Decodes the stub's use of its slot, since the order of stubs differs between linkers.
     fn slot(&self, section: Section, offset: usize) -> Option<u64> {
-        // Stubs take 16 bytes, or 8 where they are only a jump and a two-byte no-op.
-        let short = matches!(section.bytes, [0xff, _, _, _, _, _, 0x66, 0x90, ..]);
+        // Stubs take 16 bytes, or 8 where they are only a jump and two bytes of padding.
+        let short = matches!(section.bytes, [0xff, 0x25 | 0xa3, _, _, _, _, 0x66 | 0xcc, ..]);
         let size = if short { 8 } else { 16 };
-        let start = offset / size * size;
+        let mut start = offset / size * size;
+        // With lld's `-z retpolineplt`, a lazy stub takes 32: it loads its slot and then calls.
+        if let Some(before) = start.checked_sub(size)
+            && let [0x4c, 0x8b, 0x1d, _, _, _, _, 0xe8, ..]
+            | [0x50, 0x8b, 0x83, _, _, _, _, 0xe8, ..]
+            | [0x50, 0xa1, _, _, _, _, 0xe8, ..] = section.bytes.get(before..)?
+        {
+            start = before;
+        }
         let stub = section.bytes.get(start..start + size)?;
-        let jump = jump_position(stub);
-        let &[0xff, mode, a, b, c, d] = stub.get(jump..jump + 6)? else { return None };
-        let operand = i32::from_le_bytes([a, b, c, d]);
-        let base = match (self.binary.word_size(), mode) {
-            (WordSize::Bits64, 0x25) => section.address.wrapping_add((start + jump + 6) as u64),
-            (WordSize::Bits32, 0x25) => return Some(operand.cast_unsigned().into()),
+        let skipped = prefix_length(stub);
+        let got = || self.binary.section(".got.plt").or_else(|| self.binary.section(".got"));
+        // The jump through the slot, or a retpoline's load of it into r11 or eax.
+        let (operand, base) = match (self.binary.word_size(), &stub[skipped..]) {
+            (WordSize::Bits64, [0xff, 0x25, rest @ ..] | [0x4c, 0x8b, 0x1d, rest @ ..]) => {
+                let next_instruction = start + size - rest.len() + 4;
+                (rest, section.address.wrapping_add(next_instruction as u64))
+            }
+            (WordSize::Bits32, [0xff, 0x25, rest @ ..] | [0x50, 0xa1, rest @ ..]) => {
+                return Some(u32::from_le_bytes(*rest.first_chunk()?).into());
+            }
             // Relative to ebx, which holds the address of the global offset table.
-            (WordSize::Bits32, 0xa3) => {
-                self.binary.section(".got.plt").or_else(|| self.binary.section(".got"))?.address
+            (WordSize::Bits32, [0xff, 0xa3, rest @ ..] | [0x50, 0x8b, 0x83, rest @ ..]) => {
+                (rest, got()?.address)
             }
             _ => return None,
         };
-        Some(base.wrapping_add_signed(operand.into()))
+        Some(base.wrapping_add_signed(i32::from_le_bytes(*operand.first_chunk()?).into()))
     }
 
     fn relocations(&self) -> FxHashMap<u64, Callee<'a>> {
@@ -113,7 +126,7 @@ impl<'a> Plt<'a> {
 }
 
 /// Steps over what linkers put before the jump.
-fn jump_position(stub: &[u8]) -> usize {
+fn prefix_length(stub: &[u8]) -> usize {
     let skipped = match stub {
         // endbr64 or endbr32.
         [0xf3, 0x0f, 0x1e, 0xfa | 0xfb, ..] => 4,
@@ -124,5 +137,5 @@ fn jump_position(stub: &[u8]) -> usize {
         [0xf2, ..] => 1,
         _ => return 0,
     };
-    skipped + jump_position(&stub[skipped..])
+    skipped + prefix_length(&stub[skipped..])
 }

@@ -1,8 +1,12 @@
 //! What compilers, linkers and C libraries do to the name of a function.
 
 /// Suffixes of the pieces and specialised copies of a function.
-const PIECES: [&[u8]; 8] =
-    [b"cold", b"warm", b"part", b"isra", b"constprop", b"localalias", b"specialized", b"argprom"];
+#[rustfmt::skip]
+const PIECES: [&[u8]; 10] = [
+    b"cold", b"warm", b"part", b"isra", b"constprop", b"localalias", b"specialized", b"argprom",
+    // clang's -fbasic-block-sections and -fsplit-machine-functions.
+    b"__part", b"eh",
+];
 
 /// Suffixes with which link-time optimisation keeps static functions of one name apart.
 const PRIVATE: [&[u8]; 3] = [b"lto_priv", b"llvm", b"__uniq"];
@@ -75,6 +79,9 @@ mod tests {
             ("parse.cold", "parse", true, None),
             ("parse.cold.12", "parse", true, None),
             ("_Z1fv.constprop.0.isra.0.cold", "_Z1fv", true, None),
+            ("parse.__part.3", "parse", true, None),
+            ("_Z1fv.eh", "_Z1fv", true, None),
+            ("__x86.get_pc_thunk.bx", "__x86.get_pc_thunk.bx", false, None),
             ("step.lto_priv.1.cold", "step", true, Some(1)),
             ("_ZN1a1bE.llvm.123", "_ZN1a1bE", false, Some(123)),
             ("main.work.func1.2", "main.work.func1.2", false, None),
