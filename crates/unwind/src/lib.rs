@@ -1,13 +1,14 @@
 //! Walks x86 stacks. It does no I/O: registers and stack bytes go in; code addresses and the
 //! reason that the walk ended come out.
 //!
-//! Each frame is left by its call frame information (CFI) if it has any. If not, its
-//! instructions are followed to the function's return, and failing that the frame pointer is
-//! used where it can be trusted. A caller that none of these proves is not reported.
+//! Each frame is left by its call frame information (CFI), unless it has none or the instructions
+//! contradict it. Then they are followed to the function's return, and failing that the frame
+//! pointer is used where it can be trusted. A caller that none of these proves is not reported.
 
 mod cfi;
 mod image;
 mod infer;
+mod lookup;
 mod memory;
 mod module;
 mod registers;

@@ -29,7 +29,7 @@ impl Piece<'_> {
 
 pub(crate) struct Memory<'a> {
     pub word: WordSize,
-    first: Piece<'a>,
+    pub first: Piece<'a>,
     others: &'a [Piece<'a>],
     /// Which of the others was read last. There may be thousands, and a walk takes them in order.
     latest: Cell<usize>,

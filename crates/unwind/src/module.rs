@@ -1,18 +1,15 @@
 //! A body of code, and the rules that were worked out for its addresses so far.
 
-use std::cell::RefCell;
 use std::sync::Arc;
 
 use iced_x86::Mnemonic;
 use rustc_hash::FxHashMap;
 
-use crate::cfi::{General, Scratch};
-use crate::infer::{
-    Code, Inference, Reach, check_exit, child_after_clone, fixed_frame, frame_start, has_retpoline,
-    infer, is_in_eh_return, reach,
-};
+use crate::cfi::Scratch;
+use crate::infer::{Code, Inference, Reach, fixed_frame, infer, reach};
+use crate::lookup::Lookup;
 use crate::rule::{Row, Rule};
-use crate::{Cfi, Image, Reg, WordSize};
+use crate::{Cfi, Image, WordSize};
 
 /// Fills as much of a buffer as it can with the code at an address, and says how much that was.
 pub type CodeReader = Box<dyn Fn(u64, &mut [u8]) -> usize + Send>;
@@ -37,7 +34,7 @@ impl Site {
     }
 
     /// A return address may be past the end of its function, if the call never returns.
-    fn lookup_address(self) -> u64 {
+    pub fn lookup_address(self) -> u64 {
         self.address.wrapping_sub(self.after_call.into())
     }
 }
@@ -60,8 +57,8 @@ pub struct Module {
     fixed_frames: FxHashMap<Site, Option<Row>>,
     /// By the start of a function and an address.
     reaches: FxHashMap<(u64, u64), Reach>,
-    /// Where a function with an empty FDE makes a frame all the same, by its start.
-    frame_starts: RefCell<FxHashMap<u64, Option<u64>>>,
+    first_callees: FxHashMap<u64, Option<u64>>,
+    frame_starts: FxHashMap<u64, Option<u64>>,
 }
 
 impl Module {
@@ -79,9 +76,16 @@ impl Module {
     }
 
     fn new(source: Source) -> Module {
-        let (rules, inferences, preceding, fixed_frames, reaches, frame_starts) =
-            Default::default();
-        Module { source, rules, inferences, preceding, fixed_frames, reaches, frame_starts }
+        Module {
+            source,
+            rules: FxHashMap::default(),
+            inferences: FxHashMap::default(),
+            preceding: FxHashMap::default(),
+            fixed_frames: FxHashMap::default(),
+            reaches: FxHashMap::default(),
+            first_callees: FxHashMap::default(),
+            frame_starts: FxHashMap::default(),
+        }
     }
 
     /// Forgets what was learned of generated code, which may have been rewritten since.
@@ -89,6 +93,7 @@ impl Module {
         if self.is_generated() {
             self.rules.clear();
             self.inferences.clear();
+            self.first_callees.clear();
         }
     }
 
@@ -106,100 +111,19 @@ impl Module {
         rule
     }
 
-    /// What the tables say of `site`, corrected where the instructions prove them wrong.
     #[cold]
-    fn find_rule(&self, site: Site, word: WordSize, scratch: &mut Scratch) -> Rule {
+    fn find_rule(&mut self, site: Site, word: WordSize, scratch: &mut Scratch) -> Rule {
         let Source::Binary(cfi) = &self.source else { return Rule::Missing };
-        self.with_code(word, |code| {
-            let rule = match self.stated_rule(cfi, code, site, scratch) {
-                Rule::General(general) if general.signal => return Rule::General(general),
-                Rule::General(general)
-                    if general.has_eh_return() && is_in_eh_return(code, site.address) =>
-                {
-                    Rule::General(Arc::new(general.during_eh_return()))
-                }
-                rule => rule,
-            };
-            if !site.after_call
-                && let Some(address) = child_after_clone(code, site.address)
-                && let child = (Site { address, after_call: false })
-                && (matches!(self.stated_rule(cfi, code, child, scratch), Rule::Outermost)
-                    || halts(code, address))
-            {
-                return Rule::AfterClone(Arc::new(rule));
-            }
-            match rule {
-                // Go's runtime makes return addresses up.
-                Rule::Go { .. } => rule,
-                _ if site.after_call && code.call_before(site.address).is_none() => Rule::NoCall,
-                Rule::Outermost => rule,
-                _ if site.after_call => rule,
-                _ => check_exit(code, site.address, rule),
-            }
-        })
-    }
-
-    fn stated_rule(&self, cfi: &Cfi, code: &mut Code, site: Site, scratch: &mut Scratch) -> Rule {
-        let address = site.lookup_address();
-        let rule = match cfi.go_function_at(address) {
-            Some(function) => function.rule_at(address),
-            None => self.rule_of_fde(cfi, code, site, scratch),
-        };
-        match rule {
-            None | Some(Rule::Go { .. }) if code.is_sigreturn(site.address, site.after_call) => {
-                Rule::General(Arc::new(General::signal_context()))
-            }
-            rule => rule.unwrap_or(Rule::Missing),
-        }
-    }
-
-    fn rule_of_fde(
-        &self,
-        cfi: &Cfi,
-        code: &mut Code,
-        site: Site,
-        scratch: &mut Scratch,
-    ) -> Option<Rule> {
-        let mut address = site.lookup_address();
-        let mut fde = cfi.fde_at(address);
-        // A signal handler returns to the first instruction of a trampoline, whose CFI need not
-        // cover the byte before.
-        if site.after_call
-            && fde.as_ref().is_none_or(|fde| !fde.entry.contains(site.address))
-            && let Some(next) =
-                cfi.fde_at(site.address).filter(|it| it.entry.is_signal_trampoline())
-        {
-            (address, fde) = (site.address, Some(next));
-        }
-        let fde = fde?;
-        let rule = fde.rule_at(address, code.word, scratch)?;
-        // Assembly often has `.cfi_startproc` and `.cfi_endproc` with nothing between them.
-        let is_wrong = matches!(rule, Rule::Row(row) if row == Row::entry(code.word))
-            && fde.is_empty()
-            && (self.frame_starts.borrow_mut().entry(fde.addresses().start))
-                .or_insert_with(|| frame_start(code, fde.addresses()))
-                .is_some_and(|start| start < address);
-        // After a thunk of `-mindirect-branch=thunk-inline`, gcc takes any frame for two words.
-        let follows_thunk = || {
-            let segment = cfi.image().code_around(address)?;
-            let offset = |address: u64| address.wrapping_sub(segment.address) as usize;
-            Some(has_retpoline(segment.bytes.get(offset(fde.addresses().start)..offset(address))?))
-        };
-        let is_wrong = is_wrong
-            || matches!(rule, Rule::Row(Row { base: Reg::Sp, offset, .. }) if offset == 2 * code.word as i32)
-                && follows_thunk()?;
-        (!is_wrong).then_some(rule)
+        let frame_starts = &mut self.frame_starts;
+        self.source.with_code(word, |code| Lookup { cfi, code, scratch, frame_starts }.rule(site))
     }
 
     pub(crate) fn inference(&mut self, site: Site, word: WordSize) -> Inference {
         if let Some(&inference) = self.inferences.get(&site) {
             return inference;
         }
-        let inference = self.with_code(word, |code| match &self.source {
-            Source::Binary(cfi) if begins_thread(cfi, code, site) => Inference::Outermost,
-            Source::Binary(cfi) => infer(code, site.address, site.after_call, |address| {
-                cfi.function_at(address.wrapping_sub(1)).is_some_and(|it| it.end == address)
-            }),
+        let inference = self.source.with_code(word, |code| match &self.source {
+            Source::Binary(cfi) => infer_in_binary(cfi, code, site),
             _ => infer(code, site.address, site.after_call, |_| false),
         });
         *self.inferences.entry(site).or_insert(inference)
@@ -213,7 +137,7 @@ impl Module {
         if let Some(&preceding) = self.preceding.get(&address) {
             return preceding;
         }
-        let preceding = match self.with_code(word, |code| code.call_before(address)) {
+        let preceding = match self.source.with_code(word, |code| code.call_before(address)) {
             Some(call) if call.is_call_near() => Preceding::CallTo(call.near_branch_target()),
             Some(_) => Preceding::IndirectCall,
             None => Preceding::NoCall,
@@ -228,7 +152,7 @@ impl Module {
         }
         let Source::Binary(cfi) = &self.source else { return None };
         let function = cfi.function_at(site.lookup_address())?;
-        let row = self.with_code(word, |code| fixed_frame(code, function, site.address));
+        let row = self.source.with_code(word, |code| fixed_frame(code, function, site.address));
         *self.fixed_frames.entry(site).or_insert(row)
     }
 
@@ -236,17 +160,30 @@ impl Module {
         if let Some(&reach) = self.reaches.get(&(start, address)) {
             return reach;
         }
-        let reach = self.with_code(word, |code| reach(code, start, address));
+        let reach = self.source.with_code(word, |code| reach(code, start, address));
         *self.reaches.entry((start, address)).or_insert(reach)
+    }
+
+    /// What the code at `address` calls, if it only loads registers before that.
+    pub(crate) fn first_callee(&mut self, address: u64, word: WordSize) -> Option<u64> {
+        let find = |code: &mut Code| {
+            let call = code
+                .straight_line(address)
+                .find(|it| !matches!(it.mnemonic(), Mnemonic::Mov | Mnemonic::Xor))?;
+            call.is_call_near().then(|| call.near_branch_target())
+        };
+        *self.first_callees.entry(address).or_insert_with(|| self.source.with_code(word, find))
     }
 
     pub(crate) fn function_start(&self, site: Site) -> Option<u64> {
         let Source::Binary(cfi) = &self.source else { return None };
         Some(cfi.function_at(site.lookup_address())?.start)
     }
+}
 
+impl Source {
     fn with_code<T>(&self, word: WordSize, look: impl FnOnce(&mut Code) -> T) -> T {
-        let read = |address: u64, buffer: &mut [u8]| match &self.source {
+        let read = |address: u64, buffer: &mut [u8]| match self {
             Source::Binary(cfi) => copy_code(cfi.image(), address, buffer).unwrap_or(0),
             Source::Generated(read) => read(address, buffer),
             Source::Unreadable => 0,
@@ -263,16 +200,24 @@ fn copy_code(image: &dyn Image, address: u64, buffer: &mut [u8]) -> Option<usize
     Some(length)
 }
 
-/// Whether `site` is in the start-up code of a process, a thread or a coroutine.
-fn begins_thread(cfi: &Cfi, code: &mut Code, site: Site) -> bool {
-    let address = site.lookup_address();
-    let at_entry = cfi.image().entry_point().is_some_and(|entry| {
-        code.straight_line(entry).any(|step| (step.ip()..step.next_ip()).contains(&address))
+/// Knows the start-up code of a process or a thread, too.
+fn infer_in_binary(cfi: &Cfi, code: &mut Code, site: Site) -> Inference {
+    // No compiler emits hlt. Start-up code has one after the call that must not return.
+    if code.straight_line(site.address).any(|step| step.mnemonic() == Mnemonic::Hlt) {
+        return Inference::Outermost;
+    }
+    let inference = infer(code, site.address, site.after_call, |address| {
+        cfi.function_at(address.wrapping_sub(1)).is_some_and(|function| function.end == address)
     });
-    at_entry || halts(code, site.address)
-}
-
-/// No compiler emits `hlt`. Start-up code has one after the call that must not return.
-fn halts(code: &mut Code, address: u64) -> bool {
-    code.straight_line(address).any(|step| step.mnemonic() == Mnemonic::Hlt)
+    let Some(entry) = cfi.image().entry_point() else { return inference };
+    for step in code.straight_line(entry) {
+        if (step.ip()..step.next_ip()).contains(&site.lookup_address()) {
+            return Inference::Outermost;
+        }
+        // What follows the entry point's call may be the next function.
+        if step.mnemonic() == Mnemonic::Call && matches!(inference, Inference::Returns(_)) {
+            break;
+        }
+    }
+    inference
 }

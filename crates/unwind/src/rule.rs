@@ -25,7 +25,10 @@ pub(crate) enum Rule {
     /// Just after `clone`. The new thread, in which rax is 0, has no caller. The rule is its parent's.
     AfterClone(Arc<Rule>),
     /// The address was taken for a return address, but follows no call.
-    NoCall,
+    NoCall {
+        /// It is code that ends a fiber, such as `makecontext` plants as the first return address.
+        is_root: bool,
+    },
     /// There is no CFI.
     Missing,
 }
@@ -75,6 +78,10 @@ impl Row {
 
     pub fn lose(&mut self, reg: Reg) {
         self.depth_of(reg).into_iter().for_each(|depth| *depth = Self::LOST);
+    }
+
+    pub fn loses(&self, reg: Reg) -> bool {
+        Reg::CALLEE_SAVED.into_iter().zip(self.depths).any(|it| it == (reg, Self::LOST))
     }
 
     fn depth_of(&mut self, reg: Reg) -> Option<&mut u8> {

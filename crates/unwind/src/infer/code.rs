@@ -94,6 +94,19 @@ impl<'a> Code<'a> {
                 .any(|&it| self.bytes_at(address.wrapping_sub(it)).starts_with(SIGRETURN))
     }
 
+    /// Whether a `hlt` comes soon, and no way out before it. No compiler emits one, but start-up
+    /// code has one after the call that must not return.
+    pub fn ends_in_hlt(&mut self, address: u64) -> bool {
+        let is_end = |it: &Mnemonic| {
+            matches!(
+                it,
+                Mnemonic::Hlt | Mnemonic::Ret | Mnemonic::Jmp | Mnemonic::Nop | Mnemonic::Int3
+            )
+        };
+        let instructions = self.instructions(address..address.saturating_add(96));
+        instructions.map(|it| it.mnemonic()).find(is_end) == Some(Mnemonic::Hlt)
+    }
+
     /// The instructions from `address` up to the first jump, return or padding.
     pub fn straight_line(&mut self, address: u64) -> impl Iterator<Item = Instruction> {
         let mut next = Some(address);

@@ -75,6 +75,7 @@ pub(crate) fn check_exit(code: &mut Code, address: u64, stated: Rule) -> Rule {
     let contradicts =
         |stated: &Row| row.is_none_or(|it| it.base == stated.base && it.offset != stated.offset);
     let otherwise = match (&stated, row) {
+        // An ordinary return.
         (_, Some(row)) if is_ret && !is_replaced && !is_prepared => match stated {
             Rule::Missing => return Rule::Row(row),
             Rule::Row(it) if it.base != row.base => return Rule::Row(row),
@@ -89,6 +90,7 @@ pub(crate) fn check_exit(code: &mut Code, address: u64, stated: Rule) -> Rule {
         {
             return stated;
         }
+        // Whoever wrote such CFI, as for `longjmp`, knew of the jump.
         (Rule::General(_), _) => Some(stated),
         // glibc's `swapcontext` pushes the return address only after it has switched stacks.
         _ if is_replaced
@@ -114,7 +116,9 @@ fn way_out(code: &mut Code, mut address: u64) -> Option<Vec<Instruction>> {
                 // Code that trades its stack for another leaves on the one what it takes from the
                 // other. Without the trade it returns to its present caller.
                 let saves = |it: &Instruction| moves(it, 1, Register::RSP);
-                if code.instruction_before(instruction.ip(), saves).is_some() {
+                if !moves(&instruction, 1, Register::RBP)
+                    && code.instruction_before(instruction.ip(), saves).is_some()
+                {
                     continue;
                 }
                 // The stack that it is still on is the one in the sample.

@@ -87,13 +87,14 @@ pub(crate) fn has_retpoline(bytes: &[u8]) -> bool {
     bytes.windows(5).any(|it| it == b"\xf3\x90\x0f\xae\xe8")
 }
 
-/// Whether the epilogue at `address` goes on to take the stack pointer from before gcc realigned
-/// it. The return address next to the frame record is then only a copy.
-pub(super) fn undoes_realignment(code: &mut Code, address: u64) -> bool {
-    let below = -(code.word as i32);
-    code.straight_line(address).take(3).any(|it| {
+/// The register from which the epilogue at `address` takes the stack pointer from before gcc
+/// realigned it. It holds the CFA, and the return address next to the frame record is a copy.
+pub(super) fn realignment_register(code: &mut Code, address: u64) -> Option<Register> {
+    let word = code.word as i32;
+    let restores = |it: &Instruction| {
         it.mnemonic() == Mnemonic::Lea
-            && is_register(&it, 0, Register::RSP)
-            && it.memory_displacement32() as i32 == below
-    })
+            && is_register(it, 0, Register::RSP)
+            && [-word, -2 * word].contains(&(it.memory_displacement32() as i32))
+    };
+    Some(code.straight_line(address).take(3).find(restores)?.memory_base())
 }

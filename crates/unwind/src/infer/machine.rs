@@ -13,6 +13,8 @@ pub(super) enum Symbol {
     Plus(Reg, i64),
     /// What was in memory at that sum.
     At(Reg, i64),
+    /// An offset from where the stack pointer was when it last moved by an unknown amount.
+    Moved(i64),
     Number(u64),
     /// What was in memory at that address.
     AtNumber(u64),
@@ -23,6 +25,7 @@ impl Symbol {
     fn plus(self, more: i64) -> Symbol {
         match self {
             Symbol::Plus(reg, offset) => Symbol::Plus(reg, offset.wrapping_add(more)),
+            Symbol::Moved(offset) => Symbol::Moved(offset.wrapping_add(more)),
             Symbol::Number(number) => Symbol::Number(number.wrapping_add_signed(more)),
             _ => Symbol::Unknown,
         }
@@ -112,6 +115,18 @@ impl Machine {
         Some(row)
     }
 
+    /// The register that held the return address at the first instruction, if it was pushed since.
+    pub fn return_register(&self) -> Option<Reg> {
+        match self.load(self.get(Reg::Sp)) {
+            Symbol::Plus(reg, 0)
+                if self.replaced_return_address() && ![Reg::Sp, Reg::Bp].contains(&reg) =>
+            {
+                Some(reg)
+            }
+            _ => None,
+        }
+    }
+
     /// Whether the word on top of the stack was written on the way, so that `ret` is a jump.
     pub fn replaced_return_address(&self) -> bool {
         self.stores.iter().any(|&(address, _)| address == self.get(Reg::Sp))
@@ -178,6 +193,15 @@ impl Machine {
     }
 
     pub fn push(&mut self, value: Symbol) {
+        if self.get(Reg::Sp) == Symbol::Unknown {
+            let is_stale = |symbol: &Symbol| matches!(symbol, Symbol::Moved(_));
+            self.stores.retain(|(address, value)| !is_stale(address) && !is_stale(value));
+            self.registers
+                .iter_mut()
+                .filter(|it| is_stale(it))
+                .for_each(|it| *it = Symbol::Unknown);
+            self.set(Reg::Sp, Symbol::Moved(0));
+        }
         self.set(Reg::Sp, self.get(Reg::Sp).plus(-(self.word as i64)));
         self.store(self.get(Reg::Sp), value);
     }
@@ -189,7 +213,7 @@ impl Machine {
     }
 
     fn store(&mut self, address: Symbol, value: Symbol) {
-        if matches!(address, Symbol::Plus(..) | Symbol::Number(_)) {
+        if matches!(address, Symbol::Plus(..) | Symbol::Moved(_) | Symbol::Number(_)) {
             self.stores.retain(|&(earlier, _)| earlier != address);
             self.stores.push((address, value));
         }
@@ -238,7 +262,7 @@ impl Machine {
     }
 }
 
-fn general(register: Register) -> Option<Reg> {
+pub(super) fn general(register: Register) -> Option<Reg> {
     use Reg::*;
     let by_encoding = [Ax, Cx, Dx, Bx, Sp, Bp, Si, Di, R8, R9, R10, R11, R12, R13, R14, R15];
     register.is_gpr().then(|| by_encoding[register.full_register().number()])

@@ -15,7 +15,7 @@ pub(crate) use entry::{Reach, reach};
 pub(crate) use exit::{Jump, check_exit};
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, Register};
 pub(crate) use idioms::{child_after_clone, has_retpoline, is_in_eh_return};
-use machine::{Machine, Symbol};
+use machine::{Machine, Symbol, general};
 pub(crate) use prologue::{fixed_frame, frame_start};
 use rustc_hash::FxHashSet;
 
@@ -32,6 +32,15 @@ pub(crate) enum Inference {
     Unknown,
     /// It ends in a computed jump. The row is right if that is a tail call.
     Jumps(Row),
+    /// It has popped its return address into a register, as V8 does to move arguments.
+    InRegister {
+        reg: Reg,
+        keeps_frame_pointer: bool,
+    },
+    /// It has a frame pointer, and keeps its CFA at this offset from that.
+    Realigned {
+        cfa_at: i64,
+    },
     /// It returns on a stack other than the one it is on.
     SwitchesStack {
         has_frame: bool,
@@ -82,7 +91,8 @@ pub(crate) fn infer(
 struct Search {
     /// Paths that cross no call come first, since a call may never return.
     paths: VecDeque<Path>,
-    seen: FxHashSet<u64>,
+    /// A path that has lost track of the stack pointer must not keep others from its instructions.
+    seen: FxHashSet<(u64, bool)>,
     info: InstructionInfoFactory,
     best: Inference,
 }
@@ -90,7 +100,7 @@ struct Search {
 impl Search {
     /// Follows one path to its end, and queues those that branch off.
     fn follow(&mut self, code: &mut Code, mut path: Path) -> Option<Row> {
-        while self.seen.insert(path.address) {
+        while self.seen.insert((path.address, path.knows_sp())) {
             let instruction =
                 code.instruction_at(path.address).filter(|_| self.seen.len() < BUDGET);
             let Some(instruction) = instruction else { return self.settle_for(Inference::Unknown) };
@@ -113,7 +123,15 @@ impl Search {
                     return self.on_return(&path);
                 }
                 FlowControl::IndirectBranch => return self.on_jump(&path),
-                FlowControl::UnconditionalBranch => path.address = target,
+                FlowControl::UnconditionalBranch => {
+                    // A tail call may move the stack pointer once more, and lose what was pushed.
+                    if !path.knows_sp()
+                        && let inference @ Inference::InRegister { .. } = path.without_row()
+                    {
+                        self.settle_for(inference);
+                    }
+                    path.address = target;
+                }
                 FlowControl::ConditionalBranch => {
                     self.paths.push_front(Path { address: target, ..path.clone() });
                 }
@@ -134,8 +152,16 @@ impl Search {
                     let leaves_frame = path.machine.leaves_frame(&instruction);
                     path.popped_frame_pointer |= path.machine.pops_frame_pointer(&instruction);
                     path.machine.run(&instruction, &mut self.info);
-                    if leaves_frame && !idioms::undoes_realignment(code, path.address) {
-                        return self.on_return(&path);
+                    if !leaves_frame {
+                        continue;
+                    }
+                    let realigned = idioms::realignment_register(code, path.address);
+                    match realigned.and_then(general).map(|reg| path.machine.get(reg)) {
+                        None => return self.on_return(&path),
+                        Some(Symbol::At(Reg::Bp, cfa_at)) => {
+                            return self.settle_for(Inference::Realigned { cfa_at });
+                        }
+                        Some(_) => {}
                     }
                 }
             }
@@ -145,16 +171,16 @@ impl Search {
 
     fn on_jump(&mut self, path: &Path) -> Option<Row> {
         let row = path.machine.row().filter(|_| !path.ran_off_the_end());
-        self.settle_for(row.map_or(Inference::Unknown, Inference::Jumps))
+        self.settle_for(row.map_or_else(|| path.without_row(), Inference::Jumps))
     }
 
     fn on_return(&mut self, path: &Path) -> Option<Row> {
-        if !matches!(path.machine.get(Reg::Sp), Symbol::Plus(..)) {
-            self.settle_for(Inference::SwitchesStack { has_frame: path.popped_frame_pointer })
-        } else if path.ran_off_the_end() {
-            None
-        } else {
-            path.machine.row().or_else(|| self.settle_for(Inference::Unknown))
+        match (path.machine.row(), path.without_row()) {
+            (None, Inference::Unknown) if !path.knows_sp() => {
+                self.settle_for(Inference::SwitchesStack { has_frame: path.popped_frame_pointer })
+            }
+            _ if path.ran_off_the_end() => None,
+            (row, otherwise) => row.or_else(|| self.settle_for(otherwise)),
         }
     }
 
@@ -163,6 +189,7 @@ impl Search {
             Inference::NeverReturns => 0,
             Inference::Unknown => 1,
             Inference::Jumps(_) => 2,
+            Inference::InRegister { .. } => 4,
             _ => 3,
         };
         if rank(inference) > rank(self.best) {
@@ -173,6 +200,17 @@ impl Search {
 }
 
 impl Path {
+    fn knows_sp(&self) -> bool {
+        matches!(self.machine.get(Reg::Sp), Symbol::Plus(..))
+    }
+
+    fn without_row(&self) -> Inference {
+        let keeps_frame_pointer = self.machine.get(Reg::Bp) == Symbol::Plus(Reg::Bp, 0);
+        // A push that aligns the stack for a call is of any register.
+        let reg = self.machine.return_register().filter(|_| self.call_sp.is_none());
+        reg.map_or(Inference::Unknown, |reg| Inference::InRegister { reg, keeps_frame_pointer })
+    }
+
     /// Whether the path went on past a call that never returns, and is now leaving the function
     /// that happens to come next. The stack is aligned at a call, so it cannot be level with a
     /// return.

@@ -43,24 +43,21 @@ impl<S: AddressSpace> Walk<'_, S> {
     #[inline]
     pub(super) fn enters_by_ret(&mut self, address: u64, sp: u64) -> bool {
         !self.frame.after_call
-            && sp % STACK_ALIGNMENT != 0
-            && self.function_start(StackFrame { address, after_call: false, sp }) == Some(address)
+            && !sp.is_multiple_of(STACK_ALIGNMENT)
+            && self.is_function_start(address)
             && matches!(self.inference(self.frame), Inference::Returns(_))
     }
 
-    /// Whether `address` is what `makecontext` and its like plant as the first return address:
-    /// the start of a function, or code that ends the thread.
-    pub(super) fn begins_fiber(&mut self, address: u64, sp: u64) -> bool {
-        let frame = StackFrame { address, after_call: false, sp };
+    /// Whether `address` was planted as the first return address of a fiber: code that ends the
+    /// fiber, or the start of a function.
+    fn begins_fiber(&mut self, address: u64, sp: u64) -> bool {
         // A function that is entered by `ret` finds the stack as after a call, which is misaligned.
-        (self.frame.after_call || sp % STACK_ALIGNMENT == 0)
-            && match self.function_start(frame) {
-                Some(start) if start == address => true,
-                Some(_) => self.is_outermost(frame),
-                None => {
-                    matches!(self.inference(frame), Inference::NeverReturns | Inference::Outermost)
-                }
-            }
+        (self.frame.after_call || sp.is_multiple_of(STACK_ALIGNMENT))
+            && (self.ends_fiber(address) || self.is_function_start(address))
+    }
+
+    pub(super) fn ends_fiber(&mut self, address: u64) -> bool {
+        matches!(self.rule_at(address, true), Some(Rule::NoCall { is_root: true }))
     }
 
     /// The callers of the current frame are those of `target`. `None` if no code is there.
@@ -88,10 +85,14 @@ impl<S: AddressSpace> Walk<'_, S> {
         Some(if self.switches > MAX_SWITCHES { Err(End::BadRule) } else { Ok(rule) })
     }
 
-    /// Whether the stack is as at a call, and not as after one.
+    /// Whether the start of an FDE finds the stack as it is before a call, and not as after one.
     fn is_landing_pad(&self, rule: &Rule, frame: StackFrame) -> bool {
         let is_entry = matches!(rule, Rule::Row(row) if *row == Row::entry(self.memory.word));
-        !is_entry && frame.sp % STACK_ALIGNMENT == 0
+        !is_entry && frame.sp.is_multiple_of(STACK_ALIGNMENT)
+    }
+
+    fn is_function_start(&mut self, address: u64) -> bool {
+        self.function_start(StackFrame { address, after_call: false, sp: 0 }) == Some(address)
     }
 
     fn function_start(&mut self, frame: StackFrame) -> Option<u64> {

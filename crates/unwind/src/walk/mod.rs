@@ -8,7 +8,7 @@ use crate::cfi::{General, Scratch};
 use crate::memory::Memory;
 use crate::module::Site;
 use crate::registers::{Reg, Registers};
-use crate::rule::{Row, Rule};
+use crate::rule::{Row, Rule, is_popped};
 use crate::{Module, Piece};
 
 /// More frames than fit a stack of 8 MiB.
@@ -118,7 +118,7 @@ impl<S: AddressSpace> Walk<'_, S> {
                 return Err(End::Outermost);
             }
             Rule::AfterClone(parent) => return Ok(Rule::clone(&parent)),
-            Rule::NoCall => return Err(End::BadRule),
+            Rule::NoCall { .. } => return Err(End::BadRule),
             Rule::Missing => return self.leave_without_cfi(),
         };
         match step {
@@ -133,7 +133,7 @@ impl<S: AddressSpace> Walk<'_, S> {
     fn by_row(&mut self, row: &Row) -> Step {
         let (cfa, return_address) = self.locate(row)?;
         let rule = self.rule_at(return_address, true).ok_or(End::BadRule)?;
-        if matches!(rule, Rule::NoCall) || self.enters_by_ret(return_address, cfa) {
+        if matches!(rule, Rule::NoCall { .. }) || self.enters_by_ret(return_address, cfa) {
             let mut caller = self.registers.clone();
             row.restore(&mut caller, cfa, return_address);
             return self.return_without_call(caller);
@@ -157,16 +157,42 @@ impl<S: AddressSpace> Walk<'_, S> {
             // The kernel made this return address up. It is the trampoline's first instruction.
             self.walker.frames.last_mut().expect("the current frame").after_call = false;
         }
-        let caller = general.apply(&self.registers, &self.memory)?;
+        let caller = match general.apply(&self.registers, &self.memory) {
+            Err(end @ End::Unreadable { address }) if is_popped(address, self.frame.sp) => {
+                self.by_copy_of_red_zone(general, address).ok_or(end)?
+            }
+            caller => caller?,
+        };
         let frame =
             StackFrame { address: caller.ip(), after_call: !general.signal, sp: caller.sp() };
         let rule = self.rule_at(frame.address, frame.after_call).ok_or(End::BadRule)?;
-        if let Rule::NoCall = rule {
+        if let Rule::NoCall { .. } = rule {
             return self.return_without_call(caller);
         }
         self.enter(frame)?;
         self.registers = caller;
         Ok(rule)
+    }
+
+    /// OpenSSL's SHA-2 for AVX2 keeps the stack pointer of its entry at `address`, below the
+    /// present one, where no sample reaches. Its frame has a copy: the first word that points at a
+    /// return address.
+    #[cold]
+    fn by_copy_of_red_zone(&mut self, general: &General, address: u64) -> Option<Registers> {
+        const LARGEST_FRAME: u64 = 8 << 10;
+        let frame = self.frame.sp..self.frame.sp.saturating_add(LARGEST_FRAME);
+        for slot in frame.clone().step_by(self.memory.word as usize) {
+            let value = self.memory.word(slot).ok()?;
+            if (slot..frame.end).contains(&value)
+                && self.memory.word(value).is_ok_and(|it| self.is_return_address(it))
+            {
+                let pieces = [self.memory.first, Piece { address, bytes: &value.to_le_bytes() }];
+                return general
+                    .apply(&self.registers, &Memory::new(self.memory.word, &pieces))
+                    .ok();
+            }
+        }
+        None
     }
 
     fn enter(&mut self, caller: StackFrame) -> Result<(), End> {

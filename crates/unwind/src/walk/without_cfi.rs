@@ -3,7 +3,7 @@
 use super::{AddressSpace, End, StackFrame, Step, Walk};
 use crate::infer::{Inference, Reach};
 use crate::module::Preceding;
-use crate::registers::Reg;
+use crate::registers::{Content, Reg};
 use crate::rule::{Row, Rule};
 
 /// How many words of a frame are searched for a return address.
@@ -47,6 +47,9 @@ impl<S: AddressSpace> Walk<'_, S> {
 
     /// JIT compilers keep a frame pointer, except in prologues, epilogues and small stubs.
     fn leave_generated(&mut self) -> Option<Step> {
+        if !self.frame.after_call && self.lacks_frame_until_call() == Some(true) {
+            return self.by_checked_row(&Row::entry(self.memory.word));
+        }
         if let (true, Inference::Returns(row)) = (self.frame.after_call, self.inference(self.frame))
             && let Ok(cfa) = row.cfa(&self.registers, &self.memory)
             && let Ok(framed) =
@@ -69,12 +72,46 @@ impl<S: AddressSpace> Walk<'_, S> {
     pub(super) fn by_inference(&mut self) -> Option<Step> {
         match self.inference(self.frame) {
             Inference::Outermost => Some(Err(End::Outermost)),
+            Inference::Realigned { cfa_at } => {
+                let frame_pointer = self.registers.get(Reg::Bp, &self.memory).ok()?;
+                let cfa = self.memory.word(frame_pointer.wrapping_add_signed(cfa_at)).ok()?;
+                let row = Row::new(Reg::Bp, cfa.checked_sub(frame_pointer)?.try_into().ok()?);
+                let step = self.by_checked_row(&row)?;
+                self.registers.put(Reg::Bp, Content::SavedAt(frame_pointer));
+                Some(step)
+            }
+            Inference::InRegister { reg, keeps_frame_pointer } => {
+                let address = self.registers.value(reg).filter(|&it| self.is_return_address(it))?;
+                Some(if keeps_frame_pointer { self.return_to(address) } else { Err(End::NoRule) })
+            }
             Inference::Returns(row) => self.by_checked_row(&row).or_else(|| {
-                let (cfa, address) = self.locate(&row).ok()?;
-                self.begins_fiber(address, cfa).then(|| self.by_row(&row))
+                let (_, address) = self.locate(&row).ok()?;
+                self.ends_fiber(address).then(|| self.by_row(&row))
             }),
             _ => None,
         }
+    }
+
+    /// For a return address that is not on the stack, which is thus the caller's.
+    fn return_to(&mut self, address: u64) -> Step {
+        let rule = self.rule_at(address, true).ok_or(End::BadRule)?;
+        self.enter(StackFrame { address, after_call: true, sp: self.frame.sp })?;
+        self.registers.set(Reg::Ip, address);
+        Ok(rule)
+    }
+
+    /// V8's baseline code begins with a call that makes its frame. Until then the frame pointer is
+    /// the caller's.
+    fn lacks_frame_until_call(&mut self) -> Option<bool> {
+        let Inference::Returns(Row { base: Reg::Bp, .. }) = self.inference(self.frame) else {
+            return None;
+        };
+        let word = self.memory.word;
+        self.memory.word(self.frame.sp).ok().filter(|&top| self.is_return_address(top))?;
+        let (module, site) = self.site_of(self.frame)?;
+        let address = module.first_callee(site.address, word)?;
+        let callee = self.inference(StackFrame { address, after_call: false, sp: 0 });
+        Some(matches!(callee, Inference::Returns(row) if row.loses(Reg::Bp)))
     }
 
     /// Stands in for a frame pointer whose value was not sampled.
@@ -169,7 +206,7 @@ impl<S: AddressSpace> Walk<'_, S> {
         }
     }
 
-    pub(super) fn is_outermost(&mut self, frame: StackFrame) -> bool {
+    fn is_outermost(&mut self, frame: StackFrame) -> bool {
         match self.rule_at(frame.address, frame.after_call) {
             Some(Rule::Outermost) => true,
             Some(Rule::Missing) => self.inference(frame) == Inference::Outermost,

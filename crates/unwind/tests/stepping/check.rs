@@ -16,8 +16,8 @@ pub struct Outcome {
     pub functions: BTreeSet<String>,
     /// The offsets of the instructions at which a stack was cut, by function.
     pub cut: BTreeMap<String, BTreeSet<u64>>,
-    /// What was found and what was true, by instruction.
-    pub wrong: BTreeMap<String, String>,
+    /// What was found and what was true, in the order of time.
+    pub wrong: Vec<String>,
 }
 
 struct Walked {
@@ -204,8 +204,8 @@ impl Checker {
                 |truth: Vec<u64>| if whole { truth == found } else { truth.starts_with(&found) };
             self.outcome.functions.insert(name.to_owned());
             if !truths_once.any(fits) {
-                let text = format!("{end:x?} {}\n  not {}", list(&callers), list(&truths[0]));
-                self.outcome.wrong.insert(place(&ip), text);
+                let (found, truth) = (list(&callers), list(&truths[0]));
+                self.outcome.wrong.push(format!("{}: {end:x?} {found}\n  not {truth}", place(&ip)));
             } else if !whole {
                 self.outcome.cut.entry(name.to_owned()).or_default().insert(offset);
             }

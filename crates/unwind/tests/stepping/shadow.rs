@@ -32,7 +32,7 @@ impl Shadow {
     /// Notes a return or a computed jump, and says whether it was an ordinary return.
     pub fn go_to(&mut self, ip: u64, sp: u64, stack: u64) -> bool {
         let is_left = |call: &mut Call| call.stack == stack && call.slot < sp;
-        if self.calls.pop_if(|call| is_left(call) && call.return_address == ip).is_some() {
+        if self.calls.pop_if(|call| call.stack == stack && call.return_address == ip).is_some() {
             return true;
         }
         if stack != self.stack && self.calls.iter().all(|call| call.stack != stack) {
