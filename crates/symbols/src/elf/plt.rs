@@ -59,7 +59,6 @@ impl<'a> Plt<'a> {
         }
         let stub = section.bytes.get(start..start + size)?;
         let skipped = prefix_length(stub);
-        let got = || self.binary.section(".got.plt").or_else(|| self.binary.section(".got"));
         // The jump through the slot, or a retpoline's load of it into r11 or eax.
         let (operand, base) = match (self.binary.word_size(), &stub[skipped..]) {
             (WordSize::Bits64, [0xff, 0x25, rest @ ..] | [0x4c, 0x8b, 0x1d, rest @ ..]) => {
@@ -69,13 +68,24 @@ impl<'a> Plt<'a> {
             (WordSize::Bits32, [0xff, 0x25, rest @ ..] | [0x50, 0xa1, rest @ ..]) => {
                 return Some(u32::from_le_bytes(*rest.first_chunk()?).into());
             }
-            // Relative to ebx, which holds the address of the global offset table.
             (WordSize::Bits32, [0xff, 0xa3, rest @ ..] | [0x50, 0x8b, 0x83, rest @ ..]) => {
-                (rest, got()?.address)
+                (rest, self.got_pointer()?)
             }
             _ => return None,
         };
         Some(base.wrapping_add_signed(i32::from_le_bytes(*operand.first_chunk()?).into()))
+    }
+
+    /// What position-independent i386 code keeps in ebx.
+    fn got_pointer(&self) -> Option<u64> {
+        let got = self.binary.section(".got.plt").or_else(|| self.binary.section(".got"))?.address;
+        Some(match *self.binary.data(".plt") {
+            // mold's is elsewhere. Its first entry has a `lea` of the second slot of `.got.plt`.
+            [0xf3, 0x0f, 0x1e, 0xfb, 0x51, 0x8d, 0x8b, a, b, c, d, ..] => {
+                got.wrapping_add_signed(4 - i64::from(i32::from_le_bytes([a, b, c, d])))
+            }
+            _ => got,
+        })
     }
 
     fn relocations(&self) -> FxHashMap<u64, Callee<'a>> {
