@@ -38,6 +38,8 @@ struct State {
     /// The nanoseconds in which a ring can fill, and in which it would at the usual rate.
     fill_time: AtomicU64,
     usual_fill_time: AtomicU64,
+    /// What it was last set to, in nanoseconds.
+    pause: AtomicU64,
     /// When records last had to be moved.
     needed_at: AtomicU64,
     /// The watchdog has to compete with each thread of the target, and has no helpers yet.
@@ -49,13 +51,15 @@ struct State {
 impl Drainers {
     pub fn start(rings: Vec<Arc<SharedRing>>) -> io::Result<Drainers> {
         let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
-        let (fill_time, usual_fill_time, needed_at, needs_help, is_over) = Default::default();
+        let (fill_time, usual_fill_time, pause, needed_at, needs_help, is_over) =
+            Default::default();
         let helpers = vec![OnceLock::new(); HELPERS];
         let state = State {
             rings,
             timer,
             fill_time,
             usual_fill_time,
+            pause,
             needed_at,
             needs_help,
             helpers,
@@ -102,6 +106,7 @@ fn spawn(
 
 impl State {
     fn set_timer(&self, after: Duration) {
+        self.pause.store(after.as_nanos() as u64, Relaxed);
         let expiration = Expiration::OneShot(after.into());
         self.timer.set(expiration, TimerSetTimeFlags::empty()).expect("the time is valid");
     }
@@ -135,14 +140,13 @@ impl State {
     }
 
     fn follow_timer(&self) {
-        let mut pause = 0;
         while !self.is_over.load(SeqCst) && self.timer.wait().is_ok() {
             let was_calm = self.is_calm();
             self.drain();
             let (shortest, longest) =
                 (self.fill_time.load(Relaxed), self.usual_fill_time.load(Relaxed));
-            pause = if self.is_calm() {
-                (2 * pause).max(shortest / 2).min(longest / 2)
+            let pause = if self.is_calm() {
+                (self.pause.load(Relaxed) * 5 / 4).max(shortest / 2).min(longest / 2)
             } else {
                 shortest / 4
             };

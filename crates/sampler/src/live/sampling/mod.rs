@@ -152,7 +152,12 @@ impl Sampling {
     ) -> Result<bool, Error> {
         let generation = Generation { number: self.lineage.generation, has_all: true };
         // A program that has just been launched may start its tasks before rprof can react.
-        let period = if start == Start::AtExec { period::SHORTEST_MEAN } else { u64::MAX };
+        // But samples must not crowd out the hits of probes, which begin at once too.
+        let period = if start == Start::AtExec && !self.plan().has_probes {
+            period::SHORTEST_MEAN
+        } else {
+            u64::MAX
+        };
         match self.events.open((Scope::Thread(task.tid), generation), period, start, wiring) {
             Ok(()) => self.lineage.opened(task, now(), false),
             Err(Errno::ESRCH) => return Ok(false),

@@ -10,6 +10,9 @@ use crate::{Recorder, Task};
 /// No CPU runs more cycles in a nanosecond.
 const FASTEST_CLOCK: f64 = 6.5;
 
+/// With CONFIG_HZ=100, in nanoseconds.
+const LONGEST_TICK: f64 = 10e6;
+
 /// Taking a process apart costs about this many times more than taking a thread apart.
 const PROCESS_EXIT: f64 = 16.0;
 
@@ -116,17 +119,18 @@ impl Estimates {
         }
     }
 
-    /// The kernel's share of the time is taken to be its share of the cycles. The scheduler's ticks
-    /// tell that share, except that a process which no tick has hit counts as all user time. For
-    /// such processes the clock rate has to tell it, though that may vary.
+    /// The kernel's share of the time is taken to be its share of the cycles. The clock rate tells
+    /// that share exactly, if it is steady. The scheduler's ticks bound it, within their sampling
+    /// error, except that a process which no tick has hit counts as all user time.
     fn kernel_cycles(&self, user_cycles: f64, ledger: &Ledger) -> f64 {
-        let (user, system) = (self.used.user as f64, self.used.system as f64);
-        let time = (ledger.run_time + self.given_to_exits) as f64;
-        let most = FASTEST_CLOCK * time * system / (user + system).max(1.0);
-        let by_ticks = (user_cycles * system / user).min(most);
-        let Some(rate) = ledger.clock_rate() else { return by_ticks };
-        let doubtful = (ledger.short_run_time + self.given_to_exits) as f64;
-        (time * rate - user_cycles).clamp(by_ticks, by_ticks + doubtful * rate)
+        let time = (ledger.run_time + self.given_to_exits).max(1) as f64;
+        let by_ticks = self.used.system as f64 / (self.used.user + self.used.system).max(1) as f64;
+        let ticks = time / LONGEST_TICK;
+        let error = (3.0 * (by_ticks * (1.0 - by_ticks) * ticks).sqrt() + 2.0) / ticks;
+        let doubtful = (ledger.short_run_time + self.given_to_exits) as f64 / time;
+        let share = ledger.clock_rate().map_or(by_ticks, |rate| 1.0 - user_cycles / (rate * time));
+        let share = share.clamp(by_ticks - error, by_ticks + error + doubtful).clamp(0.0, 1.0);
+        (user_cycles * share / (1.0 - share)).min(FASTEST_CLOCK * time * share)
     }
 
     /// The kernel closes a task's events before it has taken the task apart. That time is in what
