@@ -1,4 +1,4 @@
-//! Memory that threads can take without a lock. Those of malloc and of `mmap` can be held by a
+//! Memory that threads can take and pass on without a lock. Those of malloc and of `mmap` can be held by a
 //! thread that has been preempted for a second.
 
 use std::io;
@@ -9,6 +9,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use memmap2::{MmapOptions, MmapRaw};
 
 const BLOCK: u64 = 1 << 32;
+
+/// Each block is preceded by room for the link of a [`BlockList`].
+const LINK: usize = 8;
 
 /// Blocks are cut from its front, and it begins again when the last has been dropped.
 pub struct Arena {
@@ -21,13 +24,25 @@ pub struct Block {
     arena: Arc<Arena>,
     start: usize,
     length: usize,
+    /// A list has it now.
+    is_listed: bool,
+}
+
+/// Passes blocks between threads, in no particular order.
+pub struct BlockList {
+    pub arena: Arc<Arena>,
+    /// The start and length of the latest block, whose link has those of the one before. 0 ends it.
+    latest: AtomicU64,
 }
 
 impl Arena {
     /// Only the pages that get used take memory.
     pub fn new(size: u32) -> io::Result<Arc<Arena>> {
         let map = MmapOptions::new().len(size as usize).no_reserve_swap().map_anon()?.into();
-        Ok(Arc::new(Arena { map, state: AtomicU64::new(0) }))
+        let arena = Arc::new(Arena { map, state: AtomicU64::new(0) });
+        // The first write to a mapping takes the lock on all of them.
+        arena.take(1).into_iter().for_each(|mut block| block.fill(0));
+        Ok(arena)
     }
 
     pub fn used(&self) -> usize {
@@ -35,17 +50,62 @@ impl Arena {
     }
 
     pub fn take(self: &Arc<Self>, length: usize) -> Option<Block> {
-        let fits = |state| length <= self.map.len() - (state % BLOCK) as usize;
-        let add = |state| fits(state).then(|| state + BLOCK + length as u64);
+        let size = length.checked_add(LINK)?;
+        let fits = |state| size <= self.map.len() - (state % BLOCK) as usize;
+        let add = |state| fits(state).then(|| state + BLOCK + size as u64);
         let state = self.state.fetch_update(Ordering::AcqRel, Ordering::Acquire, add).ok()?;
-        Some(Block { arena: self.clone(), start: (state % BLOCK) as usize, length })
+        Some(Block {
+            arena: self.clone(),
+            start: (state % BLOCK) as usize + LINK,
+            length,
+            is_listed: false,
+        })
+    }
+}
+
+impl Block {
+    fn link(&mut self) -> &mut [u8; LINK] {
+        // SAFETY: these bytes were cut off with the block, and belong to no other.
+        unsafe { &mut *self.arena.map.as_mut_ptr().add(self.start - LINK).cast() }
+    }
+}
+
+impl BlockList {
+    pub fn new(arena: Arc<Arena>) -> Self {
+        Self { arena, latest: AtomicU64::new(0) }
+    }
+
+    pub fn push(&self, mut block: Block) {
+        assert!(Arc::ptr_eq(&self.arena, &block.arena));
+        block.is_listed = true;
+        let link = |earlier: u64| {
+            *block.link() = earlier.to_ne_bytes();
+            Some(block.start as u64 * BLOCK + block.length as u64)
+        };
+        self.latest.fetch_update(Ordering::Release, Ordering::Relaxed, link).ok();
+    }
+
+    pub fn take_all(&self) -> Vec<Block> {
+        let (mut blocks, mut next) = (Vec::new(), self.latest.load(Ordering::Relaxed));
+        if next != 0 {
+            next = self.latest.swap(0, Ordering::Acquire);
+        }
+        while next != 0 {
+            let (start, length) = ((next / BLOCK) as usize, (next % BLOCK) as usize);
+            let mut block = Block { arena: self.arena.clone(), start, length, is_listed: false };
+            next = u64::from_ne_bytes(*block.link());
+            blocks.push(block);
+        }
+        blocks
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
         let remove = |state| Some(if state < 2 * BLOCK { 0 } else { state - BLOCK });
-        self.arena.state.fetch_update(Ordering::AcqRel, Ordering::Acquire, remove).ok();
+        if !self.is_listed {
+            self.arena.state.fetch_update(Ordering::AcqRel, Ordering::Acquire, remove).ok();
+        }
     }
 }
 

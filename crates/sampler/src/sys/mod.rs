@@ -9,7 +9,7 @@ mod ring;
 
 use std::os::fd::{FromRawFd, OwnedFd};
 
-pub use arena::{Arena, Block};
+pub use arena::{Arena, Block, BlockList};
 pub use counter::{Counter, Scope};
 use nix::errno::Errno;
 pub use ring::Ring;

@@ -6,7 +6,7 @@ use std::sync::atomic::{
     AtomicBool, AtomicU64,
     Ordering::{Relaxed, SeqCst},
 };
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::Duration;
 
@@ -45,6 +45,7 @@ struct State {
     /// The watchdog has to compete with each thread of the target, and has no helpers yet.
     needs_help: AtomicBool,
     helpers: Vec<OnceLock<Thread>>,
+    is_ready: Once,
     is_over: AtomicBool,
 }
 
@@ -63,10 +64,14 @@ impl Drainers {
             needed_at,
             needs_help,
             helpers,
+            is_ready: Once::new(),
             is_over,
         };
         let state = Arc::new(state);
-        Ok(Drainers { watchdog: Some(spawn(&state, |state| state.watch())?), state })
+        let watchdog = Some(spawn(&state, |state| state.watch())?);
+        // Once the target runs, it may be long before the watchdog gets a CPU to ask for its priority.
+        state.is_ready.wait();
+        Ok(Drainers { watchdog, state })
     }
 
     /// Says that the recorder is reading now, and how soon a ring can fill: at the highest rate of
@@ -140,6 +145,7 @@ impl State {
     }
 
     fn follow_timer(&self) {
+        self.is_ready.call_once(|| {});
         while !self.is_over.load(SeqCst) && self.timer.wait().is_ok() {
             let was_calm = self.is_calm();
             self.drain();

@@ -9,11 +9,10 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::iter::successors;
 use std::sync::Arc;
 
-use crossbeam_channel::{Receiver, Sender};
 use perf_event_open_sys::bindings::PERF_RECORD_SAMPLE;
 
 use crate::decode::Raw;
-use crate::sys::{Arena, Block, PAGE, Ring};
+use crate::sys::{Arena, Block, BlockList, PAGE, Ring};
 
 /// The bytes that the backlogs of all rings may hold. Past that, the kernel loses records.
 pub const MOST_BACKLOG: u32 = 256 << 20;
@@ -43,11 +42,12 @@ pub struct RecordSizes {
 pub struct SharedRing {
     pub ring: Ring,
     sizes: RecordSizes,
-    backlog: Sender<Chunk>,
-    arena: Arc<Arena>,
+    /// Each block is a [`Chunk`].
+    moved: BlockList,
 }
 
-/// Records that were moved out of a ring. Each is its last word and then its [`Extent::used`] bytes.
+/// Records that were moved out of a ring. The bytes are `start`, `end` and `was_full` as words, and
+/// then for each record its last word and its [`Extent::used`] bytes.
 struct Chunk {
     /// The position of the record at `cursor`.
     start: u64,
@@ -55,6 +55,16 @@ struct Chunk {
     bytes: Block,
     cursor: usize,
     was_full: bool,
+}
+
+impl Chunk {
+    const HEADER: usize = 3 * WORD;
+
+    fn read(bytes: Block) -> Chunk {
+        let [start, end, was_full] =
+            [0, 1, 2].map(|at| u64::from_le_bytes(bytes.as_chunks().0[at]));
+        Chunk { start, end, bytes, cursor: Chunk::HEADER, was_full: was_full != 0 }
+    }
 }
 
 /// A sample has room for the whole stack copy, however small the stack. Its last word, `dyn_size`,
@@ -96,8 +106,7 @@ impl SharedRing {
         }
         if let Some(bytes) = self.copy_all(start, end) {
             // It is sent first, so that whatever the tail has passed can be found.
-            let was_full = self.is_full(start, end);
-            self.backlog.send(Chunk { start, end, bytes, cursor: 0, was_full }).ok();
+            self.moved.push(bytes);
             self.ring.release(end);
         }
         true
@@ -106,7 +115,7 @@ impl SharedRing {
     /// If the recorder stays behind, only a random few of the samples keep their stacks, and each
     /// stands for more. The others remain as stubs, which tell how long their threads ran.
     fn copy_all(&self, start: u64, end: u64) -> Option<Block> {
-        let thinning = (self.arena.used() / THINNING_STEP).min(MOST_THINNING.into()) as u8;
+        let thinning = (self.moved.arena.used() / THINNING_STEP).min(MOST_THINNING.into()) as u8;
         let moved = |position| {
             let (mut extent, last_word) = self.measure(position).filter(|_| position < end)?;
             let mut mark = 0;
@@ -119,9 +128,12 @@ impl SharedRing {
         };
         let records =
             || successors(moved(start), |(at, extent, ..)| moved(at + extent.length as u64));
-        let mut bytes =
-            self.arena.take(records().map(|(_, extent, ..)| WORD + extent.used).sum())?;
-        let mut room = &mut bytes[..];
+        let size: usize = records().map(|(_, extent, ..)| WORD + extent.used).sum();
+        let mut bytes = self.moved.arena.take(Chunk::HEADER + size)?;
+        let (header, mut room) = bytes.split_at_mut(Chunk::HEADER);
+        header.copy_from_slice(
+            [start, end, self.is_full(start, end).into()].map(u64::to_le_bytes).as_flattened(),
+        );
         for (position, extent, mark, last_word) in records() {
             room.split_off_mut(..WORD)?.copy_from_slice(&last_word);
             let record = room.split_off_mut(..extent.used)?;
@@ -139,7 +151,6 @@ fn scramble(position: u64) -> u64 {
 /// The recorder's side of a ring.
 pub struct Reader {
     pub shared: Arc<SharedRing>,
-    arrivals: Receiver<Chunk>,
     /// By their ends. They may overlap.
     backlog: BTreeMap<u64, Chunk>,
     /// The position after `record`, and the head at the latest [`Reader::look`].
@@ -157,20 +168,9 @@ pub struct Reader {
 impl Reader {
     /// `arena` is shared by all rings.
     pub fn new(ring: Ring, sizes: RecordSizes, arena: Arc<Arena>) -> Reader {
-        let (backlog, arrivals) = crossbeam_channel::unbounded();
-        let shared = Arc::new(SharedRing { ring, sizes, backlog, arena });
+        let shared = Arc::new(SharedRing { ring, sizes, moved: BlockList::new(arena) });
         let (backlog, full_at, record) = Default::default();
-        Reader {
-            shared,
-            arrivals,
-            backlog,
-            next: 0,
-            head: 0,
-            full_at,
-            record,
-            length: 0,
-            stands_for: 1,
-        }
+        Reader { shared, backlog, next: 0, head: 0, full_at, record, length: 0, stands_for: 1 }
     }
 
     /// Takes note of what has been written so far.
@@ -203,7 +203,7 @@ impl Reader {
     }
 
     fn receive(&mut self) {
-        for chunk in self.arrivals.try_iter() {
+        for chunk in self.shared.moved.take_all().into_iter().map(Chunk::read) {
             self.full_at.extend((chunk.was_full && chunk.end > self.next).then_some(chunk.end));
             // Of two with one end, the one that begins earlier has everything.
             if self.backlog.get(&chunk.end).is_none_or(|other| chunk.start < other.start) {
