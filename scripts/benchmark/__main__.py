@@ -4,9 +4,11 @@ import argparse
 import subprocess
 from pathlib import Path
 
+import accuracy
 import peers
 import sampling
 import scale
+import slowdown
 from programs import PROGRAMS
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -20,12 +22,18 @@ def main() -> None:
     instead = parser.add_mutually_exclusive_group()
     instead.add_argument("--sampling", action="store_true", help="instead, the cost of a sample")
     instead.add_argument("--scale", action="store_true", help="instead, commands on large inputs")
+    instead.add_argument("--accuracy", action="store_true", help="instead, errors in known shares")
+    instead.add_argument("--slowdown", action="store_true", help="instead, the cost to the target")
     arguments = parser.parse_args()
     if not arguments.rprof:
         subprocess.run(["cargo", "build", "--release", "--locked"], cwd=ROOT, check=True)
     executable = str((arguments.rprof or ROOT / "target/release/rprof").resolve())
     if arguments.sampling:
         sampling.run(executable, arguments.runs)
+    elif arguments.accuracy:
+        accuracy.run(executable, arguments.runs)
+    elif arguments.slowdown:
+        slowdown.run(executable, arguments.runs)
     elif arguments.scale:
         scale.run(executable)
     else:

@@ -21,12 +21,16 @@ ROOT = re.compile(
     r"|runtime\.(goexit|mstart|mcall|morestack|rt0_go)"
 )
 
+UNSAMPLED = re.compile(r"\[(unsampled|lost|kernel, not sampled)]")
+
 
 @dataclass(frozen=True)
 class Profiler:
     name: str
     record: list[str]
     """The pid comes after it."""
+    launch: list[str]
+    """At its default rate. A command comes after it."""
     report: list[str] | None
     file: str
     stacks: Callable[[Path], Stacks]
@@ -35,8 +39,11 @@ class Profiler:
         """Goes by names alone, so that all profilers are judged alike."""
         whole = total = 0
         for names, weight in self.stacks(folder / self.file):
-            total += weight
-            whole += weight * any(ROOT.match(name) for name in names[:2])
+            # rprof also has rows for cost without a sample.
+            if not UNSAMPLED.match("".join(names)):
+                total += weight
+                is_cut = names[:1] == ["[truncated]"]
+                whole += weight * (not is_cut and any(ROOT.match(name) for name in names[:2]))
         return whole / total
 
 
@@ -49,10 +56,12 @@ def rprof(executable: str) -> Profiler:
         folded = output_of([executable, "convert", "--folded", "-i", str(file), "-o", "-"])
         for line in folded.splitlines():
             names, weight = line.rsplit(" ", 1)
-            yield ([] if names.startswith("[truncated]") else names.split(";")), int(weight)
+            yield names.split(";"), int(weight)
 
     record = [executable, "record", "-F", FREQUENCY, "-p"]
-    return Profiler("rprof", record, [executable, "report"], "rprof.data", stacks)
+    return Profiler(
+        "rprof", record, [executable, "record"], [executable, "report"], "rprof.data", stacks
+    )
 
 
 def perf_stacks(file: Path) -> Stacks:
@@ -69,22 +78,28 @@ def samply_stacks(file: Path) -> Stacks:
     profile = json.loads(gzip.decompress(file.read_bytes()))
     shared = profile["shared"]
     table, functions = shared["stackTable"], shared["frameTable"]["func"]
-    outermost: list[list[str]] = []
-    for index, (offset, frame) in enumerate(zip(table["prefixOffset"], table["frame"])):
-        name = shared["stringArray"][shared["funcTable"]["name"][functions[frame]]]
-        outermost.append([*(outermost[index - offset] if offset else []), name][:3])
+
+    def names_of(stack: int) -> Iterator[str]:
+        while True:
+            function = functions[table["frame"][stack]]
+            yield shared["stringArray"][shared["funcTable"]["name"][function]]
+            if not table["prefixOffset"][stack]:
+                return
+            stack -= table["prefixOffset"][stack]
+
     for thread in profile["threads"]:
         samples = thread["samples"]
         for stack, cpu in zip(samples["stack"], samples["threadCPUDelta"]):
             # It also has samples for time spent waiting, and the thread as the first frame.
             if cpu and stack is not None:
-                yield [name for name in outermost[stack] if "tid: " not in name], 1
+                yield [name for name in names_of(stack) if "tid: " not in name][::-1], 1
 
 
 PEERS = [
     Profiler(
         "perf",
         ["perf", "record", "--call-graph", "dwarf", "-F", FREQUENCY, "-p"],
+        ["perf", "record", "--call-graph", "dwarf", "--"],
         ["perf", "report", "--no-inline", "--stdio", "-i", "perf.data"],
         "perf.data",
         perf_stacks,
@@ -92,6 +107,7 @@ PEERS = [
     Profiler(
         "samply",
         ["samply", "record", "-s", "-n", "--presymbolicate", "-r", FREQUENCY, "-p"],
+        ["samply", "record", "-s", "-n", "--presymbolicate", "--"],
         None,
         "profile.json.gz",
         samply_stacks,
