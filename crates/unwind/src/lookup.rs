@@ -28,7 +28,7 @@ impl Lookup<'_, '_> {
             Rule::General(general)
                 if general.has_eh_return() && is_in_eh_return(self.code, site.address) =>
             {
-                Rule::General(Arc::new(general.during_eh_return()))
+                Rule::General(Arc::new(General { in_eh_return: true, ..General::clone(&general) }))
             }
             rule => rule,
         };

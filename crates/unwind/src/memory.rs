@@ -57,10 +57,11 @@ impl<'a> Memory<'a> {
         })
     }
 
-    /// Whether any word from `address` to the end of what was copied is `value`.
-    pub fn holds_from(&self, address: u64, value: u64) -> bool {
+    /// Where `value` is, from `address` to the end of what was copied.
+    pub fn slots_with(&self, value: u64, address: u64) -> impl Iterator<Item = u64> {
         let slots = (address..u64::MAX).step_by(self.word as usize);
-        slots.map_while(|slot| self.word(slot).ok()).any(|word| word == value)
+        let words = slots.map_while(|slot| Some((slot, self.word(slot).ok()?)));
+        words.filter(move |&(_, word)| word == value).map(|(slot, _)| slot)
     }
 
     /// Has the processor fetch these all at once. Another core wrote them, and a walk would wait

@@ -53,12 +53,6 @@ impl General {
         !self.signal && [Reg::Ax, Reg::Dx].iter().all(|&reg| self.place_of(reg).is_some())
     }
 
-    pub fn during_eh_return(&self) -> General {
-        let kept = self.places.iter().filter(|(reg, _)| !Reg::CALLEE_SAVED.contains(reg));
-        let lost = Reg::CALLEE_SAVED.map(|reg| (reg, RegisterLocation::Lost));
-        General { places: kept.cloned().chain(lost).collect(), in_eh_return: true, ..self.clone() }
-    }
-
     /// The registers of the caller.
     pub fn apply(&self, registers: &Registers, memory: &Memory) -> Result<Registers, End> {
         let frame = Frame { registers, memory };
@@ -73,10 +67,6 @@ impl General {
         }
         for reg in [Reg::Sp, Reg::Ip] {
             caller.set(reg, caller.get(reg, memory)?);
-        }
-        // The return address is overwritten last, with a copy of one further up.
-        if self.in_eh_return && memory.holds_from(cfa, caller.ip()) {
-            return Err(End::NoRule);
         }
         Ok(caller)
     }

@@ -15,7 +15,7 @@ pub(crate) fn child_after_clone(code: &mut Code, address: u64) -> Option<u64> {
     let call =
         before.windows(2).rposition(|it| SYSCALL_AND_INT_80.iter().any(|call| call == it))?;
     let (mut passed, mut tested) = (false, false);
-    for instruction in code.instructions(from + call as u64 + 2..address + REACH) {
+    for instruction in code.instructions(from + call as u64 + 2..address.saturating_add(REACH)) {
         passed |= instruction.ip() == address;
         let child = match instruction.mnemonic() {
             Mnemonic::Test | Mnemonic::Cmp if is_register(&instruction, 0, Register::RAX) => {

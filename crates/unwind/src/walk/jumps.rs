@@ -2,9 +2,9 @@
 //! between fibers, `longjmp` or a throw, or because it is the first of a fiber.
 
 use super::{AddressSpace, End, MAX_SWITCHES, StackFrame, Step, Walk};
-use crate::infer::{Inference, Jump};
+use crate::infer::{Inference, Jump, Reach};
 use crate::module::Preceding;
-use crate::registers::Registers;
+use crate::registers::{Content, Reg, Registers};
 use crate::rule::{Row, Rule};
 
 /// The ABI's alignment of the stack pointer at a call.
@@ -36,6 +36,22 @@ impl<S: AddressSpace> Walk<'_, S> {
             Some((cfa, _)) if cfa == sp => self.go_on_at(caller, true).ok_or(End::BadRule)?,
             _ => Err(End::BadRule),
         }
+    }
+
+    /// libgcc overwrites the saved registers with those of the frame that catches, one by one. The
+    /// return address comes last, and is then a copy of the one that leads to that frame.
+    #[cold]
+    pub(super) fn correct_for_eh_return(&mut self, caller: &mut Registers) -> Result<(), End> {
+        let slots = Vec::from_iter(self.memory.slots_with(caller.ip(), caller.sp()).take(2));
+        match slots[..] {
+            [] => Reg::CALLEE_SAVED.into_iter().for_each(|reg| caller.put(reg, Content::Unknown)),
+            // An earlier throw may have left the frame's own return address there.
+            [slot] if self.reach_from_call(caller.ip()) == Reach::Never => {
+                caller.set(Reg::Sp, slot + caller.word.bytes());
+            }
+            _ => return Err(End::NoRule),
+        }
+        Ok(())
     }
 
     /// Whether the frame's `ret` enters a function at `address`. The call before that is then

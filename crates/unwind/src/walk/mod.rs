@@ -157,12 +157,15 @@ impl<S: AddressSpace> Walk<'_, S> {
             // The kernel made this return address up. It is the trampoline's first instruction.
             self.walker.frames.last_mut().expect("the current frame").after_call = false;
         }
-        let caller = match general.apply(&self.registers, &self.memory) {
+        let mut caller = match general.apply(&self.registers, &self.memory) {
             Err(end @ End::Unreadable { address }) if is_popped(address, self.frame.sp) => {
                 self.by_copy_of_red_zone(general, address).ok_or(end)?
             }
             caller => caller?,
         };
+        if general.in_eh_return {
+            self.correct_for_eh_return(&mut caller)?;
+        }
         let frame =
             StackFrame { address: caller.ip(), after_call: !general.signal, sp: caller.sp() };
         let rule = self.rule_at(frame.address, frame.after_call).ok_or(End::BadRule)?;

@@ -180,7 +180,7 @@ impl<S: AddressSpace> Walk<'_, S> {
     }
 
     /// How the function that is called before `address` gets to the current instruction.
-    fn reach_from_call(&mut self, address: u64) -> Reach {
+    pub(super) fn reach_from_call(&mut self, address: u64) -> Reach {
         let Some(Preceding::CallTo(start)) = self.preceding(address) else { return Reach::Unknown };
         // Its addresses are too many, and too short-lived, to keep an answer for each.
         if self.site_of(self.frame).is_some_and(|(module, _)| module.is_generated()) {

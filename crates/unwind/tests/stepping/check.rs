@@ -34,6 +34,8 @@ struct Checker {
     /// The return addresses of calls of `__morestack`, whose CFI skips the function that it calls
     /// again on a new stack.
     repeated: BTreeSet<u64>,
+    /// Walks that fit no truth so far: the frames that were found, the true ones, and a message.
+    unexplained: Vec<(Vec<u64>, Vec<u64>, String)>,
 }
 
 /// Checks from the program's first SIGTRAP to its end. With `max_steps` it checks only so many
@@ -42,8 +44,14 @@ pub fn step_through(command: &mut Command, max_steps: Option<usize>) -> Outcome 
     let tracee = Tracee::start(command, max_steps.is_none());
     let (space, outcome, max_steps) =
         (Space::default(), Outcome::default(), max_steps.unwrap_or(usize::MAX));
-    let mut checker =
-        Checker { space, walker: Walker::new(true), outcome, max_steps, repeated: BTreeSet::new() };
+    let mut checker = Checker {
+        space,
+        walker: Walker::new(true),
+        outcome,
+        max_steps,
+        repeated: BTreeSet::new(),
+        unexplained: Vec::new(),
+    };
     checker.space.update(&tracee);
     // The calls before the trap were not seen.
     let registers = tracee.registers();
@@ -55,6 +63,7 @@ pub fn step_through(command: &mut Command, max_steps: Option<usize>) -> Outcome 
         shadow.calls.push(Call { return_address: frame.address, slot, stack });
     }
     checker.follow(tracee, shadow);
+    checker.outcome.wrong = checker.unexplained.into_iter().map(|it| it.2).collect();
     checker.outcome
 }
 
@@ -111,6 +120,9 @@ impl Checker {
                         if shadow.calls.is_empty() && self.space.is_code(pushed.return_address) {
                             shadow.calls.push(pushed);
                         }
+                        if self.space.symbol(before.ip()).0.starts_with("_Unwind_") {
+                            truths.push(self.explain_by_throw(&truths[0], shadow.calls.len()));
+                        }
                         truths.push(self.callers_at_target(before.ip(), ip, &shadow));
                     }
                 }
@@ -150,6 +162,16 @@ impl Checker {
         let is_entry = offset == 0 && !name.ends_with(".cold");
         let is_caller = !is_entry && name != self.space.symbol(from).0;
         is_caller.then_some(target).into_iter().chain(shadow.callers()).collect()
+    }
+
+    /// A throw leaves `callers` for the frame with `depth` callers of its own. Just before, the
+    /// frames between may be missing. Returns those that stay.
+    fn explain_by_throw(&mut self, callers: &[u64], depth: usize) -> Vec<u64> {
+        let staying = &callers[callers.len().saturating_sub(depth + 1)..];
+        self.unexplained.retain(|(found, truth, _)| {
+            truth.strip_suffix(callers).is_none_or(|inner| *found != [inner, staying].concat())
+        });
+        staying.to_vec()
     }
 
     fn stack_at(&mut self, tracee: &Tracee, sp: u64) -> u64 {
@@ -205,7 +227,8 @@ impl Checker {
             self.outcome.functions.insert(name.to_owned());
             if !truths_once.any(fits) {
                 let (found, truth) = (list(&callers), list(&truths[0]));
-                self.outcome.wrong.push(format!("{}: {end:x?} {found}\n  not {truth}", place(&ip)));
+                let message = format!("{}: {end:x?} {found}\n  not {truth}", place(&ip));
+                self.unexplained.push((callers, truths[0].clone(), message));
             } else if !whole {
                 self.outcome.cut.entry(name.to_owned()).or_default().insert(offset);
             }

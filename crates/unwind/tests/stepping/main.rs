@@ -31,7 +31,10 @@ fn have(tools: &[&str]) -> bool {
     let installed = |tool: &str| std::env::split_paths(&path).any(|dir| dir.join(tool).exists());
     let Some(missing) = tools.iter().find(|tool| !installed(tool)) else { return true };
     assert!(std::env::var_os("CI").is_none(), "{missing} is not installed");
-    writeln!(std::io::stderr(), "SKIPPED: {missing} is not installed").unwrap();
+    // This bypasses the harness's capture.
+    std::io::stderr()
+        .write_all(format!("SKIPPED: {missing} is not installed\n").as_bytes())
+        .unwrap();
     false
 }
 
@@ -77,12 +80,8 @@ const LINKED: Case = Case { visits: &["callee", "handler", "_fini"], ..C };
 /// `ucontext_t`.
 const FIBERS: &[(&str, usize)] = &[("swapcontext", 7), ("__start_context", 4)];
 
-/// libgcc overwrites the return address before it leaves for the frame that catches.
-const THROW: &[(&str, usize)] = &[("uw_install_context", 50), ("_Unwind_", 12)];
-
-/// It overwrites the saved frame pointer too, at a moment that cannot be told.
-const THROW_WITHOUT_RBP: &[(&str, usize)] =
-    &[("uw_install_context", 130), ("_Unwind_", 12), ("get_pc_thunk", 2)];
+/// libgcc overwrites the saved frame pointer, at a moment that cannot be told.
+const THROW_WITHOUT_RBP: &[(&str, usize)] = &[("uw_install_context", 80), ("get_pc_thunk", 2)];
 
 /// A few builtins are cut while they copy arguments and the return address in a loop.
 const NODE: Case = Case {
@@ -248,7 +247,6 @@ cases! {
         tools: &["g++"],
         build: "g++ -O2 -static $W/throw.cc -o program",
         visits: &["_Unwind_Resume"],
-        cut: THROW,
         ..C
     };
     throw_with_frame_pointers: Case {
