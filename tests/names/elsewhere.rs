@@ -51,6 +51,7 @@ table! { check_moved:
     text_in_anonymous_memory ["gcc"] IN_PROGRAM, "", "anonymous";
     text_in_a_memfd ["gcc"] IN_PROGRAM, "", "memfd";
     text_that_begins_with_the_elf_header ["gcc"] IN_PROGRAM, "-Wl,-z,noseparate-code", "anonymous";
+    such_text_in_a_memfd ["gcc"] IN_PROGRAM, "-Wl,-z,noseparate-code", "memfd";
     text_that_shares_its_pages ["gcc", "ld.lld"] IN_PROGRAM, "-fuse-ld=lld", "anonymous";
     the_text_of_a_library ["gcc"] IN_LIBRARY, "", "anonymous";
 }

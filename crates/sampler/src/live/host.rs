@@ -87,17 +87,20 @@ impl Host for LiveHost {
         addresses: Range<u64>,
         shift: u64,
     ) -> Option<bool> {
-        // The record is from a moment ago, and the library may have been loaded there again.
-        let is_file = |(now, _): &(Mapping, bool)| {
+        let is_file = |now: &Mapping| {
             (now.start..now.end).contains(&addresses.start)
                 && undeleted(&now.path) == undeleted(path)
         };
-        let is_copied = moved_text::is_copied(task, binary, addresses.clone(), shift)?;
-        Some(is_copied && !proc::mappings(task).iter().any(is_file))
+        let is_copied = moved_text::is_copied(task, binary, addresses.clone(), shift);
+        // The record is from a moment ago, and the library may have been loaded there again.
+        if is_copied == Some(false) || proc::mappings(task).iter().any(|(now, _)| is_file(now)) {
+            return Some(false);
+        }
+        is_copied.or_else(|| self.mappings(task).iter().any(is_file).then_some(true))
     }
 
     fn for_flushes(&mut self) -> Option<Box<dyn Host + Send>> {
-        Some(Box::new(StillMapped::default()))
+        Some(Box::new(StillMapped::new()))
     }
 
     fn thread_name(&mut self, task: Task) -> Option<String> {

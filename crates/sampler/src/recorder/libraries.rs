@@ -1,16 +1,19 @@
 //! Everything that has been mapped. A library enters the profile with its first frame.
 
-use std::mem::{replace, take};
-use std::path::{Path, PathBuf};
+mod open;
+
+use std::mem::take;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rprof_profile::{BuildId, Library, LibraryId, LibraryKind};
-use rprof_symbols::{Binary, Identity, Process, Runtime, Source, SourceQueue, Version, undeleted};
+use rprof_symbols::{Binary, Runtime, Source, SourceQueue, Version, undeleted};
 use rprof_unwind::{AddressSpace, Module};
 use rustc_hash::FxHashMap;
 
+use self::open::{Held, Open};
+use super::Host;
 use super::regions::{Region, Regions};
-use super::{Backing, Host};
 use crate::{Mapping, Task};
 
 /// The index of a library, whether or not it is in the profile.
@@ -40,18 +43,6 @@ type Key = (String, Contents);
 enum Contents {
     Binary(Version),
     Unreadable(Option<BuildId>),
-}
-
-/// A library that keeps files, or a mount namespace, open.
-struct Open {
-    held: Held,
-    /// The latest sweep found no use for it, and nothing has mapped it since.
-    is_idle: bool,
-}
-
-enum Held {
-    Binary(Arc<Binary>, Option<Process>),
-    Generated(Option<Runtime>),
 }
 
 pub struct Libraries {
@@ -111,88 +102,6 @@ impl Libraries {
         slot
     }
 
-    fn open(&mut self, slot: Slot, module: Module, source: Source, held: Held) {
-        let entry = &mut self.entries[slot.0];
-        entry.module = module;
-        match &mut entry.unannounced {
-            Some((_, first)) => *first = source,
-            None => entry.sources.open(self.batch, source),
-        }
-        self.open.insert(slot, Open { held, is_idle: false });
-    }
-
-    /// Opens the binary of `region` again, if it was closed because the mount namespace in which
-    /// it was found has no process left.
-    pub fn reopen(&mut self, task: Task, region: Region, host: &mut impl Host) {
-        let file = self.entries[region.library.0].file.as_ref();
-        let Some((key, mapping)) = file.filter(|_| !self.is_open(region.library)).map(|it| &**it)
-        else {
-            return;
-        };
-        let mapping = Mapping { start: region.start, end: region.end, ..mapping.clone() };
-        if let Backing::Binary(binary) = host.open(task, &mapping)
-            && key_of(&mapping, &binary) == *key
-        {
-            self.binary(task, &mapping, binary, host);
-        }
-    }
-
-    pub fn is_open(&self, slot: Slot) -> bool {
-        self.open.contains_key(&slot)
-    }
-
-    /// An open binary, and the path at which it was mapped.
-    pub fn file_of(&self, slot: Slot) -> Option<(&Binary, &Path)> {
-        let Held::Binary(binary, _) = &self.open.get(&slot)?.held else { return None };
-        Some((binary, self.path(slot)?))
-    }
-
-    /// Of a binary that is a file.
-    pub fn path(&self, slot: Slot) -> Option<&Path> {
-        let (_, mapping) = &**self.entries[slot.0].file.as_ref()?;
-        (!mapping.is_anonymous()).then_some(&mapping.path)
-    }
-
-    /// The library's binary, if that is the file behind a line of `/proc/PID/maps`.
-    pub fn binary_of(&self, slot: Slot, mapping: &Mapping) -> Option<&Binary> {
-        let (binary, path) = self.file_of(slot)?;
-        let Identity::Inode { inode, .. } = mapping.identity else { return None };
-        let is_same = binary.inode() == Some(inode) && undeleted(path) == undeleted(&mapping.path);
-        (is_same && binary.is_intact()).then_some(binary)
-    }
-
-    /// Whether an open library keeps no mount namespace alive that this process does not.
-    pub fn is_in_root_of(&self, slot: Slot, pid: u32) -> bool {
-        match &self.open[&slot].held {
-            Held::Binary(binary, Some(opener)) => opener.shares_root(binary, pid),
-            Held::Binary(_, None) | Held::Generated(_) => true,
-        }
-    }
-
-    pub fn note_use(&mut self, slot: Slot) {
-        self.open.entry(slot).and_modify(|open| open.is_idle = false);
-    }
-
-    /// Closes those that were not used at the last call either, unless samples are `awaited`.
-    pub fn close_unused(&mut self, used: impl Fn(Slot) -> bool, awaited: impl Fn(Slot) -> bool) {
-        let is_due = |&slot: &Slot, open: &mut Open| {
-            replace(&mut open.is_idle, !used(slot)) && open.is_idle && !awaited(slot)
-        };
-        for (slot, _) in self.open.extract_if(is_due) {
-            let entry = &mut self.entries[slot.0];
-            entry.module = Module::unreadable();
-            match &mut entry.unannounced {
-                Some((_, first)) => *first = Source::Nothing,
-                None => entry.sources.close(self.batch),
-            }
-            self.closed_count += 1;
-        }
-    }
-
-    pub fn closed_count(&self) -> u64 {
-        self.closed_count
-    }
-
     pub fn unreadable(&mut self, mapping: &Mapping, build_id: Option<BuildId>) -> Slot {
         let path = undeleted(&mapping.path).to_string_lossy().into_owned();
         let key = (path, Contents::Unreadable(build_id.clone()));
@@ -211,10 +120,7 @@ impl Libraries {
 
     /// A new library for all the generated code of a process, which begins with that of `parent`.
     pub fn generated(&mut self, task: Task, parent: Option<Slot>, host: &mut impl Host) -> Slot {
-        let parent = parent.and_then(|parent| match &self.open.get(&parent)?.held {
-            Held::Generated(runtime) => runtime.clone(),
-            Held::Binary(..) => None,
-        });
+        let parent = parent.and_then(|parent| self.runtime(parent));
         let runtime = host.process(task).map(|process| Runtime::watch(process, parent));
         let source = runtime.clone().map_or(Source::Nothing, Source::Runtime);
         let library = Library::new("[jit]", LibraryKind::Jit, None);

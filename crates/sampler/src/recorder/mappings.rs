@@ -3,7 +3,10 @@
 mod unused;
 
 use std::mem::{replace, take};
+use std::ops::Range;
 use std::path::Path;
+
+use rprof_symbols::{Binary, undeleted};
 
 pub(super) use self::unused::Sweeper;
 use super::libraries::Slot;
@@ -64,6 +67,13 @@ impl Recorder {
             false => host.open(task, mapping),
         };
         let (library, shift) = match backing {
+            // A copy of code, in a memfd or on hugetlbfs, may begin with the ELF header.
+            Backing::Binary(_)
+                if undeleted(&mapping.path) != mapping.path
+                    && !self.copied_parts(task, mapping, host).is_empty() =>
+            {
+                return;
+            }
             Backing::Binary(binary) => match mapping.shift_in(&binary) {
                 Some(shift) => (self.libraries.binary(task, mapping, binary, host), shift),
                 // It is data, which the process made executable.
@@ -77,8 +87,13 @@ impl Recorder {
         self.insert(task, mapping, Region { start, end, shift, library }, host);
     }
 
-    /// Leaves a binary's region in place where the new memory is a copy of its code.
-    fn map_generated(&mut self, task: Task, mapping: &Mapping, host: &mut impl Host) {
+    /// Where new memory has a copy of the code that was there. Those regions stay as they are.
+    fn copied_parts(
+        &mut self,
+        task: Task,
+        mapping: &Mapping,
+        host: &mut impl Host,
+    ) -> Vec<Range<u64>> {
         let process = self.processes.of(task, host);
         let is_copied = |region: &Region| {
             let Some((binary, path)) = self.libraries.file_of(region.library) else { return false };
@@ -88,7 +103,11 @@ impl Recorder {
             is_copied.unwrap_or(process.program == Some(region.library))
         };
         let copied = process.regions.within(mapping.start..mapping.end).filter(is_copied);
-        let copied = Vec::from_iter(copied.map(|region| region.start..region.end));
+        copied.map(|region| region.start..region.end).collect()
+    }
+
+    fn map_generated(&mut self, task: Task, mapping: &Mapping, host: &mut impl Host) {
+        let copied = self.copied_parts(task, mapping, host);
         let mut start = mapping.start;
         for next in copied.into_iter().chain(std::iter::once(mapping.end..mapping.end)) {
             if start < next.start {
@@ -149,7 +168,7 @@ impl Recorder {
 
 impl Mapping {
     /// What to add to an address to get the link-time one, wrapping.
-    pub(crate) fn shift_in(&self, binary: &rprof_symbols::Binary) -> Option<u64> {
+    pub(crate) fn shift_in(&self, binary: &Binary) -> Option<u64> {
         let bias = binary.bias(self.offset, self.end.wrapping_sub(self.start))?;
         Some(self.offset.wrapping_sub(self.start).wrapping_add(bias))
     }

@@ -23,9 +23,15 @@ const CLOCK_SLACK: Duration = Duration::from_millis(50);
 /// The size of stdio's buffer for a file, or a factor of it.
 const BLOCK: u64 = 4096;
 
+/// A line of forks inherits names for so many generations, each of which keeps all before it.
+const MAX_ANCESTORS: usize = 64;
+
 /// A process that generates code. Clones are the same one.
 #[derive(Clone)]
-pub struct Runtime(Arc<Mutex<Files>>);
+pub struct Runtime {
+    files: Arc<Mutex<Files>>,
+    ancestors: usize,
+}
 
 pub(super) struct Files {
     process: Process,
@@ -61,7 +67,9 @@ impl Runtime {
     }
 
     pub(super) fn new(process: Process, parent: Option<(Runtime, Range<u64>)>) -> Runtime {
-        Runtime(Arc::new(Mutex::new(Files {
+        let parent = parent.filter(|(parent, _)| parent.ancestors < MAX_ANCESTORS);
+        let ancestors = parent.as_ref().map_or(0, |(parent, _)| parent.ancestors + 1);
+        let files = Files {
             map_writes: Arc::new(Mutex::new(Writes::new(perf_map_of(&process)))),
             process,
             parent,
@@ -71,12 +79,13 @@ impl Runtime {
             map_times: perf_map::Times::default(),
             dump: Followed::default(),
             parser: jitdump::Parser::default(),
-        })))
+        };
+        Runtime { files: Arc::new(Mutex::new(files)), ancestors }
     }
 
     /// A child is locked before its parent.
     pub(super) fn files(&self) -> MutexGuard<'_, Files> {
-        lock(&self.0)
+        lock(&self.files)
     }
 }
 

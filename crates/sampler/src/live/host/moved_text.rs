@@ -1,6 +1,7 @@
 //! Finds code that a running process has moved out of its file, to have it on huge pages. The
 //! file's other segments stay where they were, and so tell what the anonymous memory may be.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use rprof_symbols::Binary;
@@ -10,7 +11,7 @@ use crate::live::proc;
 use crate::{Backing, Mapping, Task};
 
 /// Whether the process has the code of `binary` at `addresses`, which `shift` turns into link-time
-/// ones. `None` if its memory is gone or blank.
+/// ones. `None` if its memory is gone, blank or not ours to read.
 pub fn is_copied(task: Task, binary: &Binary, addresses: Range<u64>, shift: u64) -> Option<bool> {
     let linked = addresses.start.wrapping_add(shift)..addresses.end.wrapping_add(shift);
     binary.is_copied_to(linked, |address, buffer| {
@@ -42,7 +43,7 @@ pub fn executable_mappings(task: Task, files: &mut Files) -> Vec<Mapping> {
         {
             let neighbours = file_indices[next.saturating_sub(1)..].iter().take(2);
             for neighbour in neighbours.map(|&it| &all[it].0) {
-                let Some(moved) = moved_from(task, neighbour, &rest, files) else { continue };
+                let Some(moved) = moved_from(task, neighbour, &rest, &all, files) else { continue };
                 let offset = rest.offset.wrapping_add(moved.end - rest.start);
                 let after = Mapping { start: moved.end, offset, ..rest.clone() };
                 mappings.extend([Mapping { end: moved.start, ..rest }, moved]);
@@ -60,16 +61,30 @@ fn moved_from(
     task: Task,
     neighbour: &Mapping,
     memory: &Mapping,
+    all: &[(Mapping, bool)],
     files: &mut Files,
 ) -> Option<Mapping> {
     // From offset 0, so that a file of data is not searched for ELF files inside it.
     let whole = Mapping { offset: 0, ..neighbour.clone() };
     let Backing::Binary(binary) = files.open(task.pid, &whole) else { return None };
-    let offsets = neighbour.offset..neighbour.offset + (neighbour.end - neighbour.start);
-    binary.code_beside(neighbour.start, offsets).into_iter().find_map(|(code, offset)| {
+    let code_beside = |it: &Mapping| {
+        binary.code_beside(it.start, it.offset..it.offset.saturating_add(it.end - it.start))
+    };
+    // How many of the file's mappings would have its code there.
+    let support = |place: &(Range<u64>, u64)| {
+        let own = all.iter().filter(|(it, _)| it.identity == neighbour.identity);
+        own.filter(|(it, _)| code_beside(it).contains(place)).count()
+    };
+    let mut places = code_beside(neighbour);
+    places.retain(|(code, _)| code.start < memory.end && memory.start < code.end);
+    places.sort_by_cached_key(|place| Reverse(support(place)));
+    places.into_iter().find_map(|place| {
+        let (code, offset) = &place;
         let (start, end) = (code.start.max(memory.start), code.end.min(memory.end));
         let offset = offset.wrapping_add(start - code.start);
-        let moved = (start < end).then(|| Mapping { start, end, offset, ..neighbour.clone() })?;
-        is_copied(task, &binary, start..end, moved.shift_in(&binary)?)?.then_some(moved)
+        let moved = Mapping { start, end, offset, ..neighbour.clone() };
+        let is_copied = is_copied(task, &binary, start..end, moved.shift_in(&binary)?);
+        // Yama may forbid us the memory. One mapping alone may be of a file that is only being read.
+        is_copied.unwrap_or_else(|| support(&place) > 1).then_some(moved)
     })
 }

@@ -2,25 +2,28 @@
 
 use std::cell::OnceCell;
 use std::fs;
-use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use nix::errno::Errno;
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
 use rprof_symbols::undeleted;
 
 use crate::live::proc;
 use crate::{Backing, Host, Mapping, Task};
 
 /// The host that answers during flushes.
-#[derive(Default)]
 pub struct StillMapped {
+    /// Otherwise /proc is that of another pid namespace, and tells of other processes.
+    is_proc_ours: bool,
     /// The process that was last asked about.
     latest: Option<(u32, State)>,
 }
 
 enum State {
     Gone,
-    /// It is not ours to look at, as after `PR_SET_DUMPABLE`.
+    /// It is not ours to look at, as after `PR_SET_DUMPABLE` or with `hidepid`.
     Hidden,
     Running {
         task: Task,
@@ -29,15 +32,26 @@ enum State {
     },
 }
 
+impl StillMapped {
+    pub fn new() -> Self {
+        let own = PathBuf::from(std::process::id().to_string());
+        Self { is_proc_ours: fs::read_link("/proc/self").is_ok_and(|it| it == own), latest: None }
+    }
+}
+
 impl State {
-    fn of(pid: u32) -> State {
+    fn of(pid: u32, is_proc_ours: bool) -> State {
+        if kill(Pid::from_raw(pid as i32), None) == Err(Errno::ESRCH) {
+            return State::Gone;
+        }
         // The main thread may have exited before the others.
         let others = std::iter::once_with(|| proc::threads(pid)).flatten();
-        let state = |task| match fs::read_link(proc::task_file(task, "exe")) {
-            Ok(program) => Some(State::Running { task, program, executable: OnceCell::new() }),
-            Err(error) => (error.kind() != ErrorKind::NotFound).then_some(State::Hidden),
+        let running = |task| {
+            let program = fs::read_link(proc::task_file(task, "exe")).ok()?;
+            Some(State::Running { task, program, executable: OnceCell::new() })
         };
-        [Task { pid, tid: pid }].into_iter().chain(others).find_map(state).unwrap_or(State::Gone)
+        let mut tasks = [Task { pid, tid: pid }].into_iter().chain(others);
+        is_proc_ours.then(|| tasks.find_map(running)).flatten().unwrap_or(State::Hidden)
     }
 }
 
@@ -54,7 +68,8 @@ impl Host for StillMapped {
 
     fn is_mapped(&mut self, pid: u32, addresses: Range<u64>, path: Option<&Path>) -> bool {
         self.latest.take_if(|(latest, _)| *latest != pid);
-        let (_, state) = self.latest.get_or_insert_with(|| (pid, State::of(pid)));
+        let (_, state) =
+            self.latest.get_or_insert_with(|| (pid, State::of(pid, self.is_proc_ours)));
         let (State::Running { task, program, executable }, Some(path)) = (&*state, path) else {
             return !matches!(state, State::Gone);
         };
@@ -64,10 +79,14 @@ impl Host for StillMapped {
             let executable = proc::mappings(*task).into_iter().filter(|it| it.1);
             executable.map(|(mapping, _)| mapping.start..mapping.end).collect()
         };
+        // The list is empty if the thread has just exited, which says nothing of the others.
+        let overlaps = |list: &Vec<Range<u64>>| {
+            list.is_empty() || list.iter().any(|it| it.start < end && start < it.end)
+        };
         is_path(program)
             || fs::read_link(format!("/proc/{}/map_files/{start:x}-{end:x}", task.tid))
                 .is_ok_and(|found| is_path(&found))
             // It may have been split, renamed or moved. Other code would have been reported.
-            || executable.get_or_init(list).iter().any(|it| it.start < end && start < it.end)
+            || overlaps(executable.get_or_init(list))
     }
 }

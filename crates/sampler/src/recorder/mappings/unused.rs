@@ -31,7 +31,8 @@ impl Recorder {
         let (sweeper, processes) = self.processes.for_sweep();
         let Some(host) = &mut sweeper.host else { return };
         // Until the records have got that far, what the last sweep found gone may yet have samples.
-        let latest = self.new_samples.iter().map(|it| it.time + self.clock_start).max();
+        let sampled = self.new_samples.iter().filter(|it| it.count > 0);
+        let latest = sampled.map(|it| it.time + self.clock_start).max();
         let is_behind = latest.is_some_and(|latest| latest + INTERVAL / 2 < sweeper.swept_at);
         if is_behind || host.now() < sweeper.swept_at + INTERVAL {
             return;
