@@ -47,16 +47,16 @@ impl LiveHost {
     /// All processes of a word size have the same one, and rprof's own cannot exit meanwhile.
     fn vdso(&mut self, task: Task, mapping: &Mapping) -> Option<Arc<Binary>> {
         let wide = mapping.start > u32::MAX.into();
-        if !self.vdsos.contains_key(&wide) {
-            let own = Task { pid: std::process::id(), tid: std::process::id() };
-            let owner = if wide { own } else { task };
-            let (vdso, _) =
-                proc::mappings(owner).into_iter().find(|it| it.0.path == mapping.path)?;
-            let mut bytes = vec![0; (vdso.end - vdso.start) as usize];
-            proc::read_memory(owner.tid, vdso.start, &mut bytes);
-            self.vdsos.insert(wide, Arc::new(Binary::from_bytes(bytes).ok()?));
+        if let Some(known) = self.vdsos.get(&wide) {
+            return Some(known.clone());
         }
-        self.vdsos.get(&wide).cloned()
+        let own = Task { pid: std::process::id(), tid: std::process::id() };
+        let owner = if wide { own } else { task };
+        let (vdso, _) = proc::mappings(owner).into_iter().find(|it| it.0.path == mapping.path)?;
+        let mut bytes = vec![0; (vdso.end - vdso.start) as usize];
+        proc::read_memory(owner.tid, vdso.start, &mut bytes);
+        let binary = Arc::new(Binary::from_bytes(bytes).ok()?);
+        Some(self.vdsos.entry(wide).or_insert(binary).clone())
     }
 }
 

@@ -33,7 +33,7 @@ impl Recorder {
         // Until the records have got that far, what the last sweep found gone may yet have samples.
         let sampled = self.new_samples.iter().filter(|it| it.count > 0);
         let latest = sampled.map(|it| it.time + self.clock_start).max();
-        let is_behind = latest.is_some_and(|latest| latest + INTERVAL / 2 < sweeper.swept_at);
+        let is_behind = latest.is_some_and(|latest| latest < sweeper.swept_at);
         if is_behind || host.now() < sweeper.swept_at + INTERVAL {
             return;
         }
@@ -47,11 +47,8 @@ impl Recorder {
                 if used.contains(&region.library) {
                     continue;
                 }
-                if !host.is_mapped(
-                    pid,
-                    region.start..region.end,
-                    self.libraries.path(region.library),
-                ) {
+                let path = self.libraries.path(region.library);
+                if !host.is_mapped(pid, region.start..region.end, path) {
                     process.unmapped.push(region);
                     awaited.insert(region.library);
                 } else if self.libraries.is_in_root_of(region.library, pid) {
