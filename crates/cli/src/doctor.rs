@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use nix::unistd::geteuid;
 use rprof_profile::{Frame, FrameId, FrameKind, LibraryId, NameQuality};
 use rprof_sampler::Backing;
 use rprof_sampler::live::{Abilities, Mapped, Options, Survey, survey};
@@ -59,6 +60,7 @@ fn machine(abilities: &Abilities) -> Vec<Finding> {
     let in_kernel = !abilities.event.user_only;
     let kernel_names = name_quality(Source::Kernel, u64::MAX >> 1) > NameQuality::Nothing;
     let (ring, copy) = (abilities.ring_size >> 10, stack_copy.div_ceil(1024));
+    let as_root = |cure| if geteuid().is_root() { "" } else { cure };
     let choose = |fine: bool, subject, good: &str, bad: &str| {
         finding(fine, subject, if fine { good } else { bad })
     };
@@ -73,9 +75,17 @@ fn machine(abilities: &Abilities) -> Vec<Finding> {
             in_kernel,
             "paranoid level",
             &format!("{level}: user and kernel code are sampled"),
-            &format!("{level}: only user code is sampled; for the kernel too, record as root"),
+            &format!(
+                "{level}: only user code is sampled{}",
+                as_root("; for the kernel too, record as root")
+            ),
         ),
-        choose(kernel_names, "kernel symbols", "readable", "hidden; record as root to name them"),
+        choose(
+            kernel_names,
+            "kernel symbols",
+            "readable",
+            &format!("hidden{}", as_root("; record as root to name them")),
+        ),
         choose(
             copy == 64,
             "locked memory",
@@ -94,15 +104,24 @@ fn machine(abilities: &Abilities) -> Vec<Finding> {
 
 fn deep_stacks(abilities: &Abilities) -> Finding {
     let Err(error) = &abilities.deep_copies else {
-        return finding(true, "deep stacks", "whole up to 8 MiB, copied by BPF");
+        return finding(
+            true,
+            "deep stacks",
+            match abilities.watchpoints {
+                true => "copied by BPF, and the deepest proved by watchpoints",
+                false => "copied by BPF, as far as 2% of the time allows",
+            },
+        );
     };
     let now = match abilities.watchpoints {
         true => "whole only while their outer frames last",
         false => "cut, since there are no watchpoints",
     };
     let cure = match error.kind() {
-        io::ErrorKind::PermissionDenied => "record as root to copy them by BPF".into(),
-        _ => format!("copying them by BPF takes Linux 5.17 with BTF ({error})"),
+        io::ErrorKind::PermissionDenied if !geteuid().is_root() => {
+            "record as root to copy them by BPF".into()
+        }
+        _ => format!("copying them takes Linux 5.17 with BTF, and the right to use BPF ({error})"),
     };
     finding(false, "deep stacks", format!("{now}; {cure}"))
 }
