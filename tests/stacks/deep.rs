@@ -1,6 +1,11 @@
 //! Stacks that the kernel's copy does not hold.
 
-use crate::support::{Recording, Scratch, have_root, skip};
+use std::path::Path;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::support::{Recording, Scratch, have, have_root, skip, wait_until};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum User {
@@ -8,26 +13,42 @@ pub enum User {
     Ordinary,
 }
 
-/// `None` if the test has to be skipped.
-pub fn record_as(user: User, scratch: &Scratch, command: &str) -> Option<Recording> {
+/// The command with which `user` runs rprof, or `None` if the test has to be skipped. The kernel
+/// is asked what it can do, so that a fault in rprof cannot turn into a skipped test.
+fn rprof_as(user: User, scratch: &Scratch) -> Option<String> {
     let rprof = match user {
         User::Root => have_root().then(|| "rprof".to_owned())?,
         User::Ordinary => format!("{} ./rprof", scratch.as_ordinary_user()?),
     };
-    let doctor = scratch.run(&format!("{rprof} doctor")).stdout;
-    let able = if user == User::Root { "copied by BPF" } else { "while their outer frames last" };
-    if !doctor.contains(able) {
+    let has_watchpoints = Path::new("/sys/bus/event_source/devices/breakpoint").exists();
+    if !has_watchpoints || (user == User::Root && !has_bpf(scratch)) {
         skip("this kernel lacks the means for deep stacks");
         return None;
     }
-    scratch.run(&format!("{rprof} record {command}"));
+    Some(rprof)
+}
+
+fn has_bpf(scratch: &Scratch) -> bool {
+    let asks = "grep -qw bpf_loop /proc/kallsyms && test -e /sys/kernel/btf/vmlinux \
+        && ! grep -qs '\\[confidentiality' /sys/kernel/security/lockdown \
+        && cc $W/stacks/may_use_bpf.c -o may_use_bpf && ./may_use_bpf";
+    scratch.try_run(asks).code == Some(0)
+}
+
+pub fn record_as(user: User, scratch: &Scratch, command: &str) -> Option<Recording> {
+    scratch.run(&format!("{} record {command}", rprof_as(user, scratch)?));
     Some(scratch.recording())
 }
 
-fn record_case(user: User, case: &str) -> Option<Recording> {
+fn with_deep() -> Scratch {
     let scratch = Scratch::new();
-    scratch.run("cc -O2 $W/stacks/deep.c -o deep");
-    record_as(user, &scratch, &format!("./deep {case}"))
+    // Stack probes would touch the buffers.
+    scratch.run("cc -O2 -pthread -fno-stack-clash-protection $W/stacks/deep.c -o deep");
+    scratch
+}
+
+fn record_case(user: User, case: &str) -> Option<Recording> {
+    record_as(user, &with_deep(), &format!("./deep {case}"))
 }
 
 fn check(user: User, case: &str, chains: &[&str]) {
@@ -37,23 +58,85 @@ fn check(user: User, case: &str, chains: &[&str]) {
     recording.assert_whole(percent, recording.settled_samples_in("work"));
 }
 
+/// The outer frames change while the stack is on another thread.
+fn check_moving(user: User, case: &str, least_whole: usize) {
+    let Some(recording) = record_case(user, case) else { return };
+    recording.assert_callers(&["from_left ~ under_left", "from_right ~ under_right"]);
+    recording.assert_whole(least_whole, recording.samples_in("recurse"));
+}
+
 macro_rules! cases {
-    ($($case:ident: $chains:expr;)*) => {
+    ($check:ident { $($case:ident: $expected:expr;)* }) => {
         $(mod $case {
             use super::*;
-            #[test] fn as_root() { check(User::Root, stringify!($case), &$chains) }
-            #[test] fn as_ordinary_user() { check(User::Ordinary, stringify!($case), &$chains) }
+            #[test] fn as_root() { $check(User::Root, stringify!($case), $expected) }
+            #[test] fn as_ordinary_user() { $check(User::Ordinary, stringify!($case), $expected) }
         })*
     };
 }
 
-cases! {
-    untouched_buffer: ["main > untouched_buffer > work"];
-    small_untouched_buffer: ["main > small_untouched_buffer > work"];
-    large_frame: ["main > large_frame > work"];
-    recursion: ["main > recursion > recurse > recurse > work"];
-    alternate_stack: ["main > alternate_stack ~ handler > work"];
-    coroutine: ["in_coroutine > work"];
+cases!(check {
+    untouched_buffer: &["main > untouched_buffer > work"];
+    huge_untouched_buffer: &["main > huge_untouched_buffer > work"];
+    small_untouched_buffer: &["main > small_untouched_buffer > work"];
+    large_frame: &["main > large_frame > work"];
+    recursion: &["main > recursion > recurse > recurse > work"];
+    deepest_recursion: &["main > deepest_recursion > recurse > recurse > work"];
+    many_threads: &["in_thread > recurse > recurse > work"];
+    alternate_stack: &["main > alternate_stack ~ handler > work"];
+    coroutine: &["in_coroutine > work"];
+});
+
+cases!(check_moving {
+    moving_stack: 25;
+    moving_fiber: 25;
+    fiber_in_a_crowd: 25;
+});
+
+cases!(check_unharmed {
+    shared_stack: "0\n";
+    userfaultfd_stack: "0\n";
+});
+
+fn check_unharmed(user: User, case: &str, output: &str) {
+    let scratch = with_deep();
+    let Some(rprof) = rprof_as(user, &scratch) else { return };
+    let printed = scratch.run(&format!("{rprof} record ./deep {case}")).stdout;
+    if printed == "unsupported\n" {
+        return skip("this user may not use userfaultfd");
+    }
+    assert_eq!(printed, output);
+    let recording = scratch.recording();
+    recording.assert_whole(95, recording.settled_samples_in("work"));
+}
+
+const WATCH_ALL: &str = "gdb -nx -batch -ex 'watch *(long(*)[4])&watched' -ex continue";
+
+#[test]
+fn a_debugger_that_comes_later_gets_every_debug_register() {
+    let scratch = with_deep();
+    let Some(rprof) = rprof_as(User::Root, &scratch).filter(|_| have(&["gdb"])) else { return };
+    let mut recorder = scratch.start(&format!("{rprof} record ./deep debugged"));
+    let pid = recorder.read_line();
+    wait_until("a watchpoint is set", || {
+        let recording = scratch.load("rprof.data").map(|loaded| Recording(loaded.profile));
+        recording.is_some_and(|it| it.samples_in("debugged").count() > 100)
+    });
+    let gdb = scratch.try_run(&format!("{WATCH_ALL} -p {pid}"));
+    kill(Pid::from_raw(pid.parse().unwrap()), Signal::SIGKILL).unwrap();
+    recorder.finish();
+    assert!(gdb.stdout.contains("New value"), "{}", gdb.stderr);
+}
+
+#[test]
+fn a_debugger_that_came_first_gets_every_debug_register() {
+    let scratch = with_deep();
+    let Some(rprof) = rprof_as(User::Root, &scratch).filter(|_| have(&["gdb"])) else { return };
+    let script = "-ex 'break fflush' -ex run -ex 'break clock_gettime' -ex 'ignore 2 300' \
+        -ex continue -ex delete";
+    let gdb = WATCH_ALL.replace("-batch", &format!("-batch {script}"));
+    let gdb = scratch.try_run(&format!("{rprof} record {gdb} --args ./deep debugged"));
+    assert!(gdb.stdout.contains("New value"), "{}", gdb.stderr);
 }
 
 const TWO_CALLERS: &[&str] =
@@ -61,15 +144,17 @@ const TWO_CALLERS: &[&str] =
 
 #[test]
 fn root_gets_the_right_one_of_two_callers() {
-    let Some(recording) = record_case(User::Root, "two_callers") else { return };
+    let Some(recording) = record_case(User::Root, "two_callers 160") else { return };
     recording.assert_callers(TWO_CALLERS);
     recording.assert_whole(99, recording.settled_samples_in("recurse"));
 }
 
 #[test]
-fn an_ordinary_user_never_gets_the_wrong_one_of_two_callers() {
-    let Some(recording) = record_case(User::Ordinary, "two_callers") else { return };
-    recording.assert_callers(TWO_CALLERS);
+fn nobody_gets_the_wrong_one_of_two_callers() {
+    for user in [User::Root, User::Ordinary] {
+        let Some(recording) = record_case(user, "two_callers 2048") else { continue };
+        recording.assert_callers(TWO_CALLERS);
+    }
 }
 
 #[test]

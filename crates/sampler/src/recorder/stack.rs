@@ -1,8 +1,10 @@
 //! Finds the addresses of a sample's stack, and whether they are all of it.
 
+use std::ops::Range;
+
 use perf_event_open_sys::bindings::{PERF_CONTEXT_KERNEL, PERF_CONTEXT_MAX, PERF_CONTEXT_USER};
 use rprof_profile::{FrameKind, Root, Truncation, Unwinding};
-use rprof_unwind::{End, Piece, StackFrame, Walker};
+use rprof_unwind::{End, Piece, Reg, Registers, StackFrame, Walker};
 
 use super::Host;
 use super::interning::Address;
@@ -10,11 +12,16 @@ use super::libraries::{Code, Libraries};
 use super::regions::Regions;
 use crate::{RawSample, Task, UserState};
 
-/// Where a stack can be on x86-64, with five levels of page tables.
-const USER_MEMORY: std::ops::Range<u64> = 0x1_0000..1 << 56;
-
 /// No frame is larger, so an address further up than this is on another stack.
 pub const LARGEST_FRAME: u64 = 64 << 20;
+
+/// The kernel's entry code has at most this many frames: its own, and that of `error_entry`.
+const ENTRY_DEPTH: usize = 2;
+
+/// At least this much of `entry_SYSCALL_64` follows its call, and leads back to user space.
+const EXIT_CODE_SIZE: u64 = 192;
+
+const IN_ENTRY_CODE: Root = Root::Truncated(Truncation::NoUnwindInfo);
 
 /// A sample, and the code of its process.
 pub struct Subject<'a> {
@@ -36,9 +43,10 @@ pub struct Walked<'a> {
 
 /// More of a stack than the sample holds.
 pub struct RestOfStack<'a> {
+    /// From the moment of the sample.
     pub pieces: Vec<Piece<'a>>,
-    /// If set, the pieces are true only for a stack with a return address in this slot.
-    pub only_through: Option<u64>,
+    /// A slot, and an earlier copy that is true for the callers of a return address in it.
+    pub only_through: Option<(u64, Vec<Piece<'a>>)>,
 }
 
 pub struct StackFinder {
@@ -46,6 +54,8 @@ pub struct StackFinder {
     /// Of the latest sample, innermost first.
     pub addresses: Vec<Address>,
     unwinds: bool,
+    /// The address in `entry_SYSCALL_64` to which system calls return, once one was sampled.
+    system_call_return: u64,
 }
 
 impl StackFinder {
@@ -54,6 +64,7 @@ impl StackFinder {
             walker: Walker::new(unwinding != Unwinding::Dwarf),
             addresses: Vec::new(),
             unwinds: matches!(unwinding, Unwinding::Auto | Unwinding::Dwarf),
+            system_call_return: 0,
         }
     }
 
@@ -61,6 +72,7 @@ impl StackFinder {
         let sample = subject.sample;
         self.addresses.clear();
         self.read_chain(sample, subject.regions);
+        let kernel_depth = self.addresses.iter().take_while(|address| address.in_kernel).count();
         // perf can ask for a chain without the kernel's part.
         let lacks_leaf = match self.addresses.first() {
             Some(first) => sample.in_kernel && !first.in_kernel,
@@ -71,6 +83,7 @@ impl StackFinder {
             self.addresses.insert(0, Address { value, kind: FrameKind::Interrupted, in_kernel });
         }
         match &sample.user {
+            Some(user) if self.may_be_stale(user, kernel_depth) => IN_ENTRY_CODE,
             // Exit and exec go on in the kernel after the program and its stack are gone.
             Some(user)
                 if user.in_system_call
@@ -80,9 +93,29 @@ impl StackFinder {
                 Root::Whole
             }
             Some(user) => self.walk(subject, user, host),
-            None if self.unwinds && sample.in_kernel => Root::Whole,
-            None => Root::Unchecked,
+            None if !self.unwinds || self.addresses.iter().any(|it| !it.in_kernel) => {
+                Root::Unchecked
+            }
+            // `perf_get_regs_user` gives no registers while entry code saves them. Otherwise there
+            // are none: the task is a kernel thread, or has lost its memory in `do_exit`.
+            None if kernel_depth > ENTRY_DEPTH || subject.regions.iter().next().is_none() => {
+                Root::Whole
+            }
+            None => IN_ENTRY_CODE,
         }
+    }
+
+    /// An NMI can come before the kernel's entry code has saved the user's registers. The sample
+    /// then has those of the entry before, which would lead to the callers of another moment.
+    fn may_be_stale(&mut self, user: &UserState, kernel_depth: usize) -> bool {
+        let Some(outermost) = self.addresses[..kernel_depth].last() else { return false };
+        // `entry_SYSCALL_64` saves this as the result, until there is one.
+        let is_call_begun = user.registers.value(Reg::Ax) == Some(-libc::ENOSYS as u64);
+        if kernel_depth > ENTRY_DEPTH && is_call_begun && user.in_system_call {
+            self.system_call_return = outermost.value;
+        }
+        let is_returning = outermost.value.wrapping_sub(self.system_call_return) < EXIT_CODE_SIZE;
+        kernel_depth == 1 && !is_call_begun && !is_returning
     }
 
     /// Takes the kernel's frames, and its walk of user frame pointers if there is no stack copy.
@@ -113,13 +146,14 @@ impl StackFinder {
         let mut end = self.walker.walk(registers, &[copy], code);
         if let End::Unreadable { .. } = end
             && let cut = (Walked { task, time, user, frames: self.walker.frames(), end })
-            && let Some(mut rest) = host.rest_of_stack(&cut)
+            && let Some(RestOfStack { mut pieces, only_through }) = host.rest_of_stack(&cut)
         {
-            rest.pieces.insert(0, copy);
-            end = self.walker.walk(registers, &rest.pieces, code);
-            let walked = Walked { task, time, user, frames: self.walker.frames(), end };
-            if rest.only_through.is_some_and(|slot| !walked.return_slots().any(|at| at == slot)) {
-                end = self.walker.walk(registers, &[copy], code);
+            pieces.insert(0, copy);
+            if pieces.len() > 1 {
+                end = self.walker.walk(registers, &pieces, code);
+            }
+            if let (End::Unreadable { .. }, Some(earlier)) = (end, only_through) {
+                end = self.walk_through(registers, &pieces, earlier, code);
             }
         }
         host.learn(&Walked { task, time, user, frames: self.walker.frames(), end });
@@ -130,9 +164,36 @@ impl StackFinder {
         }));
         root_of(end, user)
     }
+
+    /// Walks on in an `earlier` copy, after a walk of `pieces` that was cut. That counts only if
+    /// it comes to `slot` by the frames which were found without it.
+    fn walk_through(
+        &mut self,
+        registers: &Registers,
+        pieces: &[Piece],
+        (slot, earlier): (u64, Vec<Piece>),
+        code: &mut Code,
+    ) -> End {
+        let inner = self.walker.frames().to_vec();
+        let end = self.walker.walk(registers, &[pieces, &earlier].concat(), code);
+        let frames = self.walker.frames();
+        let slot_of = |frame: &StackFrame| frame.sp.wrapping_sub(registers.word.bytes());
+        match frames.iter().position(|frame| frame.after_call && slot_of(frame) == slot) {
+            Some(depth) if inner.starts_with(&frames[..depth]) => end,
+            Some(_) if frames.starts_with(&inner) => {
+                let address = slot_of(&frames[inner.len()]);
+                self.walker.walk(registers, pieces, code);
+                End::Unreadable { address }
+            }
+            _ => self.walker.walk(registers, pieces, code),
+        }
+    }
 }
 
 impl Walked<'_> {
+    /// Where a stack can be on x86-64, with five levels of page tables.
+    pub const USER_MEMORY: Range<u64> = 0x1_0000..1 << 56;
+
     /// Where on the stack the return addresses are, from the innermost.
     pub fn return_slots(&self) -> impl Iterator<Item = u64> {
         let returns = self.frames.iter().filter(|frame| frame.after_call);
@@ -151,8 +212,67 @@ fn root_of(end: End, user: &UserState) -> Root {
     Root::Truncated(match end {
         End::Outermost => return Root::Whole,
         End::Unreadable { address } if user.stopped_short_of(address) => Truncation::MissingPage,
-        End::Unreadable { address } if USER_MEMORY.contains(&address) => Truncation::TooDeep,
+        End::Unreadable { address } if Walked::USER_MEMORY.contains(&address) => {
+            Truncation::TooDeep
+        }
         End::Unreadable { .. } | End::BadRule => Truncation::BadUnwindInfo,
         End::NoRule => Truncation::NoUnwindInfo,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use rprof_unwind::WordSize;
+
+    use super::super::libraries::Slot;
+    use super::super::regions::Region;
+    use super::*;
+    use crate::{Backing, Mapping};
+
+    const ENTRY: u64 = 0xffff_ffff_8100_0000;
+    const RETURN: u64 = ENTRY + 0x70;
+    const CODE: u64 = 0x1000;
+
+    struct Nowhere;
+
+    impl Host for Nowhere {
+        fn open(&mut self, _: Task, _: &Mapping) -> Backing {
+            Backing::Unreadable(None)
+        }
+    }
+
+    /// The root and the number of user frames of a sample in the kernel, with this in `rax`.
+    fn find(finder: &mut StackFinder, chain: &[u64], ax: Option<i32>) -> (Root, usize) {
+        let user = ax.map(|ax| {
+            let mut registers = Registers::new(WordSize::Bits64, CODE, 0x7000_0000);
+            registers.set(Reg::Ax, ax as u64);
+            UserState { registers, stack: &[0; 64], stopped_early: true, in_system_call: true }
+        });
+        let words = [PERF_CONTEXT_KERNEL].iter().chain(chain).map(|word| word.to_le_bytes());
+        let (ip, chain) = (chain[0], &Vec::from_iter(words));
+        let sample = &RawSample { ip, in_kernel: true, chain, user, ..RawSample::default() };
+        let (mut regions, libraries) = (Regions::default(), &mut Libraries::new());
+        regions.insert(Region { start: CODE, end: 2 * CODE, shift: 0, library: Slot::UNMAPPED });
+        let subject =
+            Subject { task: Task::default(), time: 0, sample, regions: &regions, libraries };
+        let root = finder.find(subject, &mut Nowhere);
+        (root, finder.addresses.iter().filter(|address| !address.in_kernel).count())
+    }
+
+    #[test]
+    fn a_sample_without_user_registers_is_cut_in_entry_code() {
+        let finder = &mut StackFinder::new(Unwinding::Auto);
+        assert_eq!(find(finder, &[ENTRY], None), (IN_ENTRY_CODE, 0));
+        assert_eq!(find(finder, &[ENTRY + 900, ENTRY + 800, RETURN], None), (Root::Whole, 0));
+    }
+
+    #[test]
+    fn the_registers_of_an_earlier_entry_are_not_followed() {
+        let finder = &mut StackFinder::new(Unwinding::Auto);
+        let mut user_frames = |chain, ax| find(finder, chain, Some(ax)).1;
+        assert_eq!(user_frames(&[ENTRY + 900, ENTRY + 800, RETURN], -libc::ENOSYS), 1);
+        assert_eq!(user_frames(&[ENTRY], 0), 0);
+        assert_eq!(user_frames(&[RETURN - 8], -libc::ENOSYS), 1);
+        assert_eq!(user_frames(&[RETURN + 8], 0), 1);
+    }
 }

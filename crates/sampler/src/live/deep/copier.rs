@@ -4,22 +4,22 @@ use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use rprof_unwind::Piece;
 use rustc_hash::FxHashMap;
 
-use super::bounds::CopyBounds;
+use super::bounds::{CopyBounds, DEEPEST};
 use super::program::{DEFAULT_KEY, Program, header};
-use crate::live::now;
+use crate::Walked;
 use crate::sys::bpf::{BpfHashMap, BpfRingBuf, Ticket};
-use crate::{RestOfStack, Walked};
 
-/// Threads beyond this many make do with the default reach.
+/// Threads beyond this many get no copies.
 const MOST_THREADS: usize = 4096;
 
 /// The kernel stamps a sample just before the program runs, or just after, by its version.
 const SAME_INTERRUPT: u64 = 20_000;
 
-/// A sample that is not in its ring this long after its copy was made is lost.
+/// A copy whose sample has not come before those that were taken this much later has none.
 const LATEST_SAMPLE: u64 = 2_000_000;
 
 /// The registers and the kernel's frames take at most this much of a sample's room for the stack.
@@ -60,52 +60,56 @@ impl Held {
 #[derive(Default)]
 struct Thread {
     /// Its id outside of all pid namespaces.
-    key: u32,
+    key: Option<u32>,
     bounds: CopyBounds,
-    /// When the program was last given its reach.
-    told_at: u64,
+    /// What the program was last given.
+    words: Option<[u64; CopyBounds::WORDS]>,
 }
 
 pub struct Copier {
     program: OwnedFd,
     bounds_map: BpfHashMap<{ CopyBounds::WORDS }>,
     queue: BpfRingBuf,
+    /// Edge-triggered, since the queue itself is readable for as long as a copy awaits its sample.
+    waker: Epoll,
     /// By CPU, the oldest first.
     copies: FxHashMap<u32, VecDeque<Copy>>,
     held: Held,
-    /// When the last two began.
-    rounds: [u64; 2],
+    /// The time of the latest sample.
+    latest: u64,
     threads: FxHashMap<u32, Thread>,
 }
 
 impl Copier {
     pub fn new(stack_copy: u32, cpus: usize) -> io::Result<Copier> {
         let bounds_map = BpfHashMap::new(MOST_THREADS)?;
-        bounds_map.insert(DEFAULT_KEY, &CopyBounds::default().words())?;
-        let size = (cpus << 22).next_power_of_two().clamp(16 << 20, 128 << 20);
+        bounds_map.insert(DEFAULT_KEY, &CopyBounds::default().words(None))?;
+        let size = (cpus << 21).next_power_of_two().clamp(2 * DEEPEST as usize, 128 << 20);
         let queue = BpfRingBuf::new(size)?;
+        let waker = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        waker.add(&queue, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0))?;
         let program = Program {
             bounds_map: bounds_map.as_fd(),
             queue: queue.as_fd(),
-            wake_at: size as i32 / 16,
+            wake_at: size as i32 / 8,
             kernel_copy: stack_copy.saturating_sub(OTHER_FIELDS) as i32,
         };
-        let (copies, held, rounds, threads) = Default::default();
-        Ok(Copier { program: program.load()?, bounds_map, queue, copies, held, rounds, threads })
+        let program = program.load()?;
+        let (copies, held, latest, threads) = Default::default();
+        Ok(Copier { program, bounds_map, queue, waker, copies, held, latest, threads })
     }
 
     pub fn program(&self) -> BorrowedFd<'_> {
         self.program.as_fd()
     }
 
-    pub fn queue(&self) -> BorrowedFd<'_> {
-        self.queue.as_fd()
+    pub fn waker(&self) -> BorrowedFd<'_> {
+        self.waker.0.as_fd()
     }
 
     pub fn collect(&mut self) {
-        // The last round read every sample from before the round before it.
-        let overdue = self.rounds[0].saturating_sub(LATEST_SAMPLE);
-        self.rounds = [self.rounds[1], now()];
+        self.waker.wait(&mut [EpollEvent::empty()], EpollTimeout::ZERO).ok();
+        let overdue = self.latest.saturating_sub(LATEST_SAMPLE);
         for copies in self.copies.values_mut() {
             while let Some(copy) = copies.pop_front_if(|copy| copy.latest() < overdue) {
                 self.held.let_go(&copy);
@@ -143,35 +147,40 @@ impl Copier {
         })
     }
 
-    pub fn rest_of_stack(&mut self, cpu: u32, cut: &Walked) -> Option<RestOfStack<'_>> {
-        let pages = &self.seek(cpu, cut).then(|| &self.copies[&cpu][0])?.pages;
+    pub fn pages(&mut self, cpu: u32, cut: &Walked) -> Vec<Piece<'_>> {
+        if !self.seek(cpu, cut) {
+            return Vec::new();
+        }
         let piece = |&(address, ticket): &(u64, Ticket)| Piece {
             address,
             bytes: &self.queue.record(ticket)[header::SIZE..],
         };
-        let pieces: Vec<_> = pages.iter().map(piece).collect();
-        (!pieces.is_empty()).then_some(RestOfStack { pieces, only_through: None })
+        self.copies[&cpu][0].pages.iter().map(piece).collect()
     }
 
-    pub fn learn(&mut self, cpu: u32, walked: &Walked) {
+    /// `slot` is the one that the thread has a watch on.
+    pub fn learn(&mut self, cpu: u32, walked: &Walked, slot: Option<u64>) {
+        self.latest = walked.time;
         let copy = self.seek(cpu, walked).then(|| self.copies.get_mut(&cpu)?.pop_front());
-        let Some(copy) = copy.flatten() else { return };
         let thread = self.threads.entry(walked.task.tid).or_default();
-        let before = thread.bounds.words();
-        let is_current = thread.told_at != 0 && copy.began > thread.told_at;
-        let pages = copy.pages.iter().map(|&(address, _)| address);
-        let copied_to = is_current.then(|| thread.bounds.own_end(copy.sp, pages));
-        thread.bounds.adapt(walked.frames, walked.end, copied_to);
-        if thread.bounds.words() != before || thread.told_at == 0 {
-            self.bounds_map.insert(copy.key, &thread.bounds.words()).ok();
-            (thread.key, thread.told_at) = (copy.key, now());
+        if let Some(copy) = copy.flatten() {
+            thread.key = Some(copy.key);
+            if self.held.let_go(&copy) {
+                self.queue.release(self.held.oldest());
+            }
         }
-        if self.held.let_go(&copy) {
-            self.queue.release(self.held.oldest());
+        thread.bounds.adapt(walked.frames, walked.end, super::unreadable(walked));
+        let words = thread.bounds.words(slot);
+        if let Some(key) = thread.key
+            && thread.words.replace(words) != Some(words)
+        {
+            self.bounds_map.insert(key, &words).ok();
         }
     }
 
     pub fn forget(&mut self, tid: u32) {
-        self.threads.remove(&tid).into_iter().for_each(|thread| self.bounds_map.remove(thread.key));
+        if let Some(Thread { key: Some(key), .. }) = self.threads.remove(&tid) {
+            self.bounds_map.remove(key);
+        }
     }
 }

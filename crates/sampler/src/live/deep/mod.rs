@@ -1,60 +1,78 @@
 //! Gets the parts of a stack that the kernel's copy lacks, as they were at the moment of the
 //! sample. Reading them afterwards would often show another caller.
+//!
+//! For root, a BPF program copies them with the sample, as far as its time allows. Beyond that,
+//! and for anyone else, a watchpoint proves that a copy made earlier still holds.
 
 mod bounds;
 mod copier;
+mod memory;
 mod program;
 mod watch;
+mod watcher;
+mod worker;
 
 use std::os::fd::BorrowedFd;
 
 use copier::Copier;
-use nix::sys::uio::RemoteIoVec;
-use rprof_unwind::{End, StackFrame};
+use rprof_unwind::{End, WordSize};
 use rustc_hash::FxHashMap;
-use watch::Watcher;
+use watcher::Watcher;
+use worker::{Job, Worker};
 
-use super::{now, proc};
-use crate::recorder::LARGEST_FRAME;
-use crate::sys::{PAGE, Scope};
+use super::now;
+use crate::sys::{self, Scope};
 use crate::{RestOfStack, Walked};
 
-enum Strategy {
-    /// A BPF program copies them with each sample. It takes root.
-    Copy(Copier),
-    /// A watchpoint proves that a copy made earlier still holds.
-    Watch(Watcher),
-}
+const PAGE: u64 = sys::PAGE as u64;
 
+/// A cut stack weighs as much as this many others. The BPF program is wanted once the cut ones
+/// outweigh the others by `ENOUGH_CUTS`.
+const CUT_WEIGHT: u32 = 1000;
+const ENOUGH_CUTS: u32 = 2;
+
+/// A larger one is stepped over. This is less than a page table covers, so none has to be made.
+const LARGEST_HOLE: u64 = 128 << 10;
+
+/// How long it may take to fill a hole, and for how long it is not filled again, in nanoseconds.
+const FILLING_TIME: u64 = 2_000_000;
+const HOLE_INTERVAL: u64 = 1_000_000_000;
+
+#[derive(Default)]
 pub struct DeepStacks {
-    strategy: Strategy,
+    copier: Option<Copier>,
+    watcher: Watcher,
+    worker: Worker,
     stack_copy: u32,
     cpus: usize,
     /// The CPU of the sample at hand.
     pub cpu: u32,
-    /// For each thread, when its missing pages were last filled.
-    filled_at: FxHashMap<u32, u64>,
+    need_for_copies: u32,
+    has_tried_copying: bool,
+    /// When each hole was filled, by its process and last page, and when the first was.
+    holes: (FxHashMap<(u32, u64), u64>, u64),
 }
 
 impl DeepStacks {
     pub fn new(stack_copy: u32, cpus: usize) -> Self {
-        let strategy = Strategy::Watch(Watcher::default());
-        Self { strategy, stack_copy, cpus, cpu: 0, filled_at: FxHashMap::default() }
+        Self { stack_copy, cpus, ..Self::default() }
     }
 
-    /// Whether enough stacks have been cut for the BPF program to be worth its cost.
+    /// Whether enough stacks have been cut for the BPF program to be worth its cost. It is false
+    /// again once [`DeepStacks::start_copying`] has been tried.
     pub fn wants_copies(&self) -> bool {
-        self.stack_copy > 0
+        !self.has_tried_copying && self.need_for_copies > ENOUGH_CUTS * CUT_WEIGHT
     }
 
     /// Loads the [`DeepStacks::program`].
     pub fn start_copying(&mut self) -> std::io::Result<()> {
-        self.strategy = Strategy::Copy(Copier::new(self.stack_copy, self.cpus)?);
+        self.has_tried_copying = true;
+        self.copier = Some(Copier::new(self.stack_copy, self.cpus)?);
         Ok(())
     }
 
     pub fn stop_copying(&mut self) {
-        self.strategy = Strategy::Watch(Watcher::default());
+        self.copier = None;
     }
 
     pub fn can_copy() -> std::io::Result<()> {
@@ -63,71 +81,85 @@ impl DeepStacks {
 
     pub fn can_watch() -> bool {
         let idle = 0u64;
-        watch::watchpoint(Scope::CallingThread, &raw const idle as u64, 8).is_ok()
-    }
-
-    fn copier(&self) -> Option<&Copier> {
-        if let Strategy::Copy(copier) = &self.strategy { Some(copier) } else { None }
+        watch::watchpoint(Scope::CallingThread, &raw const idle as u64, WordSize::Bits64).is_ok()
     }
 
     /// To be run at each sample.
     pub fn program(&self) -> Option<BorrowedFd<'_>> {
-        self.copier().map(Copier::program)
+        self.copier.as_ref().map(Copier::program)
     }
 
     /// Becomes readable when a round is due.
     pub fn waker(&self) -> Option<BorrowedFd<'_>> {
-        self.copier().map(Copier::queue)
+        self.copier.as_ref().map(Copier::waker)
     }
 
     /// To be called after the samples of a round were taken, and before they are read.
     pub fn begin_round(&mut self) {
-        if let Strategy::Copy(copier) = &mut self.strategy {
+        if let Some(copier) = &mut self.copier {
             copier.collect();
         }
     }
 
     pub fn rest_of_stack(&mut self, cut: &Walked) -> Option<RestOfStack<'_>> {
-        match &mut self.strategy {
-            Strategy::Copy(copier) => copier.rest_of_stack(self.cpu, cut),
-            Strategy::Watch(watcher) => watcher.rest_of_stack(cut),
-        }
+        self.fill_hole(cut);
+        let pieces = self.copier.as_mut().map(|copier| copier.pages(self.cpu, cut));
+        let only_through = self.watcher.outer_frames(cut);
+        Some(RestOfStack { pieces: pieces.unwrap_or_default(), only_through })
     }
 
     pub fn learn(&mut self, walked: &Walked) {
-        if let End::Unreadable { address } = walked.end {
-            self.fill_missing_pages(walked, address);
+        let has_new_hole = self.fill_hole(walked) && walked.user.stopped_early;
+        if !self.has_tried_copying && !self.wants_copies() {
+            self.need_for_copies = match unreadable(walked).is_some() && !has_new_hole {
+                true => self.need_for_copies + CUT_WEIGHT,
+                false => self.need_for_copies.saturating_sub(1),
+            };
         }
-        match &mut self.strategy {
-            Strategy::Copy(copier) => copier.learn(self.cpu, walked),
-            Strategy::Watch(watcher) => watcher.learn(walked),
+        let is_costly = self.copier.is_some() && bounds::is_costly(walked.frames, self.stack_copy);
+        if !has_new_hole {
+            self.watcher.learn(walked, is_costly, &mut self.worker);
+        }
+        if let Some(copier) = &mut self.copier {
+            copier.learn(self.cpu, walked, self.watcher.slot(walked.task.tid));
         }
     }
 
+    /// To be called when a thread begins, ends or execs, or its debug registers are needed.
     pub fn forget(&mut self, tid: u32) {
-        self.filled_at.remove(&tid);
-        match &mut self.strategy {
-            Strategy::Copy(copier) => copier.forget(tid),
-            Strategy::Watch(watcher) => watcher.forget(tid),
+        self.watcher.forget(tid);
+        if let Some(copier) = &mut self.copier {
+            copier.forget(tid);
         }
     }
 
-    /// Copies stop at a page that was never touched, as in a large buffer. Reading a byte of it
-    /// maps the kernel's shared page of zeros there, at no cost in memory.
-    fn fill_missing_pages(&mut self, walked: &Walked, wanted: u64) {
-        const MOST_RANGES: usize = 1024;
-        let Some(&StackFrame { sp, .. }) = walked.frames.last() else { return };
-        let filled_at = self.filled_at.entry(walked.task.tid).or_default();
-        if walked.time < *filled_at || wanted.wrapping_sub(sp) >= LARGEST_FRAME {
-            return;
+    /// Copies stop at a page that was never touched, as in a large buffer. Returns whether the
+    /// walk may have ended at such a hole that had not been filled at the time of the sample.
+    fn fill_hole(&mut self, walked: &Walked) -> bool {
+        let (Some(wanted), Some(frame)) = (unreadable(walked), walked.frames.last()) else {
+            return false;
+        };
+        let size = wanted.wrapping_sub(frame.sp);
+        if !(PAGE..=LARGEST_HOLE).contains(&size) {
+            return false;
         }
-        let pages = (sp as usize..=wanted as usize).step_by(PAGE);
-        let ranges: Vec<_> = pages.map(|base| RemoteIoVec { base, len: 1 }).collect();
-        for ranges in ranges.chunks(MOST_RANGES) {
-            if proc::read_ranges(walked.task.tid, ranges, &mut [0; MOST_RANGES]) < ranges.len() {
-                break;
-            }
+        let (holes, since) = &mut self.holes;
+        if walked.time > *since + HOLE_INTERVAL {
+            holes.clear();
+            *since = walked.time;
         }
-        *filled_at = now();
+        let filled_at = *holes.entry((walked.task.pid, wanted / PAGE)).or_insert_with(|| {
+            self.worker.send(Job::MapZeroPages(walked.task, frame.sp..wanted));
+            now() + FILLING_TIME
+        });
+        walked.time < filled_at
+    }
+}
+
+/// The address at which a cut stack goes on.
+fn unreadable(walked: &Walked) -> Option<u64> {
+    match walked.end {
+        End::Unreadable { address } if Walked::USER_MEMORY.contains(&address) => Some(address),
+        _ => None,
     }
 }

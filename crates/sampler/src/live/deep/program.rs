@@ -1,12 +1,15 @@
 //! The BPF program that runs in each sample's interrupt, before the kernel writes the sample.
 //!
-//! It looks up the thread's [`CopyBounds`](super::reach::Reach), puts each page within it that the
-//! kernel's copy will lack in the queue, and ends with a record that has no page. It needs
-//! Linux 5.17, built with BTF.
+//! It looks up the thread's [`CopyBounds`](super::bounds::CopyBounds), and puts each page within
+//! them that the kernel's copy will lack in the queue. If there was any, or there is something
+//! else to tell, it ends with a record that has no page. It needs Linux 5.17, built with BTF.
+//!
+//! The target waits meanwhile, and the kernel lowers `perf_event_max_sample_rate` for good when
+//! NMIs are slow. So each CPU has a token bucket of time, and a copy that does not fit is not begun.
 
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use super::bounds::{DEEPEST, WINDOWS, word};
+use super::bounds::{DEEPEST, LARGEST_CHEAP_COPY, WINDOWS, word};
 use crate::sys::bpf::assembler::Reg::*;
 use crate::sys::bpf::assembler::{Assembler, Helper, Is};
 use crate::sys::{self, bpf};
@@ -26,7 +29,39 @@ pub mod header {
     pub const SIZE: usize = 8 * WORDS;
 }
 
-/// The key of the reach for threads that have none of their own. It is the idle task's id.
+/// The words that each CPU keeps from one run to the next, all in nanoseconds.
+mod cpu {
+    pub const LAST_RUN: usize = 0;
+    /// How much is missing from the bucket.
+    pub const DEBT: usize = 1;
+    pub const LAST_WAKEUP: usize = 2;
+    /// What a page of a long copy has lately taken, or 0.
+    pub const PAGE_TIME: usize = 3;
+    pub const WORDS: usize = 4;
+}
+
+/// A sample adds one part in this many of the time since the last one to the bucket, up to
+/// `MOST_PER_SAMPLE` nanoseconds.
+const TIME_SHARE: i32 = 50;
+const MOST_PER_SAMPLE: i32 = 15_000;
+
+/// It pays for the deepest stack until its watch is ready. `perf_sample_event_took` averages over
+/// 128 NMIs, and allows 4,000 a second while they take 50 us. This adds at most 12 us to that mean.
+const BUCKET: i32 = 1_500_000;
+
+/// A page takes from 250 to 1,200 ns, by the state of the caches. Copies of `LONG_COPY` pages or
+/// more tell how long, up to a cap that lets the next one be tried.
+const FIRST_PAGE_TIME: i32 = 500;
+const LONGEST_PAGE_TIME: i32 = 2000;
+const LONG_COPY: i32 = 16;
+
+/// The least time between wakeups, in nanoseconds: when the reader has to act for a later stack to
+/// be whole, and when it has to check a watch.
+const SOON: i32 = 2_000_000;
+const LATER: i32 = 10_000_000;
+const NEVER: i32 = -1;
+
+/// The key of the bounds for threads that have none of their own. It is the idle task's id.
 pub const DEFAULT_KEY: u32 = 0;
 
 /// The program's variables are a header, and then these.
@@ -35,9 +70,17 @@ const END: usize = header::WORDS;
 const COPY_FROM: usize = END + 1;
 /// How many more missing pages may be passed.
 const PATIENCE: usize = END + 2;
+/// When the bucket will be empty.
+const DEADLINE: usize = END + 3;
+/// How many pages were put in the queue.
+const PAGES: usize = END + 4;
+/// The reader is woken if it has not been for this long, which may be `NEVER`.
+const WAKE_AFTER: usize = END + 5;
+/// The start and end of pages that are not needed.
+const SKIP: usize = END + 6;
 /// The start and end of each window that is still to be copied. The first is where the frame
 /// pointers lead.
-const PENDING: usize = PATIENCE + 1;
+const PENDING: usize = SKIP + 2;
 const PENDING_END: usize = PENDING + 2 * (1 + WINDOWS);
 const VARIABLES: i16 = -at(PENDING_END);
 
@@ -50,7 +93,8 @@ const NO_WAKEUP: i32 = 1;
 const FORCE_WAKEUP: i32 = 2;
 
 /// Each missing page costs a fault, so a wrong idea of a stack's extent must not cost many.
-const MOST_MISSING_PAGES: i32 = 64;
+const MOST_MISSING_PAGES: i32 = 16;
+const MOST_MISSING_IN_WINDOW: i32 = 4;
 
 const fn at(word: usize) -> i16 {
     8 * word as i16
@@ -68,9 +112,10 @@ pub struct Program<'a> {
 
 impl Program<'_> {
     pub fn load(&self) -> nix::Result<OwnedFd> {
+        let per_cpu = bpf::per_cpu_words(cpu::WORDS)?;
         let assemble_main = |callback| {
             let mut asm = Assembler::default();
-            self.main(&mut asm, callback);
+            self.main(&mut asm, per_cpu.as_fd(), callback);
             asm
         };
         let callback = assemble_main(0).code.len();
@@ -79,9 +124,12 @@ impl Program<'_> {
         bpf::load_program(&asm.code, &types(), &[[0, FUNCTION], [callback as u32, FUNCTION]])
     }
 
-    /// R6 points to the variables, R7 is the stack pointer and R8 points to the reach.
-    fn main(&self, asm: &mut Assembler, callback: usize) {
+    /// R6 points to the variables, R7 is the stack pointer, R8 points to the bounds and R9 to the
+    /// CPU's words.
+    fn main(&self, asm: &mut Assembler, per_cpu: BorrowedFd, callback: usize) {
         asm.point(R6, Frame, VARIABLES);
+        asm.store(R6, at(PAGES), 0);
+        asm.store(R6, at(WAKE_AFTER), NEVER);
         let facts = [
             (Helper::Time, header::BEGAN),
             (Helper::Cpu, header::CPU),
@@ -96,8 +144,11 @@ impl Program<'_> {
         asm.call(Helper::UserRegisters);
         asm.load(R7, R0, SP_OFFSET);
         asm.load(R9, R0, BP_OFFSET);
-        self.find_reach(asm);
+        self.find_bounds(asm);
         follow_frame_pointers(asm);
+        look_up_default(asm, per_cpu);
+        asm.set(R9, R0);
+        fill_bucket(asm);
         self.aim_at_own_stack(asm);
         for word in 0..2 * WINDOWS {
             asm.load(R1, R8, at(word::WINDOWS + word));
@@ -110,25 +161,27 @@ impl Program<'_> {
         asm.set(R3, R6);
         asm.set(R4, 0);
         asm.call(Helper::Loop);
+        drain_bucket(asm);
+        asm.load(R1, R6, at(PAGES));
+        asm.load(R2, R6, at(WAKE_AFTER));
+        asm.unless(R1, Is::Unequal, 0, |asm| asm.unless(R2, Is::Unequal, NEVER, |asm| asm.give(1)));
         self.write_last_record(asm);
         // Lets the kernel write the sample.
         asm.give(1);
     }
 
-    fn find_reach(&self, asm: &mut Assembler) {
-        let look_up = |asm: &mut Assembler, word| {
-            asm.set_to_map(R1, self.bounds_map);
-            asm.point(R2, R6, at(word));
-            asm.call(Helper::MapLookup);
-        };
-        asm.store(R6, at(header::ENDED), DEFAULT_KEY as i32);
-        look_up(asm, header::THREAD);
-        asm.unless(R0, Is::Unequal, 0, |asm| look_up(asm, header::ENDED));
-        asm.unless(R0, Is::Unequal, 0, |asm| asm.give(1));
+    /// The reader learns the key of a new thread from a record.
+    fn find_bounds(&self, asm: &mut Assembler) {
+        look_up(asm, self.bounds_map, header::THREAD);
+        asm.unless(R0, Is::Unequal, 0, |asm| {
+            asm.store(R6, at(WAKE_AFTER), SOON);
+            look_up_default(asm, self.bounds_map);
+        });
         asm.set(R8, R0);
     }
 
-    /// Up to the stack's top if that is within the limit. Else the first missing page is the top.
+    /// Up to the stack's top, or without one to the limit or the first missing page. If that is
+    /// costly, only up to a watched slot. R3 is the time in the bucket.
     fn aim_at_own_stack(&self, asm: &mut Assembler) {
         for (word, distance) in [(header::ADDRESS, 0), (COPY_FROM, self.kernel_copy)] {
             asm.set(R1, R7);
@@ -136,29 +189,70 @@ impl Program<'_> {
             asm.and(R1, -PAGE);
             asm.store(R6, at(word), R1);
         }
+        let (distance, depth, affordable, cheap) = (R1, R2, R3, R4);
+        let measure = |asm: &mut Assembler, word| {
+            asm.load(distance, R8, at(word));
+            asm.subtract(distance, R7);
+        };
+        asm.load(R0, R9, at(cpu::PAGE_TIME));
+        asm.unless(R0, Is::Unequal, 0, |asm| asm.set(R0, FIRST_PAGE_TIME));
+        asm.multiply(affordable, PAGE);
+        asm.divide(affordable, R0);
+        asm.set(cheap, affordable);
+        asm.divide(cheap, 2);
+        asm.min(cheap, LARGEST_CHEAP_COPY as i32);
+        asm.add(cheap, self.kernel_copy);
+        asm.add(affordable, self.kernel_copy);
+
+        asm.load(depth, R8, at(word::LIMIT));
         asm.store(R6, at(PATIENCE), 0);
-        let (top, end) = (R1, R2);
-        asm.load(top, R8, at(word::TOP));
-        asm.load(end, R8, at(word::LIMIT));
-        asm.add(end, R7);
-        asm.unless(top, Is::Below, R7, |asm| {
-            asm.unless(top, Is::AtLeast, end, |asm| {
-                asm.set(end, top);
-                asm.store(R6, at(PATIENCE), MOST_MISSING_PAGES);
-            });
+        measure(asm, word::TOP);
+        asm.unless(distance, Is::AtLeast, DEEPEST as i32, |asm| {
+            asm.set(depth, distance);
+            asm.store(R6, at(PATIENCE), MOST_MISSING_PAGES);
         });
-        asm.store(R6, at(END), end);
+        for side in 0..2 {
+            asm.load(R0, R8, at(word::SKIP + side));
+            asm.store(R6, at(SKIP + side), R0);
+        }
+        measure(asm, word::SKIP);
+        asm.unless(distance, Is::AtLeast, depth, |asm| {
+            asm.subtract(R0, R7);
+            asm.subtract(R0, distance);
+            asm.add(cheap, R0);
+            asm.add(affordable, R0);
+        });
+        asm.unless(cheap, Is::AtLeast, depth, |asm| {
+            asm.store(R6, at(WAKE_AFTER), SOON);
+            measure(asm, word::SLOT);
+            asm.unless(distance, Is::AtLeast, depth, |asm| {
+                asm.point(depth, distance, 8);
+                asm.unless(cheap, Is::Below, depth, |asm| asm.store(R6, at(WAKE_AFTER), LATER));
+            });
+            asm.min(affordable, DEEPEST as i32);
+            asm.unless(affordable, Is::AtLeast, depth, |asm| asm.set(depth, 0));
+        });
+        asm.add(depth, R7);
+        asm.store(R6, at(END), depth);
     }
 
     fn write_last_record(&self, asm: &mut Assembler) {
         asm.store(R6, at(header::ADDRESS), R7);
-        asm.call(Helper::Time);
-        asm.store(R6, at(header::ENDED), R0);
         asm.set_to_map(R1, self.queue);
         asm.set(R2, 0);
         asm.call(Helper::QueueQuery);
+        let (wake_after, now, since) = (R1, R2, R3);
+        asm.load(wake_after, R6, at(WAKE_AFTER));
+        asm.unless(R0, Is::Below, self.wake_at, |asm| asm.set(wake_after, SOON));
+        asm.load(now, R6, at(header::BEGAN));
+        asm.load(R4, R9, at(cpu::LAST_WAKEUP));
+        asm.set(since, now);
+        asm.subtract(since, R4);
         asm.set(R4, NO_WAKEUP);
-        asm.unless(R0, Is::Below, self.wake_at, |asm| asm.set(R4, FORCE_WAKEUP));
+        asm.unless(since, Is::Below, wake_after, |asm| {
+            asm.store(R9, at(cpu::LAST_WAKEUP), now);
+            asm.set(R4, FORCE_WAKEUP);
+        });
         asm.set_to_map(R1, self.queue);
         asm.set(R2, R6);
         asm.set(R3, HEADER_SIZE);
@@ -170,6 +264,8 @@ impl Program<'_> {
     fn visit_page(&self, asm: &mut Assembler) {
         asm.set(R6, R2);
         asm.load(R7, R6, at(header::ADDRESS));
+        asm.load(R1, R6, at(SKIP));
+        asm.unless(R7, Is::Unequal, R1, |asm| asm.load(R7, R6, at(SKIP + 1)));
         asm.load(R1, R6, at(END));
         asm.unless(R7, Is::Below, R1, aim_at_next_window);
         asm.point(R1, R7, PAGE as i16);
@@ -181,12 +277,18 @@ impl Program<'_> {
             asm.unless(R9, Is::Unequal, 0, |asm| asm.give(0));
             pass_missing_page(asm);
         });
+        asm.call(Helper::Time);
+        asm.load(R1, R6, at(DEADLINE));
+        asm.unless(R0, Is::Below, R1, |asm| asm.give(1));
         asm.set_to_map(R1, self.queue);
         asm.set(R2, HEADER_SIZE + PAGE);
         asm.set(R3, 0);
         asm.call(Helper::QueueReserve);
         asm.unless(R0, Is::Unequal, 0, |asm| asm.give(1));
         asm.set(R8, R0);
+        asm.load(R1, R6, at(PAGES));
+        asm.add(R1, 1);
+        asm.store(R6, at(PAGES), R1);
         for word in [header::BEGAN, header::CPU] {
             asm.load(R1, R6, at(word));
             asm.store(R8, at(word), R1);
@@ -203,6 +305,58 @@ impl Program<'_> {
         asm.call(Helper::QueueDiscard);
         pass_missing_page(asm);
     }
+}
+
+/// Leaves in R0 the value for the key in a variable, or null.
+fn look_up(asm: &mut Assembler, map: BorrowedFd, key: usize) {
+    asm.set_to_map(R1, map);
+    asm.point(R2, R6, at(key));
+    asm.call(Helper::MapLookup);
+}
+
+fn look_up_default(asm: &mut Assembler, map: BorrowedFd) {
+    asm.store(R6, at(header::ENDED), DEFAULT_KEY as i32);
+    look_up(asm, map, header::ENDED);
+    asm.unless(R0, Is::Unequal, 0, |asm| asm.give(1));
+}
+
+/// Leaves in R3 the time that the bucket then holds.
+fn fill_bucket(asm: &mut Assembler) {
+    let (now, earned, credit, debt) = (R1, R2, R3, R4);
+    asm.load(now, R6, at(header::BEGAN));
+    asm.load(R0, R9, at(cpu::LAST_RUN));
+    asm.store(R9, at(cpu::LAST_RUN), now);
+    asm.set(earned, now);
+    asm.subtract(earned, R0);
+    asm.divide(earned, TIME_SHARE);
+    asm.min(earned, MOST_PER_SAMPLE);
+    asm.load(debt, R9, at(cpu::DEBT));
+    asm.min(earned, debt);
+    asm.subtract(debt, earned);
+    asm.store(R9, at(cpu::DEBT), debt);
+    asm.set(credit, BUCKET);
+    asm.subtract(credit, debt);
+    asm.add(now, credit);
+    asm.store(R6, at(DEADLINE), now);
+}
+
+/// The debt has a cap, since a hypervisor can stop the CPU for any time.
+fn drain_bucket(asm: &mut Assembler) {
+    asm.call(Helper::Time);
+    asm.store(R6, at(header::ENDED), R0);
+    asm.load(R1, R6, at(header::BEGAN));
+    asm.subtract(R0, R1);
+    asm.load(R1, R6, at(PAGES));
+    asm.unless(R1, Is::Below, LONG_COPY, |asm| {
+        asm.set(R2, R0);
+        asm.divide(R2, R1);
+        asm.min(R2, LONGEST_PAGE_TIME);
+        asm.store(R9, at(cpu::PAGE_TIME), R2);
+    });
+    asm.load(R1, R9, at(cpu::DEBT));
+    asm.add(R0, R1);
+    asm.min(R0, BUCKET);
+    asm.store(R9, at(cpu::DEBT), R0);
 }
 
 /// Go's system stack serves one goroutine after another, too many to learn windows for. But its
@@ -253,9 +407,10 @@ fn aim_at_next_window(asm: &mut Assembler) {
         asm.load(R1, R6, at(from));
         asm.store(R6, at(to), R1);
     }
-    asm.store(R6, at(PENDING_END - 1), 0);
-    asm.store(R6, at(COPY_FROM), 0);
-    asm.store(R6, at(PATIENCE), MOST_MISSING_PAGES);
+    for word in [PENDING_END - 1, COPY_FROM, SKIP, SKIP + 1] {
+        asm.store(R6, at(word), 0);
+    }
+    asm.store(R6, at(PATIENCE), MOST_MISSING_IN_WINDOW);
     asm.give(0);
 }
 

@@ -3,142 +3,175 @@
 //! A watchpoint is put on the slot of a return address, and then the stack above it is read. A
 //! later sample may have a return address in that slot too. If nothing has written to the slot
 //! meanwhile, the same call has been in progress all along, and so have those above it.
+//!
+//! A watchpoint sees the writes of one thread. A fiber can move to any other, so its slot needs
+//! one in every thread of the process.
+
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use perf_event_open_sys::bindings::{
     HW_BREAKPOINT_W, PERF_FORMAT_TOTAL_TIME_ENABLED, PERF_TYPE_BREAKPOINT,
 };
-use rprof_unwind::{End, Piece};
-use rustc_hash::FxHashMap;
+use rprof_unwind::{Piece, WordSize};
 
-use super::bounds::DEEPEST;
+use super::memory::TargetMemory;
+use crate::Task;
 use crate::live::{now, plan, proc};
 use crate::sys::{Counter, Scope};
-use crate::{RestOfStack, Walked};
 
 /// The registers that a frame saves lie below its return address.
-const BELOW_SLOT: u64 = 512;
+pub const BELOW_SLOT: u64 = 512;
 
-/// A watch that fails this many cut samples in a row is moved.
-const MOST_MISSES: u32 = 8;
-
-/// Bounds on the pause after a watch that was of no use, in nanoseconds.
-const SHORTEST_PAUSE: u64 = 1_000_000;
-const LONGEST_PAUSE: u64 = 250_000_000;
-
-/// More than it takes from a write to the end of its watch, in nanoseconds.
+/// More than it takes from a write to the end of its watchpoint, in nanoseconds.
 const TRAP_TIME: u64 = 100_000;
 
-struct Watch {
-    counter: Counter,
-    slot: u64,
-    /// The memory from `start` up, as it was just before `since`.
-    start: u64,
-    bytes: Vec<u8>,
-    since: u64,
+pub struct Watch {
+    pub task: Task,
+    pub slot: u64,
+    /// How far above the slot to copy, at most.
+    pub length: u64,
+    /// All that the process had when the watch began, or `None` if only `task` is watched.
+    pub threads: Option<Vec<Task>>,
+    watchpoints: Mutex<Watchpoints>,
+    copy: OnceLock<OuterFrames>,
+}
+
+struct Watchpoints {
+    /// Each with how long its thread had run under it by `until`. Empty once the watch is over.
+    counters: Vec<(Counter, u64)>,
     /// The slot is known to have been untouched until this time.
     until: u64,
-    /// For how long the thread had run under the watch by then, or `None` once it is over.
-    ran: Option<u64>,
-    misses: u32,
 }
 
 #[derive(Default)]
-struct Thread {
-    watch: Option<Watch>,
-    /// Samples from before this time start no new watch.
-    next_try: u64,
-    pause: u64,
-}
-
-#[derive(Default)]
-pub struct Watcher {
-    threads: FxHashMap<u32, Thread>,
-}
-
-impl Watcher {
-    pub fn rest_of_stack(&mut self, cut: &Walked) -> Option<RestOfStack<'_>> {
-        let thread = self.threads.get_mut(&cut.task.tid)?;
-        thread.watch.take_if(|watch| !watch.holds_at(cut.time));
-        let watch = thread.watch.as_ref().filter(|watch| cut.time > watch.since)?;
-        let pieces = vec![Piece { address: watch.start, bytes: &watch.bytes }];
-        Some(RestOfStack { pieces, only_through: Some(watch.slot) })
-    }
-
-    pub fn learn(&mut self, walked: &Walked) {
-        let End::Unreadable { address } = walked.end else {
-            let thread = self.threads.get_mut(&walked.task.tid);
-            if let Some(Thread { watch: Some(watch), pause, .. }) = thread {
-                (watch.misses, *pause) = (0, 0);
-            }
-            return;
-        };
-        let thread = self.threads.entry(walked.task.tid).or_default();
-        if walked.time < thread.next_try {
-            return;
-        }
-        if let Some(watch) = &mut thread.watch {
-            watch.misses += 1;
-            if watch.misses < MOST_MISSES {
-                return;
-            }
-        }
-        // The old one has to give up its debug register first.
-        thread.watch = None;
-        thread.watch = Watch::start(walked, choose_slot(walked, address));
-        thread.next_try = now() + thread.pause;
-        thread.pause = (2 * thread.pause).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-    }
-
-    pub fn forget(&mut self, tid: u32) {
-        self.threads.remove(&tid);
-    }
-}
-
-/// The further out a call is, the longer it lasts. But later samples may be deeper than this
-/// one, and must still reach the slot.
-fn choose_slot(walked: &Walked, unreadable: u64) -> u64 {
-    let (sp, copied) = (walked.user.registers.sp(), walked.user.stack.len() as u64);
-    let far_enough = sp + copied * 3 / 4..sp + copied;
-    let slot = walked.return_slots().find(|slot| far_enough.contains(slot));
-    slot.filter(|_| !walked.user.stopped_early).unwrap_or(unreadable)
+pub struct OuterFrames {
+    parts: Vec<(u64, Vec<u8>)>,
+    /// When they had been read.
+    pub time: u64,
+    /// Whether they are on the stack that the thread was created with, and not on a fiber's.
+    pub on_own_stack: bool,
 }
 
 impl Watch {
-    fn start(walked: &Walked, slot: u64) -> Option<Watch> {
+    /// Sets the watchpoints. [`Watch::copy_stack`] has to follow.
+    pub fn new(
+        task: Task,
+        (slot, word): (u64, WordSize),
+        length: u64,
+        threads: Option<Vec<Task>>,
+    ) -> nix::Result<Watch> {
         let until = now();
-        let word = walked.user.registers.word.bytes();
-        let counter = watchpoint(Scope::Thread(walked.task.tid), slot, word).ok()?;
-        let mut mappings = proc::mappings(walked.task).into_iter().map(|(it, _)| it.start..it.end);
-        let stack = mappings.find(|range| range.contains(&slot))?;
-        let start = slot.saturating_sub(BELOW_SLOT).max(stack.start);
-        let mut bytes = vec![0; (stack.end - start).min(DEEPEST) as usize];
-        let length = proc::read_memory(walked.task.tid, start, &mut bytes);
-        bytes.truncate(length);
-        Some(Watch { counter, slot, start, bytes, since: now(), until, ran: Some(0), misses: 0 })
+        let arm = |task: &Task| Ok((watchpoint(Scope::Thread(task.tid), slot, word)?, 0));
+        let counters = threads.as_deref().unwrap_or(std::slice::from_ref(&task)).iter().map(arm);
+        // ESRCH is for a thread that has exited, as the main one may have.
+        let counters = counters.filter(|armed| !matches!(armed, Err(nix::Error::ESRCH)));
+        let counters = counters.collect::<nix::Result<_>>()?;
+        let watchpoints = Mutex::new(Watchpoints { counters, until });
+        Ok(Watch { task, slot, length, threads, watchpoints, copy: OnceLock::new() })
     }
 
-    fn holds_at(&mut self, time: u64) -> bool {
-        if time > self.until
-            && let Some(ran_before) = self.ran.take()
-        {
+    pub fn copy_stack(&self) {
+        let read = || {
+            let memory = TargetMemory::open(self.task).ok()?;
+            let stack = memory.mapping_at(self.slot)?;
+            let start = self.slot.saturating_sub(BELOW_SLOT).max(stack.start);
+            let parts = memory.read_present(start..stack.end.min(self.slot + self.length));
+            let time = now();
+            // The main thread's control block is elsewhere, and may share a mapping with a fiber.
+            let on_own_stack = match self.task.tid == self.task.pid {
+                true => stack.path.as_os_str() == "[stack]",
+                false => parts.iter().rev().any(|part| has_control_block(part, self.task.tid)),
+            };
+            Some(OuterFrames { parts, time, on_own_stack })
+        };
+        self.copy.get_or_init(|| read().unwrap_or_default());
+    }
+
+    /// `None` until they have been read.
+    pub fn outer_frames(&self) -> Option<&OuterFrames> {
+        self.copy.get()
+    }
+
+    /// Whether `frames` hold at `time`, for a stack that has a return address in the slot.
+    pub fn holds_at(&self, frames: &OuterFrames, time: u64) -> bool {
+        let mut watchpoints = self.watchpoints();
+        if time > watchpoints.until && !watchpoints.counters.is_empty() {
             let asked = now();
-            match self.counter.read() {
-                Ok([0, ran]) => (self.until, self.ran) = (asked, Some(ran)),
-                // The hit stopped the event's clock, which runs no faster than ours.
-                Ok([_, ran]) => self.until += ran.saturating_sub(ran_before + TRAP_TIME),
-                Err(_) => {}
+            match frames.on_own_stack || self.has_every_thread() {
+                true => watchpoints.read(asked),
+                false => watchpoints.counters.clear(),
             }
         }
-        time <= self.until
+        !frames.parts.is_empty() && frames.time < time && time <= watchpoints.until
+    }
+
+    fn has_every_thread(&self) -> bool {
+        let Some(watched) = &self.threads else { return false };
+        proc::threads(self.task.pid).iter().all(|task| watched.contains(task))
+    }
+
+    pub fn is_armed(&self) -> bool {
+        !self.watchpoints().counters.is_empty()
+    }
+
+    /// Gives the debug registers back.
+    pub fn stop(&self) {
+        self.watchpoints().counters.clear();
+    }
+
+    fn watchpoints(&self) -> MutexGuard<'_, Watchpoints> {
+        self.watchpoints.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
+impl Watchpoints {
+    fn read(&mut self, asked: u64) {
+        let mut until = asked;
+        for (counter, ran_before) in &mut self.counters {
+            match counter.read() {
+                Ok([0, ran]) => *ran_before = ran,
+                // The hit stopped the event's clock, which runs no faster than ours.
+                Ok([_, ran]) => {
+                    let quiet = ran.saturating_sub(*ran_before + TRAP_TIME);
+                    until = until.min(self.until + quiet).min(asked - 1);
+                }
+                Err(_) => until = self.until,
+            }
+        }
+        if until < asked {
+            self.counters.clear();
+        }
+        self.until = until;
+    }
+}
+
+impl OuterFrames {
+    pub fn pieces(&self) -> Vec<Piece<'_>> {
+        self.parts.iter().map(|(address, bytes)| Piece { address: *address, bytes }).collect()
+    }
+}
+
+/// glibc and musl put a thread's `struct pthread` at the top of its stack. It begins with its own
+/// address, as the TLS ABI demands, and has the thread's id soon after.
+fn has_control_block((address, bytes): &(u64, Vec<u8>), tid: u32) -> bool {
+    const FIELDS: usize = 256;
+    let fields = bytes.as_chunks::<4>().0;
+    (0..fields.len()).rev().any(|index| {
+        u32::from_ne_bytes(fields[index]) == (address + 4 * index as u64) as u32
+            && fields[index..].iter().take(FIELDS).any(|&field| field == tid.to_ne_bytes())
+    })
+}
+
+pub fn is_traced(task: Task) -> bool {
+    proc::status_field(task.tid, "TracerPid").is_some_and(|tracer| tracer != 0)
+}
+
 /// Counts the first write. Each hit costs the target a trap, and one says it all.
-pub fn watchpoint(scope: Scope, address: u64, length: u64) -> nix::Result<Counter> {
+pub fn watchpoint(scope: Scope, address: u64, word: WordSize) -> nix::Result<Counter> {
     let mut attr = plan::dummy();
     (attr.type_, attr.config, attr.bp_type) = (PERF_TYPE_BREAKPOINT, 0, HW_BREAKPOINT_W);
     attr.bp_addr = address;
-    attr.bp_len = length;
+    attr.bp_len = word.bytes();
     attr.sample_period = 1;
     attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED.into();
     attr.set_disabled(1);

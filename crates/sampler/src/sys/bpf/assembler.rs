@@ -84,6 +84,24 @@ impl Assembler {
         self.emit_with(ARITHMETIC, target, value.into());
     }
 
+    pub fn subtract(&mut self, target: Reg, value: impl Into<Operand>) {
+        self.emit_with(ARITHMETIC | 0x10, target, value.into());
+    }
+
+    pub fn multiply(&mut self, target: Reg, factor: i32) {
+        self.emit_with(ARITHMETIC | 0x20, target, factor.into());
+    }
+
+    pub fn divide(&mut self, target: Reg, divisor: impl Into<Operand>) {
+        self.emit_with(ARITHMETIC | 0x30, target, divisor.into());
+    }
+
+    /// Keeps the smaller of the two.
+    pub fn min(&mut self, target: Reg, most: impl Into<Operand>) {
+        let most = most.into();
+        self.unless(target, Is::Below, most, |asm| asm.set(target, most));
+    }
+
     pub fn and(&mut self, target: Reg, mask: i32) {
         self.emit_with(ARITHMETIC | 0x50, target, mask.into());
     }

@@ -18,6 +18,7 @@ const PROG_LOAD: u32 = 5;
 const BTF_LOAD: u32 = 18;
 
 const MAP_TYPE_HASH: u32 = 1;
+const MAP_TYPE_PERCPU_ARRAY: u32 = 6;
 const PROG_TYPE_PERF_EVENT: u32 = 7;
 
 /// The helpers that read memory are open only to programs whose licence goes with the GPL.
@@ -42,6 +43,11 @@ fn create_map(kind: u32, key_size: usize, value_size: u32, entries: usize) -> ni
     unsafe {
         super::new_descriptor(bpf(MAP_CREATE, &[pair(kind, key_size), pair(value_size, entries)]))
     }
+}
+
+/// Words of which each CPU has its own, for a program's use. They begin as zeros, under key 0.
+pub fn per_cpu_words(words: usize) -> nix::Result<OwnedFd> {
+    create_map(MAP_TYPE_PERCPU_ARRAY, size_of::<u32>(), 8 * words as u32, 1)
 }
 
 /// What every `PROG_LOAD` begins with. It points into `code`.

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
 
 use memmap2::{MmapOptions, MmapRaw};
 
@@ -50,12 +50,15 @@ impl BpfRingBuf {
 
     /// Gives `read` every new record that was begun before this call.
     pub fn take(&mut self, mut read: impl FnMut(Ticket, &[u8])) {
-        let end = position_in(&self.data).load(Ordering::Acquire);
+        // Only relaxed loads are defined on read-only memory, so fences give the order.
+        let end = position_in(&self.data).load(Ordering::Relaxed);
+        fence(Ordering::Acquire);
         while self.taken < end {
             let position = self.taken;
             // SAFETY: an aligned header begins there, which the kernel accesses atomically.
             let header = unsafe { AtomicU32::from_ptr(self.at(position).cast()) };
-            let header = header.load(Ordering::Acquire);
+            let header = header.load(Ordering::Relaxed);
+            fence(Ordering::Acquire);
             if header & Self::BUSY != 0 {
                 // Another CPU is filling it, with interrupts off.
                 std::hint::spin_loop();
@@ -90,8 +93,8 @@ impl BpfRingBuf {
 }
 
 fn position_in(map: &MmapRaw) -> &AtomicU64 {
-    // SAFETY: each mapping begins with an aligned word that the kernel accesses atomically. An
-    // atomic load of a word is a plain read on x86, so the writers' position may be read-only.
+    // SAFETY: each mapping begins with an aligned word that the kernel accesses atomically. The
+    // writers' position is read-only, and gets only relaxed loads.
     unsafe { AtomicU64::from_ptr(map.as_mut_ptr().cast()) }
 }
 
