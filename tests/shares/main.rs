@@ -2,7 +2,7 @@
 //! launched and attached, on this machine's clock and on a simulated PMU.
 
 mod job;
-#[allow(dead_code, reason = "the other tests use the rest")]
+#[allow(dead_code, unused_imports, reason = "the other tests use the rest")]
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -289,13 +289,16 @@ impl Events {
         self.shortest_period = periods.min().unwrap_or(u64::MAX);
     }
 
-    /// The most that a busy CPU takes.
-    pub fn samples_a_second(&self) -> u64 {
+    /// Tells the rings how fast they can fill, and how many `threads` there are.
+    pub fn forecast(&mut self, rings: &Rings, threads: usize) {
         let nominals = self.plan.events.indices().filter_map(|event| nominal(&self.plan, event));
         let rate = |period| 1_000_000_000 / period;
         let extra = nominals.map(|it| rate(self.dither.mean(it, self.shortest_period)) - rate(it));
+        let usual = self.plan.samples_a_second();
         // While events are replaced, two generations sample at once.
-        self.plan.samples_a_second() + 2 * extra.sum::<u64>()
+        let rates = [usual + 2 * extra.sum::<u64>(), usual];
+        let bytes = u64::from(self.plan.stack_copy()).max(512);
+        rings.expect(rates.map(|it| it * bytes), std::mem::take(&mut self.has_been_fast), threads);
     }
 }
 

@@ -3,8 +3,9 @@
 //! An inherited event begins a whole period in each thread and on each CPU, and keeps that period
 //! for life. Left alone it misses short tasks, and can lock to the program's rhythm. So:
 //!
-//! - [`events`] keeps changing the periods, and [`period`] shortens them while tasks are short;
-//! - [`lineage`] has long-lived threads get events of their own, whose periods can change;
+//! - [`events`] keeps changing the periods, by the rules in [`period`];
+//! - [`tuner`] shortens them while tasks are short, and has long-lived threads get events of their
+//!   own, for which [`lineage`] knows who has inherited what;
 //! - [`ledger`] weighs each sample, and finds the running time that has none;
 //! - [`unsampled`] turns that time into rows of the profile.
 
@@ -13,18 +14,19 @@ mod ledger;
 mod lineage;
 mod period;
 mod scaling;
+mod tuner;
 mod unsampled;
 
 use std::collections::VecDeque;
 
-use events::{Events, RECENT};
+use events::Events;
 pub use events::{Start, Wiring};
 use ledger::{Kind, Ledger};
 use lineage::Lineage;
 use nix::errno::Errno;
-use period::TaskLength;
 use rprof_profile::{EventId, IndexVec, Rate, Record, Tally, Unit};
 use scaling::Scaling;
+use tuner::Tuner;
 use unsampled::Estimates;
 pub use unsampled::Totals;
 
@@ -43,55 +45,26 @@ const QUICKLY_READ: usize = 4096;
 /// after this many later ones.
 const EXITS_HELD: usize = 256;
 
-/// In nanoseconds: what it costs to replace one event, and what a trap at a probe costs the target.
-const REPLACING: u64 = 40_000;
+/// No thread id is used twice within this many nanoseconds, so a shorter pause hides no stranger.
+const BRIEF_PAUSE: u64 = 1_000_000_000;
+
+/// What a trap at a probe costs the target, in nanoseconds.
 const TRAP: u64 = 10_000;
-
-/// What it is worth, in nanoseconds of CPU time, to be rid of a sample whose period is stuck: at
-/// the usual rate, and at a higher one that is no longer needed.
-const STUCK: [u64; 2] = [2_000, 15_000];
-
-/// What may be spent on the first new generation before it has been earned.
-const FIRST_CREDIT: u64 = 2_000_000;
-
-/// A thread that was born with a short period keeps one of at most this part of its running time.
-const YOUTH: u64 = 12;
-
-/// Events are opened for this many nanoseconds between two readings of the rings.
-const OPENING: u64 = 2_000_000;
 
 pub struct Sampling {
     events: Events,
     layouts: IndexVec<EventId, Layout>,
     ledger: Ledger,
     lineage: Lineage,
+    tuner: Tuner,
     estimates: Estimates,
     scaling: Scaling,
-    cpus: usize,
     /// Only if events belong to CPUs. See [`EXITS_HELD`].
     held_exits: Option<VecDeque<Task>>,
     /// If set, other processes are left out.
     pub only_pids: Option<Vec<u32>>,
     /// The threads that have exited since the latest [`Sampling::pass_on_gaps`].
     exits: Vec<(Task, u64)>,
-    /// The threads that have forked since the latest [`Sampling::adapt`].
-    parents: Vec<Task>,
-    /// `None` if no event is dithered. It comes with the first one's mean period.
-    task_length: Option<(TaskLength, u64)>,
-    /// The running time that it knows of, and the period that it asks for.
-    suited: (u64, u64),
-    replacement: Replacement,
-}
-
-/// When to open a new generation of events.
-#[derive(Default)]
-struct Replacement {
-    is_under_way: bool,
-    is_demanded: bool,
-    /// What stuck periods have cost since the last one, in nanoseconds.
-    earned: u64,
-    /// After a failure: when to try again, and how long to wait after the next.
-    retry: (u64, u64),
 }
 
 impl Sampling {
@@ -117,14 +90,10 @@ impl Sampling {
             events: Events::new(plan),
             lineage: Lineage::default(),
             scaling: Scaling::default(),
-            cpus: cpus.len(),
+            tuner: Tuner::new(nominal, cpus.len()),
             held_exits: is_wide.then(VecDeque::new),
             only_pids: None,
             exits: Vec::new(),
-            parents: Vec::new(),
-            task_length: nominal.map(|nominal| (TaskLength::new(nominal), nominal)),
-            suited: (0, u64::MAX),
-            replacement: Replacement::default(),
         }
     }
 
@@ -178,6 +147,7 @@ impl Sampling {
             // What ran before now is no part of the recording.
             self.estimates.is_whole = false;
             self.ledger.set_enabled(true, now());
+            self.lineage.records_lost(now().saturating_sub(BRIEF_PAUSE));
         }
         Ok(())
     }
@@ -232,11 +202,9 @@ impl Sampling {
             Payload::Sample(mut sample) => {
                 let tick = self.events.tick(stamp.id, task.tid, time, &sample)?;
                 let weighed = self.ledger.weigh(cpu, task, time, tick);
-                let is_stuck =
-                    |(_, samples)| tick.is_inherited && samples > period::samples_a_period(0);
-                if !is_wide && weighed.is_none_or(is_stuck) && !self.replacement.is_under_way {
-                    let is_short = self.lineage.meet(task, time).period < self.suited.1 / 2;
-                    self.replacement.earned += STUCK[usize::from(is_short || weighed.is_none())];
+                let is_stuck = |(_, samples)| tick.is_inherited && samples > period::FEWEST_SAMPLES;
+                if !is_wide && weighed.is_none_or(is_stuck) {
+                    self.tuner.note_stuck(weighed.map(|_| self.lineage.meet(task, time).period));
                 }
                 sample.weight = Some(weighed?.0 * stands_for).filter(|_| stands_for > 0)?;
                 if Some(event) == self.plan().waiting {
@@ -264,7 +232,7 @@ impl Sampling {
                         let child = self.lineage.fork((task, parent), time, period_of);
                         self.ledger.born(task, child.period);
                         // It may be gone before the next round, and its parent may have more.
-                        self.parents.push(parent);
+                        self.tuner.parents.push(parent);
                     }
                 }
                 Payload::Fork { parent }
@@ -341,7 +309,7 @@ impl Sampling {
 
     /// Has the events replaced, as they must be for their BPF program to change.
     pub fn demand_replacement(&mut self) {
-        self.replacement.is_demanded = true;
+        self.tuner.is_demanded = true;
         (self.ledger.taken, self.ledger.missed) = (0, 0);
     }
 
@@ -352,98 +320,19 @@ impl Sampling {
 
     /// Whether [`Sampling::adapt`] has more to do.
     pub fn is_adapting(&self) -> bool {
-        self.replacement.is_under_way || self.replacement.is_demanded || !self.lineage.is_covered()
+        self.tuner.is_replacing || self.tuner.is_demanded || !self.lineage.is_covered()
     }
 
     /// Tells the rings what to expect.
     pub fn forecast(&mut self, rings: &Rings) {
-        let bytes = u64::from(self.plan().stack_copy()).max(512);
-        let rates = [self.events.samples_a_second(), self.plan().samples_a_second()];
-        let is_fast = std::mem::take(&mut self.events.has_been_fast);
-        rings.expect(rates.map(|rate| rate * bytes), is_fast, self.tasks().len());
+        self.events.forecast(rings, self.lineage.members().len());
     }
 
     /// Suits the events to what the target has done up to `time`. Returns whether tasks have started.
     pub fn adapt(&mut self, time: u64, wiring: Wiring) -> bool {
-        let starts = std::mem::take(&mut self.ledger.starts);
-        let mut roots =
-            self.lineage.note_starts(self.parents.drain(..).chain(starts.iter().copied()), time);
-        let Some((length, nominal)) = &mut self.task_length else {
-            self.replace_events(time, 0, wiring);
-            return false;
-        };
-        let run_time = self.ledger.run_time;
-        let (period, nominal) = (length.update(starts.len(), run_time - self.suited.0), *nominal);
-        self.suited = (run_time, period);
-        roots.dedup();
-        if !roots.is_empty() && period < nominal {
-            // The recorder may not get to run again once the periods are short.
-            self.events.shortest_period = self.events.shortest_period.min(period);
-            self.events.has_been_fast = true;
-            self.forecast(wiring.rings);
-        }
-        roots.into_iter().for_each(|root| self.events.suit(root, time, period, nominal));
-        self.events.dither(time, period);
-        if self.events.shortest_period < nominal
-            && period >= nominal
-            && !self.replacement.is_under_way
-        {
-            let copies = self.lineage.members().filter(|it| it.root != it.task.tid);
-            self.events.recount_periods(copies.map(|it| it.period));
-        }
-        // Each of these is about to lose half of its period, if it has not already.
-        let is_slow = |it: &&lineage::Member| {
-            it.root != it.task.tid && it.period / 2 > period && time < it.started_at + RECENT
-        };
-        let slow = (period < nominal / 2).then(|| self.lineage.members().filter(is_slow).count());
-        self.replace_events(time, slow.unwrap_or(0) as u64 * nominal / 2, wiring);
-        !starts.is_empty()
-    }
-
-    /// Takes a step towards a new generation, if one is worth its cost. `at_stake` is the running
-    /// time that would go unsampled without it.
-    fn replace_events(&mut self, time: u64, at_stake: u64, wiring: Wiring) {
-        let Self { replacement, lineage, events, .. } = self;
-        let descriptors = lineage.members().len() * self.cpus * events.plan.events.len();
-        let credit =
-            if lineage.generation == 0 && replacement.earned > 0 { FIRST_CREDIT } else { 0 };
-        let is_worth = replacement.earned + credit + at_stake > descriptors as u64 * REPLACING;
-        if replacement.is_under_way && lineage.is_covered() {
-            // The rings have been read since the last thread got its events, and told of no other.
-            events.keep_generation(lineage.generation, true);
-            replacement.is_under_way = false;
-        } else if !replacement.is_under_way
-            && (std::mem::take(&mut replacement.is_demanded)
-                || is_worth && time > replacement.retry.0)
-        {
-            lineage.begin_generation();
-            (replacement.is_under_way, replacement.earned) = (true, 0);
-        }
-        let deadline = now() + OPENING;
-        while now() < deadline
-            && let Some(member) = lineage.next_uncovered()
-        {
-            let period = if time < member.started_at + RECENT {
-                self.suited.1
-            } else {
-                member.period.max(self.ledger.run_time_of(member.task.tid) / YOUTH)
-            };
-            let generation = Generation { number: lineage.generation, has_all: false };
-            let place = (Scope::Thread(member.task.tid), generation);
-            match events.open(place, period, Start::Now, wiring) {
-                Ok(()) => lineage.opened(member.task, now(), true),
-                Err(Errno::ESRCH) => {}
-                // It has made itself undumpable, or descriptors have run out.
-                Err(_) if std::mem::take(&mut replacement.is_under_way) => {
-                    lineage.abandon_generation();
-                    events.keep_generation(lineage.generation, false);
-                    self.ledger.forget_sources();
-                    let pause = (2 * replacement.retry.1).max(1_000_000_000);
-                    replacement.retry = (time + pause, pause);
-                }
-                Err(_) => {}
-            }
-        }
+        let has_starts = !self.ledger.starts.is_empty();
+        self.tuner.adapt((&mut self.events, &mut self.lineage, &mut self.ledger), time, wiring);
+        has_starts
     }
 
     /// Takes note of what /proc says that the target has used so far.
@@ -453,7 +342,7 @@ impl Sampling {
 
     /// To be called just before the rings are read for [`Sampling::settle`].
     pub fn totals(&mut self, is_final: bool) -> Totals {
-        if is_final && std::mem::take(&mut self.replacement.is_under_way) {
+        if is_final && std::mem::take(&mut self.tuner.is_replacing) {
             self.events.set.keep_generation(self.lineage.generation, true);
         }
         if !is_final {
@@ -462,7 +351,7 @@ impl Sampling {
         let Events { plan, set, .. } = &self.events;
         let needs_count =
             |id: EventId| plan.events[id].event.unit == Unit::Count && is_comparable(plan, id);
-        let is_quick = set.descriptors() <= QUICKLY_READ && !self.replacement.is_under_way;
+        let is_quick = set.descriptors() <= QUICKLY_READ && !self.tuner.is_replacing;
         let readings =
             ((is_final || is_quick) && plan.events.indices().any(needs_count)).then(|| set.read());
         let count = |id| Some(readings.as_ref().filter(|_| needs_count(id))?[id].count);

@@ -20,6 +20,9 @@ const MOST_SPEED_UP: u64 = 10;
 /// How far a period may be from the mean, as a share of it.
 const SPREAD: f64 = 1.0 / 3.0;
 
+/// An event keeps a period for at least this many samples.
+pub const FEWEST_SAMPLES: u32 = 24;
+
 /// Follows how long the target's threads run on a CPU once they have started there.
 pub struct TaskLength {
     /// The period that was asked for, in nanoseconds.
@@ -79,7 +82,7 @@ impl Dither {
 /// How many samples an event takes with one period, once the recording has `samples` in all. Even
 /// if they all fall on one spot of the target's rhythm, that is within the sampling error.
 pub fn samples_a_period(samples: u64) -> u32 {
-    samples.isqrt().clamp(24, 256) as u32
+    samples.isqrt().clamp(FEWEST_SAMPLES.into(), 256) as u32
 }
 
 #[cfg(test)]

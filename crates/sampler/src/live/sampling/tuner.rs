@@ -1,0 +1,157 @@
+//! Decides when periods are shortened, and when a new generation of events is worth its cost.
+
+use nix::errno::Errno;
+
+use super::events::{Events, RECENT, Start, Wiring};
+use super::ledger::Ledger;
+use super::lineage::{Lineage, Member};
+use super::period::TaskLength;
+use crate::Task;
+use crate::live::event_set::Generation;
+use crate::live::now;
+use crate::sys::Scope;
+
+// Costs and gains are in nanoseconds of CPU time.
+
+/// To open one event and close another.
+const REPLACING: u64 = 40_000;
+
+/// To be rid of a sample whose period cannot be dithered, and of one that is not needed at all.
+const UNDITHERED: u64 = 2_000;
+const NEEDLESS: u64 = 15_000;
+
+/// What may be spent on the first new generation before it has been earned.
+const FIRST_CREDIT: u64 = 2_000_000;
+
+/// Events are opened for this long between two readings of the rings.
+const OPENING: u64 = 2_000_000;
+
+/// A thread that was born with a short period keeps one of at most this part of its running time.
+const YOUTH: u64 = 12;
+
+/// In nanoseconds. It doubles with each generation that could not be opened.
+const FIRST_RETRY: u64 = 1_000_000_000;
+
+pub struct Tuner {
+    /// The threads that have forked since the latest [`Tuner::adapt`].
+    pub parents: Vec<Task>,
+    /// Two generations are open.
+    pub is_replacing: bool,
+    /// A new one is needed whatever it costs.
+    pub is_demanded: bool,
+    /// `None` if no event is dithered. It comes with the first one's mean period.
+    task_length: Option<(TaskLength, u64)>,
+    /// The period that it asked for, and the running time that it knew of then.
+    period: u64,
+    run_time: u64,
+    cpus: usize,
+    /// What a new generation would have saved since the last.
+    earned: u64,
+    retry_at: u64,
+    retry_after: u64,
+}
+
+type Parts<'a> = (&'a mut Events, &'a mut Lineage, &'a mut Ledger);
+
+impl Tuner {
+    pub fn new(nominal: Option<u64>, cpus: usize) -> Self {
+        Self {
+            parents: Vec::new(),
+            is_replacing: false,
+            is_demanded: false,
+            task_length: nominal.map(|nominal| (TaskLength::new(nominal), nominal)),
+            period: u64::MAX,
+            run_time: 0,
+            cpus,
+            earned: 0,
+            retry_at: 0,
+            retry_after: FIRST_RETRY,
+        }
+    }
+
+    /// Says that a thread has had many samples with the `period` that it inherited or, without one,
+    /// that two events sample it.
+    pub fn note_stuck(&mut self, period: Option<u64>) {
+        if !self.is_replacing {
+            let is_needless = period.is_none_or(|period| period < self.period / 2);
+            self.earned += if is_needless { NEEDLESS } else { UNDITHERED };
+        }
+    }
+
+    pub fn adapt(&mut self, (events, lineage, ledger): Parts, time: u64, wiring: Wiring) {
+        let at_stake = self.change_periods((events, lineage, ledger), time, wiring);
+        let cost =
+            (lineage.members().len() * self.cpus * events.plan.events.len()) as u64 * REPLACING;
+        let credit = if lineage.generation == 0 && self.earned > 0 { FIRST_CREDIT } else { 0 };
+        let is_worth = self.earned + credit + at_stake > cost && time > self.retry_at;
+        if self.is_replacing && lineage.is_covered() {
+            // The rings have been read since the last thread got its events, and told of no other.
+            events.keep_generation(lineage.generation, true);
+            self.is_replacing = false;
+        } else if !self.is_replacing && (std::mem::take(&mut self.is_demanded) || is_worth) {
+            lineage.begin_generation();
+            (self.is_replacing, self.earned) = (true, 0);
+        }
+        self.open_some((events, lineage, ledger), time, wiring);
+    }
+
+    /// Returns the running time that would go unsampled without a new generation.
+    fn change_periods(
+        &mut self,
+        (events, lineage, ledger): Parts,
+        time: u64,
+        wiring: Wiring,
+    ) -> u64 {
+        let starts = ledger.starts.len();
+        let mut roots =
+            lineage.note_starts(self.parents.drain(..).chain(ledger.starts.drain(..)), time);
+        let Some((length, nominal)) = &mut self.task_length else { return 0 };
+        let (period, nominal) = (length.update(starts, ledger.run_time - self.run_time), *nominal);
+        (self.period, self.run_time) = (period, ledger.run_time);
+        if !roots.is_empty() && period < nominal {
+            // The recorder may not get to run again once the periods are short.
+            (events.shortest_period, events.has_been_fast) =
+                (events.shortest_period.min(period), true);
+            events.forecast(wiring.rings, lineage.members().len());
+        }
+        roots.dedup();
+        roots.into_iter().for_each(|root| events.suit(root, time, period, nominal));
+        events.dither(time, period);
+
+        let inheritors = lineage.members().filter(|it| it.root != it.task.tid);
+        if period < nominal / 2 {
+            // Each of these is about to lose half of its period, if it has not already.
+            let is_slow = |it: &&Member| it.period / 2 > period && time < it.started_at + RECENT;
+            return inheritors.filter(is_slow).count() as u64 * nominal / 2;
+        }
+        if events.shortest_period < nominal && period >= nominal && !self.is_replacing {
+            events.recount_periods(inheritors.map(|it| it.period));
+        }
+        0
+    }
+
+    fn open_some(&mut self, (events, lineage, ledger): Parts, time: u64, wiring: Wiring) {
+        let deadline = now() + OPENING;
+        while let Some(Member { task, period, started_at, .. }) = lineage.next_uncovered() {
+            let own = period.max(ledger.run_time_of(task.tid) / YOUTH);
+            let period = if time < started_at + RECENT { self.period } else { own };
+            let generation = Generation { number: lineage.generation, has_all: false };
+            match events.open((Scope::Thread(task.tid), generation), period, Start::Now, wiring) {
+                Ok(()) => lineage.opened(task, now(), true),
+                Err(Errno::ESRCH) => {}
+                // It has made itself undumpable, or descriptors have run out.
+                Err(_) if std::mem::take(&mut self.is_replacing) => {
+                    lineage.abandon_generation();
+                    events.keep_generation(lineage.generation, false);
+                    ledger.forget_sources();
+                    (self.retry_at, self.retry_after) =
+                        (time + self.retry_after, 2 * self.retry_after);
+                }
+                Err(_) => {}
+            }
+            if now() > deadline {
+                break;
+            }
+        }
+    }
+}
