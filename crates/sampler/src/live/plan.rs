@@ -244,7 +244,9 @@ pub fn max_sample_rate() -> Option<u64> {
 /// does for the events that measure time, since a steady period can lock to the program's rhythm.
 pub fn mean_period(spec: &EventSpec, rate: Rate) -> Option<u64> {
     let Rate::Frequency(frequency) = rate else { return None };
-    spec.measures_time().then(|| (1_000_000_000 / frequency).max(SHORTEST_TIMER))
+    // Instructions have to be sampled as cycles are, for the ratio of the two to hold.
+    (spec.measures_time() || spec.is("instructions"))
+        .then(|| (1_000_000_000 / frequency).max(SHORTEST_TIMER))
 }
 
 /// An event that counts nothing. Rings belong to these, since they never hang up.

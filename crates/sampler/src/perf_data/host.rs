@@ -55,6 +55,9 @@ impl FileHost {
             Some(id) => self.by_build_id(mapping, id),
             None => self.untouched(mapping).or_else(|| self.named_by_user(mapping)).map(Arc::new),
         };
+        if let (None, Some(binary)) = (&id, &binary) {
+            self.finder.find_debug_frame(binary, rprof_symbols::undeleted(&mapping.path));
+        }
         binary.map_or(Backing::Unreadable(id), Backing::Binary)
     }
 

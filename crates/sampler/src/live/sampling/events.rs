@@ -18,8 +18,11 @@ use crate::sys::{Counter, Scope};
 /// How often the clock rate of a CPU is measured, in nanoseconds.
 const MEASURING: u64 = 100_000_000;
 
-/// In cycles a nanosecond. A lower rate only says that the target was idle, or in the kernel.
+/// In events a nanosecond. A lower rate mostly says that the target was idle, or in the kernel.
 const SLOWEST_CLOCK: f64 = 0.4;
+
+/// Short tasks are given one period for at most this many nanoseconds.
+const LONGEST_SHORT_PERIOD: u64 = 5_000_000;
 
 /// A family of threads is taken to have short tasks for this long after one started.
 pub const RECENT: u64 = 200_000_000;
@@ -76,6 +79,7 @@ struct Root {
     period: u64,
     /// What they were spread around before, and until when.
     earlier: (u64, u64),
+    dithered_at: u64,
     /// When a thread that has its events last started on a CPU.
     started_at: u64,
     /// See [`Plan::prevents_swaps`]. An event that is not inherited does the same for its thread.
@@ -174,7 +178,7 @@ impl Events {
         if let Some(tid) = tid {
             self.roots.insert(
                 (generation, tid),
-                Root { ids, period, earlier: (period, 0), started_at: 0, _anchors },
+                Root { ids, period, earlier: (period, 0), dithered_at: 0, started_at: 0, _anchors },
             );
         }
         Ok(())
@@ -238,7 +242,9 @@ impl Events {
         let Some(root) = self.roots.get_mut(&(generation, root)) else { return };
         root.started_at = time;
         let current = root.period.min(nominal);
-        if period < current / 3 * 2 {
+        // Tasks that are too short for their period give no samples to make it due.
+        let is_old = period < nominal && time > root.dithered_at + LONGEST_SHORT_PERIOD;
+        if period < current / 3 * 2 || is_old {
             self.due.extend(&root.ids);
         }
     }
@@ -256,6 +262,7 @@ impl Events {
             let (Some(counter), nominal) = (&dithered.counter, dithered.nominal) else { continue };
             let root = dithered.tid.and_then(|tid| self.roots.get_mut(&(*generation, tid)));
             let wanted = root.map_or(u64::MAX, |root| {
+                root.dithered_at = time;
                 // A thread that has only just begun is as likely to end soon.
                 let longer = root.period.saturating_mul(2);
                 let wanted =
@@ -307,7 +314,7 @@ pub fn nominal(plan: &Plan, event: EventId) -> Option<u64> {
     plan::mean_period(&plan.events[event].spec, plan.events[event].event.rate)
 }
 
-/// Until a CPU's clock rate has been measured, a cycle is taken for a nanosecond.
+/// Until a CPU's rate has been measured, an event is taken for a nanosecond.
 fn in_events(nanoseconds: u64, rate: Option<&(f64, u64)>) -> u64 {
     (nanoseconds as f64 * rate.map_or(1.0, |it| it.0.max(SLOWEST_CLOCK))) as u64
 }

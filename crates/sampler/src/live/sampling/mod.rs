@@ -77,6 +77,7 @@ impl Sampling {
             let is_clock = config.event.unit == Unit::Nanoseconds && Some(id) != plan.waiting;
             Kind {
                 clock: period.filter(|_| is_clock),
+                measures_time: config.spec.measures_time(),
                 missed: config.missed_samples(),
                 is_adjusted: config.attr().freq() != 0 && config.spec.is_hardware(),
                 lacks_kernel: config.lacks_kernel_cycles(),

@@ -269,7 +269,7 @@ impl Ledger {
         self.taken += 1;
         self.rates.extend(rate);
         self.rates.drain(..self.rates.len().saturating_sub(RATES_KEPT));
-        if cause == Some(Unsampled::Missed) && !is_wide {
+        if cause == Some(Unsampled::Missed) && kind.measures_time && !is_wide {
             let events = missing as f64 * tick.rate.unwrap_or(0.0);
             self.missed += (events / tick.period as f64).round() as u64;
         }

@@ -14,6 +14,8 @@ pub struct Kind {
     /// What a sample that was due and did not come stands for. `None` if the user asked to leave
     /// that out.
     pub missed: Option<Unsampled>,
+    /// It is a clock or counts cycles, so its samples are due at steady times.
+    pub measures_time: bool,
     /// The kernel adjusts its period, and some drivers report the one that begins.
     pub is_adjusted: bool,
     /// It counts cycles outside the kernel only, so those inside have to be estimated.

@@ -7,8 +7,13 @@ const PERIOD: u64 = 1000 * US;
 const THREAD: Task = Task { pid: 1, tid: 2 };
 
 fn ledger(clock: Option<u64>, missed: Unsampled) -> Ledger {
-    let kind =
-        Kind { clock, missed: Some(missed), is_adjusted: clock.is_none(), lacks_kernel: false };
+    let kind = Kind {
+        clock,
+        missed: Some(missed),
+        measures_time: true,
+        is_adjusted: clock.is_none(),
+        lacks_kernel: false,
+    };
     let mut ledger = Ledger::new(vec![kind].into(), &[0, 1], false);
     ledger.switch(0, THREAD, 0, true);
     ledger
