@@ -22,8 +22,9 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// Counters are not all read at one moment, so a smaller gap says nothing.
-    const WHOLE: f64 = 0.995;
+    /// Events are not all switched and read at one moment, so a smaller gap says nothing. Taking
+    /// turns leaves a larger one on any PMU with fewer than 19 counters.
+    const WHOLE: f64 = 0.95;
 
     pub fn since(&self, earlier: &Reading) -> Reading {
         Reading {
