@@ -156,15 +156,18 @@ fn rust_calls_other_crates_through_the_global_offset_table() {
         return;
     }
     let scratch = Scratch::new();
-    scratch.run(
-        "rustc -O --edition 2021 --crate-type rlib $W/calls/forwarders.rs \
-         && rustc -O --edition 2021 --extern forwarders=libforwarders.rlib $W/calls/calls.rs \
-         && rprof record -q ./calls",
-    );
-    let stacks = stacks(&scratch, "").into_iter();
-    let stacks = stacks.map(|it| it.rsplit("main;").next().unwrap().replace("forwarders::", ""));
-    let expected = ["forward*;work", "forward_in_loop*;work", "[shared] castor | pollux"];
-    assert_eq!(BTreeSet::from_iter(stacks), set(expected));
+    scratch.run("rustc -O --edition 2021 --crate-type rlib $W/calls/forwarders.rs");
+    for level in [0, 3] {
+        scratch.run(&format!(
+            "rustc -C opt-level={level} --edition 2021 --extern forwarders=libforwarders.rlib \
+             $W/calls/calls.rs && rprof record -q ./calls"
+        ));
+        let stacks = stacks(&scratch, "").into_iter();
+        let stacks =
+            stacks.map(|it| it.rsplit("main;").next().unwrap().replace("forwarders::", ""));
+        let expected = ["forward*;work", "forward_in_loop*;work", "[shared] castor | pollux"];
+        assert_eq!(BTreeSet::from_iter(stacks), set(expected), "opt-level={level}");
+    }
 }
 
 #[test]

@@ -12,12 +12,14 @@ mod got;
 mod register;
 mod route;
 mod symbols;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
 use rprof_profile::{
-    Frame, FrameId, FrameKind, FunctionId, IndexVec, LibraryId, LocationId, Names, Stack, Stacks,
-    TailCalls, Twin,
+    Frame, FrameId, FrameKind, FunctionId, IndexVec, LibraryId, LocationId, Names, Root, Stack,
+    Stacks, TailCalls, Twin,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -28,19 +30,25 @@ use crate::tables::Tables;
 use crate::{Binary, Symbolizer};
 
 /// A frame, and one that follows it in some stack.
-type Call = (FrameId, FrameId);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Call {
+    caller: FrameId,
+    callee: FrameId,
+    /// The stack is from the kernel's walk of frame pointers, which can skip frames.
+    is_unchecked: bool,
+}
 
 type Binaries = FxHashMap<LibraryId, Arc<Binary>>;
 
 #[derive(Default)]
 pub(crate) struct Calls {
     frames: IndexVec<FrameId, KnownFrame>,
-    /// The innermost frame of each stack that has any.
-    stacks: Vec<FrameId>,
+    /// The innermost frame of each stack that has any, and whether its root is [`Root::Unchecked`].
+    stacks: Vec<(FrameId, bool)>,
     /// Each caller with the functions that it was followed to.
     followed: FxHashSet<(FrameId, FunctionId)>,
     /// The same for shared code, where each frame gets a name of its own.
-    followed_to_twins: FxHashSet<Call>,
+    followed_to_twins: FxHashSet<(FrameId, FrameId)>,
     /// Kept to be named again, since their frames have no ids.
     tail_calls: Vec<TailCalls>,
     known: Knowledge,
@@ -68,9 +76,10 @@ impl Calls {
     fn find_new(&mut self, stacks: &[Stack], tables: &Tables) -> Vec<Call> {
         let mut calls = Vec::new();
         for &Stack { parent, frame: callee } in stacks {
-            self.stacks.push(callee);
-            if let Some(parent) = parent.index().checked_sub(Stacks::ROOTS)
-                && let caller = self.stacks[parent]
+            let outer = parent.index().checked_sub(Stacks::ROOTS).map(|index| self.stacks[index]);
+            let is_unchecked = outer.map_or(parent == Root::Unchecked.stack(), |outer| outer.1);
+            self.stacks.push((callee, is_unchecked));
+            if let Some((caller, _)) = outer
                 && self.frames[caller].may_have_target
                 && let Some(function) = self.frames[callee].function
                 && match tables.is_shared(function) {
@@ -78,7 +87,7 @@ impl Calls {
                     false => self.followed.insert((caller, function)),
                 }
             {
-                calls.push((caller, callee));
+                calls.push(Call { caller, callee, is_unchecked });
             }
         }
         calls.sort_unstable();
@@ -143,7 +152,7 @@ impl Symbolizer {
             return;
         }
         let mut listed = FxHashSet::default();
-        for ((caller, callee), route) in routes {
+        for (Call { caller, callee, .. }, route) in routes {
             let KnownFrame { frame, function, .. } = self.calls.frames[callee];
             let frames = route.hops.iter().map_while(|hop| self.frame_of(hop, &binaries)).collect();
             let frames = self.without_pieces(frames, callee);
@@ -163,17 +172,21 @@ impl Symbolizer {
         let open = |library| self.binary(library);
         let mut router = Router::new(&mut known, &open);
         let (mut routes, mut without_target) = (Vec::new(), Vec::new());
-        for calls in calls.chunk_by(|a, b| a.0 == b.0) {
-            let Frame { library, address, .. } = self.calls.frames[calls[0].0].frame;
+        for calls in calls.chunk_by(|a, b| a.caller == b.caller) {
+            let Frame { library, address, .. } = self.calls.frames[calls[0].caller].frame;
             let Some(branch) = router.call_before((library, address)) else {
-                without_target.push(calls[0].0);
+                without_target.push(calls[0].caller);
                 continue;
             };
             for &call in calls {
-                let KnownFrame { frame, function, .. } = self.calls.frames[call.1];
+                let KnownFrame { frame, function, .. } = self.calls.frames[call.callee];
                 let Some(function) = function else { continue };
                 let place = (frame.library, frame.lookup_address());
-                let route = router.route(library, branch, place, self.tables.is_stripped(function));
+                let mut route =
+                    router.route(library, branch, place, self.tables.is_stripped(function));
+                if call.is_unchecked {
+                    route.keep_only_called();
+                }
                 if !route.hops.is_empty() || self.tables.is_shared(function) {
                     routes.push((call, route));
                 }

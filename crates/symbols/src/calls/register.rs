@@ -32,10 +32,12 @@ pub(super) fn called(binary: &Binary, end: u64, slot: impl Fn(u64) -> Target) ->
     targets.all(|other| other == first).then_some(first)
 }
 
-/// Whether the call before `end` uses a register that calls preserve, and `code` has the bytes of a
-/// `mov` or `lea` from `rip` into that. It spares most functions the decoding.
+/// Whether `code` has the bytes of a `mov` or `lea` from `rip` into the register of the call before
+/// `end`. It spares most functions the decoding.
 fn may_load(code: &[u8], end: usize) -> Option<bool> {
     let (rex, number) = match *code.get(..end)? {
+        // Unoptimised code loads rax for each call. An optimiser picks a register that calls preserve.
+        [.., 0x48, 0x8b | 0x8d, 0x05, _, _, _, _, 0xff, 0xd0] => return Some(true),
         [.., 0x41, 0xff, modrm @ 0xd4..=0xd7] => (0x4c, modrm & 7),
         [.., 0xff, modrm @ (0xd3 | 0xd5)] => (0x48, modrm & 7),
         _ => return None,
@@ -59,11 +61,13 @@ fn last_writes(code: &[Instruction], call: usize) -> Option<Vec<Instruction>> {
         }
     }
     let mut factory = InstructionInfoFactory::new();
-    let mut writes_register = |instruction| {
-        factory.info(instruction).used_registers().iter().any(|it| {
-            it.register().full_register() == register
-                && !matches!(it.access(), OpAccess::Read | OpAccess::CondRead)
-        })
+    let mut writes_register = |instruction: &Instruction| {
+        let is_result = register == Register::RAX && instruction.mnemonic() == Mnemonic::Call;
+        is_result
+            || factory.info(instruction).used_registers().iter().any(|it| {
+                it.register().full_register() == register
+                    && !matches!(it.access(), OpAccess::Read | OpAccess::CondRead)
+            })
     };
     let (mut pending, mut writes) = (vec![call], Vec::new());
     let mut is_seen = vec![false; code.len()];
@@ -115,5 +119,7 @@ mod tests {
         assert_eq!(offsets(&[load, call, &jne(-4)]), Some(vec![0]));
         assert_eq!(offsets(&[load, call, mov_ebx_eax, &jne(-6)]), Some(vec![0, 9]));
         assert_eq!(offsets(&[&jne(7), load, call]), None);
+        let (load_rax, call_rax): (&[u8], &[u8]) = (&[0x48, 0x8b, 0x05, 0, 0, 0, 0], &[0xff, 0xd0]);
+        assert_eq!(offsets(&[load_rax, call_rax, &jne(-4)]), Some(vec![0, 7]));
     }
 }

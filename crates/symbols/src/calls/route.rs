@@ -43,6 +43,17 @@ pub(super) struct Route {
     pub arrival: Option<Transfer>,
 }
 
+impl Route {
+    /// For a stack that may lack frames. The function that was called has not returned, but it may
+    /// be in a call, and not have taken any of its jumps yet.
+    pub fn keep_only_called(&mut self) {
+        self.hops.truncate(1);
+        if let Some(called) = self.hops.first_mut() {
+            (called.jump, self.arrival) = (None, None);
+        }
+    }
+}
+
 /// What is kept from one batch of stacks to the next.
 #[derive(Default)]
 pub(super) struct Knowledge {
