@@ -72,7 +72,7 @@ impl Calls {
         }
     }
 
-    /// Those that are new in `stacks`, by caller.
+    /// Those that are new in `stacks`, by the address of their callers.
     fn find_new(&mut self, stacks: &[Stack], tables: &Tables) -> Vec<Call> {
         let mut calls = Vec::new();
         for &Stack { parent, frame: callee } in stacks {
@@ -90,7 +90,7 @@ impl Calls {
                 calls.push(Call { caller, callee, is_unchecked });
             }
         }
-        calls.sort_unstable();
+        calls.sort_unstable_by_key(|&call| (self.frames[call.caller].frame, call));
         calls
     }
 }
@@ -192,6 +192,8 @@ impl Symbolizer {
                 }
             }
         }
+        // The file format compresses them best in this order.
+        routes.sort_unstable_by_key(|&(call, _)| call);
         let binaries = router.into_binaries();
         without_target.into_iter().for_each(|id| self.calls.frames[id].may_have_target = false);
         self.calls.known = known;

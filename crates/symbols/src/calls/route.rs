@@ -15,6 +15,10 @@ use crate::Binary;
 /// A search that meets more functions than this takes it that they can lead anywhere.
 const MAX_SEARCHED: usize = 32;
 
+/// How many bytes of callers are read before their pages are given back. The kernel maps many pages
+/// for each one that is touched, so they would add up to most of the code.
+const WINDOW: u64 = 4 << 20;
+
 /// A link-time address in a library.
 pub(super) type Place = (LibraryId, u64);
 
@@ -69,6 +73,8 @@ pub(super) struct Router<'a> {
     binaries: FxHashMap<LibraryId, Option<Arc<Binary>>>,
     /// By the library and index of the symbol, and the libraries of the two frames.
     definitions: FxHashMap<(u32, [LibraryId; 3]), Vec<Place>>,
+    /// The first caller since pages were last given back.
+    window: Option<Place>,
 }
 
 #[derive(Clone, Copy)]
@@ -84,7 +90,13 @@ impl<'a> Router<'a> {
         known: &'a mut Knowledge,
         open: &'a dyn Fn(LibraryId) -> Option<Arc<Binary>>,
     ) -> Self {
-        Self { known, open, binaries: FxHashMap::default(), definitions: FxHashMap::default() }
+        Self {
+            known,
+            open,
+            binaries: FxHashMap::default(),
+            definitions: FxHashMap::default(),
+            window: None,
+        }
     }
 
     /// The files that were read.
@@ -110,7 +122,17 @@ impl<'a> Router<'a> {
             && self.code(library).is_some_and(|(binary, code)| code.holds(&binary, start, place.1))
     }
 
+    /// It takes least memory if return addresses come in order.
     pub fn call_before(&mut self, (library, return_address): Place) -> Option<Branch> {
+        let is_over = |&mut (other, start): &mut Place| {
+            other != library || return_address.wrapping_sub(start) > WINDOW
+        };
+        if let Some((left, _)) = self.window.take_if(is_over)
+            && let Some(binary) = self.binary(left)
+        {
+            binary.release(".text");
+        }
+        self.window.get_or_insert((library, return_address));
         self.code(library).and_then(|(binary, code)| code.call_before(&binary, return_address))
     }
 
