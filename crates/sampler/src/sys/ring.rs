@@ -4,7 +4,7 @@ use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use std::io;
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::{AtomicU64, Ordering, fence};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
 
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
@@ -18,14 +18,18 @@ use super::PAGE;
 pub struct Ring {
     owner: OwnedFd,
     map: MmapRaw,
+    /// [`LENT`], or else how many threads are moving the tail.
+    users: AtomicU32,
 }
+
+const LENT: u32 = u32::MAX;
 
 impl Ring {
     /// `size` is a power of two, and at least a page.
     pub fn map(owner: impl Into<OwnedFd>, size: usize) -> io::Result<Ring> {
         let owner = owner.into();
         let map = MmapOptions::new().len(PAGE + size).map_raw(owner.as_raw_fd())?;
-        Ok(Ring { owner, map })
+        Ok(Ring { owner, map, users: AtomicU32::new(0) })
     }
 
     pub fn size(&self) -> usize {
@@ -40,10 +44,38 @@ impl Ring {
         self.field(offset_of!(perf_event_mmap_page, data_tail)).load(Ordering::Acquire)
     }
 
-    /// Gives the room before `position` back to the kernel.
+    /// Gives the room before `position` back to the kernel, unless a record is lent.
     pub fn release(&self, position: u64) {
-        self.field(offset_of!(perf_event_mmap_page, data_tail))
-            .fetch_max(position, Ordering::AcqRel);
+        let enter = |users| (users != LENT).then(|| users + 1);
+        if self.users.fetch_update(Ordering::Acquire, Ordering::Relaxed, enter).is_ok() {
+            let tail = self.field(offset_of!(perf_event_mmap_page, data_tail));
+            tail.fetch_max(position, Ordering::AcqRel);
+            self.users.fetch_sub(1, Ordering::Release);
+        }
+    }
+
+    pub fn is_lent(&self) -> bool {
+        self.users.load(Ordering::Relaxed) == LENT
+    }
+
+    /// Shows `read` some bytes where they lie, and releases nothing meanwhile. Returns false if they
+    /// are gone, wrap around, or are being released.
+    pub fn lend(&self, position: u64, length: usize, read: impl FnOnce(&[u8])) -> bool {
+        let offset = self.offset(position);
+        if self.users.compare_exchange(0, LENT, Ordering::Acquire, Ordering::Relaxed).is_err() {
+            return false;
+        }
+        let is_there = self.tail() <= position && position + length as u64 <= self.head();
+        let can_lend = is_there && offset + length <= self.size();
+        if can_lend {
+            // SAFETY: the range is inside the mapping and between tail and head, where the kernel
+            // does not write. The tail cannot move until `read` has returned.
+            read(unsafe {
+                std::slice::from_raw_parts(self.map.as_ptr().add(PAGE + offset), length)
+            });
+        }
+        self.users.store(0, Ordering::Release);
+        can_lend
     }
 
     /// Whether nothing from `position` on was released while it was being copied.

@@ -1,6 +1,7 @@
 //! Threads that empty the rings while the recorder's thread is held up: by a file, by the target's
 //! memory, or by the scheduler.
 
+use std::cell::Cell;
 use std::io;
 use std::sync::atomic::{
     AtomicBool, AtomicU64,
@@ -29,6 +30,7 @@ const CALM: u64 = 1_000_000_000;
 pub struct Drainers {
     state: Arc<State>,
     watchdog: Option<JoinHandle<()>>,
+    is_crowded: Cell<bool>,
 }
 
 struct State {
@@ -71,7 +73,7 @@ impl Drainers {
         let watchdog = Some(spawn(&state, |state| state.watch())?);
         // Once the target runs, it may be long before the watchdog gets a CPU to ask for its priority.
         state.is_ready.wait();
-        Ok(Drainers { watchdog, state })
+        Ok(Drainers { watchdog, state, is_crowded: Cell::new(false) })
     }
 
     /// Says that the recorder is reading now, and how soon a ring can fill: at the highest rate of
@@ -82,11 +84,17 @@ impl Drainers {
         self.state.set_timer(if is_fast { shortest } else { usual } / 2);
     }
 
-    /// To be called once the target has far more threads than the machine has CPUs.
-    pub fn add_helpers(&self) {
-        if self.state.needs_help.swap(false, Relaxed) {
+    /// Says whether the target has far more threads than the machine has CPUs.
+    pub fn set_crowded(&self, is_crowded: bool) {
+        self.is_crowded.set(is_crowded);
+        if is_crowded && self.state.needs_help.swap(false, Relaxed) {
             spawn(&self.state, |state| state.help(0)).ok();
         }
+    }
+
+    /// Whether the recorder has been held up lately, or is likely to be.
+    pub fn are_alert(&self) -> bool {
+        self.is_crowded.get() || !self.state.is_calm()
     }
 }
 

@@ -65,7 +65,7 @@ pub struct Origin {
 }
 
 pub enum Entry<'a> {
-    /// With how many samples it stands for: see [`Reader::stands_for`].
+    /// With how many samples it stands for. If none, only its first fields are there.
     Record(Stamp, Raw<'a>, u64),
     /// The ring was full after its latest record.
     Full,
@@ -140,9 +140,7 @@ impl Rings {
         let Some(drainers) = &self.drainers else { return };
         let fill_time = |bytes: u64| (self.size() as f64 / bytes as f64).clamp(0.002, 0.25);
         drainers.put_off(bytes_a_second.map(fill_time).map(Duration::from_secs_f64), is_fast);
-        if threads > 16 * self.cpus {
-            drainers.add_helpers();
-        }
+        drainers.set_crowded(threads > 16 * self.cpus);
     }
 
     /// The size of each ring of samples.
@@ -195,6 +193,7 @@ impl Rings {
             let time = layout.stamp(reader.peek()?).map_or(0, |stamp| stamp.time);
             (time <= horizon).then_some(Reverse((time, index)))
         };
+        let may_stall = self.drainers.as_ref().is_some_and(Drainers::are_alert);
         self.queue.clear();
         let rings = self.rings.iter_mut().enumerate();
         self.queue.extend(rings.filter_map(|(index, it)| due(&mut it.reader, index)));
@@ -204,12 +203,11 @@ impl Rings {
                 return time;
             }
             let CpuRing { origin, reader, overflowed } = &mut self.rings[index];
-            let stands_for = reader.stands_for;
-            if let Some(record) = reader.peek()
-                && let Some(stamp) = layout.stamp(record)
-            {
-                read(*origin, Entry::Record(stamp, record, stands_for));
-            }
+            reader.read(may_stall, |record, stands_for| {
+                if let Some(stamp) = layout.stamp(record) {
+                    read(*origin, Entry::Record(stamp, record, stands_for));
+                }
+            });
             *overflowed = reader.pop();
             if *overflowed {
                 read(*origin, Entry::Full);

@@ -1,4 +1,5 @@
 //! Takes the records out of one ring, so that its room is free before any work is done on them.
+//! Only a large stack is read where it lies, and only while no slow work is to be expected.
 //!
 //! The recorder's thread does that itself, one record at a time. While it is held up, other threads
 //! move the records to a backlog. Nobody takes a lock, since its holder could be preempted for a
@@ -20,6 +21,9 @@ pub const MOST_BACKLOG: u32 = 256 << 20;
 /// Each time that the backlog grows by this much, half as many samples keep their stacks.
 const THINNING_STEP: usize = 24 << 20;
 const MOST_THINNING: u8 = 5;
+
+/// Copying more than this costs more than unwinding it.
+const LARGE: usize = 6 << 10;
 
 const WORD: usize = 8;
 
@@ -104,7 +108,7 @@ impl SharedRing {
         if ((end - start) as usize) < self.ring.size() / 4 {
             return false;
         }
-        if let Some(bytes) = self.copy_all(start, end) {
+        if let Some(bytes) = (!self.ring.is_lent()).then(|| self.copy_all(start, end)).flatten() {
             // It is sent first, so that whatever the tail has passed can be found.
             self.moved.push(bytes);
             self.ring.release(end);
@@ -161,8 +165,10 @@ pub struct Reader {
     record: Vec<u8>,
     /// Of `record`, or 0 if it has been read.
     length: usize,
+    /// Only the first fields of `record` have been copied, and `next` is still its start.
+    is_partial: bool,
     /// How many samples `record` stands for. If none, only its first fields are there.
-    pub stands_for: u64,
+    stands_for: u64,
 }
 
 impl Reader {
@@ -170,7 +176,17 @@ impl Reader {
     pub fn new(ring: Ring, sizes: RecordSizes, arena: Arc<Arena>) -> Reader {
         let shared = Arc::new(SharedRing { ring, sizes, moved: BlockList::new(arena) });
         let (backlog, full_at, record) = Default::default();
-        Reader { shared, backlog, next: 0, head: 0, full_at, record, length: 0, stands_for: 1 }
+        Reader {
+            shared,
+            backlog,
+            next: 0,
+            head: 0,
+            full_at,
+            record,
+            length: 0,
+            is_partial: false,
+            stands_for: 1,
+        }
     }
 
     /// Takes note of what has been written so far.
@@ -183,15 +199,43 @@ impl Reader {
         }
     }
 
-    /// The oldest record of those that [`Reader::look`] found. The unused room in a sample holds
-    /// anything.
+    /// The oldest record of those that [`Reader::look`] found, at least as far as its stamp.
     pub fn peek(&mut self) -> Option<Raw<'_>> {
         if self.length == 0 && self.next < self.head {
-            self.stands_for = 1;
-            self.length = self.copy_from_ring().or_else(|| self.copy_from_backlog())?;
-            self.next += self.length as u64;
+            self.load(true);
         }
         (self.length > 0).then(|| Raw(&self.record[..self.length]))
+    }
+
+    /// Shows `read` that record, and how many samples it stands for. The unused room in a sample
+    /// holds anything. If `may_stall`, the ring is not held up for it.
+    pub fn read(&mut self, may_stall: bool, mut read: impl FnMut(Raw, u64)) {
+        let ring = &self.shared.ring;
+        if self.is_partial && !may_stall && ring.lend(self.next, self.length, |it| read(Raw(it), 1))
+        {
+            return self.release_record(self.length);
+        }
+        if self.is_partial {
+            self.load(false);
+        }
+        read(Raw(&self.record[..self.length]), self.stands_for);
+    }
+
+    fn load(&mut self, may_be_partial: bool) {
+        (self.stands_for, self.is_partial) = (1, false);
+        let length = self.copy_from_ring(may_be_partial).or_else(|| self.copy_from_backlog());
+        self.length = length.expect("what the tail has passed is in the backlog");
+    }
+
+    fn release_record(&mut self, length: usize) {
+        self.next += length as u64;
+        let ring = &self.shared.ring;
+        ring.release(self.next);
+        // Samples are equally long. This fetches the start and the last word of the next.
+        if self.next < self.head && length > LARGE {
+            ring.prefetch(self.next, 12);
+            ring.prefetch(self.next + (length - WORD) as u64, 1);
+        }
     }
 
     /// Returns whether the ring was full after that record, so that later ones may have been lost.
@@ -217,18 +261,18 @@ impl Reader {
         self.backlog.extract_if(..=self.next, |_, _| true).for_each(drop);
     }
 
-    fn copy_from_ring(&mut self) -> Option<usize> {
+    fn copy_from_ring(&mut self, may_be_partial: bool) -> Option<usize> {
         let ring = &self.shared.ring;
         ring.still_holds(self.next).then_some(())?;
-        let (extent, last_word) = self.shared.measure(self.next)?;
+        let (mut extent, last_word) = self.shared.measure(self.next)?;
+        let fields =
+            self.shared.sizes.before_stack.filter(|_| may_be_partial && extent.used > LARGE);
+        extent.used = fields.unwrap_or(extent.used).min(extent.used);
         ring.copy(self.next, room_for(&mut self.record, &extent, last_word));
         ring.still_holds(self.next).then_some(())?;
-        let end = self.next + extent.length as u64;
-        ring.release(end);
-        // Samples are equally long. This fetches the start and the last word of the next.
-        if end < self.head && extent.used < extent.length {
-            ring.prefetch(end, 8);
-            ring.prefetch(end + (extent.length - WORD) as u64, 1);
+        self.is_partial = fields.is_some();
+        if !self.is_partial {
+            self.release_record(extent.length);
         }
         Some(extent.length)
     }
@@ -247,6 +291,7 @@ impl Reader {
                 let room = room_for(&mut self.record, &extent, last_word);
                 room.copy_from_slice(&record[..extent.used]);
                 self.stands_for = 1_u64.unbounded_shl(std::mem::take(&mut room[MARK]).into());
+                self.next += extent.length as u64;
                 return Some(extent.length);
             }
         }

@@ -10,8 +10,8 @@ use proptest::prelude::*;
 
 use super::*;
 
-const SIZE: u64 = PAGE as u64;
-const STACK_ROOM: usize = 200;
+const SIZE: u64 = 128 << 10;
+const STACK_ROOM: usize = 8000;
 
 struct Kernel {
     file: File,
@@ -24,7 +24,8 @@ impl Kernel {
         let length = 24 + STACK_ROOM + 8;
         let header = u64::from(PERF_RECORD_SAMPLE) | (length as u64) << 48;
         let mut record = [header, time, STACK_ROOM as u64].map(u64::to_le_bytes).concat();
-        record.extend((0..STACK_ROOM).map(|at| if at < used { time as u8 } else { !time as u8 }));
+        record.resize(24 + used, time as u8);
+        record.resize(24 + STACK_ROOM, !time as u8);
         record.extend((used as u64).to_le_bytes());
 
         let mut tail = [0; 8];
@@ -35,8 +36,8 @@ impl Kernel {
             return false;
         }
         let (first, rest) = record.split_at(length.min((SIZE - self.head % SIZE) as usize));
-        self.file.write_all_at(first, SIZE + self.head % SIZE).unwrap();
-        self.file.write_all_at(rest, SIZE).unwrap();
+        self.file.write_all_at(first, PAGE as u64 + self.head % SIZE).unwrap();
+        self.file.write_all_at(rest, PAGE as u64).unwrap();
         self.head += length as u64;
         let at = field(offset_of!(perf_event_mmap_page, data_head));
         self.file.write_all_at(&self.head.to_le_bytes(), at).unwrap();
@@ -49,8 +50,8 @@ fn rings(cpus: u32) -> (Rings, Vec<Kernel>) {
     let sizes = RecordSizes { longest: 24 + STACK_ROOM + 8, before_stack: Some(24), stub: None };
     let kernels = Vec::from_iter((0..cpus).map(|cpu| {
         let file = tempfile::tempfile().unwrap();
-        file.set_len(2 * SIZE).unwrap();
-        rings.push(cpu, Ring::map(file.try_clone().unwrap(), PAGE).unwrap(), sizes);
+        file.set_len(PAGE as u64 + SIZE).unwrap();
+        rings.push(cpu, Ring::map(file.try_clone().unwrap(), SIZE as usize).unwrap(), sizes);
         Kernel { file, head: 0 }
     }));
     (rings, kernels)
@@ -103,8 +104,8 @@ fn threads_that_drain_at_once_lose_and_double_nothing() {
             });
         }
         let mut time = 1;
-        while time <= 20_000 {
-            let is_written = kernels[0].write(time, time as usize % STACK_ROOM);
+        while time <= 5000 {
+            let is_written = kernels[0].write(time, 37 * time as usize % STACK_ROOM);
             time += u64::from(is_written);
             if !is_written || time % 50 == 0 {
                 times.extend(read(&mut rings, u64::MAX).into_iter().filter_map(|it| it.1));
@@ -113,7 +114,7 @@ fn threads_that_drain_at_once_lose_and_double_nothing() {
         is_over.store(true, Ordering::Relaxed);
     });
     times.extend(read(&mut rings, u64::MAX).into_iter().filter_map(|it| it.1));
-    assert!(times.into_iter().eq(1..=20_000));
+    assert!(times.into_iter().eq(1..=5000));
 }
 
 proptest! {
@@ -128,7 +129,7 @@ proptest! {
                 written.push((cpu, Some(time)));
             }
             match action {
-                0 => entries.extend(read(&mut rings, time.saturating_sub(used as u64 / 8))),
+                0 => entries.extend(read(&mut rings, time.saturating_sub(used as u64 % 24))),
                 1..4 => drop(rings.rings[cpu as usize].reader.shared.drain_if_filling()),
                 _ => {}
             }
