@@ -91,6 +91,7 @@ cases!(check_moving {
     moving_stack: 25;
     moving_fiber: 25;
     fiber_in_a_crowd: 25;
+    fiber_on_new_threads: 0;
 });
 
 cases!(check_unharmed {

@@ -57,6 +57,8 @@ pub struct Layout {
     pub stamps_all: bool,
     /// Each thread has its own counts.
     pub is_inherited: bool,
+    /// It has `exclude_kernel`.
+    pub is_user_only: bool,
     /// The weight of a sample that states none.
     pub period: u64,
 }
@@ -79,6 +81,7 @@ impl Layout {
             register_mask: attr.sample_regs_user,
             stamps_all: attr.sample_id_all() != 0,
             is_inherited: attr.inherit() != 0,
+            is_user_only: attr.exclude_kernel() != 0,
             period: if attr.freq() == 0 { attr.sample_period } else { 1 },
         }
     }

@@ -46,6 +46,11 @@ impl Layout {
             return Some(RawSample { weight, count, ..RawSample::default() });
         }
         let user = self.user_state(fields, in_kernel);
+        // The interrupt of a user-only event can skid into the kernel. The cost is still the user's.
+        let (ip, in_kernel) = match &user {
+            Some(user) if self.is_user_only => (user.registers.ip(), false),
+            _ => (ip, in_kernel),
+        };
         Some(RawSample { weight, count, ip, in_kernel, chain, user })
     }
 

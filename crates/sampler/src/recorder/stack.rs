@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use perf_event_open_sys::bindings::{PERF_CONTEXT_KERNEL, PERF_CONTEXT_MAX, PERF_CONTEXT_USER};
 use rprof_profile::{FrameKind, Root, Truncation, Unwinding};
-use rprof_unwind::{End, Piece, Reg, Registers, StackFrame, Walker};
+use rprof_unwind::{End, Image, Piece, Reg, Registers, StackFrame, Walker};
 
 use super::Host;
 use super::interning::Address;
 use super::libraries::{Code, Libraries};
-use super::regions::Regions;
+use super::regions::{Region, Regions};
 use crate::{RawSample, Task, UserState};
 
 /// No frame is larger, so an address further up than this is on another stack.
@@ -20,6 +20,9 @@ const ENTRY_DEPTH: usize = 2;
 
 /// At least this much of `entry_SYSCALL_64` follows its call, and leads back to user space.
 const EXIT_CODE_SIZE: u64 = 192;
+
+const LEAVING_CALLS: [i64; 4] =
+    [libc::SYS_exit, libc::SYS_exit_group, libc::SYS_execve, libc::SYS_execveat];
 
 const IN_ENTRY_CODE: Root = Root::Truncated(Truncation::NoUnwindInfo);
 
@@ -84,14 +87,7 @@ impl StackFinder {
         }
         match &sample.user {
             Some(user) if self.may_be_stale(user, kernel_depth) => IN_ENTRY_CODE,
-            // Exit and exec go on in the kernel after the program and its stack are gone.
-            Some(user)
-                if user.in_system_call
-                    && (user.stack.is_empty()
-                        || subject.regions.at(user.registers.ip()).is_none()) =>
-            {
-                Root::Whole
-            }
+            Some(user) if subject.has_left_program(user) => Root::Whole,
             Some(user) => self.walk(subject, user, host),
             None if !self.unwinds || self.addresses.iter().any(|it| !it.in_kernel) => {
                 Root::Unchecked
@@ -190,6 +186,37 @@ impl StackFinder {
     }
 }
 
+impl Subject<'_> {
+    /// Exit and exec go on in the kernel after the program and its stack are gone. An empty copy
+    /// alone proves nothing: the stack's page may be swapped out, or under a NUMA hint.
+    fn has_left_program(&self, user: &UserState) -> bool {
+        let ip = user.registers.ip();
+        let is_leaving = |region: Region| {
+            let (binary, _) = self.libraries.file_of(region.library)?;
+            let address = ip.wrapping_add(region.shift);
+            let code = binary.code_around(address)?;
+            let before = code.bytes.get(..address.checked_sub(code.address)? as usize)?;
+            Some(LEAVING_CALLS.contains(&system_call_number(before, &user.registers)?))
+        };
+        user.in_system_call
+            && self
+                .regions
+                .at(ip)
+                .is_none_or(|region| user.stack.is_empty() && is_leaving(region) == Some(true))
+    }
+}
+
+/// Of the `syscall` that ends `code`, since the kernel overwrites `rax`. glibc's `_exit` takes it
+/// from `esi` or `edx`, and other wrappers from a constant.
+fn system_call_number(code: &[u8], registers: &Registers) -> Option<i64> {
+    Some(match *code.strip_suffix(&[0x0f, 0x05])? {
+        [.., 0xb8, low, high, 0, 0] => u16::from_le_bytes([low, high]).into(),
+        [.., 0x89, 0xf0] => registers.value(Reg::Si)? as i64,
+        [.., 0x89, 0xd0] => registers.value(Reg::Dx)? as i64,
+        _ => return None,
+    })
+}
+
 impl Walked<'_> {
     /// Where a stack can be on x86-64, with five levels of page tables.
     pub const USER_MEMORY: Range<u64> = 0x1_0000..1 << 56;
@@ -225,7 +252,6 @@ mod tests {
     use rprof_unwind::WordSize;
 
     use super::super::libraries::Slot;
-    use super::super::regions::Region;
     use super::*;
     use crate::{Backing, Mapping};
 
@@ -264,6 +290,16 @@ mod tests {
         let finder = &mut StackFinder::new(Unwinding::Auto);
         assert_eq!(find(finder, &[ENTRY], None), (IN_ENTRY_CODE, 0));
         assert_eq!(find(finder, &[ENTRY + 900, ENTRY + 800, RETURN], None), (Root::Whole, 0));
+    }
+
+    #[test]
+    fn the_number_of_a_system_call_is_read_from_the_code() {
+        let mut registers = Registers::new(WordSize::Bits64, CODE, 0);
+        registers.set(Reg::Si, 231);
+        let number = |code| system_call_number(code, &registers);
+        assert_eq!(number(&[0xb8, 0x42, 1, 0, 0, 0x0f, 0x05]), Some(libc::SYS_execveat));
+        assert_eq!(number(&[0x89, 0xf0, 0x0f, 0x05]), Some(libc::SYS_exit_group));
+        assert_eq!(number(&[0x31, 0xc0, 0x0f, 0x05]), None);
     }
 
     #[test]

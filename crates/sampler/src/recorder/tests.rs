@@ -156,16 +156,15 @@ fn in_kernel(stack: &[u8], stopped_early: bool, in_system_call: bool) -> RawSamp
 }
 
 #[test]
-fn a_process_that_is_exiting_has_only_kernel_frames() {
+fn an_empty_copy_is_whole_only_once_the_program_is_gone() {
     let mut replay = Replay::new(Unwinding::Auto);
     let kernel_only = format!("demo/demo: [kernel]+{KERNEL:x}");
-    assert_eq!(
-        replay.sample(PARENT, in_kernel(&[], true, true)),
-        (Root::Whole, kernel_only.clone())
-    );
+    assert_ne!(replay.sample(PARENT, in_kernel(&[], true, true)).0, Root::Whole);
     let unknown_caller = replay.sample(PARENT, in_kernel(&[0; 64], true, true));
     assert_eq!(
         unknown_caller,
-        (Root::Truncated(Truncation::NoUnwindInfo), kernel_only + " demo+10")
+        (Root::Truncated(Truncation::NoUnwindInfo), kernel_only.clone() + " demo+10")
     );
+    replay.observe(PARENT, Payload::Comm { name: "demo".into(), exec: true });
+    assert_eq!(replay.sample(PARENT, in_kernel(&[], true, true)), (Root::Whole, kernel_only));
 }

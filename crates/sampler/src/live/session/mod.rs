@@ -207,7 +207,9 @@ impl Session {
                     let is_news = sampling.exited(task, record.time);
                     self.detached.extend((is_news && task.tid == task.pid).then_some(task));
                 }
-                Payload::Comm { exec: true, .. } => host.deep.forget(task.tid),
+                Payload::Fork { .. } | Payload::Comm { exec: true, .. } => {
+                    host.deep.forget(task.tid)
+                }
                 Payload::Switch(Switch::Blocked) => self.listening.rounds_without_waits = 0,
                 _ => {}
             }
