@@ -36,6 +36,28 @@ fn go_and_cgo_as_ordinary_user() {
     check_go(User::Ordinary);
 }
 
+fn check_stripped_go(flags: &str) {
+    if !have(&["go"]) {
+        return;
+    }
+    let scratch = Scratch::new();
+    scratch.run(&format!("go build -ldflags='-s -w' {flags} -o mixed $W/stacks/mixed.go"));
+    scratch.run("rprof record ./mixed");
+    let recording = scratch.recording();
+    recording.assert_callers(&["runtime.main > main.main > main.goWork > main.leaf"]);
+    recording.assert_whole(99, recording.samples_in("main.goWork"));
+}
+
+#[test]
+fn stripped_go() {
+    check_stripped_go("");
+}
+
+#[test]
+fn stripped_position_independent_go() {
+    check_stripped_go("-buildmode=pie");
+}
+
 #[test]
 fn a_go_function_without_a_frame_is_no_root() {
     if !have(&["go"]) {

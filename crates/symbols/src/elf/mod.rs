@@ -280,6 +280,10 @@ impl Image for Binary {
         self.frame_file.get().map_or(self, |file| file).section(".debug_frame")
     }
 
+    fn named_section(&self, name: &str) -> Option<Section<'_>> {
+        self.section(name)
+    }
+
     fn code_around(&self, address: u64) -> Option<Section<'_>> {
         self.headers.segments.iter().filter(|segment| segment.executable).find_map(|segment| {
             let bytes = slice(self.bytes(), &segment.offsets)?;
