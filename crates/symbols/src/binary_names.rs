@@ -56,7 +56,7 @@ pub(crate) enum Evidence<'a> {
 
 struct Reader<'a> {
     library: LibraryId,
-    folded: FoldedCode<'a>,
+    folded: Option<FoldedCode<'a>>,
     linked: Linked<'a>,
     dwarf: Option<DebugInfo<'a>>,
 }
@@ -76,11 +76,16 @@ impl BinaryNames {
         home: RootedPath,
         finder: &DebugFileLocator,
     ) -> Self {
-        Self::new(Files::find(binary, home, finder), |files| Reader {
-            library,
-            folded: FoldedCode::new(&files.binary, files.debug.as_ref()),
-            linked: Linked::new(library, &files.binary, files.symbol_tables()),
-            dwarf: files.with_dwarf().map(|file| DebugInfo::new(library, file, &files.split_dwarf)),
+        Self::new(Files::find(binary, home, finder), |files| {
+            let symbols = files.symbol_tables();
+            Reader {
+                library,
+                folded: symbols.first().map(|table| FoldedCode::new(&files.binary, table)),
+                linked: Linked::new(library, &files.binary, symbols),
+                dwarf: files
+                    .with_dwarf()
+                    .map(|file| DebugInfo::new(library, file, &files.split_dwarf)),
+            }
         })
     }
 
@@ -132,8 +137,12 @@ impl BinaryNames {
 }
 
 impl Reader<'_> {
+    fn twins_at(&mut self, address: u64) -> Option<&Twins> {
+        self.folded.as_mut()?.twins_at(address)
+    }
+
     fn locate(&mut self, address: u64, tables: &mut Tables) -> Option<LocationId> {
-        let twins = self.folded.twins_at(address);
+        let twins = self.twins_at(address);
         let Some((name, start, have_same_source)) =
             twins.map(|it| (it.symbol.clone(), it.start, it.have_same_source))
         else {
@@ -155,14 +164,14 @@ impl Reader<'_> {
         evidence: Evidence,
         tables: &mut Tables,
     ) -> Option<LocationId> {
-        let &Twins { start, have_same_source, .. } = self.folded.twins_at(address)?;
+        let &Twins { start, have_same_source, .. } = self.twins_at(address)?;
         let twin = match evidence {
             Evidence::Symbol(name) => {
                 let named = Named { name, scope: Scope::Library, file: None, address: start };
                 tables.function(self.library, named)
             }
             // Twins can differ in which twins they call, and the call sites of only one are left.
-            Evidence::CallSite(call) if self.folded.twins_at(call.start).is_some() => return None,
+            Evidence::CallSite(call) if self.twins_at(call.start).is_some() => return None,
             Evidence::CallSite(call) => {
                 self.dwarf.as_mut()?.callee(call, start, &self.linked, tables)?
             }

@@ -121,7 +121,7 @@ impl<'a> Exporter<'a> {
         if !self.options.instructions {
             return 0;
         }
-        if frame.kind == FrameKind::Interrupted {
+        if frame.kind != FrameKind::Return {
             return frame.address;
         }
         let find = || (self.find_image)(&profile.libraries[frame.library]);

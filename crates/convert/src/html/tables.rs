@@ -40,6 +40,8 @@ struct Function<'a> {
     hue: Option<u16>,
     shade: u8,
     inlined: bool,
+    /// Whether some of its frames were restored after a tail call.
+    jumped: bool,
     calls: Option<u64>,
     cycle: Option<usize>,
 }
@@ -86,6 +88,8 @@ pub fn of<'a>(
     for place in &tree.places {
         *inlined.entry(place.symbol).or_insert(true) &= place.inline_depth > 0;
     }
+    let outermost = code.profile().frames.indices().map(|frame| code.sites_at(frame)[0]);
+    let jumped: BTreeSet<_> = outermost.filter(|it| it.tail_call).map(|it| it.symbol).collect();
     let symbols = std::mem::take(&mut index.functions).into_rows();
     let function = |symbol| Function {
         name: code.name(symbol),
@@ -95,6 +99,7 @@ pub fn of<'a>(
         hue: hue(code, symbol),
         shade: shade(code.name(symbol)),
         inlined: inlined.get(&symbol) == Some(&true),
+        jumped: jumped.contains(&symbol),
         calls: stated(symbol).map(|it| it.calls).or(counts.get(&symbol).copied()),
         cycle: stated(symbol).and_then(|it| it.cycle),
     };

@@ -13,6 +13,7 @@
  * @property {number | null} hue
  * @property {number} shade
  * @property {boolean} inlined
+ * @property {boolean} jumped
  * @property {number | null} calls
  * @property {number | null} cycle Its total leaves out its calls within this cycle of a call graph.
  * @typedef {{ path: string, lines: Record<number, string>, problem: string | null }} File

@@ -105,7 +105,8 @@ export function showTooltip({ clientX, clientY }, lines) {
 
 /** What the report says after a function's name, if anything. @param {number} func */
 export function remark(func) {
-  const { inlined, cycle } = data.functions[func];
+  const { inlined, jumped, cycle } = data.functions[func];
+  if (jumped) return "tail call";
   return inlined ? "inlined" : cycle !== null && `cycle ${cycle}`;
 }
 

@@ -61,7 +61,7 @@ pub fn read(mut input: impl BufRead) -> Result<Loaded, Error> {
         offset += (Header::SIZE + payload.len()) as u64;
     }
     loader.profile.keep_parts(|_| true);
-    loader.profile.split_reused_frames();
+    loader.profile.rewrite_stacks();
     Ok(Loaded { profile: loader.profile, damage })
 }
 

@@ -92,7 +92,7 @@ fn apply<'a>(records: impl IntoIterator<Item = &'a Record>) -> Profile {
     // They are in the chunk of the next stacks.
     records.pop_if(|last| matches!(last, Record::Frames(_)));
     records.into_iter().for_each(|record| profile.apply(record.clone()).unwrap());
-    profile.split_reused_frames();
+    profile.rewrite_stacks();
     profile
 }
 

@@ -80,7 +80,7 @@ impl Aggregator {
         }
         [profile.samples, profile.calls] =
             [samples, calls].map(|it| it.unclaimed().chain(it.dumped.iter()).collect());
-        profile.split_reused_frames();
+        profile.rewrite_stacks();
         fold(&mut profile.samples);
         fold(&mut profile.calls);
         profile

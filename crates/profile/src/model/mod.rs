@@ -76,7 +76,7 @@ pub struct Profile {
     pub locations: IndexVec<LocationId, Location>,
     /// The innermost location of each frame that has a name.
     pub frame_locations: IndexVec<FrameId, Option<LocationId>>,
-    /// Waiting for [`Profile::split_reused_frames`].
+    /// Waiting for [`Profile::rewrite_stacks`].
     rewrites: rewrite::Rewrites,
     boundaries: Vec<parts::PlacedBoundary>,
 }

@@ -27,7 +27,7 @@ impl Rewrites {
 impl Profile {
     /// Makes the stacks agree with the names: see [`Reuse`](super::Reuse), [`TailCalls`] and
     /// [`Twin`]. Call it after the last record, since it adds frames and renumbers stacks.
-    pub fn split_reused_frames(&mut self) {
+    pub fn rewrite_stacks(&mut self) {
         let rewrites = take(&mut self.rewrites);
         let recorded = take(&mut self.stacks);
         match rewrites.tail_calls.is_empty() && rewrites.twins.is_empty() {

@@ -56,7 +56,7 @@ impl Assembly {
             }
         }
         naming.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        profile.split_reused_frames();
+        profile.rewrite_stacks();
         name_late(&mut profile, host);
         profile
     }

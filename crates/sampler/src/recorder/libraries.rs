@@ -1,4 +1,5 @@
-//! Everything that has been mapped. A library enters the profile with its first frame.
+//! Everything that has been mapped. A library enters the profile with its first frame, and a binary
+//! with the first stack of a process that maps it.
 
 mod open;
 

@@ -4,12 +4,13 @@
 use std::collections::BTreeMap;
 
 use object::elf;
-use rprof_profile::Function;
 use rprof_profile::analysis::{Parameters, demangle};
+use rprof_profile::{Function, NameQuality};
 use rustc_hash::FxHashSet;
 
 use super::symbols::{Symbol, Symbols};
 use crate::Binary;
+use crate::elf::SymbolTable;
 use crate::elf::spelling::{Spelling, is_mangled, without_version};
 
 /// How many twins a shared function's name lists. Templates can have hundreds.
@@ -36,16 +37,15 @@ pub(crate) struct FoldedCode<'a> {
 }
 
 impl<'a> FoldedCode<'a> {
-    pub fn new(binary: &'a Binary, debug: Option<&'a Binary>) -> Self {
-        let files = || debug.into_iter().chain([binary]);
-        let symbols = files().find_map(Symbols::full).unwrap_or_else(|| Symbols::dynamic(binary));
-        let aliases = aliases(symbols);
-        Self {
-            symbols,
-            folds_globals: files().any(can_fold_globals),
-            aliases,
-            twins: BTreeMap::new(),
-        }
+    /// `table` is the best that `binary` and its debug file have.
+    pub fn new(binary: &'a Binary, table: &SymbolTable<'a>) -> Self {
+        let symbols = match table.quality {
+            NameQuality::Exports => Symbols::dynamic(table.binary),
+            _ => Symbols::full(table.binary),
+        };
+        let folds_globals = [binary, table.binary].into_iter().any(can_fold_globals);
+        let aliases = table.aliases().filter(|&(_, size, _)| size > 0).collect();
+        Self { symbols, folds_globals, aliases, twins: BTreeMap::new() }
     }
 
     pub fn twins_at(&mut self, address: u64) -> Option<&Twins> {
@@ -58,32 +58,13 @@ impl<'a> FoldedCode<'a> {
         let (symbols, folds_globals) = (self.symbols, self.folds_globals);
         let find = || {
             let all = group.iter().filter_map(|&(.., index)| symbols.get(index));
-            let named =
-                all.filter(|it| it.size == u64::from(size)).map(|it| (symbols.name(&it), it));
+            let named = all
+                .filter(|it| it.kind == elf::STT_FUNC && it.size == u64::from(size))
+                .map(|it| (symbols.name(&it), it));
             twins(start, named.collect(), folds_globals)
         };
         self.twins.entry(start).or_insert_with(find).as_ref()
     }
-}
-
-/// Sorts only the symbols whose starts collide in a bitmap, since most have a start of their own.
-fn aliases(symbols: Symbols) -> Vec<(u64, u32, u32)> {
-    const WORDS: usize = 1 << 15;
-    let bit = |start: u64| ((start >> 10) as usize % WORDS, 1_u64 << (start >> 4 & 63));
-    let functions = || symbols.iter().filter(|(_, it)| it.kind == elf::STT_FUNC && it.size > 0);
-    let mut bitmap = vec![[0; 2]; WORDS];
-    for (word, mask) in functions().map(|(_, it)| bit(it.address)) {
-        let [once, twice] = &mut bitmap[word];
-        *twice |= *once & mask;
-        *once |= mask;
-    }
-    let collides = |(word, mask): (usize, u64)| bitmap[word][1] & mask != 0;
-    let candidates = functions().filter(|(_, it)| collides(bit(it.address)));
-    let mut candidates =
-        Vec::from_iter(candidates.map(|(index, it)| (it.address, it.size as u32, index)));
-    candidates.sort_unstable_by_key(|&(start, ..)| start);
-    let groups = candidates.chunk_by(|a, b| a.0 == b.0).filter(|group| group.len() > 1);
-    groups.flatten().copied().collect()
 }
 
 fn can_fold_globals(binary: &Binary) -> bool {

@@ -24,8 +24,8 @@ pub(super) struct Symbol {
 }
 
 impl<'a> Symbols<'a> {
-    pub fn full(binary: &'a Binary) -> Option<Self> {
-        binary.has_section(".symtab").then(|| Self::new(binary, ".symtab", ".strtab"))
+    pub fn full(binary: &'a Binary) -> Self {
+        Self::new(binary, ".symtab", ".strtab")
     }
 
     pub fn dynamic(binary: &'a Binary) -> Self {

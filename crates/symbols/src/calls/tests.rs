@@ -58,7 +58,7 @@ fn all_stacks(bytes: Vec<u8>, root: Root) -> Option<Profile> {
     {
         profile.apply(record).unwrap();
     }
-    profile.split_reused_frames();
+    profile.rewrite_stacks();
     Some(profile)
 }
 

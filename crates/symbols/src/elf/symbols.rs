@@ -93,7 +93,7 @@ impl<'a> RawTable<'a> {
 
 /// The function symbols of one table, in order of address.
 pub(crate) struct SymbolTable<'a> {
-    binary: &'a Binary,
+    pub binary: &'a Binary,
     raw: RawTable<'a>,
     pub quality: NameQuality,
     functions: Vec<Entry>,
@@ -164,6 +164,12 @@ impl<'a> SymbolTable<'a> {
             let end = entry.address.saturating_add(entry.size.into());
             Some((self.raw.name(entry.index)?, is_direct.then_some(entry.address..end)))
         })
+    }
+
+    /// The start, size and index of each symbol that shares its start with another, in order.
+    pub fn aliases(&self) -> impl Iterator<Item = (u64, u32, u32)> {
+        let groups = self.functions.chunk_by(|a, b| a.address == b.address);
+        groups.filter(|group| group.len() > 1).flatten().map(|it| (it.address, it.size, it.index))
     }
 
     pub fn find(&self, address: u64) -> Option<Symbol> {
