@@ -140,8 +140,9 @@ fn process(survey: &Survey, abilities: &Abilities) -> Vec<Finding> {
                 let source = Source::Binary { binary: Arc::clone(binary), path, process };
                 scan.push(library(&name, binary, source));
             }
-            Backing::Unreadable(_) => {
-                let text = "gone or unreadable, so it has no names and may cut stacks";
+            Backing::Unreadable(_, cause) => {
+                let cause = cause.as_deref().unwrap_or("it cannot be read");
+                let text = format!("has no names and may cut stacks: {cause}");
                 scan.push(finding(false, &name, text));
             }
             Backing::Generated => generates_code |= !name.starts_with("[vsyscall"),

@@ -11,7 +11,8 @@ use crate::{
     Tally, Truncation, Unit, Unsampled,
 };
 
-/// The gaps in a recording. Stacks are counted in samples, over all events.
+/// The gaps in a recording. Stacks are counted in samples, over all events. Each counts by its
+/// weight, as a multiple of its event's mean, since short periods give more samples to the same cost.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Quality {
     pub samples: u64,
@@ -54,7 +55,6 @@ impl Quality {
     pub fn of(profile: &Profile) -> Self {
         let mut events = IndexVec::from_vec(vec![EventQuality::default(); profile.events.len()]);
         let mut unnamed: BTreeMap<(EventId, LibraryId), Cost> = BTreeMap::new();
-        let mut samples_by_stack = vec![0; profile.stacks.id_count()];
         let named: IndexVec<FrameId, bool> =
             profile.frames.indices().map(|frame| has_name(profile, frame)).collect();
         // It is far smaller than the stacks, so it stays in the cache.
@@ -63,7 +63,6 @@ impl Quality {
             [true; Stacks::ROOTS].into_iter().chain(frames).collect();
         for sample in &profile.samples {
             events[sample.event].sampled += sample.into();
-            samples_by_stack[sample.stack.index()] += u64::from(sample.count);
             if sample.count == 0
                 && let Some(cause) = profile.unsampled(sample.stack)
             {
@@ -85,7 +84,15 @@ impl Quality {
             event.unnamed.sort_by_key(|&(_, weight)| Reverse(weight));
             event.compare_with_count(profile, id, threads.len());
         }
-        let mut quality = Self { samples: 0, whole: 0, unchecked: 0, cut: Vec::new(), events };
+        let samples = events.iter().map(|event| event.sampled.samples).sum();
+        let mut samples_by_stack = vec![0.0; profile.stacks.id_count()];
+        let means: IndexVec<EventId, _> = events.iter().map(EventQuality::mean_weight).collect();
+        for sample in profile.samples.iter().filter(|sample| sample.count > 0) {
+            let share =
+                means[sample.event].map_or(sample.count.into(), |mean| sample.weight as f64 / mean);
+            samples_by_stack[sample.stack.index()] += share;
+        }
+        let mut quality = Self { samples, whole: 0, unchecked: 0, cut: Vec::new(), events };
         quality.count_roots(profile, samples_by_stack);
         quality
     }
@@ -94,16 +101,14 @@ impl Quality {
         self.samples - self.whole - self.unchecked
     }
 
-    fn count_roots(&mut self, profile: &Profile, mut samples_by_stack: Vec<u64>) {
-        let mut cut: BTreeMap<(Truncation, Option<LibraryId>), u64> = BTreeMap::new();
-        let mut count = |root, library, samples| {
-            self.samples += samples;
-            match root {
-                Root::Whole => self.whole += samples,
-                Root::Unchecked => self.unchecked += samples,
-                Root::Truncated(_) if samples == 0 => {}
-                Root::Truncated(cause) => *cut.entry((cause, library)).or_default() += samples,
-            }
+    fn count_roots(&mut self, profile: &Profile, mut samples_by_stack: Vec<f64>) {
+        let mut cut: BTreeMap<(Truncation, Option<LibraryId>), f64> = BTreeMap::new();
+        let (mut whole, mut unchecked) = (0.0, 0.0);
+        let mut count = |root, library, samples: f64| match root {
+            Root::Whole => whole += samples,
+            Root::Unchecked => unchecked += samples,
+            Root::Truncated(_) if samples == 0.0 => {}
+            Root::Truncated(cause) => *cut.entry((cause, library)).or_default() += samples,
         };
         for (id, stack) in profile.stacks.iter().rev() {
             let samples = samples_by_stack[id.index()];
@@ -116,7 +121,13 @@ impl Quality {
         for (id, &samples) in samples_by_stack[..Stacks::ROOTS].iter().enumerate() {
             count(profile.stacks.root(StackId::new(id)), None, samples);
         }
-        let group = |((cause, library), samples)| CutStacks { cause, library, samples };
+        // A stack that is cut never rounds to none.
+        let rounded = |samples: f64| (samples.round() as u64).max((samples > 0.0).into());
+        let uncut = self.samples.saturating_sub(rounded(cut.values().sum()));
+        self.unchecked = if whole > 0.0 { rounded(unchecked).min(uncut) } else { uncut };
+        self.whole = uncut - self.unchecked;
+        let group =
+            |((cause, library), samples)| CutStacks { cause, library, samples: rounded(samples) };
         self.cut = cut.into_iter().map(group).collect();
         self.cut.sort_by_key(|group| Reverse(group.samples));
     }
@@ -125,6 +136,12 @@ impl Quality {
 impl EventQuality {
     pub fn unsampled(&self, cause: Unsampled) -> u64 {
         self.unsampled[cause as usize]
+    }
+
+    fn mean_weight(&self) -> Option<f64> {
+        let weight =
+            self.unsampled.iter().fold(self.sampled.weight, |sum, it| sum.saturating_sub(*it));
+        (weight > 0).then(|| weight as f64 / self.sampled.samples as f64)
     }
 
     fn compare_with_count(&mut self, profile: &Profile, id: EventId, threads: usize) {

@@ -13,6 +13,12 @@ pub struct Library {
     pub path: String,
     pub kind: LibraryKind,
     pub build_id: Option<BuildId>,
+    /// Why it could not be read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// It has next to no `.eh_frame`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_cfi: bool,
     /// Set by [`Names`](super::Names).
     #[serde(skip)]
     pub names: NameQuality,
@@ -20,7 +26,14 @@ pub struct Library {
 
 impl Library {
     pub fn new(path: impl Into<String>, kind: LibraryKind, build_id: Option<BuildId>) -> Self {
-        Self { path: path.into(), kind, build_id, names: NameQuality::Nothing }
+        Self {
+            path: path.into(),
+            kind,
+            build_id,
+            error: None,
+            lacks_cfi: false,
+            names: NameQuality::Nothing,
+        }
     }
 
     /// The last part of the path.

@@ -63,9 +63,7 @@ impl LiveHost {
 impl Host for LiveHost {
     fn open(&mut self, task: Task, mapping: &Mapping) -> Backing {
         match mapping.path.as_os_str().as_bytes() {
-            b"[vdso]" => {
-                self.vdso(task, mapping).map_or(Backing::Unreadable(None), Backing::Binary)
-            }
+            b"[vdso]" => self.vdso(task, mapping).map_or(Backing::unknown(), Backing::Binary),
             _ if mapping.is_anonymous() => Backing::Generated,
             _ => self.files.open(task.pid, mapping),
         }

@@ -4,6 +4,7 @@
 use rprof_profile::{EventId, Unwinding};
 use rprof_unwind::{Piece, Registers, WordSize};
 
+use super::deep::TargetMemory;
 use super::host::LiveHost;
 use super::thread_map::ThreadMap;
 use super::{now, proc};
@@ -16,7 +17,7 @@ use crate::{
 const FIRST_READ: usize = 16 << 10;
 
 /// All that a thread has by default.
-const DEEPEST: usize = 8 << 20;
+const DEEPEST: u64 = 8 << 20;
 
 /// How often the threads are listed again while records are being lost, in nanoseconds.
 const RELISTING: u64 = 500_000_000;
@@ -86,21 +87,21 @@ impl OffCpuStacks {
 /// Reads the rest of a deep stack. It stays as it is for as long as its thread sleeps.
 #[derive(Default)]
 struct Reader {
-    bytes: Vec<u8>,
+    parts: Vec<(u64, Vec<u8>)>,
     read_by: u64,
 }
 
 impl Host for Reader {
     fn open(&mut self, _: Task, _: &Mapping) -> Backing {
-        Backing::Unreadable(None)
+        Backing::unknown()
     }
 
     fn rest_of_stack(&mut self, cut: &Walked) -> Option<RestOfStack<'_>> {
-        let address = cut.user.registers.sp();
-        self.bytes.resize(DEEPEST, 0);
-        let length = proc::read_memory(cut.task.tid, address, &mut self.bytes);
+        let (memory, sp) = (TargetMemory::open(cut.task).ok()?, cut.user.registers.sp());
+        self.parts = memory.read_present(sp..memory.mapping_at(sp)?.end.min(sp + DEEPEST));
         self.read_by = now();
-        let pieces = vec![Piece { address, bytes: &self.bytes[..length] }];
+        let pieces =
+            self.parts.iter().map(|&(address, ref bytes)| Piece { address, bytes }).collect();
         Some(RestOfStack { pieces, only_through: None })
     }
 }

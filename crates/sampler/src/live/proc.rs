@@ -3,11 +3,10 @@
 use std::ffi::OsStr;
 use std::fmt::Display;
 use std::fs;
-use std::io::{self, IoSliceMut};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
-use nix::unistd::Pid;
 use rprof_profile::Protection;
 use rprof_symbols::Identity;
 
@@ -181,12 +180,9 @@ fn mapping(line: &[u8]) -> Option<(Mapping, bool)> {
     Some((mapping, permissions.contains('x')))
 }
 
-/// Reads a task's memory, without stopping it, up to the first byte that is not mapped.
+/// Reads a task's memory, without stopping it, up to the first byte that is not mapped. Unlike
+/// `process_vm_readv`, it fails where it would have to wait for the target's userfaultfd handler.
 pub fn read_memory(tid: u32, address: u64, buffer: &mut [u8]) -> usize {
-    let range = RemoteIoVec { base: address as usize, len: buffer.len() };
-    read_ranges(tid, &[range], buffer)
-}
-
-pub fn read_ranges(tid: u32, ranges: &[RemoteIoVec], buffer: &mut [u8]) -> usize {
-    process_vm_readv(Pid::from_raw(tid as i32), &mut [IoSliceMut::new(buffer)], ranges).unwrap_or(0)
+    let memory = fs::File::open(format!("/proc/{tid}/mem"));
+    memory.and_then(|memory| memory.read_at(buffer, address)).unwrap_or(0)
 }

@@ -58,7 +58,7 @@ impl FileHost {
         if let (None, Some(binary)) = (&id, &binary) {
             self.finder.find_debug_frame(binary, rprof_symbols::undeleted(&mapping.path));
         }
-        binary.map_or(Backing::Unreadable(id), Backing::Binary)
+        binary.map_or(Backing::Unreadable(id, None), Backing::Binary)
     }
 
     fn by_build_id(&self, mapping: &Mapping, id: &BuildId) -> Option<Arc<Binary>> {

@@ -18,8 +18,14 @@ pub enum Backing {
     Binary(Arc<Binary>),
     /// Code from a JIT compiler.
     Generated,
-    /// A file that cannot be had, with its build id if that is known.
-    Unreadable(Option<BuildId>),
+    /// A file that cannot be had, with its build id and the cause if those are known.
+    Unreadable(Option<BuildId>, Option<String>),
+}
+
+impl Backing {
+    pub fn unknown() -> Backing {
+        Backing::Unreadable(None, None)
+    }
 }
 
 /// The machine on which the events happened. The defaults suit one that is not at hand.

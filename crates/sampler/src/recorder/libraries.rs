@@ -9,13 +9,16 @@ use std::sync::Arc;
 
 use rprof_profile::{BuildId, Library, LibraryId, LibraryKind};
 use rprof_symbols::{Binary, Runtime, Source, SourceQueue, Version, undeleted};
-use rprof_unwind::{AddressSpace, Module};
+use rprof_unwind::{AddressSpace, Image, Module};
 use rustc_hash::FxHashMap;
 
 use self::open::{Held, Open};
 use super::Host;
 use super::regions::{Region, Regions};
 use crate::{Mapping, Task};
+
+/// A program built without call frame information still has that of its start-up files.
+const SMALLEST_CFI: usize = 256;
 
 /// The index of a library, whether or not it is in the profile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -91,6 +94,10 @@ impl Libraries {
         let key = key_of(mapping, &binary);
         let slot = self.files.get(&key).copied().unwrap_or_else(|| {
             let library = Library::new(&key.0, LibraryKind::Binary, binary.build_id().cloned());
+            let library = Library {
+                lacks_cfi: binary.eh_frame().is_none_or(|it| it.bytes.len() < SMALLEST_CFI),
+                ..library
+            };
             let slot = self.add(Module::unreadable(), library, Source::Nothing);
             *self.files.entry(key.clone()).or_insert(slot)
         });
@@ -103,11 +110,17 @@ impl Libraries {
         slot
     }
 
-    pub fn unreadable(&mut self, mapping: &Mapping, build_id: Option<BuildId>) -> Slot {
+    pub fn unreadable(
+        &mut self,
+        mapping: &Mapping,
+        build_id: Option<BuildId>,
+        error: Option<String>,
+    ) -> Slot {
         let path = undeleted(&mapping.path).to_string_lossy().into_owned();
         let key = (path, Contents::Unreadable(build_id.clone()));
         self.files.get(&key).copied().unwrap_or_else(|| {
-            let library = Library::new(&key.0, LibraryKind::Unreadable, build_id);
+            let library =
+                Library { error, ..Library::new(&key.0, LibraryKind::Unreadable, build_id) };
             let slot = self.add(Module::unreadable(), library, Source::Nothing);
             *self.files.entry(key).or_insert(slot)
         })

@@ -63,7 +63,7 @@ impl Recorder {
         let (start, end) = (mapping.start, mapping.end);
         let backing = match mapping.path == Path::new("[vsyscall]") {
             // Every process has it, and it is no sign of a JIT compiler.
-            true => Backing::Unreadable(None),
+            true => Backing::unknown(),
             false => host.open(task, mapping),
         };
         let (library, shift) = match backing {
@@ -79,9 +79,10 @@ impl Recorder {
                 // It is data, which the process made executable.
                 None => return,
             },
-            Backing::Unreadable(build_id) => {
-                (self.libraries.unreadable(mapping, build_id), mapping.offset.wrapping_sub(start))
-            }
+            Backing::Unreadable(build_id, cause) => (
+                self.libraries.unreadable(mapping, build_id, cause),
+                mapping.offset.wrapping_sub(start),
+            ),
             Backing::Generated => return self.map_generated(task, mapping, host),
         };
         self.insert(task, mapping, Region { start, end, shift, library }, host);

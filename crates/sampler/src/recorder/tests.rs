@@ -22,7 +22,7 @@ struct Machine(Vec<Mapping>);
 
 impl Host for Machine {
     fn open(&mut self, _: Task, _: &Mapping) -> Backing {
-        Backing::Unreadable(None)
+        Backing::unknown()
     }
 
     fn mappings(&mut self, _: Task) -> Vec<Mapping> {

@@ -182,7 +182,7 @@ mod tests {
 
     impl Host for Nowhere {
         fn open(&mut self, _: Task, _: &Mapping) -> Backing {
-            Backing::Unreadable(None)
+            Backing::unknown()
         }
     }
 

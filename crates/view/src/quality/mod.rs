@@ -135,6 +135,9 @@ fn cut(profile: &Profile, group: &CutStacks) -> String {
         Truncation::TooDeep if run.unwinding == Unwinding::FramePointer => {
             "they have more frames than the kernel follows. Record without `--call-graph fp`."
         }
+        Truncation::TooDeep | Truncation::MissingPage if run.by_perf && run.stack_copy > 65000 => {
+            "perf copied too little of them. Use `rprof record`."
+        }
         Truncation::TooDeep | Truncation::MissingPage if run.by_perf => {
             "perf copied too little of them. Use `rprof record`, or `--call-graph dwarf,65528`."
         }
@@ -152,36 +155,47 @@ fn cut(profile: &Profile, group: &CutStacks) -> String {
         Truncation::MissingPage => {
             "a page of the stack was not in memory. Record as root to get past it."
         }
-        Truncation::NoUnwindInfo => {
-            no_unwind_info(run.unwinding, library.map(|library| library.kind))
-        }
-        Truncation::BadUnwindInfo => {
-            "its unwind tables do not match its code. Hand-written assembly needs correct .cfi \
-             directives."
-        }
+        Truncation::NoUnwindInfo => &no_unwind_info(profile, library),
+        Truncation::BadUnwindInfo => "its unwind tables lead to no caller there.",
     };
     let place = library.map(|library| format!(" in {}", plain(library.name()))).unwrap_or_default();
     format!("{place}: {cause}")
 }
 
-fn no_unwind_info(unwinding: Unwinding, kind: Option<LibraryKind>) -> &'static str {
-    match (unwinding, kind) {
+fn no_unwind_info(profile: &Profile, library: Option<&Library>) -> String {
+    let text = match (profile.run.unwinding, library.map(|library| (library.kind, library))) {
         (Unwinding::FramePointer, _) => {
             "it keeps no frame pointer. Record without `--call-graph fp`."
         }
-        (_, Some(LibraryKind::Unreadable)) => {
-            "the file could not be read. Record while it is in place, as a user who may read it."
+        (_, Some((LibraryKind::Unreadable, library))) => return unreadable(library),
+        (_, Some((LibraryKind::Kernel, _))) => "the program's registers were not saved yet.",
+        (Unwinding::Dwarf, _) => {
+            "that code has no unwind tables. Record without `--call-graph dwarf`."
         }
-        (Unwinding::Dwarf, _) => "it has no unwind tables. Record without `--call-graph dwarf`.",
-        (_, Some(LibraryKind::Jit)) => {
+        (_, Some((LibraryKind::Jit, _))) if has_option(profile, "-XX:+PreserveFramePointer") => {
+            "this generated code keeps no frame pointer."
+        }
+        (_, Some((LibraryKind::Jit, _))) => {
             "this generated code keeps no frame pointer. Have the runtime keep it (Java: \
              -XX:+PreserveFramePointer)."
         }
-        (_, Some(LibraryKind::Binary)) => {
+        (_, Some((_, library))) if library.lacks_cfi => {
             "it has neither unwind tables nor frame pointers. Build it with \
              -fasynchronous-unwind-tables or -fno-omit-frame-pointer."
         }
-        _ => "no callers could be found. Their inner frames are right.",
+        _ => "no unwind table covers that code, and its instructions do not show its caller.",
+    };
+    text.to_owned()
+}
+
+fn has_option(profile: &Profile, option: &str) -> bool {
+    profile.run.command.iter().any(|word| word == option)
+}
+
+fn unreadable(library: &Library) -> String {
+    match &library.error {
+        Some(error) => format!("the file could not be read: {}.", plain(error)),
+        None => "the file could not be read.".to_owned(),
     }
 }
 
@@ -203,10 +217,7 @@ fn unnamed(profile: &Profile, library: &Library) -> String {
              DEBUGINFOD_URLS."
         }
         (LibraryKind::Binary, _) => "no symbol covers that code. Assembly needs .type and .size.",
-        (LibraryKind::Unreadable, _) => {
-            "the file was gone, replaced or unreadable. Record while it is in place, as a user \
-             who may read it."
-        }
+        (LibraryKind::Unreadable, _) => &unreadable(library),
         (LibraryKind::Kernel, NameQuality::Nothing) if profile.run.by_root => {
             "kernel.kptr_restrict hid its addresses even from root."
         }
@@ -214,6 +225,12 @@ fn unnamed(profile: &Profile, library: &Library) -> String {
             "/proc/kallsyms hid its addresses. Record as root."
         }
         (LibraryKind::Kernel, _) => "/proc/kallsyms does not list that code.",
+        (LibraryKind::Jit, quality) if quality > NameQuality::Nothing => {
+            "the runtime's perf map or jitdump does not list that code."
+        }
+        (LibraryKind::Jit, _) if has_option(profile, "-XX:+DumpPerfMapAtExit") => {
+            "Java writes its perf map only when it exits. `jcmd PID Compiler.perfmap` does so sooner."
+        }
         (LibraryKind::Jit, _) => {
             "this is generated code. Have the runtime write a perf map (node --perf-basic-prof, \
              java -XX:+DumpPerfMapAtExit, python -X perf)."

@@ -5,10 +5,12 @@
 //! there will be no fault. `/proc/PID/mem` is three times slower, but fails instead of waiting.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, IoSliceMut};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
 use rprof_symbols::Identity;
 
 use super::PAGE;
@@ -38,7 +40,12 @@ impl TargetMemory {
     pub fn read_present(&self, range: Range<u64>) -> Vec<(u64, Vec<u8>)> {
         let read = |run: Range<u64>| {
             let mut bytes = vec![0; (run.end - run.start) as usize];
-            let length = proc::read_memory(self.task.tid, run.start, &mut bytes);
+            let (pid, from) = (
+                Pid::from_raw(self.task.tid as i32),
+                RemoteIoVec { base: run.start as usize, len: bytes.len() },
+            );
+            let length =
+                process_vm_readv(pid, &mut [IoSliceMut::new(&mut bytes)], &[from]).unwrap_or(0);
             bytes.truncate(length);
             (length > 0).then_some((run.start, bytes))
         };

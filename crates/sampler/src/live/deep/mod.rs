@@ -15,6 +15,7 @@ mod worker;
 use std::os::fd::BorrowedFd;
 
 use copier::Copier;
+pub use memory::TargetMemory;
 use rprof_unwind::{End, WordSize};
 use rustc_hash::FxHashMap;
 use watcher::Watcher;

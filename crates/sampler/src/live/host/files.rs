@@ -87,8 +87,12 @@ impl Files {
                 known.miss = miss(false);
                 Backing::Generated
             }
-            (Err(_), Identity::BuildId(id)) => Backing::Unreadable(Some(id.clone())),
-            (Err(_), Identity::Inode { .. }) => Backing::Unreadable(None),
+            (Err(error), Identity::BuildId(id)) => {
+                Backing::Unreadable(Some(id.clone()), Some(error.to_string()))
+            }
+            (Err(error), Identity::Inode { .. }) => {
+                Backing::Unreadable(None, Some(error.to_string()))
+            }
         }
     }
 

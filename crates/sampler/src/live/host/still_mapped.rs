@@ -57,7 +57,7 @@ impl State {
 
 impl Host for StillMapped {
     fn open(&mut self, _: Task, _: &Mapping) -> Backing {
-        Backing::Unreadable(None)
+        Backing::unknown()
     }
 
     fn now(&mut self) -> u64 {

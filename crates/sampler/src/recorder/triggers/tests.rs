@@ -18,7 +18,7 @@ struct Program;
 
 impl Host for Program {
     fn open(&mut self, _: Task, _: &Mapping) -> Backing {
-        Backing::Unreadable(None)
+        Backing::unknown()
     }
 
     fn search(&mut self, _: Task, _: &Mapping, _: u64, rules: &Rules) -> SiteScan {
