@@ -106,7 +106,7 @@ impl Host for LiveHost {
     }
 
     fn code_reader(&mut self, task: Task) -> CodeReader {
-        Box::new(move |address, buffer| proc::read_memory(task.pid, address, buffer))
+        Box::new(proc::memory_reader(task.pid))
     }
 
     fn search(&mut self, task: Task, mapping: &Mapping, start: u64, rules: &Rules) -> SiteScan {

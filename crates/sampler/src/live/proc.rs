@@ -6,6 +6,7 @@ use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
+use std::sync::LazyLock;
 
 use rprof_profile::Protection;
 use rprof_symbols::Identity;
@@ -183,6 +184,13 @@ fn mapping(line: &[u8]) -> Option<(Mapping, bool)> {
 /// Reads a task's memory, without stopping it, up to the first byte that is not mapped. Unlike
 /// `process_vm_readv`, it fails where it would have to wait for the target's userfaultfd handler.
 pub fn read_memory(tid: u32, address: u64, buffer: &mut [u8]) -> usize {
-    let memory = fs::File::open(format!("/proc/{tid}/mem"));
-    memory.and_then(|memory| memory.read_at(buffer, address)).unwrap_or(0)
+    memory_reader(tid)(address, buffer)
+}
+
+/// The same, for many reads. It holds a descriptor from the first on.
+pub fn memory_reader(tid: u32) -> impl Fn(u64, &mut [u8]) -> usize + Send + Sync {
+    let memory = LazyLock::new(move || fs::File::open(format!("/proc/{tid}/mem")).ok());
+    move |address, buffer| {
+        memory.as_ref().and_then(|it| it.read_at(buffer, address).ok()).unwrap_or(0)
+    }
 }

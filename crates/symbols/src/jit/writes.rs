@@ -68,7 +68,7 @@ impl Writes {
         let quiet = self.looked_at.saturating_sub(self.changed_at);
         self.looked_at
             + match self.seen {
-                Some(_) => (quiet / 256).clamp(MILLISECOND, 50 * MILLISECOND),
+                Some(_) => (quiet / 256).clamp(4 * MILLISECOND, 50 * MILLISECOND),
                 None => (quiet / 8).clamp(5 * MILLISECOND, 200 * MILLISECOND),
             }
     }
