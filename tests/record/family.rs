@@ -2,6 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use nix::sys::signal::Signal;
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::Pid;
+
 use super::with_steps;
 use crate::support::{Running, Scratch, have, have_root, wait_until};
 
@@ -160,4 +164,25 @@ fn an_ordinary_users_recorder_of_waits_does_not_keep_preempting_the_target() {
         return crate::support::skip("the kernel keeps no schedstat");
     };
     assert!(nanoseconds / slices > 150_000, "{said}");
+}
+
+#[test]
+fn an_ordinary_users_recorder_can_be_stopped_as_a_job() {
+    let scratch = with_steps();
+    let Some(user) = scratch.as_ordinary_user() else { return };
+    let recorder = scratch.start_recorder(&format!("{user} ./rprof record ./steps"));
+    recorder.signal(Signal::SIGSTOP);
+    let (pid, flags) =
+        (Pid::from_raw(recorder.pid() as i32), WaitPidFlag::WUNTRACED | WaitPidFlag::WNOHANG);
+    wait_until("its parent is told", || {
+        matches!(waitpid(pid, Some(flags)), Ok(WaitStatus::Stopped(..)))
+    });
+    recorder.signal(Signal::SIGCONT);
+    assert_eq!(recorder.finish().code, Some(0));
+}
+
+#[test]
+fn the_words_of_a_command_are_never_taken_for_pids() {
+    let said = Scratch::new().run("rprof record -oout -gF 99 echo -p 80 443");
+    assert_eq!(said.stdout, "-p 80 443\n");
 }

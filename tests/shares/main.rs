@@ -37,6 +37,7 @@ const RHYTHMS: &[Case] = &[
     case("rhythm 2002002", 500, 0.01),
     case("rhythm_in_thread 1001001", 1000, 0.01),
     case("timer 500", 2000, 0.01),
+    case("exec_in_thread 500", 1000, 0.03),
 ];
 
 const KERNEL: Case = case("kernel 5000", 100, 0.02);

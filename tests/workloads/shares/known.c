@@ -94,6 +94,18 @@ static void late_spawner(void) {
 
 static void once(void) { task(NULL); }
 
+static char **arguments;
+
+static void *exec_again(void *unused) {
+    unsetenv("WAIT");
+    arguments[1] = "timer";
+    execv("/proc/self/exe", arguments);
+    return unused;
+}
+
+/* The thread takes over the id of the first, but not its events. */
+static void exec_in_thread(void) { in_thread(exec_again); }
+
 static void shell(void) {
     char line[200];
     sprintf(line, "unset WAIT; i=0; while [ $i -lt %ld ]; do /proc/%d/exe once %ld 0; i=$((i+1)); done",
@@ -211,9 +223,10 @@ int main(int argc, char **argv) {
     static const struct { const char *name; void (*run)(void); } cases[] = {
         CASE(threads), CASE(only_threads), CASE(processes), CASE(late_spawner), CASE(once),
         CASE(shell), CASE(crowd), CASE(rhythm), CASE(rhythm_in_thread), CASE(timer), CASE(kernel),
-        CASE(bpf_calls), CASE(deep),
+        CASE(bpf_calls), CASE(deep), CASE(exec_in_thread),
     };
     if (argc != 4) return 2;
+    arguments = argv;
     microseconds = atol(argv[2]), count = atol(argv[3]);
     spent = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     spent[0] = 0;

@@ -83,15 +83,18 @@ fn processes(text: &str) -> anyhow::Result<Vec<u32>> {
 /// `command` is the subcommand's definition.
 pub fn join_pids(words: &mut Vec<OsString>, command: &clap::Command) {
     let is_number = |word: &OsString| word.to_str().is_some_and(|it| it.parse::<u32>().is_ok());
-    let takes_value = |word: &str| {
-        let is_it = |flag: &&clap::Arg| {
-            word.strip_prefix("--")
-                .map_or(flag.get_short() == word.chars().last(), |it| flag.get_long() == Some(it))
-        };
+    let valued = || {
         command
             .get_arguments()
-            .find(is_it)
-            .is_some_and(|it| it.get_action().takes_values() && !it.is_require_equals_set())
+            .filter(|it| it.get_action().takes_values() && !it.is_require_equals_set())
+    };
+    let takes_next = |word: &str| match word.strip_prefix("--") {
+        Some(long) => valued().any(|flag| flag.get_long() == Some(long)),
+        // The rest of the word is the value of its first letter that takes one.
+        None => {
+            word.find(|letter| valued().any(|it| it.get_short() == Some(letter)))
+                == Some(word.len() - 1)
+        }
     };
     // The flags end where the command begins, whose words are its own.
     let mut index = 2;
@@ -99,7 +102,7 @@ pub fn join_pids(words: &mut Vec<OsString>, command: &clap::Command) {
         words.get(index).and_then(|it| it.to_str()).filter(|it| it.starts_with('-') && *it != "--")
     {
         let is_pid = matches!(flag, "-p" | "--pid");
-        index += 1 + usize::from(takes_value(flag));
+        index += 1 + usize::from(takes_next(flag));
         while is_pid && words.get(index).is_some_and(is_number) {
             let pid = words.remove(index);
             words[index - 1].extend([",".as_ref(), &*pid]);

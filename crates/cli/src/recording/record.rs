@@ -55,7 +55,7 @@ pub struct Record {
     inherit: InheritFlag,
 
     /// When the target exits, go on until its children have too
-    #[arg(long, conflicts_with_all = ["no_inherit", "all_cpus", "cpus", "cgroup"], help_heading = "Target")]
+    #[arg(long, conflicts_with_all = ["no_inherit", "delay", "all_cpus", "cpus", "cgroup"], help_heading = "Target")]
     wait_for_children: bool,
 
     #[command(flatten)]

@@ -217,7 +217,11 @@ impl EventSet {
     pub fn read(&self) -> IndexVec<EventId, Reading> {
         let mut readings = self.closed.clone();
         let mut time_on: FxHashMap<Option<u32>, u64> = FxHashMap::default();
-        for opened in &self.open {
+        // While two generations are open, the older counts everything.
+        let oldest = self.open.iter().filter_map(|opened| opened.generation).min();
+        for opened in
+            self.open.iter().filter(|it| it.generation.is_none() || it.generation == oldest)
+        {
             match opened.event {
                 Some(event) => readings[event] += opened.read(),
                 None if self.asks_tracking => {

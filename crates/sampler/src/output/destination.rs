@@ -64,6 +64,8 @@ impl Destination {
     /// Puts the file in place. An earlier one gets `.old` added to its name.
     pub(crate) fn commit(self) -> Result<(), OutputError> {
         let Pending::Temporary(file, place) = self.file else { return Ok(()) };
+        // Its path leads through `place`, so it has to be dropped first.
+        let file = std::convert::identity(file);
         let failed = |source| OutputError::Io { path: self.path.clone(), source };
         refuse_if_in_use(&self.path)?;
         let path = place.path();

@@ -6,10 +6,8 @@ use std::process::Command;
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::sched::CloneFlags;
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
-use nix::sys::wait::{WaitPidFlag, waitpid};
 
 /// A descriptor that becomes readable when the process exits.
 pub fn pidfd(pid: u32) -> nix::Result<OwnedFd> {
@@ -66,25 +64,33 @@ pub fn ask_for_wakeups(wakeups: Wakeups) -> bool {
 /// The scheduler divides a CPU among sessions first (autogroup), so this escapes from a crowd of the
 /// target's threads without any privilege. It has no effect inside a cgroup with a CPU controller.
 pub fn in_own_session(work: &(dyn Fn() + Sync)) -> nix::Result<()> {
+    extern "C" fn enter(run: *mut libc::c_void) -> libc::c_int {
+        // SAFETY: it points to `run` below, which lives until this process has exited.
+        unsafe { (*run.cast::<&dyn Fn()>())() };
+        0
+    }
     let parent = nix::unistd::getpid();
-    let run = Box::new(|| {
+    let mut run: &dyn Fn() = &|| {
         let is_tied =
             prctl::set_pdeathsig(Signal::SIGKILL).is_ok() && nix::unistd::getppid() == parent;
         if is_tied && nix::unistd::setsid().is_ok() {
             work();
         }
-        0
-    });
-    let flags = CloneFlags::CLONE_VM
-        | CloneFlags::CLONE_VFORK
-        | CloneFlags::CLONE_FILES
-        | CloneFlags::CLONE_FS;
-    let mut stack = vec![0; 128 << 10];
+    };
+    let flags = libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_FS;
+    let mut stack = vec![0_u128; 8 << 10];
     // SAFETY: the child has a stack of its own, which is far larger than a drainer needs. It shares
-    // this thread's memory and thread-local storage, but with CLONE_VFORK this thread does not run
-    // until the child has exited. So to the allocator and to std, the child is this thread.
-    let child = unsafe { nix::sched::clone(run, &mut stack, flags, None) }?;
-    waitpid(child, Some(WaitPidFlag::__WCLONE)).map(drop)
+    // this thread's thread-local storage, but this thread does nothing but wait until the child has
+    // exited. So to the allocator and to std, the child is this thread. CLONE_VFORK would say as
+    // much, but a thread in that wait cannot be stopped, and Ctrl+Z would never return.
+    unsafe {
+        let top = stack.as_mut_ptr_range().end.cast();
+        let child = Errno::result(libc::clone(enter, top, flags, (&raw mut run).cast()))?;
+        while libc::syscall(libc::SYS_wait4, child, 0, libc::__WCLONE, 0) < 0
+            && libc::kill(child, 0) == 0
+        {}
+    }
+    Ok(())
 }
 
 /// Has `command` write its pid to `tell` after its fork, and exec only when a byte comes from

@@ -24,6 +24,9 @@ const SLOWEST_CLOCK: f64 = 0.4;
 /// Short tasks are given one period for at most this many nanoseconds.
 const LONGEST_SHORT_PERIOD: u64 = 5_000_000;
 
+/// How many changes of period in a row may be put off.
+const PATIENCE: u8 = 3;
+
 /// A family of threads is taken to have short tasks for this long after one started.
 pub const RECENT: u64 = 200_000_000;
 
@@ -61,6 +64,8 @@ struct Dithered {
     tid: Option<u32>,
     /// The mean period that was asked for, in nanoseconds.
     nominal: u64,
+    /// The one that it has now.
+    mean: u64,
     /// Its latest PERF_SAMPLE_PERIOD. For a clock, PERF_EVENT_IOC_PERIOD may leave that as it was.
     reported: u64,
     /// Before `changed_at`, and since.
@@ -68,6 +73,8 @@ struct Dithered {
     changed_at: u64,
     /// Since then, with those of its copies.
     samples: u32,
+    /// How many more changes are put off, unless its own thread gets a sample.
+    patience: u8,
     /// Its count and running time when its CPU's rate was last measured.
     reading: [u64; 2],
 }
@@ -167,6 +174,8 @@ impl Events {
                 periods: [first_period; 2],
                 changed_at: 0,
                 samples: 0,
+                mean: dither.mean(nominal, period),
+                patience: 0,
                 reading: [0; 2],
             });
             let (id, is_replaceable) = (opened.counter.id()?, opened.generation.is_some());
@@ -188,11 +197,11 @@ impl Events {
     pub fn keep_generation(&mut self, kept: u32, is_successor: bool) {
         self.set.keep_generation(kept, is_successor);
         self.roots.retain(|&(generation, _), _| generation == kept);
-        // The rings still hold samples of the one that has just been replaced.
-        let known = kept.saturating_sub(1)..=kept;
+        // The rings still hold samples of the one that has just been closed.
+        let known = kept.saturating_sub(1)..=kept + 1;
         self.sources.retain(|_, it| !it.is_replaceable || known.contains(&it.generation));
         let closed =
-            self.sources.values_mut().filter(|it| it.is_replaceable && it.generation < kept);
+            self.sources.values_mut().filter(|it| it.is_replaceable && it.generation != kept);
         closed.flat_map(|it| &mut it.dithered).for_each(|it| it.counter = None);
     }
 
@@ -224,11 +233,28 @@ impl Events {
             (tick.period as f64) < tick.rate.unwrap_or(1.0) * dithered.nominal as f64 / 2.0;
         self.samples += 1;
         dithered.samples += 1;
+        dithered.patience *= u8::from(tick.is_inherited);
         if dithered.samples >= period::samples_a_period(self.samples) {
             dithered.samples = 0;
             self.due.push(id);
         }
         Some(tick)
+    }
+
+    /// Says that a thread has exited. One that execs can take over its id, with a copy of its events.
+    pub fn exited(&mut self, generation: u32, tid: u32) {
+        let roots = [generation.wrapping_sub(1), generation].map(|it| self.roots.get(&(it, tid)));
+        for id in roots.into_iter().flatten().flat_map(|root| &root.ids) {
+            if let Some(Source { dithered: Some(dithered), .. }) = self.sources.get_mut(id) {
+                (dithered.tid, dithered.counter) = (Some(0), None);
+            }
+        }
+    }
+
+    /// The first dithered event's mean period in a thread whose tasks need `period`.
+    pub fn mean(&self, period: u64) -> u64 {
+        let nominal = self.plan.events.indices().find_map(|event| nominal(&self.plan, event));
+        nominal.map_or(u64::MAX, |nominal| self.dither.mean(nominal, period))
     }
 
     /// The mean period that a child born at `time` has from `root`.
@@ -273,6 +299,14 @@ impl Events {
                 wanted
             });
             self.shortest_period = self.shortest_period.min(wanted);
+            // A change throws away what the thread has done towards its next sample, and one that
+            // only starts others does little.
+            let mean = self.dither.mean(nominal, wanted);
+            if dithered.patience > 0 && dithered.mean / 3 * 2 <= mean {
+                dithered.patience -= 1;
+                continue;
+            }
+            (dithered.mean, dithered.patience) = (mean, PATIENCE);
             let key = (dithered.cpu, *event);
             if self.plan.events[*event].event.unit == Unit::Count
                 && self.rates.get(&key).is_none_or(|&(_, at)| time > at + MEASURING)
@@ -280,7 +314,7 @@ impl Events {
             {
                 self.rates.insert(key, (rate, time));
             }
-            let nanoseconds = self.dither.next(self.dither.mean(nominal, wanted));
+            let nanoseconds = self.dither.next(mean);
             let (old, new) = (dithered.periods[1], in_events(nanoseconds, self.rates.get(&key)));
             let changed_at = now();
             if new != old && counter.set_period(new).is_ok() {

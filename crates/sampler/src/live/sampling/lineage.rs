@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::Task;
 
 /// A clone copies its parent's events some time before its PERF_RECORD_FORK, at most this much.
-const LONGEST_CLONE: u64 = 50_000_000;
+const LONGEST_CLONE: u64 = 1_000_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Member {
@@ -143,9 +143,13 @@ impl Lineage {
 
     /// A thread that execs takes over the id of its process, without a record of its own exit.
     pub fn executed(&mut self, task: Task, time: u64) {
-        if !self.members.contains_key(&task.tid) {
-            let before = self.members.extract_if(|_, it| it.task.pid == task.pid).last();
-            self.members.extend(before.map(|(_, it)| (task.tid, Member { task, ..it })));
+        let is_other = |it: &Member| it.task.pid == task.pid && it.task != task;
+        // Looking at every thread would make each exec slow.
+        let is_new = self.members.get(&task.tid).is_none_or(|it| it.root == 0);
+        if let Some((_, before)) =
+            is_new.then(|| self.members.extract_if(|_, it| is_other(it)).last()).flatten()
+        {
+            self.members.insert(task.tid, Member { task, root: 0, ..before });
         }
         self.meet(task, time);
     }
@@ -194,7 +198,7 @@ mod tests {
         lineage.opened(task(1), 10 * MS, true);
         lineage.opened(task(2), 10 * MS, true);
         // Before the events were opened, by a child of that time, perhaps meanwhile, and after.
-        for (child, parent, time) in [(3, 1, 9), (4, 3, 11), (5, 1, 12), (6, 1, 13), (7, 2, 99)] {
+        for (child, parent, time) in [(3, 1, 9), (4, 3, 11), (5, 1, 12), (6, 1, 13), (7, 2, 2000)] {
             fork(lineage, child, parent, time);
         }
         assert_eq!(uncovered(lineage), [3, 4, 5]);

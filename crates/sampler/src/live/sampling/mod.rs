@@ -27,8 +27,8 @@ use nix::errno::Errno;
 use rprof_profile::{EventId, IndexVec, Rate, Record, Tally, Unit};
 use scaling::Scaling;
 use tuner::Tuner;
-use unsampled::Estimates;
 pub use unsampled::Totals;
+use unsampled::{Estimates, Exit};
 
 use super::event_set::{Generation, is_replaceable};
 use super::plan::Plan;
@@ -59,12 +59,13 @@ pub struct Sampling {
     tuner: Tuner,
     estimates: Estimates,
     scaling: Scaling,
+    flushes: usize,
     /// Only if events belong to CPUs. See [`EXITS_HELD`].
     held_exits: Option<VecDeque<Task>>,
     /// If set, other processes are left out.
     pub only_pids: Option<Vec<u32>>,
     /// The threads that have exited since the latest [`Sampling::pass_on_gaps`].
-    exits: Vec<(Task, u64)>,
+    exits: Vec<Exit>,
 }
 
 impl Sampling {
@@ -91,6 +92,7 @@ impl Sampling {
             events: Events::new(plan),
             lineage: Lineage::default(),
             scaling: Scaling::default(),
+            flushes: 0,
             tuner: Tuner::new(nominal, cpus.len()),
             held_exits: is_wide.then(VecDeque::new),
             only_pids: None,
@@ -204,8 +206,11 @@ impl Sampling {
                 let tick = self.events.tick(stamp.id, task.tid, time, &sample)?;
                 let weighed = self.ledger.weigh(cpu, task, time, tick);
                 let is_stuck = |(_, samples)| tick.is_inherited && samples > period::FEWEST_SAMPLES;
-                if !is_wide && weighed.is_none_or(is_stuck) {
-                    self.tuner.note_stuck(weighed.map(|_| self.lineage.meet(task, time).period));
+                if !is_wide {
+                    let period = self.lineage.meet(task, time).period;
+                    if weighed.is_none_or(is_stuck) {
+                        self.tuner.note_stuck(weighed.map(|_| period));
+                    }
                 }
                 sample.weight = Some(weighed?.0 * stands_for).filter(|_| stands_for > 0)?;
                 if Some(event) == self.plan().waiting {
@@ -231,7 +236,7 @@ impl Sampling {
                             self.events.period_of((it.generation, it.root), time)
                         };
                         let child = self.lineage.fork((task, parent), time, period_of);
-                        self.ledger.born(task, child.period);
+                        self.ledger.born(task, self.events.mean(child.period));
                         // It may be gone before the next round, and its parent may have more.
                         self.tuner.parents.push(parent);
                     }
@@ -260,10 +265,14 @@ impl Sampling {
     /// Says that a thread's events have ended. Returns whether that is news.
     pub fn exited(&mut self, task: Task, time: u64) -> bool {
         let is_known = self.lineage.exit(task.tid);
-        if is_known {
-            self.ledger.close(task.tid, time);
-            self.exits.extend(self.estimates.is_whole.then_some((task, time)));
-        }
+        let run_time = self.ledger.run_time_of(task.tid);
+        self.exits.extend((is_known && self.estimates.is_whole).then_some(Exit {
+            task,
+            time,
+            run_time,
+        }));
+        self.ledger.close(task.tid, time);
+        self.events.exited(self.lineage.generation, task.tid);
         is_known
     }
 
@@ -298,8 +307,8 @@ impl Sampling {
                 self.estimates.add(recorder.collected_thread(gap.task, host), gap, recorder);
             }
         }
-        for (task, time) in self.exits.drain(..) {
-            self.estimates.exited(recorder.collected_thread(task, host), task, time);
+        for exit in self.exits.drain(..) {
+            self.estimates.exited(recorder.collected_thread(exit.task, host), exit);
         }
     }
 
@@ -343,18 +352,16 @@ impl Sampling {
 
     /// To be called just before the rings are read for [`Sampling::settle`].
     pub fn totals(&mut self, is_final: bool) -> Totals {
-        if is_final && std::mem::take(&mut self.tuner.is_replacing) {
-            self.events.set.keep_generation(self.lineage.generation, true);
-        }
         if !is_final {
             self.read_cpu_time();
         }
         let Events { plan, set, .. } = &self.events;
         let needs_count =
             |id: EventId| plan.events[id].event.unit == Unit::Count && is_comparable(plan, id);
-        let is_quick = set.descriptors() <= QUICKLY_READ && !self.tuner.is_replacing;
+        self.flushes += 1;
+        let is_due = self.flushes.is_multiple_of(1 + set.descriptors() / QUICKLY_READ);
         let readings =
-            ((is_final || is_quick) && plan.events.indices().any(needs_count)).then(|| set.read());
+            ((is_final || is_due) && plan.events.indices().any(needs_count)).then(|| set.read());
         let count = |id| Some(readings.as_ref().filter(|_| needs_count(id))?[id].count);
         Totals { counts: plan.events.indices().map(count).collect(), is_final }
     }

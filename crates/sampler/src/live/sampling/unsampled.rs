@@ -25,9 +25,10 @@ pub struct Estimates {
     pending: Vec<Pending>,
     /// For each event: how much of its count, and how much beside its count, has been given out.
     given: IndexVec<EventId, (u64, u64)>,
-    /// The threads that have exited, and when.
-    exits: Vec<(Option<ThreadId>, Task, u64)>,
+    exits: Vec<(Option<ThreadId>, Exit)>,
     given_to_exits: u64,
+    /// The CPU time of children that were not recorded.
+    foreign: u64,
     /// The processes that were launched or attached to.
     roots: Vec<u32>,
     /// What the target had used at the start, how far that may be short, and what it has since.
@@ -36,6 +37,13 @@ pub struct Estimates {
     used: CpuTime,
     /// Whether all that those processes do is being recorded.
     pub is_whole: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Exit {
+    pub task: Task,
+    pub time: u64,
+    pub run_time: u64,
 }
 
 /// What the kernel has counted, read before the records up to then.
@@ -64,8 +72,8 @@ impl Estimates {
         }
     }
 
-    pub fn exited(&mut self, thread: Option<ThreadId>, task: Task, time: u64) {
-        self.exits.push((thread, task, time));
+    pub fn exited(&mut self, thread: Option<ThreadId>, exit: Exit) {
+        self.exits.push((thread, exit));
     }
 
     /// Asks /proc, if that is of use. `living` gives the processes, parents first.
@@ -142,12 +150,25 @@ impl Estimates {
         totals: &Totals,
         recorder: &mut Recorder,
     ) {
+        let needs_count = |event: EventId| plan.events[event].spec.is_hardware();
+        if totals
+            .counts
+            .iter_enumerated()
+            .any(|(event, count)| count.is_none() && needs_count(event))
+        {
+            return;
+        }
         let exits = std::mem::take(&mut self.exits);
-        let known = ledger.run_time + self.given_to_exits + self.slack;
+        let known = ledger.run_time + self.given_to_exits + self.foreign + self.slack;
         let unseen = (self.used.user + self.used.system).saturating_sub(known);
         if !self.is_whole || exits.is_empty() {
             return;
         }
+        // A task takes less time to take apart than it took to build. Any more is what a parent has
+        // learned by waiting for a child that rprof could not follow.
+        let most: u64 = exits.iter().map(|(_, exit)| exit.run_time).sum();
+        self.foreign += unseen.saturating_sub(most);
+        let unseen = unseen.min(most);
         self.given_to_exits += unseen;
         for (event, config) in plan.events.iter_enumerated() {
             let rate = match (config.event.unit, totals.counts[event]) {
@@ -161,7 +182,7 @@ impl Estimates {
                 (Unit::Count, count) => count.unwrap_or(0) as f64 / ledger.run_time.max(1) as f64,
             };
             let Some(cause) = config.missed_samples() else { continue };
-            let sizes = Vec::from_iter(exits.iter().map(|&(thread, task, time)| {
+            let sizes = Vec::from_iter(exits.iter().map(|&(thread, Exit { task, time, .. })| {
                 let gap = Gap { task, event, time, cause, nanoseconds: 0, extent: Extent::Exact };
                 (thread, gap, if task.tid == task.pid { PROCESS_EXIT } else { 1.0 })
             }));

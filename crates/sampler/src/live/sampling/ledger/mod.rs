@@ -81,6 +81,8 @@ pub struct Ledger {
     /// Events belong to CPUs, which are always running and have no gaps.
     is_wide: bool,
     cpus: Vec<Cpu>,
+    /// When the latest stretch of running time began, and so any stream that is new.
+    time: u64,
     accounts: FxHashMap<u32, Account>,
     /// What the last samples of threads stood for, beyond the ends of those threads.
     surplus: IndexVec<EventId, u64>,
@@ -192,7 +194,8 @@ impl Ledger {
         let new = || Account { task, period: u64::MAX, cpus: Vec::new() };
         let Account { cpus, period, .. } = self.accounts.entry(task.tid).or_insert_with(new);
         let index = cpus.iter().position(|it| it.cpu == cpu).unwrap_or_else(|| {
-            let streams = vec![Stream::default(); self.kinds.len()].into();
+            let streams =
+                vec![Stream { time: self.time, ..Stream::default() }; self.kinds.len()].into();
             cpus.push(OnCpu { cpu, run_time: 0, streams });
             self.starts.extend((cpus.len() > 1 && !self.is_wide).then_some(task));
             cpus.len() - 1
@@ -206,6 +209,7 @@ impl Ledger {
             return None;
         };
         let (task, ran) = (*task, time.saturating_sub(*since));
+        self.time = *since;
         *since += ran;
         self.run_time += ran;
         self.on_cpu(task, cpu).0.run_time += ran;
