@@ -174,7 +174,8 @@ impl StackFinder {
         let end = self.walker.walk(registers, &[pieces, &earlier].concat(), code);
         let frames = self.walker.frames();
         let slot_of = |frame: &StackFrame| frame.sp.wrapping_sub(registers.word.bytes());
-        match frames.iter().position(|frame| frame.after_call && slot_of(frame) == slot) {
+        let through = returns(frames, end).find(|(_, frame)| slot_of(frame) == slot);
+        match through.map(|(depth, _)| depth) {
             Some(depth) if inner.starts_with(&frames[..depth]) => end,
             Some(_) if frames.starts_with(&inner) => {
                 let address = slot_of(&frames[inner.len()]);
@@ -223,9 +224,16 @@ impl Walked<'_> {
 
     /// Where on the stack the return addresses are, from the innermost.
     pub fn return_slots(&self) -> impl Iterator<Item = u64> {
-        let returns = self.frames.iter().filter(|frame| frame.after_call);
-        returns.map(|frame| frame.sp.wrapping_sub(self.user.registers.word.bytes()))
+        let word = self.user.registers.word.bytes();
+        returns(self.frames, self.end).map(move |(_, frame)| frame.sp.wrapping_sub(word))
     }
+}
+
+/// The frames whose addresses were read from a slot, with their depths. A fiber's outermost frame
+/// is one, though no call put it there.
+fn returns(frames: &[StackFrame], end: End) -> impl Iterator<Item = (usize, &StackFrame)> {
+    let is_root = move |depth: usize| end == End::Outermost && depth + 1 == frames.len();
+    frames.iter().enumerate().skip(1).filter(move |&(depth, it)| it.after_call || is_root(depth))
 }
 
 impl UserState<'_> {
