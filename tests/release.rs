@@ -23,8 +23,22 @@ fn a_recording_in_format_1_opens_whole() {
     assert_eq!((profile.samples.len(), profile.status.duration), (137, 150_303_673));
     assert_eq!(profile.dumps().map(|(_, why)| why).collect::<Vec<_>>(), ["--dump-before=second"]);
     assert_eq!(profile.calls.iter().map(|calls| calls.weight).sum::<u64>(), 2);
+    assert_script(&scratch, "format-1");
+}
 
-    let expected = std::fs::read_to_string(workload("../fixtures/format-1.txt")).unwrap();
+/// An ordinary user's recording of a tail call, two folded functions and work in the kernel. The
+/// file must never change.
+#[test]
+fn a_recording_in_format_2_opens_whole() {
+    let scratch = Scratch::new();
+    scratch.run("cp $W/../fixtures/format-2.data rprof.data");
+    assert!(scratch.recording().0.status.finished);
+    assert_script(&scratch, "format-2");
+}
+
+fn assert_script(scratch: &Scratch, fixture: &str) {
+    let expected =
+        std::fs::read_to_string(workload(&format!("../fixtures/{fixture}.txt"))).unwrap();
     let fields = "comm,pid,time,period,event,ip,sym,dso,srcline";
     let script = scratch.run(&format!("rprof script -F {fields}")).stdout;
     assert!(script.split_whitespace().eq(expected.split_whitespace()), "{script}");

@@ -45,11 +45,11 @@ impl Doctor {
     }
 }
 
-fn print(title: &str, scan: &[Finding]) -> io::Result<()> {
+fn print(title: &str, findings: &[Finding]) -> io::Result<()> {
     let mut out = io::stdout().lock();
-    let width = scan.iter().map(|it| it.subject.chars().count()).max().unwrap_or(0);
+    let width = findings.iter().map(|it| it.subject.chars().count()).max().unwrap_or(0);
     writeln!(out, "{title}")?;
-    scan.iter().try_for_each(|Finding { fine, subject, text }| {
+    findings.iter().try_for_each(|Finding { fine, subject, text }| {
         writeln!(out, "  {:4}  {subject:width$}  {text}", if *fine { "ok" } else { "note" })
     })
 }
@@ -129,7 +129,7 @@ fn deep_stacks(abilities: &Abilities) -> Finding {
 fn process(survey: &Survey, abilities: &Abilities) -> Vec<Finding> {
     let fits = (survey.threads as u64) < abilities.most_threads;
     let cure = if fits { "" } else { "; raise `ulimit -Hn`, or choose some with -t" };
-    let mut scan = vec![finding(fits, "threads", format!("{}{cure}", survey.threads))];
+    let mut findings = vec![finding(fits, "threads", format!("{}{cure}", survey.threads))];
     let process = Process::capture(survey.task.pid);
     let mut generates_code = false;
     for Mapped { path, backing } in &survey.mapped {
@@ -138,12 +138,12 @@ fn process(survey: &Survey, abilities: &Abilities) -> Vec<Finding> {
             Backing::Binary(binary) => {
                 let (path, process) = (path.clone(), Some(process.clone()));
                 let source = Source::Binary { binary: Arc::clone(binary), path, process };
-                scan.push(library(&name, binary, source));
+                findings.push(library(&name, binary, source));
             }
             Backing::Unreadable(_, cause) => {
                 let cause = cause.as_deref().unwrap_or("it cannot be read");
                 let text = format!("has no names and may cut stacks: {cause}");
-                scan.push(finding(false, &name, text));
+                findings.push(finding(false, &name, text));
             }
             Backing::Generated => generates_code |= !name.starts_with("[vsyscall"),
         }
@@ -154,9 +154,9 @@ fn process(survey: &Survey, abilities: &Abilities) -> Vec<Finding> {
             true => "named by its perf map",
             false => "it has no perf map (node --perf-basic-prof, java -XX:+DumpPerfMapAtExit)",
         };
-        scan.push(finding(named, "generated code", text));
+        findings.push(finding(named, "generated code", text));
     }
-    scan
+    findings
 }
 
 fn library(name: &str, binary: &Binary, source: Source) -> Finding {

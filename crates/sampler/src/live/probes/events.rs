@@ -52,7 +52,7 @@ fn stamped() -> perf_event_attr {
 }
 
 /// Reports mappings, births and deaths, as the sampling events do while they are enabled.
-pub fn diagnostics() -> perf_event_attr {
+pub fn side_band() -> perf_event_attr {
     let mut attr = stamped();
     plan::ask_for_side_band(&mut attr);
     attr.set_build_id(1);

@@ -54,8 +54,8 @@ pub struct Probes {
     pub hold: Option<ExecStop>,
     wakeup_rings: WakeupRings,
     /// Report new code to the rings of samples, and to the bells.
-    lookouts: Vec<Counter>,
-    ringers: Vec<Counter>,
+    side_band_events: Vec<Counter>,
+    wakeup_events: Vec<Counter>,
     /// Whether a breakpoint that is gone may have lost hits.
     closed_have_lost: Rc<Cell<bool>>,
     ids: FxHashSet<u64>,
@@ -68,14 +68,15 @@ pub struct Probes {
 
 impl Probes {
     pub fn new(cpus: &[u32]) -> io::Result<Probes> {
-        let (lookouts, ringers, closed_have_lost, ids, processes, speakers) = Default::default();
+        let (side_band_events, wakeup_events, closed_have_lost, ids, processes, speakers) =
+            Default::default();
         let (layout, wakeup_rings) = (Layout::of(&events::hits(false)), WakeupRings::map(cpus)?);
         Ok(Probes {
             layout,
             hold: None,
             wakeup_rings,
-            lookouts,
-            ringers,
+            side_band_events,
+            wakeup_events,
             closed_have_lost,
             ids,
             processes,
@@ -89,12 +90,12 @@ impl Probes {
     pub fn follow(&mut self, pids: &[u32], rings: &Rings) -> io::Result<()> {
         self.hold.iter_mut().zip(pids).try_for_each(|(hold, &pid)| hold.launched(pid))?;
         for &pid in pids {
-            let diagnostics = events::cover(pid, events::diagnostics(), rings.by_cpu())?;
-            self.register(&diagnostics);
-            self.lookouts.extend(diagnostics);
-            self.ringers.extend(events::cover(
+            let side_band = events::cover(pid, events::side_band(), rings.by_cpu())?;
+            self.register(&side_band);
+            self.side_band_events.extend(side_band);
+            self.wakeup_events.extend(events::cover(
                 pid,
-                events::diagnostics(),
+                events::side_band(),
                 self.wakeup_rings.by_cpu(),
             )?);
         }
@@ -117,8 +118,10 @@ impl Probes {
     pub fn may_have_lost(&self) -> bool {
         let breakpoints = self.processes.values().flat_map(|process| &process.breakpoints);
         let uprobes = self.uprobes.iter().flatten().flat_map(Uprobes::events);
-        let mut open =
-            breakpoints.flat_map(|it| &it.counters.events).chain(uprobes).chain(&self.lookouts);
+        let mut open = breakpoints
+            .flat_map(|it| &it.counters.events)
+            .chain(uprobes)
+            .chain(&self.side_band_events);
         self.closed_have_lost.get() || open.any(events::may_have_lost)
     }
 
