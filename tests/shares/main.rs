@@ -116,7 +116,7 @@ fn time_in_the_kernel_is_under_the_thread_that_spent_it() {
 
 #[test]
 fn crowds_of_runnable_threads() {
-    check(Machine::Host, runs([&case("crowd 3000", 1000, 0.07)], "", 1.0));
+    check(Machine::Host, runs([&case("crowd 8000", 1000, 0.07)], "", 1.0));
 }
 
 #[test]

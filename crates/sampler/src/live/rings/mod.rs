@@ -139,8 +139,8 @@ impl Rings {
     pub fn expect(&self, bytes_a_second: [u64; 2], is_fast: bool, threads: usize) {
         let Some(drainers) = &self.drainers else { return };
         let fill_time = |bytes: u64| (self.size() as f64 / bytes as f64).clamp(0.002, 0.25);
-        drainers.put_off(bytes_a_second.map(fill_time).map(Duration::from_secs_f64), is_fast);
         drainers.set_crowded(threads > 16 * self.cpus);
+        drainers.put_off(bytes_a_second.map(fill_time).map(Duration::from_secs_f64), is_fast);
     }
 
     /// The size of each ring of samples.
