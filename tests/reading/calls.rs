@@ -51,7 +51,8 @@ fn stacks(scratch: &Scratch, input: &str) -> BTreeSet<String> {
     for entry in report["tree"].as_array().unwrap() {
         let mut path =
             entry["parent"].as_u64().map_or(String::new(), |it| paths[it as usize].clone());
-        if is_ours(&entry["function"]) {
+        // In a short run, one sample in this stub can be 2%.
+        if is_ours(&entry["function"]) && entry["function"] != "clock@plt" {
             let name = entry["function"].as_str().unwrap().replace("()", "");
             path += &format!(";{name}{}", if entry["tail_call"] == true { "*" } else { "" });
         }
