@@ -163,7 +163,7 @@ fn chunks_of_a_later_kind_are_skipped() {
 fn other_files_and_later_formats_are_told_apart() {
     assert!(matches!(read(&b""[..]), Err(Error::NotARecording)));
     assert!(matches!(read(&b"PERFILE2 and more"[..]), Err(Error::NotARecording)));
-    assert!(matches!(read(&b"RPROF\r\n\x1a\x02\0\0\0"[..]), Err(Error::UnknownVersion(2))));
+    assert!(matches!(read(&b"RPROF\r\n\x1a\x03\0\0\0"[..]), Err(Error::UnknownVersion(3))));
 }
 
 #[test]
