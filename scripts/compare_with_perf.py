@@ -29,8 +29,8 @@ def library_name(path: str) -> str:
     return name
 
 
-def totals(program: str, recording: Path) -> Totals:
-    command = [program, "script", "--force", "-i", str(recording), *FIELDS]
+def totals(program: str, recording: Path, *flags: str) -> Totals:
+    command = [program, "script", "--force", "-i", str(recording), *FIELDS, *flags]
     output = subprocess.run(command, capture_output=True, check=True, text=True, errors="replace")
     sums: Totals = Counter()
     for line in output.stdout.splitlines():
@@ -44,7 +44,7 @@ def totals(program: str, recording: Path) -> Totals:
 
 def agree(rprof: str, recording: Path) -> bool:
     try:
-        ours = totals(rprof, recording)
+        ours = totals(rprof, recording, "--split")
     except subprocess.CalledProcessError as error:
         print(f"{recording.name}: {error.stderr.strip()}")
         return False
