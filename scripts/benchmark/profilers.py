@@ -99,7 +99,7 @@ PEERS = [
     Profiler(
         "perf",
         ["perf", "record", "--call-graph", "dwarf", "-F", FREQUENCY, "-p"],
-        ["perf", "record", "--call-graph", "dwarf", "--"],
+        ["perf", "record", "--call-graph", "dwarf", "-o", "perf.data", "--"],
         ["perf", "report", "--no-inline", "--stdio", "-i", "perf.data"],
         "perf.data",
         perf_stacks,
