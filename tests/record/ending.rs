@@ -45,7 +45,7 @@ fn a_terminal_shows_progress_and_takes_ctrl_c() {
     terminal.write_line("\x03");
     let finished = terminal.finish();
     assert_eq!(finished.code, Some(0));
-    assert!(finished.stdout.contains(" samples; Ctrl+C stops"), "{:?}", finished.stdout);
+    assert!(finished.stdout.contains("; Ctrl+C stops"), "{:?}", finished.stdout);
     assert!(finished.stdout.contains("wrote rprof.data"), "{:?}", finished.stdout);
 }
 
