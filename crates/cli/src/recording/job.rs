@@ -155,11 +155,11 @@ impl Schedule {
 
 impl Reporter {
     fn tell(&mut self, diagnostics: Vec<Diagnostic>) {
-        for diagnostics in diagnostics {
-            match diagnostics.urgency() {
+        for diagnostic in diagnostics {
+            match diagnostic.urgency() {
                 Urgency::Detail if !self.verbose => {}
-                Urgency::Detail | Urgency::Remark => self.line.say(diagnostics),
-                Urgency::Warning => self.line.warn(diagnostics),
+                Urgency::Detail | Urgency::Remark => self.line.say(diagnostic),
+                Urgency::Warning => self.line.warn(diagnostic),
             }
         }
         for outcome in self.dumps.take_untold() {
