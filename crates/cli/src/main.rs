@@ -44,6 +44,7 @@ enum Command {
 fn main() -> ExitCode {
     rprof_control::vgdb::stand_in_if_asked();
     env_logger::Builder::from_env(env_logger::Env::new().filter_or("RPROF_LOG", "off")).init();
+    rprof_symbols::install_sigbus_handler();
     let outcome = match recording::Valgrind::from_command_line() {
         Some(valgrind) => valgrind.run(),
         None => match Cli::parse_from(command_line()).command {

@@ -14,7 +14,7 @@ mod source;
 mod symbolizer;
 mod tables;
 
-pub use elf::{Binary, Version};
+pub use elf::{Binary, Version, install_sigbus_handler};
 pub use error::Error;
 pub use find::{
     DebugFileLocator, Debuginfod, EmbeddedSearch, Identity, MappedFile, Process, Progress,

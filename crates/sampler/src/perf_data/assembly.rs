@@ -31,8 +31,9 @@ impl Assembly {
                 symbolizer.set_kernel_origin(origin);
                 named.send(Unnamed::name(unnamed, &mut symbolizer)).ok();
             }
-            // Nobody should wait for parsed debug information to be freed.
-            thread::spawn(move || drop(symbolizer));
+            // The profile is finished while the parsed debug information is freed.
+            drop(named);
+            drop(symbolizer);
         })?;
         Ok(Assembly { profile: Profile::default(), unnamed, names, naming })
     }
@@ -55,9 +56,9 @@ impl Assembly {
                 Err(RecvTimeoutError::Disconnected) => break,
             }
         }
-        naming.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         profile.rewrite_stacks();
         name_late(&mut profile, host);
+        naming.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         profile
     }
 }

@@ -7,14 +7,14 @@ use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use memmap2::{Advice, Mmap, MmapOptions, MmapRaw, UncheckedAdvice};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 
 pub(crate) const PAGE: u64 = 4096;
 
-/// A file in memory. If the file shrinks, what it lost reads as zeros instead of raising SIGBUS.
+/// A file in memory. See [`install_sigbus_handler`] for what happens if the file shrinks.
 pub(super) struct FileMapping(Mmap);
 
 struct Guarded {
@@ -32,11 +32,9 @@ fn guarded() -> MutexGuard<'static, BTreeMap<usize, Guarded>> {
 impl FileMapping {
     /// From `offset` to the end.
     pub fn new(file: &File, offset: u64) -> io::Result<Self> {
-        static HANDLER: Once = Once::new();
-        HANDLER.call_once(|| set_bus_error_handler(SigHandler::SigAction(on_bus_error)));
-        // SAFETY: the memory stays readable whatever happens to the file. Another process can
-        // change the bytes, which no mapping can prevent: they are read as untrusted input with
-        // every access bounds-checked, and `Binary::is_intact` discards what was made of them.
+        // SAFETY: another process can change the bytes, which no mapping can prevent: they are read
+        // as untrusted input with every access bounds-checked, and `Binary::is_intact` discards
+        // what was made of them. A read past a truncated end raises SIGBUS, and touches nothing.
         let map = unsafe { MmapOptions::new().offset(offset).map(file) }?;
         let range = map.as_ptr_range();
         guarded().insert(range.start.addr(), Guarded { end: range.end.addr(), truncated: false });
@@ -66,6 +64,15 @@ impl Drop for FileMapping {
     fn drop(&mut self) {
         guarded().remove(&self.0.as_ptr().addr());
     }
+}
+
+/// Makes the lost part of a binary that is truncated while it is mapped, as by `cp` over it, read as
+/// zeros. Otherwise such a read raises SIGBUS, as it does in the programs that run that binary.
+///
+/// This replaces the process's SIGBUS handler, so it is for `main` to call. Any other SIGBUS then
+/// ends the process.
+pub fn install_sigbus_handler() {
+    set_bus_error_handler(SigHandler::SigAction(on_bus_error));
 }
 
 fn set_bus_error_handler(handler: SigHandler) {

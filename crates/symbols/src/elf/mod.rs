@@ -26,6 +26,7 @@ use self::headers::{Headers, Segment};
 pub(crate) use self::linked::Linked;
 use self::mapping::FileMapping;
 pub(crate) use self::mapping::PAGE;
+pub use self::mapping::install_sigbus_handler;
 pub(crate) use self::symbols::SymbolTable;
 use crate::Error;
 use crate::find::RootedPath;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::thread::JoinHandle;
 use std::time::Duration;
 use std::{env, fmt, thread};
 
@@ -38,6 +39,7 @@ pub struct Debuginfod {
     /// In bytes.
     pub max_size: u64,
     /// Set it, from any thread or a signal handler, to end all downloads for good. Clones share it.
+    /// The thread of a stalled download is then left to end by its timeout.
     pub cancelled: Arc<AtomicBool>,
 }
 
@@ -100,13 +102,13 @@ impl Debuginfod {
 
     /// Nothing interrupts a call that resolves, connects or reads, so another thread makes them.
     /// Once the receiver is gone, that ends when its call returns.
-    fn request(&self, url: String) -> io::Result<Receiver<Result<Piece, ureq::Error>>> {
+    fn request(&self, url: String) -> io::Result<(Pieces, JoinHandle<()>)> {
         let (pieces, receiver) = mpsc::sync_channel(16);
         let settings = self.clone();
-        thread::Builder::new().name("debuginfod".into()).spawn(move || {
+        let thread = thread::Builder::new().name("debuginfod".into()).spawn(move || {
             pieces.send(settings.get(&url, &pieces).map(|()| Piece::End)).ok();
         })?;
-        Ok(receiver)
+        Ok((receiver, thread))
     }
 
     fn get(
@@ -134,6 +136,8 @@ impl Debuginfod {
         Ok(())
     }
 }
+
+type Pieces = Receiver<Result<Piece, ureq::Error>>;
 
 /// Of a server's answer.
 enum Piece {
@@ -207,7 +211,6 @@ impl<'a> Downloads<'a> {
         id: &BuildId,
         library: &str,
     ) -> Result<(), ureq::Error> {
-        let interrupted = || Err(io::Error::from(io::ErrorKind::Interrupted).into());
         if settings.is_cancelled() {
             return interrupted();
         }
@@ -215,7 +218,25 @@ impl<'a> Downloads<'a> {
         // It has no name until it is whole, so no kind of ending leaves a part of it behind.
         let mut file = tempfile::tempfile_in(&settings.cache)?;
         let url = format!("{}/buildid/{id}/debuginfo", server.url.trim_end_matches('/'));
-        let pieces = settings.request(url)?;
+        let (pieces, thread) = settings.request(url)?;
+        let received = self.receive(settings, pieces, &mut file, library);
+        if !settings.is_cancelled() {
+            thread.join().ok();
+        }
+        received?;
+        if !Binary::from_file(&file).is_ok_and(|it| it.is_shared_file(id)) {
+            return Err(io::Error::other("it sent a file with another build id").into());
+        }
+        Ok(persist(file, &settings.entry(id, if server.enforces_ima { UNSIGNED } else { SHARED }))?)
+    }
+
+    fn receive(
+        &mut self,
+        settings: &Debuginfod,
+        pieces: Pieces,
+        file: &mut File,
+        library: &str,
+    ) -> Result<(), ureq::Error> {
         let (mut received, mut total) = (0, None);
         loop {
             (self.progress)(Progress::Downloading { library: library.to_owned(), received, total });
@@ -229,17 +250,17 @@ impl<'a> Downloads<'a> {
                         file.write_all(&bytes)?;
                         received += bytes.len() as u64;
                     }
-                    Piece::End => break,
+                    Piece::End => return Ok(()),
                 },
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return interrupted(),
             }
         }
-        if !Binary::from_file(&file).is_ok_and(|it| it.is_shared_file(id)) {
-            return Err(io::Error::other("it sent a file with another build id").into());
-        }
-        Ok(persist(file, &settings.entry(id, if server.enforces_ima { UNSIGNED } else { SHARED }))?)
     }
+}
+
+fn interrupted() -> Result<(), ureq::Error> {
+    Err(io::Error::from(io::ErrorKind::Interrupted).into())
 }
 
 /// Gives an unnamed file its name, in place of the empty file that records a miss.

@@ -5,6 +5,7 @@ mod inherited;
 mod jitdump;
 mod listing;
 mod perf_map;
+mod poller;
 mod runtime;
 mod tail;
 mod writes;

@@ -11,8 +11,9 @@ use std::time::{Duration, SystemTime};
 use rustc_hash::FxHashMap;
 
 use super::listing::Listing;
+use super::poller::Poller;
 use super::tail::Tail;
-use super::writes::{Writes, watch};
+use super::writes::Writes;
 use super::{jitdump, lock, now, perf_map};
 use crate::Process;
 use crate::find::RootedPath;
@@ -31,6 +32,7 @@ const MAX_ANCESTORS: usize = 64;
 pub struct Runtime {
     files: Arc<Mutex<Files>>,
     ancestors: usize,
+    _poller: Option<Arc<Poller>>,
 }
 
 pub(super) struct Files {
@@ -62,8 +64,8 @@ impl Runtime {
         let ago = |age: Duration| now.saturating_sub(age.as_nanos() as u64);
         let fork = age.map_or(0..now, |(least, most)| ago(most)..ago(least));
         let runtime = Runtime::new(process, parent.map(|parent| (parent, fork)));
-        watch(&runtime.files().map_writes);
-        runtime
+        let poller = Poller::poll(&runtime.files().map_writes);
+        Runtime { _poller: Some(poller), ..runtime }
     }
 
     pub(super) fn new(process: Process, parent: Option<(Runtime, Range<u64>)>) -> Runtime {
@@ -80,7 +82,7 @@ impl Runtime {
             dump: Followed::default(),
             parser: jitdump::Parser::default(),
         };
-        Runtime { files: Arc::new(Mutex::new(files)), ancestors }
+        Runtime { files: Arc::new(Mutex::new(files)), ancestors, _poller: None }
     }
 
     /// A child is locked before its parent.

@@ -3,19 +3,15 @@
 
 use std::fs::Metadata;
 use std::ops::Range;
-use std::sync::{Arc, LazyLock, Mutex, Weak, mpsc};
-use std::thread;
+use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use nix::time::ClockId;
 
-use super::{lock, now};
+use super::now;
 use crate::find::RootedPath;
 
 const MILLISECOND: u64 = 1_000_000;
-
-/// The sleep that each look earns, which bounds the cost of watching many files.
-const REST: u64 = MILLISECOND / 4;
 
 /// How far a modification time may lag. It comes from the time at the latest tick, which the
 /// kernel rounds down to whole ticks.
@@ -64,44 +60,12 @@ impl Writes {
     }
 
     /// The doubt about a line's time stays a small part of the time since the line before.
-    fn next_look(&self) -> u64 {
+    pub fn next_look(&self) -> u64 {
         let quiet = self.looked_at.saturating_sub(self.changed_at);
         self.looked_at
             + match self.seen {
                 Some(_) => (quiet / 256).clamp(4 * MILLISECOND, 50 * MILLISECOND),
                 None => (quiet / 8).clamp(5 * MILLISECOND, 200 * MILLISECOND),
             }
-    }
-}
-
-/// Has a thread look at the file for as long as `writes` lives. inotify would make the runtime pay
-/// for a wakeup at each line, and would not tell how early a write can have been.
-pub(super) fn watch(writes: &Arc<Mutex<Writes>>) {
-    static WATCHER: LazyLock<mpsc::Sender<Weak<Mutex<Writes>>>> = LazyLock::new(|| {
-        let (sender, receiver) = mpsc::channel();
-        // Without the thread, the files are still looked at whenever they are read.
-        thread::Builder::new().name("perf maps".into()).spawn(|| keep_looking(receiver)).ok();
-        sender
-    });
-    WATCHER.send(Arc::downgrade(writes)).ok();
-}
-
-fn keep_looking(new: mpsc::Receiver<Weak<Mutex<Writes>>>) {
-    let mut watched: Vec<Weak<Mutex<Writes>>> = Vec::new();
-    loop {
-        let (began, mut next, mut rest) = (now(), u64::MAX, 0);
-        watched.retain(|writes| {
-            let Some(writes) = writes.upgrade() else { return false };
-            let mut writes = lock(&writes);
-            if writes.next_look() <= began {
-                writes.look(|place| place.metadata().ok());
-                rest += REST;
-            }
-            next = next.min(writes.next_look());
-            true
-        });
-        let wait = next.saturating_sub(now()).max(rest);
-        watched
-            .extend(new.recv_timeout(Duration::from_nanos(wait)).into_iter().chain(new.try_iter()));
     }
 }

@@ -80,6 +80,7 @@ fn a_file_that_is_overwritten_gives_no_more_names() {
 
             fs::write(&file, replacement).unwrap();
             // The unwinder's reads, which would raise SIGBUS in the empty file.
+            rprof_symbols::install_sigbus_handler();
             let frames = || binary.eh_frame().unwrap().bytes.to_vec();
             std::thread::scope(|scope| scope.spawn(frames).join().unwrap());
             assert!(!binary.is_intact());
