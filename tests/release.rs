@@ -22,7 +22,7 @@ fn a_recording_in_format_1_opens_whole() {
     assert!(profile.status.finished);
     assert_eq!((profile.samples.len(), profile.status.duration), (137, 150_303_673));
     assert_eq!(profile.dumps().map(|(_, why)| why).collect::<Vec<_>>(), ["--dump-before=second"]);
-    assert_eq!(profile.calls.iter().map(|calls| calls.weight).sum::<u64>(), 2);
+    assert_eq!(profile.calls.iter().map(|calls| calls.count).sum::<u64>(), 2);
     assert_script(&scratch, "format-1");
 }
 

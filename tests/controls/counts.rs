@@ -8,7 +8,7 @@ use super::*;
 fn counts(scratch: &Scratch) -> BTreeMap<String, u64> {
     let (recording, mut counts) = (scratch.recording(), BTreeMap::new());
     for call in &recording.0.calls {
-        *counts.entry(recording.names(call.stack).join(" ")).or_default() += call.weight;
+        *counts.entry(recording.names(call.stack).join(" ")).or_default() += call.count;
     }
     counts
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rprof_profile::analysis::script;
+use rprof_profile::testing;
 
 use super::{CYCLE, VARIED, hostile_to_markup, web};
 use crate::reading::{recorded, saved};
@@ -26,7 +26,7 @@ fn the_viewer_follows_the_mouse_and_the_keys() {
     let sources = Scratch::new();
     let text: String = (1..=40).map(|line| format!("\tif (a < b) line({line});\r\n")).collect();
     fs::write(sources.path("app.c"), text).unwrap();
-    let mut profile = script::profile(VARIED);
+    let mut profile = testing::profile(VARIED);
     profile.files[0] = sources.path("app.c").display().to_string();
     // The page must not quote what is not source code, whatever the profile calls it.
     fs::write(sources.path("secret"), "password").unwrap();
@@ -36,7 +36,7 @@ fn the_viewer_follows_the_mouse_and_the_keys() {
 
 #[test]
 fn a_wait_covers_the_time_that_it_lasted() {
-    let mut profile = script::profile("main;work 1 \n main;work 1 \n main;wait 500");
+    let mut profile = testing::profile("main;work 1 \n main;work 1 \n main;wait 500");
     profile.run.off_cpu = true;
     drive(&saved(&profile), "waits");
 }

@@ -1,6 +1,6 @@
 use std::fs;
 
-use rprof_profile::analysis::script;
+use rprof_profile::testing;
 use rprof_profile::{Profile, Tally};
 
 use super::{hostile_to_markup, json};
@@ -18,7 +18,7 @@ fn runs(runs: &[(&str, Profile)]) -> Scratch {
 }
 
 fn run(hot: u32, steady: u32) -> Profile {
-    script::profile(&format!("main;hot {hot} \n main;steady {steady} \n main;cold 3"))
+    testing::profile(&format!("main;hot {hot} \n main;steady {steady} \n main;cold 3"))
 }
 
 #[test]
@@ -117,7 +117,7 @@ fn the_length_of_an_attached_recording_is_not_the_programs() {
 
 #[test]
 fn the_flame_graph_colours_real_changes_alone() {
-    let old = script::profile("main;hot 5000 \n main;steady 5000 \n main;gone 1000");
+    let old = testing::profile("main;hot 5000 \n main;steady 5000 \n main;gone 1000");
     let scratch = runs(&[("old", old), ("new", run(6000, 5010))]);
     let picture = scratch.run("rprof diff old new --flamegraph -o -").stdout;
     let colour = |name: &str| {
@@ -154,7 +154,7 @@ fn a_recording_keeps_its_noise_as_a_callgrind_file() {
 
 #[test]
 fn running_time_can_be_compared_apart_from_waiting() {
-    let mut profile = script::profile("event running \n f 2 \n event waiting \n g 3");
+    let mut profile = testing::profile("event running \n f 2 \n event waiting \n g 3");
     profile.run.off_cpu = true;
     let scratch = saved(&profile);
     for (flags, total) in [("", 5e6), ("-e running", 2e6)] {
@@ -167,7 +167,7 @@ fn running_time_can_be_compared_apart_from_waiting() {
 fn what_cannot_be_compared_is_refused() {
     let mut empty = run(1, 1);
     empty.samples.clear();
-    let faults = script::profile("event faults \n main 1");
+    let faults = testing::profile("event faults \n main 1");
     let scratch = runs(&[("time", run(1, 1)), ("faults", faults), ("empty", empty)]);
     for (flags, cause) in [
         ("", "there is no rprof.data.old here"),

@@ -1,4 +1,4 @@
-use rprof_profile::analysis::script;
+use rprof_profile::testing;
 use rprof_profile::{BuildId, NameQuality, Profile, Tally, Unwinding};
 
 use super::{VARIED, json, report};
@@ -7,7 +7,7 @@ use crate::support::Scratch;
 
 /// Its first library is a program with this path and build id.
 fn built(stacks: &str, path: &str, build_id: u8) -> Profile {
-    let mut profile = script::profile(stacks);
+    let mut profile = testing::profile(stacks);
     profile.libraries[0].path = path.to_owned();
     profile.libraries[0].build_id = Some(BuildId(vec![build_id]));
     profile
@@ -26,7 +26,7 @@ fn rows(scratch: &Scratch) -> Vec<String> {
     let report = json(scratch, "rprof report --json --percent-limit 0");
     let row = |row: &serde_json::Value| {
         let [function, library] = ["function", "library"].map(|key| row[key].as_str().unwrap());
-        format!("{function} {library} {}", row["self"][0].as_u64().unwrap() / script::PERIOD)
+        format!("{function} {library} {}", row["self"][0].as_u64().unwrap() / testing::PERIOD)
     };
     report["rows"].as_array().unwrap().iter().map(row).collect()
 }
@@ -34,7 +34,7 @@ fn rows(scratch: &Scratch) -> Vec<String> {
 #[test]
 fn costs_add_up_and_runs_follow_each_other() {
     let once = report(&recorded(VARIED), "");
-    let profile = script::profile(VARIED);
+    let profile = testing::profile(VARIED);
     let scratch = merged(&[&profile, &profile, &profile]);
     let thrice = once.iter().map(|(name, costs)| (name.clone(), costs.map(|cost| 3 * cost)));
     assert_eq!(report(&scratch, ""), thrice.collect());
@@ -54,13 +54,13 @@ fn the_build_id_tells_programs_apart_and_the_path_does_not() {
 #[test]
 fn the_precision_of_an_event_does_not_set_it_apart() {
     let runs = ["cycles", "cycles:ppp", "cycles:k"]
-        .map(|it| script::profile(&format!("event {it} \n f 1")));
+        .map(|it| testing::profile(&format!("event {it} \n f 1")));
     assert_eq!(rows(&merged(&runs.each_ref())), ["f /lib/app 2"]);
 }
 
 #[test]
 fn one_address_without_a_build_id_keeps_both_its_names() {
-    let scratch = merged(&[&script::profile("f 1"), &script::profile("g 2")]);
+    let scratch = merged(&[&testing::profile("f 1"), &testing::profile("g 2")]);
     assert_eq!(rows(&scratch), ["g /lib/app 2", "f /lib/app 1"]);
 }
 
@@ -76,8 +76,8 @@ fn a_machine_with_debug_information_names_the_others_samples() {
 
 #[test]
 fn only_calls_that_every_run_counted_stay_counted() {
-    let both = script::profile("main;f 1 \n calls main;f 5 \n calls main;g 6");
-    let scratch = merged(&[&both, &script::profile("main;f 1 \n calls main;f 2")]);
+    let both = testing::profile("main;f 1 \n calls main;f 5 \n calls main;g 6");
+    let scratch = merged(&[&both, &testing::profile("main;f 1 \n calls main;f 2")]);
     let counted = &json(&scratch, "rprof report --json")["counted_calls"];
     assert_eq!(counted.as_array().unwrap().len(), 1);
     assert!(counted[0]["function"] == "f" && counted[0]["calls"] == 7, "{counted}");
@@ -87,7 +87,7 @@ fn only_calls_that_every_run_counted_stay_counted() {
 fn what_a_later_run_lacks_is_still_told() {
     let runs =
         [(Unwinding::None, None), (Unwinding::Auto, Some(500))].map(|(unwinding, multiplexed)| {
-            let mut profile = script::profile("main 1");
+            let mut profile = testing::profile("main 1");
             (profile.run.unwinding, profile.run.off_cpu) = (unwinding, true);
             profile.status.tallies =
                 vec![Tally { multiplexed, preempted: 1 << 30, ..Tally::default() }];
@@ -103,7 +103,7 @@ fn what_a_later_run_lacks_is_still_told() {
 fn bad_inputs_leave_nothing_behind() {
     let scratch = recorded("main 1");
     scratch.run("cp rprof.data copy; rprof convert --callgrind -o graph");
-    let mut waits = script::profile("event running \n main 1");
+    let mut waits = testing::profile("event running \n main 1");
     waits.run.off_cpu = true;
     std::fs::copy(saved(&waits).path("rprof.data"), scratch.path("waits")).unwrap();
     for (flags, cause) in [

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rprof_profile::analysis::script;
+use rprof_profile::testing;
 use serde_json::Value;
 
 use super::{CYCLE, Costs, VARIED, hostile_to_markup, json, report, web};
@@ -128,7 +128,7 @@ fn the_firefox_profiler_finds_the_costs_of_the_report() {
     let Some(web) = web(&["node"]) else { return };
     let cli = web.join("node_modules/.bin/profiler-cli");
     // It adds up weights within a thread, and only counts the samples of several.
-    let cases = [(script::profile(VARIED), "t-1", 101), (hostile_to_markup(), "t-0", 100)];
+    let cases = [(testing::profile(VARIED), "t-1", 101), (hostile_to_markup(), "t-0", 100)];
     for (profile, thread, tid) in cases {
         let scratch = saved(&profile);
         let found = json(
@@ -179,7 +179,7 @@ fn a_call_within_a_cycle_is_drawn_without_its_repeated_cost() {
 
 #[test]
 fn every_format_takes_a_recording_without_samples() {
-    let mut profile = script::profile("main 1");
+    let mut profile = testing::profile("main 1");
     profile.samples.clear();
     let scratch = saved(&profile);
     for format in ["html", "flamegraph", "dot", "pprof", "firefox"] {

@@ -1,13 +1,13 @@
 //! A profile can name any file as its source.
 
-use rprof_profile::analysis::script;
+use rprof_profile::testing;
 
 use crate::reading::saved;
 use crate::support::{Scratch, have_root};
 
 /// The files that the page says it quotes, and whether `annotate` shows the text.
 fn quoted(files: &Scratch, path: &str, flags: &str) -> (String, bool) {
-    let mut profile = script::profile("main 1");
+    let mut profile = testing::profile("main 1");
     profile.files[0] = path.to_owned();
     let recording = saved(&profile);
     let input = format!("-i {} {flags}", recording.path("rprof.data").display());

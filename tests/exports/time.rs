@@ -1,6 +1,6 @@
 //! `--time` keeps the part of a wait that is within it.
 
-use rprof_profile::analysis::script;
+use rprof_profile::testing;
 
 use super::{json, report};
 use crate::reading::saved;
@@ -8,7 +8,7 @@ use crate::support::Scratch;
 
 #[test]
 fn every_output_has_the_part_of_a_wait() {
-    let mut profile = script::profile("main 1 \n main 1 \n main 1 \n main;wait 3000");
+    let mut profile = testing::profile("main 1 \n main 1 \n main 1 \n main;wait 3000");
     profile.events[0].name = "wall-clock".into();
     profile.run.off_cpu = true;
     let scratch = saved(&profile);

@@ -1,4 +1,4 @@
-use rprof_profile::analysis::script;
+use rprof_profile::testing;
 
 use super::{has_controls, hostile, saved};
 use crate::support::{Scratch, have};
@@ -63,7 +63,7 @@ fn takes_a_callgrind_file() {
 
 #[test]
 fn the_hottest_function_is_one_of_the_users() {
-    let mut profile = script::profile("main;build;malloc@libc.so 95 \n main 5");
+    let mut profile = testing::profile("main;build;malloc@libc.so 95 \n main 5");
     profile.libraries[0].path = "/home/app".to_owned();
     let scratch = saved(&profile);
     let listing = scratch.run("rprof annotate --source").stdout;

@@ -1,6 +1,6 @@
 use std::fs;
 
-use rprof_profile::analysis::script;
+use rprof_profile::testing;
 use rprof_profile::{Action, PartBoundary, Record, Scope, file};
 
 use super::readers::{self, Shares, TOOLS};
@@ -138,7 +138,7 @@ fn threads_get_a_file_each() {
 
 #[test]
 fn parts_that_were_dumped_are_not_counted_twice() {
-    let profile = script::profile("f 1 \n g 2");
+    let profile = testing::profile("f 1 \n g 2");
     let scratch = saved(&profile);
     // A dump, and then the first sample once more.
     let action = Action::Dump { trigger: "dump now".to_owned() };

@@ -11,14 +11,14 @@ mod terminal;
 
 use std::fs::File;
 
-use rprof_profile::analysis::script;
+use rprof_profile::testing;
 use rprof_profile::{Names, Profile, Record, file};
 
 use crate::support::Scratch;
 
 /// A directory whose `rprof.data` holds these stacks.
 pub fn recorded(stacks: &str) -> Scratch {
-    saved(&script::profile(stacks))
+    saved(&testing::profile(stacks))
 }
 
 pub fn saved(profile: &Profile) -> Scratch {
@@ -65,7 +65,7 @@ pub const HOSTILE: [&str; 8] = [
 /// `main` calls a function with each hostile name for one sample. Every other text is hostile too.
 pub fn hostile() -> Profile {
     let stacks: String = (0..HOSTILE.len()).map(|n| format!("main;f{n}@lib{n} 1\n")).collect();
-    let mut profile = script::profile(&stacks);
+    let mut profile = testing::profile(&stacks);
     for (n, name) in HOSTILE.into_iter().enumerate() {
         profile.functions[n + 1].symbol = Some(name.to_owned());
         profile.libraries[n + 1].path = name.to_owned();

@@ -9,8 +9,8 @@ use rprof_profile::{Frame, FrameId, FrameKind, LibraryId, NameQuality};
 use rprof_sampler::Backing;
 use rprof_sampler::live::{Abilities, Mapped, Options, Survey, survey};
 use rprof_symbols::{Binary, DebugFileLocator, Process, Source, Symbolizer};
+use rprof_text::plain;
 use rprof_unwind::Image;
-use rprof_view::plain;
 
 /// Say what this machine and user can record, and what a process's binaries lack
 #[derive(clap::Args)]

@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 
 use rprof_profile::LibraryKind;
 use rprof_profile::analysis::{Code, Selection, SymbolId, plain};
-use rprof_view::{numbers, shorten};
+use rprof_text::{numbers, shorten};
 
 /// The most characters in the label of a box.
 const LABEL: usize = 64;

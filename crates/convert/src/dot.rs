@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use rprof_profile::analysis::{
     CallGraph, Cost, Node, NodeId, Selection, Separation, StackTree, share,
 };
-use rprof_view::{numbers, shorten};
+use rprof_text::{numbers, shorten};
 
 use crate::appearance::{self, Markup};
 

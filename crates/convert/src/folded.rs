@@ -48,7 +48,8 @@ fn push_frame(line: &mut String, name: &str) {
 #[cfg(test)]
 mod tests {
     use rprof_profile::Profile;
-    use rprof_profile::analysis::{Code, Filter, Inlining, script};
+    use rprof_profile::analysis::{Code, Filter, Inlining};
+    use rprof_profile::testing;
 
     use super::*;
 
@@ -63,14 +64,14 @@ mod tests {
     fn equal_stacks_make_one_line() {
         let stacks = "main:1;_Z1fi 1 \n main:2;+_Z1fd 2 \n main;b;b 4 \n ...;b 8 \n 16 \n main 32";
         assert_eq!(
-            folded(&script::profile(stacks), false),
+            folded(&testing::profile(stacks), false),
             "[truncated];b 8\n[unknown] 16\nmain 32\nmain;b;b 4\nmain;f 3\n"
         );
     }
 
     #[test]
     fn a_name_stays_one_frame() {
-        let mut profile = script::profile("thread 1 2 a;\x07 \n main;f 1");
+        let mut profile = testing::profile("thread 1 2 a;\x07 \n main;f 1");
         profile.functions[1].symbol = Some("<[u8; 4]>::f 7\nforged".to_owned());
         assert_eq!(folded(&profile, true), "a:\\u{7}-2;main;<[u8: 4]>::f 7\\nforged 1\n");
     }

@@ -5,5 +5,8 @@ pub mod diff;
 pub mod file;
 pub mod merge;
 mod model;
+#[cfg(any(test, feature = "testing"))]
+#[doc(hidden)]
+pub mod testing;
 
 pub use model::*;

@@ -6,9 +6,9 @@ use index_vec::Idx;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    BuildId, Event, EventId, FileId, Frame, FrameId, Function, FunctionId, IndexVec, Library,
-    LibraryId, LibraryKind, Location, LocationId, NameQuality, Names, Profile, Record, Sample,
-    Stack, StackId, StackInterner, Stacks, Tally, Thread, ThreadId, Unit, Unwinding,
+    BuildId, CallCount, Event, EventId, FileId, Frame, FrameId, Function, FunctionId, IndexVec,
+    Library, LibraryId, LibraryKind, Location, LocationId, NameQuality, Names, Profile, Record,
+    Sample, Stack, StackId, StackInterner, Stacks, Tally, Thread, ThreadId, Unit, Unwinding,
 };
 
 /// The most rows in one record, which keeps it far below the size of a chunk.
@@ -29,7 +29,7 @@ pub struct Merger {
     recordings: usize,
     stacks: StackInterner,
     /// Each with the first instruction of its callee.
-    calls: Vec<(Option<FrameId>, Sample)>,
+    calls: Vec<(Option<FrameId>, CallCount)>,
     counted_in: FxHashMap<Option<FrameId>, FxHashSet<usize>>,
     libraries: FxHashMap<Identity, LibraryId>,
     threads: FxHashMap<Thread, ThreadId>,
@@ -73,7 +73,9 @@ impl Merger {
         self.sum.samples.extend(profile.samples.iter().map(moved));
         for call in &profile.calls {
             let callee = profile.stacks.get(call.stack).map(|stack| frames[stack.frame]);
-            self.calls.push((callee, moved(call)));
+            let time = start.saturating_add(call.time);
+            let (stack, thread) = (stacks[call.stack], threads[call.thread]);
+            self.calls.push((callee, CallCount { time, stack, thread, ..*call }));
             self.counted_in.entry(callee).or_default().insert(self.recordings);
         }
         let last = profile.samples.iter().map(|sample| sample.time.saturating_add(1)).max();

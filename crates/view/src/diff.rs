@@ -2,14 +2,11 @@
 
 use std::io::{self, Write};
 
-use rprof_profile::Unit;
-use rprof_profile::diff::{
-    Change, Comparison, Elapsed, Evidence, RISK, Row, Scale, Subject, Verdict,
-};
+use rprof_profile::diff::{Change, Comparison, Elapsed, Evidence, RISK, Row, Scale, Verdict};
+use rprof_text::change::{Figures, sentence};
+use rprof_text::numbers::{counted, grouped};
+use rprof_text::{plain, shorten};
 use serde_json::{Value, json};
-
-use crate::numbers::{counted, grouped, precise_duration};
-use crate::{plain, shorten};
 
 /// How many rows are listed of those that changed, and of those that did not.
 const TOP_CHANGED: usize = 25;
@@ -19,9 +16,6 @@ const TOP_NOISE: usize = 5;
 const LIBRARY: usize = 14;
 
 const HEADINGS: [&str; 5] = ["Old", "New", "Change", "", "Likely range"];
-
-/// From this growth on, a factor reads better than a percentage.
-const TENFOLD: f64 = 9.0;
 
 /// What a table shows.
 #[derive(Clone, Debug)]
@@ -206,116 +200,4 @@ pub fn json(comparison: &Comparison, failed: Option<bool>) -> Value {
     });
     all["rows"] = comparison.rows.iter().map(function).collect();
     all
-}
-
-/// Why a gate at `percent` fails.
-pub fn regression(
-    comparison: &Comparison,
-    subject: Subject,
-    change: &Change,
-    percent: f64,
-) -> String {
-    let part = match comparison.scale {
-        Scale::Shares => "the share of ",
-        Scale::Absolute if comparison.gates_running_time() => "the running time of ",
-        Scale::Absolute => "",
-    };
-    let (subject, figures) = match subject {
-        Subject::Elapsed => ("the elapsed time".to_owned(), Figures::Time),
-        Subject::Total if part.is_empty() => ("the total".to_owned(), Figures::of(comparison)),
-        Subject::Total => (format!("{part}all threads"), Figures::of(comparison)),
-        Subject::Function(name) => (format!("{part}{}", name.function), Figures::of(comparison)),
-    };
-    format!("{subject} grew by more than {percent}%: {}", figures.summary(change))
-}
-
-/// Such as `1.20 s to 1.32 s, +10.0% (likely +4.1% to +15.9%): more`. More cost need not be slower.
-pub fn sentence(change: &Change, comparison: &Comparison) -> String {
-    let figures = Figures::of(comparison);
-    let verdict = match (change.verdict(), figures) {
-        (Verdict::Noise, _) if change.margin == 0.0 => "the same",
-        (Verdict::Noise, _) => "within noise",
-        (Verdict::More, Figures::ShareOf(_)) => "a larger share",
-        (Verdict::Less, Figures::ShareOf(_)) => "a smaller share",
-        (Verdict::More, _) => "more",
-        (Verdict::Less, Figures::Time) => "less",
-        (Verdict::Less, Figures::Count) => "fewer",
-    };
-    format!("{}: {verdict}", figures.summary(change))
-}
-
-/// How the weights of a change are written.
-#[derive(Clone, Copy)]
-enum Figures {
-    Time,
-    Count,
-    ShareOf(f64),
-}
-
-impl Figures {
-    fn of(comparison: &Comparison) -> Self {
-        match (comparison.scale, comparison.event().unit) {
-            (Scale::Shares, _) => Self::ShareOf(comparison.total.old.max(1.0)),
-            (_, Unit::Nanoseconds) => Self::Time,
-            (_, Unit::Count) => Self::Count,
-        }
-    }
-
-    /// Such as `1.20 s to 1.32 s, +10.0% (likely +4.1% to +15.9%)`.
-    fn summary(self, change: &Change) -> String {
-        let [old, new] = [change.old, change.new].map(|weight| self.amount(weight));
-        let difference = match self {
-            Self::ShareOf(_) => self.signed(change.difference()),
-            _ => self.relative(change),
-        };
-        let likely = (change.margin > 0.0).then(|| format!(" (likely {})", self.range(change)));
-        format!("{old} to {new}, {difference}{}", likely.unwrap_or_default())
-    }
-
-    fn relative(self, change: &Change) -> String {
-        match change.relative() {
-            None if change.new > 0.0 => "new".to_owned(),
-            Some(-1.0) => "gone".to_owned(),
-            // It would be read as a change in the function's speed.
-            _ if matches!(self, Self::ShareOf(_)) => String::new(),
-            Some(growth @ TENFOLD..) => format!("{}x", grouped((growth + 1.0).round() as u64)),
-            relative => format!("{:+.1}%", 100.0 * relative.unwrap_or(0.0)),
-        }
-    }
-
-    /// In percent of the old cost, unless that is too small or too uncertain to measure by.
-    fn range(self, change: &Change) -> String {
-        let is_relative = !matches!(self, Self::ShareOf(_))
-            && change.margin < change.old
-            && change.difference() < TENFOLD * change.old;
-        let bound = |difference: f64| match is_relative {
-            true => format!("{:+.1}%", 100.0 * difference / change.old),
-            false => self.signed(difference),
-        };
-        if change.margin == 0.0 {
-            "exact".to_owned()
-        } else {
-            change.interval().map(bound).join(" to ")
-        }
-    }
-
-    fn signed(self, difference: f64) -> String {
-        match self {
-            Self::ShareOf(total) => format!("{:+.1} pp", 100.0 * difference / total),
-            _ => format!(
-                "{}{}",
-                if difference < 0.0 { '-' } else { '+' },
-                self.amount(difference.abs())
-            ),
-        }
-    }
-
-    fn amount(self, weight: f64) -> String {
-        match self {
-            Self::ShareOf(total) => format!("{:.1}%", 100.0 * weight / total),
-            Self::Count => grouped(weight.round() as u64),
-            Self::Time if weight == 0.0 => "0".to_owned(),
-            Self::Time => precise_duration(weight),
-        }
-    }
 }

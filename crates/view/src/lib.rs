@@ -2,18 +2,14 @@
 
 pub mod annotate;
 pub mod diff;
-pub mod events;
 pub mod interactive;
 mod notation;
-pub mod numbers;
-pub mod quality;
 pub mod report;
 mod rows;
-pub mod shorten;
 mod styled;
 
 pub use notation::{Notation, Scale};
-pub use rprof_profile::analysis::plain;
+use rprof_text::shorten;
 
 /// The number of columns, if standard output is a terminal.
 pub fn terminal_width() -> Option<usize> {

@@ -4,9 +4,8 @@ use std::borrow::Cow;
 
 use rprof_profile::Unit;
 use rprof_profile::analysis::share;
-
-use crate::numbers::{grouped, precise_duration};
-use crate::shorten;
+use rprof_text::numbers::{grouped, precise_duration};
+use rprof_text::shorten;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Notation {

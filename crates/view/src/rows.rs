@@ -3,10 +3,11 @@
 use crossterm::style::Stylize;
 use rprof_profile::Unit;
 use rprof_profile::analysis::{Code, Link, StackTree, SymbolId, share};
+use rprof_text::numbers::grouped;
+use rprof_text::{plain, shorten};
 
-use crate::numbers::grouped;
 use crate::styled::{Line, Span};
-use crate::{Notation, Scale, plain, shorten};
+use crate::{Notation, Scale};
 
 const GAP: &str = "  ";
 const BAR: usize = 8;
@@ -119,7 +120,7 @@ impl<'a> Painter<'a> {
         if let Some(symbol) = row.symbol {
             let cycle = format!("cycle {}", row.cycle.unwrap_or(0));
             let calls = row.calls.filter(|_| !self.extras.calls);
-            let count = crate::numbers::counted(calls.unwrap_or(0), "call");
+            let count = rprof_text::numbers::counted(calls.unwrap_or(0), "call");
             let notes = [
                 (row.inlined, "inlined"),
                 (row.tail_call, "tail call"),

@@ -24,7 +24,7 @@ impl Styling {
     }
 }
 
-/// Its text has to be [`plain`](crate::plain) already.
+/// Its text has to be [`plain`](rprof_text::plain) already.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Line(Vec<Span>);
 

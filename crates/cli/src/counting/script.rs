@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use anyhow::{Result, bail, ensure};
 use rprof_profile::analysis::{Code, Site, SourceLine};
 use rprof_profile::{FrameId, IndexVec, LibraryKind, Profile, Root, Sample, Unwinding};
-use rprof_view::plain;
+use rprof_text::plain;
 
 use crate::reading::{filter, input};
 

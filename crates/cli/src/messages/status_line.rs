@@ -6,7 +6,7 @@ use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use rprof_symbols::Progress;
-use rprof_view::plain;
+use rprof_text::plain;
 
 const REDRAW: Duration = Duration::from_millis(250);
 

@@ -67,14 +67,9 @@ pub struct FileArgs {
 
 impl FileArgs {
     pub fn resolve(&self, finder: DebugFileLocator) -> Result<Files> {
-        input::require_directories(&self.source_dir)?;
+        let sources = input::source_locator(&self.source_dir, &finder, self.trust_paths)?;
         let syntax = if self.disassembler_style == "intel" { Syntax::Intel } else { Syntax::Att };
-        Ok(Files {
-            finder,
-            source_dirs: self.source_dir.clone(),
-            trust_paths: self.trust_paths,
-            syntax,
-        })
+        Ok(Files { finder, sources, syntax })
     }
 }
 
@@ -142,5 +137,5 @@ fn find(stacks: &StackTree, name: &str) -> Result<Vec<SymbolId>> {
         names if names.is_empty() => names,
         names => format!("; these are similar:\n  {names}"),
     };
-    bail!("no function with a cost is called `{}`{advice}", rprof_view::plain(name))
+    bail!("no function with a cost is called `{}`{advice}", rprof_text::plain(name))
 }

@@ -11,7 +11,8 @@ use rprof_profile::analysis::{Selection, plain};
 use rprof_profile::diff::{self, Comparison, Run, Scale};
 use rprof_profile::merge::is_same_event;
 use rprof_profile::{Event, Profile};
-use rprof_view::diff::{Options, regression};
+use rprof_text::change::regression;
+use rprof_view::diff::Options;
 
 use super::{filter, input, output};
 use crate::messages::{progress, say, warn};

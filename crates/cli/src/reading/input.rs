@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rprof_convert::callgrind;
 use rprof_profile::{Profile, file};
 use rprof_symbols::DebugFileLocator;
+use rprof_text::source::SourceLocator;
 
 use super::perf_data;
 use crate::messages::{StatusLine, progress, warn};
@@ -137,7 +138,18 @@ pub fn join_events(profile: &mut Profile) {
     }
 }
 
-pub fn require_directories<'p>(paths: impl IntoIterator<Item = &'p PathBuf>) -> Result<()> {
+/// Sources are looked for in `--source-dir`, and then in `--symfs`.
+pub fn source_locator(
+    source_dirs: &[PathBuf],
+    finder: &DebugFileLocator,
+    trust_paths: bool,
+) -> Result<SourceLocator> {
+    require_directories(source_dirs)?;
+    let directories = source_dirs.iter().chain(&finder.symfs).cloned().collect();
+    Ok(SourceLocator { directories, trust_paths })
+}
+
+fn require_directories<'p>(paths: impl IntoIterator<Item = &'p PathBuf>) -> Result<()> {
     match paths.into_iter().find(|path| !path.is_dir()) {
         Some(path) => bail!("{} is not a directory", path.display()),
         None => Ok(()),

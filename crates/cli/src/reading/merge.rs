@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use rprof_profile::file;
 use rprof_profile::merge::Merger;
-use rprof_view::numbers::counted;
+use rprof_text::numbers::counted;
 
 use super::{input, output};
 use crate::messages::progress;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use rprof_control::{Answer, Command, Connection, Identity, Status, discover};
-use rprof_view::plain;
+use rprof_text::plain;
 
 use crate::messages::say;
 

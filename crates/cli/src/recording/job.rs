@@ -11,7 +11,7 @@ use rprof_profile::Profile;
 use rprof_sampler::live::{Counts, Diagnostic, Options, Session, Target, Urgency};
 use rprof_sampler::{Destination, Patience};
 use rprof_symbols::Progress;
-use rprof_view::{plain, quality};
+use rprof_text::{plain, quality};
 
 use super::controls::{self, Controls, Dumps, Manner, Remote};
 use super::signals::{Signals, Stop};

@@ -218,7 +218,8 @@ fn column_names(events: &[Event], has_samples: bool) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use rprof_profile::Profile;
-    use rprof_profile::analysis::{Code, Filter, Inlining, Selection, script};
+    use rprof_profile::analysis::{Code, Filter, Inlining, Selection};
+    use rprof_profile::testing;
 
     use crate::callgrind::{Exporter, Options};
 
@@ -232,7 +233,7 @@ mod tests {
 
     #[test]
     fn a_whole_file() {
-        let profile = script::profile("main:2 3 \n main:3;leaf:10@libm.so 6");
+        let profile = testing::profile("main:2 3 \n main:3;leaf:10@libm.so 6");
         let expected = "\
 # callgrind format
 version: 1
@@ -269,7 +270,8 @@ totals: 9000000 9
 
     #[test]
     fn a_dump_with_several_events_and_no_addresses() {
-        let profile = script::profile("main:2 1 \n event 1:u \n main:2 2 \n event 1/u \n main:2 3");
+        let profile =
+            testing::profile("main:2 1 \n event 1:u \n main:2 2 \n event 1/u \n main:2 3");
         let trigger = "dump\nnow".to_owned();
         let text =
             text(&profile, &Options { part: 7, trigger, instructions: false, ..Options::new(1) });
@@ -280,7 +282,7 @@ totals: 9000000 9
 
     #[test]
     fn lines_of_an_included_file_are_marked() {
-        let mut profile = script::profile("main:2 1 \n main:90 1");
+        let mut profile = testing::profile("main:2 1 \n main:90 1");
         profile.locations[1].file = Some(profile.files.push("/src/cases.inc".to_owned()));
         let text = text(&profile, &Options { instructions: false, ..Options::new(1) });
         assert!(text.contains("main\n2 1000000 1\nfi=(2) /src/cases.inc\n90 1000000 1\n"));

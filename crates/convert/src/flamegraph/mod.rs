@@ -6,7 +6,7 @@ use std::io::{self, Write};
 
 use rprof_profile::analysis::{CallTree, Direction, Selection, share};
 use rprof_profile::diff::{Comparison, Path, Scale, Verdict};
-use rprof_view::{diff, numbers};
+use rprof_text::{change, numbers};
 
 use self::svg::{Frame, Picture};
 use crate::appearance::{self, hue, shade};
@@ -71,7 +71,7 @@ pub fn write_diff(
             Verdict::Less => rgb(212.0, 0.8, lightness),
             Verdict::Noise => GREY.to_owned(),
         };
-        Frame { name, note: diff::sentence(&change, comparison), depth, start, width, fill }
+        Frame { name, note: change::sentence(&change, comparison), depth, start, width, fill }
     };
     let colours = match comparison.scale {
         Scale::Absolute => "Red costs more, blue costs less",

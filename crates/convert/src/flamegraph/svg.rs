@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use rprof_view::shorten;
+use rprof_text::shorten;
 
 use crate::appearance::{Markup, short_name};
 

@@ -13,7 +13,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use base64::write::EncoderWriter;
 use rprof_profile::analysis::Selection;
-use rprof_view::annotate::Files;
+use rprof_text::source::SourceLocator;
 
 use self::samples::Samples;
 use crate::bytes::{gzip, push_varint};
@@ -41,7 +41,7 @@ const MODULES: &[(&str, &str)] = &modules!(
 pub fn write(
     out: &mut impl Write,
     selection: &Selection,
-    files: Option<&Files>,
+    files: Option<&SourceLocator>,
 ) -> io::Result<BTreeSet<PathBuf>> {
     let (head, body) = PAGE.split_once("</head>").expect("the page has a head");
     writeln!(out, "{head}<style>\n{STYLE}</style>\n</head>{body}")?;
@@ -58,7 +58,7 @@ pub fn write(
 fn write_data(
     out: &mut impl Write,
     selection: &Selection,
-    files: Option<&Files>,
+    files: Option<&SourceLocator>,
 ) -> io::Result<BTreeSet<PathBuf>> {
     let tree = LineTree::new(selection);
     let samples = Samples::new(selection, &tree);

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use rprof_profile::analysis::plain;
 use rprof_profile::{Library, Profile};
-use rprof_view::annotate::{Files, Unquoted};
-use rprof_view::shorten;
+use rprof_text::shorten;
+use rprof_text::source::{SourceLocator, Unquoted};
 use serde::Serialize;
 
 /// The lines on each side of one with cost. `source.js` shows as many.
@@ -25,13 +25,13 @@ pub struct Excerpt {
 
 impl Excerpt {
     pub fn new(
-        files: Option<&Files>,
+        files: Option<&SourceLocator>,
         (profile, library): (&Profile, &Library),
         path: &str,
         spent: &BTreeSet<u32>,
     ) -> Self {
         let found = files.ok_or("The page was made without source code.").and_then(|files| {
-            files.source(profile, library, path).map_err(|reason| match reason {
+            files.read(profile, library, path).map_err(|reason| match reason {
                 Unquoted::Missing => "It was not found when the page was made. Try --source-dir.",
                 Unquoted::NotSourceCode => {
                     "Its name is not that of source code. See --trust-paths."

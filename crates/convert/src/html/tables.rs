@@ -8,8 +8,8 @@ use rprof_profile::analysis::{
     plain,
 };
 use rprof_profile::{FileId, LibraryId, Thread, Unit};
-use rprof_view::annotate::Files;
-use rprof_view::quality;
+use rprof_text::quality;
+use rprof_text::source::SourceLocator;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -68,7 +68,7 @@ pub fn of<'a>(
     selection: &Selection<'a>,
     tree: &LineTree,
     samples: &Samples,
-    files: Option<&Files>,
+    files: Option<&SourceLocator>,
 ) -> Tables<'a> {
     let code = selection.code();
     let profile = code.profile();
@@ -172,7 +172,7 @@ impl Index<'_> {
         Exact { totals: (0..self.functions.rows().len() as u32).map(total).collect(), calls }
     }
 
-    fn excerpts(&self, files: Option<&Files>) -> Vec<Excerpt> {
+    fn excerpts(&self, files: Option<&SourceLocator>) -> Vec<Excerpt> {
         let profile = self.code.profile();
         let excerpt = |(&id, (library, lines)): (&FileId, &(LibraryId, _))| {
             Excerpt::new(files, (profile, &profile.libraries[*library]), &profile.files[id], lines)

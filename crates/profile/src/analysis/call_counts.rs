@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::code::MadeUp;
 use super::stack_tree::Visit;
 use super::{Code, Costs, Site, StackTree, SymbolId, cost};
-use crate::Sample;
+use crate::{CallCostId, CallCount};
 
 /// How often one place called one function.
 #[derive(Clone, Copy, Debug)]
@@ -14,18 +14,16 @@ pub(super) struct CountedCall {
     pub caller: Site,
     pub callee: Site,
     pub count: u64,
-    /// In a call graph, the index of its costs.
-    pub index: usize,
+    pub costs: Option<CallCostId>,
 }
 
 impl CountedCall {
-    /// Reads an entry of [`Profile::calls`](crate::Profile::calls).
-    pub fn new(code: &Code, call: &Sample) -> Option<Self> {
+    pub fn new(code: &Code, call: &CallCount) -> Option<Self> {
         let mut frames = code.profile().stacks.frames(call.stack);
         let callee = code.sites_at(frames.next()?)[0];
         let caller = frames.next().map_or(MadeUp::Unknown.sites(), |frame| code.sites_of(frame));
-        let (caller, index) = (*code.site(caller.end - 1), call.time as usize);
-        Some(Self { caller, callee, count: call.weight, index })
+        let caller = *code.site(caller.end - 1);
+        Some(Self { caller, callee, count: call.count, costs: call.costs })
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::code::MadeUp;
 use super::timespan::{self, Timespans};
 use super::{Code, Cycles, Pattern, SymbolId};
-use crate::{EventId, IndexVec, Library, Sample, StackId, Stacks, Thread, ThreadId};
+use crate::{CallCount, EventId, IndexVec, Library, Sample, StackId, Stacks, Thread, ThreadId};
 use crate::{Profile, Root};
 
 /// A sample is kept if it passes every list that is not empty, by matching any of its entries.
@@ -97,7 +97,8 @@ impl Filter {
     pub(super) fn samples<'a>(&self, code: &'a Code) -> impl Iterator<Item = Sample> + use<'a> {
         let (keeps, spans) = (self.compile(code), Timespans::of(code.profile()));
         let windows = timespan::union(&self.times);
-        let mut kept = code.profile().samples.iter().filter(move |sample| keeps(sample));
+        let mut kept =
+            code.profile().samples.iter().filter(move |sample| keeps(sample.thread, sample.stack));
         // The sample that is being clipped, and its next window.
         let mut current = None;
         std::iter::from_fn(move || {
@@ -118,23 +119,26 @@ impl Filter {
     }
 
     /// The counted calls that pass.
-    pub(super) fn calls<'a>(&self, code: &'a Code) -> impl Iterator<Item = &'a Sample> {
+    pub(super) fn calls<'a>(&self, code: &'a Code) -> impl Iterator<Item = &'a CallCount> {
         let keeps = self.compile(code);
-        let is_in_time = |call: &Sample| passes(&self.times, |times| times.contains(&call.time));
-        code.profile().calls.iter().filter(move |call| keeps(call) && is_in_time(call))
+        let is_in_time = |call: &CallCount| passes(&self.times, |times| times.contains(&call.time));
+        code.profile()
+            .calls
+            .iter()
+            .filter(move |call| keeps(call.thread, call.stack) && is_in_time(call))
     }
 
     /// A test of all but the event and the time. It matches each name once, however many samples
     /// it sees.
-    fn compile(&self, code: &Code) -> impl Fn(&Sample) -> bool + use<> {
+    fn compile(&self, code: &Code) -> impl Fn(ThreadId, StackId) -> bool + use<> {
         let threads: IndexVec<ThreadId, bool> =
             code.profile().threads.iter().map(|thread| self.keeps_thread(thread)).collect();
         let in_library = (!self.libraries.is_empty()).then(|| self.stacks_in_libraries(code));
         let with_symbol = (!self.symbols.is_empty()).then(|| self.stacks_with_symbols(code));
-        move |sample| {
-            threads[sample.thread]
-                && in_library.as_ref().is_none_or(|stacks| stacks[sample.stack])
-                && with_symbol.as_ref().is_none_or(|stacks| stacks[sample.stack])
+        move |thread, stack| {
+            threads[thread]
+                && in_library.as_ref().is_none_or(|stacks| stacks[stack])
+                && with_symbol.as_ref().is_none_or(|stacks| stacks[stack])
         }
     }
 

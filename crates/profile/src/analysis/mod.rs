@@ -27,7 +27,6 @@ mod plain;
 mod project;
 mod quality;
 mod ratio;
-pub mod script;
 mod selection;
 mod stack_tree;
 mod tally;

@@ -74,7 +74,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::analysis::{Code, Filter, Inlining, Selection, script};
+    use crate::analysis::{Code, Filter, Inlining, Selection};
+    use crate::testing;
     use crate::{WAITING, WALL_CLOCK};
 
     const SECOND: u64 = 1_000_000_000;
@@ -91,7 +92,7 @@ mod tests {
 
     /// One sample with the weight of the three seconds before it.
     fn long(event: &str, count: u32) -> Profile {
-        let mut profile = script::profile("sleep 3000");
+        let mut profile = testing::profile("sleep 3000");
         profile.events[0].name = event.to_owned();
         profile.run.off_cpu = event != "cpu-clock";
         (profile.samples[0].time, profile.samples[0].count) = (3 * SECOND, count);

@@ -3,7 +3,8 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use super::change::Measurement;
 use super::*;
-use crate::analysis::{Filter, Inlining, Selection, script};
+use crate::analysis::{Filter, Inlining, Selection};
+use crate::testing;
 use crate::{BuildId, Profile, RUNNING, Sample, Tally, Unit, WAITING};
 
 /// Compares the first `old` profiles with the others.
@@ -31,7 +32,7 @@ fn compare_as<T>(
 /// Such as `f app 1 2`: old and new self cost in samples.
 fn rows(old: Profile, new: Profile) -> Vec<String> {
     let row = |Row { name, own, .. }: &Row| {
-        let [old, new] = [own.old, own.new].map(|weight| weight / script::PERIOD as f64);
+        let [old, new] = [own.old, own.new].map(|weight| weight / testing::PERIOD as f64);
         format!("{} {} {old} {new}", name.function, name.library)
     };
     compare(vec![old, new], 1, |comparison| comparison.rows.iter().map(row).collect())
@@ -39,8 +40,8 @@ fn rows(old: Profile, new: Profile) -> Vec<String> {
 
 #[test]
 fn a_renamed_library_is_known_by_its_functions() {
-    let old = script::profile("main@v1;f@v1 1 \n main@v1;f@libz.1;g@libz.1 2 \n ?@v1 3");
-    let new = script::profile("main@v2;f@libz.2;g@libz.2 4 \n main@v2;f@v2 5 \n ?@v2 9");
+    let old = testing::profile("main@v1;f@v1 1 \n main@v1;f@libz.1;g@libz.1 2 \n ?@v1 3");
+    let new = testing::profile("main@v2;f@libz.2;g@libz.2 4 \n main@v2;f@v2 5 \n ?@v2 9");
     let expected =
         ["[unknown in v2] v2 3 9", "f v2 1 5", "g libz.2 2 4", "f libz.2 0 0", "main v2 0 0"];
     assert_eq!(rows(old, new), expected);
@@ -50,7 +51,7 @@ fn a_renamed_library_is_known_by_its_functions() {
 fn rust_functions_match_whatever_their_hashes() {
     let [old, new] = ["0", "1"].map(|digit| {
         let [outer, inner] = [digit, "2"].map(|it| format!("_ZN1a1f17h{}E", it.repeat(16)));
-        script::profile(&format!("{outer};{inner} 3 \n {outer} 1"))
+        testing::profile(&format!("{outer};{inner} 3 \n {outer} 1"))
     });
     assert_eq!(rows(old.clone(), new.clone()), ["a::f app 4 4"]);
     assert_eq!(compare(vec![old, new], 1, |it| it.rows[0].inclusive.new), 4e6);
@@ -59,7 +60,7 @@ fn rust_functions_match_whatever_their_hashes() {
 #[test]
 fn stripped_functions_match_by_address_only_within_one_build() {
     let stripped = |path: &str, build| {
-        let mut profile = script::profile("f 2 \n g 1");
+        let mut profile = testing::profile("f 2 \n g 1");
         (profile.libraries[0].path, profile.libraries[0].build_id) =
             (path.into(), Some(BuildId(vec![build])));
         for (address, function) in (1..).zip(&mut profile.functions) {
@@ -85,7 +86,7 @@ fn scatter_gives_students_interval() {
 #[test]
 fn one_pair_of_runs_may_differ_by_the_machine() {
     let verdicts = |new: &str| {
-        let profiles = ["a 9000 \n b 9000 \n c 9000", new].map(script::profile).into();
+        let profiles = ["a 9000 \n b 9000 \n c 9000", new].map(testing::profile).into();
         compare(profiles, 1, |it| [it.total.verdict(), it.rows[0].own.verdict()])
     };
     assert_eq!(verdicts("a 9900 \n b 9950 \n c 9850"), [Verdict::Noise; 2]);
@@ -104,7 +105,7 @@ fn simulated(random: &mut TestRng, growth: f64, machine: f64) -> Profile {
         let samples = mean + normal() * (mean * (1.0 - mean / 3000.0)).sqrt();
         format!("main;f{rank} {}\n", samples.round().max(1.0))
     };
-    script::profile(&(1..=30).map(line).collect::<String>())
+    testing::profile(&(1..=30).map(line).collect::<String>())
 }
 
 /// In how many of 100 trials a gate at 0% fails.
@@ -136,7 +137,7 @@ fn a_tenth_more_in_a_hot_function_is_found() {
 fn a_function_is_followed_through_a_change_of_signature() {
     let old = "_Z1fi 1 \n _Z1gIiEvT_ 2 \n h 3 \n _Z1ki 4 \n _Z1kc 5 \n _Z1mi 6 \n _Z1mc 7";
     let new = "_Z1fRKl 9 \n _Z1gIlEvT_ 9 \n h.isra.0 9 \n _Z1ki 4 \n _Z1kl 9 \n _Z1ml 9";
-    let mut rows = rows(script::profile(old), script::profile(new));
+    let mut rows = rows(testing::profile(old), testing::profile(new));
     rows.sort();
     let expected = [
         "f(long const&) app 1 9",
@@ -155,11 +156,11 @@ fn a_function_is_followed_through_a_change_of_signature() {
 #[test]
 fn noise_follows_the_weights_of_the_samples() {
     let margin = |weights: &[(u64, u32)]| {
-        let mut profile = script::profile("g 2000 \n f 1");
+        let mut profile = testing::profile("g 2000 \n f 1");
         let f = profile.samples.pop().unwrap();
-        let sample = |&(weight, count)| Sample { weight: weight * script::PERIOD, count, ..f };
+        let sample = |&(weight, count)| Sample { weight: weight * testing::PERIOD, count, ..f };
         profile.samples.extend(weights.iter().map(sample));
-        compare(vec![profile; 2], 1, |it| it.rows[0].own.margin / script::PERIOD as f64)
+        compare(vec![profile; 2], 1, |it| it.rows[0].own.margin / testing::PERIOD as f64)
     };
     // Two runs, each with 2% of 2,000 and a quarter of both functions' squares; z for 2.5%.
     let expected = |squares: f64, period: f64| {
@@ -176,10 +177,10 @@ fn noise_follows_the_weights_of_the_samples() {
 
 /// A whole run of so many milliseconds.
 fn timed(stacks: &str, elapsed: u64) -> Profile {
-    let mut profile = script::profile(stacks);
+    let mut profile = testing::profile(stacks);
     profile.events.iter_mut().for_each(|event| event.unit = Unit::Nanoseconds);
     profile.run.off_cpu = profile.events[0].name == RUNNING;
-    profile.status.duration = elapsed * script::PERIOD;
+    profile.status.duration = elapsed * testing::PERIOD;
     profile.status.tallies = vec![Tally { counted: Some(1), ..Tally::default() }; 2];
     profile
 }
@@ -221,7 +222,7 @@ fn the_verdict_follows_the_elapsed_time() {
     let in_turn = &off_cpu("wait 1000", 1000);
     let overlapped = &off_cpu(&in_threads(5, "wait 270"), 275);
     let mut preempted = off_cpu("wait 1000", 1500);
-    preempted.status.tallies[1].preempted = 500 * script::PERIOD;
+    preempted.status.tallies[1].preempted = 500 * testing::PERIOD;
     for (runs, expected) in [
         (&[serial, parallel][..], "faster"),
         (&[parallel, serial], "slower elapsed"),
@@ -255,7 +256,7 @@ fn code_that_only_got_more_work_is_no_regression() {
     ] {
         assert_eq!(judged(scale, &[old, &run(new)]), expected, "{new:?}");
     }
-    let [old, new] = ["a 9000 \n b 1000", "a 1300 \n b 1000"].map(script::profile);
+    let [old, new] = ["a 9000 \n b 1000", "a 1300 \n b 1000"].map(testing::profile);
     assert_eq!(judged(Scale::Shares, &[&old, &new]), "");
     assert_eq!(judged(Scale::Shares, &[&new, &old]), "a");
 }

@@ -9,6 +9,8 @@ use super::compression::Expander;
 use super::{MAGIC, VERSION, is_recording};
 use crate::Profile;
 
+const FILE_HEADER_SIZE: usize = MAGIC.len() + size_of::<u32>();
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("it is not an rprof recording")]
@@ -42,9 +44,9 @@ impl fmt::Display for Damage {
 }
 
 pub fn read(mut input: impl BufRead) -> Result<Loaded, Error> {
-    let mut offset = read_header(&mut input)?;
-    let mut loader =
-        Loader { profile: Profile::default(), codec: Codec::default(), expander: Expander::new()? };
+    let codec = Codec::for_reading(read_version(&mut input)?);
+    let mut offset = FILE_HEADER_SIZE as u64;
+    let mut loader = Loader { profile: Profile::default(), codec, expander: Expander::new()? };
     let mut damage = Vec::new();
     while !input.fill_buf()?.is_empty() {
         let Some((header, payload)) = read_chunk(&mut input)? else {
@@ -72,12 +74,11 @@ fn is_self_contained(header: &Header, payload: &[u8]) -> bool {
         && !kind_is_damaged
 }
 
-/// Returns the header's size.
-fn read_header(input: &mut impl Read) -> Result<u64, Error> {
-    let header = read_at_most(input, MAGIC.len() + size_of::<u32>())?;
+fn read_version(input: &mut impl Read) -> Result<u32, Error> {
+    let header = read_at_most(input, FILE_HEADER_SIZE)?;
     match header.get(MAGIC.len()..).and_then(|bytes| bytes.try_into().ok()).map(u32::from_le_bytes)
     {
-        Some(1..=VERSION) if is_recording(&header) => Ok(header.len() as u64),
+        Some(version @ 1..=VERSION) if is_recording(&header) => Ok(version),
         Some(version) if is_recording(&header) => Err(Error::UnknownVersion(version)),
         _ => Err(Error::NotARecording),
     }

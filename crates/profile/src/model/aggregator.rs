@@ -1,14 +1,14 @@
 //! A running total of a recording, whose size follows its distinct stacks and not its duration.
 
-use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, VecDeque};
 use std::mem::take;
 
 use rustc_hash::FxHashMap;
 
 use super::{
-    Action, EventId, LibraryKind, PartBoundary, Profile, Record, Sample, StackId, Stacks, ThreadId,
-    Undefined,
+    Action, CallCount, EventId, LibraryKind, PartBoundary, Profile, Record, Sample, StackId,
+    Stacks, ThreadId, Undefined,
 };
 
 /// How many samples in generated code keep their own times. A [`Reuse`](super::Reuse) comes about a
@@ -26,8 +26,9 @@ pub struct Aggregator {
     recorded: Option<(Stacks, usize)>,
     /// By stack, whether it has generated code.
     is_generated: Vec<bool>,
-    samples: Ledger,
-    calls: Ledger,
+    samples: SampleTotals,
+    open_calls: CallTotals,
+    dumped_calls: CallTotals,
 }
 
 impl Aggregator {
@@ -35,7 +36,7 @@ impl Aggregator {
         self.stop_showing();
         if let Record::PartBoundary(boundary) = record {
             self.samples.close(&boundary, &self.profile);
-            self.calls.close(&boundary, &self.profile);
+            self.close_calls(&boundary);
             return Ok(());
         }
         self.profile.apply(record)?;
@@ -46,12 +47,10 @@ impl Aggregator {
                     || libraries[frames[stack.frame].library].kind == LibraryKind::Jit
             }));
         }
-        let new = [take(&mut self.profile.samples), take(&mut self.profile.calls)];
-        for (ledger, new) in [&mut self.samples, &mut self.calls].into_iter().zip(new) {
-            for sample in new {
-                ledger.add(sample, self.is_generated[sample.stack.index()], &self.profile);
-            }
+        for sample in take(&mut self.profile.samples) {
+            self.samples.add(sample, self.is_generated[sample.stack.index()], &self.profile);
         }
+        self.open_calls.extend(take(&mut self.profile.calls));
         Ok(())
     }
 
@@ -59,8 +58,8 @@ impl Aggregator {
     /// records stay valid in it.
     pub fn profile(&mut self) -> &Profile {
         self.stop_showing();
-        [self.profile.samples, self.profile.calls] =
-            [&self.samples, &self.calls].map(|ledger| ledger.unclaimed().collect());
+        self.profile.samples = self.samples.unclaimed().collect();
+        self.profile.calls = self.open_calls.0.values().copied().collect();
         if !self.profile.rewrites.is_empty() {
             let recorded = (self.profile.stacks.clone(), self.profile.frames.len());
             self.profile.rewrite_keeping_ids(&self.recorded.insert(recorded).0);
@@ -74,16 +73,24 @@ impl Aggregator {
     /// All parts as one.
     pub fn into_profile(mut self) -> Profile {
         self.stop_showing();
-        let Aggregator { mut profile, samples, calls, .. } = self;
+        let Aggregator { mut profile, samples, open_calls, dumped_calls: mut calls, .. } = self;
         if samples.has_dropped {
             profile.status.forget_counts();
         }
-        [profile.samples, profile.calls] =
-            [samples, calls].map(|it| it.unclaimed().chain(it.dumped.iter()).collect());
+        profile.samples = samples.unclaimed().chain(samples.dumped.iter()).collect();
+        calls.extend(open_calls.0.into_values());
+        profile.calls = calls.0.into_values().collect();
         profile.rewrite_stacks();
         fold(&mut profile.samples);
-        fold(&mut profile.calls);
         profile
+    }
+
+    fn close_calls(&mut self, boundary: &PartBoundary) {
+        let is_claimed =
+            |call: &CallCount| boundary.scope.holds(&self.profile.threads[call.thread]);
+        let claimed = self.open_calls.0.extract_if(.., |_, call| is_claimed(call));
+        let is_dump = boundary.action != Action::Zero;
+        self.dumped_calls.extend(claimed.map(|(_, call)| call).filter(|_| is_dump));
     }
 
     /// Takes back what [`Self::profile`] did, since later records continue the ids of earlier ones.
@@ -102,9 +109,23 @@ impl Aggregator {
     }
 }
 
-/// The samples, or the calls.
+/// One count for each thread and call site, with the time of the first.
 #[derive(Debug, Default)]
-struct Ledger {
+struct CallTotals(BTreeMap<(ThreadId, StackId), CallCount>);
+
+impl CallTotals {
+    fn extend(&mut self, calls: impl IntoIterator<Item = CallCount>) {
+        for call in calls {
+            let total = self.0.entry((call.thread, call.stack));
+            let total = total.or_insert(CallCount { count: 0, ..call });
+            total.count = total.count.saturating_add(call.count);
+        }
+    }
+}
+
+/// The samples, by whether a dump has claimed them.
+#[derive(Debug, Default)]
+struct SampleTotals {
     open: Folded,
     /// Open too. Their addresses may yet turn out to have been reused.
     recent: VecDeque<Sample>,
@@ -112,7 +133,7 @@ struct Ledger {
     has_dropped: bool,
 }
 
-impl Ledger {
+impl SampleTotals {
     fn add(&mut self, sample: Sample, is_generated: bool, profile: &Profile) {
         if !is_generated {
             return self.open.add(sample, None);

@@ -30,6 +30,7 @@ macro_rules! ids {
 }
 
 ids! {
+    CallCostId = u32;
     EventId = u16;
     FileId = u32;
     FrameId = u32;
@@ -54,6 +55,19 @@ pub struct Sample {
     pub event: EventId,
 }
 
+/// How often one thread called one function from one place. It is counted, not sampled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CallCount {
+    /// Of the first of the calls, in nanoseconds since the recording began.
+    pub time: u64,
+    pub count: u64,
+    /// Two frames: the caller's return address, and the callee's first instruction.
+    pub stack: StackId,
+    pub thread: ThreadId,
+    /// The inclusive cost of the calls, which only a [`Graph`] states.
+    pub costs: Option<CallCostId>,
+}
+
 /// A whole recording. [`Profile::apply`] builds it, and keeps every index in it valid.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
@@ -65,9 +79,8 @@ pub struct Profile {
     pub frames: IndexVec<FrameId, Frame>,
     pub stacks: Stacks,
     pub samples: Vec<Sample>,
-    /// Exact counts of the calls of chosen functions. The weight is the number of calls, and the
-    /// stack has the function's first instruction and its return address. The event means nothing.
-    pub calls: Vec<Sample>,
+    /// Those of the functions that `--count-calls` named, or all those of a call graph.
+    pub calls: Vec<CallCount>,
     /// Set if it was read from a call graph, which has no stacks of its own.
     pub graph: Option<Graph>,
     /// Paths of source files.

@@ -3,10 +3,10 @@
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{IndexVec, Profile, Sample, Thread, ThreadId};
+use super::{Profile, Thread};
 
 /// It claims the samples and calls in its scope that were recorded before it, unless an earlier
-/// edge has. That goes by the order of the records and not by time, so each has exactly one part.
+/// boundary has. That goes by the order of the records and not by time, so each has exactly one part.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PartBoundary {
     /// Nanoseconds since the recording began.
@@ -15,7 +15,7 @@ pub struct PartBoundary {
     pub action: Action,
 }
 
-/// Whose costs an edge applies to.
+/// Whose costs a boundary applies to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Scope {
@@ -44,7 +44,7 @@ pub enum Action {
     Zero,
 }
 
-/// An edge, and how many samples and calls came before it.
+/// A boundary, and how many samples and calls came before it.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct PlacedBoundary {
     pub boundary: PartBoundary,
@@ -83,13 +83,13 @@ impl Profile {
             samples,
             boundaries.iter_mut().map(|it| (it.boundary.scope, &mut it.samples)),
             &kept,
-            threads,
+            |sample| &threads[sample.thread],
         );
         retain(
             calls,
             boundaries.iter_mut().map(|it| (it.boundary.scope, &mut it.calls)),
             &kept,
-            threads,
+            |call| &threads[call.thread],
         );
         if samples.len() < before {
             status.forget_counts();
@@ -97,26 +97,26 @@ impl Profile {
     }
 }
 
-/// Keeps the samples whose edge is `kept`, and moves each edge's position to match. The last
-/// entry of `kept` is for the samples without an edge.
-fn retain<'e>(
-    samples: &mut Vec<Sample>,
+/// Keeps the samples or calls whose boundary is `kept`, and moves each boundary's position to
+/// match. The last entry of `kept` is for those that no boundary claims.
+fn retain<'e, 't, T>(
+    rows: &mut Vec<T>,
     boundaries: impl Iterator<Item = (Scope, &'e mut usize)>,
     kept: &[bool],
-    threads: &IndexVec<ThreadId, Thread>,
+    thread_of: impl Fn(&T) -> &'t Thread,
 ) {
     let boundaries: Vec<_> = boundaries.collect();
-    let mut keep = vec![false; samples.len()];
-    let mut next_edges = FxHashMap::default();
+    let mut keep = vec![false; rows.len()];
+    let mut next_boundaries = FxHashMap::default();
     let mut unmet = boundaries.iter().enumerate().rev().peekable();
-    for (index, sample) in samples.iter().enumerate().rev() {
+    for (index, row) in rows.iter().enumerate().rev() {
         while let Some((boundary, (scope, _))) =
             unmet.next_if(|(_, (_, position))| **position > index)
         {
-            next_edges.insert(*scope, boundary);
+            next_boundaries.insert(*scope, boundary);
         }
-        let scopes = Scope::of(&threads[sample.thread]);
-        let boundary = scopes.iter().filter_map(|scope| next_edges.get(scope)).min();
+        let scopes = Scope::of(thread_of(row));
+        let boundary = scopes.iter().filter_map(|scope| next_boundaries.get(scope)).min();
         keep[index] = kept[*boundary.unwrap_or(&boundaries.len())];
     }
     let (mut old, mut new) = (0, 0);
@@ -125,7 +125,7 @@ fn retain<'e>(
         old = std::mem::replace(position, new);
     }
     let mut keep = keep.into_iter();
-    samples.retain(|_| keep.next() == Some(true));
+    rows.retain(|_| keep.next() == Some(true));
 }
 
 #[cfg(test)]
@@ -156,7 +156,8 @@ mod tests {
             } else {
                 let (stack, thread, event) = (Root::Whole.stack(), step.into(), 0.into());
                 let sample = Sample { time: 0, weight: 1 << bit, count: 1, stack, thread, event };
-                records.extend([Record::Samples(vec![sample]), Record::Calls(vec![sample])]);
+                let call = CallCount { time: 0, count: 1 << bit, stack, thread, costs: None };
+                records.extend([Record::Samples(vec![sample]), Record::Calls(vec![call])]);
             }
         }
         records
@@ -186,11 +187,14 @@ mod tests {
             let saved = file::read(&writer.into_inner()[..]).unwrap().profile;
             prop_assert_eq!(saved.dumps().count() + 1, parts.len());
             prop_assert_eq!(weight(&saved.samples), parts.iter().sum::<u64>());
-            prop_assert_eq!(weight(&saved.samples), weight(&aggregator.into_profile().samples));
+            let total = aggregator.into_profile();
+            prop_assert_eq!(weight(&saved.samples), weight(&total.samples));
+            prop_assert_eq!(weight(&saved.samples), total.calls.iter().map(|call| call.count).sum::<u64>());
             for (number, expected) in (1..).zip(parts) {
                 let mut part = saved.clone();
                 part.keep_parts(|part| part == number);
-                prop_assert_eq!((weight(&part.samples), weight(&part.calls)), (expected, expected));
+                let calls = part.calls.iter().map(|call| call.count).sum::<u64>();
+                prop_assert_eq!((weight(&part.samples), calls), (expected, expected));
             }
         }
     }

@@ -2,7 +2,8 @@
 
 use super::parts::PlacedBoundary;
 use super::{
-    Event, Frame, Library, Names, PartBoundary, Profile, Run, Sample, Stack, Status, Thread,
+    CallCount, Event, Frame, Library, Names, PartBoundary, Profile, Run, Sample, Stack, Status,
+    Thread,
 };
 
 /// A piece of a profile. Lists continue their table, and refer only to what came before.
@@ -15,8 +16,7 @@ pub enum Record {
     Frames(Vec<Frame>),
     Stacks(Vec<Stack>),
     Samples(Vec<Sample>),
-    /// See [`Profile::calls`].
-    Calls(Vec<Sample>),
+    Calls(Vec<CallCount>),
     PartBoundary(PartBoundary),
     Names(Names),
     Status(Status),
@@ -95,7 +95,13 @@ impl Profile {
                 let mut stacks = (self.stacks.id_count()..).zip(stacks);
                 stacks.try_for_each(|(id, stack)| defined("stack", id, [stack.parent]))
             }
-            Record::Samples(samples) | Record::Calls(samples) => {
+            Record::Calls(calls) => {
+                let costs = self.graph.as_ref().map_or(0, |graph| graph.call_costs.len());
+                defined("stack", self.stacks.id_count(), calls.iter().map(|call| call.stack))?;
+                defined("thread", self.threads.len(), calls.iter().map(|call| call.thread))?;
+                defined("cost", costs, calls.iter().filter_map(|call| call.costs))
+            }
+            Record::Samples(samples) => {
                 defined("stack", self.stacks.id_count(), samples.iter().map(|s| s.stack))?;
                 defined("thread", self.threads.len(), samples.iter().map(|s| s.thread))?;
                 defined("event", self.events.len(), samples.iter().map(|s| s.event))

@@ -91,8 +91,9 @@ impl Profile {
             let is_kept = id.index() < self.stacks.id_count() && self.stacks.get(id) == Some(stack);
             ids.push(if is_kept { id } else { self.stacks.push(stack) });
         }
-        for sample in self.samples.iter_mut().chain(&mut self.calls) {
-            sample.stack = ids[sample.stack];
+        let sampled = self.samples.iter_mut().map(|sample| &mut sample.stack);
+        for stack in sampled.chain(self.calls.iter_mut().map(|call| &mut call.stack)) {
+            *stack = ids[*stack];
         }
     }
 }

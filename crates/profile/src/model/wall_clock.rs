@@ -31,7 +31,7 @@ impl Profile {
 
     /// Removes an event, and gives its samples to an `earlier` one.
     pub fn fold_event(&mut self, event: EventId, earlier: EventId) {
-        for sample in self.samples.iter_mut().chain(&mut self.calls) {
+        for sample in &mut self.samples {
             match sample.event.cmp(&event) {
                 Ordering::Less => {}
                 Ordering::Equal => sample.event = earlier,
@@ -52,12 +52,12 @@ impl Profile {
 
 #[cfg(test)]
 mod tests {
-    use crate::analysis::script::{self, PERIOD};
+    use crate::testing::{self, PERIOD};
 
     #[test]
     fn later_events_keep_their_samples() {
         let text = "event running \n f 2 \n event waiting \n g 3 \n event faults \n h 4";
-        let mut profile = script::profile(text);
+        let mut profile = testing::profile(text);
         profile.run.off_cpu = true;
         profile.join_wall_clock();
         let events = profile.samples.iter().map(|sample| &profile.events[sample.event].name);

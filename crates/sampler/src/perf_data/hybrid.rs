@@ -33,11 +33,11 @@ fn split(name: &str) -> Option<(&str, String)> {
 
 #[cfg(test)]
 mod tests {
-    use rprof_profile::analysis::script;
+    use rprof_profile::testing;
 
     #[test]
     fn the_types_of_core_add_up() {
-        let mut profile = script::profile(
+        let mut profile = testing::profile(
             "event cpu_atom/cycles/P \n f 1 \n event cpu_atom/branches/ \n f 2
              event cpu_core/cycles/P \n f 900 \n event cpu_core/slots/ \n f 4
              event cpu_core/branches/ \n f 5 \n event cpu_lowpower/cycles/P \n f 6",

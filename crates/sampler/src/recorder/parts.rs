@@ -2,9 +2,7 @@
 
 use std::mem::take;
 
-use rprof_profile::{
-    Action, EventId, FrameKind, PartBoundary, Root, Sample, Scope, StackId, ThreadId,
-};
+use rprof_profile::{Action, CallCount, FrameKind, PartBoundary, Root, Scope, StackId, ThreadId};
 use rprof_unwind::{End, Piece, Walker};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -20,7 +18,7 @@ pub struct PartTracker {
     /// The scopes that have had an edge since the latest sample or call.
     empty: FxHashSet<Scope>,
     /// Since the latest flush.
-    calls: FxHashMap<(ThreadId, StackId), Sample>,
+    calls: FxHashMap<(ThreadId, StackId), CallCount>,
     walker: Walker,
     addresses: Vec<Address>,
     latest_call: LatestStack,
@@ -36,8 +34,8 @@ impl PartTracker {
         self.empty.clear();
     }
 
-    pub fn take_calls(&mut self) -> Vec<Sample> {
-        let mut calls: Vec<Sample> = self.calls.drain().map(|(_, call)| call).collect();
+    pub fn take_calls(&mut self) -> Vec<CallCount> {
+        let mut calls: Vec<CallCount> = self.calls.drain().map(|(_, call)| call).collect();
         calls.sort_unstable_by_key(|call| call.time);
         calls
     }
@@ -78,9 +76,9 @@ impl Recorder {
         });
         self.apply_boundaries(time);
         if let Some(stack) = stack {
-            let (time, event) = (time.saturating_sub(self.clock_start), EventId::new(0));
-            let first = Sample { time, weight: 0, count: 1, stack, thread, event };
-            self.parts.calls.entry((thread, stack)).or_insert(first).weight += 1;
+            let time = time.saturating_sub(self.clock_start);
+            let first = CallCount { time, count: 0, stack, thread, costs: None };
+            self.parts.calls.entry((thread, stack)).or_insert(first).count += 1;
             self.parts.note_cost();
         }
     }

@@ -45,7 +45,7 @@ impl Replay {
     /// Begins with `PARENT`, which has just become `/bin/demo` at 0x1000.
     fn new(unwinding: Unwinding) -> Replay {
         let mut profile = Profile::default();
-        profile.events.push(rprof_profile::analysis::script::profile("main 1").events[0].clone());
+        profile.events.push(rprof_profile::testing::profile("main 1").events[0].clone());
         let recorder = Recorder::new(unwinding, 1, 0);
         let mut replay = Replay { recorder, machine: Machine::default(), profile };
         replay.exec(PARENT, "demo");

@@ -9,11 +9,11 @@ use iced_x86::{Decoder, DecoderOptions, Formatter, GasFormatter, Instruction, In
 use rprof_profile::analysis::{Code, Inlining, Site, Spot};
 use rprof_profile::{Frame, FrameId, FrameKind, Library, LibraryId, Profile, Record};
 use rprof_symbols::{Binary, DebugFileLocator};
+use rprof_text::{plain, shorten};
 use rprof_unwind::{Cfi, Image};
 
 use super::{Listing, around, gap, warning};
 use crate::rows::Row;
-use crate::{plain, shorten};
 
 /// The most characters in the name of what an instruction calls.
 const TARGET: usize = 60;

@@ -3,7 +3,6 @@
 mod files;
 mod instructions;
 mod source;
-mod source_code;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -14,11 +13,12 @@ use rprof_profile::analysis::{
     Annotation, FlatProfile, Link, SortKey, Spot, StackTree, SymbolId, share,
 };
 
-pub use self::files::{Files, Source, Unquoted};
+pub use self::files::Files;
 pub use self::instructions::Syntax;
 use crate::rows::{Painter, Row};
 use crate::styled::Styling;
-use crate::{Notation, Scale, plain};
+use crate::{Notation, Scale};
+use rprof_text::plain;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {

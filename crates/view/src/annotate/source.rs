@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 
 use crossterm::style::Stylize;
 use rprof_profile::analysis::{SourceLine, Spot};
+use rprof_text::plain;
+use rprof_text::source::{SourceFile, Unquoted};
 
-use super::files::{Source, Unquoted};
 use super::{Listing, around, gap, warning};
-use crate::plain;
 use crate::rows::Row;
 
 type Lines<'a> = [(&'a SourceLine, &'a Spot)];
@@ -25,11 +25,11 @@ impl Listing<'_> {
         files.into_iter().flat_map(|lines| self.file(lines)).collect()
     }
 
-    pub(super) fn read(&self, path: &str) -> Result<Source, Unquoted> {
+    pub(super) fn read(&self, path: &str) -> Result<SourceFile, Unquoted> {
         let code = self.stacks.code();
         let library =
             &code.profile().libraries[code.library(self.symbol).ok_or(Unquoted::Missing)?];
-        self.files.source(code.profile(), library, path)
+        self.files.sources.read(code.profile(), library, path)
     }
 
     fn file(&self, lines: &Lines) -> Vec<Row> {

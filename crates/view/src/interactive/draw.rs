@@ -4,14 +4,15 @@ use std::ops::Range;
 
 use crossterm::style::Stylize;
 use rprof_profile::analysis::{Cycles, Inlining, Link, Neighbours};
+use rprof_text::numbers::{amount, counted};
+use rprof_text::{plain, shorten};
 
 use super::flame::{self, Bar};
 use super::pages::View;
 use super::state::Page;
-use crate::numbers::{amount, counted};
+use crate::Scale;
 use crate::rows::{Extras, Painter, Row};
 use crate::styled::Line;
-use crate::{Scale, plain, shorten};
 
 /// From these numbers of columns on, there is room for more.
 const ROOMY: usize = 80;

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use crossterm::style::{Color, Stylize};
 use rprof_profile::analysis::{Branch, CallTree, Code, SymbolId};
+use rprof_text::shorten;
 use rustc_hash::FxBuildHasher;
 
 use crate::rows::Row;
-use crate::shorten;
 use crate::styled::Line;
 
 /// Of the 256 colours: oranges for the program, and blues for the system's libraries.

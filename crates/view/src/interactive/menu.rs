@@ -1,11 +1,11 @@
 //! The lists that cover a page: choices of event, thread and part, and the help.
 
 use rprof_profile::analysis::{Filter, FlatProfile, Quality, Selection, SortKey};
+use rprof_text::numbers::{amount, percent};
+use rprof_text::plain;
 
 use super::pages::View;
 use super::state::Switches;
-use crate::numbers::{amount, percent};
-use crate::plain;
 
 const HELP: &str = "\
 1-7, Tab        show the selected function on another page

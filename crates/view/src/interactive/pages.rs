@@ -7,11 +7,11 @@ use rprof_profile::analysis::{
     self, CallTree, Direction, FlatProfile, Link, Neighbours, Quality, Selection, SortKey,
     StackTree, SymbolId, share,
 };
+use rprof_text::quality;
 
 use super::state::{Page, State};
 use super::{Settings, flame, tree};
 use crate::annotate::Listing;
-use crate::quality;
 use crate::rows::Row;
 
 /// Lines or instructions around those with a cost: the whole of most functions.

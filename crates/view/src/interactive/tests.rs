@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crossterm::event::KeyCode;
 use proptest::prelude::*;
-use rprof_profile::analysis::script;
+use rprof_profile::testing;
 
 use super::*;
 
@@ -72,13 +72,13 @@ fn play(
 
 /// What is between the tabs and the line of keys.
 fn body(typed: &str) -> String {
-    let screen = play(script::profile(STACKS), (60, 16), keys(typed));
+    let screen = play(testing::profile(STACKS), (60, 16), keys(typed));
     format!("\n{}\n", screen[2..15].join("\n").trim_end())
 }
 
 #[test]
 fn the_first_screen() {
-    let screen = play(script::profile(STACKS), (100, 21), keys("jj")).join("\n");
+    let screen = play(testing::profile(STACKS), (100, 21), keys("jj")).join("\n");
     let expected = "
  app                                                              100 ms of cpu-clock · 100 samples
  1 Functions  2 Calls  3 Top-down  4 Bottom-up  5 Flame  6 Source  7 Instructions
@@ -106,13 +106,13 @@ fn the_first_screen() {
 
 #[test]
 fn a_function_too_narrow_for_the_flame_graph_stays_selected() {
-    let screen = play(script::profile("main;wide 999 \n main;thin 1"), (60, 16), keys("j52"));
+    let screen = play(testing::profile("main;wide 999 \n main;thin 1"), (60, 16), keys("j52"));
     assert_eq!(screen[3], "   0.1%    0.1%  thin");
 }
 
 #[test]
 fn the_help_fits_a_standard_terminal() {
-    let help = |width| play(script::profile(STACKS), (width, 24), keys("?")).split_off(2);
+    let help = |width| play(testing::profile(STACKS), (width, 24), keys("?")).split_off(2);
     assert_eq!(help(80), help(200));
 }
 
@@ -236,10 +236,10 @@ fn switches_change_the_numbers() {
 
 #[test]
 fn a_live_view_keeps_its_place() {
-    let grown = script::profile(&format!("{STACKS} \n run;inflate@libz.so 1"));
+    let grown = testing::profile(&format!("{STACKS} \n run;inflate@libz.so 1"));
     let inputs = keys("j3").chain([Input::Grown(Box::new(grown))]).chain(keys("2"));
     assert_eq!(
-        play(script::profile(STACKS), (60, 16), inputs)[2..15].join("\n").trim(),
+        play(testing::profile(STACKS), (60, 16), inputs)[2..15].join("\n").trim(),
         body("j2").trim()
     );
 }
@@ -251,7 +251,7 @@ proptest! {
         size in (1..130usize, 1..30usize),
         stacks in prop::sample::select(&[STACKS, "", "...;?;f\x1b[2J名前;g\u{9b} 1 \n 2"][..]),
     ) {
-        let screen = play(script::profile(stacks), size, keys(&typed));
+        let screen = play(testing::profile(stacks), size, keys(&typed));
         prop_assert!(!screen.concat().contains(char::is_control));
     }
 }

@@ -4,10 +4,11 @@ use std::io::{self, Write};
 
 use rprof_profile::Unit;
 use rprof_profile::analysis::{Cost, Costs, Ratio, Selection};
+use rprof_text::numbers::{grouped, ratio};
+use rprof_text::{plain, shorten};
 
 use super::Options;
-use crate::numbers::{grouped, ratio};
-use crate::{Scale, plain, shorten};
+use crate::Scale;
 
 /// For each measure (self, total): each event's share, with its samples and weight if asked for,
 /// and then the ratios between events.
@@ -44,7 +45,7 @@ impl Columns {
         };
         let (profile, events) = (selection.code().profile(), selection.events());
         for (column, (&event, total)) in events.iter().zip(selection.total()).enumerate() {
-            let name = crate::events::marked_name(profile, event);
+            let name = rprof_text::events::marked_name(profile, event);
             let caption = if events.len() > 1 { &name } else { "" };
             let (scale, unit) = (options.notation.scale, profile.events[event].unit);
             let widest = " ".repeat(scale.width(total.weight, unit));

@@ -4,10 +4,10 @@ use std::io::{self, Write};
 
 use rprof_profile::analysis::{CallCounts, Calls, StackTree};
 use rprof_profile::{Event, Unit};
+use rprof_text::numbers::{grouped, precise_duration};
+use rprof_text::plain;
 
 use super::Report;
-use crate::numbers::{grouped, precise_duration};
-use crate::plain;
 
 const COLUMN: usize = 15;
 

@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use rprof_profile::analysis::StackTree;
+use rprof_text::numbers::counted;
 
 use super::{Report, TOP_OTHERS};
-use crate::numbers::counted;
 
 pub fn write(out: &mut impl Write, report: &Report, stacks: &StackTree) -> io::Result<()> {
     let Some(exact) = stacks.exact().filter(|exact| !exact.cycles.is_empty()) else {

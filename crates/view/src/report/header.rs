@@ -4,11 +4,11 @@ use std::io::{self, Write};
 
 use rprof_profile::analysis::{Quality, Ratio, Selection};
 use rprof_profile::{Graph, Profile};
+use rprof_text::numbers::{amount, counted, percent, ratio};
+use rprof_text::{plain, quality, shorten};
 use rustc_hash::FxHashSet;
 
 use super::Options;
-use crate::numbers::{amount, counted, percent, ratio};
-use crate::{plain, quality, shorten};
 
 pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> io::Result<()> {
     let profile = selection.code().profile();
@@ -25,7 +25,7 @@ pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> 
     for (&id, selected) in selection.events().iter().zip(selection.total()) {
         let (event, sampled) = (&profile.events[id], quality.events[id].sampled);
         if profile.graph.is_none() {
-            let method = crate::events::method(profile, id, sampled.weight);
+            let method = rprof_text::events::method(profile, id, sampled.weight);
             writeln!(out, "{}, {method}", amount(sampled.weight, event))?;
         }
         if *selected != sampled {

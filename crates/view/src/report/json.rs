@@ -6,12 +6,12 @@ use rprof_profile::analysis::{
     CallCounts, CallTree, Calls as Counted, Code, Cost, FlatProfile, Row, Selection, SortKey,
     StackTree,
 };
+use rprof_text::plain;
 use serde_json::{Map, Value, json};
 
 use super::columns::largest_percent;
 use super::outline::Outline;
 use super::{Calls, Children, Layout, Options};
-use crate::plain;
 
 pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> io::Result<()> {
     let (code, profile) = (selection.code(), selection.code().profile());
@@ -33,7 +33,7 @@ pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> 
         "duration_ns": profile.graph.is_none().then_some(profile.status.duration),
         "estimated_stacks": profile.graph.is_some(),
         "events": Value::from_iter(selection.events().iter().zip(selection.total()).map(event)),
-        "warnings": crate::quality::warnings(profile),
+        "warnings": rprof_text::quality::warnings(profile),
         "rows": Value::from_iter(flat.rows.iter().filter(is_listed).map(|it| row(code, keys, it))),
     });
     let stacks = selection.tree();

@@ -3,11 +3,11 @@
 use std::io::{self, Write};
 
 use rprof_profile::analysis::{Cost, FlatProfile, Row, SortKey, SourceLine};
+use rprof_text::numbers::grouped;
+use rprof_text::{plain, shorten};
 use rustc_hash::FxHashMap;
 
 use super::{Children, Report};
-use crate::numbers::grouped;
-use crate::{plain, shorten};
 
 /// Which rows are listed.
 #[derive(Clone, Copy)]

@@ -1,5 +1,6 @@
 use rprof_profile::Profile;
-use rprof_profile::analysis::{Code, Filter, Inlining, script};
+use rprof_profile::analysis::{Code, Filter, Inlining};
+use rprof_profile::testing;
 
 use super::*;
 
@@ -11,7 +12,7 @@ fn report(profile: &Profile, options: &Options) -> String {
 }
 
 fn hot_paths(stacks: &str) -> String {
-    let text = report(&script::profile(stacks), &Options::default());
+    let text = report(&testing::profile(stacks), &Options::default());
     text[text.find("Hot paths").unwrap()..].to_owned()
 }
 
@@ -22,7 +23,7 @@ fn chain(prefix: &str, length: usize) -> String {
 
 #[test]
 fn the_overview() {
-    let profile = script::profile(
+    let profile = testing::profile(
         "thread 7 7 app
          main;parse;+peek 30
          main;parse;memcpy@libc.so 10
@@ -112,7 +113,7 @@ fn hot_paths_fit_a_screen_however_deep_or_wide_the_tree() {
 fn a_tree_says_where_its_depth_was_limited() {
     let (layout, direction) = (Layout::Graph, Direction::BottomUp);
     let calls = Some(Calls { layout, direction, threshold: 0.0, depth: 2, breadth: usize::MAX });
-    let text = report(&script::profile("a;b;c;d 1"), &Options { calls, ..Options::default() });
+    let text = report(&testing::profile("a;b;c;d 1"), &Options { calls, ..Options::default() });
     assert!(
         text.ends_with("  d\n       -  100.0%  c\n                  ⋮ (--max-stack shows more)\n")
     );
@@ -120,7 +121,7 @@ fn a_tree_says_where_its_depth_was_limited() {
 
 #[test]
 fn long_names_keep_within_the_width() {
-    let mut profile = script::profile("main;+f 1");
+    let mut profile = testing::profile("main;+f 1");
     let name = format!("ns::Map<{}>::insert(int)", "very_long_type, ".repeat(20));
     profile.functions[1].symbol = Some(name.clone());
     profile.run.command.push(name.clone());
@@ -132,7 +133,7 @@ fn long_names_keep_within_the_width() {
 
 #[test]
 fn events_are_columns() {
-    let profile = script::profile("f 3 \n g 1 \n event page-faults \n g 2");
+    let profile = testing::profile("f 3 \n g 1 \n event page-faults \n g 2");
     let (sort, children) = (Some(vec![SortKey::Symbol]), Children::Hidden);
     let expected = "
   cpu-clock  page-faults
@@ -147,7 +148,7 @@ fn events_are_columns() {
 
 #[test]
 fn events_that_belong_together_give_ratios() {
-    let profile = script::profile(
+    let profile = testing::profile(
         "event cpu-cycles:u \n f 4 \n event instructions:u \n f 6 \n g 2
          event LLC-loads \n f 8 \n event LLC-load-misses \n f 1 \n event LLC-load-misses:k \n f 1",
     );
@@ -160,7 +161,7 @@ fn events_that_belong_together_give_ratios() {
 
 #[test]
 fn counted_calls_show_their_cost_by_caller() {
-    let mut profile = script::profile(
+    let mut profile = testing::profile(
         "main;f;f 6 \n main;+a;f 2 \n main;+f 50
          calls main;f 3 \n calls f;f 97 \n calls main;+a;f 900 \n calls main;rare 1",
     );
@@ -182,5 +183,5 @@ fn counted_calls_show_their_cost_by_caller() {
 
 #[test]
 fn an_empty_recording_says_so() {
-    assert!(report(&script::profile(""), &Options::default()).contains("There are no samples"));
+    assert!(report(&testing::profile(""), &Options::default()).contains("There are no samples"));
 }

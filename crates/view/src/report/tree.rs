@@ -3,11 +3,12 @@
 use std::io::{self, Write};
 
 use rprof_profile::analysis::{Branch, CallTree, Cost, Direction, StackTree};
+use rprof_text::numbers::counted;
+use rprof_text::shorten;
 
 use super::outline::{Fork, Line, Outline};
 use super::{Calls, Layout, Report};
-use crate::numbers::counted;
-use crate::{Scale, shorten};
+use crate::Scale;
 
 /// The hot paths take the lowest of these percentages that keeps them within their lines.
 const HOT_THRESHOLDS: [f64; 14] = [1., 1.5, 2., 3., 4., 5., 6., 8., 10., 12., 15., 20., 30., 50.];

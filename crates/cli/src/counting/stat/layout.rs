@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use rprof_view::numbers::grouped;
-use rprof_view::plain;
+use rprof_text::numbers::grouped;
+use rprof_text::plain;
 use serde_json::json;
 
 use super::rows::{Figure, Mean, Measured, Row};

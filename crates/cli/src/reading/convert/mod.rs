@@ -10,8 +10,7 @@ use clap::ArgAction;
 use clap::builder::BoolishValueParser;
 use rprof_convert::{dot, firefox, flamegraph, folded, html, pprof};
 use rprof_profile::analysis::{Code, Selection, plain};
-use rprof_view::annotate::Files;
-use rprof_view::numbers::counted;
+use rprof_text::numbers::counted;
 
 use super::output::{self, Output};
 use super::report::percentage;
@@ -153,15 +152,13 @@ impl Args {
         if code.profile().graph.is_some() && needs_stacks && !(html || flamegraph) {
             warn("a Callgrind file has no stacks, so these costs are estimated from its calls");
         }
-        rprof_view::quality::warnings(code.profile()).iter().for_each(warn);
+        rprof_text::quality::warnings(code.profile()).iter().for_each(warn);
         Ok(selection)
     }
 
     fn write_page(&self, selection: &Selection) -> Result<()> {
-        input::require_directories(&self.source_dir)?;
-        let (source_dirs, trust_paths) = (self.source_dir.clone(), self.trust_paths);
         let files =
-            Files { finder: self.input.finder(), source_dirs, trust_paths, ..Files::default() };
+            input::source_locator(&self.source_dir, &self.input.finder(), self.trust_paths)?;
         let files = (!self.no_source).then_some(&files);
         let mut quoted = BTreeSet::new();
         self.export("rprof.html", |out| html::write(out, selection, files).map(|it| quoted = it))?;

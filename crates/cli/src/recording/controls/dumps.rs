@@ -188,8 +188,9 @@ impl Dumps {
         let first = profile.run.pids.first().copied();
         let pids: BTreeSet<u32> = match scope {
             Scope::All => {
-                let samples = profile.samples.iter().chain(&profile.calls);
-                samples.map(|sample| profile.threads[sample.thread].pid).chain(first).collect()
+                let samples = profile.samples.iter().map(|sample| sample.thread);
+                let threads = samples.chain(profile.calls.iter().map(|call| call.thread));
+                threads.map(|thread| profile.threads[thread].pid).chain(first).collect()
             }
             _ => profile.threads.iter().filter(|it| scope.holds(it)).map(|it| it.pid).collect(),
         };

@@ -9,7 +9,7 @@ use rprof_control::vgdb::Endpoint;
 use rprof_control::{Answer, Command, Identity, Queue, Reply, Request, Socket, Status};
 use rprof_profile::{Action, Scope};
 use rprof_sampler::live::Session;
-use rprof_view::plain;
+use rprof_text::plain;
 
 use super::{Dumps, status};
 use crate::messages::StatusLine;

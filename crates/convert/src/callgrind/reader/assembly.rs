@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use rprof_profile::analysis::{PlacedCost, estimate_stacks, outer_name, plain};
 use rprof_profile::{
-    Action, Event, EventId, FileId, Frame, FrameId, FrameKind, Function, FunctionId, Graph,
-    Library, LibraryId, LibraryKind, Location, LocationId, NameQuality, PartBoundary, Profile,
-    Rate, Record, Recursion, Root, Sample, Scope, StackInterner, Thread, Unit,
+    Action, CallCount, Event, EventId, FileId, Frame, FrameId, FrameKind, Function, FunctionId,
+    Graph, Library, LibraryId, LibraryKind, Location, LocationId, NameQuality, PartBoundary,
+    Profile, Rate, Record, Recursion, Root, Sample, Scope, StackInterner, Thread, Unit,
 };
 use rustc_hash::FxHashMap;
 
@@ -200,15 +200,15 @@ impl File {
         self.profile.status.finished = true;
 
         let notes = std::mem::take(&mut self.notes);
-        let mut graph = Graph { call_costs: Vec::new(), recursion: self.recursion(), notes };
+        let mut graph = Graph { recursion: self.recursion(), notes, ..Graph::default() };
         let (mut stacks, mut threads) = (StackInterner::default(), FxHashMap::default());
         let mut sections = sections.into_iter().peekable();
         while let Some(section) = sections.next() {
             let thread = *threads.entry((section.pid, section.thread)).or_insert_with(|| {
                 self.profile.threads.push(thread(&self.command, section.pid, section.thread))
             });
-            let sample = |event, time, (stack, weight)| Sample {
-                time,
+            let sample = |event, (stack, weight)| Sample {
+                time: 0,
                 weight,
                 count: 0,
                 stack,
@@ -217,19 +217,24 @@ impl File {
             };
             for (event, costs) in section.costs.iter().enumerate() {
                 let weighted = estimate_stacks(costs, grains[event], &mut stacks);
-                self.profile.samples.extend(weighted.into_iter().map(|it| sample(event, 0, it)));
+                self.profile.samples.extend(weighted.into_iter().map(|it| sample(event, it)));
             }
             for (place, callee, count, costs) in section.calls {
                 let entry = self.frame(callee, self.profile.functions[callee].file, 0, 0);
                 let caller = stacks.intern(Root::Unchecked.stack(), place);
-                let index = graph.call_costs.len() as u64;
-                self.profile.calls.push(sample(0, index, (stacks.intern(caller, entry), count)));
-                graph.call_costs.push(costs);
+                let (stack, costs) = (stacks.intern(caller, entry), graph.call_costs.push(costs));
+                self.profile.calls.push(CallCount {
+                    time: 0,
+                    count,
+                    stack,
+                    thread,
+                    costs: Some(costs),
+                });
             }
             if sections.peek().is_some_and(|next| next.part != section.part) {
                 let action = Action::Dump { trigger: section.trigger };
-                let edge = PartBoundary { time: 0, scope: Scope::All, action };
-                self.profile.apply(Record::PartBoundary(edge)).expect("an edge refers to nothing");
+                let boundary = PartBoundary { time: 0, scope: Scope::All, action };
+                self.profile.apply(Record::PartBoundary(boundary)).expect("it refers to nothing");
             }
         }
         self.profile.apply(Record::Stacks(stacks.take_new())).expect("the frames are defined");

@@ -298,7 +298,7 @@ proptest! {
             }
             format!("main{} {count}\n", frames.iter().map(|n| format!(";f{n}")).collect::<String>())
         };
-        let recording = script::profile(&stacks.into_iter().map(line).collect::<String>());
+        let recording = rprof_profile::testing::profile(&stacks.into_iter().map(line).collect::<String>());
         let graph = loaded(&exported(&recording));
         let inclusive = |profile, filter: &Filter| {
             let rows = functions(profile, filter).into_iter().filter(|row| !row.contains('\''));

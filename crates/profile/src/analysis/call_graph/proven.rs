@@ -125,10 +125,11 @@ mod tests {
     use proptest::prelude::*;
 
     use crate::analysis::*;
+    use crate::testing;
 
     /// The count of each call into a function, with `^` for the start of a thread's own stack.
     fn counts(script: &str, function: &str) -> Vec<u64> {
-        let profile = script::profile(&script.replace('^', "clone;start_thread;"));
+        let profile = testing::profile(&script.replace('^', "clone;start_thread;"));
         let code = Code::new(&profile, Inlining::Shown);
         let stacks = Selection::new(&code, &Filter::default()).tree();
         let address = |frame: crate::FrameId| profile.frames[frame].address;

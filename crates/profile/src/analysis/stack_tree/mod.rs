@@ -81,7 +81,7 @@ impl<'a> StackTree<'a> {
     /// The cost that a call graph gives a call. A recording gives none.
     pub(super) fn costs_within(&self, call: &CountedCall) -> Costs {
         let graph = self.code.profile().graph.as_ref();
-        let weights = graph.map_or(&[][..], |graph| &graph.call_costs[call.index]);
+        let weights = graph.zip(call.costs).map_or(&[][..], |(graph, id)| &graph.call_costs[id]);
         let weight = |event: &EventId| weights.get(event.index()).copied().unwrap_or(0);
         self.events.iter().map(|event| Cost { weight: weight(event), samples: 0 }).collect()
     }

@@ -6,7 +6,7 @@ fn listed(costs: BTreeMap<String, [u64; 2]>) -> String {
 }
 
 fn flat(stacks: &str) -> String {
-    listed(functions(&script::profile(stacks), Inlining::Shown, &Filter::default()))
+    listed(functions(&testing::profile(stacks), Inlining::Shown, &Filter::default()))
 }
 
 fn calls(graph: &CallGraph) -> Vec<String> {
@@ -36,7 +36,7 @@ fn what_is_unknown_has_a_name_that_says_so() {
 
 #[test]
 fn a_stripped_function_is_known_by_library_and_address() {
-    let mut profile = script::profile("f:1@libz.so 1 \n f:2@libz.so 2");
+    let mut profile = testing::profile("f:1@libz.so 1 \n f:2@libz.so 2");
     (profile.functions[0].symbol, profile.functions[0].address) = (None, Some(0x2f40));
     let costs = functions(&profile, Inlining::Shown, &Filter::default());
     assert_eq!(listed(costs), "libz.so+0x2f40 3/3");
@@ -44,7 +44,7 @@ fn a_stripped_function_is_known_by_library_and_address() {
 
 #[test]
 fn inlined_functions_can_be_part_of_their_host() {
-    let profile = script::profile("main;+a;+b 2 \n main;+a;f 1");
+    let profile = testing::profile("main;+a;+b 2 \n main;+a;f 1");
     let costs = |inlining| listed(functions(&profile, inlining, &Filter::default()));
     assert_eq!(costs(Inlining::Shown), "a 0/3, b 2/2, f 1/1, main 0/3");
     assert_eq!(costs(Inlining::Hidden), "f 1/1, main 2/3");
@@ -52,12 +52,13 @@ fn inlined_functions_can_be_part_of_their_host() {
 
 #[test]
 fn rows_follow_weight_and_events_are_columns() {
-    let mut profile = script::profile("main;many 9 \n main;heavy 1 \n event faults \n main;many 5");
-    profile.samples[1].weight = 20 * script::PERIOD;
+    let mut profile =
+        testing::profile("main;many 9 \n main;heavy 1 \n event faults \n main;many 5");
+    profile.samples[1].weight = 20 * testing::PERIOD;
     let code = Code::new(&profile, Inlining::Shown);
     let flat = FlatProfile::new(&Selection::new(&code, &Filter::default()), &[SortKey::Symbol]);
     let rows = flat.rows.iter().map(|row| {
-        let weights = row.inclusive.iter().map(|cost| cost.weight / script::PERIOD);
+        let weights = row.inclusive.iter().map(|cost| cost.weight / testing::PERIOD);
         (code.name(row.key.symbol.unwrap()), weights.collect::<Vec<_>>())
     });
     assert_eq!(
@@ -78,7 +79,7 @@ const THREADS: &str = "
 
 #[test]
 fn thread_keys_combine_with_code_keys() {
-    let profile = script::profile(THREADS);
+    let profile = testing::profile(THREADS);
     let code = Code::new(&profile, Inlining::Shown);
     let selection = Selection::new(&code, &Filter::default());
     let flat = FlatProfile::new(&selection, &[SortKey::Comm, SortKey::Library]);
@@ -100,7 +101,7 @@ fn thread_keys_combine_with_code_keys() {
 
 #[test]
 fn filters_keep_the_right_samples() {
-    let profile = script::profile(THREADS);
+    let profile = testing::profile(THREADS);
     let code = Code::new(&profile, Inlining::Shown);
     let kept = |change: fn(&mut Filter)| {
         let mut filter = Filter::default();
@@ -125,7 +126,7 @@ fn filters_keep_the_right_samples() {
 
 #[test]
 fn trees_merge_call_sites_and_can_fold_recursion() {
-    let profile = script::profile("main:1;f;g 1 \n main:2;f;f;+f;g 2 \n main:2;f;f 4");
+    let profile = testing::profile("main:1;f;g 1 \n main:2;f;f;+f;g 2 \n main:2;f;f 4");
     assert_eq!(
         listed(paths(&profile, Direction::TopDown, true)),
         "main 0/7, main;f* 4/7, main;f*;g 3/3"
@@ -138,7 +139,7 @@ fn trees_merge_call_sites_and_can_fold_recursion() {
 
 #[test]
 fn only_the_first_call_into_a_level_of_recursion_has_cost() {
-    let profile = script::profile("main:5;f:7;f:7;f:7;f:8;g 3 \n main:6;f 1");
+    let profile = testing::profile("main:5;f:7;f:7;f:7;f:8;g 3 \n main:6;f 1");
     assert_eq!(
         calls(&graph(&profile, &Separation::default())),
         ["f'2:7 f'2 0", "f'2:8 g 3", "f:7 f'2 3", "main:5 f 3", "main:6 f 1"]
@@ -147,7 +148,7 @@ fn only_the_first_call_into_a_level_of_recursion_has_cost() {
 
 #[test]
 fn callers_and_levels_go_into_names() {
-    let profile = script::profile("main;a;f;f;f;g 1");
+    let profile = testing::profile("main;a;f;f;f;g 1");
     let names = |recursion, callers| {
         let graph = graph(&profile, &Separation { recursion, callers });
         graph.nodes.into_iter().map(|node| node.name).collect::<Vec<_>>().join(" ")
@@ -161,7 +162,7 @@ fn callers_and_levels_go_into_names() {
 
 #[test]
 fn a_function_that_is_both_root_and_callee_gets_a_caller() {
-    let profile = script::profile("~;f;g 4 \n main;f 6 \n ...;g 1");
+    let profile = testing::profile("~;f;g 4 \n main;f 6 \n ...;g 1");
     assert_eq!(
         calls(&graph(&profile, &Separation::default())),
         ["[root]:0 f 4", "[truncated]:0 g 1", "f:1 g 4", "main:1 f 6"]
@@ -170,7 +171,7 @@ fn a_function_that_is_both_root_and_callee_gets_a_caller() {
 
 #[test]
 fn counted_calls_have_their_exact_number() {
-    let profile = script::profile(
+    let profile = testing::profile(
         "main:2;f:3;f:3;f:3;f:4 2 \n main:2;f:3;f:4 1 \n main:5;g 4
          calls main:2;f 10 \n calls f:3;f 102 \n calls g:6;f 7 \n calls g:7;rare 1",
     );
@@ -188,7 +189,7 @@ fn counted_calls_have_their_exact_number() {
 
 #[test]
 fn namesakes_are_told_apart_whatever_is_selected() {
-    let mut profile = script::profile("init;init@libz.so;other;f;f;f'2 1 \n init@libz.so 1");
+    let mut profile = testing::profile("init;init@libz.so;other;f;f;f'2 1 \n init@libz.so 1");
     profile.functions[2].symbol = Some("init".to_owned());
     let names = |profile: &Profile| {
         let nodes = graph(profile, &Separation::default()).nodes;
@@ -207,7 +208,7 @@ fn namesakes_are_told_apart_whatever_is_selected() {
 #[test]
 fn a_very_deep_stack_with_a_sample_at_every_depth() {
     const DEPTH: u64 = 50_000;
-    let mut profile = script::profile(&format!("main{} 1", ";f".repeat(DEPTH as usize)));
+    let mut profile = testing::profile(&format!("main{} 1", ";f".repeat(DEPTH as usize)));
     let sample = profile.samples[0];
     profile.samples =
         profile.stacks.iter().map(|(stack, _)| crate::Sample { stack, ..sample }).collect();

@@ -17,7 +17,7 @@ fn spell(code: &Code, links: &[Link]) -> String {
 
 /// The functions whose names begin with `std` are from a system header.
 fn with_header(stacks: &str) -> Profile {
-    let mut profile = script::profile(stacks);
+    let mut profile = testing::profile(stacks);
     profile.libraries[0].path = "/opt/app".to_owned();
     let header = Some(profile.files.push("/usr/include/c++/12/vector".to_owned()));
     for location in &mut profile.locations {
@@ -31,7 +31,7 @@ fn with_header(stacks: &str) -> Profile {
 
 #[test]
 fn a_call_counts_once_in_a_stack() {
-    let profile = script::profile("main;f;f;f;+g 5 \n main;h;f;g 3 \n main;f 1 \n calls h;f 70");
+    let profile = testing::profile("main;f;f;f;+g 5 \n main;h;f;g 3 \n main;f 1 \n calls h;f 70");
     with_stacks(&profile, |stacks| {
         let code = stacks.code();
         let Neighbours { callers, callees } = Neighbours::of(stacks, symbol(code, "f"));

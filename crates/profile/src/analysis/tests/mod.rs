@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use super::*;
 use crate::Profile;
+use crate::testing;
 
 /// The self and inclusive samples of each function.
 fn functions(profile: &Profile, inlining: Inlining, filter: &Filter) -> BTreeMap<String, [u64; 2]> {

@@ -24,7 +24,7 @@ fn profiles() -> impl Strategy<Value = (Profile, Vec<(Vec<&'static str>, u64)>)>
             names.extend(frames.is_empty().then_some("[unknown]"));
             samples.push((names, count));
         }
-        (script::profile(&text), samples)
+        (testing::profile(&text), samples)
     })
 }
 

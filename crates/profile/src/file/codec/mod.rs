@@ -1,5 +1,6 @@
 //! Records to columns and back. Each module keeps the two directions of one record side by side.
 
+mod call_counts;
 mod callees;
 mod frames;
 mod names;
@@ -17,18 +18,23 @@ use crate::{Frame, Record, Stack};
 /// What earlier records said. Writer and reader keep the same, and predict new values from it.
 #[derive(Default)]
 pub struct Codec {
+    /// Only decoding knows the older format.
+    is_format_1: bool,
     frames: frames::History,
     /// They are stored with the next stacks, which tell what they are near.
     waiting_frames: Vec<Frame>,
     stacks: stacks::History,
     names: names::History,
     samples: samples::History,
-    calls: samples::History,
 }
 
 type Chunk = (Kind, Vec<Column>);
 
 impl Codec {
+    pub fn for_reading(version: u32) -> Self {
+        Self { is_format_1: version == 1, ..Self::default() }
+    }
+
     pub fn encode(&mut self, record: &Record) -> Vec<Chunk> {
         vec![match record {
             Record::Run(run) => (Kind::Run, to_json(run)),
@@ -42,7 +48,7 @@ impl Codec {
             }
             Record::Stacks(stacks) => self.encode_stacks(stacks),
             Record::Samples(samples) => (Kind::Samples, self.samples.encode(samples)),
-            Record::Calls(calls) => (Kind::Calls, self.calls.encode(calls)),
+            Record::Calls(calls) => (Kind::Calls, call_counts::encode(calls)),
             Record::PartBoundary(boundary) => (Kind::PartBoundary, to_json(boundary)),
             Record::Names(_) if !self.waiting_frames.is_empty() => {
                 return [self.encode_stacks(&[])].into_iter().chain(self.encode(record)).collect();
@@ -71,7 +77,11 @@ impl Codec {
                 return Ok(vec![Record::Frames(frames), Record::Stacks(stacks)]);
             }
             Kind::Samples => Record::Samples(samples::decode(payload)?),
-            Kind::Calls => Record::Calls(samples::decode(payload)?),
+            Kind::Calls if self.is_format_1 => {
+                let samples = samples::decode(payload)?.into_iter();
+                Record::Calls(samples.map(call_counts::from_format_1).collect())
+            }
+            Kind::Calls => Record::Calls(call_counts::decode(payload)?),
             Kind::PartBoundary => Record::PartBoundary(from_json(payload)?),
             Kind::Names => Record::Names(self.names.decode(payload, &self.frames.frames)?),
         }])

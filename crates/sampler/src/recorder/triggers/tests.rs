@@ -1,6 +1,6 @@
 //! Scripts of samples and hits, in a program whose function N has the addresses from N00 to N99.
 
-use rprof_profile::analysis::script;
+use rprof_profile::testing;
 use rprof_profile::{EventId, Truncation, Unwinding};
 use rprof_symbols::Identity;
 use rprof_symbols::sites::{FunctionSites, Request, RequestSite};
@@ -48,7 +48,7 @@ fn mapping() -> Mapping {
 }
 
 fn triggers(rules: Rules) -> Triggers {
-    Triggers::new(rules, &script::profile("main 1").events[0])
+    Triggers::new(rules, &testing::profile("main 1").events[0])
 }
 
 struct Run(Triggers, Regions);

@@ -1,4 +1,4 @@
-use rprof_profile::analysis::script::{self, PERIOD};
+use rprof_profile::testing::{self, PERIOD};
 use rprof_profile::{Tally, Thread};
 
 use super::*;
@@ -9,14 +9,14 @@ fn only_warning(profile: &Profile) -> String {
 }
 
 fn with_tally(samples: u32, tally: Tally) -> Profile {
-    let mut profile = script::profile(&format!("main {samples}"));
+    let mut profile = testing::profile(&format!("main {samples}"));
     profile.status.tallies = vec![tally];
     profile
 }
 
 #[test]
 fn small_gaps_get_no_warning() {
-    let mut profile = script::profile("main;f 12333 \n ...;f 2 \n main;? 10");
+    let mut profile = testing::profile("main;f 12333 \n ...;f 2 \n main;? 10");
     profile.status.tallies = vec![Tally { counted: Some(12400 * PERIOD), ..Tally::default() }];
     assert_eq!(summary(&profile), "12,345 samples over 3.0 s, 99.9% of stacks whole");
     assert_eq!(warnings(&profile), [""; 0]);
@@ -24,16 +24,16 @@ fn small_gaps_get_no_warning() {
 
 #[test]
 fn unchecked_stacks_are_not_called_whole_or_cut() {
-    assert_eq!(summary(&script::profile("~;f 1")), "1 sample over 1.0 s");
+    assert_eq!(summary(&testing::profile("~;f 1")), "1 sample over 1.0 s");
     assert_eq!(
-        summary(&script::profile("~;f 1 \n f 3")),
+        summary(&testing::profile("~;f 1 \n f 3")),
         "4 samples over 2.0 s, 75.0% of stacks whole, 25.0% unchecked"
     );
 }
 
 #[test]
 fn cut_stacks_name_the_library_of_their_outermost_frame() {
-    let mut profile = script::profile("main 70 \n ...;walk@libtree.so;memcpy@libc.so 30");
+    let mut profile = testing::profile("main 70 \n ...;walk@libtree.so;memcpy@libc.so 30");
     assert_eq!(
         only_warning(&profile),
         "30.0% of stacks are cut in libtree.so: they go on past the 64 KiB that were \
@@ -46,16 +46,16 @@ fn cut_stacks_name_the_library_of_their_outermost_frame() {
 #[test]
 fn many_small_causes_are_given_as_their_sum() {
     let stacks: String = (0..100).map(|library| format!("...;f@lib{library}.so 4 \n")).collect();
-    let warning = only_warning(&script::profile(&format!("{stacks} main 600")));
+    let warning = only_warning(&testing::profile(&format!("{stacks} main 600")));
     assert!(warning.starts_with("40.0% of stacks are cut. 0.4% in lib"), "{warning}");
     let stacks: String = (0..100).map(|library| format!("main;?@lib{library}.so 4 \n")).collect();
-    let warning = only_warning(&script::profile(&format!("{stacks} main 600")));
+    let warning = only_warning(&testing::profile(&format!("{stacks} main 600")));
     assert!(warning.starts_with("40.0% of the cost has no function name. 0.4% in"), "{warning}");
 }
 
 #[test]
 fn unnamed_cost_is_self_cost() {
-    let mut profile = script::profile("?@libc.so;main 3 \n main;?@lib\x1bz.so 1");
+    let mut profile = testing::profile("?@libc.so;main 3 \n main;?@lib\x1bz.so 1");
     profile.libraries.iter_mut().for_each(|library| library.names = NameQuality::Exports);
     let start = r"25.0% of the cost has no function name in lib\u{1b}z.so: it is stripped.";
     assert!(only_warning(&profile).starts_with(start));
@@ -72,7 +72,7 @@ fn lost_samples_are_not_also_called_unsampled() {
 fn throttling_and_an_unfinished_recording_are_told() {
     let profile = with_tally(9, Tally { throttled: 2, ..Tally::default() });
     assert!(only_warning(&profile).contains("throttled the sampling of cpu-clock 2 times"));
-    let mut profile = script::profile("main 1");
+    let mut profile = testing::profile("main 1");
     profile.status.finished = false;
     assert!(only_warning(&profile).ends_with("It holds the first 1.0 s."));
 }

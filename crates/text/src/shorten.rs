@@ -44,7 +44,7 @@ fn fitting(characters: impl Iterator<Item = char>, mut room: usize) -> usize {
 }
 
 /// Drops the modules of names within brackets, and argument lists nested deeper than `deepest`.
-pub(crate) fn simplify(name: &str, deepest: usize) -> String {
+pub fn simplify(name: &str, deepest: usize) -> String {
     let mut text = String::new();
     // For each open bracket, whether it began a list of arguments.
     let mut open: Vec<bool> = Vec::new();

@@ -34,7 +34,7 @@ pub fn warnings(profile: &Profile) -> Vec<String> {
     warnings_of(profile, &Quality::of(profile))
 }
 
-pub(crate) fn summary_of(profile: &Profile, quality: &Quality) -> String {
+pub fn summary_of(profile: &Profile, quality: &Quality) -> String {
     let &Quality { samples, whole, unchecked, .. } = quality;
     let mut text =
         format!("{} over {}", counted(samples, "sample"), duration(profile.status.duration));
@@ -47,7 +47,7 @@ pub(crate) fn summary_of(profile: &Profile, quality: &Quality) -> String {
     text
 }
 
-pub(crate) fn warnings_of(profile: &Profile, quality: &Quality) -> Vec<String> {
+pub fn warnings_of(profile: &Profile, quality: &Quality) -> Vec<String> {
     let mut warnings = Vec::new();
     if !profile.status.finished {
         warnings.push(format!(

@@ -5,7 +5,7 @@ use std::fs::{self, File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::Unquoted;
+use super::{Unquoted, unreadable};
 
 const EXTENSIONS: &str = "adb ads asm c c++ cc ccm cl cob cp cpp cppm cr cs cu cuh cxx cxxm d def di \
     f f03 f08 f77 f90 f95 for fpp go h h++ hh hip hpp hs hxx i icc ii inc inl ipp ispc ixx java jl js \
@@ -14,8 +14,8 @@ const EXTENSIONS: &str = "adb ads asm c c++ cc ccm cl cob cp cpp cppm cr cs cu c
 
 /// Opens the file that `path` leads to if that is source code, and gives its path without links.
 pub fn open(path: &Path) -> Result<(PathBuf, File), Unquoted> {
-    let real = fs::canonicalize(path).or(Err(Unquoted::Missing))?;
-    let named = fs::symlink_metadata(&real).or(Err(Unquoted::Missing))?;
+    let real = fs::canonicalize(path).map_err(unreadable(path))?;
+    let named = fs::symlink_metadata(&real).map_err(unreadable(path))?;
     // As under `fs.protected_symlinks`, nobody's link leads another user to a third one's file.
     let reader = fs::metadata("/proc/self").map_or(0, |it| it.uid());
     let mut steps = path.ancestors().filter_map(|step| fs::symlink_metadata(step).ok());
@@ -24,7 +24,7 @@ pub fn open(path: &Path) -> Result<(PathBuf, File), Unquoted> {
     if !is_named_as_source(&real) || steps.any(is_foreign) {
         return Err(Unquoted::NotSourceCode);
     }
-    let file = File::open(&real).or(Err(Unquoted::Missing))?;
+    let file = File::open(&real).map_err(unreadable(path))?;
     // It may have become a link since it was checked.
     let is_same =
         file.metadata().is_ok_and(|it| (it.dev(), it.ino()) == (named.dev(), named.ino()));

@@ -20,7 +20,7 @@ pub fn marked_name(profile: &Profile, id: EventId) -> String {
 }
 
 /// What follows an event's total of `weight`, such as `sampled at 999 Hz`.
-pub(crate) fn method(profile: &Profile, id: EventId, weight: u64) -> String {
+pub fn method(profile: &Profile, id: EventId, weight: u64) -> String {
     let (event, tally) = (&profile.events[id], tally(profile, id));
     match event.name.as_str() {
         WALL_CLOCK if profile.run.off_cpu => {
@@ -104,13 +104,13 @@ fn of_waiting(profile: &Profile) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use rprof_profile::analysis::script;
+    use rprof_profile::testing;
 
     use super::*;
 
     #[test]
     fn events_that_took_turns_are_marked() {
-        let mut profile = script::profile("event a \n f 1 \n event b \n f 1 \n event c");
+        let mut profile = testing::profile("event a \n f 1 \n event b \n f 1 \n event c");
         let tally = |multiplexed| Tally { multiplexed, ..Tally::default() };
         profile.status.tallies = [None, Some(500), Some(0)].map(tally).into();
         let names = profile.events.indices().map(|id| marked_name(&profile, id));

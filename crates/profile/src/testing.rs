@@ -1,14 +1,14 @@
-//! Profiles written out as text, for the tests of this crate and of those above it.
+//! Profiles written out as text, for tests. Other crates get them with the `testing` feature.
 
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Event, EventId, FileId, Frame, FrameId, FrameKind, Function, FunctionId, Library, LibraryId,
-    LibraryKind, Location, LocationId, NameQuality, Profile, Rate, Record, Root, Sample,
+    CallCount, Event, EventId, FileId, Frame, FrameId, FrameKind, Function, FunctionId, Library,
+    LibraryId, LibraryKind, Location, LocationId, NameQuality, Profile, Rate, Record, Root, Sample,
     StackInterner, Thread, ThreadId, Truncation, Unit,
 };
 
-/// The weight of a scripted sample: one millisecond.
+/// The weight of a sample: one millisecond.
 pub const PERIOD: u64 = 1_000_000;
 
 /// Builds a profile from lines such as `main:3;+helper;memcpy@libc.so 5`: a stack, root first, and
@@ -27,19 +27,19 @@ pub const PERIOD: u64 = 1_000_000;
 /// # Panics
 /// If a line has another form.
 pub fn profile(text: &str) -> Profile {
-    let mut script = Script::default();
+    let mut builder = Builder::default();
     for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
         match line.split(' ').collect::<Vec<_>>()[..] {
-            ["thread", pid, tid, name] => script.add_thread(number(pid), number(tid), name),
-            ["event", name] => script.add_event(name, Unit::Count),
-            ["calls", stack, count] => script.add_calls(stack, number(count)),
-            [stack, count] => script.add_sample(stack, number(count)),
-            [count] => script.add_sample("", number(count)),
+            ["thread", pid, tid, name] => builder.add_thread(number(pid), number(tid), name),
+            ["event", name] => builder.add_event(name, Unit::Count),
+            ["calls", stack, count] => builder.add_calls(stack, number(count)),
+            [stack, count] => builder.add_sample(stack, number(count)),
+            [count] => builder.add_sample("", number(count)),
             _ => panic!("`{line}` is not a stack and a count"),
         }
     }
-    let mut profile = script.profile;
-    profile.apply(Record::Stacks(script.stacks.take_new())).expect("the frames are defined");
+    let mut profile = builder.profile;
+    profile.apply(Record::Stacks(builder.stacks.take_new())).expect("the frames are defined");
     profile.run.command = vec!["app".to_owned()];
     profile.run.pids = profile.threads.iter().take(1).map(|thread| thread.pid).collect();
     profile.run.stack_copy = 64 * 1024;
@@ -52,13 +52,13 @@ fn number(text: &str) -> u32 {
 }
 
 #[derive(Default)]
-struct Script {
+struct Builder {
     profile: Profile,
     stacks: StackInterner,
     frames: FxHashMap<(Vec<String>, FrameKind), FrameId>,
 }
 
-impl Script {
+impl Builder {
     fn add_thread(&mut self, pid: u32, tid: u32, name: &str) {
         let main = self.profile.threads.iter().find(|thread| thread.pid == pid);
         let process = main.map_or(name, |thread| &thread.name).to_owned();
@@ -103,8 +103,14 @@ impl Script {
 
     fn add_calls(&mut self, stack: &str, count: u32) {
         self.add_sample(stack, 1);
-        let calls = self.profile.samples.pop().map(|it| Sample { weight: count.into(), ..it });
-        self.profile.calls.extend(calls);
+        let Sample { time, stack, thread, .. } = self.profile.samples.pop().expect("it was added");
+        self.profile.calls.push(CallCount {
+            time,
+            count: count.into(),
+            stack,
+            thread,
+            costs: None,
+        });
     }
 
     fn frame(&mut self, words: &[&str], kind: FrameKind) -> FrameId {

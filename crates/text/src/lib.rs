@@ -1,0 +1,10 @@
+//! The text that views and exports share: numbers, shortened names, warnings and source lines.
+
+pub mod change;
+pub mod events;
+pub mod numbers;
+pub mod quality;
+pub mod shorten;
+pub mod source;
+
+pub use rprof_profile::analysis::plain;
