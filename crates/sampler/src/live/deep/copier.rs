@@ -11,10 +11,10 @@ use rustc_hash::FxHashMap;
 use super::bounds::{CopyBounds, DEEPEST};
 use super::program::{DEFAULT_KEY, Program, header};
 use crate::Walked;
-use crate::sys::bpf::{BpfHashMap, BpfRingBuf, Ticket};
+use crate::sys::bpf::{BpfMap, BpfRingBuf, RecordRef};
 
 /// Threads beyond this many get no copies.
-const MOST_THREADS: usize = 4096;
+const MOST_THREADS: u32 = 4096;
 
 /// The kernel stamps a sample just before the program runs, or just after, by its version.
 const SAME_INTERRUPT: u64 = 20_000;
@@ -33,8 +33,8 @@ struct Copy {
     ended: u64,
     sp: u64,
     key: u32,
-    /// The address of each, and its record, which is still in the queue.
-    pages: Vec<(u64, Ticket)>,
+    /// The address of each, and its record, which is still in the ring buffer.
+    pages: Vec<(u64, RecordRef)>,
 }
 
 impl Copy {
@@ -45,14 +45,14 @@ impl Copy {
 
 /// The first page of each copy that has any.
 #[derive(Default)]
-struct Held(BTreeSet<Ticket>);
+struct Held(BTreeSet<RecordRef>);
 
 impl Held {
     fn let_go(&mut self, copy: &Copy) -> bool {
-        copy.pages.first().is_some_and(|(_, ticket)| self.0.remove(ticket))
+        copy.pages.first().is_some_and(|(_, reference)| self.0.remove(reference))
     }
 
-    fn oldest(&self) -> Option<Ticket> {
+    fn oldest(&self) -> Option<RecordRef> {
         self.0.first().copied()
     }
 }
@@ -68,9 +68,9 @@ struct Thread {
 
 pub struct Copier {
     program: OwnedFd,
-    bounds_map: BpfHashMap<{ CopyBounds::WORDS }>,
-    queue: BpfRingBuf,
-    /// Edge-triggered, since the queue itself is readable for as long as a copy awaits its sample.
+    bounds_map: BpfMap<[u64; CopyBounds::WORDS]>,
+    ringbuf: BpfRingBuf,
+    /// Edge-triggered, since the ring buffer itself is readable for as long as a copy awaits its sample.
     waker: Epoll,
     /// By CPU, the oldest first.
     copies: FxHashMap<u32, VecDeque<Copy>>,
@@ -82,21 +82,21 @@ pub struct Copier {
 
 impl Copier {
     pub fn new(stack_copy: u32, cpus: usize) -> io::Result<Copier> {
-        let bounds_map = BpfHashMap::new(MOST_THREADS)?;
-        bounds_map.insert(DEFAULT_KEY, &CopyBounds::default().words(None))?;
+        let bounds_map = BpfMap::hash(MOST_THREADS)?;
+        bounds_map.insert(DEFAULT_KEY, CopyBounds::default().words(None))?;
         let size = (cpus << 21).next_power_of_two().clamp(2 * DEEPEST as usize, 128 << 20);
-        let queue = BpfRingBuf::new(size)?;
+        let ringbuf = BpfRingBuf::new(size)?;
         let waker = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        waker.add(&queue, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0))?;
+        waker.add(&ringbuf, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0))?;
         let program = Program {
             bounds_map: bounds_map.as_fd(),
-            queue: queue.as_fd(),
+            ringbuf: ringbuf.as_fd(),
             wake_at: size as i32 / 8,
             kernel_copy: stack_copy.saturating_sub(OTHER_FIELDS) as i32,
         };
         let program = program.load()?;
         let (copies, held, latest, threads) = Default::default();
-        Ok(Copier { program, bounds_map, queue, waker, copies, held, latest, threads })
+        Ok(Copier { program, bounds_map, ringbuf, waker, copies, held, latest, threads })
     }
 
     pub fn program(&self) -> BorrowedFd<'_> {
@@ -115,7 +115,7 @@ impl Copier {
                 self.held.let_go(&copy);
             }
         }
-        self.queue.take(|ticket, record| {
+        self.ringbuf.take(|reference, record| {
             let word = |index: usize| u64::from_le_bytes(record.as_chunks().0[index]);
             let copies = self.copies.entry(word(header::CPU) as u32).or_default();
             if copies.back().is_none_or(|copy| copy.began != word(header::BEGAN)) {
@@ -128,11 +128,11 @@ impl Copier {
                 return;
             }
             if copy.pages.is_empty() {
-                self.held.0.insert(ticket);
+                self.held.0.insert(reference);
             }
-            copy.pages.push((word(header::ADDRESS), ticket));
+            copy.pages.push((word(header::ADDRESS), reference));
         });
-        self.queue.release(self.held.oldest());
+        self.ringbuf.release(self.held.oldest());
     }
 
     /// Whether the first copy of a CPU is that of this sample, once older ones are dropped.
@@ -151,9 +151,9 @@ impl Copier {
         if !self.seek(cpu, cut) {
             return Vec::new();
         }
-        let piece = |&(address, ticket): &(u64, Ticket)| Piece {
+        let piece = |&(address, reference): &(u64, RecordRef)| Piece {
             address,
-            bytes: &self.queue.record(ticket)[header::SIZE..],
+            bytes: &self.ringbuf.record(reference)[header::SIZE..],
         };
         self.copies[&cpu][0].pages.iter().map(piece).collect()
     }
@@ -166,21 +166,23 @@ impl Copier {
         if let Some(copy) = copy.flatten() {
             thread.key = Some(copy.key);
             if self.held.let_go(&copy) {
-                self.queue.release(self.held.oldest());
+                self.ringbuf.release(self.held.oldest());
             }
         }
         thread.bounds.adapt(walked.frames, walked.end, super::unreadable(walked));
         let words = thread.bounds.words(slot);
         if let Some(key) = thread.key
             && thread.words.replace(words) != Some(words)
+            && let Err(errno) = self.bounds_map.insert(key, words)
         {
-            self.bounds_map.insert(key, &words).ok();
+            log::debug!("thread {key} keeps the default bounds for its stack copies: {errno}");
         }
     }
 
     pub fn forget(&mut self, tid: u32) {
         if let Some(Thread { key: Some(key), .. }) = self.threads.remove(&tid) {
-            self.bounds_map.remove(key);
+            // It has no entry if the map was full.
+            self.bounds_map.remove(key).ok();
         }
     }
 }

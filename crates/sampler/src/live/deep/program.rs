@@ -1,7 +1,7 @@
 //! The BPF program that runs in each sample's interrupt, before the kernel writes the sample.
 //!
 //! It looks up the thread's [`CopyBounds`](super::bounds::CopyBounds), and puts each page within
-//! them that the kernel's copy will lack in the queue. If there was any, or there is something
+//! them that the kernel's copy will lack in the ring buffer. If there was any, or there is something
 //! else to tell, it ends with a record that has no page. It needs Linux 5.17, built with BTF.
 //!
 //! The target waits meanwhile, and the kernel lowers `perf_event_max_sample_rate` for good when
@@ -11,7 +11,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use super::bounds::{DEEPEST, LARGEST_CHEAP_COPY, WINDOWS, word};
 use crate::sys::bpf::assembler::Reg::*;
-use crate::sys::bpf::assembler::{Assembler, Helper, Is};
+use crate::sys::bpf::assembler::{Assembler, Condition, Helper};
 use crate::sys::{self, bpf};
 
 /// The words that begin each record.
@@ -72,7 +72,7 @@ const COPY_FROM: usize = END + 1;
 const PATIENCE: usize = END + 2;
 /// When the bucket will be empty.
 const DEADLINE: usize = END + 3;
-/// How many pages were put in the queue.
+/// How many pages were put in the ring buffer.
 const PAGES: usize = END + 4;
 /// The reader is woken if it has not been for this long, which may be `NEVER`.
 const WAKE_AFTER: usize = END + 5;
@@ -103,8 +103,8 @@ const fn at(word: usize) -> i16 {
 #[derive(Clone, Copy)]
 pub struct Program<'a> {
     pub bounds_map: BorrowedFd<'a>,
-    pub queue: BorrowedFd<'a>,
-    /// The reader is woken when the queue holds this many bytes.
+    pub ringbuf: BorrowedFd<'a>,
+    /// The reader is woken when the ring buffer holds this many bytes.
     pub wake_at: i32,
     /// The kernel copies at least this much of a stack that has no missing page.
     pub kernel_copy: i32,
@@ -112,7 +112,7 @@ pub struct Program<'a> {
 
 impl Program<'_> {
     pub fn load(&self) -> nix::Result<OwnedFd> {
-        let per_cpu = bpf::per_cpu_words(cpu::WORDS)?;
+        let per_cpu = bpf::BpfMap::<[u64; cpu::WORDS]>::per_cpu()?;
         let assemble_main = |callback| {
             let mut asm = Assembler::default();
             self.main(&mut asm, per_cpu.as_fd(), callback);
@@ -121,7 +121,7 @@ impl Program<'_> {
         let callback = assemble_main(0).code.len();
         let mut asm = assemble_main(callback);
         self.visit_page(&mut asm);
-        bpf::load_program(&asm.code, &types(), &[[0, FUNCTION], [callback as u32, FUNCTION]])
+        bpf::load_for_samples(&asm.code, &types(), &[[0, FUNCTION], [callback as u32, FUNCTION]])
     }
 
     /// R6 points to the variables, R7 is the stack pointer, R8 points to the bounds and R9 to the
@@ -131,17 +131,17 @@ impl Program<'_> {
         asm.store(R6, at(PAGES), 0);
         asm.store(R6, at(WAKE_AFTER), NEVER);
         let facts = [
-            (Helper::Time, header::BEGAN),
-            (Helper::Cpu, header::CPU),
-            (Helper::PidAndTid, header::THREAD),
+            (Helper::KtimeGetNs, header::BEGAN),
+            (Helper::GetSmpProcessorId, header::CPU),
+            (Helper::GetCurrentPidTgid, header::THREAD),
         ];
         for (helper, word) in facts {
             asm.call(helper);
             asm.store(R6, at(word), R0);
         }
-        asm.call(Helper::CurrentTask);
+        asm.call(Helper::GetCurrentTaskBtf);
         asm.set(R1, R0);
-        asm.call(Helper::UserRegisters);
+        asm.call(Helper::TaskPtRegs);
         asm.load(R7, R0, SP_OFFSET);
         asm.load(R9, R0, BP_OFFSET);
         self.find_bounds(asm);
@@ -164,16 +164,18 @@ impl Program<'_> {
         drain_bucket(asm);
         asm.load(R1, R6, at(PAGES));
         asm.load(R2, R6, at(WAKE_AFTER));
-        asm.unless(R1, Is::Unequal, 0, |asm| asm.unless(R2, Is::Unequal, NEVER, |asm| asm.give(1)));
+        asm.skip_if(R1, Condition::Unequal, 0, |asm| {
+            asm.skip_if(R2, Condition::Unequal, NEVER, |asm| asm.exit(1))
+        });
         self.write_last_record(asm);
         // Lets the kernel write the sample.
-        asm.give(1);
+        asm.exit(1);
     }
 
     /// The reader learns the key of a new thread from a record.
     fn find_bounds(&self, asm: &mut Assembler) {
         look_up(asm, self.bounds_map, header::THREAD);
-        asm.unless(R0, Is::Unequal, 0, |asm| {
+        asm.skip_if(R0, Condition::Unequal, 0, |asm| {
             asm.store(R6, at(WAKE_AFTER), SOON);
             look_up_default(asm, self.bounds_map);
         });
@@ -195,7 +197,7 @@ impl Program<'_> {
             asm.subtract(distance, R7);
         };
         asm.load(R0, R9, at(cpu::PAGE_TIME));
-        asm.unless(R0, Is::Unequal, 0, |asm| asm.set(R0, FIRST_PAGE_TIME));
+        asm.skip_if(R0, Condition::Unequal, 0, |asm| asm.set(R0, FIRST_PAGE_TIME));
         asm.multiply(affordable, PAGE);
         asm.divide(affordable, R0);
         asm.set(cheap, affordable);
@@ -207,7 +209,7 @@ impl Program<'_> {
         asm.load(depth, R8, at(word::LIMIT));
         asm.store(R6, at(PATIENCE), 0);
         measure(asm, word::TOP);
-        asm.unless(distance, Is::AtLeast, DEEPEST as i32, |asm| {
+        asm.skip_if(distance, Condition::AtLeast, DEEPEST as i32, |asm| {
             asm.set(depth, distance);
             asm.store(R6, at(PATIENCE), MOST_MISSING_PAGES);
         });
@@ -216,21 +218,23 @@ impl Program<'_> {
             asm.store(R6, at(SKIP + side), R0);
         }
         measure(asm, word::SKIP);
-        asm.unless(distance, Is::AtLeast, depth, |asm| {
+        asm.skip_if(distance, Condition::AtLeast, depth, |asm| {
             asm.subtract(R0, R7);
             asm.subtract(R0, distance);
             asm.add(cheap, R0);
             asm.add(affordable, R0);
         });
-        asm.unless(cheap, Is::AtLeast, depth, |asm| {
+        asm.skip_if(cheap, Condition::AtLeast, depth, |asm| {
             asm.store(R6, at(WAKE_AFTER), SOON);
             measure(asm, word::SLOT);
-            asm.unless(distance, Is::AtLeast, depth, |asm| {
+            asm.skip_if(distance, Condition::AtLeast, depth, |asm| {
                 asm.point(depth, distance, 8);
-                asm.unless(cheap, Is::Below, depth, |asm| asm.store(R6, at(WAKE_AFTER), LATER));
+                asm.skip_if(cheap, Condition::Below, depth, |asm| {
+                    asm.store(R6, at(WAKE_AFTER), LATER)
+                });
             });
             asm.min(affordable, DEEPEST as i32);
-            asm.unless(affordable, Is::AtLeast, depth, |asm| asm.set(depth, 0));
+            asm.skip_if(affordable, Condition::AtLeast, depth, |asm| asm.set(depth, 0));
         });
         asm.add(depth, R7);
         asm.store(R6, at(END), depth);
@@ -238,53 +242,53 @@ impl Program<'_> {
 
     fn write_last_record(&self, asm: &mut Assembler) {
         asm.store(R6, at(header::ADDRESS), R7);
-        asm.set_to_map(R1, self.queue);
+        asm.set_to_map(R1, self.ringbuf);
         asm.set(R2, 0);
-        asm.call(Helper::QueueQuery);
+        asm.call(Helper::RingbufQuery);
         let (wake_after, now, since) = (R1, R2, R3);
         asm.load(wake_after, R6, at(WAKE_AFTER));
-        asm.unless(R0, Is::Below, self.wake_at, |asm| asm.set(wake_after, SOON));
+        asm.skip_if(R0, Condition::Below, self.wake_at, |asm| asm.set(wake_after, SOON));
         asm.load(now, R6, at(header::BEGAN));
         asm.load(R4, R9, at(cpu::LAST_WAKEUP));
         asm.set(since, now);
         asm.subtract(since, R4);
         asm.set(R4, NO_WAKEUP);
-        asm.unless(since, Is::Below, wake_after, |asm| {
+        asm.skip_if(since, Condition::Below, wake_after, |asm| {
             asm.store(R9, at(cpu::LAST_WAKEUP), now);
             asm.set(R4, FORCE_WAKEUP);
         });
-        asm.set_to_map(R1, self.queue);
+        asm.set_to_map(R1, self.ringbuf);
         asm.set(R2, R6);
         asm.set(R3, HEADER_SIZE);
-        asm.call(Helper::QueueOutput);
+        asm.call(Helper::RingbufOutput);
     }
 
-    /// The body of the loop, which gives 1 to end it. R6 points to the variables, R7 is the
+    /// The body of the loop, which returns 1 to end it. R6 points to the variables, R7 is the
     /// page's address and R9 is 0 if it could be read.
     fn visit_page(&self, asm: &mut Assembler) {
         asm.set(R6, R2);
         asm.load(R7, R6, at(header::ADDRESS));
         asm.load(R1, R6, at(SKIP));
-        asm.unless(R7, Is::Unequal, R1, |asm| asm.load(R7, R6, at(SKIP + 1)));
+        asm.skip_if(R7, Condition::Unequal, R1, |asm| asm.load(R7, R6, at(SKIP + 1)));
         asm.load(R1, R6, at(END));
-        asm.unless(R7, Is::Below, R1, aim_at_next_window);
+        asm.skip_if(R7, Condition::Below, R1, aim_at_next_window);
         asm.point(R1, R7, PAGE as i16);
         asm.store(R6, at(header::ADDRESS), R1);
         asm.load(R1, R6, at(COPY_FROM));
-        asm.unless(R7, Is::AtLeast, R1, |asm| {
+        asm.skip_if(R7, Condition::AtLeast, R1, |asm| {
             asm.point(R1, Frame, -8);
             read_page(asm, 8);
-            asm.unless(R9, Is::Unequal, 0, |asm| asm.give(0));
+            asm.skip_if(R9, Condition::Unequal, 0, |asm| asm.exit(0));
             pass_missing_page(asm);
         });
-        asm.call(Helper::Time);
+        asm.call(Helper::KtimeGetNs);
         asm.load(R1, R6, at(DEADLINE));
-        asm.unless(R0, Is::Below, R1, |asm| asm.give(1));
-        asm.set_to_map(R1, self.queue);
+        asm.skip_if(R0, Condition::Below, R1, |asm| asm.exit(1));
+        asm.set_to_map(R1, self.ringbuf);
         asm.set(R2, HEADER_SIZE + PAGE);
         asm.set(R3, 0);
-        asm.call(Helper::QueueReserve);
-        asm.unless(R0, Is::Unequal, 0, |asm| asm.give(1));
+        asm.call(Helper::RingbufReserve);
+        asm.skip_if(R0, Condition::Unequal, 0, |asm| asm.exit(1));
         asm.set(R8, R0);
         asm.load(R1, R6, at(PAGES));
         asm.add(R1, 1);
@@ -298,11 +302,11 @@ impl Program<'_> {
         read_page(asm, PAGE);
         asm.set(R1, R8);
         asm.set(R2, NO_WAKEUP);
-        asm.unless(R9, Is::Unequal, 0, |asm| {
-            asm.call(Helper::QueueSubmit);
-            asm.give(0);
+        asm.skip_if(R9, Condition::Unequal, 0, |asm| {
+            asm.call(Helper::RingbufSubmit);
+            asm.exit(0);
         });
-        asm.call(Helper::QueueDiscard);
+        asm.call(Helper::RingbufDiscard);
         pass_missing_page(asm);
     }
 }
@@ -311,13 +315,13 @@ impl Program<'_> {
 fn look_up(asm: &mut Assembler, map: BorrowedFd, key: usize) {
     asm.set_to_map(R1, map);
     asm.point(R2, R6, at(key));
-    asm.call(Helper::MapLookup);
+    asm.call(Helper::MapLookupElem);
 }
 
 fn look_up_default(asm: &mut Assembler, map: BorrowedFd) {
     asm.store(R6, at(header::ENDED), DEFAULT_KEY as i32);
     look_up(asm, map, header::ENDED);
-    asm.unless(R0, Is::Unequal, 0, |asm| asm.give(1));
+    asm.skip_if(R0, Condition::Unequal, 0, |asm| asm.exit(1));
 }
 
 /// Leaves in R3 the time that the bucket then holds.
@@ -342,12 +346,12 @@ fn fill_bucket(asm: &mut Assembler) {
 
 /// The debt has a cap, since a hypervisor can stop the CPU for any time.
 fn drain_bucket(asm: &mut Assembler) {
-    asm.call(Helper::Time);
+    asm.call(Helper::KtimeGetNs);
     asm.store(R6, at(header::ENDED), R0);
     asm.load(R1, R6, at(header::BEGAN));
     asm.subtract(R0, R1);
     asm.load(R1, R6, at(PAGES));
-    asm.unless(R1, Is::Below, LONG_COPY, |asm| {
+    asm.skip_if(R1, Condition::Below, LONG_COPY, |asm| {
         asm.set(R2, R0);
         asm.divide(R2, R1);
         asm.min(R2, LONGEST_PAGE_TIME);
@@ -366,16 +370,16 @@ fn follow_frame_pointers(asm: &mut Assembler) {
     const SYSTEM_STACK: i16 = 16 << 10;
     asm.load(R1, R8, at(word::HAS_SWITCHED));
     asm.store(R6, at(PENDING), 0);
-    asm.unless(R1, Is::Below, 1, |asm| {
+    asm.skip_if(R1, Condition::Below, 1, |asm| {
         asm.store(R6, at(PENDING), R9);
         asm.point(R9, R7, SYSTEM_STACK);
         for _ in 0..MOST_FRAMES {
             asm.load(R3, R6, at(PENDING));
-            asm.unless(R3, Is::Below, R7, |asm| {
-                asm.unless(R3, Is::AtLeast, R9, |asm| {
+            asm.skip_if(R3, Condition::Below, R7, |asm| {
+                asm.skip_if(R3, Condition::AtLeast, R9, |asm| {
                     asm.point(R1, R6, at(PENDING));
                     asm.set(R2, 8);
-                    asm.call(Helper::ReadUser);
+                    asm.call(Helper::ProbeReadUser);
                 });
             });
         }
@@ -395,13 +399,13 @@ fn blur_variables(asm: &mut Assembler) {
     asm.set(R1, R6);
     asm.set(R2, -i32::from(VARIABLES));
     asm.set(R3, R6);
-    asm.call(Helper::ReadKernel);
+    asm.call(Helper::ProbeReadKernel);
 }
 
 /// Ends the loop if there is none.
 fn aim_at_next_window(asm: &mut Assembler) {
     asm.load(R1, R6, at(PENDING + 1));
-    asm.unless(R1, Is::Unequal, 0, |asm| asm.give(1));
+    asm.skip_if(R1, Condition::Unequal, 0, |asm| asm.exit(1));
     let targets = [header::ADDRESS, END].into_iter().chain(PENDING..);
     for (from, to) in (PENDING..PENDING_END).zip(targets) {
         asm.load(R1, R6, at(from));
@@ -411,14 +415,14 @@ fn aim_at_next_window(asm: &mut Assembler) {
         asm.store(R6, at(word), 0);
     }
     asm.store(R6, at(PATIENCE), MOST_MISSING_IN_WINDOW);
-    asm.give(0);
+    asm.exit(0);
 }
 
 /// Reads from the page to where R1 points.
 fn read_page(asm: &mut Assembler, bytes: i32) {
     asm.set(R2, bytes);
     asm.set(R3, R7);
-    asm.call(Helper::ReadUser);
+    asm.call(Helper::ProbeReadUser);
     asm.set(R9, R0);
 }
 
@@ -426,10 +430,10 @@ fn read_page(asm: &mut Assembler, bytes: i32) {
 fn pass_missing_page(asm: &mut Assembler) {
     asm.store(R6, at(COPY_FROM), 0);
     asm.load(R1, R6, at(PATIENCE));
-    asm.unless(R1, Is::Unequal, 0, |asm| asm.store(R6, at(END), 0));
+    asm.skip_if(R1, Condition::Unequal, 0, |asm| asm.store(R6, at(END), 0));
     asm.add(R1, -1);
     asm.store(R6, at(PATIENCE), R1);
-    asm.give(0);
+    asm.exit(0);
 }
 
 /// The id in [`types`] of the type of both functions.

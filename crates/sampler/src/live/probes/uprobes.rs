@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::thread;
 
 use nix::errno::Errno;
@@ -15,13 +15,13 @@ use crate::Mapping;
 use crate::live::rings::Rings;
 use crate::recorder::triggers::Probe;
 use crate::sys::bpf::assembler::{Assembler, Helper, Reg};
-use crate::sys::bpf::uprobes;
+use crate::sys::bpf::{BpfMap, uprobes};
 use crate::sys::{Counter, Scope};
 
 /// A program that writes the same record as a breakpoint does.
 struct Reporter {
     program: OwnedFd,
-    _table: OwnedFd,
+    _array: BpfMap<RawFd>,
     /// Nothing but the program makes them fire.
     events: Vec<(u32, Counter)>,
 }
@@ -35,20 +35,20 @@ impl Reporter {
             event.write_to(ring).map(|()| (cpu, event))
         };
         let events: Vec<_> = rings.by_cpu().map(open).collect::<nix::Result<_>>()?;
-        let table = uprobes::event_table(&events)?;
+        let array = uprobes::perf_event_array(&events)?;
 
         let mut code = Assembler::default();
         code.set(Reg::R6, Reg::R1);
         code.store(Reg::Frame, -8, 0);
-        code.call(Helper::Cpu);
+        code.call(Helper::GetSmpProcessorId);
         code.set(Reg::R1, Reg::R6);
-        code.set_to_map(Reg::R2, table.as_fd());
+        code.set_to_map(Reg::R2, array.as_fd());
         code.set(Reg::R3, Reg::R0);
         code.point(Reg::R4, Reg::Frame, -8);
         code.set(Reg::R5, 0);
-        code.call(Helper::PerfOutput);
-        code.give(0);
-        Ok(Reporter { program: uprobes::load(&code.code)?, _table: table, events })
+        code.call(Helper::PerfEventOutput);
+        code.exit(0);
+        Ok(Reporter { program: uprobes::load(&code.code)?, _array: array, events })
     }
 }
 

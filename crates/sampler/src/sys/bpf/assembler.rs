@@ -27,29 +27,30 @@ impl From<i32> for Operand {
 
 /// Unsigned comparisons.
 #[derive(Clone, Copy)]
-pub enum Is {
+pub enum Condition {
     AtLeast = 0x30,
     Unequal = 0x50,
     Below = 0xa0,
 }
 
+/// The kernel's helpers, without the `bpf_` of their names.
 #[derive(Clone, Copy)]
 pub enum Helper {
-    MapLookup = 1,
-    Time = 5,
-    Cpu = 8,
-    PidAndTid = 14,
-    PerfOutput = 25,
-    ReadUser = 112,
-    ReadKernel = 113,
-    QueueOutput = 130,
-    QueueReserve = 131,
-    QueueSubmit = 132,
-    QueueDiscard = 133,
-    QueueQuery = 134,
-    CurrentTask = 158,
-    Format = 165,
-    UserRegisters = 175,
+    MapLookupElem = 1,
+    KtimeGetNs = 5,
+    GetSmpProcessorId = 8,
+    GetCurrentPidTgid = 14,
+    PerfEventOutput = 25,
+    ProbeReadUser = 112,
+    ProbeReadKernel = 113,
+    RingbufOutput = 130,
+    RingbufReserve = 131,
+    RingbufSubmit = 132,
+    RingbufDiscard = 133,
+    RingbufQuery = 134,
+    GetCurrentTaskBtf = 158,
+    Snprintf = 165,
+    TaskPtRegs = 175,
     Loop = 181,
 }
 
@@ -99,7 +100,7 @@ impl Assembler {
     /// Keeps the smaller of the two.
     pub fn min(&mut self, target: Reg, most: impl Into<Operand>) {
         let most = most.into();
-        self.unless(target, Is::Below, most, |asm| asm.set(target, most));
+        self.skip_if(target, Condition::Below, most, |asm| asm.set(target, most));
     }
 
     pub fn and(&mut self, target: Reg, mask: i32) {
@@ -143,21 +144,21 @@ impl Assembler {
         self.emit(JUMP | 0x80, Reg::R0, 0, 0, helper as i32);
     }
 
-    pub fn give(&mut self, result: i32) {
+    pub fn exit(&mut self, result: i32) {
         self.set(Reg::R0, result);
         self.emit(JUMP | 0x90, Reg::R0, 0, 0, 0);
     }
 
-    /// Skips `body` if the comparison holds.
-    pub fn unless(
+    /// Jumps over `body` if the comparison holds.
+    pub fn skip_if(
         &mut self,
         left: Reg,
-        is: Is,
+        condition: Condition,
         right: impl Into<Operand>,
         body: impl FnOnce(&mut Self),
     ) {
         let jump = self.code.len();
-        self.emit_with(JUMP | is as u8, left, right.into());
+        self.emit_with(JUMP | condition as u8, left, right.into());
         body(self);
         self.code[jump] |= ((self.code.len() - jump - 1) as u64) << 16;
     }
