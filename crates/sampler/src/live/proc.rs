@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::LazyLock;
 
 use rprof_profile::Protection;
@@ -136,6 +136,11 @@ pub fn threads(pid: u32) -> Vec<Task> {
     ids_in(&format!("/proc/{pid}/task")).map(|tid| Task { pid, tid }).collect()
 }
 
+/// Far quicker than a listing.
+pub fn thread_count(pid: u32) -> Option<usize> {
+    Some(fs::metadata(format!("/proc/{pid}/task")).ok()?.nlink() as usize - 2)
+}
+
 /// By way of the thread, since a process's own files are empty once its main thread has exited.
 pub fn task_file(task: Task, name: &str) -> String {
     format!("/proc/{}/task/{}/{name}", task.pid, task.tid)
@@ -147,10 +152,11 @@ pub fn is_running(task: Task) -> bool {
 }
 
 pub fn thread_name(task: Task) -> Option<String> {
-    if task.tid == 0 {
-        return Some(crate::perf_record::IDLE.to_owned());
-    }
-    Some(read_text(task_file(task, "comm"))?.strip_suffix('\n')?.to_owned())
+    Some(match task {
+        Task { tid: 0, .. } => crate::perf_record::IDLE.to_owned(),
+        Task::UNKNOWN => "[unknown]".to_owned(),
+        _ => read_text(task_file(task, "comm"))?.strip_suffix('\n')?.to_owned(),
+    })
 }
 
 pub fn command_line(task: Task) -> Vec<String> {

@@ -94,6 +94,12 @@ impl Watch {
 
     /// Whether `frames` hold at `time`, for a stack that has a return address in the slot.
     pub fn holds_at(&self, frames: &OuterFrames, time: u64) -> bool {
+        !frames.parts.is_empty() && frames.time < time && time <= self.check(frames, time)
+    }
+
+    /// Reads the watchpoints, unless that was done after `time`. Returns the time until which the
+    /// slot is known to have been untouched.
+    pub fn check(&self, frames: &OuterFrames, time: u64) -> u64 {
         let mut watchpoints = self.watchpoints();
         if time > watchpoints.until && !watchpoints.counters.is_empty() {
             let asked = now();
@@ -102,12 +108,14 @@ impl Watch {
                 false => watchpoints.counters.clear(),
             }
         }
-        !frames.parts.is_empty() && frames.time < time && time <= watchpoints.until
+        watchpoints.until
     }
 
+    /// PERF_RECORD_FORK tells of a new thread too, unless it is lost.
     fn has_every_thread(&self) -> bool {
         let Some(watched) = &self.threads else { return false };
-        proc::threads(self.task.pid).iter().all(|task| watched.contains(task))
+        proc::thread_count(self.task.pid) == Some(watched.len())
+            || proc::threads(self.task.pid).iter().all(|task| watched.contains(task))
     }
 
     pub fn is_armed(&self) -> bool {

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use super::memory::TargetMemory;
 use super::watch::{self, Watch};
 use crate::Task;
+use crate::live::now;
 use crate::sys::process::{self, Wakeups};
 
 const MOST_JOBS: usize = 256;
@@ -64,19 +65,23 @@ fn run(jobs: &Receiver<Job>) {
             Ok(Err(_)) | Err(RecvTimeoutError::Disconnected) => return,
         }
         if Instant::now() >= due {
-            yield_to_tracers(&mut watches);
+            review(&mut watches);
             due = Instant::now() + TRACER_INTERVAL;
         }
     }
 }
 
-/// A debugger counts on having all four debug registers, in every thread.
-fn yield_to_tracers(watches: &mut Vec<Weak<Watch>>) {
+/// Ends the watches of a process that a debugger has attached to, which counts on having all four
+/// debug registers. The others are read: a hit tells only that it came after the latest reading, and
+/// a recorder that is behind would lose the samples in between.
+fn review(watches: &mut Vec<Weak<Watch>>) {
     let mut traced = FxHashMap::default();
     watches.retain(|watch| {
         let Some(watch) = watch.upgrade() else { return false };
         if *traced.entry(watch.task.pid).or_insert_with(|| watch::is_traced(watch.task)) {
             watch.stop();
+        } else if let Some(frames) = watch.outer_frames() {
+            watch.check(frames, now() - TRACER_INTERVAL.as_nanos() as u64);
         }
         watch.is_armed()
     });
