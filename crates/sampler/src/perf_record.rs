@@ -15,6 +15,11 @@ pub struct Task {
     pub tid: u32,
 }
 
+impl Task {
+    /// The -1 of perf, for cost that belongs to no known thread.
+    pub const UNKNOWN: Task = Task { pid: u32::MAX, tid: u32::MAX };
+}
+
 #[derive(Clone, Debug)]
 pub struct PerfRecord<'a> {
     /// Nanoseconds on the samples' clock.

@@ -48,6 +48,9 @@ const EXITS_HELD: usize = 256;
 /// No thread id is used twice within this many nanoseconds, so a shorter pause hides no stranger.
 const BRIEF_PAUSE: u64 = 1_000_000_000;
 
+/// Fewer context switches take less time than a few samples stand for.
+const MANY_SWITCHES: u64 = 1000;
+
 /// What a trap at a probe costs the target, in nanoseconds.
 const TRAP: u64 = 10_000;
 
@@ -170,7 +173,7 @@ impl Sampling {
     }
 
     /// The first event stands for those that are not sampled.
-    pub fn event(&self, id: u64) -> EventId {
+    fn event(&self, id: u64) -> EventId {
         self.events.event(id).flatten().unwrap_or(EventId::new(0))
     }
 
@@ -295,6 +298,13 @@ impl Sampling {
         }
     }
 
+    /// Takes a PERF_RECORD_LOST from a ring of samples, and returns its event.
+    pub fn samples_lost(&mut self, cpu: u32, stamp: Stamp, count: u64) -> EventId {
+        let event = self.event(stamp.id);
+        self.ledger.samples_lost(cpu, event, stamp.time, count);
+        event
+    }
+
     /// Says that every record up to `time` has been read.
     pub fn end_round(&mut self, time: u64) {
         self.ledger.end_round(time);
@@ -356,8 +366,13 @@ impl Sampling {
             self.read_cpu_time();
         }
         let Events { plan, set, .. } = &self.events;
-        let needs_count =
-            |id: EventId| plan.events[id].event.unit == Unit::Count && is_comparable(plan, id);
+        // The time of a switch is part of a wait, and the traps of probes are not the target's.
+        let has_switch_time =
+            self.ledger.switches >= MANY_SWITCHES && plan.waiting.is_none() && !plan.has_probes;
+        let needs_count = |id: EventId| {
+            (plan.events[id].event.unit == Unit::Count || has_switch_time)
+                && is_comparable(plan, id)
+        };
         self.flushes += 1;
         let is_due = self.flushes.is_multiple_of(1 + set.descriptors() / QUICKLY_READ);
         let readings =
@@ -377,7 +392,7 @@ impl Sampling {
         if totals.is_final {
             self.ledger.close_all(time);
         }
-        self.ledger.settle_kernel(time);
+        self.ledger.settle_hidden(time);
         self.pass_on_gaps(recorder, host);
         self.estimates.settle(&self.events.plan, &self.ledger, totals, recorder);
     }

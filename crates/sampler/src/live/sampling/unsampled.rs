@@ -27,6 +27,7 @@ pub struct Estimates {
     given: IndexVec<EventId, (u64, u64)>,
     exits: Vec<(Option<ThreadId>, Exit)>,
     given_to_exits: u64,
+    given_to_switches: u64,
     /// The CPU time of children that were not recorded.
     foreign: u64,
     /// The processes that were launched or attached to.
@@ -98,9 +99,12 @@ impl Estimates {
         totals: &Totals,
         recorder: &mut Recorder,
     ) {
+        self.settle_switches(ledger, totals, recorder);
         self.settle_exits(plan, ledger, totals, recorder);
         for (event, count) in totals.counts.iter_enumerated() {
-            let Some(count) = *count else { continue };
+            let Some(count) = count.filter(|_| plan.events[event].event.unit == Unit::Count) else {
+                continue;
+            };
             let count = count.saturating_sub(ledger.dropped[event]);
             let gaps: Vec<_> = self.pending.extract_if(.., |(_, gap)| gap.event == event).collect();
             let rate = count as f64 / ledger.run_time.max(1) as f64;
@@ -124,6 +128,22 @@ impl Estimates {
                 _ => 0.0,
             });
             self.given[event].1 += spread(recorder, kernel - self.given[event].1 as f64, &sizes);
+        }
+    }
+
+    /// What a clock has counted beyond the running time, it has counted in context switches.
+    fn settle_switches(&mut self, ledger: &Ledger, totals: &Totals, recorder: &mut Recorder) {
+        let gaps =
+            Vec::from_iter(self.pending.extract_if(.., |it| it.1.extent == Extent::Switches));
+        for (event, count) in totals.counts.iter_enumerated() {
+            let sizes = sized(&gaps, |gap| gap.nanoseconds as f64 * f64::from(gap.event == event));
+            let known = ledger.run_time + ledger.dropped[event] + self.given[event].0;
+            let unseen = count.unwrap_or(0).saturating_sub(known) as f64;
+            if !sizes.is_empty() {
+                let most = sizes.iter().map(|it| it.2).sum();
+                self.given[event].0 += spread(recorder, unseen.min(most), &sizes);
+                self.given_to_switches = self.given_to_switches.max(self.given[event].0);
+            }
         }
     }
 
@@ -159,7 +179,8 @@ impl Estimates {
             return;
         }
         let exits = std::mem::take(&mut self.exits);
-        let known = ledger.run_time + self.given_to_exits + self.foreign + self.slack;
+        let given = self.given_to_exits + self.given_to_switches;
+        let known = ledger.run_time + given + self.foreign + self.slack;
         let unseen = (self.used.user + self.used.system).saturating_sub(known);
         if !self.is_whole || exits.is_empty() {
             return;

@@ -182,7 +182,7 @@ impl Session {
                 sampling.lost(origin, Some(stamp.time));
                 self.off_cpu_stacks.has_lost = true;
                 if origin.has_samples {
-                    recorder.tallies[sampling.event(stamp.id)].lost += count;
+                    recorder.tallies[sampling.samples_lost(origin.cpu, stamp, count)].lost += count;
                 }
                 // Probes have side-band records of their own, among the samples.
                 if origin.has_side_band || !self.is_sampling {

@@ -7,6 +7,7 @@ mod tests;
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
+use std::mem::take;
 
 use rprof_profile::{EventId, IndexVec, Unsampled};
 use rustc_hash::FxHashMap;
@@ -21,6 +22,12 @@ const LONGEST_GAP: u64 = 3;
 /// Five of the scheduler's ticks, in nanoseconds.
 const SHORT_PROCESS: u64 = 20_000_000;
 
+/// A thread that has been switched in fewer times has spent next to nothing on that.
+const FEWEST_SWITCHES: u64 = 16;
+
+/// The most nanoseconds that a switch takes, with a timer to stop and start in a virtual machine.
+const LONGEST_SWITCH: u64 = 20_000;
+
 const RATES_KEPT: usize = 1024;
 
 /// Running time that samples do not account for.
@@ -30,6 +37,7 @@ pub struct Gap {
     pub event: EventId,
     pub time: u64,
     pub cause: Unsampled,
+    /// For [`Extent::Exact`], it is in the event's own unit.
     pub nanoseconds: u64,
     pub extent: Extent,
 }
@@ -37,11 +45,13 @@ pub struct Gap {
 /// What is known of how much of its event a gap holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Extent {
-    /// The event is a clock.
     Exact,
     AtMost(u64),
     /// It is all the time of a stretch, whose samples weigh this much.
     Beside(u64),
+    /// It is the ends of context switches, which took at most the gap's time. The kernel starts a
+    /// clock before it writes PERF_RECORD_SWITCH, and stops it after, with interrupts off.
+    Switches,
 }
 
 struct OnCpu {
@@ -55,6 +65,8 @@ struct Account {
     /// The mean period that it was born with.
     period: u64,
     cpus: Vec<OnCpu>,
+    /// How often it has got a CPU since its latest gap for that.
+    switches: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -91,6 +103,7 @@ pub struct Ledger {
     pub starts: Vec<Task>,
     /// Of all threads.
     pub run_time: u64,
+    pub switches: u64,
     /// The weight of each event's samples, and of those that were dropped but are in its count.
     pub sampled: IndexVec<EventId, u64>,
     pub dropped: IndexVec<EventId, u64>,
@@ -114,7 +127,7 @@ impl Ledger {
 
     pub fn born(&mut self, task: Task, period: u64) {
         if let Entry::Vacant(entry) = self.accounts.entry(task.tid) {
-            entry.insert(Account { task, period, cpus: Vec::new() });
+            entry.insert(Account::new(task, period));
             self.starts.push(task);
         }
     }
@@ -153,6 +166,9 @@ impl Ledger {
         if !is_in {
             self.heard(cpu, task, time);
             self.catch_up(cpu, time);
+        } else if let Some(account) = self.accounts.get_mut(&task.tid) {
+            account.switches += 1;
+            self.switches += 1;
         }
         self.cpus[cpu as usize].occupant = next;
         !is_known
@@ -166,6 +182,16 @@ impl Ledger {
     /// Says that samples may be missing up to `time`.
     pub fn lost_until(&mut self, cpu: u32, time: u64) {
         self.cpus[cpu as usize].lost_until = time;
+    }
+
+    /// Takes the count of a PERF_RECORD_LOST. Only the events of a CPU need it: those of a thread
+    /// have its running time, which also tells whose the loss is.
+    pub fn samples_lost(&mut self, cpu: u32, event: EventId, time: u64, count: u64) {
+        if self.is_wide {
+            let nanoseconds = count * self.on_cpu(Task::default(), cpu).0.streams[event].period;
+            let (task, cause, extent) = (Task::UNKNOWN, Unsampled::Lost, Extent::Exact);
+            self.gaps.push(Gap { task, event, time, cause, nanoseconds, extent });
+        }
     }
 
     /// Says that the rings have had room again since `time`, and that all records up to it are in.
@@ -191,7 +217,7 @@ impl Ledger {
     }
 
     fn on_cpu(&mut self, task: Task, cpu: u32) -> (&mut OnCpu, u64) {
-        let new = || Account { task, period: u64::MAX, cpus: Vec::new() };
+        let new = || Account::new(task, u64::MAX);
         let Account { cpus, period, .. } = self.accounts.entry(task.tid).or_insert_with(new);
         let index = cpus.iter().position(|it| it.cpu == cpu).unwrap_or_else(|| {
             let streams =
@@ -297,7 +323,7 @@ impl Ledger {
         let Some(mut account) = self.accounts.remove(&tid) else { return };
         self.short_run_time +=
             if tid == account.task.pid && run_time < SHORT_PROCESS { run_time } else { 0 };
-        self.gaps.extend(account.kernel_gaps(&self.kinds, time));
+        self.gaps.extend(account.hidden_gaps(&self.kinds, time));
         for OnCpu { cpu, run_time, streams } in account.cpus {
             for (event, stream) in streams.into_iter_enumerated() {
                 let (kind, place) = (self.kinds[event], (account.task, event, time));
@@ -339,10 +365,10 @@ impl Ledger {
         tids.into_iter().for_each(|tid| self.close(tid, time));
     }
 
-    /// Adds a gap for what each thread may have spent in the kernel, where its event cannot tell.
-    pub fn settle_kernel(&mut self, time: u64) {
+    /// Adds a gap for what each thread may have spent where its event cannot sample.
+    pub fn settle_hidden(&mut self, time: u64) {
         let accounts = self.accounts.values_mut().filter(|_| !self.is_wide);
-        self.gaps.extend(accounts.flat_map(|account| account.kernel_gaps(&self.kinds, time)));
+        self.gaps.extend(accounts.flat_map(|account| account.hidden_gaps(&self.kinds, time)));
     }
 
     /// The cycles in a nanosecond, which the periods show that had no time in the kernel.
@@ -362,6 +388,22 @@ impl Ledger {
 }
 
 impl Account {
+    fn new(task: Task, period: u64) -> Self {
+        Self { task, period, cpus: Vec::new(), switches: 0 }
+    }
+
+    fn hidden_gaps(&mut self, kinds: &IndexVec<EventId, Kind>, time: u64) -> Vec<Gap> {
+        let mut gaps = self.kernel_gaps(kinds, time);
+        if self.switches >= FEWEST_SWITCHES {
+            let (task, nanoseconds) = (self.task, LONGEST_SWITCH * take(&mut self.switches));
+            gaps.extend(kinds.iter_enumerated().filter_map(|(event, kind)| {
+                let cause = kind.clock.and(kind.missed)?;
+                Some(Gap { task, event, time, cause, nanoseconds, extent: Extent::Switches })
+            }));
+        }
+        gaps
+    }
+
     fn kernel_gaps(&mut self, kinds: &IndexVec<EventId, Kind>, time: u64) -> Vec<Gap> {
         let events = kinds.indices().filter(|&event| kinds[event].lacks_kernel);
         let gaps = events.map(|event| {
