@@ -1,14 +1,9 @@
-//! Callgrind files, as `convert` and a recording's dumps both write them.
+//! The flags for Callgrind files that `convert` and a recording's dumps share.
 
-use std::path::{Path, PathBuf};
-
-use anyhow::Result;
 use clap::ArgAction;
 use clap::builder::BoolishValueParser;
-use rprof_convert::callgrind::{Exporter, Image, Options, Part};
-use rprof_profile::Library;
-use rprof_profile::analysis::{Depth, Pattern, Selection, Separation};
-use rprof_symbols::DebugFileLocator;
+use rprof_convert::callgrind::Options;
+use rprof_profile::analysis::{Depth, Pattern, Separation};
 
 /// How finely a file divides costs.
 #[derive(clap::Args, Clone)]
@@ -56,26 +51,4 @@ fn apply(mut depth: Depth, flags: &[(u32, Option<Pattern>)]) -> Depth {
         }
     }
     depth
-}
-
-/// Has `write` write one part, or one for each thread.
-pub fn export(
-    selection: &Selection,
-    options: &Options,
-    finder: &DebugFileLocator,
-    by_thread: bool,
-    mut write: impl FnMut(Part) -> Result<()>,
-) -> Result<()> {
-    let find_image = |library: &Library| Some(Box::new(finder.binary(library)?) as Box<dyn Image>);
-    let exporter = Exporter::new(selection, options, &find_image);
-    if by_thread { exporter.by_thread().try_for_each(write) } else { write(exporter.merged()) }
-}
-
-/// `BASE`, or `BASE-THREAD` if the part is one thread's.
-pub fn path_of(base: &Path, part: &Part) -> PathBuf {
-    let mut path = base.to_owned();
-    if let Some(thread) = part.thread {
-        path.as_mut_os_string().push(format!("-{thread:02}"));
-    }
-    path
 }

@@ -42,7 +42,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    rprof_control::vgdb::stand_in_if_asked();
+    rprof_callgrind::stand_in_if_asked();
     env_logger::Builder::from_env(env_logger::Env::new().filter_or("RPROF_LOG", "off")).init();
     rprof_symbols::install_sigbus_handler();
     let outcome = match recording::Valgrind::from_command_line() {
@@ -79,5 +79,5 @@ fn command_line() -> Vec<OsString> {
 fn is_unread_output(error: &anyhow::Error) -> bool {
     let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
     error.chain().filter_map(|cause| cause.downcast_ref()).any(is_closed_pipe)
-        && !error.is::<rprof_sampler::live::Error>()
+        && !error.is::<rprof_callgrind::Error>()
 }

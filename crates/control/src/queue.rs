@@ -85,7 +85,7 @@ impl Drop for Queue {
 
 impl Inbox {
     /// Waits for the answer to `command`, and has `deliver` pass it on.
-    pub(crate) fn ask<T>(&self, command: Command, deliver: impl FnOnce(Answer) -> T) -> T {
+    pub fn ask<T>(&self, command: Command, deliver: impl FnOnce(Answer) -> T) -> T {
         let Shared { waker, waiting, answered } = &*self.shared;
         let waiting = || waiting.lock().expect("counting does not panic");
         *waiting() += 1;

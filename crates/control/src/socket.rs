@@ -16,7 +16,7 @@ use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::geteuid;
 
 use crate::message::{receive, send};
-use crate::{Answer, Identity, Inbox, Leftover};
+use crate::{Answer, Identity, Inbox, RemoveOnDrop};
 
 pub(crate) const PREFIX: &str = "rprof-control-";
 
@@ -29,7 +29,7 @@ const LONGEST_COMMAND: u64 = 1 << 16;
 const MOST_CLIENTS: usize = 32;
 
 /// Dropping it removes the socket.
-pub struct Socket(Leftover);
+pub struct Socket(RemoveOnDrop);
 
 impl Socket {
     pub fn listen(directory: &Path, identity: Identity, inbox: Inbox) -> io::Result<Socket> {
@@ -38,7 +38,7 @@ impl Socket {
             (identity.pids.first().unwrap_or(&0), RandomState::new().hash_one(0));
         let name = format!("{PREFIX}{}-{target}-{secret:016x}", identity.recorder);
         let listener = by_short_path(directory, &name, |path| UnixListener::bind(path))?;
-        let socket = Socket(Leftover(directory.join(name)));
+        let socket = Socket(RemoveOnDrop(directory.join(name)));
         fs::set_permissions(socket.path(), Permissions::from_mode(0o600))?;
         thread::Builder::new()
             .name("control".into())

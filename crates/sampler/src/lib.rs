@@ -13,6 +13,9 @@ pub mod spec;
 #[allow(unsafe_code)]
 mod sys;
 
-pub use output::{Destination, OutputError, OutputPath, Patience, temporary_beside};
+pub use output::Patience;
 pub use perf_record::{Mapping, Payload, PerfRecord, RawSample, Switch, Task, UserState};
-pub use recorder::{Backing, Batch, Host, Recorder, RestOfStack, Walked};
+pub use recorder::{
+    Backing, Batch, Callchain, Hit, Hooks, Host, LibraryIndex, NewMapping, NoHooks, RawFrame,
+    Recorder, Region, Regions, RestOfStack, Walk,
+};

@@ -1,17 +1,14 @@
 //! Where converted profiles go.
 
-use std::fs::{self, File};
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::fs;
+use std::io::{self, IsTerminal};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use nix::fcntl::OFlag;
-use rprof_sampler::OutputPath;
+use anyhow::{Result, ensure};
+pub use rprof_output::{Output, append};
 
 use crate::messages::{progress, say};
-
-pub type Output<'f> = BufWriter<&'f mut dyn Write>;
 
 /// Gives `path` new contents, all at once or not at all, unless it is the file `input`.
 /// `-` is standard output.
@@ -21,62 +18,10 @@ pub fn write(
     contents: impl FnOnce(&mut Output) -> io::Result<()>,
 ) -> Result<()> {
     if path == "-" {
-        return Ok(fill(&mut io::stdout().lock(), contents)?);
+        return Ok(rprof_output::fill(&mut io::stdout().lock(), contents)?);
     }
     refuse_input(path, input)?;
-    create(path, contents).map(drop)
-}
-
-/// Replaces a regular file by a new one, and returns that.
-pub fn create(path: &Path, contents: impl FnOnce(&mut Output) -> io::Result<()>) -> Result<File> {
-    at(path, OutputPath::resolve, |place| {
-        if place.is_regular_file() != Some(false) {
-            return replace(place, contents);
-        }
-        // Renaming onto a device, a pipe or a link such as /dev/stdout would destroy it.
-        let mut file = place.open(OFlag::O_WRONLY)?;
-        if file.metadata()?.is_file() {
-            file.set_len(0)?;
-        }
-        fill(&mut file, contents).map(|()| file)
-    })
-}
-
-/// Puts a new file at a name that anyone can guess, in place of any link or FIFO.
-pub fn displace(path: &Path, contents: impl FnOnce(&mut Output) -> io::Result<()>) -> Result<File> {
-    at(path, OutputPath::as_named, |place| replace(place, contents))
-}
-
-/// Opens a file at its end, or makes it.
-pub fn append(path: &Path) -> Result<File> {
-    at(path, OutputPath::resolve, |place| {
-        if place.is_regular_file().is_none() {
-            let file = rprof_sampler::temporary_beside(&place.path())?;
-            match file.persist_noclobber(place.path()) {
-                Err(it) if it.error.kind() != io::ErrorKind::AlreadyExists => return Err(it.error),
-                _ => {}
-            }
-        }
-        place.open(OFlag::O_WRONLY | OFlag::O_APPEND)
-    })
-}
-
-pub fn fill(
-    file: &mut dyn Write,
-    contents: impl FnOnce(&mut Output) -> io::Result<()>,
-) -> io::Result<()> {
-    let mut out = BufWriter::with_capacity(1 << 16, file);
-    contents(&mut out)?;
-    out.flush()
-}
-
-fn at(
-    path: &Path,
-    find: fn(&Path) -> io::Result<OutputPath>,
-    open: impl FnOnce(&OutputPath) -> io::Result<File>,
-) -> Result<File> {
-    let file = find(path).and_then(|place| open(&place));
-    file.with_context(|| format!("cannot write {}", path.display()))
+    Ok(rprof_output::create(path, contents).map(drop)?)
 }
 
 /// [`write`], for the one file that a command makes from its inputs. It says that it has done so,
@@ -110,16 +55,6 @@ fn refuse_input(path: &Path, input: &Path) -> Result<()> {
     let is_input = identity(path).is_some_and(|file| Some(file) == identity(input));
     ensure!(!is_input, "{} is the input: choose another name with -o", path.display());
     Ok(())
-}
-
-fn replace(
-    place: &OutputPath,
-    contents: impl FnOnce(&mut Output) -> io::Result<()>,
-) -> io::Result<File> {
-    let path = place.path();
-    let mut file = rprof_sampler::temporary_beside(&path)?;
-    fill(file.as_file_mut(), contents)?;
-    Ok(file.persist(path)?)
 }
 
 pub fn folder_of(path: &Path) -> &Path {

@@ -1,7 +1,6 @@
 //! `rprof top`.
 
 use std::os::fd::AsFd;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Sender};
@@ -11,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use rprof_profile::{Action, Profile};
 use rprof_sampler::live::{Options, Session, Target};
-use rprof_sampler::{Destination, Patience};
+use rprof_sampler::{NoHooks, Patience};
 use rprof_symbols::DebugFileLocator;
 use rprof_view::interactive::{self, Live, Settings};
 
@@ -79,11 +78,10 @@ impl Args {
         let signals = Signals::catch()?;
         let files = self.files.resolve(DebugFileLocator::default())?;
         let settings = Settings { notation: self.notation.resolve(), files, ..Settings::default() };
-        let nowhere = Destination::prepare(Path::new("/dev/null"))?;
         let options =
             Options { no_inherit: self.inherit.no_inherit, ..self.sampling.resolve(false)? };
-        let (session, _) = Session::start(target, &options, nowhere)?;
-        session.notices.iter().for_each(say);
+        let (session, _) = Session::start(target, &options, None, NoHooks)?;
+        session.diagnostics.iter().for_each(say);
 
         let (updates, profiles) = mpsc::channel();
         let wants_zero = Arc::new(AtomicBool::new(false));

@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -11,6 +10,8 @@ use rprof_sampler::live::{
     DEFAULT_FREQUENCY, MAX_STACK_COPY, Options, SystemWide, Target, processes_named,
 };
 use rprof_sampler::spec::{self, EventSpec};
+
+use super::inherited;
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Target")]
@@ -58,11 +59,8 @@ impl TargetFlags {
     pub fn resolve(self) -> anyhow::Result<Target> {
         let Self { pids, tids, all_cpus, cpus, cgroup, command } = self;
         let pids = pids.iter().map(|it| processes(it)).collect::<Result<Vec<_>, _>>()?.concat();
-        let command = command.split_first().map(|(program, arguments)| {
-            let mut command = Command::new(program);
-            command.args(arguments);
-            command
-        });
+        let command =
+            command.split_first().map(|(program, rest)| inherited::command(program, rest));
         Ok(match command {
             timer if all_cpus || cpus.is_some() || cgroup.is_some() => {
                 Target::SystemWide { wide: SystemWide { cpus, cgroup }, timer }
@@ -167,6 +165,7 @@ impl SamplingFlags {
             ring_size: self.mmap_pages,
             paused,
             off_cpu: self.off_cpu,
+            exits_afterwards: true,
             ..Options::default()
         })
     }

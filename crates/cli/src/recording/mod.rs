@@ -1,8 +1,10 @@
 //! The commands that observe a running program.
 
+mod callgrind_flags;
 mod control;
-mod controls;
 pub mod flags;
+#[allow(unsafe_code)]
+mod inherited;
 mod job;
 mod record;
 pub mod signals;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rprof_sampler::live::Options;
 
-use super::controls::{self, Manner};
+use super::callgrind_flags;
 use super::flags::{self, InheritFlag, SamplingFlags, TargetFlags};
 use super::job::Job;
 use crate::messages::StatusLine;
@@ -62,11 +62,11 @@ pub struct Record {
     sampling: SamplingFlags,
 
     /// Obey the program's CALLGRIND_* macros
-    #[arg(long, help_heading = controls::HEADING)]
+    #[arg(long, help_heading = callgrind_flags::HEADING)]
     client_requests: bool,
 
     #[command(flatten)]
-    controls: controls::Flags,
+    controls: callgrind_flags::Flags,
 }
 
 impl Record {
@@ -76,7 +76,7 @@ impl Record {
             "standard output is the command's: give -o a file or a named pipe"
         );
         let paused = self.delay.is_some() || self.controls.starts_paused();
-        let mut controls = self.controls.resolve(Manner::Record)?;
+        let mut controls = self.controls.resolve(false)?;
         controls.rules.client_requests = self.client_requests;
         let job = Job {
             options: Options {

@@ -2,15 +2,16 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, ExitCode};
+use std::process::ExitCode;
 
 use anyhow::Context;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
-use rprof_sampler::live::{is_ignored, watch_exit};
+use rprof_sampler::live::{Child, watch_exit};
 
+use super::inherited::{self, is_ignored};
 use crate::messages::say;
 
 /// Why rprof stops before its command has.
@@ -33,8 +34,10 @@ pub struct Signals {
 }
 
 impl Signals {
-    /// Must be called before any thread is started, since threads inherit the mask.
+    /// Readies the process for a target. It must be called before any thread is started, since
+    /// threads inherit the signal mask.
     pub fn catch() -> anyhow::Result<Signals> {
+        inherited::prepare_for_recording().context("cannot raise the limit on open files")?;
         let mut signals = SigSet::from_iter(STOPS.into_iter().chain(OTHERS));
         // It is ignored under nohup.
         if is_ignored(Signal::SIGHUP) {
@@ -92,8 +95,8 @@ impl Signals {
         };
         self.command = None;
         // A shell would have told of it, and now sees only a status.
-        let is_news = |signal: &Signal| !STOPS.contains(signal) && *signal != Signal::SIGPIPE;
-        if let Some(signal) = status.signal().and_then(|it| it.try_into().ok()).filter(is_news) {
+        let is_notable = |signal: &Signal| !STOPS.contains(signal) && *signal != Signal::SIGPIPE;
+        if let Some(signal) = status.signal().and_then(|it| it.try_into().ok()).filter(is_notable) {
             let core = if status.core_dumped() { " (core dumped)" } else { "" };
             say(format_args!("the command was killed by {signal}{core}"));
         }

@@ -8,7 +8,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::{Uid, User, geteuid};
 
 use super::proc;
-use crate::{OutputError, Task};
+use crate::Task;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -37,7 +37,7 @@ pub enum Error {
     Seccomp,
     #[error(
         "there are not enough file descriptors: each thread takes two or more for each CPU, and \
-         the hard limit is {limit}; raise it (`ulimit -Hn`, as root), or choose threads with -t"
+         the limit is {limit}; raise it (`ulimit -Hn`, as root), or choose threads with -t"
     )]
     Descriptors { limit: u64 },
     #[error(
@@ -69,17 +69,17 @@ pub enum Error {
     #[error("cannot run {program:?}")]
     Launch { program: OsString, source: io::Error },
     #[error(transparent)]
-    Output(#[from] OutputError),
+    Output(#[from] rprof_output::Error),
     #[error("cannot {action}")]
     System { action: String, source: io::Error },
 }
 
 impl Error {
-    pub(super) fn system<E: Into<io::Error>>(action: &str) -> impl FnOnce(E) -> Error {
+    pub fn system<E: Into<io::Error>>(action: &str) -> impl FnOnce(E) -> Error {
         move |error| {
             let source = error.into();
             if source.raw_os_error() == Some(libc::EMFILE) {
-                let (_, limit) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or_default();
+                let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or_default();
                 return Error::Descriptors { limit };
             }
             Error::System { action: action.into(), source }

@@ -1,7 +1,6 @@
 //! Counts events without sampling them.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::process::Child;
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -9,15 +8,15 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use perf_event_open_sys::bindings::perf_event_attr;
 use rprof_profile::EventId;
 
-use super::event_probe::{self, EventProbe};
-use super::event_set::{EventSet, Reading};
-use super::plan::{self, Plan};
-use super::target::{self, Launcher, Target};
-use super::thread_map::ThreadMap;
+use super::events::attrs;
+use super::events::negotiation::Negotiator;
+use super::events::plan::EventPlan;
+use super::events::set::{EventSet, Reading};
+use super::target::{self, Child, Target, ThreadMap};
 use super::{Error, now, proc};
 use crate::Task;
 use crate::spec::EventSpec;
-use crate::sys::Scope;
+use crate::sys::EventTarget;
 
 /// What became of an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +35,7 @@ pub enum Counted {
 pub struct StatSession {
     /// What is counted, in words.
     pub subject: String,
-    plan: Plan,
+    plan: EventPlan,
     event_set: EventSet,
     /// For each event that was asked for.
     outcomes: Vec<Result<EventId, Counted>>,
@@ -47,7 +46,6 @@ pub struct StatSession {
     is_endless: bool,
     no_inherit: bool,
     started_at: u64,
-    _launcher: Option<Launcher>,
 }
 
 impl StatSession {
@@ -59,31 +57,36 @@ impl StatSession {
     ) -> Result<(StatSession, Option<Child>), Error> {
         let (cpus, mut stat) =
             (target.cpus()?, StatSession { no_inherit, ..StatSession::default() });
-        target::make_ready()?;
         let timer = match target {
             Target::Command(command) => {
                 stat.subject = format!("'{}'", target::words(&command).join(" "));
-                stat.plan_for(specs, &EventProbe { scope: Scope::CallingThread, cpus: &cpus })?;
+                stat.plan_for(
+                    specs,
+                    &Negotiator { scope: EventTarget::CallingThread, cpus: &cpus },
+                )?;
                 let places = (&cpus[..], stat.plan.has_partial_events());
                 let open = |pid| {
-                    let opened = stat.event_set.open(&stat.plan, Scope::Thread(pid), places, true);
+                    let opened =
+                        stat.event_set.open(&stat.plan, EventTarget::Thread(pid), places, true);
                     opened.map_err(Error::of_opening)?;
                     stat.started_at = now();
                     Ok(())
                 };
-                let (child, launcher) = target::spawn_with_events(command, open)?;
-                stat._launcher = Some(launcher);
+                let child = target::spawn_with_events(command, open)?;
                 return stat.ending_with(child);
             }
             Target::Running { pids, tids, timer } => {
-                stat.plan_for(specs, &EventProbe { scope: Scope::CallingThread, cpus: &cpus })?;
+                stat.plan_for(
+                    specs,
+                    &Negotiator { scope: EventTarget::CallingThread, cpus: &cpus },
+                )?;
                 stat.attach(&pids, &tids, (&cpus, stat.plan.has_partial_events()))?;
                 timer
             }
             Target::SystemWide { wide, timer } => {
                 (stat.subject, stat.is_endless) = (format!("'{wide}'"), true);
                 let wide = wide.open()?;
-                stat.plan_for(specs, &EventProbe { scope: wide.scope(), cpus: &cpus })?;
+                stat.plan_for(specs, &Negotiator { scope: wide.scope(), cpus: &cpus })?;
                 let opened = stat.event_set.open(&stat.plan, wide.scope(), (&cpus, true), false);
                 opened.map_err(Error::of_cpu)?;
                 timer
@@ -97,19 +100,19 @@ impl StatSession {
         }
     }
 
-    fn plan_for(&mut self, specs: &[EventSpec], event_probe: &EventProbe) -> Result<(), Error> {
-        let only_threads = self.no_inherit && !event_probe.scope.is_wide();
+    fn plan_for(&mut self, specs: &[EventSpec], negotiator: &Negotiator) -> Result<(), Error> {
+        let only_threads = self.no_inherit && !negotiator.scope.is_wide();
         let ask = |attr: &mut perf_event_attr| {
-            event_probe::ask_for_counts(attr);
+            attrs::ask_for_counts(attr);
             attr.set_inherit_thread(only_threads.into());
         };
         for group in specs.chunk_by(|_, next| next.follows) {
             let leader = self.plan.events.next_idx();
             for spec in group {
-                self.outcomes.push(match event_probe.run(spec, ask) {
-                    Ok(mut planned) => {
-                        planned.spec.follows = self.plan.events.next_idx() != leader;
-                        Ok(self.plan.events.push(planned))
+                self.outcomes.push(match negotiator.run(spec, ask) {
+                    Ok(mut config) => {
+                        config.spec.follows = self.plan.events.next_idx() != leader;
+                        Ok(self.plan.events.push(config))
                     }
                     Err(Error::Unsupported(_)) => Err(Counted::Unsupported),
                     Err(Error::Paranoid { level: 2, needed: 1 }) => Err(Counted::Forbidden),
@@ -117,10 +120,10 @@ impl StatSession {
                 });
             }
         }
-        if !event_probe.scope.is_wide() && self.plan.needs_tracking_event() {
-            ask(self.plan.tracking.insert(plan::dummy()));
+        if !negotiator.scope.is_wide() && self.plan.needs_tracking_event() {
+            ask(self.plan.tracking.insert(attrs::dummy()));
         }
-        event_probe.check_groups(&mut self.plan.events.raw)
+        negotiator.check_groups(&mut self.plan.events.raw)
     }
 
     /// Lists the threads only once, since a count cannot tell that it holds a thread twice.
@@ -134,7 +137,7 @@ impl StatSession {
             self.exits.push(target::watch_exit(pid)?);
         }
         for task in thread_map.threads() {
-            match self.event_set.open(&self.plan, Scope::Thread(task.tid), places, false) {
+            match self.event_set.open(&self.plan, EventTarget::Thread(task.tid), places, false) {
                 Ok(_) | Err(Errno::ESRCH) => {}
                 Err(errno) => return Err(Error::of_task(errno, task)),
             }
@@ -168,8 +171,8 @@ impl StatSession {
     pub fn read(&self) -> Vec<Counted> {
         let readings = self.event_set.read();
         let read = |event: EventId| {
-            let planned = &self.plan.events[event];
-            let user_only = planned.event.user_only && !planned.spec.modifiers.choose_levels();
+            let config = &self.plan.events[event];
+            let user_only = config.event.user_only && !config.spec.modifiers.choose_levels();
             Counted::Read { reading: readings.get(event).copied().unwrap_or_default(), user_only }
         };
         self.outcomes.iter().map(|outcome| outcome.map_or_else(|refusal| refusal, read)).collect()

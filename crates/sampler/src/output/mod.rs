@@ -1,8 +1,6 @@
 //! Names and saves what the recorder produces, on threads of their own, so that neither a large
 //! debug file nor a slow disk holds up sampling.
 
-mod destination;
-mod path;
 mod worker;
 
 use std::fs::File;
@@ -11,8 +9,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use crossbeam_channel::{Sender, unbounded};
-pub use destination::{Destination, OutputError, temporary_beside};
-pub use path::OutputPath;
 use rprof_profile::file::Writer;
 use rprof_profile::{Aggregator, Names, Profile, Record};
 use rprof_symbols::{Progress, Symbolizer};
@@ -23,7 +19,7 @@ use crate::recorder::{Batch, Unnamed};
 /// Reads the samples that no dump has claimed yet, folded and with their names.
 pub type Inspection = Box<dyn FnOnce(&Profile) + Send>;
 
-/// The answer to news of the work that is left after sampling has stopped.
+/// The answer to the [`Progress`] of the work that is left after sampling has stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Patience {
     Wait,
@@ -41,7 +37,7 @@ enum ToWriter {
     Inspection(Inspection),
 }
 
-enum ToNamer {
+enum ToSymbolizer {
     Unnamed(Unnamed),
     /// To be passed on, after the names so far.
     Detour(ToWriter),
@@ -49,8 +45,8 @@ enum ToNamer {
 
 pub struct Output {
     records: Sender<ToWriter>,
-    unnamed: Sender<ToNamer>,
-    /// How many messages for the writer are with the namer. Later ones must not overtake them.
+    unnamed: Sender<ToSymbolizer>,
+    /// How many messages for the writer are with the symbolizer. Later ones must not overtake them.
     detours: Arc<AtomicUsize>,
     /// Cancels the symbolizer's downloads.
     skips_downloads: Arc<AtomicBool>,
@@ -61,19 +57,22 @@ pub struct Output {
 }
 
 impl Output {
+    /// Without a `file`, the records are only added up.
     pub fn start(
-        file: File,
+        file: Option<File>,
         mut symbolizer: Symbolizer,
         skips_downloads: Arc<AtomicBool>,
     ) -> io::Result<Output> {
-        let mut writer = Writer::new(file)?;
+        let mut writer = file.map(Writer::new).transpose()?;
         let (records, to_write) = unbounded();
         let writing = Worker::start("writer", move || {
             let mut aggregator = Aggregator::default();
             for message in to_write {
                 match message {
                     ToWriter::Record(record) => {
-                        writer.write(&record)?;
+                        if let Some(writer) = &mut writer {
+                            writer.write(&record)?;
+                        }
                         aggregator.apply(record).map_err(io::Error::other)?;
                     }
                     ToWriter::Inspection(inspect) => inspect(aggregator.profile()),
@@ -84,11 +83,13 @@ impl Output {
         let (unnamed, to_name) = unbounded();
         let detours = Arc::new(AtomicUsize::new(0));
         let (named, waiting) = (records.clone(), detours.clone());
-        let naming = Worker::start("namer", move || {
+        let naming = Worker::start("symbolizer", move || {
             for message in to_name {
                 match message {
-                    ToNamer::Unnamed(unnamed) => send_names(&named, unnamed.name(&mut symbolizer)),
-                    ToNamer::Detour(message) => {
+                    ToSymbolizer::Unnamed(unnamed) => {
+                        send_names(&named, unnamed.name(&mut symbolizer))
+                    }
+                    ToSymbolizer::Detour(message) => {
                         named.send(message).ok();
                         waiting.fetch_sub(1, Ordering::Release);
                     }
@@ -122,12 +123,12 @@ impl Output {
 
     fn detour(&self, message: ToWriter) {
         self.detours.fetch_add(1, Ordering::Relaxed);
-        self.unnamed.send(ToNamer::Detour(message)).ok();
+        self.unnamed.send(ToSymbolizer::Detour(message)).ok();
     }
 
     pub fn add(&self, batch: Batch) {
         batch.records.into_iter().for_each(|record| self.write(record));
-        self.unnamed.send(ToNamer::Unnamed(batch.unnamed)).ok();
+        self.unnamed.send(ToSymbolizer::Unnamed(batch.unnamed)).ok();
     }
 
     /// Whether nothing more should be added for now. That is what bounds the queues.
@@ -143,26 +144,28 @@ impl Output {
     pub fn finish(
         self,
         last: Record,
+        frees_memory: bool,
         progress: &mut dyn FnMut(Progress) -> Patience,
     ) -> io::Result<Profile> {
         let Output { records, unnamed, skips_downloads, last_inspection, writing, naming, .. } =
             self;
         drop(unnamed);
-        let mut progress = |news| {
-            let patience = progress(news);
+        let mut progress = |step| {
+            let patience = progress(step);
             skips_downloads.fetch_or(patience != Patience::Wait, Ordering::Relaxed);
             patience
         };
         let progress = &mut progress;
         let mut symbolizer = naming.join(progress)?;
-        send_names(&records, symbolizer.finish(&mut |news| _ = progress(news)));
+        send_names(&records, symbolizer.finish(&mut |step| _ = progress(step)));
         records.send(ToWriter::Record(last)).ok();
         if let Some(inspection) = last_inspection {
             records.send(ToWriter::Inspection(inspection)).ok();
         }
         drop(records);
-        // The process is about to end, which frees parsed debug information much faster.
-        std::mem::forget(symbolizer);
+        if !frees_memory {
+            std::mem::forget(symbolizer);
+        }
         writing.join(progress)?.map(Aggregator::into_profile)
     }
 }

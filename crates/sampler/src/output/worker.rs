@@ -1,7 +1,7 @@
 //! A thread whose end is awaited with signs of life.
 
 use std::io;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
@@ -18,7 +18,7 @@ pub struct Worker<T> {
 impl<T: Send + 'static> Worker<T> {
     pub fn start(name: &str, work: impl FnOnce() -> T + Send + 'static) -> io::Result<Self> {
         let (working, done) = crossbeam_channel::bounded(0);
-        let thread = thread::Builder::new().name(name.into()).spawn(move || {
+        let thread = crate::sys::process::own_thread(name).spawn(move || {
             let _working = working;
             work()
         })?;

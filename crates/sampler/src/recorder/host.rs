@@ -6,11 +6,9 @@ use std::sync::Arc;
 
 use rprof_profile::BuildId;
 use rprof_symbols::{Binary, Process};
-use rprof_unwind::CodeReader;
+use rprof_unwind::{CodeReader, End, Piece, StackFrame};
 
-use super::triggers::{Rules, SiteScan};
-use super::{RestOfStack, Walked};
-use crate::{Mapping, Task};
+use crate::{Mapping, Task, UserState};
 
 /// What is behind a mapping.
 #[derive(Clone)]
@@ -79,16 +77,49 @@ pub trait Host {
         Box::new(|_, _| 0)
     }
 
-    /// Where `rules` apply in a mapped file. `start` is the mapping's link-time address.
-    fn search(&mut self, _task: Task, _mapping: &Mapping, _start: u64, _rules: &Rules) -> SiteScan {
-        SiteScan::default()
-    }
-
     /// Asked when a walk needs memory that was not copied. It must be as it was at the sample.
-    fn rest_of_stack(&mut self, _cut: &Walked) -> Option<RestOfStack<'_>> {
+    fn rest_of_stack(&mut self, _partial: &Walk) -> Option<RestOfStack<'_>> {
         None
     }
 
     /// Told how each walk turned out, so that later ones can do better.
-    fn learn(&mut self, _walked: &Walked) {}
+    fn learn(&mut self, _walk: &Walk) {}
+}
+
+/// A sample's stack, as far as it was walked.
+pub struct Walk<'a> {
+    pub task: Task,
+    pub time: u64,
+    pub user: &'a UserState<'a>,
+    pub frames: &'a [StackFrame],
+    pub end: End,
+}
+
+/// More of a stack than the sample holds.
+pub struct RestOfStack<'a> {
+    /// From the moment of the sample.
+    pub pieces: Vec<Piece<'a>>,
+    /// A slot, and an earlier copy that is true for the callers of a return address in it.
+    pub only_through: Option<(u64, Vec<Piece<'a>>)>,
+}
+
+impl Walk<'_> {
+    /// No frame is larger, so an address further up than this is on another stack.
+    pub const LARGEST_FRAME: u64 = 64 << 20;
+
+    /// Where a stack can be on x86-64, with five levels of page tables.
+    pub const USER_MEMORY: Range<u64> = 0x1_0000..1 << 56;
+
+    /// Where on the stack the return addresses are, from the innermost.
+    pub fn return_slots(&self) -> impl Iterator<Item = u64> {
+        let word = self.user.registers.word.bytes();
+        returns(self.frames, self.end).map(move |(_, frame)| frame.sp.wrapping_sub(word))
+    }
+}
+
+/// The frames whose addresses were read from a slot, with their depths. A fiber's outermost frame
+/// is one, though no call put it there.
+pub fn returns(frames: &[StackFrame], end: End) -> impl Iterator<Item = (usize, &StackFrame)> {
+    let is_root = move |depth: usize| end == End::Outermost && depth + 1 == frames.len();
+    frames.iter().enumerate().skip(1).filter(move |&(depth, it)| it.after_call || is_root(depth))
 }

@@ -1,25 +1,12 @@
 //! Turns run-time addresses into frames, and lists of them into one stack id.
 
-use rprof_profile::{Frame, FrameId, FrameKind, LibraryId, Root, Stack, StackId, StackInterner};
+use rprof_profile::{
+    Frame, FrameId, FrameKind, LibraryId, Root, Stack, StackId, StackInterner, Unsampled,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::libraries::{Libraries, Slot};
-use super::regions::Regions;
-
-/// A frame before its library is looked up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Address {
-    pub value: u64,
-    pub kind: FrameKind,
-    pub in_kernel: bool,
-}
-
-impl Address {
-    /// An address within the instruction that is running.
-    pub fn inside(self) -> u64 {
-        self.value.wrapping_sub(u64::from(self.kind == FrameKind::Return))
-    }
-}
+use super::address_spaces::{Libraries, LibraryIndex, Regions};
+use super::stack::RawFrame;
 
 /// A thread's previous stack. The next one mostly has the same outer frames, and only the rest
 /// has to be looked up.
@@ -28,7 +15,7 @@ pub struct LatestStack {
     /// Its root, and the generation of the regions that its addresses refer to.
     base: Option<(Root, u64)>,
     /// Outermost first.
-    path: Vec<(Address, StackId)>,
+    path: Vec<(RawFrame, StackId)>,
 }
 
 impl LatestStack {
@@ -46,16 +33,18 @@ pub struct Interner {
     frames: FxHashMap<Frame, FrameId>,
     new_frames: Vec<(FrameId, Frame)>,
     stacks: StackInterner,
+    /// By [`Unsampled`], once it has been used.
+    unsampled: [Option<StackId>; 3],
     address_spaces: FxHashSet<Vec<LibraryId>>,
     new_address_spaces: Vec<Vec<LibraryId>>,
 }
 
 impl Interner {
-    /// `addresses` are innermost first.
+    /// `frames` are innermost first.
     pub fn intern(
         &mut self,
         root: Root,
-        addresses: &[Address],
+        frames: &[RawFrame],
         latest: &mut LatestStack,
         regions: &Regions,
         libraries: &mut Libraries,
@@ -68,21 +57,21 @@ impl Interner {
         if before.is_none_or(|(_, generation)| generation != regions.generation) {
             self.note_address_space(regions, libraries);
         }
-        let pairs = latest.path.iter().zip(addresses.iter().rev());
+        let pairs = latest.path.iter().zip(frames.iter().rev());
         let shared = pairs.take_while(|((before, _), now)| before == *now).count();
         latest.path.truncate(shared);
         let mut stack = latest.path.last().map_or(root.stack(), |&(_, stack)| stack);
-        for &address in addresses.iter().rev().skip(shared) {
-            let frame = self.frame(address, regions, libraries);
+        for &raw in frames.iter().rev().skip(shared) {
+            let frame = self.frame(raw, regions, libraries);
             stack = self.stacks.intern(stack, frame);
-            latest.path.push((address, stack));
+            latest.path.push((raw, stack));
         }
         stack
     }
 
     /// A library whose functions all end in tail calls has no frames, and still needs an id.
     fn note_address_space(&mut self, regions: &Regions, libraries: &mut Libraries) {
-        let id = |slot| libraries.file_of(slot).is_some().then(|| libraries.id(slot));
+        let id = |index| libraries.file_of(index).is_some().then(|| libraries.id(index));
         let mut ids: Vec<_> = regions.iter().map(|region| region.library).filter_map(id).collect();
         ids.sort_unstable();
         ids.dedup();
@@ -92,20 +81,25 @@ impl Interner {
         }
     }
 
-    fn frame(&mut self, address: Address, regions: &Regions, libraries: &mut Libraries) -> FrameId {
-        let (slot, shift) = match regions.at(address.value) {
-            _ if address.in_kernel => (Slot::KERNEL, 0),
+    fn frame(&mut self, raw: RawFrame, regions: &Regions, libraries: &mut Libraries) -> FrameId {
+        let (index, shift) = match regions.at(raw.address) {
+            _ if raw.in_kernel => (LibraryIndex::KERNEL, 0),
             Some(region) => (region.library, region.shift),
-            None => (Slot::UNMAPPED, 0),
+            None => (LibraryIndex::UNMAPPED, 0),
         };
-        let (library, kind) = (libraries.id(slot), address.kind);
-        self.frame_id(Frame { library, address: address.value.wrapping_add(shift), kind })
+        let (library, kind) = (libraries.id(index), raw.kind);
+        self.frame_id(Frame { library, address: raw.address.wrapping_add(shift), kind })
     }
 
-    /// The stack of a library that has one frame, and no callers.
-    pub fn label(&mut self, library: LibraryId) -> StackId {
-        let frame = self.frame_id(Frame { library, address: 0, kind: FrameKind::Interrupted });
-        self.stacks.intern(Root::Unchecked.stack(), frame)
+    /// The stack for cost without a sample. Its one frame is in a library that is named for `cause`.
+    pub fn unsampled(&mut self, cause: Unsampled, libraries: &mut Libraries) -> StackId {
+        self.unsampled[cause as usize].unwrap_or_else(|| {
+            let index = libraries.unsampled(cause.label());
+            let (library, kind) = (libraries.id(index), FrameKind::Interrupted);
+            let frame = self.frame_id(Frame { library, address: 0, kind });
+            *self.unsampled[cause as usize]
+                .insert(self.stacks.intern(Root::Unchecked.stack(), frame))
+        })
     }
 
     fn frame_id(&mut self, frame: Frame) -> FrameId {

@@ -1,206 +1,317 @@
-//! Observations in, profile records out. It reads no clock and no file: what it needs beyond the
-//! observations it asks of a [`Host`].
+//! [`PerfRecord`]s in, profile records out. It reads no clock and opens no file: what it needs
+//! beyond the records it asks of a [`Host`].
 
+mod address_spaces;
 mod batch;
+mod calls;
+mod hooks;
 mod host;
 mod interning;
-mod libraries;
-mod mappings;
 mod parts;
-mod processes;
-mod regions;
 mod stack;
 #[cfg(test)]
 mod tests;
-pub mod triggers;
-mod unsampled;
 mod waits;
 
 use std::mem::take;
-use std::path::PathBuf;
 
+use address_spaces::AddressSpaces;
+pub use address_spaces::{LibraryIndex, Region, Regions};
 pub use batch::{Batch, Unnamed};
-pub use host::{Backing, Host};
+use calls::CallCounter;
+pub use hooks::{Callchain, Hit, Hooks, NewMapping, NoHooks};
+pub use host::{Backing, Host, RestOfStack, Walk};
 use interning::Interner;
-use libraries::Libraries;
-use parts::PartTracker;
-use processes::Processes;
+use parts::Parts;
 use rprof_profile::{
-    EventId, IndexVec, Record, Root, Sample, StackId, Tally, Thread, ThreadId, Unwinding,
+    Action, EventId, IndexVec, PartBoundary, Record, Root, Sample, Scope, StackId, Tally, ThreadId,
+    Unsampled, Unwinding,
 };
-use rprof_symbols::Process;
-pub(crate) use stack::LARGEST_FRAME;
-pub use stack::{RestOfStack, Walked};
-use stack::{StackFinder, Subject};
-use triggers::{Trace, Triggers};
+pub use stack::RawFrame;
+use stack::{SampleContext, StackWalker, Unwound};
+use waits::Waits;
 
-use crate::{Payload, PerfRecord, RawSample, Task};
+use crate::{Payload, PerfRecord, RawSample, Switch, Task, UserState};
 
-#[derive(Clone, Copy)]
-struct Located {
-    sample: Sample,
-    root: Root,
-    /// Otherwise the rules leave it out.
-    counts: bool,
-}
-
-pub struct Recorder {
+pub struct Recorder<H = NoHooks> {
+    pub hooks: H,
+    /// Time zero, on the clock of the samples.
     clock_start: u64,
-    processes: Processes,
-    libraries: Libraries,
-    finder: StackFinder,
+    spaces: AddressSpaces,
+    walker: StackWalker,
     interner: Interner,
-    waits: waits::Waits,
-    /// By [`Unsampled`](rprof_profile::Unsampled), once it has been used.
-    unsampled: [Option<StackId>; 3],
-    next_thread: ThreadId,
-    new_threads: Vec<Thread>,
+    pub(crate) waits: Waits,
+    calls: CallCounter,
+    parts: Parts,
     new_samples: Vec<Sample>,
-    new_jitdumps: Vec<(Process, PathBuf)>,
-    parts: PartTracker,
-    pub triggers: Triggers,
     /// What was lost and throttled. The source adds what it alone knows.
     pub tallies: IndexVec<EventId, Tally>,
     pub sample_count: u64,
-    pub cut_count: u64,
+    pub truncated_count: u64,
+    /// How many samples the hooks have left out.
+    pub dropped_count: u64,
 }
 
 impl Recorder {
     pub fn new(unwinding: Unwinding, event_count: usize, clock_start: u64) -> Self {
+        Self::with_hooks(NoHooks, unwinding, event_count, clock_start)
+    }
+}
+
+impl<H: Hooks> Recorder<H> {
+    pub fn with_hooks(
+        hooks: H,
+        unwinding: Unwinding,
+        event_count: usize,
+        clock_start: u64,
+    ) -> Self {
         Self {
+            hooks,
             clock_start,
-            processes: Processes::default(),
-            libraries: Libraries::new(),
-            finder: StackFinder::new(unwinding),
+            spaces: AddressSpaces::default(),
+            walker: StackWalker::new(unwinding),
             interner: Interner::default(),
-            waits: waits::Waits::default(),
-            unsampled: [None; 3],
-            next_thread: ThreadId::new(0),
-            new_threads: Vec::new(),
+            waits: Waits::default(),
+            calls: CallCounter::default(),
+            parts: Parts::default(),
             new_samples: Vec::new(),
-            new_jitdumps: Vec::new(),
-            parts: PartTracker::new(),
-            triggers: Triggers::default(),
             tallies: vec![Tally::default(); event_count].into(),
             sample_count: 0,
-            cut_count: 0,
+            truncated_count: 0,
+            dropped_count: 0,
         }
     }
 
-    /// Observations have to come in order of time.
-    pub fn observe(&mut self, perf_record: PerfRecord, host: &mut impl Host) {
-        let PerfRecord { time, task, event, payload } = perf_record;
+    /// Records have to come in order of time.
+    pub fn observe(&mut self, record: PerfRecord, host: &mut impl Host) {
+        let PerfRecord { time, task, event, payload } = record;
         match payload {
-            Payload::Sample(_) if self.triggers.ignores(task) => {}
+            Payload::Sample(_) if self.hooks.ignores(task) => self.dropped_count += 1,
             Payload::Sample(sample) => {
-                let located = self.locate(time, task, event, &sample, host);
-                self.keep(located);
+                let unwound = self.unwind(time, task, event, &sample, host);
+                self.keep(unwound);
             }
-            Payload::Switch(switch) => self.switched(time, task, event, switch, host),
-            Payload::Mmap(mapping) => self.map(task, &mapping, host),
+            Payload::Switch(switch) => self.switch(time, task, event, switch, host),
+            Payload::Mmap(mapping) => {
+                self.spaces.map(task, &mapping, host);
+                self.report_mappings();
+            }
             Payload::Fork { parent } => {
-                self.forked(task, parent, host);
-                if self.knows(parent.pid) {
-                    self.triggers.born(task, parent);
-                    self.enrol(task, host);
+                self.spaces.processes.forked(task, parent);
+                if let Some(process) = self.spaces.processes.get(parent.pid) {
+                    self.hooks.forked(time, task, parent, &process.regions);
+                    self.number_new_thread(task, host);
                 }
             }
             Payload::Comm { name, exec } => {
-                self.processes.named(task, name, exec, host);
+                self.spaces.processes.named(task, name, exec, host);
                 if exec {
-                    self.triggers.executed(task);
-                    self.enrol(task, host);
+                    self.hooks.executed(task);
+                    self.number_new_thread(task, host);
                 }
             }
             Payload::Exit => {
                 self.waits.forget(task);
-                self.triggers.exited(task);
-                self.exited(task);
+                let is_last_thread = self.spaces.exited(task);
+                self.hooks.exited(task, is_last_thread);
             }
             Payload::Throttle => self.tallies[event].throttled += 1,
             Payload::Lost(count) => {
                 self.tallies[event].lost = self.tallies[event].lost.saturating_add(count);
-                self.doubt_mappings();
+                self.mark_mappings_stale();
             }
         }
         self.apply_boundaries(time);
     }
 
-    /// Callgrind numbers the files of threads in the order of their births.
-    fn enrol(&mut self, task: Task, host: &mut impl Host) {
-        if self.triggers.rules().per_thread {
-            self.thread_id(task, host);
+    /// Takes the hit of a probe, in its place in time among the records.
+    pub fn hit(&mut self, time: u64, task: Task, user: &UserState, host: &mut impl Host) {
+        self.synthesize(task, host);
+        let thread = self.spaces.processes.thread_id(task, host);
+        let AddressSpaces { processes, libraries, .. } = &mut self.spaces;
+        let regions = &processes.of(task, host).regions;
+        let chain = self.calls.walk(user, regions, libraries);
+        let is_counted = self.hooks.hit(&Hit { task, user, chain });
+        let call = is_counted.then(|| self.calls.intern(&mut self.interner, regions, libraries));
+        self.apply_boundaries(time);
+        if let Some(stack) = call {
+            self.calls.count(time.saturating_sub(self.clock_start), thread, stack);
+            self.parts.note_cost();
         }
     }
 
-    fn thread_id(&mut self, task: Task, host: &mut impl Host) -> ThreadId {
-        let process = self.processes.of(task, host);
-        let thread = process.threads.get_mut(&task.tid).expect("the process has the thread");
-        *thread.id.get_or_insert_with(|| {
-            let (name, process) = (thread.name.clone(), process.name.clone());
-            self.new_threads.push(Thread { pid: task.pid, tid: task.tid, name, process });
-            self.next_thread += 1;
-            self.next_thread - 1
-        })
+    /// Asks the host what no record has told of a thread and its process, as perf does for a target
+    /// that it attaches to. By the thread's first sample, it or its files may be gone.
+    pub fn synthesize(&mut self, task: Task, host: &mut impl Host) {
+        self.spaces.synthesize(task, host);
+        self.report_mappings();
+    }
+
+    /// To be called when a PERF_RECORD_MMAP2 may have been lost, or not been written.
+    pub fn mark_mappings_stale(&mut self) {
+        self.spaces.processes.all().for_each(|process| process.stale = true);
+    }
+
+    pub fn regions(&self, pid: u32) -> Option<&Regions> {
+        Some(&self.spaces.processes.get(pid)?.regions)
+    }
+
+    /// The stack of each living thread's latest sample.
+    pub fn latest_stacks(&mut self) -> Vec<(ThreadId, StackId)> {
+        self.spaces.processes.latest_stacks()
+    }
+
+    fn report_mappings(&mut self) {
+        self.spaces.new_mappings.drain(..).for_each(|mapping| self.hooks.mapped(&mapping));
+    }
+
+    fn number_new_thread(&mut self, task: Task, host: &mut impl Host) {
+        if self.hooks.numbers_threads_by_birth() {
+            self.spaces.processes.thread_id(task, host);
+        }
     }
 
     /// Finds a sample's stack and thread, without adding it to the profile.
-    fn locate(
+    fn unwind(
         &mut self,
         time: u64,
         task: Task,
         event: EventId,
         sample: &RawSample,
         host: &mut impl Host,
-    ) -> Located {
-        self.meet(task, host);
-        let process = self.processes.of(task, host);
-        let (regions, libraries) = (&process.regions, &mut self.libraries);
-        let root = self.finder.find(Subject { task, time, sample, regions, libraries }, host);
+    ) -> Unwound {
+        self.synthesize(task, host);
+        let AddressSpaces { processes, libraries, .. } = &mut self.spaces;
+        let process = processes.of(task, host);
+        let regions = &process.regions;
+        let root = self.walker.walk(SampleContext { task, time, sample, regions, libraries }, host);
 
+        let frames = &self.walker.frames[..];
+        let counts = self.hooks.admits(task, sample, Callchain { root, frames, regions });
+        let frames = if counts { frames } else { &[] };
         let thread = process.threads.get_mut(&task.tid).expect("the process has the thread");
-        let addresses = &self.finder.addresses;
-        let counts = self.triggers.admits(task, sample, Trace { root, addresses, regions });
-        let addresses = if counts { &addresses[..] } else { &[] };
-        let stack = self.interner.intern(root, addresses, &mut thread.latest, regions, libraries);
-        let thread = thread.id.unwrap_or_else(|| self.thread_id(task, host));
+        let stack = self.interner.intern(root, frames, &mut thread.latest, regions, libraries);
+        let thread = thread.id.unwrap_or_else(|| processes.thread_id(task, host));
         self.apply_boundaries(time);
-        let time = time.saturating_sub(self.clock_start);
         let sample = Sample { time, weight: sample.weight, count: 1, stack, thread, event };
-        Located { sample, root, counts }
+        Unwound { sample, root, counts }
     }
 
-    fn keep(&mut self, Located { sample, root, counts }: Located) {
+    fn keep(&mut self, Unwound { mut sample, root, counts }: Unwound) {
         if !counts {
-            self.triggers.dropped += 1;
+            self.dropped_count += 1;
             return;
         }
+        sample.time = sample.time.saturating_sub(self.clock_start);
         self.parts.note_cost();
-        if sample.event == 0 {
-            self.triggers.gathered(sample.weight);
-        }
+        self.hooks.kept(&sample);
         self.new_samples.push(sample);
         self.sample_count += u64::from(sample.count);
-        self.cut_count += u64::from(matches!(root, Root::Truncated(_)));
+        self.truncated_count += u64::from(matches!(root, Root::Truncated(_)));
+    }
+
+    fn switch(
+        &mut self,
+        time: u64,
+        task: Task,
+        event: EventId,
+        switch: Switch,
+        host: &mut impl Host,
+    ) {
+        if self.waits.is_watching(time) {
+            let sample = self.waits.sample_for(task, &switch);
+            let unwound = sample.map(|sample| self.unwind(time, task, event, &sample, host));
+            self.tallies[event].preempted += self.waits.switch(time, task, &switch, unwound);
+            self.keep_waits();
+        }
+    }
+
+    /// Offers the stack of a blocked thread. `read_by` tells when `host` last read any of it.
+    pub fn explain_wait<S: Host>(
+        &mut self,
+        task: Task,
+        sample: &RawSample,
+        host: &mut S,
+        read_by: impl FnOnce(&S) -> u64,
+    ) {
+        if let Some((since, event)) = self.waits.blocked(task) {
+            let unwound = self.unwind(since, task, event, sample, host);
+            self.waits.offer(task, unwound, read_by(host));
+        }
+    }
+
+    fn keep_waits(&mut self) {
+        while let Some(wait) = self.waits.samples.pop_front() {
+            self.keep(wait);
+        }
+    }
+
+    /// The id of a thread, if the hooks would keep a sample of it that has no stack.
+    pub fn collected_thread(&mut self, task: Task, host: &mut impl Host) -> Option<ThreadId> {
+        let regions = &self.spaces.processes.of(task, host).regions;
+        let chain = Callchain { root: Root::Unchecked, frames: &[], regions };
+        let is_collected = self.hooks.admits(task, &RawSample::default(), chain);
+        is_collected.then(|| self.spaces.processes.thread_id(task, host))
+    }
+
+    /// Adds cost that is known and has no sample. It gets a count of 0, and a frame that says why.
+    pub fn add_unsampled(
+        &mut self,
+        (thread, event, time): (ThreadId, EventId, u64),
+        cause: Unsampled,
+        weight: u64,
+    ) {
+        let stack = self.interner.unsampled(cause, &mut self.spaces.libraries);
+        let sample = Sample { time, weight, count: 0, stack, thread, event };
+        self.keep(Unwound { sample, root: Root::Unchecked, counts: true });
+    }
+
+    /// Ends the parts that the hooks want ended, at `time`.
+    pub fn apply_boundaries(&mut self, time: u64) {
+        for (scope, action) in self.hooks.take_boundaries() {
+            self.end_part(time, scope, action);
+        }
+    }
+
+    /// Ends the part of `scope` after what has been observed so far.
+    pub fn end_part(&mut self, time: u64, scope: Scope, action: Action) {
+        self.waits.settle(time);
+        self.keep_waits();
+        if self.parts.end(scope, &action) {
+            let (time, batch) = (time.saturating_sub(self.clock_start), self.flush());
+            self.parts.ended.push((batch, PartBoundary { time, scope, action }));
+        }
+    }
+
+    /// Whether nothing has been recorded since the latest boundary for all processes.
+    pub fn is_part_empty(&self) -> bool {
+        self.sample_count == 0 || self.parts.is_empty(Scope::All)
+    }
+
+    /// Each batch goes before its boundary, and all go before the next [`Recorder::flush`].
+    pub fn take_ended(&mut self) -> Vec<(Batch, PartBoundary)> {
+        take(&mut self.parts.ended)
     }
 
     /// Everything that is new since the last call.
     pub fn flush(&mut self) -> Batch {
-        self.settle_waits();
-        self.refresh_mappings();
-        let announced = self.libraries.take_announced().into_iter();
+        self.waits.settle(0);
+        self.keep_waits();
+        let sampled = self.new_samples.iter().filter(|sample| sample.count > 0);
+        self.spaces.refresh(sampled.map(|sample| sample.time + self.clock_start).max());
+        let announced = self.spaces.libraries.take_announced().into_iter();
         let (libraries, sources) = announced.map(|(id, lib, source)| (lib, (id, source))).unzip();
         let (frames, stacks) = self.interner.take_new();
         let records = [
-            record(Record::Threads, take(&mut self.new_threads)),
+            record(Record::Threads, take(&mut self.spaces.processes.new_threads)),
             record(Record::Libraries, libraries),
             record(Record::Frames, frames.iter().map(|&(_, frame)| frame).collect()),
             record(Record::Stacks, stacks.clone()),
             record(Record::Samples, take(&mut self.new_samples)),
-            record(Record::Calls, self.parts.take_calls()),
+            record(Record::Calls, self.calls.take()),
         ];
         let (jitdumps, address_spaces) =
-            (take(&mut self.new_jitdumps), self.interner.take_address_spaces());
+            (take(&mut self.spaces.new_jitdumps), self.interner.take_address_spaces());
         let unnamed = Unnamed { sources, jitdumps, frames, stacks, address_spaces };
         Batch { records: records.into_iter().flatten().collect(), unnamed }
     }

@@ -3,13 +3,12 @@
 mod files;
 
 use perf_event_open_sys::bindings::{PERF_CONTEXT_KERNEL, PERF_CONTEXT_USER};
-use rprof_profile::{Profile, Truncation};
+use rprof_profile::{Profile, Thread, Truncation};
 use rprof_symbols::Identity;
 use rprof_unwind::{Reg, Registers, WordSize};
 
 use super::*;
 use crate::Mapping;
-use crate::UserState;
 
 const PARENT: Task = Task { pid: 10, tid: 10 };
 const WORKER: Task = Task { pid: 10, tid: 11 };

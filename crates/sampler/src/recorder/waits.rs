@@ -1,13 +1,18 @@
 //! Turns the times at which threads leave and get a CPU into samples, weighted by the time between.
 
+use std::collections::VecDeque;
+use std::mem::{replace, take};
+
 use rprof_profile::{EventId, Root};
 use rustc_hash::FxHashMap;
 
-use super::{Host, Located, Recorder};
+use super::stack::Unwound;
 use crate::{RawSample, Switch, Task};
 
 #[derive(Default)]
-pub(super) struct Waits {
+pub struct Waits {
+    /// The waits, or parts of waits, that are ready for the profile.
+    pub(super) samples: VecDeque<Unwound>,
     /// By thread id.
     off: FxHashMap<u32, Off>,
     /// Those that have blocked without a stack since anyone asked.
@@ -21,7 +26,7 @@ pub(super) struct Waits {
 /// A thread that has no CPU.
 enum Off {
     /// `None` if it has no user side: it is a kernel thread, or is exiting.
-    Leaving(Option<Located>),
+    Leaving(Option<Unwound>),
     Preempted {
         since: u64,
     },
@@ -32,133 +37,135 @@ enum Off {
 struct Wait {
     /// The time before this has been accounted for.
     since: u64,
-    place: Located,
+    unwound: Unwound,
     /// A stack that was read up to this time. It is this wait's only if that lasts longer.
-    candidate: Option<(Located, u64)>,
+    candidate: Option<(Unwound, u64)>,
+}
+
+impl Wait {
+    /// The sample for the time from `since` to `until`.
+    fn account(&mut self, until: u64) -> Option<Unwound> {
+        if let Some((unwound, _)) = self.candidate.take_if(|&mut (_, read_by)| read_by < until) {
+            self.unwound = unwound;
+        }
+        (until > self.since).then(|| {
+            let mut unwound = self.unwound;
+            unwound.sample.time = until;
+            unwound.sample.weight = until - replace(&mut self.since, until);
+            unwound
+        })
+    }
 }
 
 impl Waits {
-    pub fn forget(&mut self, task: Task) {
-        self.off.remove(&task.tid);
-    }
-}
-
-impl Recorder {
-    pub(super) fn switched(
-        &mut self,
-        time: u64,
-        task: Task,
-        event: EventId,
-        switch: Switch,
-        host: &mut impl Host,
-    ) {
-        if time < self.waits.span.0 {
-            return;
-        }
-        let off = match (switch, self.waits.off.remove(&task.tid)) {
-            (Switch::Leaving(sample), _) => Off::Leaving(
-                user_side(sample).map(|sample| self.locate(time, task, event, &sample, host)),
-            ),
-            (Switch::Asleep, Some(known)) => known,
-            (Switch::Blocked | Switch::Preempted, Some(Off::Leaving(None))) => return,
-            (Switch::Preempted, _) => Off::Preempted { since: time },
-            (Switch::Blocked, Some(Off::Leaving(Some(place)))) => {
-                Off::Blocked(Wait { since: time, place, candidate: None })
-            }
-            (Switch::Blocked | Switch::Asleep, _) => {
-                self.waits.unexplained.push(task);
-                let mut place = self.locate(time, task, event, &RawSample::default(), host);
-                place.sample.stack = Root::Unchecked.stack();
-                Off::Blocked(Wait { since: time, place, candidate: None })
-            }
-            (Switch::Resumed, Some(Off::Blocked(mut wait))) => {
-                return self.account(&mut wait, time);
-            }
-            (Switch::Resumed, Some(Off::Preempted { since })) => {
-                self.tallies[event].preempted += time.saturating_sub(since);
-                return;
-            }
-            (Switch::Resumed, _) => return,
-        };
-        self.waits.off.insert(task.tid, off);
-    }
-
-    fn account(&mut self, wait: &mut Wait, until: u64) {
-        if let Some((place, _)) = wait.candidate.take_if(|&mut (_, read_by)| read_by < until) {
-            wait.place = place;
-        }
-        if until > wait.since {
-            let mut located = wait.place;
-            located.sample.time = until.saturating_sub(self.clock_start);
-            located.sample.weight = until - std::mem::replace(&mut wait.since, until);
-            self.keep(located);
-        }
-    }
-
-    /// For an edge, before which every switch has been seen.
-    pub fn settle_waits_until(&mut self, time: u64) {
-        self.waits.horizon = self.waits.horizon.max(time);
-        self.settle_waits();
-    }
-
-    /// Accounts for the waits that are still going on, so that no file or part lacks them.
-    pub(super) fn settle_waits(&mut self) {
-        let Waits { horizon, span: (_, end), .. } = self.waits;
-        let until = end.map_or(horizon, |end| end.min(horizon));
-        let mut off = std::mem::take(&mut self.waits.off);
-        for (&tid, off) in &mut off {
-            // A stack is worth the delay until the next flush, if there is to be one.
-            let is_awaited = |wait: &Wait| match wait.candidate {
-                Some((_, read_by)) => read_by >= until,
-                None => self.waits.unexplained.iter().any(|task| task.tid == tid),
-            };
-            if let Off::Blocked(wait) = off
-                && (end.is_some() || !is_awaited(wait))
-            {
-                self.account(wait, until);
-            }
-        }
-        if Some(until) != end {
-            self.waits.off = off;
-        }
-    }
-
     /// Says that sampling began or ended at `time`. Switches are not reported in between.
-    pub fn set_watching_waits(&mut self, on: bool, time: u64) {
-        match (on, self.waits.span.1) {
+    pub fn set_watching(&mut self, on: bool, time: u64) {
+        match (on, self.span.1) {
             (true, Some(end)) => {
-                self.waits.horizon = end;
-                self.settle_waits();
-                self.waits.span = (time, None);
+                self.horizon = end;
+                self.settle(end);
+                self.span = (time, None);
             }
-            (false, None) => self.waits.span.1 = Some(time),
+            (false, None) => self.span.1 = Some(time),
             _ => {}
         }
     }
 
-    /// Says that all observations up to `horizon` have been given. Returns the threads that are
-    /// blocked with an unknown stack, each once.
-    pub fn unexplained_waits(&mut self, horizon: u64) -> Vec<Task> {
-        self.waits.horizon = horizon;
-        let mut tasks = std::mem::take(&mut self.waits.unexplained);
+    /// Says that all records up to `horizon` have been given. Returns the threads that are blocked
+    /// with an unknown stack, each once.
+    pub fn unexplained(&mut self, horizon: u64) -> Vec<Task> {
+        self.horizon = horizon;
+        let mut tasks = take(&mut self.unexplained);
         tasks.sort_unstable_by_key(|task| task.tid);
         tasks.dedup();
-        tasks.retain(|task| matches!(self.waits.off.get(&task.tid), Some(Off::Blocked(_))));
+        tasks.retain(|&task| self.blocked(task).is_some());
         tasks
     }
 
-    /// Offers the stack of a blocked thread. `read_by` tells when `host` last read any of it.
-    pub fn explain_wait<H: Host>(
+    pub(super) fn is_watching(&self, time: u64) -> bool {
+        time >= self.span.0
+    }
+
+    pub(super) fn forget(&mut self, task: Task) {
+        self.off.remove(&task.tid);
+    }
+
+    /// What has to be unwound for [`Waits::switch`]. A wait whose stack is unknown has an empty one.
+    pub(super) fn sample_for<'a>(&self, task: Task, switch: &Switch<'a>) -> Option<RawSample<'a>> {
+        match (switch, self.off.get(&task.tid)) {
+            (Switch::Leaving(sample), _) => user_side(sample.clone()),
+            (Switch::Asleep, Some(_)) | (Switch::Blocked, Some(Off::Leaving(_))) => None,
+            (Switch::Asleep | Switch::Blocked, _) => Some(RawSample::default()),
+            (Switch::Preempted | Switch::Resumed, _) => None,
+        }
+    }
+
+    /// Returns for how long the thread had been preempted, if that ends here.
+    pub(super) fn switch(
         &mut self,
+        time: u64,
         task: Task,
-        sample: &RawSample,
-        host: &mut H,
-        read_by: impl FnOnce(&H) -> u64,
-    ) {
-        let Some(&Off::Blocked(mut wait)) = self.waits.off.get(&task.tid) else { return };
-        let place = self.locate(wait.since, task, wait.place.sample.event, sample, host);
-        wait.candidate = Some((place, read_by(host)));
-        self.waits.off.insert(task.tid, Off::Blocked(wait));
+        switch: &Switch,
+        unwound: Option<Unwound>,
+    ) -> u64 {
+        let blocked = |unwound| Off::Blocked(Wait { since: time, unwound, candidate: None });
+        let off = match (switch, self.off.remove(&task.tid), unwound) {
+            (Switch::Leaving(_), ..) => Off::Leaving(unwound),
+            (Switch::Blocked | Switch::Asleep, _, Some(mut empty)) => {
+                self.unexplained.push(task);
+                empty.sample.stack = Root::Unchecked.stack();
+                blocked(empty)
+            }
+            (Switch::Asleep, Some(known), _) => known,
+            (Switch::Blocked, Some(Off::Leaving(Some(unwound))), _) => blocked(unwound),
+            (Switch::Preempted, Some(Off::Leaving(None)), _) => return 0,
+            (Switch::Preempted, ..) => Off::Preempted { since: time },
+            (Switch::Resumed, Some(Off::Blocked(mut wait)), _) => {
+                self.samples.extend(wait.account(time));
+                return 0;
+            }
+            (Switch::Resumed, Some(Off::Preempted { since }), _) => {
+                return time.saturating_sub(since);
+            }
+            (Switch::Blocked | Switch::Asleep | Switch::Resumed, ..) => return 0,
+        };
+        self.off.insert(task.tid, off);
+        0
+    }
+
+    /// Since when a thread's wait has not been accounted for, and its event.
+    pub(super) fn blocked(&self, task: Task) -> Option<(u64, EventId)> {
+        let Off::Blocked(wait) = self.off.get(&task.tid)? else { return None };
+        Some((wait.since, wait.unwound.sample.event))
+    }
+
+    pub(super) fn offer(&mut self, task: Task, stack: Unwound, read_by: u64) {
+        if let Some(Off::Blocked(wait)) = self.off.get_mut(&task.tid) {
+            wait.candidate = Some((stack, read_by));
+        }
+    }
+
+    /// Accounts for the waits that are still going on, so that no file or part lacks them. Every
+    /// switch up to `time` has been seen, and perhaps later ones too.
+    pub(super) fn settle(&mut self, time: u64) {
+        self.horizon = self.horizon.max(time);
+        let end = self.span.1;
+        let until = end.map_or(self.horizon, |end| end.min(self.horizon));
+        for (&tid, off) in &mut self.off {
+            // A stack is worth the delay until the next flush, if there is to be one.
+            let is_awaited = |wait: &Wait| match wait.candidate {
+                Some((_, read_by)) => read_by >= until,
+                None => self.unexplained.iter().any(|task| task.tid == tid),
+            };
+            if let Off::Blocked(wait) = off
+                && (end.is_some() || !is_awaited(wait))
+            {
+                self.samples.extend(wait.account(until));
+            }
+        }
+        if Some(until) == end {
+            self.off.clear();
+        }
     }
 }
 
@@ -174,7 +181,7 @@ mod tests {
     use rprof_profile::{Record, Stacks, Unwinding};
 
     use super::*;
-    use crate::{Backing, Mapping, Payload, PerfRecord};
+    use crate::{Backing, Host, Mapping, Payload, PerfRecord, Recorder};
 
     const THREAD: Task = Task { pid: 7, tid: 8 };
 
@@ -199,7 +206,7 @@ mod tests {
 
     /// The weight of each new sample, and whether its stack is known.
     fn flushed(recorder: &mut Recorder, horizon: u64) -> Vec<(u64, bool)> {
-        recorder.unexplained_waits(horizon);
+        recorder.waits.unexplained(horizon);
         let Some(Record::Samples(samples)) = recorder.flush().records.pop() else { return vec![] };
         samples.iter().map(|it| (it.weight, it.stack.index() >= Stacks::ROOTS)).collect()
     }
@@ -223,7 +230,7 @@ mod tests {
         let recorder = &mut Recorder::new(Unwinding::FramePointer, 1, 0);
         for (start, resumed, is_known) in [(0, 15, false), (100, 125, true)] {
             replay(recorder, [(start + 10, Switch::Blocked)]);
-            assert_eq!(recorder.unexplained_waits(start + 12), [THREAD]);
+            assert_eq!(recorder.waits.unexplained(start + 12), [THREAD]);
             recorder.explain_wait(THREAD, &sample(), &mut Nowhere, |_| start + 20);
             assert_eq!(flushed(recorder, start + 12), []);
             replay(recorder, [(resumed, Switch::Resumed)]);
@@ -235,8 +242,8 @@ mod tests {
     fn a_pause_ends_every_wait() {
         let recorder = &mut Recorder::new(Unwinding::FramePointer, 1, 0);
         replay(recorder, [(9, Switch::Leaving(sample())), (10, Switch::Blocked)]);
-        recorder.set_watching_waits(false, 30);
-        recorder.set_watching_waits(true, 80);
+        recorder.waits.set_watching(false, 30);
+        recorder.waits.set_watching(true, 80);
         replay(recorder, [(25, Switch::Blocked), (90, Switch::Resumed)]);
         assert_eq!(flushed(recorder, 100), [(20, true)]);
     }

@@ -8,7 +8,7 @@ use perf_event_open_sys::{ioctls, perf_event_open};
 
 /// Whose events are counted.
 #[derive(Clone, Copy, Debug)]
-pub enum Scope<'a> {
+pub enum EventTarget<'a> {
     CallingThread,
     Thread(u32),
     /// Whatever runs on a CPU.
@@ -17,10 +17,10 @@ pub enum Scope<'a> {
     Cgroup(BorrowedFd<'a>),
 }
 
-impl Scope<'_> {
+impl EventTarget<'_> {
     /// Whether events belong to a CPU, and not to a thread.
     pub fn is_wide(self) -> bool {
-        matches!(self, Scope::Everything | Scope::Cgroup(_))
+        matches!(self, EventTarget::Everything | EventTarget::Cgroup(_))
     }
 }
 
@@ -29,22 +29,26 @@ pub struct Counter(OwnedFd);
 
 impl Counter {
     /// Without a `cpu`, it counts on all of them.
-    pub fn open(attr: &perf_event_attr, scope: Scope, cpu: Option<u32>) -> nix::Result<Counter> {
+    pub fn open(
+        attr: &perf_event_attr,
+        scope: EventTarget,
+        cpu: Option<u32>,
+    ) -> nix::Result<Counter> {
         Self::open_in_group(attr, scope, cpu, None)
     }
 
     pub fn open_in_group(
         attr: &perf_event_attr,
-        scope: Scope,
+        scope: EventTarget,
         cpu: Option<u32>,
         leader: Option<&Counter>,
     ) -> nix::Result<Counter> {
         let mut attr = perf_event_attr { size: size_of::<perf_event_attr>() as u32, ..*attr };
         let (whose, flags) = match scope {
-            Scope::CallingThread => (0, 0),
-            Scope::Thread(tid) => (tid as i32, 0),
-            Scope::Everything => (-1, 0),
-            Scope::Cgroup(folder) => (folder.as_raw_fd(), PERF_FLAG_PID_CGROUP),
+            EventTarget::CallingThread => (0, 0),
+            EventTarget::Thread(tid) => (tid as i32, 0),
+            EventTarget::Everything => (-1, 0),
+            EventTarget::Cgroup(folder) => (folder.as_raw_fd(), PERF_FLAG_PID_CGROUP),
         };
         let (cpu, flags) = (cpu.map_or(-1, |cpu| cpu as i32), flags | PERF_FLAG_FD_CLOEXEC);
         let leader = leader.map_or(-1, |leader| leader.0.as_raw_fd());

@@ -3,14 +3,13 @@
 mod arena;
 pub mod bpf;
 mod counter;
-pub mod inheritance;
 pub mod process;
 mod ring;
 
 use std::os::fd::{FromRawFd, OwnedFd};
 
 pub use arena::{Arena, Block, BlockList};
-pub use counter::{Counter, Scope};
+pub use counter::{Counter, EventTarget};
 use nix::errno::Errno;
 pub use ring::Ring;
 

@@ -9,6 +9,14 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
 
+/// How the names of rprof's threads begin. A program that records itself leaves those out.
+pub const THREAD_PREFIX: &str = "rprof:";
+
+/// The kernel keeps nine bytes of `job`.
+pub fn own_thread(job: &str) -> std::thread::Builder {
+    std::thread::Builder::new().name(format!("{THREAD_PREFIX}{job}"))
+}
+
 /// A descriptor that becomes readable when the process exits.
 pub fn pidfd(pid: u32) -> nix::Result<OwnedFd> {
     // SAFETY: the arguments are no pointers, and the result is a new descriptor.

@@ -9,7 +9,7 @@ use rprof_profile::Profile;
 use rprof_profile::analysis::Selection;
 
 use super::Args;
-use crate::callgrind_files::{self, Detail};
+use crate::callgrind_files::Detail;
 use crate::messages::{progress, say};
 use crate::reading::output;
 use crate::reading::sibling_files::SiblingFiles;
@@ -52,8 +52,8 @@ impl Args {
             let is_stream =
                 base == Path::new("-") || fs::metadata(base).is_ok_and(|f| !f.is_file());
             ensure!(!is_stream, "--separate-threads writes several files, so -o must name one");
-            callgrind_files::export(selection, &options, &finder, true, |part| {
-                let path = callgrind_files::path_of(base, &part);
+            rprof_callgrind::export(selection, &options, &finder, true, |part| {
+                let path = rprof_callgrind::part_path(base, &part);
                 sibling_files.expect(&path);
                 threads += 1;
                 output::write(&path, input, |out| part.write(out))
@@ -62,7 +62,7 @@ impl Args {
             output::write(base, input, |_| Ok(()))?;
         } else {
             let write = || {
-                callgrind_files::export(selection, &options, &finder, false, |part| {
+                rprof_callgrind::export(selection, &options, &finder, false, |part| {
                     output::write(base, input, |out| part.write(out))
                 })
             };

@@ -4,19 +4,19 @@ mod options;
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::Parser;
-use rprof_sampler::OutputPath;
+use rprof_callgrind::FileName;
 use rprof_sampler::live::{Options, Target, real_counters};
 use rprof_sampler::spec;
 
-use super::controls::{self, FileName, Manner, yes_or_no};
+use super::callgrind_flags::{self, yes_or_no};
 use super::flags::SamplingFlags;
+use super::inherited;
 use super::job::Job;
 use crate::messages::StatusLine;
-use crate::reading::output;
 
 /// Stand in for `valgrind --tool=callgrind`, at native speed
 #[derive(Parser)]
@@ -62,7 +62,7 @@ pub struct Valgrind {
     program: Vec<OsString>,
 
     #[command(flatten)]
-    controls: controls::Flags,
+    controls: callgrind_flags::Flags,
 
     #[command(flatten)]
     sampling: SamplingFlags,
@@ -97,24 +97,10 @@ impl Valgrind {
         let simulated = [self.cache_sim, self.branch_sim].map(|flag| flag == Some(true));
         add_real_counters(&mut options, simulated, &mut line);
 
-        let mut controls = self.controls.resolve(Manner::Valgrind)?;
+        let mut controls = self.controls.resolve(true)?;
         controls.rules.client_requests = true;
         controls.rules.skips_other_programs = self.trace_children != Some(true);
-        // There is no other file, so a run whose costs would be lost does not begin.
-        let base = controls.files.name.path(std::process::id());
-        ensure!(!base.is_dir(), "{} is a directory", base.display());
-        if !base.starts_with("/dev") {
-            let is_chosen = controls.files.is_named_by_user;
-            let place =
-                if is_chosen { OutputPath::resolve(&base) } else { OutputPath::as_named(&base) };
-            let trial = place.and_then(|place| match place.is_regular_file() {
-                Some(false) if is_chosen => Ok(()),
-                _ => rprof_sampler::temporary_beside(&place.path()).map(drop),
-            });
-            trial.with_context(|| format!("cannot write {}", base.display()))?;
-        }
-        let mut command = Command::new(&self.program[0]);
-        command.args(&self.program[1..]);
+        let command = inherited::command(&self.program[0], &self.program[1..]);
         let (target, verbose) = (Target::Command(command), self.verbose > 0);
         Job { target, options, controls, output: None, delay: None, duration: None, verbose }
             .run(line)
@@ -124,10 +110,12 @@ impl Valgrind {
         match (&self.log_file, self.log_fd) {
             (Some(name), _) => {
                 let name = FileName::parse(name).context("--log-file is not understood")?;
-                output::create(&name.path(std::process::id()), |_| Ok(())).map(Some)
+                Ok(Some(rprof_output::create(&name.path(std::process::id()), |_| Ok(()))?))
             }
             (None, None | Some(2)) => Ok(None),
-            (None, Some(fd)) => output::append(format!("/proc/self/fd/{fd}").as_ref()).map(Some),
+            (None, Some(fd)) => {
+                Ok(Some(rprof_output::append(format!("/proc/self/fd/{fd}").as_ref())?))
+            }
         }
     }
 }

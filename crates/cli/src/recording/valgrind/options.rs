@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use nix::fcntl::OFlag;
-use rprof_sampler::OutputPath;
+use rprof_output::OutputPath;
 
 /// Options that only tune Valgrind's machinery, its error reports or a file's encoding.
 const WITHOUT_EFFECT: &str = "alignment allow-mismatched-debuginfo aspace-minaddr \

@@ -6,22 +6,19 @@ use std::sync::LazyLock;
 
 use nix::errno::Errno;
 use perf_event_open_sys::bindings::*;
-use rustc_hash::FxHashSet;
 
 use crate::decode::REGISTER_MASK;
-use crate::live::{plan, proc};
-use crate::sys::{Counter, Scope};
+use crate::live::events::attrs;
+use crate::live::target;
+use crate::sys::{Counter, EventTarget};
 
 /// A call that is further than this from its outer call does not count as recursive.
 const STACK_COPY: u32 = 16 << 10;
 
-/// As in attaching, only threads that are born in a long chain could escape.
-const MAX_LISTINGS: usize = 4;
-
 /// Since Linux 6.0, an event tells how many of its own records a full ring has cost.
 static TELLS_LOSSES: LazyLock<bool> = LazyLock::new(|| {
-    let attr = perf_event_attr { read_format: PERF_FORMAT_LOST.into(), ..plan::dummy() };
-    Counter::open(&attr, Scope::CallingThread, None).is_ok()
+    let attr = perf_event_attr { read_format: PERF_FORMAT_LOST.into(), ..attrs::dummy() };
+    Counter::open(&attr, EventTarget::CallingThread, None).is_ok()
 });
 
 /// To be asked once a ring has been full. A sample is far larger than a hit, so it is lost first.
@@ -30,12 +27,12 @@ pub fn may_have_lost(event: &Counter) -> bool {
 }
 
 /// Events whose losses are remembered when they are closed.
-pub struct Accounted {
+pub struct LossTracked {
     pub events: Vec<Counter>,
     pub have_lost: Rc<Cell<bool>>,
 }
 
-impl Drop for Accounted {
+impl Drop for LossTracked {
     fn drop(&mut self) {
         self.have_lost.set(self.have_lost.get() || self.events.iter().any(may_have_lost));
     }
@@ -43,9 +40,8 @@ impl Drop for Accounted {
 
 /// Its records begin and end as those of the sampling events do, so the rings can sort them.
 fn stamped() -> perf_event_attr {
-    let mut attr = plan::dummy();
-    attr.sample_type =
-        (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME).into();
+    let mut attr = attrs::dummy();
+    attr.sample_type = attrs::STAMP.into();
     attr.set_sample_id_all(1);
     attr.read_format = if *TELLS_LOSSES { PERF_FORMAT_LOST.into() } else { 0 };
     attr
@@ -54,7 +50,7 @@ fn stamped() -> perf_event_attr {
 /// Reports mappings, births and deaths, as the sampling events do while they are enabled.
 pub fn side_band() -> perf_event_attr {
     let mut attr = stamped();
-    plan::ask_for_side_band(&mut attr);
+    attrs::ask_for_side_band(&mut attr);
     attr.set_build_id(1);
     attr
 }
@@ -66,7 +62,7 @@ pub fn hits(needs_stack: bool) -> perf_event_attr {
     attr.sample_type |= u64::from(PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER);
     attr.sample_regs_user = REGISTER_MASK;
     attr.sample_stack_user = if needs_stack { STACK_COPY } else { 8 };
-    // These are the hits that dump.
+    // Such a hit may end a part.
     attr.wakeup_events = needs_stack.into();
     attr
 }
@@ -89,22 +85,18 @@ pub fn cover<'r>(
 ) -> nix::Result<Vec<Counter>> {
     attr.set_inherit(1);
     let rings: Vec<_> = rings.collect();
-    let (mut listed, mut counters) = (FxHashSet::default(), Vec::new());
-    for listing in 0..MAX_LISTINGS {
-        let mut new = proc::threads(pid);
-        new.retain(|&task| listed.insert(task));
-        if new.is_empty() {
-            break;
-        }
-        for (task, &(cpu, ring)) in new.iter().flat_map(|it| rings.iter().map(move |r| (it, r))) {
-            match Counter::open(&attr, Scope::Thread(task.tid), Some(cpu)) {
+    let mut counters = Vec::new();
+    target::for_each_thread(pid, |task, is_new| {
+        for &(cpu, ring) in &rings {
+            match Counter::open(&attr, EventTarget::Thread(task.tid), Some(cpu)) {
                 Ok(counter) => counter.write_to(ring).map(|()| counters.push(counter))?,
                 Err(Errno::ESRCH) => {}
-                // The thread is new, and has inherited the breakpoint.
-                Err(Errno::ENOSPC) if listing > 0 => {}
+                // The thread has inherited the breakpoint.
+                Err(Errno::ENOSPC) if is_new => {}
                 Err(errno) => return Err(errno),
             }
         }
-    }
+        Ok(())
+    })?;
     Ok(counters)
 }

@@ -2,7 +2,8 @@
 //! registers, which change nothing in the program and which a child inherits, and then by uprobes.
 
 mod events;
-mod hold;
+mod exec_stop;
+mod request;
 mod resume_on_death;
 mod uprobes;
 mod wakeup_rings;
@@ -12,18 +13,19 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 
-use events::Accounted;
-pub use hold::ExecStop;
+use events::LossTracked;
+pub use exec_stop::ExecStop;
+pub use request::{Probe, ProbeRequest, Refusal};
+use rprof_profile::EventId;
 use rustc_hash::{FxHashMap, FxHashSet};
 use uprobes::{Links, Uprobes};
 use wakeup_rings::WakeupRings;
 
 use super::rings::Rings;
 use super::{now, proc};
-use crate::decode::Layout;
-use crate::recorder::triggers::{Probe, ProbeRequest};
+use crate::decode::{Layout, Raw, Stamp};
 use crate::sys::Counter;
-use crate::{Mapping, Task};
+use crate::{Mapping, Payload, PerfRecord, Task};
 
 const REGISTERS: usize = 4;
 
@@ -32,7 +34,7 @@ struct Breakpoint {
     probe: Probe,
     /// A child that was born before this has no copy.
     since: u64,
-    counters: Accounted,
+    counters: LossTracked,
 }
 
 #[derive(Default)]
@@ -41,19 +43,21 @@ struct Process {
     links: Links,
 }
 
-/// Why wishes went without probes.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Refusal {
-    NoRegister,
-    Indirect,
-    Kernel(String),
-}
-
 pub struct Probes {
-    pub layout: Layout,
-    pub hold: Option<ExecStop>,
+    /// Set by the session, for a command that it launches.
+    pub exec_stop: Option<ExecStop>,
+    /// Whether a function may be hit far more often than samples come, so that the rings have to
+    /// be large.
+    pub expects_many_hits: bool,
+    /// Whether a full ring may have cost hits, or records of new code.
+    pub has_lost_hits: bool,
+    /// How many records had been lost when that was last asked.
+    losses_examined: u64,
+    /// Whether any process has had an essential probe.
+    pub(super) is_armed: bool,
+    layout: Layout,
     wakeup_rings: WakeupRings,
-    /// Report new code to the rings of samples, and to the bells.
+    /// Report new code to the rings of samples, and to the wakeup rings.
     side_band_events: Vec<Counter>,
     wakeup_events: Vec<Counter>,
     /// Whether a breakpoint that is gone may have lost hits.
@@ -62,18 +66,23 @@ pub struct Probes {
     processes: FxHashMap<u32, Process>,
     /// The outer `None` is for not having tried.
     uprobes: Option<Option<Uprobes>>,
-    /// For each thread, the id that speaks for each CPU and address.
-    speakers: FxHashMap<u32, FxHashMap<(u32, u64), u64>>,
+    /// By thread, CPU and address: the id of the event that reported the first hit. A thread that
+    /// was born while a breakpoint was opened may have it twice, and the other's hits are dropped.
+    first_ids: FxHashMap<u32, FxHashMap<(u32, u64), u64>>,
 }
 
 impl Probes {
     pub fn new(cpus: &[u32]) -> io::Result<Probes> {
-        let (side_band_events, wakeup_events, closed_have_lost, ids, processes, speakers) =
+        let (side_band_events, wakeup_events, closed_have_lost, ids, processes, first_ids) =
             Default::default();
         let (layout, wakeup_rings) = (Layout::of(&events::hits(false)), WakeupRings::map(cpus)?);
         Ok(Probes {
             layout,
-            hold: None,
+            exec_stop: None,
+            expects_many_hits: false,
+            has_lost_hits: false,
+            losses_examined: 0,
+            is_armed: false,
             wakeup_rings,
             side_band_events,
             wakeup_events,
@@ -81,17 +90,19 @@ impl Probes {
             ids,
             processes,
             uprobes: None,
-            speakers,
+            first_ids,
         })
     }
 
     /// From now on, new code in these processes and their descendants is heard of at once, also while
     /// sampling is paused.
-    pub fn follow(&mut self, pids: &[u32], rings: &Rings) -> io::Result<()> {
-        self.hold.iter_mut().zip(pids).try_for_each(|(hold, &pid)| hold.launched(pid))?;
+    pub(super) fn follow(&mut self, pids: &[u32], rings: &Rings) -> io::Result<()> {
+        if let Some(exec_stop) = &mut self.exec_stop {
+            exec_stop.launched(pids[0])?;
+        }
         for &pid in pids {
             let side_band = events::cover(pid, events::side_band(), rings.by_cpu())?;
-            self.register(&side_band);
+            self.register(&side_band)?;
             self.side_band_events.extend(side_band);
             self.wakeup_events.extend(events::cover(
                 pid,
@@ -102,20 +113,48 @@ impl Probes {
         Ok(())
     }
 
-    fn register<'c>(&mut self, events: impl IntoIterator<Item = &'c Counter>) {
-        self.ids.extend(events.into_iter().flat_map(Counter::id));
+    fn register<'c>(&mut self, events: impl IntoIterator<Item = &'c Counter>) -> nix::Result<()> {
+        events.into_iter().try_for_each(|event| event.id().map(|id| _ = self.ids.insert(id)))
     }
 
     pub fn pids(&self) -> impl Iterator<Item = u32> {
         self.processes.keys().copied()
     }
 
-    pub fn owns(&self, id: u64) -> bool {
-        self.ids.contains(&id)
+    /// Decodes a record, unless it is not of a probe's event or repeats a hit.
+    pub(super) fn decode<'r>(
+        &mut self,
+        cpu: u32,
+        stamp: Stamp,
+        raw: Raw<'r>,
+    ) -> Option<PerfRecord<'r>> {
+        self.ids.contains(&stamp.id).then_some(())?;
+        let record = self.layout.decode(raw, EventId::new(0))?;
+        let Payload::Sample(hit) = &record.payload else { return Some(record) };
+        let first = self.first_ids.entry(stamp.task.tid).or_default().entry((cpu, hit.ip));
+        (*first.or_insert(stamp.id) == stamp.id).then_some(record)
     }
 
-    /// To be asked once a ring has been full: whether that may have cost hits, or news of code.
-    pub fn may_have_lost(&self) -> bool {
+    /// To be called after the rings are read, with how many records they have lost so far.
+    pub(super) fn examine_losses(&mut self, lost: u64, rings: &Rings) {
+        if self.is_armed
+            && !self.has_lost_hits
+            && (std::mem::replace(&mut self.losses_examined, lost) < lost
+                || rings.may_hide_losses())
+        {
+            self.has_lost_hits = self.may_have_lost();
+        }
+    }
+
+    /// Closes every probe, and lets a stopped program go on.
+    pub(super) fn close(&mut self) {
+        self.exec_stop = None;
+        self.processes.clear();
+        self.side_band_events.clear();
+        self.wakeup_events.clear();
+    }
+
+    fn may_have_lost(&self) -> bool {
         let breakpoints = self.processes.values().flat_map(|process| &process.breakpoints);
         let uprobes = self.uprobes.iter().flatten().flat_map(Uprobes::events);
         let mut open = breakpoints
@@ -125,20 +164,15 @@ impl Probes {
         self.closed_have_lost.get() || open.any(events::may_have_lost)
     }
 
-    pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+    pub(super) fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.wakeup_rings
             .by_cpu()
-            .map(|(_, bell)| bell)
-            .chain(self.hold.as_ref().map(ExecStop::waker))
+            .map(|(_, ring)| ring)
+            .chain(self.exec_stop.as_ref().map(ExecStop::waker))
     }
 
     pub fn clear_wakeups(&mut self) {
         self.wakeup_rings.clear();
-    }
-
-    /// A thread that was born while a breakpoint was opened may have it twice.
-    pub fn is_double(&mut self, tid: u32, cpu: u32, address: u64, id: u64) -> bool {
-        *self.speakers.entry(tid).or_default().entry((cpu, address)).or_insert(id) != id
     }
 
     /// Returns whether the child has every probe that its parent has.
@@ -152,23 +186,28 @@ impl Probes {
     }
 
     pub fn executed(&mut self, pid: u32) {
+        if let Some(stop) = self.exec_stop.as_mut().filter(|stop| stop.pid == pid) {
+            stop.executed();
+        }
         self.processes.entry(pid).or_default().breakpoints.clear();
-        self.speakers.remove(&pid);
+        self.first_ids.remove(&pid);
     }
 
     pub fn exited(&mut self, task: Task, was_last: bool) {
-        self.speakers.remove(&task.tid);
+        if let Some(stop) = self.exec_stop.as_mut().filter(|stop| stop.pid == task.pid) {
+            stop.thread_exited(task.tid);
+        }
+        self.first_ids.remove(&task.tid);
         if was_last {
             self.processes.remove(&task.pid);
         }
     }
 
-    /// Gives a process the probes for `probe_requests`, the first first, and takes away its others. Returns
-    /// the names of the essential wishes that went without, unless the process is gone.
-    pub fn arm(
+    /// See [`Session::set_probes`](super::Session::set_probes).
+    pub(super) fn arm(
         &mut self,
         pid: u32,
-        probe_requests: &[ProbeRequest],
+        requests: &[ProbeRequest],
         rings: &Rings,
     ) -> Option<Vec<(Refusal, String)>> {
         let task = proc::threads(pid).into_iter().find(|&task| proc::is_running(task))?;
@@ -178,7 +217,7 @@ impl Probes {
         let mapping_of =
             |probe: &Probe| mappings.iter().find(|it| (it.start..it.end).contains(&probe.address));
         let mut process = self.processes.remove(&pid).unwrap_or_default();
-        if probe_requests.iter().all(|request| request.purpose.is_shared()) {
+        if requests.iter().all(|request| request.is_tentative) {
             process.links = Links::default();
         }
         let mut seen = FxHashSet::default();
@@ -192,12 +231,12 @@ impl Probes {
                 ..request.clone()
             }
         };
-        let probe_requests: Vec<ProbeRequest> = probe_requests.iter().map(unmet).collect();
+        let requests: Vec<ProbeRequest> = requests.iter().map(unmet).collect();
 
-        let registers = self.registers(pid, &probe_requests, rings);
-        let (fitting, mut rest) = share_out(&probe_requests, registers);
-        let is_wished = |probe| fitting.iter().any(|request| request.probes.contains(&probe));
-        process.breakpoints.retain(|breakpoint| is_wished(breakpoint.probe));
+        let registers = self.registers(pid, &requests, rings);
+        let (fitting, mut rest) = assign_registers(&requests, registers);
+        let is_requested = |probe| fitting.iter().any(|request| request.probes.contains(&probe));
+        process.breakpoints.retain(|breakpoint| is_requested(breakpoint.probe));
         let mut refused = Vec::new();
         for request in fitting {
             match self.set_breakpoints(pid, &mut process, request, rings) {
@@ -207,8 +246,7 @@ impl Probes {
                 Err(errno) => refused.push((Refusal::Kernel(errno.desc().into()), request)),
             }
         }
-        // Uprobes go only all at once. And one changes code, so it needs a sure instruction.
-        rest.retain(|request| !request.purpose.is_shared());
+        rest.retain(|request| !request.is_tentative);
         match (!rest.is_empty()).then(|| self.uprobes(rings)).flatten() {
             Some(uprobes) => {
                 let probes = rest.iter().flat_map(|request| &request.probes);
@@ -221,21 +259,26 @@ impl Probes {
             None => refused.extend(rest.into_iter().map(|request| (Refusal::NoRegister, request))),
         }
         self.processes.insert(pid, process);
-        refused.retain(|(_, request)| request.purpose.is_essential());
+        refused.retain(|(_, request)| request.is_essential);
+        self.is_armed |= requests.iter().filter(|it| it.is_essential).count() > refused.len();
         Some(
             refused.into_iter().map(|(refusal, request)| (refusal, request.name.clone())).collect(),
         )
     }
 
-    /// How many are free for probes. The hold gives up its own if nothing else will do.
-    fn registers(&mut self, pid: u32, probe_requests: &[ProbeRequest], rings: &Rings) -> usize {
-        if !self.hold.as_ref().is_some_and(|hold| hold.pid == pid && hold.takes_register()) {
+    /// How many are free for probes. The [`ExecStop`] gives up its own if nothing else will do.
+    fn registers(&mut self, pid: u32, requests: &[ProbeRequest], rings: &Rings) -> usize {
+        if !self
+            .exec_stop
+            .as_ref()
+            .is_some_and(|exec_stop| exec_stop.pid == pid && exec_stop.takes_register())
+        {
             return REGISTERS;
         }
-        let essential = probe_requests.iter().filter(|request| request.purpose.is_essential());
+        let essential = requests.iter().filter(|request| request.is_essential);
         let is_short = essential.map(|request| request.probes.len()).sum::<usize>() >= REGISTERS;
         if is_short && self.uprobes(rings).is_none() {
-            self.hold.iter_mut().for_each(|hold| hold.set_loader(None));
+            self.exec_stop.as_mut().expect("it takes a register").set_loader(None);
             return REGISTERS;
         }
         REGISTERS - 1
@@ -254,12 +297,12 @@ impl Probes {
                 let mut attr = events::breakpoint(events::hits(probe.needs_stack), probe.address);
                 attr.wakeup_events = probe.wakes.into();
                 let events = events::cover(pid, attr, rings.by_cpu())?;
-                self.register(&events);
+                self.register(&events)?;
                 // Hits of an earlier breakpoint there may have been read after it was closed.
-                for speakers in self.speakers.values_mut() {
-                    speakers.retain(|&(_, address), _| address != probe.address);
+                for first_ids in self.first_ids.values_mut() {
+                    first_ids.retain(|&(_, address), _| address != probe.address);
                 }
-                let counters = Accounted { events, have_lost: self.closed_have_lost.clone() };
+                let counters = LossTracked { events, have_lost: self.closed_have_lost.clone() };
                 new.push(Rc::new(Breakpoint { probe, since: now(), counters }));
             }
         }
@@ -269,20 +312,22 @@ impl Probes {
 
     fn uprobes(&mut self, rings: &Rings) -> Option<&Uprobes> {
         if self.uprobes.is_none() {
-            let uprobes = Uprobes::new(rings).ok();
-            self.register(uprobes.iter().flat_map(Uprobes::events));
-            self.uprobes = Some(uprobes);
+            let uprobes =
+                Uprobes::new(rings).and_then(|it| self.register(it.events()).map(|()| it));
+            let log =
+                |errno: &_| log::debug!("only debug registers for probes, and no uprobes: {errno}");
+            self.uprobes = Some(uprobes.inspect_err(log).ok());
         }
         self.uprobes.as_ref()?.as_ref()
     }
 }
 
-/// The wishes that get registers, and the rest.
-fn share_out(
-    probe_requests: &[ProbeRequest],
+/// The requests that get registers, and the rest.
+fn assign_registers(
+    requests: &[ProbeRequest],
     mut registers: usize,
 ) -> (Vec<&ProbeRequest>, Vec<&ProbeRequest>) {
-    probe_requests.iter().partition(|request| {
+    requests.iter().partition(|request| {
         let left = registers.checked_sub(request.probes.len());
         registers = left.unwrap_or(registers);
         left.is_some()

@@ -1,7 +1,7 @@
-//! Has the kernel send SIGCONT to a held program if rprof dies, once no gate can stop it again.
+//! Has the kernel send SIGCONT to a held program if rprof dies, once no stop event can stop it again.
 //!
-//! The signal for a parent's death will not do: it can come while another thread of rprof still has
-//! the gates open, and a program that changes its user no longer gets it.
+//! PR_SET_PDEATHSIG will not do: it can come while another thread of rprof still has
+//! those events open, and a program that changes its user no longer gets it.
 
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, AsRawFd};
@@ -12,7 +12,7 @@ use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 
 use crate::sys::process;
 
-/// A socket with both ends of a pipe in its unread mail. A dying process releases its own
+/// A socket with an unread SCM_RIGHTS message that holds both ends of a pipe with O_ASYNC. A dying process releases its own
 /// descriptors first, and then what those held. The end that goes first makes the other signal.
 pub struct ResumeOnDeath {
     _socket: UnixDatagram,
@@ -27,8 +27,8 @@ impl ResumeOnDeath {
         }
         let (sender, socket) = UnixDatagram::pair()?;
         let ends = [reader.as_raw_fd(), writer.as_raw_fd()];
-        let (text, mail) = ([IoSlice::new(&[0])], [ControlMessage::ScmRights(&ends)]);
-        sendmsg::<()>(sender.as_raw_fd(), &text, &mail, MsgFlags::empty(), None)?;
+        let (text, rights) = ([IoSlice::new(&[0])], [ControlMessage::ScmRights(&ends)]);
+        sendmsg::<()>(sender.as_raw_fd(), &text, &rights, MsgFlags::empty(), None)?;
         Ok(ResumeOnDeath { _socket: socket })
     }
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::os::fd::{AsFd, OwnedFd, RawFd};
-use std::thread;
 
 use nix::errno::Errno;
 use perf_event_open_sys::bindings::PERF_COUNT_SW_BPF_OUTPUT;
@@ -11,27 +10,27 @@ use rprof_symbols::Identity;
 use rustc_hash::FxHashSet;
 
 use super::events;
+use super::request::Probe;
 use crate::Mapping;
 use crate::live::rings::Rings;
-use crate::recorder::triggers::Probe;
 use crate::sys::bpf::assembler::{Assembler, Helper, Reg};
 use crate::sys::bpf::{BpfMap, uprobes};
-use crate::sys::{Counter, Scope};
+use crate::sys::{Counter, EventTarget, process};
 
 /// A program that writes the same record as a breakpoint does.
-struct Reporter {
+struct HitProgram {
     program: OwnedFd,
     _array: BpfMap<RawFd>,
     /// Nothing but the program makes them fire.
     events: Vec<(u32, Counter)>,
 }
 
-impl Reporter {
-    fn new(needs_stack: bool, rings: &Rings) -> nix::Result<Reporter> {
+impl HitProgram {
+    fn new(needs_stack: bool, rings: &Rings) -> nix::Result<HitProgram> {
         let mut attr = events::hits(needs_stack);
         attr.config = PERF_COUNT_SW_BPF_OUTPUT.into();
         let open = |(cpu, ring)| {
-            let event = Counter::open(&attr, Scope::Everything, Some(cpu))?;
+            let event = Counter::open(&attr, EventTarget::Everything, Some(cpu))?;
             event.write_to(ring).map(|()| (cpu, event))
         };
         let events: Vec<_> = rings.by_cpu().map(open).collect::<nix::Result<_>>()?;
@@ -48,23 +47,23 @@ impl Reporter {
         code.set(Reg::R5, 0);
         code.call(Helper::PerfEventOutput);
         code.exit(0);
-        Ok(Reporter { program: uprobes::load(&code.code)?, _array: array, events })
+        Ok(HitProgram { program: uprobes::load(&code.code)?, _array: array, events })
     }
 }
 
 /// By whether the hits need their stacks.
-pub struct Uprobes([Reporter; 2]);
+pub struct Uprobes([HitProgram; 2]);
 
 /// The uprobes of one process. They are tied to files, so they outlast exec.
 #[derive(Default)]
 pub struct Links {
     links: Vec<OwnedFd>,
-    places: FxHashSet<(Identity, u64)>,
+    offsets: FxHashSet<(Identity, u64)>,
 }
 
 impl Uprobes {
     pub fn new(rings: &Rings) -> nix::Result<Uprobes> {
-        let uprobes = Uprobes([Reporter::new(false, rings)?, Reporter::new(true, rings)?]);
+        let uprobes = Uprobes([HitProgram::new(false, rings)?, HitProgram::new(true, rings)?]);
         // Until Linux 6.10 a link served only the main thread. The fix began to refuse a negative
         // pid as invalid, before it looks at the file.
         match uprobes::attach(uprobes.0[0].program.as_fd(), u32::MAX, c"/", &[0]) {
@@ -79,7 +78,7 @@ impl Uprobes {
     }
 
     pub fn events(&self) -> impl Iterator<Item = &Counter> {
-        self.0.iter().flat_map(|reporter| &reporter.events).map(|(_, event)| event)
+        self.0.iter().flat_map(|program| &program.events).map(|(_, event)| event)
     }
 
     /// Each probe comes with its mapping. Returns the addresses that the kernel refused.
@@ -87,7 +86,7 @@ impl Uprobes {
         let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for &(probe, mapping) in probes {
             let group = groups.entry((mapping.start, mapping.end, probe.needs_stack)).or_default();
-            group.push((probe.address, place(probe, mapping)));
+            group.push((probe.address, file_offset(probe, mapping)));
         }
         let mut refused = Vec::new();
         for ((start, end, needs_stack), group) in groups {
@@ -101,7 +100,7 @@ impl Uprobes {
                 match uprobes::attach(program, pid, &file, &offsets) {
                     Ok(link) => {
                         links.links.push(link);
-                        links.places.extend(list.iter().map(|(_, place)| place.clone()));
+                        links.offsets.extend(list.iter().map(|(_, offset)| offset.clone()));
                     }
                     Err(Errno::ESRCH | Errno::ENOENT) => {}
                     Err(_) if list.len() > 1 => lists.extend(list.chunks(list.len().div_ceil(2))),
@@ -119,17 +118,19 @@ impl Links {
     }
 
     pub fn has(&self, probe: Probe, mapping: &Mapping) -> bool {
-        self.places.contains(&place(probe, mapping))
+        self.offsets.contains(&file_offset(probe, mapping))
     }
 }
 
 /// Closing a link waits for tens of milliseconds.
 impl Drop for Links {
     fn drop(&mut self) {
-        self.links.drain(..).for_each(|link| drop(thread::Builder::new().spawn(|| drop(link))));
+        self.links
+            .drain(..)
+            .for_each(|link| drop(process::own_thread("unlink").spawn(|| drop(link))));
     }
 }
 
-fn place(probe: Probe, mapping: &Mapping) -> (Identity, u64) {
+fn file_offset(probe: Probe, mapping: &Mapping) -> (Identity, u64) {
     (mapping.identity.clone(), probe.address - mapping.start + mapping.offset)
 }

@@ -4,17 +4,18 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use crate::live::plan;
-use crate::sys::{Counter, PAGE, Ring, Scope};
+use crate::live::events::attrs;
+use crate::sys::{Counter, EventTarget, PAGE, Ring};
 
 pub struct WakeupRings(Vec<(u32, Ring)>);
 
 impl WakeupRings {
     pub fn map(cpus: &[u32]) -> io::Result<WakeupRings> {
-        let mut attr = plan::dummy();
+        let mut attr = attrs::dummy();
         attr.set_watermark(1);
         attr.wakeup_watermark = 1;
-        let ring = |cpu| Ring::map(Counter::open(&attr, Scope::CallingThread, Some(cpu))?, PAGE);
+        let ring =
+            |cpu| Ring::map(Counter::open(&attr, EventTarget::CallingThread, Some(cpu))?, PAGE);
         cpus.iter().map(|&cpu| Ok((cpu, ring(cpu)?))).collect::<Result<_, _>>().map(WakeupRings)
     }
 

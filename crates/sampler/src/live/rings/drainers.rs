@@ -52,7 +52,8 @@ struct State {
 }
 
 impl Drainers {
-    pub fn start(rings: Vec<Arc<SharedRing>>) -> io::Result<Drainers> {
+    /// `may_fork` allows the watchdog a process of its own.
+    pub fn start(rings: Vec<Arc<SharedRing>>, may_fork: bool) -> io::Result<Drainers> {
         let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
         let (fill_time, usual_fill_time, pause, needed_at, needs_help, is_over) =
             Default::default();
@@ -70,7 +71,7 @@ impl Drainers {
             is_over,
         };
         let state = Arc::new(state);
-        let watchdog = Some(spawn(&state, |state| state.watch())?);
+        let watchdog = Some(spawn(&state, move |state| state.watch(may_fork))?);
         // Once the target runs, it may be long before the watchdog gets a CPU to ask for its priority.
         state.is_ready.wait();
         Ok(Drainers { watchdog, state, is_crowded: Cell::new(false) })
@@ -115,7 +116,7 @@ fn spawn(
     work: impl FnOnce(&Arc<State>) + Send + 'static,
 ) -> io::Result<JoinHandle<()>> {
     let state = state.clone();
-    let builder = thread::Builder::new().name("drainer".into()).stack_size(128 << 10);
+    let builder = process::own_thread("drainer").stack_size(128 << 10);
     builder.spawn(move || work(&state))
 }
 
@@ -140,14 +141,16 @@ impl State {
         }
     }
 
-    fn watch(&self) {
+    fn watch(&self, may_fork: bool) {
         if !process::ask_for_wakeups(Wakeups::Immediate) {
-            if proc::has_autogroups() {
+            if may_fork && proc::has_autogroups() {
                 let follow = || {
                     process::ask_for_wakeups(Wakeups::Immediate);
                     self.follow_timer();
                 };
-                process::in_own_session(&follow).ok();
+                if let Err(errno) = process::in_own_session(&follow) {
+                    log::debug!("the drainer gets no session of its own: {errno}");
+                }
             }
             self.needs_help.store(true, Relaxed);
         }

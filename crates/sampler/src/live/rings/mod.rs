@@ -18,10 +18,11 @@ use drainers::Drainers;
 use reader::{Reader, RecordSizes};
 use rprof_profile::Unwinding;
 
-use super::plan::{self, MAX_STACK_COPY, Plan};
+use super::events::attrs::{self, MAX_STACK_COPY};
+use super::events::plan::EventPlan;
 use super::{Error, Options, now};
 use crate::decode::{Layout, Raw, Stamp};
-use crate::sys::{Arena, Counter, PAGE, Ring, Scope};
+use crate::sys::{Arena, Counter, EventTarget, PAGE, Ring};
 
 /// The largest record.
 const SLOT: usize = 1 << 16;
@@ -73,13 +74,13 @@ pub enum Entry<'a> {
 
 impl Rings {
     /// Maps rings of the best size that the limits on locked memory allow.
-    pub fn map(cpus: &[u32], options: &Options, plan: &Plan) -> Result<Rings, Error> {
+    pub fn map(cpus: &[u32], options: &Options, plan: &EventPlan) -> Result<Rings, Error> {
         let mut rings = Rings::of(cpus.len()).map_err(Error::system("reserve memory"))?;
         let mut size = options.ring_size.unwrap_or_else(|| best_size(cpus.len(), options, plan));
         size = size.max(PAGE).next_power_of_two();
         loop {
             // The stack of a thread that blocks has to be read at once.
-            let watermark = if plan.chases_waits() { 1 } else { size / 4 };
+            let watermark = if plan.reads_blocked_stacks() { 1 } else { size / 4 };
             let longest = slot(options).min(size / 2).max(PAGE / 2);
             let sizes = RecordSizes {
                 longest,
@@ -87,13 +88,16 @@ impl Rings {
                 stub: plan.stub_size(),
             };
             match rings.add(cpus, size, watermark, sizes) {
-                Err(Error::LockedMemory) if size > SLOT && options.ring_size.is_none() => size /= 2,
+                Err(Error::LockedMemory) if size > SLOT && options.ring_size.is_none() => {
+                    log::debug!("too little lockable memory for rings of {size} bytes");
+                    size /= 2;
+                }
                 outcome => break outcome?,
             }
         }
         let sizes = RecordSizes { longest: PAGE, before_stack: None, stub: None };
         let add = |size| rings.add(cpus, size, SIDE_BAND_WATERMARK, sizes).is_ok();
-        if !plan.chases_waits() && SIDE_BAND_SIZES.into_iter().any(add) {
+        if !plan.reads_blocked_stacks() && SIDE_BAND_SIZES.into_iter().any(add) {
             for (index, CpuRing { origin, .. }) in rings.rings.iter_mut().enumerate() {
                 origin.has_samples = index < cpus.len();
                 origin.has_side_band = !origin.has_samples;
@@ -128,9 +132,9 @@ impl Rings {
     }
 
     /// From now on the rings are emptied even if [`Rings::drain`] is not called in time.
-    pub fn start_drainers(&mut self) -> std::io::Result<()> {
+    pub fn start_drainers(&mut self, may_fork: bool) -> std::io::Result<()> {
         let shared = self.rings.iter().map(|it| it.reader.shared.clone());
-        self.drainers = Some(Drainers::start(shared.collect())?);
+        self.drainers = Some(Drainers::start(shared.collect(), may_fork)?);
         Ok(())
     }
 
@@ -219,10 +223,10 @@ impl Rings {
 }
 
 fn map(cpu: u32, size: usize, watermark: usize) -> Result<Ring, Error> {
-    let mut attr = plan::dummy();
+    let mut attr = attrs::dummy();
     attr.set_watermark(1);
     attr.wakeup_watermark = watermark as u32;
-    let owner = Counter::open(&attr, Scope::CallingThread, Some(cpu));
+    let owner = Counter::open(&attr, EventTarget::CallingThread, Some(cpu));
     let ring = Ring::map(owner.map_err(Error::system("open a ring buffer"))?, size);
     ring.map_err(|error| match error.raw_os_error() {
         Some(libc::EPERM | libc::ENOMEM) => Error::LockedMemory,
@@ -239,7 +243,7 @@ fn slot(options: &Options) -> usize {
 }
 
 /// Room for a thirtieth of a second, which outlasts most waits for a busy CPU.
-fn best_size(cpus: usize, options: &Options, plan: &Plan) -> usize {
+fn best_size(cpus: usize, options: &Options, plan: &EventPlan) -> usize {
     let slots = (plan.samples_a_second() as usize / 32).max(64);
     let wanted = (slots * slot(options).max(PAGE)).next_power_of_two();
     wanted.min(1 << (BUDGET / cpus).ilog2()).clamp(512 << 10, 64 << 20)

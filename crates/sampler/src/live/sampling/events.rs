@@ -6,14 +6,15 @@ use std::rc::Rc;
 use rprof_profile::{EventId, Unit};
 use rustc_hash::FxHashMap;
 
-use super::ledger::Tick;
+use super::accounting::Overflow;
 use super::period::{self, Dither};
 use crate::RawSample;
-use crate::live::event_set::{EventSet, Generation};
+use crate::live::events::attrs;
+use crate::live::events::plan::{self, EventPlan};
+use crate::live::events::set::{EventSet, Generation};
 use crate::live::now;
-use crate::live::plan::{self, Plan};
 use crate::live::rings::Rings;
-use crate::sys::{Counter, Scope};
+use crate::sys::{Counter, EventTarget};
 
 /// How often the clock rate of a CPU is measured, in nanoseconds.
 const MEASURING: u64 = 100_000_000;
@@ -25,14 +26,14 @@ const SLOWEST_CLOCK: f64 = 0.4;
 const LONGEST_SHORT_PERIOD: u64 = 5_000_000;
 
 /// How many changes of period in a row may be put off.
-const PATIENCE: u8 = 3;
+const MOST_DEFERRALS: u8 = 3;
 
 /// A family of threads is taken to have short tasks for this long after one started.
 pub const RECENT: u64 = 200_000_000;
 
 /// Where the records of new events go, and what runs at each of their samples.
 #[derive(Clone, Copy)]
-pub struct Wiring<'a> {
+pub struct EventOutput<'a> {
     pub rings: &'a Rings,
     pub program: Option<BorrowedFd<'a>>,
 }
@@ -46,7 +47,7 @@ pub enum Start {
 }
 
 /// What an id in a record stands for. Inherited copies of an event share its id.
-struct Source {
+struct EventInfo {
     /// `None` for the tracking event.
     event: Option<EventId>,
     generation: u32,
@@ -74,13 +75,13 @@ struct Dithered {
     /// Since then, with those of its copies.
     samples: u32,
     /// How many more changes are put off, unless its own thread gets a sample.
-    patience: u8,
+    deferrals: u8,
     /// Its count and running time when its CPU's rate was last measured.
     reading: [u64; 2],
 }
 
 /// A thread on which a generation was opened.
-struct Root {
+struct ParentThread {
     ids: Vec<u64>,
     /// What its periods are spread around, unless an event was asked to have shorter ones.
     period: u64,
@@ -89,20 +90,22 @@ struct Root {
     dithered_at: u64,
     /// When a thread that has its events last started on a CPU.
     started_at: u64,
-    /// See [`Plan::prevents_swaps`]. An event that is not inherited does the same for its thread.
-    _anchors: Vec<Counter>,
+    /// See [`EventPlan::prevents_swaps`]. An event that is not inherited does the same for its thread.
+    _swap_blockers: Vec<Counter>,
 }
 
 pub struct Events {
-    pub plan: Plan,
+    pub plan: EventPlan,
     pub set: EventSet,
     /// The shortest mean period that a living thread may have.
     pub shortest_period: u64,
     /// Whether samples have come much faster than was asked for, since this was last cleared.
     pub has_been_fast: bool,
-    sources: FxHashMap<u64, Source>,
+    /// Whether any event has been given the BPF program.
+    pub has_run_program: bool,
+    by_id: FxHashMap<u64, EventInfo>,
     /// By generation and thread.
-    roots: FxHashMap<(u32, u32), Root>,
+    roots: FxHashMap<(u32, u32), ParentThread>,
     /// By CPU and event: the events in a nanosecond, and when that was measured.
     rates: FxHashMap<(u32, EventId), (f64, u64)>,
     dither: Dither,
@@ -112,15 +115,16 @@ pub struct Events {
 }
 
 impl Events {
-    pub fn new(plan: Plan) -> Self {
-        let (set, sources, roots, rates, due) = Default::default();
+    pub fn new(plan: EventPlan) -> Self {
+        let (set, by_id, roots, rates, due) = Default::default();
         let (dither, shortest_period) = (Dither::new(now()), u64::MAX);
         Self {
             plan,
             set,
             shortest_period,
             has_been_fast: true,
-            sources,
+            has_run_program: false,
+            by_id,
             roots,
             rates,
             dither,
@@ -132,15 +136,15 @@ impl Events {
     /// `period` is the longest mean period that suits the thread's tasks.
     pub fn open(
         &mut self,
-        (scope, generation): (Scope, Generation),
+        (scope, generation): (EventTarget, Generation),
         period: u64,
         start: Start,
-        wiring: Wiring,
+        event_output: EventOutput,
     ) -> nix::Result<()> {
-        let tid = if let Scope::Thread(tid) = scope { Some(tid) } else { None };
-        let _anchors = tid.map_or(Vec::new(), |tid| anchors(&self.plan, tid));
-        let cpus: Vec<u32> = wiring.rings.by_cpu().map(|(cpu, _)| cpu).collect();
-        let Self { plan, set, rates, dither, sources, .. } = self;
+        let tid = if let EventTarget::Thread(tid) = scope { Some(tid) } else { None };
+        let _swap_blockers = tid.map_or(Vec::new(), |tid| swap_blockers(&self.plan, tid));
+        let cpus: Vec<u32> = event_output.rings.by_cpu().map(|(cpu, _)| cpu).collect();
+        let Self { plan, set, rates, dither, by_id, .. } = self;
         let mut periods = FxHashMap::default();
         let places = (&cpus[..], true);
         let new = set.open_generation(plan, scope, places, generation, |event, cpu, attr| {
@@ -155,7 +159,7 @@ impl Events {
         let (mut ids, generation) = (Vec::new(), generation.number);
         for opened in new {
             let cpu = opened.cpu.expect("each is on one CPU");
-            let mut rings = wiring.rings.all().filter(|(ring, _)| ring.cpu == cpu);
+            let mut rings = event_output.rings.all().filter(|(ring, _)| ring.cpu == cpu);
             let is_for_it = |has_samples, has_side_band| match opened.event {
                 Some(_) => has_samples,
                 None => has_side_band,
@@ -163,7 +167,11 @@ impl Events {
             let ring = rings.find(|(ring, _)| is_for_it(ring.has_samples, ring.has_side_band));
             opened.counter.write_to(ring.expect("each CPU has rings").1)?;
             // Tracepoints take another kind of program, and do without.
-            opened.event.and(wiring.program).map(|program| opened.counter.run_program(program));
+            match opened.event.and(event_output.program).map(|it| opened.counter.run_program(it)) {
+                Some(Ok(())) => self.has_run_program = true,
+                Some(Err(errno)) => log::debug!("PERF_EVENT_IOC_SET_BPF failed: {errno}"),
+                None => {}
+            }
             let first = opened.event.and_then(|event| periods.get(&(cpu, event)));
             let dithered = first.map(|&(first_period, nominal)| Dithered {
                 nominal,
@@ -175,19 +183,28 @@ impl Events {
                 changed_at: 0,
                 samples: 0,
                 mean: dither.mean(nominal, period),
-                patience: 0,
+                deferrals: 0,
                 reading: [0; 2],
             });
             let (id, is_replaceable) = (opened.counter.id()?, opened.generation.is_some());
             ids.extend(dithered.is_some().then_some(id));
-            sources
-                .insert(id, Source { event: opened.event, generation, is_replaceable, dithered });
+            by_id.insert(
+                id,
+                EventInfo { event: opened.event, generation, is_replaceable, dithered },
+            );
         }
         self.shortest_period = self.shortest_period.min(period);
         if let Some(tid) = tid {
             self.roots.insert(
                 (generation, tid),
-                Root { ids, period, earlier: (period, 0), dithered_at: 0, started_at: 0, _anchors },
+                ParentThread {
+                    ids,
+                    period,
+                    earlier: (period, 0),
+                    dithered_at: 0,
+                    started_at: 0,
+                    _swap_blockers,
+                },
             );
         }
         Ok(())
@@ -199,53 +216,60 @@ impl Events {
         self.roots.retain(|&(generation, _), _| generation == kept);
         // The rings still hold samples of the one that has just been closed.
         let known = kept.saturating_sub(1)..=kept + 1;
-        self.sources.retain(|_, it| !it.is_replaceable || known.contains(&it.generation));
+        self.by_id.retain(|_, it| !it.is_replaceable || known.contains(&it.generation));
         let closed =
-            self.sources.values_mut().filter(|it| it.is_replaceable && it.generation != kept);
+            self.by_id.values_mut().filter(|it| it.is_replaceable && it.generation != kept);
         closed.flat_map(|it| &mut it.dithered).for_each(|it| it.counter = None);
     }
 
     /// `None` for an id of somebody else's, and `Some(None)` for the tracking event.
     pub fn event(&self, id: u64) -> Option<Option<EventId>> {
-        self.sources.get(&id).map(|source| source.event)
+        self.by_id.get(&id).map(|info| info.event)
     }
 
     /// Describes a sample of the event `id`, which thread `tid` took at `time`.
-    pub fn tick(&mut self, id: u64, tid: u32, time: u64, sample: &RawSample) -> Option<Tick> {
-        let source = self.sources.get_mut(&id)?;
-        let (event, generation, count) = (source.event?, source.generation, sample.count);
+    pub fn overflow(
+        &mut self,
+        id: u64,
+        tid: u32,
+        time: u64,
+        sample: &RawSample,
+    ) -> Option<Overflow> {
+        let info = self.by_id.get_mut(&id)?;
+        let (event, generation, count) = (info.event?, info.generation, sample.count);
         let is_clock = self.plan.events[event].event.unit == Unit::Nanoseconds;
         let (period, rate) = (sample.weight.max(1), is_clock.then_some(1.0));
-        let mut tick = Tick { event, id, generation, period, count, rate, is_inherited: false };
-        let Some(dithered) = &mut source.dithered else { return Some(tick) };
-        tick.is_inherited = dithered.tid.is_some_and(|root| root != tid);
+        let mut overflow =
+            Overflow { event, id, generation, period, count, rate, is_inherited: false };
+        let Some(dithered) = &mut info.dithered else { return Some(overflow) };
+        overflow.is_inherited = dithered.tid.is_some_and(|root| root != tid);
         if !is_clock {
-            tick.rate = Some(self.rates.get(&(dithered.cpu, event)).map_or(1.0, |it| it.0));
-        } else if !tick.is_inherited {
+            overflow.rate = Some(self.rates.get(&(dithered.cpu, event)).map_or(1.0, |it| it.0));
+        } else if !overflow.is_inherited {
             // Some kernels add the ticks that the timer missed.
             if !sample.weight.is_multiple_of(dithered.reported) {
-                dithered.reported = tick.period;
+                dithered.reported = overflow.period;
             }
             let period = dithered.periods[usize::from(time >= dithered.changed_at)];
-            tick.period = (tick.period / dithered.reported).max(1) * period;
+            overflow.period = (overflow.period / dithered.reported).max(1) * period;
         }
         self.has_been_fast |=
-            (tick.period as f64) < tick.rate.unwrap_or(1.0) * dithered.nominal as f64 / 2.0;
+            (overflow.period as f64) < overflow.rate.unwrap_or(1.0) * dithered.nominal as f64 / 2.0;
         self.samples += 1;
         dithered.samples += 1;
-        dithered.patience *= u8::from(tick.is_inherited);
+        dithered.deferrals *= u8::from(overflow.is_inherited);
         if dithered.samples >= period::samples_a_period(self.samples) {
             dithered.samples = 0;
             self.due.push(id);
         }
-        Some(tick)
+        Some(overflow)
     }
 
     /// Says that a thread has exited. One that execs can take over its id, with a copy of its events.
     pub fn exited(&mut self, generation: u32, tid: u32) {
         let roots = [generation.wrapping_sub(1), generation].map(|it| self.roots.get(&(it, tid)));
         for id in roots.into_iter().flatten().flat_map(|root| &root.ids) {
-            if let Some(Source { dithered: Some(dithered), .. }) = self.sources.get_mut(id) {
+            if let Some(EventInfo { dithered: Some(dithered), .. }) = self.by_id.get_mut(id) {
                 (dithered.tid, dithered.counter) = (Some(0), None);
             }
         }
@@ -253,18 +277,23 @@ impl Events {
 
     /// The first dithered event's mean period in a thread whose tasks need `period`.
     pub fn mean(&self, period: u64) -> u64 {
-        let nominal = self.plan.events.indices().find_map(|event| nominal(&self.plan, event));
-        nominal.map_or(u64::MAX, |nominal| self.dither.mean(nominal, period))
+        nominals(&self.plan).next().map_or(u64::MAX, |nominal| self.dither.mean(nominal, period))
     }
 
     /// The mean period that a child born at `time` has from `root`.
     pub fn period_of(&self, root: (u32, u32), time: u64) -> Option<u64> {
-        let Root { period, earlier: (earlier, until), .. } = *self.roots.get(&root)?;
+        let ParentThread { period, earlier: (earlier, until), .. } = *self.roots.get(&root)?;
         Some(if time < until { earlier } else { period })
     }
 
     /// Says that a thread with the events of `root` has started, and that such tasks need `period`.
-    pub fn suit(&mut self, (generation, root): (u32, u32), time: u64, period: u64, nominal: u64) {
+    pub fn note_start(
+        &mut self,
+        (generation, root): (u32, u32),
+        time: u64,
+        period: u64,
+        nominal: u64,
+    ) {
         let Some(root) = self.roots.get_mut(&(generation, root)) else { return };
         root.started_at = time;
         let current = root.period.min(nominal);
@@ -280,8 +309,9 @@ impl Events {
         self.due.sort_unstable();
         self.due.dedup();
         for id in self.due.drain(..) {
-            let Some(Source { event: Some(event), generation, dithered: Some(dithered), .. }) =
-                self.sources.get_mut(&id)
+            let Some(EventInfo {
+                event: Some(event), generation, dithered: Some(dithered), ..
+            }) = self.by_id.get_mut(&id)
             else {
                 continue;
             };
@@ -302,11 +332,11 @@ impl Events {
             // A change throws away what the thread has done towards its next sample, and one that
             // only starts others does little.
             let mean = self.dither.mean(nominal, wanted);
-            if dithered.patience > 0 && dithered.mean / 3 * 2 <= mean {
-                dithered.patience -= 1;
+            if dithered.deferrals > 0 && dithered.mean / 3 * 2 <= mean {
+                dithered.deferrals -= 1;
                 continue;
             }
-            (dithered.mean, dithered.patience) = (mean, PATIENCE);
+            (dithered.mean, dithered.deferrals) = (mean, MOST_DEFERRALS);
             let key = (dithered.cpu, *event);
             if self.plan.events[*event].event.unit == Unit::Count
                 && self.rates.get(&key).is_none_or(|&(_, at)| time > at + MEASURING)
@@ -332,9 +362,9 @@ impl Events {
 
     /// Tells the rings how fast they can fill, and how many `threads` there are.
     pub fn forecast(&mut self, rings: &Rings, threads: usize) {
-        let nominals = self.plan.events.indices().filter_map(|event| nominal(&self.plan, event));
         let rate = |period| 1_000_000_000 / period;
-        let extra = nominals.map(|it| rate(self.dither.mean(it, self.shortest_period)) - rate(it));
+        let extra = nominals(&self.plan)
+            .map(|it| rate(self.dither.mean(it, self.shortest_period)) - rate(it));
         let usual = self.plan.samples_a_second();
         // While events are replaced, two generations sample at once.
         let rates = [usual + 2 * extra.sum::<u64>(), usual];
@@ -344,8 +374,13 @@ impl Events {
 }
 
 /// The mean period that was asked for, in nanoseconds, if the event is dithered.
-pub fn nominal(plan: &Plan, event: EventId) -> Option<u64> {
+pub fn nominal(plan: &EventPlan, event: EventId) -> Option<u64> {
     plan::mean_period(&plan.events[event].spec, plan.events[event].event.rate)
+}
+
+/// Those of all dithered events.
+pub fn nominals(plan: &EventPlan) -> impl Iterator<Item = u64> {
+    plan.events.indices().filter_map(|event| nominal(plan, event))
 }
 
 /// Until a CPU's rate has been measured, an event is taken for a nanosecond.
@@ -363,16 +398,16 @@ fn measure_rate(counter: &Counter, earlier: &mut [u64; 2]) -> Option<f64> {
 }
 
 /// Before Linux 6.2, hardware and software events have a context each.
-fn anchors(plan: &Plan, tid: u32) -> Vec<Counter> {
+fn swap_blockers(plan: &EventPlan, tid: u32) -> Vec<Counter> {
     if plan.prevents_swaps() {
         return Vec::new();
     }
     let hardware = plan.events.iter().find(|it| it.spec.is_hardware()).map(|it| {
-        let mut attr = plan::dummy();
+        let mut attr = attrs::dummy();
         (attr.type_, attr.config) = (it.attr().type_, it.attr().config);
         attr.set_disabled(1);
         attr
     });
-    let attrs = hardware.into_iter().chain([plan::dummy()]);
-    attrs.flat_map(|attr| Counter::open(&attr, Scope::Thread(tid), None)).collect()
+    let attrs = hardware.into_iter().chain([attrs::dummy()]);
+    attrs.flat_map(|attr| Counter::open(&attr, EventTarget::Thread(tid), None)).collect()
 }

@@ -5,13 +5,13 @@
 //!
 //! - [`events`] keeps changing the periods, by the rules in [`period`];
 //! - [`tuner`] shortens them while tasks are short, and has long-lived threads get events of their
-//!   own, for which [`lineage`] knows who has inherited what;
-//! - [`ledger`] weighs each sample, and finds the running time that has none;
+//!   own, for which [`inheritance`] knows who has inherited what;
+//! - [`accounting`] weighs each sample, and finds the running time that has none;
 //! - [`unsampled`] turns that time into rows of the profile.
 
+mod accounting;
 mod events;
-mod ledger;
-mod lineage;
+mod inheritance;
 mod period;
 mod scaling;
 mod tuner;
@@ -19,24 +19,24 @@ mod unsampled;
 
 use std::collections::VecDeque;
 
+use accounting::{Accounting, EventKind};
 use events::Events;
-pub use events::{Start, Wiring};
-use ledger::{Kind, Ledger};
-use lineage::Lineage;
+pub use events::{EventOutput, Start};
+use inheritance::Inheritance;
 use nix::errno::Errno;
 use rprof_profile::{EventId, IndexVec, Rate, Record, Tally, Unit};
 use scaling::Scaling;
-use tuner::Tuner;
+use tuner::PeriodTuner;
 pub use unsampled::Totals;
-use unsampled::{Estimates, Exit};
+use unsampled::{Exit, UnsampledCost};
 
-use super::event_set::{Generation, is_replaceable};
-use super::plan::Plan;
+use super::events::plan::EventPlan;
+use super::events::set::{Generation, is_replaceable};
 use super::rings::{Origin, Rings};
 use super::{Error, now};
 use crate::decode::{Layout, Raw, Stamp};
-use crate::sys::Scope;
-use crate::{Host, Payload, PerfRecord, Recorder, Switch, Task};
+use crate::sys::EventTarget;
+use crate::{Hooks, Host, Payload, PerfRecord, Recorder, Switch, Task};
 
 /// Reading more descriptors than this at each flush takes milliseconds.
 const QUICKLY_READ: usize = 4096;
@@ -57,10 +57,10 @@ const TRAP: u64 = 10_000;
 pub struct Sampling {
     events: Events,
     layouts: IndexVec<EventId, Layout>,
-    ledger: Ledger,
-    lineage: Lineage,
-    tuner: Tuner,
-    estimates: Estimates,
+    accounting: Accounting,
+    inheritance: Inheritance,
+    tuner: PeriodTuner,
+    unsampled: UnsampledCost,
     scaling: Scaling,
     flushes: usize,
     /// Only if events belong to CPUs. See [`EXITS_HELD`].
@@ -72,14 +72,14 @@ pub struct Sampling {
 }
 
 impl Sampling {
-    pub fn new(plan: Plan, cpus: &[u32], is_wide: bool) -> Self {
+    pub fn new(plan: EventPlan, cpus: &[u32], is_wide: bool) -> Self {
         let kinds = plan.events.iter_enumerated().map(|(id, config)| {
             let period = match config.event.rate {
                 Rate::Period(period) => Some(period),
                 Rate::Frequency(_) => events::nominal(&plan, id),
             };
             let is_clock = config.event.unit == Unit::Nanoseconds && Some(id) != plan.waiting;
-            Kind {
+            EventKind {
                 clock: period.filter(|_| is_clock),
                 measures_time: config.spec.measures_time(),
                 missed: config.missed_samples(),
@@ -87,23 +87,23 @@ impl Sampling {
                 lacks_kernel: config.lacks_kernel_cycles(),
             }
         });
-        let nominal = plan.events.indices().find_map(|id| events::nominal(&plan, id));
+        let nominal = events::nominals(&plan).next();
         Self {
-            ledger: Ledger::new(kinds.collect(), cpus, is_wide),
+            accounting: Accounting::new(kinds.collect(), cpus, is_wide),
             layouts: plan.layouts(),
-            estimates: Estimates::new(plan.events.len()),
+            unsampled: UnsampledCost::new(plan.events.len()),
             events: Events::new(plan),
-            lineage: Lineage::default(),
+            inheritance: Inheritance::default(),
             scaling: Scaling::default(),
             flushes: 0,
-            tuner: Tuner::new(nominal, cpus.len()),
+            tuner: PeriodTuner::new(nominal, cpus.len()),
             held_exits: is_wide.then(VecDeque::new),
             only_pids: None,
             exits: Vec::new(),
         }
     }
 
-    pub fn plan(&self) -> &Plan {
+    pub fn plan(&self) -> &EventPlan {
         &self.events.plan
     }
 
@@ -113,9 +113,9 @@ impl Sampling {
     }
 
     /// Opens disabled events on CPUs.
-    pub fn cover_cpus(&mut self, scope: Scope, wiring: Wiring) -> nix::Result<()> {
+    pub fn cover_cpus(&mut self, scope: EventTarget, event_output: EventOutput) -> nix::Result<()> {
         let generation = Generation { number: 0, has_all: true };
-        self.events.open((scope, generation), u64::MAX, Start::WhenEnabled, wiring)
+        self.events.open((scope, generation), u64::MAX, Start::WhenEnabled, event_output)
     }
 
     /// Opens every event on a thread that has none. Returns false if it has exited.
@@ -123,9 +123,9 @@ impl Sampling {
         &mut self,
         task: Task,
         start: Start,
-        wiring: Wiring,
+        event_output: EventOutput,
     ) -> Result<bool, Error> {
-        let generation = Generation { number: self.lineage.generation, has_all: true };
+        let generation = Generation { number: self.inheritance.generation, has_all: true };
         // A program that has just been launched may start its tasks before rprof can react.
         // But samples must not crowd out the hits of probes, which begin at once too.
         let period = if start == Start::AtExec && !self.plan().has_probes {
@@ -133,8 +133,13 @@ impl Sampling {
         } else {
             u64::MAX
         };
-        match self.events.open((Scope::Thread(task.tid), generation), period, start, wiring) {
-            Ok(()) => self.lineage.opened(task, now(), false),
+        match self.events.open(
+            (EventTarget::Thread(task.tid), generation),
+            period,
+            start,
+            event_output,
+        ) {
+            Ok(()) => self.inheritance.opened(task, now(), false),
             Err(Errno::ESRCH) => return Ok(false),
             Err(errno) => return Err(Error::of_task(errno, task)),
         }
@@ -143,33 +148,33 @@ impl Sampling {
 
     /// `roots` were launched or attached to. `is_whole` if all that they do is recorded.
     pub fn begin(&mut self, roots: &[u32], has_run: bool, is_whole: bool) {
-        let running = if has_run { self.lineage.processes() } else { Vec::new() };
-        self.estimates.begin(roots, &running, is_whole);
+        let running = if has_run { self.inheritance.processes() } else { Vec::new() };
+        self.unsampled.begin(roots, &running, is_whole);
     }
 
     pub fn set_enabled(&mut self, enabled: bool) -> nix::Result<()> {
         self.events.set.set_enabled(enabled)?;
         if enabled {
             // What ran before now is no part of the recording.
-            self.estimates.is_whole = false;
-            self.ledger.set_enabled(true, now());
-            self.lineage.records_lost(now().saturating_sub(BRIEF_PAUSE));
+            self.unsampled.is_whole = false;
+            self.accounting.set_enabled(true, now());
+            self.inheritance.records_lost(now().saturating_sub(BRIEF_PAUSE));
         }
         Ok(())
     }
 
     /// To be called once the records from before `time`, when the events were disabled, are read.
     pub fn disabled(&mut self, time: u64) {
-        self.ledger.set_enabled(false, time);
+        self.accounting.set_enabled(false, time);
     }
 
     /// The threads that are alive, as far as records have told.
     pub fn tasks(&self) -> impl ExactSizeIterator<Item = Task> {
-        self.lineage.members().map(|member| member.task)
+        self.inheritance.threads().map(|thread| thread.task)
     }
 
     pub fn knows(&self, task: Task) -> bool {
-        self.lineage.knows(task.tid)
+        self.inheritance.knows(task.tid)
     }
 
     /// The first event stands for those that are not sampled.
@@ -197,20 +202,21 @@ impl Sampling {
         let is_left_out = self.only_pids.as_ref().is_some_and(|pids| !pids.contains(&task.pid));
         let is_wide = self.held_exits.is_some();
         if !matches!(record.payload, Payload::Switch(_)) && !is_left_out {
-            self.ledger.heard(cpu, stamp.task, time);
+            self.accounting.note_running(cpu, stamp.task, time);
         }
         record.payload = match record.payload {
             Payload::Sample(sample) if is_left_out => {
-                self.ledger.dropped[event] += sample.weight;
+                self.accounting.dropped[event] += sample.weight;
                 return None;
             }
             _ if is_left_out => return None,
             Payload::Sample(mut sample) => {
-                let tick = self.events.tick(stamp.id, task.tid, time, &sample)?;
-                let weighed = self.ledger.weigh(cpu, task, time, tick);
-                let is_stuck = |(_, samples)| tick.is_inherited && samples > period::FEWEST_SAMPLES;
+                let overflow = self.events.overflow(stamp.id, task.tid, time, &sample)?;
+                let weighed = self.accounting.weigh(cpu, task, time, overflow);
+                let is_stuck =
+                    |(_, samples)| overflow.is_inherited && samples > period::FEWEST_SAMPLES;
                 if !is_wide {
-                    let period = self.lineage.meet(task, time).period;
+                    let period = self.inheritance.note_alive(task, time).period;
                     if weighed.is_none_or(is_stuck) {
                         self.tuner.note_stuck(weighed.map(|_| period));
                     }
@@ -225,9 +231,9 @@ impl Sampling {
             Payload::Switch(switch) => {
                 let is_in = matches!(switch, Switch::Resumed);
                 if is_in && !is_wide {
-                    self.lineage.meet(task, time);
+                    self.inheritance.note_alive(task, time);
                 }
-                let is_new = self.ledger.switch(cpu, task, time, is_in);
+                let is_new = self.accounting.switch(cpu, task, time, is_in);
                 record.event = self.plan().waiting.filter(|_| is_new)?;
                 Payload::Switch(switch)
             }
@@ -235,11 +241,11 @@ impl Sampling {
                 match &mut self.held_exits {
                     Some(held) => held.retain(|it| it.tid != task.tid),
                     None => {
-                        let period_of = |it: &lineage::Member| {
+                        let period_of = |it: &inheritance::ThreadEvents| {
                             self.events.period_of((it.generation, it.root), time)
                         };
-                        let child = self.lineage.fork((task, parent), time, period_of);
-                        self.ledger.born(task, self.events.mean(child.period));
+                        let child = self.inheritance.fork((task, parent), time, period_of);
+                        self.accounting.born(task, self.events.mean(child.period));
                         // It may be gone before the next round, and its parent may have more.
                         self.tuner.parents.push(parent);
                     }
@@ -255,8 +261,8 @@ impl Sampling {
             }
             Payload::Comm { name, exec } => {
                 if exec && !is_wide {
-                    self.ledger.executed(cpu, task, time);
-                    self.lineage.executed(task, time);
+                    self.accounting.executed(cpu, task, time);
+                    self.inheritance.executed(task, time);
                 }
                 Payload::Comm { name, exec }
             }
@@ -265,60 +271,62 @@ impl Sampling {
         Some(record)
     }
 
-    /// Says that a thread's events have ended. Returns whether that is news.
+    /// Says that a thread's events have ended. Returns whether it was known to be alive.
     pub fn exited(&mut self, task: Task, time: u64) -> bool {
-        let is_known = self.lineage.exit(task.tid);
-        let run_time = self.ledger.run_time_of(task.tid);
-        self.exits.extend((is_known && self.estimates.is_whole).then_some(Exit {
+        let is_known = self.inheritance.exit(task.tid);
+        let run_time = self.accounting.run_time_of(task.tid);
+        self.exits.extend((is_known && self.unsampled.is_whole).then_some(Exit {
             task,
             time,
             run_time,
         }));
-        self.ledger.close(task.tid, time);
-        self.events.exited(self.lineage.generation, task.tid);
+        self.accounting.close(task.tid, time);
+        self.events.exited(self.inheritance.generation, task.tid);
         is_known
     }
 
     /// Says that the running thread has come to a probe.
     pub fn probe_hit(&mut self, cpu: u32, time: u64) {
-        self.ledger.deduct(cpu, time, TRAP);
-        self.estimates.is_whole = false;
+        self.accounting.deduct(cpu, time, TRAP);
+        self.unsampled.is_whole = false;
     }
 
     /// Says that a ring may lack records up to `time`, or from now on if that is not known yet.
     pub fn lost(&mut self, origin: Origin, time: Option<u64>) {
         if origin.has_samples {
-            self.ledger.lost_until(origin.cpu, time.unwrap_or(u64::MAX));
+            self.accounting.lost_until(origin.cpu, time.unwrap_or(u64::MAX));
         }
         // A ring that has no room for a sample mostly has room for the other records.
         if origin.has_side_band && (!origin.has_samples || time.is_some()) {
-            self.ledger.forget_occupant(origin.cpu);
-            self.estimates.is_whole = false;
-            time.into_iter().for_each(|time| self.lineage.records_lost(time));
+            self.accounting.forget_current(origin.cpu);
+            self.unsampled.is_whole = false;
+            if let Some(time) = time {
+                self.inheritance.records_lost(time);
+            }
         }
     }
 
     /// Takes a PERF_RECORD_LOST from a ring of samples, and returns its event.
     pub fn samples_lost(&mut self, cpu: u32, stamp: Stamp, count: u64) -> EventId {
         let event = self.event(stamp.id);
-        self.ledger.samples_lost(cpu, event, stamp.time, count);
+        self.accounting.samples_lost(cpu, event, stamp.time, count);
         event
     }
 
     /// Says that every record up to `time` has been read.
     pub fn end_round(&mut self, time: u64) {
-        self.ledger.end_round(time);
+        self.accounting.end_round(time);
     }
 
     /// To be called before the recorder hears of the exit of a thread.
-    pub fn pass_on_gaps(&mut self, recorder: &mut Recorder, host: &mut impl Host) {
-        for gap in self.ledger.gaps.drain(..) {
+    pub fn pass_on_gaps(&mut self, recorder: &mut Recorder<impl Hooks>, host: &mut impl Host) {
+        for gap in self.accounting.gaps.drain(..) {
             if is_comparable(&self.events.plan, gap.event) {
-                self.estimates.add(recorder.collected_thread(gap.task, host), gap, recorder);
+                self.unsampled.add(recorder.collected_thread(gap.task, host), gap, recorder);
             }
         }
         for exit in self.exits.drain(..) {
-            self.estimates.exited(recorder.collected_thread(exit.task, host), exit);
+            self.unsampled.exited(recorder.collected_thread(exit.task, host), exit);
         }
     }
 
@@ -327,37 +335,46 @@ impl Sampling {
         self.held_exits.is_none() && is_replaceable(&self.plan().events.raw)
     }
 
+    /// Whether the BPF program has been put on any event.
+    pub fn has_run_program(&self) -> bool {
+        self.events.has_run_program
+    }
+
     /// Has the events replaced, as they must be for their BPF program to change.
     pub fn demand_replacement(&mut self) {
         self.tuner.is_demanded = true;
-        (self.ledger.taken, self.ledger.missed) = (0, 0);
+        (self.accounting.taken, self.accounting.missed) = (0, 0);
     }
 
     /// Whether the kernel has dropped samples since then, as it does when a BPF program cannot run.
     pub fn drops_samples(&self) -> bool {
-        self.ledger.missed >= 16 && self.ledger.missed * 32 >= self.ledger.taken
+        self.accounting.missed >= 16 && self.accounting.missed * 32 >= self.accounting.taken
     }
 
     /// Whether [`Sampling::adapt`] has more to do.
     pub fn is_adapting(&self) -> bool {
-        self.tuner.is_replacing || self.tuner.is_demanded || !self.lineage.is_covered()
+        self.tuner.is_replacing || self.tuner.is_demanded || !self.inheritance.is_covered()
     }
 
     /// Tells the rings what to expect.
     pub fn forecast(&mut self, rings: &Rings) {
-        self.events.forecast(rings, self.lineage.members().len());
+        self.events.forecast(rings, self.inheritance.threads().len());
     }
 
     /// Suits the events to what the target has done up to `time`. Returns whether tasks have started.
-    pub fn adapt(&mut self, time: u64, wiring: Wiring) -> bool {
-        let has_starts = !self.ledger.starts.is_empty();
-        self.tuner.adapt((&mut self.events, &mut self.lineage, &mut self.ledger), time, wiring);
+    pub fn adapt(&mut self, time: u64, event_output: EventOutput) -> bool {
+        let has_starts = !self.accounting.starts.is_empty();
+        self.tuner.adapt(
+            (&mut self.events, &mut self.inheritance, &mut self.accounting),
+            time,
+            event_output,
+        );
         has_starts
     }
 
     /// Takes note of what /proc says that the target has used so far.
     pub fn read_cpu_time(&mut self) {
-        self.estimates.read_cpu_time(&self.events.plan, || self.lineage.processes());
+        self.unsampled.read_cpu_time(&self.events.plan, || self.inheritance.processes());
     }
 
     /// To be called just before the rings are read for [`Sampling::settle`].
@@ -368,7 +385,7 @@ impl Sampling {
         let Events { plan, set, .. } = &self.events;
         // The time of a switch is part of a wait, and the traps of probes are not the target's.
         let has_switch_time =
-            self.ledger.switches >= MANY_SWITCHES && plan.waiting.is_none() && !plan.has_probes;
+            self.accounting.switches >= MANY_SWITCHES && plan.waiting.is_none() && !plan.has_probes;
         let needs_count = |id: EventId| {
             (plan.events[id].event.unit == Unit::Count || has_switch_time)
                 && is_comparable(plan, id)
@@ -386,19 +403,23 @@ impl Sampling {
         &mut self,
         totals: &Totals,
         time: u64,
-        recorder: &mut Recorder,
+        recorder: &mut Recorder<impl Hooks>,
         host: &mut impl Host,
     ) {
         if totals.is_final {
-            self.ledger.close_all(time);
+            self.accounting.close_all(time);
         }
-        self.ledger.settle_hidden(time);
+        self.accounting.settle_hidden(time);
         self.pass_on_gaps(recorder, host);
-        self.estimates.settle(&self.events.plan, &self.ledger, totals, recorder);
+        self.unsampled.settle(&self.events.plan, &self.accounting, totals, recorder);
     }
 
     /// Scales the newest samples of events that had to take turns, and marks those events.
-    pub fn scale(&mut self, records: &mut [Record], tallies: &mut IndexVec<EventId, Tally>) {
+    pub fn scale<'r>(
+        &mut self,
+        records: impl IntoIterator<Item = &'r mut Record>,
+        tallies: &mut IndexVec<EventId, Tally>,
+    ) {
         // One event takes turns only with those of another program, and keeps its shares.
         let (set, events) = (&self.events.set, self.events.set.hardware_events());
         if events > 1 || events == 1 && set.descriptors() <= QUICKLY_READ {
@@ -411,7 +432,7 @@ impl Sampling {
     pub fn complete(&self, tallies: &mut [Tally], rings: &Rings, with_hits: bool) {
         for ((event, reading), tally) in self.events.set.read().into_iter_enumerated().zip(tallies)
         {
-            let count = reading.count.saturating_sub(self.ledger.dropped[event]);
+            let count = reading.count.saturating_sub(self.accounting.dropped[event]);
             let count = if tally.multiplexed.is_some() { reading.scale(count) } else { count };
             tally.counted = is_comparable(self.plan(), event).then_some(count);
             // Some kernels count missed timer ticks here too, which are in the next sample's weight.
@@ -428,7 +449,7 @@ impl Sampling {
 
 /// Whether an event's count is a measure of what its samples miss. The scheduler's tracepoints also
 /// count, and do not sample, for the thread that is woken.
-fn is_comparable(plan: &Plan, event: EventId) -> bool {
+fn is_comparable(plan: &EventPlan, event: EventId) -> bool {
     let config = &plan.events[event];
     Some(event) != plan.waiting
         && !(config.spec.is_traced() && config.event.rate == Rate::Period(1))

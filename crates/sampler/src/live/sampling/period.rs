@@ -1,6 +1,6 @@
 //! Chooses sampling periods: short enough for the target's tasks, and never the same for long.
 
-use crate::live::plan::{self, SHORTEST_TIMER};
+use crate::live::events::plan::{self, SHORTEST_TIMER};
 
 /// A thread's first sample on a CPU comes only after a whole period, which leaves half a period
 /// unseen. With this many samples in such a stretch, that is 3% of it.

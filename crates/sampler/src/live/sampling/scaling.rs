@@ -2,7 +2,7 @@
 
 use rprof_profile::{EventId, IndexVec, Record, Tally};
 
-use crate::live::event_set::Reading;
+use crate::live::events::set::Reading;
 
 /// Scales each batch of samples by the share of its own stretch of time, so that every part of a
 /// recording is right, and so is one that was cut short.
@@ -13,10 +13,10 @@ pub struct Scaling {
 }
 
 impl Scaling {
-    pub fn apply(
+    pub fn apply<'r>(
         &mut self,
         readings: &IndexVec<EventId, Reading>,
-        records: &mut [Record],
+        records: impl IntoIterator<Item = &'r mut Record>,
         tallies: &mut IndexVec<EventId, Tally>,
     ) {
         self.settled.resize(readings.len(), Reading::default());

@@ -2,14 +2,14 @@
 
 use nix::errno::Errno;
 
-use super::events::{Events, RECENT, Start, Wiring};
-use super::ledger::Ledger;
-use super::lineage::{Lineage, Member};
+use super::accounting::Accounting;
+use super::events::{EventOutput, Events, RECENT, Start};
+use super::inheritance::{Inheritance, ThreadEvents};
 use super::period::TaskLength;
 use crate::Task;
-use crate::live::event_set::Generation;
+use crate::live::events::set::Generation;
 use crate::live::now;
-use crate::sys::Scope;
+use crate::sys::EventTarget;
 
 // Costs and gains are in nanoseconds of CPU time.
 
@@ -32,8 +32,8 @@ const YOUTH: u64 = 12;
 /// In nanoseconds. It doubles with each generation that could not be opened.
 const FIRST_RETRY: u64 = 1_000_000_000;
 
-pub struct Tuner {
-    /// The threads that have forked since the latest [`Tuner::adapt`].
+pub struct PeriodTuner {
+    /// The threads that have forked since the latest [`PeriodTuner::adapt`].
     pub parents: Vec<Task>,
     /// Two generations are open.
     pub is_replacing: bool,
@@ -51,9 +51,9 @@ pub struct Tuner {
     retry_after: u64,
 }
 
-type Parts<'a> = (&'a mut Events, &'a mut Lineage, &'a mut Ledger);
+type Parts<'a> = (&'a mut Events, &'a mut Inheritance, &'a mut Accounting);
 
-impl Tuner {
+impl PeriodTuner {
     pub fn new(nominal: Option<u64>, cpus: usize) -> Self {
         Self {
             parents: Vec::new(),
@@ -78,50 +78,57 @@ impl Tuner {
         }
     }
 
-    pub fn adapt(&mut self, (events, lineage, ledger): Parts, time: u64, wiring: Wiring) {
-        let at_stake = self.change_periods((events, lineage, ledger), time, wiring);
+    pub fn adapt(
+        &mut self,
+        (events, inheritance, accounting): Parts,
+        time: u64,
+        event_output: EventOutput,
+    ) {
+        let at_stake = self.change_periods((events, inheritance, accounting), time, event_output);
         let cost =
-            (lineage.members().len() * self.cpus * events.plan.events.len()) as u64 * REPLACING;
-        let credit = if lineage.generation == 0 && self.earned > 0 { FIRST_CREDIT } else { 0 };
+            (inheritance.threads().len() * self.cpus * events.plan.events.len()) as u64 * REPLACING;
+        let credit = if inheritance.generation == 0 && self.earned > 0 { FIRST_CREDIT } else { 0 };
         let is_worth = self.earned + credit + at_stake > cost && time > self.retry_at;
-        if self.is_replacing && lineage.is_covered() {
+        if self.is_replacing && inheritance.is_covered() {
             // The rings have been read since the last thread got its events, and told of no other.
-            events.keep_generation(lineage.generation, true);
+            events.keep_generation(inheritance.generation, true);
             self.is_replacing = false;
         } else if !self.is_replacing && (std::mem::take(&mut self.is_demanded) || is_worth) {
-            lineage.begin_generation();
+            inheritance.begin_generation();
             (self.is_replacing, self.earned) = (true, 0);
         }
-        self.open_some((events, lineage, ledger), time, wiring);
+        self.open_some((events, inheritance, accounting), time, event_output);
     }
 
     /// Returns the running time that would go unsampled without a new generation.
     fn change_periods(
         &mut self,
-        (events, lineage, ledger): Parts,
+        (events, inheritance, accounting): Parts,
         time: u64,
-        wiring: Wiring,
+        event_output: EventOutput,
     ) -> u64 {
-        let starts = ledger.starts.len();
-        let mut roots =
-            lineage.note_starts(self.parents.drain(..).chain(ledger.starts.drain(..)), time);
+        let starts = accounting.starts.len();
+        let mut roots = inheritance
+            .note_starts(self.parents.drain(..).chain(accounting.starts.drain(..)), time);
         let Some((length, nominal)) = &mut self.task_length else { return 0 };
-        let (period, nominal) = (length.update(starts, ledger.run_time - self.run_time), *nominal);
-        (self.period, self.run_time) = (period, ledger.run_time);
+        let (period, nominal) =
+            (length.update(starts, accounting.run_time - self.run_time), *nominal);
+        (self.period, self.run_time) = (period, accounting.run_time);
         if !roots.is_empty() && period < nominal {
             // The recorder may not get to run again once the periods are short.
             (events.shortest_period, events.has_been_fast) =
                 (events.shortest_period.min(period), true);
-            events.forecast(wiring.rings, lineage.members().len());
+            events.forecast(event_output.rings, inheritance.threads().len());
         }
         roots.dedup();
-        roots.into_iter().for_each(|root| events.suit(root, time, period, nominal));
+        roots.into_iter().for_each(|root| events.note_start(root, time, period, nominal));
         events.dither(time, period);
 
-        let inheritors = lineage.members().filter(|it| it.root != it.task.tid);
+        let inheritors = inheritance.threads().filter(|it| it.root != it.task.tid);
         if period < nominal / 2 {
             // Each of these is about to lose half of its period, if it has not already.
-            let is_slow = |it: &&Member| it.period / 2 > period && time < it.started_at + RECENT;
+            let is_slow =
+                |it: &&ThreadEvents| it.period / 2 > period && time < it.started_at + RECENT;
             return inheritors.filter(is_slow).count() as u64 * nominal / 2;
         }
         if events.shortest_period < nominal && period >= nominal && !self.is_replacing {
@@ -130,20 +137,31 @@ impl Tuner {
         0
     }
 
-    fn open_some(&mut self, (events, lineage, ledger): Parts, time: u64, wiring: Wiring) {
+    fn open_some(
+        &mut self,
+        (events, inheritance, accounting): Parts,
+        time: u64,
+        event_output: EventOutput,
+    ) {
         let deadline = now() + OPENING;
-        while let Some(Member { task, period, started_at, .. }) = lineage.next_uncovered() {
-            let own = period.max(ledger.run_time_of(task.tid) / YOUTH);
+        while let Some(ThreadEvents { task, period, started_at, .. }) = inheritance.next_uncovered()
+        {
+            let own = period.max(accounting.run_time_of(task.tid) / YOUTH);
             let period = if time < started_at + RECENT { self.period } else { own };
-            let generation = Generation { number: lineage.generation, has_all: false };
-            match events.open((Scope::Thread(task.tid), generation), period, Start::Now, wiring) {
-                Ok(()) => lineage.opened(task, now(), true),
+            let generation = Generation { number: inheritance.generation, has_all: false };
+            match events.open(
+                (EventTarget::Thread(task.tid), generation),
+                period,
+                Start::Now,
+                event_output,
+            ) {
+                Ok(()) => inheritance.opened(task, now(), true),
                 Err(Errno::ESRCH) => {}
                 // It has made itself undumpable, or descriptors have run out.
                 Err(_) if std::mem::take(&mut self.is_replacing) => {
-                    lineage.abandon_generation();
-                    events.keep_generation(lineage.generation, false);
-                    ledger.forget_sources();
+                    inheritance.abandon_generation();
+                    events.keep_generation(inheritance.generation, false);
+                    accounting.forget_event_ids();
                     (self.retry_at, self.retry_after) =
                         (time + self.retry_after, 2 * self.retry_after);
                 }

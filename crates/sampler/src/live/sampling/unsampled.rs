@@ -2,10 +2,10 @@
 
 use rprof_profile::{EventId, IndexVec, ThreadId, Unit};
 
-use super::ledger::{Extent, Gap, Ledger};
-use crate::live::plan::Plan;
+use super::accounting::{Accounting, Extent, Gap};
+use crate::live::events::plan::EventPlan;
 use crate::live::proc::{self, CpuTime};
-use crate::{Recorder, Task};
+use crate::{Hooks, Recorder, Task};
 
 /// No CPU runs more cycles in a nanosecond.
 const FASTEST_CLOCK: f64 = 6.5;
@@ -20,7 +20,7 @@ const PROCESS_EXIT: f64 = 16.0;
 type Pending = (Option<ThreadId>, Gap);
 
 #[derive(Default)]
-pub struct Estimates {
+pub struct UnsampledCost {
     /// The gaps of events that are no clocks. What they hold is known only from the events' counts.
     pending: Vec<Pending>,
     /// For each event: how much of its count, and how much beside its count, has been given out.
@@ -54,7 +54,7 @@ pub struct Totals {
     pub is_final: bool,
 }
 
-impl Estimates {
+impl UnsampledCost {
     pub fn new(events: usize) -> Self {
         Self { given: vec![(0, 0); events].into(), ..Self::default() }
     }
@@ -66,7 +66,7 @@ impl Estimates {
         self.slack = CpuTime::ROUNDING * running.len() as u64;
     }
 
-    pub fn add(&mut self, thread: Option<ThreadId>, gap: Gap, recorder: &mut Recorder) {
+    pub fn add(&mut self, thread: Option<ThreadId>, gap: Gap, recorder: &mut Recorder<impl Hooks>) {
         match gap.extent {
             Extent::Exact => give(recorder, thread, &gap, gap.nanoseconds),
             _ => self.pending.push((thread, gap)),
@@ -78,7 +78,7 @@ impl Estimates {
     }
 
     /// Asks /proc, if that is of use. `living` gives the processes, parents first.
-    pub fn read_cpu_time(&mut self, plan: &Plan, living: impl FnOnce() -> Vec<u32>) {
+    pub fn read_cpu_time(&mut self, plan: &EventPlan, living: impl FnOnce() -> Vec<u32>) {
         let lacks_kernel = plan.events.iter().any(|it| it.lacks_kernel_cycles());
         if lacks_kernel || self.is_whole {
             let others = living().into_iter().filter(|pid| !self.roots.contains(pid));
@@ -94,20 +94,20 @@ impl Estimates {
 
     pub fn settle(
         &mut self,
-        plan: &Plan,
-        ledger: &Ledger,
+        plan: &EventPlan,
+        accounting: &Accounting,
         totals: &Totals,
-        recorder: &mut Recorder,
+        recorder: &mut Recorder<impl Hooks>,
     ) {
-        self.settle_switches(ledger, totals, recorder);
-        self.settle_exits(plan, ledger, totals, recorder);
+        self.settle_switches(accounting, totals, recorder);
+        self.settle_exits(plan, accounting, totals, recorder);
         for (event, count) in totals.counts.iter_enumerated() {
             let Some(count) = count.filter(|_| plan.events[event].event.unit == Unit::Count) else {
                 continue;
             };
-            let count = count.saturating_sub(ledger.dropped[event]);
+            let count = count.saturating_sub(accounting.dropped[event]);
             let gaps: Vec<_> = self.pending.extract_if(.., |(_, gap)| gap.event == event).collect();
-            let rate = count as f64 / ledger.run_time.max(1) as f64;
+            let rate = count as f64 / accounting.run_time.max(1) as f64;
             let size = |nanoseconds: u64, most: u64| (nanoseconds as f64 * rate).min(most as f64);
             let sizes = sized(&gaps, |gap| match gap.extent {
                 Extent::AtMost(most) => size(gap.nanoseconds, most),
@@ -115,14 +115,14 @@ impl Estimates {
             });
             // Living threads are on their way to their next samples.
             let own: f64 = sizes.iter().map(|it| it.2).sum();
-            let living: f64 = ledger.tails(event).map(|(time, most)| size(time, most)).sum();
-            let left = count.saturating_sub(ledger.sampled[event] + self.given[event].0) as f64;
+            let living: f64 = accounting.tails(event).map(|(time, most)| size(time, most)).sum();
+            let left = count.saturating_sub(accounting.sampled[event] + self.given[event].0) as f64;
             let amount =
                 if totals.is_final { left } else { (left * own / (own + living)).min(2.0 * own) };
             self.given[event].0 += spread(recorder, amount, &sizes);
 
-            let kernel = self.kernel_cycles(count as f64, ledger);
-            let rate = (count as f64 + kernel) / ledger.run_time.max(1) as f64;
+            let kernel = self.kernel_cycles(count as f64, accounting);
+            let rate = (count as f64 + kernel) / accounting.run_time.max(1) as f64;
             let sizes = sized(&gaps, |gap| match gap.extent {
                 Extent::Beside(weight) => gap.nanoseconds as f64 * rate - weight as f64,
                 _ => 0.0,
@@ -132,12 +132,17 @@ impl Estimates {
     }
 
     /// What a clock has counted beyond the running time, it has counted in context switches.
-    fn settle_switches(&mut self, ledger: &Ledger, totals: &Totals, recorder: &mut Recorder) {
+    fn settle_switches(
+        &mut self,
+        accounting: &Accounting,
+        totals: &Totals,
+        recorder: &mut Recorder<impl Hooks>,
+    ) {
         let gaps =
             Vec::from_iter(self.pending.extract_if(.., |it| it.1.extent == Extent::Switches));
         for (event, count) in totals.counts.iter_enumerated() {
             let sizes = sized(&gaps, |gap| gap.nanoseconds as f64 * f64::from(gap.event == event));
-            let known = ledger.run_time + ledger.dropped[event] + self.given[event].0;
+            let known = accounting.run_time + accounting.dropped[event] + self.given[event].0;
             let unseen = count.unwrap_or(0).saturating_sub(known) as f64;
             if !sizes.is_empty() {
                 let most = sizes.iter().map(|it| it.2).sum();
@@ -150,13 +155,14 @@ impl Estimates {
     /// The kernel's share of the time is taken to be its share of the cycles. The clock rate tells
     /// that share exactly, if it is steady. The scheduler's ticks bound it, within their sampling
     /// error, except that a process which no tick has hit counts as all user time.
-    fn kernel_cycles(&self, user_cycles: f64, ledger: &Ledger) -> f64 {
-        let time = (ledger.run_time + self.given_to_exits).max(1) as f64;
+    fn kernel_cycles(&self, user_cycles: f64, accounting: &Accounting) -> f64 {
+        let time = (accounting.run_time + self.given_to_exits).max(1) as f64;
         let by_ticks = self.used.system as f64 / (self.used.user + self.used.system).max(1) as f64;
         let ticks = time / LONGEST_TICK;
         let error = (3.0 * (by_ticks * (1.0 - by_ticks) * ticks).sqrt() + 2.0) / ticks;
-        let doubtful = (ledger.short_run_time + self.given_to_exits) as f64 / time;
-        let share = ledger.clock_rate().map_or(by_ticks, |rate| 1.0 - user_cycles / (rate * time));
+        let doubtful = (accounting.short_run_time + self.given_to_exits) as f64 / time;
+        let share =
+            accounting.clock_rate().map_or(by_ticks, |rate| 1.0 - user_cycles / (rate * time));
         let share = share.clamp(by_ticks - error, by_ticks + error + doubtful).clamp(0.0, 1.0);
         (user_cycles * share / (1.0 - share)).min(FASTEST_CLOCK * time * share)
     }
@@ -165,10 +171,10 @@ impl Estimates {
     /// /proc gives for the target as a whole.
     fn settle_exits(
         &mut self,
-        plan: &Plan,
-        ledger: &Ledger,
+        plan: &EventPlan,
+        accounting: &Accounting,
         totals: &Totals,
-        recorder: &mut Recorder,
+        recorder: &mut Recorder<impl Hooks>,
     ) {
         let needs_count = |event: EventId| plan.events[event].spec.is_hardware();
         if totals
@@ -180,7 +186,7 @@ impl Estimates {
         }
         let exits = std::mem::take(&mut self.exits);
         let given = self.given_to_exits + self.given_to_switches;
-        let known = ledger.run_time + given + self.foreign + self.slack;
+        let known = accounting.run_time + given + self.foreign + self.slack;
         let unseen = (self.used.user + self.used.system).saturating_sub(known);
         if !self.is_whole || exits.is_empty() {
             return;
@@ -200,7 +206,9 @@ impl Estimates {
                     continue;
                 }
                 (Unit::Nanoseconds, _) => 1.0,
-                (Unit::Count, count) => count.unwrap_or(0) as f64 / ledger.run_time.max(1) as f64,
+                (Unit::Count, count) => {
+                    count.unwrap_or(0) as f64 / accounting.run_time.max(1) as f64
+                }
             };
             let Some(cause) = config.missed_samples() else { continue };
             let sizes = Vec::from_iter(exits.iter().map(|&(thread, Exit { task, time, .. })| {
@@ -217,7 +225,11 @@ fn sized(gaps: &[Pending], size: impl Fn(&Gap) -> f64) -> Vec<(Option<ThreadId>,
 }
 
 /// Divides `amount` among gaps in proportion to their sizes. Returns how much was given.
-fn spread(recorder: &mut Recorder, amount: f64, gaps: &[(Option<ThreadId>, Gap, f64)]) -> u64 {
+fn spread(
+    recorder: &mut Recorder<impl Hooks>,
+    amount: f64,
+    gaps: &[(Option<ThreadId>, Gap, f64)],
+) -> u64 {
     let total: f64 = gaps.iter().map(|it| it.2).sum();
     let (mut passed, mut given) = (0.0, 0);
     for (thread, gap, size) in gaps {
@@ -229,7 +241,7 @@ fn spread(recorder: &mut Recorder, amount: f64, gaps: &[(Option<ThreadId>, Gap, 
     given
 }
 
-fn give(recorder: &mut Recorder, thread: Option<ThreadId>, gap: &Gap, weight: u64) {
+fn give(recorder: &mut Recorder<impl Hooks>, thread: Option<ThreadId>, gap: &Gap, weight: u64) {
     let Gap { event, cause, time, .. } = *gap;
     if let Some(thread) = thread.filter(|_| weight > 0) {
         recorder.add_unsampled((thread, event, time), cause, weight);

@@ -1,113 +1,98 @@
 //! A recording in progress.
 
-mod deep_stacks;
-mod parts;
-mod probe_controller;
+mod attach;
+mod controller;
+mod poller;
 mod protected;
 mod start;
-mod waiting;
 
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::io;
+use std::mem::take;
+use std::os::fd::BorrowedFd;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use deep_stacks::Copying;
-pub use parts::PartReader;
-use probe_controller::ProbeController;
-use rprof_profile::{Profile, ProtectedProgram, Record, Run, Status};
+pub use controller::Controller;
+use poller::{Awaited, LONGEST_WAIT, Poller};
+use protected::Protected;
+use rprof_profile::{
+    Action, Event, PartBoundary, Profile, Record, Run, Scope, StackId, Status, ThreadId,
+};
 use rprof_symbols::Progress;
-use waiting::Listening;
 
 use super::host::LiveHost;
-use super::off_cpu_stacks::OffCpuStacks;
-use super::plan::Notice;
+use super::off_cpu::OffCpuStacks;
+use super::probes::{ProbeRequest, Refusal};
 use super::rings::{Entry, Rings};
-use super::sampling::{Sampling, Wiring};
-use super::target::Awaited;
-use super::{Error, now, proc};
+use super::sampling::{EventOutput, Sampling};
+use super::{Diagnostic, Error, now, proc};
 use crate::output::{Output, Patience};
-use crate::{OutputError, Payload, Recorder, Switch, Task};
+use crate::{NoHooks, Payload, PerfRecord, Recorder, Regions, Switch, Task};
 
 /// The first flush comes early, so that debug files are opened while the target still runs.
 const FIRST_FLUSH: Duration = Duration::from_millis(100);
 /// With the longest wait, this keeps the file less than a second behind.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(800);
-const LONGEST_WAIT: Duration = Duration::from_millis(100);
 
 /// A step reads records for at most this many nanoseconds, so that a request to stop is heard.
 const LONGEST_ROUND: u64 = 50_000_000;
 
-/// How it is going.
+/// How many samples there have been so far.
 #[derive(Clone, Copy, Debug)]
 pub struct Counts {
     pub samples: u64,
-    pub cut: u64,
+    pub truncated: u64,
     pub lost: u64,
 }
 
-pub struct Session {
+/// Is shown the samples of the current part, with their names: before each boundary of a dump, and
+/// without one at the end. It runs on the writer's thread.
+pub type PartReader = Arc<dyn Fn(&Profile, Option<&PartBoundary>) + Send + Sync>;
+
+pub struct Session<C = NoHooks> {
     pub run: Run,
-    pub notices: Vec<Notice>,
+    /// Those that the caller has not taken yet.
+    pub diagnostics: Vec<Diagnostic>,
+    pub part_reader: Option<PartReader>,
     /// Time zero, on the clock of the samples.
     clock_start: u64,
+    poller: Poller,
     rings: Rings,
     sampling: Sampling,
-    listening: Listening,
-    awaited: Vec<Awaited>,
-    /// Becomes readable when the timer exits.
-    timer: Option<OwnedFd>,
-    recorder: Recorder,
+    recorder: Recorder<C>,
     host: LiveHost,
-    copying: Copying,
     off_cpu_stacks: OffCpuStacks,
-    probe_controller: ProbeController,
-    part_reader: Option<PartReader>,
+    protected: Protected,
+    output: Output,
+    path: Option<PathBuf>,
     /// Whether the sampling events are enabled.
     is_sampling: bool,
     /// Whether the target was launched, and sampled from its start.
     is_from_start: bool,
     /// Every record up to this time has been read.
     horizon: u64,
-    /// The processes whose events have ended since the last round.
-    detached: Vec<Task>,
-    protected: Vec<ProtectedProgram>,
-    output: Output,
-    path: std::path::PathBuf,
+    /// When the round under way has to end, and whether the latest left records unread.
+    deadline: u64,
+    is_behind: bool,
     next_flush: Duration,
+    exits_afterwards: bool,
 }
 
-impl Session {
-    /// Pauses or resumes.
-    pub fn set_sampling(&mut self, on: bool) -> Result<(), Error> {
-        self.drain();
-        self.is_from_start = false;
-        self.recorder.triggers.set_paused(!on);
-        let needed = self.recorder.triggers.needs_samples();
-        if needed == self.is_sampling { Ok(()) } else { self.switch_events(needed) }
-    }
-
-    fn switch_events(&mut self, on: bool) -> Result<(), Error> {
-        self.sampling.set_enabled(on).map_err(Error::system("switch the events"))?;
-        let time = now();
-        if on {
-            // Disabled events report no mappings.
-            self.recorder.doubt_mappings();
-        }
-        self.is_sampling = on;
-        self.off_cpu_stacks.set_sampling(on, &mut self.recorder, &mut self.host);
-        if !on {
-            self.drain();
-            self.sampling.disabled(time);
-        }
-        Ok(())
-    }
-
+impl<C: Controller> Session<C> {
     pub fn elapsed(&self) -> Duration {
         Duration::from_nanos(now() - self.clock_start)
     }
 
     pub fn counts(&self) -> Counts {
-        let lost = self.recorder.tallies.iter().map(|tally| tally.lost).sum();
-        Counts { samples: self.recorder.sample_count, cut: self.recorder.cut_count, lost }
+        let Recorder { sample_count, truncated_count, ref tallies, .. } = self.recorder;
+        let lost = tallies.iter().map(|tally| tally.lost).sum();
+        Counts { samples: sample_count, truncated: truncated_count, lost }
+    }
+
+    /// The one that reports weigh by default.
+    pub fn first_event(&self) -> &Event {
+        &self.sampling.plan().events[0].event
     }
 
     /// The bytes of ring for each CPU.
@@ -117,7 +102,33 @@ impl Session {
 
     /// Whether the target is gone, or the file can take no more.
     pub fn is_over(&self) -> bool {
-        self.awaited.is_empty() || self.output.has_failed()
+        self.poller.awaited.is_empty() || self.output.has_failed()
+    }
+
+    /// Pauses or resumes.
+    pub fn set_sampling(&mut self, on: bool) -> Result<(), Error> {
+        self.is_from_start = false;
+        if on == self.is_sampling { Ok(()) } else { self.switch_events(on) }
+    }
+
+    pub fn is_sampling(&self) -> bool {
+        self.is_sampling
+    }
+
+    fn switch_events(&mut self, on: bool) -> Result<(), Error> {
+        self.sampling.set_enabled(on).map_err(Error::system("switch the events"))?;
+        let time = now();
+        if on {
+            // Disabled events report no mappings.
+            self.recorder.mark_mappings_stale();
+        }
+        self.is_sampling = on;
+        self.off_cpu_stacks.set_sampling(on, &mut self.recorder, &mut self.host);
+        if !on {
+            self.drain();
+            self.sampling.disabled(time);
+        }
+        Ok(())
     }
 
     /// Records for a moment: at most for `limit`, or until one of `wakers` is readable.
@@ -130,133 +141,272 @@ impl Session {
         let elapsed = self.elapsed();
         let totals = (elapsed >= self.next_flush).then(|| self.sampling.totals(false));
         let began = now();
-        self.listening.deadline = began + LONGEST_ROUND;
-        self.drain_and_arm();
-        self.listening.deadline = u64::MAX;
-        let is_caught_up = self.horizon >= began;
-        self.listening.is_behind = !is_caught_up;
-        if is_caught_up && self.is_sampling {
-            self.examine_detached();
-            self.steer_copying();
-            let wiring = Wiring { rings: &self.rings, program: self.host.deep.program() };
-            self.listening.has_starts = self.sampling.adapt(self.horizon, wiring);
-        }
-        if is_caught_up && matches!(self.awaited[..], [Awaited::Descendants]) {
-            self.look_for_descendants();
+        self.deadline = began + LONGEST_ROUND;
+        C::on_wakeup(self);
+        (self.deadline, self.is_behind) = (u64::MAX, self.horizon < began);
+        if !self.is_behind {
+            self.adapt();
         }
         if let Some(totals) = totals {
-            if is_caught_up {
+            if !self.is_behind {
                 self.sampling.settle(&totals, self.horizon, &mut self.recorder, &mut self.host);
             }
             self.next_flush = elapsed + (3 * elapsed).min(FLUSH_INTERVAL);
             self.flush();
-            self.output.write(Record::Status(self.status()));
+            self.write_status();
         }
         Ok(())
     }
 
-    /// A thread that is found dead may have had a child since the rings were read.
-    fn look_for_descendants(&mut self) {
-        if !self.sampling.tasks().any(proc::is_alive) {
+    fn wait(&mut self, wakers: &[BorrowedFd], limit: Duration) -> nix::Result<()> {
+        if self.output.is_congested() {
+            return self.poller.poll(wakers, LONGEST_WAIT.min(limit)).map(drop);
+        }
+        let timeout = if self.is_behind || self.is_sampling && self.sampling.is_adapting() {
+            Duration::ZERO
+        } else {
+            // Truncated samples show how to get the later ones whole, so they are read promptly.
+            let divisor = if self.recorder.truncated_count > 0 { 50 } else { 8 };
+            (self.elapsed() / divisor).clamp(Duration::from_millis(1), LONGEST_WAIT)
+        };
+        let probes = self.recorder.hooks.probes().map(|probes| &*probes);
+        let others = probes.into_iter().flat_map(|it| it.wakers()).chain(self.host.deep.waker());
+        let wakers = Vec::from_iter(others.chain(wakers.iter().copied()));
+        self.poller.wait(&self.rings, &wakers, timeout.min(limit))
+    }
+
+    /// Suits the events to the target, once all of its records have been read.
+    fn adapt(&mut self) {
+        if self.is_sampling {
+            self.examine_detached();
+            if self.sampling.is_replaceable() && self.host.deep.adapt(self.sampling.drops_samples())
+            {
+                self.sampling.demand_replacement();
+            }
+            let event_output =
+                EventOutput { rings: &self.rings, program: self.host.deep.program() };
+            self.poller.has_starts = self.sampling.adapt(self.horizon, event_output);
+            if self.sampling.has_run_program() && !self.run.deep_stacks {
+                self.run.deep_stacks = true;
+                self.output.write(Record::Run(self.run.clone()));
+            }
+        }
+        if matches!(self.poller.awaited[..], [Awaited::Descendants])
+            && !self.sampling.tasks().any(proc::is_alive)
+        {
+            // A thread that is found dead may have had a child since the rings were read.
             let known = Vec::from_iter(self.sampling.tasks());
             self.drain();
             if self.sampling.tasks().all(|task| known.contains(&task)) {
-                self.awaited.clear();
+                self.poller.awaited.clear();
             }
         }
     }
 
-    fn drain(&mut self) {
+    fn examine_detached(&mut self) {
+        let event_output = EventOutput { rings: &self.rings, program: self.host.deep.program() };
+        for task in
+            self.protected.examine(&mut self.sampling, self.is_sampling.then_some(event_output))
+        {
+            self.synthesize(task);
+        }
+    }
+
+    /// Gives the recorder what the rings hold now.
+    pub fn drain(&mut self) {
         let horizon = now();
         self.sampling.forecast(&self.rings);
         self.rings.look();
         self.host.deep.begin_round();
-        let Session { rings, sampling, recorder, host, probe_controller, .. } = self;
-        let times = (horizon, self.listening.deadline);
-        self.horizon = rings.drain(times, &sampling.layout(), |origin, entry| {
-            let Entry::Record(stamp, raw, stands_for) = entry else {
-                return sampling.lost(origin, None);
-            };
-            self.listening.side_band_records += u32::from(!origin.has_samples);
-            if let Some(count) = raw.lost() {
-                sampling.lost(origin, Some(stamp.time));
-                self.off_cpu_stacks.has_lost = true;
-                if origin.has_samples {
-                    recorder.tallies[sampling.samples_lost(origin.cpu, stamp, count)].lost += count;
+        let Session { rings, sampling, recorder, host, poller, .. } = self;
+        self.horizon =
+            rings.drain((horizon, self.deadline), &sampling.layout(), |origin, entry| {
+                let Entry::Record(stamp, raw, stands_for) = entry else {
+                    return sampling.lost(origin, None);
+                };
+                poller.side_band_records += u32::from(!origin.has_samples);
+                if let Some(count) = raw.lost() {
+                    sampling.lost(origin, Some(stamp.time));
+                    self.off_cpu_stacks.has_lost = true;
+                    if origin.has_samples {
+                        recorder.tallies[sampling.samples_lost(origin.cpu, stamp, count)].lost +=
+                            count;
+                    }
+                    // Probes have side-band records of their own, among the samples.
+                    if origin.has_side_band || !self.is_sampling {
+                        recorder.mark_mappings_stale();
+                    }
+                    return;
                 }
-                // Probes have side-band records of their own, among the samples.
-                if origin.has_side_band || !self.is_sampling {
-                    recorder.doubt_mappings();
+                let is_of_probe = !sampling.owns(stamp.id);
+                let record = if is_of_probe {
+                    if raw.is_sample() {
+                        sampling.probe_hit(origin.cpu, stamp.time);
+                    }
+                    recorder.hooks.probes().and_then(|probes| probes.decode(origin.cpu, stamp, raw))
+                } else {
+                    sampling.admit(origin.cpu, stamp, raw, stands_for)
+                };
+                if let Some(PerfRecord { time, task, ref payload, .. }) = record {
+                    match payload {
+                        Payload::Exit => {
+                            host.deep.forget(task.tid);
+                            if sampling.exited(task, time) && task.tid == task.pid {
+                                self.protected.detached.push(task);
+                            }
+                        }
+                        Payload::Fork { .. } | Payload::Comm { exec: true, .. } => {
+                            host.deep.forget(task.tid)
+                        }
+                        Payload::Switch(Switch::Blocked) => poller.rounds_without_waits = 0,
+                        _ => {}
+                    }
                 }
-                return;
-            }
-            let record = if sampling.owns(stamp.id) {
-                sampling.admit(origin.cpu, stamp, raw, stands_for)
-            } else {
-                if raw.is_sample() {
-                    sampling.probe_hit(origin.cpu, stamp.time);
-                    sampling.pass_on_gaps(recorder, host);
+                sampling.pass_on_gaps(recorder, host);
+                host.deep.cpu = origin.cpu;
+                match record {
+                    Some(PerfRecord { payload: Payload::Sample(hit), time, task, .. })
+                        if is_of_probe =>
+                    {
+                        if let Some(user) = &hit.user {
+                            recorder.hit(time, task, user, host);
+                        }
+                    }
+                    Some(record) => recorder.observe(record, host),
+                    None => {}
                 }
-                probe_controller.read(origin.cpu, stamp, raw, recorder, host)
-            };
-            let Some(record) = record else { return sampling.pass_on_gaps(recorder, host) };
-            let task = record.task;
-            match record.payload {
-                Payload::Exit => {
-                    host.deep.forget(task.tid);
-                    let is_news = sampling.exited(task, record.time);
-                    self.detached.extend((is_news && task.tid == task.pid).then_some(task));
-                }
-                Payload::Fork { .. } | Payload::Comm { exec: true, .. } => {
-                    host.deep.forget(task.tid)
-                }
-                Payload::Switch(Switch::Blocked) => self.listening.rounds_without_waits = 0,
-                _ => {}
-            }
-            sampling.pass_on_gaps(recorder, host);
-            host.deep.cpu = origin.cpu;
-            probe_controller.observe(&record, recorder);
-            recorder.observe(record, host);
-            probe_controller.take_discoveries(recorder, true);
-        });
+            });
         if self.is_sampling && self.horizon == horizon {
             sampling.end_round(horizon);
         }
         sampling.pass_on_gaps(recorder, host);
-        self.off_cpu_stacks.look(self.horizon, recorder, host);
-        self.examine_losses();
+        self.off_cpu_stacks.read_blocked(self.horizon, recorder, host);
+        let lost = self.counts().lost;
+        if let Some(probes) = self.recorder.hooks.probes() {
+            probes.examine_losses(lost, &self.rings);
+        }
         self.pass_on_ended();
     }
 
     fn flush(&mut self) {
         self.pass_on_ended();
-        self.own_up_to_missed_calls();
+        self.admit_missed_calls();
         let mut batch = self.recorder.flush();
         self.sampling.scale(&mut batch.records, &mut self.recorder.tallies);
         self.output.add(batch);
     }
 
+    /// Passes the parts that have ended on to the writer.
+    fn pass_on_ended(&mut self) {
+        let mut ended = self.recorder.take_ended();
+        if ended.is_empty() {
+            return;
+        }
+        self.admit_missed_calls();
+        // They share one stretch of time, as far as the counters' readings can tell.
+        let records = ended.iter_mut().flat_map(|(batch, _)| &mut batch.records);
+        self.sampling.scale(records, &mut self.recorder.tallies);
+        for (batch, boundary) in ended {
+            self.output.add(batch);
+            if let (Some(read), Action::Dump { .. }) = (&self.part_reader, &boundary.action) {
+                let (read, boundary) = (read.clone(), boundary.clone());
+                self.inspect_in_turn(move |profile| read(profile, Some(&boundary)));
+            }
+            self.output.write(Record::PartBoundary(boundary));
+        }
+    }
+
+    /// The file has to say so before it has the counts, since a dump may be made of them at once.
+    fn admit_missed_calls(&self) {
+        if self.recorder.hooks.may_have_missed_calls() {
+            self.write_status();
+        }
+    }
+
+    fn write_status(&self) {
+        self.output.write(Record::Status(self.status()));
+    }
+
     fn status(&self) -> Status {
         Status {
             duration: now() - self.clock_start,
-            calls_missed: self.may_have_missed_calls(),
+            calls_missed: self.recorder.hooks.may_have_missed_calls(),
             partial: !self.is_from_start
-                || self.recorder.triggers.dropped > 0
-                || !self.awaited.is_empty(),
-            protected: self.protected.clone(),
+                || self.recorder.dropped_count > 0
+                || !self.poller.awaited.is_empty(),
+            protected: self.protected.programs.clone(),
             tallies: self.recorder.tallies.raw.clone(),
             ..Status::default()
         }
     }
 
-    fn stop(&mut self) -> Result<(), Error> {
+    /// Ends the current part of all processes now.
+    pub fn end_part(&mut self, action: Action) {
+        self.drain();
+        self.recorder.end_part(now(), Scope::All, action);
+        self.pass_on_ended();
+    }
+
+    /// Whether nothing has been recorded since the latest [`Session::end_part`].
+    pub fn is_part_empty(&self) -> bool {
+        self.recorder.is_part_empty()
+    }
+
+    /// Shows `inspect` the current part up to now, once it is named and all earlier parts have been
+    /// read. It also gets the latest stack of each living thread.
+    pub fn inspect(
+        &mut self,
+        inspect: impl FnOnce(&Profile, &[(ThreadId, StackId)]) + Send + 'static,
+    ) {
+        self.drain();
+        self.flush();
+        let stacks = self.recorder.latest_stacks();
+        self.inspect_in_turn(move |profile| inspect(profile, &stacks));
+    }
+
+    /// Runs `inspect` straight after what has been passed on to the writer so far.
+    pub fn inspect_in_turn(&self, inspect: impl FnOnce(&Profile) + Send + 'static) {
+        self.output.inspect(Box::new(inspect));
+    }
+
+    /// Stops sampling and probing, and reads the last records.
+    pub fn stop(&mut self) -> Result<(), Error> {
         if self.is_sampling {
             self.sampling.read_cpu_time();
             self.switch_events(false)?;
         }
         self.drain();
-        self.probe_controller.probes = None;
+        if let Some(probes) = self.recorder.hooks.probes() {
+            probes.close();
+        }
         Ok(())
+    }
+
+    /// Stops, and completes the file. Returns the profile with its samples folded. `progress` is
+    /// called at least once a second.
+    pub fn finish(
+        mut self,
+        progress: &mut dyn FnMut(Progress) -> Patience,
+    ) -> Result<Profile, Error> {
+        self.stop()?;
+        self.examine_detached();
+        let totals = self.sampling.totals(true);
+        self.sampling.settle(&totals, self.horizon, &mut self.recorder, &mut self.host);
+        self.flush();
+        let has_ended = self.poller.awaited.is_empty() && self.poller.timer.is_none();
+        let outliving = if has_ended { self.outliving() } else { Vec::new() };
+        let mut status = Status { finished: true, outliving, ..self.status() };
+        let with_hits = self.recorder.hooks.probes().is_some_and(|probes| probes.is_armed);
+        self.sampling.complete(&mut status.tallies, &self.rings, with_hits);
+        if self.recorder.dropped_count > 0 {
+            status.forget_counts();
+        }
+        drop(self.sampling);
+        if let Some(read) = take(&mut self.part_reader) {
+            self.output.last_inspection = Some(Box::new(move |profile| read(profile, None)));
+        }
+        let profile = self.output.finish(Record::Status(status), !self.exits_afterwards, progress);
+        profile.map_err(|error| write_error(self.path, error))
     }
 
     /// The names of the processes that a launched or attached one has left behind.
@@ -267,31 +417,57 @@ impl Session {
         names.sort_unstable();
         names
     }
+}
 
-    /// Stops sampling and completes the file. Returns the profile with its samples folded.
-    /// `progress` is called at least once a second.
-    pub fn finish(
-        mut self,
-        progress: &mut dyn FnMut(Progress) -> Patience,
-    ) -> Result<Profile, Error> {
-        self.stop()?;
-        self.examine_detached();
-        let totals = self.sampling.totals(true);
-        self.sampling.settle(&totals, self.horizon, &mut self.recorder, &mut self.host);
-        self.flush();
-        let has_ended = self.awaited.is_empty() && self.timer.is_none();
-        let outliving = if has_ended { self.outliving() } else { Vec::new() };
-        let mut status = Status { finished: true, outliving, ..self.status() };
-        let with_hits = self.probe_controller.may_have_hits();
-        self.sampling.complete(&mut status.tallies, &self.rings, with_hits);
-        if self.recorder.triggers.dropped > 0 {
-            status.forget_counts();
-        }
-        drop(self.sampling);
-        if let Some(read) = self.part_reader {
-            self.output.last_inspection = Some(Box::new(move |profile| read(profile, None)));
-        }
-        let profile = self.output.finish(Record::Status(status), progress);
-        Ok(profile.map_err(|source| OutputError::Io { path: self.path, source })?)
+/// What a [`Controller`] may do.
+impl<C: Controller> Session<C> {
+    pub fn controller(&self) -> &C {
+        &self.recorder.hooks
+    }
+
+    pub fn controller_mut(&mut self) -> &mut C {
+        &mut self.recorder.hooks
+    }
+
+    /// The code that a process has, as far as the records have been read.
+    pub fn regions(&self, pid: u32) -> Option<&Regions> {
+        self.recorder.regions(pid)
+    }
+
+    /// See [`Recorder::synthesize`].
+    pub fn synthesize(&mut self, task: Task) {
+        self.recorder.synthesize(task, &mut self.host);
+    }
+
+    /// The address of `_dl_debug_state`, which a dynamic loader calls when it has mapped libraries
+    /// and before it runs any of their code.
+    pub fn loader_hook(&mut self, task: Task) -> Option<u64> {
+        self.host.loader_hook(task)
+    }
+
+    /// Gives a process the probes of `requests`, and takes away its others. Earlier requests get the
+    /// debug registers. Returns the names of the essential ones that were refused, or `None` if the
+    /// process is gone.
+    pub fn set_probes(
+        &mut self,
+        pid: u32,
+        requests: &[ProbeRequest],
+    ) -> Option<Vec<(Refusal, String)>> {
+        // The watchpoints of deep stacks take debug registers too.
+        proc::threads(pid).iter().for_each(|task| self.host.deep.forget(task.tid));
+        self.recorder.hooks.probes()?.arm(pid, requests, &self.rings)
+    }
+
+    /// Ends the parts that the hooks want ended now, outside of any record.
+    pub fn apply_boundaries(&mut self) {
+        self.recorder.apply_boundaries(now());
+        self.pass_on_ended();
+    }
+}
+
+fn write_error(path: Option<PathBuf>, source: io::Error) -> Error {
+    match path {
+        Some(path) => rprof_output::Error::Io { path, source }.into(),
+        None => Error::system("complete the profile")(source),
     }
 }

@@ -3,33 +3,53 @@
 
 use rprof_profile::ProtectedProgram;
 
-use super::Session;
+use crate::Task;
 use crate::live::proc;
-use crate::live::sampling::{Start, Wiring};
+use crate::live::sampling::{EventOutput, Sampling, Start};
 
 /// More programs than this are not listed.
 const MOST_LISTED: usize = 16;
 
-impl Session {
-    /// Attaches to such processes again where that is allowed, and notes the others.
-    pub(super) fn examine_detached(&mut self) {
-        for task in std::mem::take(&mut self.detached) {
-            if self.sampling.knows(task) || !proc::is_alive(task) {
+#[derive(Default)]
+pub struct Protected {
+    /// The processes whose events have ended since the last round.
+    pub detached: Vec<Task>,
+    /// The programs that could not be followed.
+    pub programs: Vec<ProtectedProgram>,
+}
+
+impl Protected {
+    /// Attaches again where that is allowed, and returns those processes. Without `event_output`, they are
+    /// only listed.
+    pub fn examine(
+        &mut self,
+        sampling: &mut Sampling,
+        event_output: Option<EventOutput>,
+    ) -> Vec<Task> {
+        let mut attached = Vec::new();
+        for task in self.detached.drain(..) {
+            if sampling.knows(task) || !proc::is_alive(task) {
                 continue;
             }
-            let wiring = Wiring { rings: &self.rings, program: self.host.deep.program() };
-            let threads = proc::threads(task.pid).into_iter();
-            let cover = |thread| self.sampling.cover_thread(thread, Start::Now, wiring);
-            if self.is_sampling && threads.map(cover).all(|covered| covered.is_ok()) {
-                self.recorder.meet(task, &mut self.host);
+            let cover = |event_output| {
+                let mut threads = proc::threads(task.pid).into_iter();
+                threads.try_for_each(|thread| {
+                    sampling.cover_thread(thread, Start::Now, event_output).map(drop)
+                })
+            };
+            let log =
+                |error: &_| log::debug!("cannot follow process {} any further: {error}", task.pid);
+            if event_output.map(cover).is_some_and(|covered| covered.inspect_err(log).is_ok()) {
+                attached.push(task);
             } else if let Some((name, cause)) =
                 proc::thread_name(task).zip(proc::protection(task.pid))
                 && let program = (ProtectedProgram { name, cause })
-                && !self.protected.contains(&program)
-                && self.protected.len() < MOST_LISTED
+                && !self.programs.contains(&program)
+                && self.programs.len() < MOST_LISTED
             {
-                self.protected.push(program);
+                self.programs.push(program);
             }
         }
+        attached
     }
 }

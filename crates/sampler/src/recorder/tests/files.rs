@@ -49,7 +49,7 @@ impl Files {
     fn sample(&mut self, recorder: &mut Recorder, time: u64) -> bool {
         let sample = RawSample { ip: 0x5010, ..RawSample::default() };
         self.observe(recorder, time, PARENT, Payload::Sample(sample));
-        recorder.processes.get(PARENT.pid).unwrap().regions.at(0x5010).is_some()
+        recorder.regions(PARENT.pid).unwrap().at(0x5010).is_some()
     }
 
     /// Flushes a second later, and names the batch.

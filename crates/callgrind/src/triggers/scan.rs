@@ -1,0 +1,50 @@
+//! Searches a newly mapped segment for the functions and macros that the rules are about.
+
+use std::sync::Arc;
+
+use rprof_sampler::NewMapping;
+use rprof_symbols::sites::{self, FunctionSites, RequestSite};
+use rprof_symbols::{Binary, DebugFileLocator};
+use rprof_unwind::Image;
+
+use crate::rules::{Role, Rules};
+
+/// A segment may begin anywhere in the first page of its mapping.
+const PAGE: u64 = 4096;
+
+/// It has link-time addresses.
+#[derive(Clone, Default)]
+pub struct SiteScan {
+    /// Their patterns are those of [`Rules::functions`].
+    pub functions: Vec<FunctionSites>,
+    /// The names of the indirect functions that match.
+    pub indirect: Vec<String>,
+    /// The return address of each direct call of a toggled function, and its name.
+    pub toggled_calls: Vec<(u64, String)>,
+    pub requests: Vec<RequestSite>,
+    /// It has the references to the functions, and the texts of the requests.
+    pub binary: Option<Arc<Binary>>,
+}
+
+pub fn scan(new: &NewMapping, rules: &Rules) -> SiteScan {
+    let Some(binary) = &new.binary else { return SiteScan::default() };
+    let start = new.region.start.wrapping_add(new.region.shift);
+    let mut addresses = (0..PAGE).map(|offset| start.wrapping_add(offset));
+    let code = addresses.find(|&address| binary.code_around(address).is_some()).unwrap_or(start);
+    let mut scan = SiteScan { binary: Some(binary.clone()), ..SiteScan::default() };
+    if !rules.functions.is_empty() {
+        let patterns = rules.patterns(|_| true);
+        (scan.functions, scan.indirect) =
+            sites::find_functions(binary, &DebugFileLocator::default(), &patterns);
+    }
+    let toggles = rules.patterns(|role| role == Role::ToggleCollect);
+    if !toggles.is_empty() {
+        let is_toggle = |&rule: &usize| rules.functions[rule].0 == Role::ToggleCollect;
+        let toggled = scan.functions.iter().filter(|it| it.patterns.iter().any(is_toggle));
+        scan.toggled_calls = sites::find_calls(binary, code, toggled, &toggles);
+    }
+    if rules.client_requests {
+        scan.requests = sites::find_requests(binary, code);
+    }
+    scan
+}

@@ -1,0 +1,318 @@
+//! Where in each library the rules apply.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use rprof_sampler::live::probes::{Probe, ProbeRequest};
+use rprof_sampler::{Callchain, Region, Regions};
+use rprof_symbols::Binary;
+use rprof_symbols::sites::{FunctionSites, Request, RequestSite, constant_text, find_references};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::scan::SiteScan;
+use crate::rules::{Role, Rules};
+
+/// Instructions to probe, all or none.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ProbeGroup {
+    /// What the user knows them as.
+    pub name: String,
+    pub purpose: Purpose,
+    /// Whether it serves only dumps and zeroing.
+    pub only_ends_parts: bool,
+    pub probes: Vec<Probe>,
+}
+
+/// In the order in which groups get the debug registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Purpose {
+    /// The entry of a function that dumps, zeroes or is counted, or a macro.
+    Trigger,
+    /// The entry of a toggled function that can leave the stack by a tail call.
+    Toggle,
+    OwnReturn,
+    /// The return address of a call that was seen in progress.
+    SeenCallSite,
+    DirectCallSite,
+    /// A `ret` of the target of a tail call.
+    CalleeReturn,
+}
+
+impl Purpose {
+    /// Whether other calls may pass the instruction too, so that its probe may have to go again.
+    pub fn is_shared(self) -> bool {
+        matches!(self, Purpose::SeenCallSite | Purpose::CalleeReturn)
+    }
+}
+
+impl ProbeGroup {
+    pub fn into_request(self) -> ProbeRequest {
+        let ProbeGroup { name, purpose, probes, .. } = self;
+        ProbeRequest {
+            name,
+            is_essential: purpose <= Purpose::Toggle,
+            is_tentative: purpose.is_shared(),
+            probes,
+        }
+    }
+}
+
+pub fn probe_at_call_end(address: u64) -> Probe {
+    Probe { address, needs_stack: false, wakes: true }
+}
+
+fn probe(address: u64, needs_stack: bool) -> Probe {
+    Probe { address, needs_stack, wakes: needs_stack }
+}
+
+/// The functions of one name, in whichever library.
+#[derive(Default)]
+pub struct Function {
+    pub name: String,
+    pub roles: BTreeSet<Role>,
+    /// Whether its calls are followed from their beginning to their end.
+    pub is_followed: bool,
+    pub jumps_away: bool,
+    /// Whether a probe at a `ret` has ended one of its calls.
+    pub has_seen_return: bool,
+}
+
+/// What it means that an instruction is about to run.
+#[derive(Clone, Copy, Default)]
+pub struct Site {
+    pub enters: Option<usize>,
+    /// It jumps to its function's first instruction, unless the next hit says otherwise.
+    pub loops: bool,
+    pub returns: bool,
+    /// See [`Purpose::is_shared`].
+    pub is_shared: bool,
+    pub request: Option<Request>,
+}
+
+#[derive(Default)]
+struct LibrarySites {
+    sites: FxHashMap<u64, Site>,
+    /// Sorted.
+    code: Vec<(Range<u64>, usize)>,
+    toggled_calls: FxHashMap<u64, usize>,
+    probe_groups: Vec<ProbeGroup>,
+    binary: Option<Arc<Binary>>,
+}
+
+#[derive(Default)]
+pub struct ProbeSiteIndex {
+    pub functions: Vec<Function>,
+    by_name: FxHashMap<String, usize>,
+    /// By index, for the libraries in which something was found.
+    libraries: FxHashMap<usize, LibrarySites>,
+    /// The indices of the rules that have matched.
+    pub matched: BTreeSet<usize>,
+    /// Whether some program can end a pause by itself.
+    pub can_resume: bool,
+}
+
+impl ProbeSiteIndex {
+    pub fn add(&mut self, region: Region, scan: SiteScan, rules: &Rules) {
+        let SiteScan { mut functions, toggled_calls, requests, binary, .. } = scan;
+        if functions.is_empty() && toggled_calls.is_empty() && requests.is_empty() {
+            return;
+        }
+        let roles_of = |sites: &FunctionSites| {
+            BTreeSet::from_iter(sites.patterns.iter().map(|&rule| rules.functions[rule].0))
+        };
+        if let Some(binary) = &binary {
+            let has_end = |role: &Role| matches!(role, Role::ToggleCollect | Role::DumpAfter);
+            let leaving = functions.iter_mut().filter(|it| it.jumps_away);
+            find_references(
+                binary,
+                leaving.filter(|it| roles_of(it).iter().any(has_end)).collect(),
+            );
+        }
+        let mut library = self.libraries.remove(&region.library.0).unwrap_or_default();
+        for sites in functions {
+            let index = self.function(&sites.name);
+            self.matched.extend(&sites.patterns);
+            self.functions[index].roles.extend(roles_of(&sites));
+            library.add_function(index, &mut self.functions[index], sites, rules);
+        }
+        for (address, name) in toggled_calls {
+            library.toggled_calls.insert(address, self.function(&name));
+        }
+        self.can_resume |= requests.iter().any(|it| it.request == Request::StartInstrumentation);
+        if requests.iter().any(|it| matches!(it.request, Request::DumpAt(Some(_)))) {
+            library.binary = binary;
+        }
+        library.add_requests(&requests);
+        library.code.sort_by_key(|(code, _)| code.start);
+        self.libraries.insert(region.library.0, library);
+    }
+
+    fn function(&mut self, name: &str) -> usize {
+        *self.by_name.entry(name.to_owned()).or_insert_with(|| {
+            self.functions.push(Function { name: name.to_owned(), ..Function::default() });
+            self.functions.len() - 1
+        })
+    }
+
+    /// Forgets the probes that serve only dumps and zeroing.
+    pub fn stop_ending_parts(&mut self) {
+        for LibrarySites { sites, probe_groups, .. } in self.libraries.values_mut() {
+            probe_groups.retain(|group| !group.only_ends_parts);
+            let probes = probe_groups.iter().flat_map(|group| &group.probes);
+            let kept: FxHashSet<u64> = probes.map(|probe| probe.address).collect();
+            sites.retain(|address, _| kept.contains(address));
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.libraries.is_empty()
+    }
+
+    /// A region may be a small part of its library, as when V8 maps its builtins a second time.
+    pub fn has_probes(&self, region: Region) -> bool {
+        let requests =
+            self.libraries.get(&region.library.0).into_iter().flat_map(|it| &it.probe_groups);
+        let mut addresses = requests.flat_map(|it| &it.probes).map(|it| it.address);
+        addresses.any(|it| (region.start..region.end).contains(&it.wrapping_sub(region.shift)))
+    }
+
+    /// At run-time addresses. Those of older libraries come first.
+    pub fn probe_groups(&self, regions: &Regions) -> Vec<ProbeGroup> {
+        let mut probe_groups = Vec::new();
+        for region in regions.iter() {
+            let place = |group: &ProbeGroup| {
+                let probes = group.probes.iter();
+                let probes = probes
+                    .map(|it| Probe { address: it.address.wrapping_sub(region.shift), ..*it });
+                let probes = probes.filter(|it| (region.start..region.end).contains(&it.address));
+                (region.library.0, ProbeGroup { probes: probes.collect(), ..group.clone() })
+            };
+            let libraries = self.libraries.get(&region.library.0).into_iter();
+            probe_groups.extend(libraries.flat_map(|library| &library.probe_groups).map(place));
+        }
+        probe_groups.sort_by_key(|(index, _)| *index);
+        probe_groups.into_iter().map(|(_, group)| group).collect()
+    }
+
+    fn locate(&self, regions: &Regions, address: u64) -> Option<(&LibrarySites, u64)> {
+        let region = regions.at(address)?;
+        Some((self.libraries.get(&region.library.0)?, address.wrapping_add(region.shift)))
+    }
+
+    pub fn site(&self, regions: &Regions, address: u64) -> Option<Site> {
+        let (library, address) = self.locate(regions, address)?;
+        library.sites.get(&address).copied()
+    }
+
+    pub fn function_at(&self, regions: &Regions, address: u64) -> Option<usize> {
+        let (LibrarySites { code, .. }, address) = self.locate(regions, address)?;
+        let (code, index) = code[..code.partition_point(|it| it.0.start <= address)].last()?;
+        code.contains(&address).then_some(*index)
+    }
+
+    /// Those of the rules that are on a stack, innermost first.
+    pub fn functions_in(&self, chain: Callchain) -> impl Iterator<Item = usize> {
+        chain.frames.iter().filter_map(move |it| self.function_at(chain.regions, it.inside()))
+    }
+
+    /// The string literal at `address`, in the library that has the instruction at `ip`.
+    pub fn constant(&self, regions: &Regions, ip: u64, address: u64) -> Option<&[u8]> {
+        let (library, linked) = self.locate(regions, ip)?;
+        constant_text(library.binary.as_ref()?, address.wrapping_add(linked.wrapping_sub(ip)))
+    }
+
+    pub fn toggled_callee(&self, regions: &Regions, return_address: u64) -> Option<usize> {
+        let (library, address) = self.locate(regions, return_address)?;
+        library.toggled_calls.get(&address).copied()
+    }
+}
+
+impl LibrarySites {
+    fn add_function(
+        &mut self,
+        index: usize,
+        function: &mut Function,
+        sites: FunctionSites,
+        rules: &Rules,
+    ) {
+        let FunctionSites { name, entries, code, loops, returns, tail_returns, .. } = sites;
+        let roles = &function.roles;
+        self.code.extend(code.into_iter().map(|code| (code, index)));
+        let is_trigger = roles.iter().any(|role| role.needs_probes());
+        // After a tail call, only a direct call instruction tells that the call is in progress.
+        let needs_entry_probe = roles.contains(&Role::ToggleCollect)
+            && sites.jumps_away
+            && !sites.has_only_direct_calls;
+        let dumps_after = roles.contains(&Role::DumpAfter);
+        function.is_followed |= needs_entry_probe || dumps_after;
+        function.jumps_away |= sites.jumps_away;
+        let only_ends_parts = !needs_entry_probe && !roles.contains(&Role::CountCalls);
+        let mut request = |purpose, probes| {
+            let name = name.clone();
+            self.probe_groups.push(ProbeGroup { name, purpose, only_ends_parts, probes });
+        };
+        if is_trigger || needs_entry_probe {
+            let needs_stack = is_trigger
+                && (rules.has(Role::ToggleCollect) || roles.iter().any(|role| role.ends_parts()));
+            let entry =
+                |address| Probe { address, needs_stack, wakes: needs_stack || needs_entry_probe };
+            entries.iter().for_each(|&it| self.sites.entry(it).or_default().enters = Some(index));
+            let mut probes: BTreeMap<u64, Probe> =
+                entries.iter().map(|&it| (it, entry(it))).collect();
+            for (jump, otherwise) in loops {
+                self.sites.entry(jump).or_default().loops = true;
+                for address in otherwise.into_iter().chain([jump]) {
+                    self.sites.entry(address).or_default();
+                    probes.entry(address).or_insert(probe(address, false));
+                }
+            }
+            let purpose = if is_trigger { Purpose::Trigger } else { Purpose::Toggle };
+            request(purpose, probes.into_values().collect());
+        }
+        if needs_entry_probe || dumps_after {
+            returns.iter().for_each(|&it| self.sites.entry(it).or_default().returns = true);
+            request(Purpose::OwnReturn, returns.iter().map(|&it| probe(it, false)).collect());
+            for &address in &tail_returns {
+                let site = self.sites.entry(address).or_default();
+                (site.returns, site.is_shared) = (true, true);
+            }
+            request(
+                Purpose::CalleeReturn,
+                tail_returns.into_iter().map(probe_at_call_end).collect(),
+            );
+        }
+        for address in sites.call_sites.into_iter().filter(|_| dumps_after) {
+            self.sites.entry(address).or_default();
+            request(Purpose::DirectCallSite, vec![probe_at_call_end(address)]);
+        }
+    }
+
+    /// A pause that is seen without its end, or one toggle of two, would lose samples.
+    fn add_requests(&mut self, requests: &[RequestSite]) {
+        let name = |site: &RequestSite| match site.request {
+            Request::StartInstrumentation | Request::StopInstrumentation => {
+                "CALLGRIND_START_INSTRUMENTATION and CALLGRIND_STOP_INSTRUMENTATION"
+            }
+            Request::ToggleCollect => "CALLGRIND_TOGGLE_COLLECT",
+            Request::Dump | Request::DumpAt(_) => "CALLGRIND_DUMP_STATS",
+            Request::Zero => "CALLGRIND_ZERO_STATS",
+        };
+        let mut requests = requests.to_vec();
+        // What decides whether there are samples at all gets its probes first.
+        let ends_parts = |it| matches!(it, Request::Dump | Request::DumpAt(_) | Request::Zero);
+        requests.sort_by_key(|site| (ends_parts(site.request), name(site)));
+        for group in requests.chunk_by(|a, b| name(a) == name(b)) {
+            for site in group {
+                self.sites.entry(site.address).or_default().request = Some(site.request);
+            }
+            let has_text = |site: &RequestSite| matches!(site.request, Request::DumpAt(_));
+            self.probe_groups.push(ProbeGroup {
+                name: name(&group[0]).to_owned(),
+                purpose: Purpose::Trigger,
+                only_ends_parts: ends_parts(group[0].request),
+                probes: group.iter().map(|it| probe(it.address, has_text(it))).collect(),
+            });
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Gets the parts of a stack that the kernel's copy lacks, as they were at the moment of the
+//! sample. Reading them afterwards would often show another caller.
+//!
+//! For root, a BPF program copies them with the sample, as far as its time allows. Beyond that,
+//! and for anyone else, a watchpoint proves that a copy made earlier still holds.
+
+mod bounds;
+mod copier;
+mod memory;
+mod program;
+mod watch;
+mod watcher;
+mod worker;
+
+use std::os::fd::BorrowedFd;
+
+use copier::BpfCopier;
+pub use memory::TargetMemory;
+use rprof_unwind::{End, WordSize};
+use rustc_hash::FxHashMap;
+use watcher::Watcher;
+use worker::{Job, Worker};
+
+use super::now;
+use crate::sys::{self, EventTarget};
+use crate::{RestOfStack, Walk};
+
+const PAGE: u64 = sys::PAGE as u64;
+
+/// A truncated stack weighs as much as this many others. The BPF program is wanted once the truncated ones
+/// outweigh the others by `ENOUGH_TRUNCATED`.
+const TRUNCATED_WEIGHT: u32 = 1000;
+const ENOUGH_TRUNCATED: u32 = 2;
+
+/// A larger one is stepped over. This is less than a page table covers, so none has to be made.
+const LARGEST_HOLE: u64 = 128 << 10;
+
+/// How long it may take to fill a hole, and for how long it is not filled again, in nanoseconds.
+const FILLING_TIME: u64 = 2_000_000;
+const HOLE_INTERVAL: u64 = 1_000_000_000;
+
+#[derive(Default)]
+pub struct DeepStacks {
+    copier: Option<BpfCopier>,
+    watcher: Watcher,
+    worker: Worker,
+    stack_copy: u32,
+    cpus: usize,
+    /// The CPU of the sample at hand.
+    pub cpu: u32,
+    need_for_copies: u32,
+    has_tried_copying: bool,
+    /// When each hole was filled, by its process and last page, and when the first was.
+    holes: (FxHashMap<(u32, u64), u64>, u64),
+}
+
+impl DeepStacks {
+    pub fn new(stack_copy: u32, cpus: usize) -> Self {
+        Self { stack_copy, cpus, ..Self::default() }
+    }
+
+    /// Loads the [`DeepStacks::program`] at once, for events that cannot be replaced later.
+    pub fn copy_from_start(&mut self) {
+        if self.stack_copy > 0 {
+            self.start_copying();
+        }
+        self.has_tried_copying = true;
+    }
+
+    /// Runs the program only in a target that needs it, and that it does not harm. While the target
+    /// is in a BPF call of its own, the kernel runs no program for a sample, and drops the sample.
+    /// Returns whether the program has changed, for which the events have to be replaced.
+    pub fn adapt(&mut self, drops_samples: bool) -> bool {
+        if drops_samples && self.copier.take().is_some() {
+            log::debug!("no longer copying stacks by BPF, since the kernel drops samples");
+            return true;
+        }
+        self.wants_copies() && self.start_copying()
+    }
+
+    /// Whether enough stacks have been truncated for the BPF program to be worth its cost.
+    fn wants_copies(&self) -> bool {
+        !self.has_tried_copying && self.need_for_copies > ENOUGH_TRUNCATED * TRUNCATED_WEIGHT
+    }
+
+    fn start_copying(&mut self) -> bool {
+        self.has_tried_copying = true;
+        match BpfCopier::new(self.stack_copy, self.cpus) {
+            Ok(copier) => self.copier = Some(copier),
+            Err(error) => log::debug!("deep stacks get only watchpoints, and no BPF: {error}"),
+        }
+        self.copier.is_some()
+    }
+
+    pub fn can_copy() -> std::io::Result<()> {
+        BpfCopier::new(0, 1).map(drop)
+    }
+
+    pub fn can_watch() -> bool {
+        let idle = 0u64;
+        watch::watchpoint(EventTarget::CallingThread, &raw const idle as u64, WordSize::Bits64)
+            .is_ok()
+    }
+
+    /// To be run at each sample.
+    pub fn program(&self) -> Option<BorrowedFd<'_>> {
+        self.copier.as_ref().map(BpfCopier::program)
+    }
+
+    /// Becomes readable when a round is due.
+    pub fn waker(&self) -> Option<BorrowedFd<'_>> {
+        self.copier.as_ref().map(BpfCopier::waker)
+    }
+
+    /// To be called after the samples of a round were taken, and before they are read.
+    pub fn begin_round(&mut self) {
+        if let Some(copier) = &mut self.copier {
+            copier.collect();
+        }
+    }
+
+    pub fn rest_of_stack(&mut self, partial: &Walk) -> Option<RestOfStack<'_>> {
+        self.fill_hole(partial);
+        let pieces = self.copier.as_mut().map(|copier| copier.pages(self.cpu, partial));
+        let only_through = self.watcher.outer_frames(partial);
+        Some(RestOfStack { pieces: pieces.unwrap_or_default(), only_through })
+    }
+
+    pub fn learn(&mut self, walk: &Walk) {
+        let has_new_hole = self.fill_hole(walk) && walk.user.stopped_early;
+        if !self.has_tried_copying && !self.wants_copies() {
+            self.need_for_copies = match unreadable(walk).is_some() && !has_new_hole {
+                true => self.need_for_copies + TRUNCATED_WEIGHT,
+                false => self.need_for_copies.saturating_sub(1),
+            };
+        }
+        let is_costly = self.copier.is_some() && bounds::is_costly(walk.frames, self.stack_copy);
+        if !has_new_hole {
+            self.watcher.learn(walk, is_costly, &mut self.worker);
+        }
+        if let Some(copier) = &mut self.copier {
+            copier.learn(self.cpu, walk, self.watcher.slot(walk.task.tid));
+        }
+    }
+
+    /// To be called when a thread begins, ends or execs, or its debug registers are needed.
+    pub fn forget(&mut self, tid: u32) {
+        self.watcher.forget(tid);
+        if let Some(copier) = &mut self.copier {
+            copier.forget(tid);
+        }
+    }
+
+    /// Copies stop at a page that was never touched, as in a large buffer. Returns whether the
+    /// walk may have ended at such a hole that had not been filled at the time of the sample.
+    fn fill_hole(&mut self, walk: &Walk) -> bool {
+        let (Some(wanted), Some(frame)) = (unreadable(walk), walk.frames.last()) else {
+            return false;
+        };
+        let size = wanted.wrapping_sub(frame.sp);
+        if !(PAGE..=LARGEST_HOLE).contains(&size) {
+            return false;
+        }
+        let (holes, since) = &mut self.holes;
+        if walk.time > *since + HOLE_INTERVAL {
+            holes.clear();
+            *since = walk.time;
+        }
+        let filled_at = *holes.entry((walk.task.pid, wanted / PAGE)).or_insert_with(|| {
+            self.worker.send(Job::MapZeroPages(walk.task, frame.sp..wanted));
+            now() + FILLING_TIME
+        });
+        walk.time < filled_at
+    }
+}
+
+/// The address at which a truncated stack goes on.
+fn unreadable(walk: &Walk) -> Option<u64> {
+    match walk.end {
+        End::Unreadable { address } if Walk::USER_MEMORY.contains(&address) => Some(address),
+        _ => None,
+    }
+}

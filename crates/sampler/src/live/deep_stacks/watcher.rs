@@ -1,0 +1,218 @@
+//! Decides which slot of each thread to [`Watch`], and when to try another.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::time::ClockId;
+use rprof_unwind::{End, Piece};
+use rustc_hash::FxHashMap;
+
+use super::bounds::DEEPEST;
+use super::unreadable;
+use super::watch::{self, BELOW_SLOT, Watch};
+use super::worker::{Job, Worker};
+use crate::Walk;
+use crate::live::{now, proc};
+
+/// A watch that fails this many truncated samples in a row is moved. It takes only two that end `FAR`
+/// below its slot.
+const MOST_MISSES: u32 = 8;
+const FAR: u64 = 64 << 10;
+
+/// A watch that this many samples in a row had no use for is ended.
+const MOST_IDLE: u32 = 1000;
+
+/// Bounds on the pause after a watch that was of no use, in nanoseconds.
+const SHORTEST_PAUSE: u64 = 1_000_000;
+const LONGEST_PAUSE: u64 = 250_000_000;
+
+/// Setting watchpoints takes at most one part in this many of the recorder's time, over a span of
+/// this many nanoseconds.
+const TIME_SHARE: u64 = 10;
+const TIME_SPAN: u64 = 200_000_000;
+
+/// What is copied at first of a stack that the sample is not on, and at most of any.
+const SHORTEST_COPY: u64 = 256 << 10;
+const LONGEST_COPY: u64 = 128 << 20;
+
+/// Of a thread's four debug registers, one is kept for its own stack.
+const MOST_PROCESS_WATCHES: usize = 3;
+
+/// A watchpoint slows every context switch of its thread. So with more than a few threads, all
+/// of them are watched only for a fiber.
+const FEW_THREADS: usize = 8;
+const MOST_THREADS: usize = 256;
+
+#[derive(Default)]
+struct Thread {
+    watch: Option<Arc<Watch>>,
+    misses: u32,
+    idle: u32,
+    /// Samples from before this time start no new watch.
+    next_try: u64,
+    pause: u64,
+    /// The slot that last made a stack whole, or would have.
+    useful_slot: u64,
+    /// How long a copy has to be, if one was too short.
+    length: u64,
+    /// Whether the last copy was not of its own stack.
+    runs_fibers: bool,
+}
+
+#[derive(Default)]
+pub struct Watcher {
+    threads: FxHashMap<u32, Thread>,
+    /// No watch starts before this time.
+    busy_until: u64,
+}
+
+impl Watcher {
+    /// A slot, and what lies above it if the stack has a return address there.
+    pub fn outer_frames(&self, partial: &Walk) -> Option<(u64, Vec<Piece<'_>>)> {
+        let watch = self.threads.get(&partial.task.tid)?.watch.as_ref()?;
+        let frames = watch.outer_frames().filter(|frames| watch.holds_at(frames, partial.time))?;
+        Some((watch.slot, frames.pieces()))
+    }
+
+    /// The slot above which nothing has to be copied, now that its outer frames have been read.
+    pub fn slot(&self, tid: u32) -> Option<u64> {
+        let watch = self.threads.get(&tid)?.watch.as_ref()?;
+        watch.outer_frames().map(|_| watch.slot)
+    }
+
+    /// A stack that `is_costly` to copy gets a watch even if it is whole.
+    pub fn learn(&mut self, walk: &Walk, is_costly: bool, worker: &mut Worker) {
+        let (tid, wanted) = (walk.task.tid, unreadable(walk));
+        if let Some(thread) = self.threads.get_mut(&tid) {
+            thread.review(walk, wanted.is_some() || is_costly);
+            if thread.watch.is_some() || walk.time < thread.next_try {
+                return;
+            }
+        }
+        if wanted.is_none() && !is_costly {
+            return;
+        }
+        let began = now();
+        if began < self.busy_until {
+            return;
+        }
+        let cpu_time_before = cpu_time();
+        let watch = self.start(walk, wanted).map(Arc::new);
+        let thread = self.threads.entry(tid).or_default();
+        thread.watch = watch.filter(|watch| worker.send(Job::Serve(Arc::downgrade(watch))));
+        (thread.misses, thread.idle, thread.next_try) = (0, 0, now() + thread.pause);
+        thread.pause = (2 * thread.pause).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        let cost = TIME_SHARE * (cpu_time() - cpu_time_before);
+        self.busy_until = self.busy_until.max(began.saturating_sub(TIME_SPAN)) + cost;
+    }
+
+    fn start(&self, walk: &Walk, wanted: Option<u64>) -> Option<Watch> {
+        let (task, new) = (walk.task, Thread::default());
+        let thread = self.threads.get(&task.tid).unwrap_or(&new);
+        let slot = thread.choose_slot(walk, wanted)?;
+        if watch::is_traced(task) {
+            return None;
+        }
+        let is_deep = slot.wrapping_sub(walk.user.registers.sp()) < Walk::LARGEST_FRAME;
+        let length = thread.length.max(if is_deep { DEEPEST } else { SHORTEST_COPY });
+        let slot = (slot, walk.user.registers.word);
+
+        let watches = self.threads.values().filter_map(|thread| thread.watch.as_ref());
+        let taken = watches.filter(|watch| watch.task.pid == task.pid && watch.threads.is_some());
+        let most_threads = if thread.runs_fibers { MOST_THREADS } else { FEW_THREADS };
+        let new = |length, threads| {
+            let watch = Watch::new(task, slot, length, threads);
+            watch
+                .inspect_err(|errno| log::debug!("no watchpoint in thread {}: {errno}", task.tid))
+                .ok()
+        };
+        (taken.count() < MOST_PROCESS_WATCHES)
+            .then(|| proc::threads(task.pid))
+            .filter(|threads| threads.len() <= most_threads)
+            .and_then(|threads| new(length, Some(threads)))
+            // The copy has to reach the top, which shows whose stack it is.
+            .or_else(|| new(length.max(DEEPEST), None))
+    }
+
+    /// To be called when a thread begins, ends or execs, or its debug registers are needed.
+    pub fn forget(&mut self, tid: u32) {
+        if let Some(watch) = self.threads.remove(&tid).and_then(|thread| thread.watch) {
+            // The worker may hold on to it for a while.
+            watch.stop();
+        }
+        // A thread without a watchpoint may have run any fiber.
+        for thread in self.threads.values_mut() {
+            thread.watch.take_if(|watch| {
+                !watch.outer_frames().is_some_and(|frames| frames.on_own_stack)
+                    && watch.threads.as_ref().is_some_and(|all| all.iter().all(|it| it.tid != tid))
+            });
+        }
+    }
+}
+
+impl Thread {
+    /// Ends the watch if the sample shows that it is of no more use.
+    fn review(&mut self, walk: &Walk, is_needed: bool) {
+        let Some(watch) = &self.watch else { return };
+        let Some(frames) = watch.outer_frames().filter(|it| it.time < walk.time) else { return };
+        self.runs_fibers = !frames.on_own_stack;
+        let has_slot = walk.return_slots().any(|slot| slot == watch.slot);
+        let is_over = match walk.end {
+            _ if (is_needed || has_slot) && !watch.holds_at(frames, walk.time) => true,
+            End::Unreadable { address } if has_slot && is_past_copy(watch, address) => {
+                self.length = (8 * watch.length).min(LONGEST_COPY);
+                true
+            }
+            End::Unreadable { address } if is_just_below(address, watch.slot) => {
+                (self.useful_slot, self.next_try) = (address, 0);
+                true
+            }
+            End::Unreadable { address } => {
+                let has_grown = (FAR..DEEPEST).contains(&watch.slot.wrapping_sub(address));
+                self.misses += if has_grown { MOST_MISSES / 2 } else { 1 };
+                self.misses >= MOST_MISSES
+            }
+            _ if has_slot => {
+                (self.misses, self.idle, self.pause, self.useful_slot) = (0, 0, 0, watch.slot);
+                false
+            }
+            _ => {
+                self.idle += 1;
+                let above_slot = walk.user.registers.sp().wrapping_sub(watch.slot);
+                let has_returned = frames.on_own_stack && above_slot < watch.length;
+                is_needed || has_returned || self.idle > MOST_IDLE
+            }
+        };
+        if is_over {
+            watch.stop();
+            self.watch = None;
+        }
+    }
+
+    /// The further out a call is, the longer it lasts. But later samples may be deeper than this
+    /// one, and must still reach the slot.
+    fn choose_slot(&self, walk: &Walk, wanted: Option<u64>) -> Option<u64> {
+        let (sp, copied) = (walk.user.registers.sp(), walk.user.stack.len() as u64);
+        let far_enough = sp + copied * 3 / 4..sp + copied;
+        let slot = walk.return_slots().find(|slot| far_enough.contains(slot));
+        slot.filter(|_| !walk.user.stopped_early).or(match wanted {
+            // Go's walk first reads the frame of the caller, and then the slot below it.
+            Some(wanted) if is_just_below(self.useful_slot, wanted) => Some(self.useful_slot),
+            Some(wanted) => Some(wanted),
+            None => walk.return_slots().find(|&slot| slot >= far_enough.start),
+        })
+    }
+}
+
+fn cpu_time() -> u64 {
+    let time = ClockId::CLOCK_THREAD_CPUTIME_ID.now().expect("Linux has this clock");
+    Duration::from(time).as_nanos() as u64
+}
+
+fn is_just_below(address: u64, slot: u64) -> bool {
+    (1..=BELOW_SLOT).contains(&slot.wrapping_sub(address))
+}
+
+fn is_past_copy(watch: &Watch, address: u64) -> bool {
+    address.wrapping_sub(watch.slot + watch.length) < SHORTEST_COPY
+}

@@ -1,0 +1,78 @@
+//! The fields of `perf_event_attr` that each kind of record needs.
+
+use perf_event_open_sys::bindings::*;
+use rprof_profile::{Rate, Unwinding};
+
+use crate::decode::REGISTER_MASK;
+
+/// The most that a record has room for.
+pub const MAX_STACK_COPY: u32 = 65528;
+
+/// Every record has these, in the same places, so that rings can be merged by time.
+pub const STAMP: u32 = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
+
+/// An event that counts nothing. Rings belong to these, since they never hang up.
+pub fn dummy() -> perf_event_attr {
+    let config = PERF_COUNT_SW_DUMMY.into();
+    let mut attr = perf_event_attr { type_: PERF_TYPE_SOFTWARE, config, ..Default::default() };
+    attr.set_exclude_kernel(1);
+    attr.set_exclude_hv(1);
+    use_our_clock(&mut attr);
+    attr
+}
+
+fn use_our_clock(attr: &mut perf_event_attr) {
+    attr.set_use_clockid(1);
+    attr.clockid = libc::CLOCK_MONOTONIC;
+}
+
+pub fn ask_for_records(attr: &mut perf_event_attr) {
+    ask_for_counts(attr);
+    attr.sample_type = STAMP.into();
+    attr.set_sample_id_all(1);
+    use_our_clock(attr);
+}
+
+pub fn ask_for_samples(attr: &mut perf_event_attr, rate: Rate, unwinding: Unwinding) {
+    ask_for_records(attr);
+    let mut fields = 0;
+    match rate {
+        Rate::Frequency(frequency) => {
+            attr.set_freq(1);
+            attr.sample_freq = frequency;
+            fields |= PERF_SAMPLE_PERIOD;
+        }
+        // If asked for the period too, a software event would sample every occurrence.
+        Rate::Period(period) => attr.sample_period = period,
+    }
+    // One hit of a tracepoint can count for many, as sched_stat_runtime's does.
+    if rate == Rate::Period(1) && attr.type_ == PERF_TYPE_TRACEPOINT {
+        fields |= PERF_SAMPLE_PERIOD;
+    }
+    match unwinding {
+        Unwinding::None => {}
+        Unwinding::FramePointer => fields |= PERF_SAMPLE_CALLCHAIN,
+        Unwinding::Auto | Unwinding::Dwarf => {
+            fields |= PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+            attr.set_exclude_callchain_user(1);
+            attr.sample_regs_user = REGISTER_MASK;
+            attr.sample_stack_user = MAX_STACK_COPY;
+        }
+    }
+    attr.sample_type |= u64::from(fields);
+    attr.set_exclude_callchain_kernel(attr.exclude_kernel());
+}
+
+pub fn ask_for_side_band(attr: &mut perf_event_attr) {
+    attr.set_mmap(1);
+    attr.set_mmap2(1);
+    attr.set_comm(1);
+    attr.set_comm_exec(1);
+    attr.set_task(1);
+}
+
+pub fn ask_for_counts(attr: &mut perf_event_attr) {
+    attr.read_format = (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING).into();
+    attr.set_disabled(1);
+    attr.set_inherit(1);
+}

@@ -1,0 +1,6 @@
+//! From the events that were asked for to open descriptors.
+
+pub mod attrs;
+pub mod negotiation;
+pub mod plan;
+pub mod set;

@@ -1,0 +1,229 @@
+//! Settles what to ask of the kernel, by trying each event on rprof itself.
+
+use perf_event_open_sys::bindings::*;
+use rprof_profile::{Event, EventId, IndexVec, RUNNING, Rate, Unit, Unwinding, WAITING};
+
+use super::attrs::{ask_for_records, ask_for_samples, ask_for_side_band, dummy};
+use super::negotiation::{EventConfig, Negotiator};
+use crate::decode::Layout;
+use crate::live::{Diagnostic, Error, Options, proc};
+use crate::spec::{self, EventSpec};
+use crate::sys::{Counter, EventTarget};
+
+/// The clock events' timer runs no faster.
+pub const SHORTEST_TIMER: u64 = 10_000;
+
+#[derive(Default)]
+pub struct EventPlan {
+    pub events: IndexVec<EventId, EventConfig>,
+    /// Writes the side-band records. It also tells how long the target was on each CPU, if events
+    /// may run for only a part of that. Their own time enabled cannot: that of a child that has
+    /// exited comes out too short.
+    pub tracking: Option<perf_event_attr>,
+    /// The event whose samples are stacks at which a thread left its CPU.
+    pub waiting: Option<EventId>,
+    /// Whether the hits of probes are among the samples.
+    pub has_probes: bool,
+    /// Whether the default event is cpu-clock, for want of cycles.
+    pub lacks_pmu: bool,
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+impl EventPlan {
+    pub fn new(options: &Options, cpus: &[u32]) -> Result<EventPlan, Error> {
+        let mut plan = EventPlan::default();
+        let negotiator = Negotiator { scope: EventTarget::CallingThread, cpus };
+        let mut add = |spec: &EventSpec| plan.add(spec, options, &negotiator);
+        if options.off_cpu {
+            add(&EventSpec { name: RUNNING.into(), ..spec::generic("cpu-clock") })?;
+            plan.add_waiting(options, &negotiator)?;
+        } else if options.events.is_empty()
+            && let Err(error) = add(&spec::generic("cycles"))
+        {
+            let Error::Unsupported(_) = error else { return Err(error) };
+            add(&spec::generic("cpu-clock"))?;
+            plan.lacks_pmu = true;
+            plan.note("this machine has no hardware counters, so sampling cpu-clock".into());
+        }
+        options.events.iter().try_for_each(|spec| plan.add(spec, options, &negotiator))?;
+        negotiator.check_groups(&mut plan.events.raw)?;
+
+        let tracking = plan.tracking.insert(dummy());
+        ask_for_records(tracking);
+        ask_for_side_band(tracking);
+        plan.ask_for_newer_features(options);
+        Ok(plan)
+    }
+
+    fn add(
+        &mut self,
+        spec: &EventSpec,
+        options: &Options,
+        negotiator: &Negotiator,
+    ) -> Result<(), Error> {
+        let rate = self.allowed(spec.rate.unwrap_or(options.rate), spec.unit());
+        let period = mean_period(spec, rate);
+        let mut config = negotiator.run(spec, |attr| {
+            ask_for_samples(attr, period.map_or(rate, Rate::Period), options.unwinding);
+            attr.sample_type |= u64::from(period.map_or(0, |_| PERF_SAMPLE_PERIOD));
+        })?;
+        config.event.rate = rate;
+        if config.variants.len() < spec.encodings.len() {
+            self.note(format!("only some of this machine's cores can count '{}'", spec.name));
+        }
+        self.events.push(config);
+        Ok(())
+    }
+
+    /// Without the right to sample the kernel, it still tells when threads leave and come back.
+    fn add_waiting(&mut self, options: &Options, negotiator: &Negotiator) -> Result<(), Error> {
+        let rate = Rate::Period(1);
+        let ask = |attr: &mut perf_event_attr| {
+            if options.unwinding == Unwinding::None {
+                ask_for_samples(attr, rate, Unwinding::FramePointer);
+                attr.sample_max_stack = 1;
+            } else {
+                ask_for_samples(attr, rate, options.unwinding);
+            }
+            // Every wait ends in the scheduler. What tells them apart is the call that was made.
+            attr.set_exclude_callchain_kernel(1);
+        };
+        let attempt = |name| negotiator.run(&spec::generic(name), ask);
+        let mut config = attempt("context-switches").or_else(|_| attempt("context-switches:u"))?;
+        config.event = Event { name: WAITING.into(), unit: Unit::Nanoseconds, ..config.event };
+        self.waiting = Some(self.events.push(config));
+        Ok(())
+    }
+
+    fn note(&mut self, message: String) {
+        let notice = Diagnostic::notice(message);
+        if !self.diagnostics.contains(&notice) {
+            self.diagnostics.push(notice);
+        }
+    }
+
+    fn allowed(&mut self, rate: Rate, unit: Unit) -> Rate {
+        let limit = max_sample_rate();
+        match (rate, limit) {
+            (Rate::Frequency(asked), Some(limit)) if asked > limit => {
+                self.note(format!(
+                    "sampling at {limit} Hz, since kernel.perf_event_max_sample_rate says so"
+                ));
+                Rate::Frequency(limit)
+            }
+            (Rate::Period(period), _) if unit == Unit::Nanoseconds => {
+                Rate::Period(period.max(SHORTEST_TIMER))
+            }
+            _ => rate,
+        }
+    }
+
+    fn ask_for_newer_features(&mut self, options: &Options) {
+        // Linux 6.12, 6.0, 5.12 and 5.13.
+        type Feature = (&'static str, fn(&mut perf_event_attr));
+        let features: [Feature; 4] = [
+            ("inherited PERF_SAMPLE_READ", |attr| attr.sample_type |= u64::from(PERF_SAMPLE_READ)),
+            ("PERF_FORMAT_LOST", |attr| attr.read_format |= u64::from(PERF_FORMAT_LOST)),
+            ("build ids in PERF_RECORD_MMAP2", |attr| attr.set_build_id(attr.mmap2())),
+            ("inherit_thread", |attr| attr.set_inherit_thread(1)),
+        ];
+        for (name, add) in features.into_iter().take(if options.no_inherit { 4 } else { 3 }) {
+            let mut probe = dummy();
+            ask_for_records(&mut probe);
+            ask_for_side_band(&mut probe);
+            add(&mut probe);
+            match Counter::open(&probe, EventTarget::CallingThread, None) {
+                Ok(_) => self.attrs().for_each(add),
+                Err(errno) => log::debug!("doing without {name}: {errno}"),
+            }
+        }
+    }
+
+    /// PERF_RECORD_SWITCH tells how long each thread has run, and when it blocks.
+    pub fn ask_for_switches(&mut self) {
+        if let Some(attr) = &mut self.tracking {
+            attr.set_context_switch(1);
+        }
+    }
+
+    fn attrs(&mut self) -> impl Iterator<Item = &mut perf_event_attr> {
+        self.events.iter_mut().flat_map(EventConfig::attrs).chain(&mut self.tracking)
+    }
+
+    /// Whether an event may count for only a part of the time that the target runs.
+    pub fn needs_tracking_event(&self) -> bool {
+        let mut hardware = self.events.iter().filter(|config| config.spec.is_hardware());
+        // A pinned event that finds no counter reads as nothing at all.
+        let is_pinned = hardware.next().is_some_and(|first| first.attr().pinned() != 0);
+        is_pinned || hardware.next().is_some() || self.has_partial_events()
+    }
+
+    /// Whether some CPUs lack one of the events.
+    pub fn has_partial_events(&self) -> bool {
+        self.events.iter().any(|config| config.cpus.is_some())
+    }
+
+    pub fn layouts(&self) -> IndexVec<EventId, Layout> {
+        self.events.iter().map(|config| Layout::of(config.attr())).collect()
+    }
+
+    pub fn stack_copy(&self) -> u32 {
+        self.events[0].attr().sample_stack_user
+    }
+
+    /// The most bytes of a sample that come before its stack copy, if it has one.
+    pub fn bytes_before_stack(&self) -> Option<usize> {
+        const FIXED_FIELDS: usize = 320;
+        let has_chain = self.events.iter().any(|it| it.attr().exclude_callchain_kernel() == 0);
+        let frames = || proc::kernel_setting("perf_event_max_stack").unwrap_or(1 << 13) as usize;
+        (self.stack_copy() > 0).then(|| FIXED_FIELDS + if has_chain { 8 * frames() } else { 0 })
+    }
+
+    /// The bytes of a sample before its call chain, if any sample may stand in for others.
+    pub fn stub_size(&self) -> Option<usize> {
+        let is_random = |it: &EventConfig| mean_period(&it.spec, it.event.rate).is_some();
+        (self.events.iter().all(is_random) && !self.has_probes)
+            .then_some(if self.prevents_swaps() { 80 } else { 48 })
+    }
+
+    /// On a busy CPU. Where the rate is no frequency, it is a guess.
+    pub fn samples_a_second(&self) -> u64 {
+        let rates = self.events.iter().map(|config| match config.event.rate {
+            Rate::Frequency(frequency) => frequency.min(100_000),
+            Rate::Period(1) => 30_000,
+            Rate::Period(_) => 10_000,
+        });
+        rates.sum()
+    }
+
+    pub fn set_stack_copy(&mut self, bytes: u32) {
+        for attr in self.attrs().filter(|attr| attr.sample_stack_user > 0) {
+            attr.sample_stack_user = bytes;
+        }
+    }
+
+    /// When a parent and its short-lived children take turns on a CPU, the kernel swaps their
+    /// events, and the parent's progress towards its next sample dies with each child. Samples
+    /// that carry their count, possible since Linux 6.12, turn that off.
+    pub fn prevents_swaps(&self) -> bool {
+        self.events[0].attr().sample_type & u64::from(PERF_SAMPLE_READ) != 0
+    }
+
+    /// Whether the stack of a thread that blocks has to be read before it wakes.
+    pub fn reads_blocked_stacks(&self) -> bool {
+        self.waiting.is_some_and(|event| self.events[event].event.user_only)
+    }
+}
+
+pub fn max_sample_rate() -> Option<u64> {
+    proc::kernel_setting("perf_event_max_sample_rate").map(|limit| limit as u64)
+}
+
+/// The nanoseconds between samples, if rprof and not the kernel turns the rate into periods. It
+/// does for the events that measure time, since a steady period can lock to the program's rhythm.
+pub fn mean_period(spec: &EventSpec, rate: Rate) -> Option<u64> {
+    let Rate::Frequency(frequency) = rate else { return None };
+    // Instructions have to be sampled as cycles are, for the ratio of the two to hold.
+    (spec.measures_time() || spec.is("instructions"))
+        .then(|| (1_000_000_000 / frequency).max(SHORTEST_TIMER))
+}

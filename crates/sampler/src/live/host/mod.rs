@@ -1,0 +1,120 @@
+//! Answers the recorder's questions from the running machine.
+
+mod files;
+mod moved_text;
+mod still_mapped;
+
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use rprof_symbols::{Binary, Process, sites, undeleted};
+use rprof_unwind::CodeReader;
+use rustc_hash::FxHashMap;
+
+use self::files::Files;
+use self::still_mapped::StillMapped;
+use super::deep_stacks::DeepStacks;
+use super::proc;
+use crate::{Backing, Host, Mapping, RestOfStack, Task, Walk};
+
+pub struct LiveHost {
+    files: Files,
+    /// By whether it is the one for 64-bit processes.
+    vdsos: FxHashMap<bool, Arc<Binary>>,
+    pub deep: DeepStacks,
+}
+
+impl LiveHost {
+    pub fn new(deep: DeepStacks) -> Self {
+        Self { files: Files::default(), vdsos: FxHashMap::default(), deep }
+    }
+
+    /// See [`Session::loader_hook`](super::Session::loader_hook).
+    pub fn loader_hook(&mut self, task: Task) -> Option<u64> {
+        let is_loader =
+            |it: &Mapping| it.path.file_name().is_some_and(|it| it.as_bytes().starts_with(b"ld"));
+        let loader = self.mappings(task).into_iter().rfind(is_loader)?;
+        let Backing::Binary(binary) = self.files.open(task.pid, &loader) else { return None };
+        let hook = sites::find_symbol(&binary, b"_dl_debug_state")?;
+        Some(hook.wrapping_sub(loader.shift_in(&binary)?))
+    }
+
+    /// All processes of a word size have the same one, and rprof's own cannot exit meanwhile.
+    fn vdso(&mut self, task: Task, mapping: &Mapping) -> Option<Arc<Binary>> {
+        let wide = mapping.start > u32::MAX.into();
+        if let Some(known) = self.vdsos.get(&wide) {
+            return Some(known.clone());
+        }
+        let own = Task { pid: std::process::id(), tid: std::process::id() };
+        let owner = if wide { own } else { task };
+        let (vdso, _) = proc::mappings(owner).into_iter().find(|it| it.0.path == mapping.path)?;
+        let mut bytes = vec![0; (vdso.end - vdso.start) as usize];
+        proc::read_memory(owner.tid, vdso.start, &mut bytes);
+        let binary = Arc::new(
+            Binary::from_bytes(bytes)
+                .inspect_err(|error| log::debug!("cannot read the vDSO: {error}"))
+                .ok()?,
+        );
+        Some(self.vdsos.entry(wide).or_insert(binary).clone())
+    }
+}
+
+impl Host for LiveHost {
+    fn open(&mut self, task: Task, mapping: &Mapping) -> Backing {
+        match mapping.path.as_os_str().as_bytes() {
+            b"[vdso]" => self.vdso(task, mapping).map_or(Backing::unknown(), Backing::Binary),
+            _ if mapping.is_anonymous() => Backing::Generated,
+            _ => self.files.open(task.pid, mapping),
+        }
+    }
+
+    fn process(&mut self, task: Task) -> Option<Process> {
+        Some(Process::capture(task.pid))
+    }
+
+    fn mappings(&mut self, task: Task) -> Vec<Mapping> {
+        moved_text::executable_mappings(task, &mut self.files)
+    }
+
+    fn is_copied(
+        &mut self,
+        task: Task,
+        binary: &Binary,
+        path: &Path,
+        addresses: Range<u64>,
+        shift: u64,
+    ) -> Option<bool> {
+        let is_file = |now: &Mapping| {
+            (now.start..now.end).contains(&addresses.start)
+                && undeleted(&now.path) == undeleted(path)
+        };
+        let is_copied = moved_text::is_copied(task, binary, addresses.clone(), shift);
+        // The record is from a moment ago, and the library may have been loaded there again.
+        if is_copied == Some(false) || proc::mappings(task).iter().any(|(now, _)| is_file(now)) {
+            return Some(false);
+        }
+        is_copied.or_else(|| self.mappings(task).iter().any(is_file).then_some(true))
+    }
+
+    fn for_flushes(&mut self) -> Option<Box<dyn Host + Send>> {
+        Some(Box::new(StillMapped::new()))
+    }
+
+    fn thread_name(&mut self, task: Task) -> Option<String> {
+        proc::thread_name(task)
+    }
+
+    fn code_reader(&mut self, task: Task) -> CodeReader {
+        Box::new(proc::memory_reader(task.pid))
+    }
+
+    fn rest_of_stack(&mut self, partial: &Walk) -> Option<RestOfStack<'_>> {
+        self.deep.rest_of_stack(partial)
+    }
+
+    fn learn(&mut self, walk: &Walk) {
+        self.deep.learn(walk);
+    }
+}

@@ -1,0 +1,132 @@
+//! Reads the stacks of blocked threads for which the kernel gave none: those that were asleep
+//! when sampling began and, without the right to sample the kernel, all others too.
+
+use rprof_profile::{EventId, Unwinding};
+use rprof_unwind::{Piece, Registers, WordSize};
+
+use super::deep_stacks::TargetMemory;
+use super::host::LiveHost;
+use super::target::ThreadMap;
+use super::{now, proc};
+use crate::{
+    Backing, Hooks, Host, Mapping, Payload, PerfRecord, RawSample, Recorder, RestOfStack, Switch,
+    Task, UserState, Walk,
+};
+
+/// Most stacks are smaller, and the read has to be over before the thread wakes.
+const FIRST_READ: usize = 16 << 10;
+
+/// All that a thread has by default.
+const DEEPEST: u64 = 8 << 20;
+
+/// How often the threads are listed again while records are being lost, in nanoseconds.
+const RELISTING: u64 = 500_000_000;
+
+pub struct OffCpuStacks {
+    /// `None` unless blocked time is recorded.
+    event: Option<EventId>,
+    thread_map: ThreadMap,
+    unwinding: Unwinding,
+    top: Vec<u8>,
+    rest: BlockedStack,
+    listed_at: u64,
+    /// Whether records have been lost since then.
+    pub has_lost: bool,
+    is_paused: bool,
+}
+
+impl OffCpuStacks {
+    pub fn new(event: Option<EventId>, thread_map: ThreadMap, unwinding: Unwinding) -> Self {
+        let (top, rest, listed_at, has_lost) = Default::default();
+        Self { event, thread_map, unwinding, top, rest, listed_at, has_lost, is_paused: false }
+    }
+
+    /// To be called once the events have been switched.
+    pub fn set_sampling(
+        &mut self,
+        on: bool,
+        recorder: &mut Recorder<impl Hooks>,
+        host: &mut LiveHost,
+    ) {
+        self.is_paused = !on;
+        recorder.waits.set_watching(on, now());
+        if on {
+            self.list(recorder, host);
+        }
+    }
+
+    fn list(&mut self, recorder: &mut Recorder<impl Hooks>, host: &mut LiveHost) {
+        let Some(event) = self.event else { return };
+        let time = now();
+        (self.listed_at, self.has_lost) = (time, false);
+        for task in self.thread_map.threads().into_iter().filter(|&task| is_blocked(task)) {
+            let payload = Payload::Switch(Switch::Asleep);
+            recorder.observe(PerfRecord { time, task, event, payload }, host);
+        }
+    }
+
+    /// To be called when every record up to `horizon` has been observed.
+    pub fn read_blocked(
+        &mut self,
+        horizon: u64,
+        recorder: &mut Recorder<impl Hooks>,
+        host: &mut LiveHost,
+    ) {
+        if self.event.is_none() {
+            return;
+        }
+        // The record of a thread's falling asleep may be among the lost.
+        if self.has_lost && horizon > self.listed_at + RELISTING && !self.is_paused {
+            self.list(recorder, host);
+        }
+        for task in recorder.waits.unexplained(horizon) {
+            let Some(registers) = registers(task) else { continue };
+            self.top.resize(FIRST_READ, 0);
+            let length = proc::read_memory(task.tid, registers.sp(), &mut self.top);
+            self.rest.read_by = now();
+            let (ip, stack) = (registers.ip(), &self.top[..length]);
+            let user = UserState { registers, stack, stopped_early: false, in_system_call: false };
+            let user = (self.unwinding != Unwinding::None).then_some(user);
+            let sample = RawSample { ip, user, ..RawSample::default() };
+            recorder.synthesize(task, host);
+            recorder.explain_wait(task, &sample, &mut self.rest, |rest| rest.read_by);
+        }
+    }
+}
+
+/// Reads the rest of a deep stack. It stays as it is for as long as its thread sleeps.
+#[derive(Default)]
+struct BlockedStack {
+    parts: Vec<(u64, Vec<u8>)>,
+    read_by: u64,
+}
+
+impl Host for BlockedStack {
+    fn open(&mut self, _: Task, _: &Mapping) -> Backing {
+        Backing::unknown()
+    }
+
+    fn rest_of_stack(&mut self, partial: &Walk) -> Option<RestOfStack<'_>> {
+        let (memory, sp) = (TargetMemory::open(partial.task).ok()?, partial.user.registers.sp());
+        self.parts = memory.read_present(sp..memory.mapping_at(sp)?.end.min(sp + DEEPEST));
+        self.read_by = now();
+        let pieces =
+            self.parts.iter().map(|&(address, ref bytes)| Piece { address, bytes }).collect();
+        Some(RestOfStack { pieces, only_through: None })
+    }
+}
+
+/// Kernel threads have no program, and nobody waits for them.
+fn is_blocked(task: Task) -> bool {
+    let fields = proc::stat_fields(proc::task_file(task, "stat"));
+    fields.is_some_and(|it| it[0].starts_with(['S', 'D', 'T', 't'])) && proc::is_running(task)
+}
+
+/// The file says `running`, or ends with the stack pointer and the instruction pointer.
+fn registers(task: Task) -> Option<Registers> {
+    let line = proc::read_text(proc::task_file(task, "syscall"))?;
+    let mut words = line.split_whitespace().rev().map(crate::spec::number);
+    let (ip, sp) = (words.next()??, words.next()??);
+    let word = if ip.max(sp) > u32::MAX.into() { WordSize::Bits64 } else { WordSize::Bits32 };
+    (sp != 0).then(|| Registers::new(word, ip, sp))
+}

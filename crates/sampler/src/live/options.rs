@@ -1,0 +1,47 @@
+//! How to sample.
+
+use rprof_profile::{Rate, Unwinding};
+
+use crate::spec::EventSpec;
+
+/// It is a mean: the periods keep changing.
+pub const DEFAULT_FREQUENCY: u64 = 999;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// If there are none: cycles, or cpu-clock on a machine that cannot count them.
+    pub events: Vec<EventSpec>,
+    pub rate: Rate,
+    pub unwinding: Unwinding,
+    /// Bytes of stack to copy with a sample. By default, the most that suits the rings.
+    pub stack_copy: Option<u32>,
+    /// Bytes of ring for each CPU. By default, what suits the rate and is allowed.
+    pub ring_size: Option<usize>,
+    /// Take no samples until [`Session::set_sampling`](super::Session::set_sampling).
+    pub paused: bool,
+    /// Record the time that threads are blocked too. `events` then come after those two.
+    pub off_cpu: bool,
+    /// Leave out child processes, whether they are there already or come later.
+    pub no_inherit: bool,
+    /// Go on until the last descendant of the target has exited.
+    pub wait_for_children: bool,
+    /// The program ends with its recording, which frees parsed debug information much faster.
+    pub exits_afterwards: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            events: Vec::new(),
+            rate: Rate::Frequency(DEFAULT_FREQUENCY),
+            unwinding: Unwinding::Auto,
+            stack_copy: None,
+            ring_size: None,
+            paused: false,
+            off_cpu: false,
+            no_inherit: false,
+            wait_for_children: false,
+            exits_afterwards: false,
+        }
+    }
+}

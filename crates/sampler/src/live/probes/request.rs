@@ -1,0 +1,30 @@
+//! What a controller wants probed.
+
+/// Instructions to probe, all or none.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ProbeRequest {
+    /// What the user knows them as.
+    pub name: String,
+    /// Otherwise the probes only sharpen what samples tell as well, and no refusal is reported.
+    pub is_essential: bool,
+    /// Whether it may be withdrawn soon, or its addresses may not be those of instructions. A uprobe
+    /// changes the code and is slow to remove, so such a request gets only debug registers.
+    pub is_tentative: bool,
+    pub probes: Vec<Probe>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Probe {
+    pub address: u64,
+    /// Whether a hit has to show the callers, and not only the return address.
+    pub needs_stack: bool,
+    /// Whether a hit is to wake the recorder, since it may end a part or call for other probes.
+    pub wakes: bool,
+}
+
+/// Why a request went without its probes.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Refusal {
+    NoRegister,
+    Kernel(String),
+}

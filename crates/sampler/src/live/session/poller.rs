@@ -1,0 +1,106 @@
+//! When the recorder sleeps, and what wakes it.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, ppoll};
+
+use crate::Task;
+use crate::live::rings::Rings;
+use crate::live::{now, proc};
+
+pub const LONGEST_WAIT: Duration = Duration::from_millis(100);
+
+/// After a round with this many side-band records, more wake the recorder only after a pause, in
+/// nanoseconds. It grows to the longer one while the target switches often and starts nothing.
+const MANY_RECORDS: u32 = 16;
+const PAUSES: [u64; 2] = [500_000, 16_000_000];
+
+/// Where any record wakes the recorder, so do those of its own preempting of the target. It pauses
+/// after this many rounds in which no thread has blocked.
+const FRUITLESS_ROUNDS: u32 = 8;
+const FRUITLESS_PAUSE: u64 = 20_000_000;
+
+/// Something that has to end for the target to be gone.
+pub enum Awaited {
+    /// Its pidfd becomes readable.
+    Process(OwnedFd),
+    Thread(Task),
+    /// Whatever the others have started.
+    Descendants,
+    Never,
+}
+
+#[derive(Default)]
+pub struct Poller {
+    pub awaited: Vec<Awaited>,
+    /// The pidfd of a command whose exit ends the recording.
+    pub timer: Option<OwnedFd>,
+    /// See [`EventPlan::reads_blocked_stacks`](crate::live::events::plan::EventPlan::reads_blocked_stacks).
+    pub wakes_at_each_record: bool,
+    /// Whether the latest round told of threads that have started.
+    pub has_starts: bool,
+    /// Since the latest wait.
+    pub side_band_records: u32,
+    pub rounds_without_waits: u32,
+    pause: u64,
+}
+
+impl Poller {
+    /// Sleeps until one of `wakers` is readable, a ring needs reading, the target ends, or `timeout`.
+    pub fn wait(
+        &mut self,
+        rings: &Rings,
+        wakers: &[BorrowedFd],
+        timeout: Duration,
+    ) -> nix::Result<()> {
+        let began = now();
+        self.rounds_without_waits = self.rounds_without_waits.saturating_add(1);
+        self.pause = match std::mem::take(&mut self.side_band_records) {
+            ..MANY_RECORDS => 0,
+            _ if self.has_starts => PAUSES[0],
+            _ => (2 * self.pause).clamp(PAUSES[0], PAUSES[1]),
+        };
+        let pause = match self.wakes_at_each_record {
+            true if self.rounds_without_waits > FRUITLESS_ROUNDS => FRUITLESS_PAUSE,
+            true => 0,
+            false => self.pause,
+        };
+        let pause = Duration::from_nanos(pause).min(timeout);
+        let with_rings = |has_all: bool, has_samples: bool| {
+            let rings = rings.all().filter(move |(it, _)| has_all || has_samples && it.has_samples);
+            Vec::from_iter(rings.map(|(_, ring)| ring).chain(wakers.iter().copied()))
+        };
+        if pause.is_zero() || !self.poll(&with_rings(false, !self.wakes_at_each_record), pause)? {
+            let left = timeout.saturating_sub(Duration::from_nanos(now() - began));
+            self.poll(&with_rings(true, true), left)?;
+        }
+        Ok(())
+    }
+
+    /// The same, without the rings. Returns whether anything happened.
+    pub fn poll(&mut self, wakers: &[BorrowedFd], timeout: Duration) -> nix::Result<bool> {
+        let exits = self.awaited.iter().filter_map(|awaited| match awaited {
+            Awaited::Process(pidfd) => Some(pidfd.as_fd()),
+            Awaited::Thread(_) | Awaited::Descendants | Awaited::Never => None,
+        });
+        let all = self.timer.iter().map(OwnedFd::as_fd).chain(exits).chain(wakers.iter().copied());
+        let mut fds: Vec<_> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        match ppoll(&mut fds, Some(timeout.into()), None) {
+            Ok(_) | Err(Errno::EINTR) => {}
+            Err(errno) => return Err(errno),
+        }
+        let ready: Vec<bool> = fds.iter().map(|fd| fd.any() == Some(true)).collect();
+        let mut exited = ready.iter().copied();
+        if self.timer.is_some() && exited.next() == Some(true) {
+            self.awaited.clear();
+        }
+        self.awaited.retain(|awaited| match awaited {
+            Awaited::Process(_) => exited.next() == Some(false),
+            &Awaited::Thread(task) => proc::is_running(task),
+            Awaited::Descendants | Awaited::Never => true,
+        });
+        Ok(ready.contains(&true))
+    }
+}

@@ -1,0 +1,64 @@
+//! Closes the files that no process uses, which would otherwise keep their disk space and their
+//! mounts. The kernel does not report munmap, so the host is asked what is still mapped.
+
+use std::mem::take;
+
+use rustc_hash::FxHashSet;
+
+use super::libraries::Libraries;
+use super::processes::Processes;
+use crate::recorder::host::Host;
+
+/// The least time between two sweeps, in nanoseconds. A file is closed by the second that finds it
+/// unused, so a compiler that a build runs again and again stays open.
+const INTERVAL: u64 = 450_000_000;
+
+#[derive(Default)]
+pub struct UnusedFiles {
+    /// `None` until the first mapping, and for a machine that is not at hand.
+    host: Option<Box<dyn Host + Send>>,
+    swept_at: u64,
+}
+
+impl UnusedFiles {
+    pub fn start(&mut self, host: &mut impl Host) {
+        if self.host.is_none() {
+            self.host = host.for_flushes();
+        }
+    }
+
+    /// `latest` is the time of the latest sample, if one has come since the last call.
+    pub fn close(
+        &mut self,
+        processes: &mut Processes,
+        libraries: &mut Libraries,
+        latest: Option<u64>,
+    ) {
+        let Some(host) = &mut self.host else { return };
+        // Until the records have got that far, what the last sweep found gone may yet have samples.
+        let is_behind = latest.is_some_and(|latest| latest < self.swept_at);
+        if is_behind || host.now() < self.swept_at + INTERVAL {
+            return;
+        }
+        self.swept_at = host.now();
+
+        let (mut used, mut awaited) = (FxHashSet::default(), FxHashSet::default());
+        for (pid, process) in processes.by_pid() {
+            take(&mut process.unmapped).into_iter().for_each(|it| process.regions.remove(it));
+            // One process that has a library is enough.
+            for region in process.regions.iter().filter(|it| libraries.is_open(it.library)) {
+                if used.contains(&region.library) {
+                    continue;
+                }
+                let path = libraries.path(region.library);
+                if !host.is_mapped(pid, region.start..region.end, path) {
+                    process.unmapped.push(region);
+                    awaited.insert(region.library);
+                } else if libraries.is_in_root_of(region.library, pid) {
+                    used.insert(region.library);
+                }
+            }
+        }
+        libraries.close_unused(|index| used.contains(&index), |index| awaited.contains(&index));
+    }
+}
