@@ -30,7 +30,7 @@ fn a_file_that_cannot_grow_keeps_what_it_has() {
     let failed = scratch.try_run(&format!("ulimit -f 12; rprof record -F 4000 -p {}", steps.pid()));
     assert_eq!(failed.code, Some(1));
     assert!(
-        failed.stderr.contains("cannot write \"rprof.data\": File too large"),
+        failed.stderr.contains("cannot write rprof.data: File too large"),
         "{}",
         failed.stderr
     );

@@ -14,7 +14,7 @@ pub use replace::{Output, append, check_writable, create, displace, fill};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("another rprof is recording to {0:?}; choose another file with -o")]
+    #[error("another rprof is recording to {0}; choose another file with -o")]
     InUse(PathBuf),
     #[error("cannot write {path}")]
     Io { path: PathBuf, source: io::Error },
