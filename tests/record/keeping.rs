@@ -29,11 +29,7 @@ fn a_file_that_cannot_grow_keeps_what_it_has() {
     steps.write_line("forever 0");
     let failed = scratch.try_run(&format!("ulimit -f 12; rprof record -F 4000 -p {}", steps.pid()));
     assert_eq!(failed.code, Some(1));
-    assert!(
-        failed.stderr.contains("cannot write rprof.data: File too large"),
-        "{}",
-        failed.stderr
-    );
+    assert!(failed.stderr.contains("cannot write rprof.data: File too large"), "{}", failed.stderr);
     assert!(Recording(scratch.load("rprof.data").unwrap().profile).has("forever"));
     assert!(scratch.run("rprof report").stdout.contains("forever"));
 }

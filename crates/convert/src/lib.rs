@@ -9,5 +9,6 @@ pub mod flamegraph;
 pub mod folded;
 pub mod html;
 mod line_tree;
+pub mod perf_script;
 pub mod pprof;
 mod table;

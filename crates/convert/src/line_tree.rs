@@ -1,6 +1,6 @@
 //! Stacks by line of source, for the viewers that add up samples by themselves.
 
-use rprof_profile::analysis::{Code, MadeUp, Selection, Site, SourceLine, SymbolId};
+use rprof_profile::analysis::{Code, PseudoFrame, Selection, Site, SourceLine, SymbolId};
 use rprof_profile::{FrameId, IndexVec, Root, StackId, Stacks};
 use rustc_hash::FxHashMap;
 
@@ -49,7 +49,7 @@ impl LineTree {
         let mut ends = IndexVec::from_vec(vec![TOP; needed.len()]);
         let roots = || (0..Stacks::ROOTS).map(StackId::new).filter(|&id| needed[id]);
         for id in roots().filter(|&id| matches!(profile.stacks.root(id), Root::Truncated(_))) {
-            ends[id] = builder.made_up(TOP, MadeUp::Truncated);
+            ends[id] = builder.pseudo_frame(TOP, PseudoFrame::Truncated);
         }
         let mut frames: FxHashMap<_, Vec<u32>> = FxHashMap::default();
         for (id, stack) in profile.stacks.iter().filter(|&(id, _)| needed[id]) {
@@ -61,9 +61,9 @@ impl LineTree {
             ends[id] = places.iter().fold(ends[stack.parent], call);
         }
         let stand_ins = selection.stacks().filter_map(|(_, id, _)| {
-            let unknown = (id.index() < Stacks::ROOTS).then_some(MadeUp::Unknown);
-            let frame = unknown.or((ends[id] == TOP).then_some(MadeUp::Outside))?;
-            Some((id, builder.made_up(ends[id], frame)))
+            let unknown = (id.index() < Stacks::ROOTS).then_some(PseudoFrame::Unknown);
+            let frame = unknown.or((ends[id] == TOP).then_some(PseudoFrame::Outside))?;
+            Some((id, builder.pseudo_frame(ends[id], frame)))
         });
         Vec::from_iter(stand_ins).into_iter().for_each(|(id, node)| ends[id] = node);
 
@@ -96,7 +96,7 @@ impl LineTree {
 /// None, if the frame is outside the project that is shown.
 pub fn shown_sites<'c>(code: &'c Code, frame: FrameId) -> &'c [Site] {
     let sites = code.sites_at(frame);
-    if sites[0].symbol == MadeUp::Outside as usize { &[] } else { sites }
+    if sites[0].symbol == PseudoFrame::Outside as usize { &[] } else { sites }
 }
 
 /// The selected stacks and those of their callers.
@@ -124,7 +124,7 @@ impl Builder<'_> {
         self.places.id(FunctionLine { symbol: site.symbol, source: site.source, inline_depth })
     }
 
-    fn made_up(&mut self, parent: u32, frame: MadeUp) -> u32 {
+    fn pseudo_frame(&mut self, parent: u32, frame: PseudoFrame) -> u32 {
         let place = self.place(self.code.site(frame.sites().start), 0);
         self.node(Node { parent, place })
     }

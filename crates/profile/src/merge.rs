@@ -14,9 +14,18 @@ use crate::{
 /// The most rows in one record, which keeps it far below the size of a chunk.
 const BATCH: usize = 1 << 18;
 
+/// Why a profile cannot be added to the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Incompatible {
+    #[error("only some of the recordings have waiting time, so their times do not add up")]
+    OffCpu,
+    #[error("a call graph has no stacks to merge")]
+    CallGraph,
+}
+
 /// What makes two libraries one.
 #[derive(PartialEq, Eq, Hash)]
-enum Identity {
+enum LibraryKey {
     BuildId(LibraryKind, BuildId),
     Path(LibraryKind, String),
 }
@@ -31,7 +40,7 @@ pub struct Merger {
     /// Each with the first instruction of its callee.
     calls: Vec<(Option<FrameId>, CallCount)>,
     counted_in: FxHashMap<Option<FrameId>, FxHashSet<usize>>,
-    libraries: FxHashMap<Identity, LibraryId>,
+    libraries: FxHashMap<LibraryKey, LibraryId>,
     threads: FxHashMap<Thread, ThreadId>,
     files: FxHashMap<String, FileId>,
     functions: FxHashMap<(LibraryId, Option<String>, Option<u64>), Vec<FunctionId>>,
@@ -42,7 +51,14 @@ pub struct Merger {
 }
 
 impl Merger {
-    pub fn add(&mut self, profile: &Profile) {
+    /// A profile that is refused changes nothing.
+    pub fn add(&mut self, profile: &Profile) -> Result<(), Incompatible> {
+        if self.recordings > 0 && self.sum.run.off_cpu != profile.run.off_cpu {
+            return Err(Incompatible::OffCpu);
+        }
+        if profile.graph.is_some() {
+            return Err(Incompatible::CallGraph);
+        }
         if self.recordings == 0 {
             self.sum.run = profile.run.clone();
             self.sum.status.finished = true;
@@ -90,6 +106,7 @@ impl Merger {
             }
         }
         self.recordings += 1;
+        Ok(())
     }
 
     /// The sum, ready for a [`Writer`](crate::file::Writer).
@@ -146,12 +163,12 @@ impl Merger {
     }
 
     fn library(&mut self, library: &Library) -> LibraryId {
-        let identity = match &library.build_id {
-            Some(id) => Identity::BuildId(library.kind, id.clone()),
-            None => Identity::Path(library.kind, library.path.clone()),
+        let key = match &library.build_id {
+            Some(id) => LibraryKey::BuildId(library.kind, id.clone()),
+            None => LibraryKey::Path(library.kind, library.path.clone()),
         };
         let libraries = &mut self.sum.libraries;
-        let id = *self.libraries.entry(identity).or_insert_with(|| libraries.push(library.clone()));
+        let id = *self.libraries.entry(key).or_insert_with(|| libraries.push(library.clone()));
         libraries[id].names = libraries[id].names.max(library.names);
         id
     }

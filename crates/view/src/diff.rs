@@ -2,7 +2,9 @@
 
 use std::io::{self, Write};
 
-use rprof_profile::diff::{Change, Comparison, Elapsed, Evidence, RISK, Row, Scale, Verdict};
+use rprof_profile::diff::{
+    Change, Comparison, Elapsed, Evidence, FunctionChange, RISK, Scale, Verdict,
+};
 use rprof_text::change::{Figures, sentence};
 use rprof_text::numbers::{counted, grouped};
 use rprof_text::{plain, shorten};
@@ -31,7 +33,7 @@ pub struct Options<'a> {
 
 pub fn write(out: &mut impl Write, comparison: &Comparison, options: &Options) -> io::Result<()> {
     write_header(out, comparison, options)?;
-    let pick = |row: &Row| if options.children { row.inclusive } else { row.own };
+    let pick = |row: &FunctionChange| if options.children { row.inclusive } else { row.own };
     let mut rows: Vec<_> = comparison.rows.iter().map(|row| (row, pick(row))).collect();
     rows.retain(|(_, change)| change.old + change.new > 0.0);
     rows.sort_by(|a, b| b.1.difference().abs().total_cmp(&a.1.difference().abs()));
@@ -131,7 +133,7 @@ fn elapsed_verdict(elapsed: &Elapsed) -> &'static str {
 
 fn write_rows(
     out: &mut impl Write,
-    rows: &[(&Row, Change)],
+    rows: &[(&FunctionChange, Change)],
     figures: Figures,
     width: Option<usize>,
 ) -> io::Result<()> {
@@ -179,7 +181,7 @@ pub fn json(comparison: &Comparison, failed: Option<bool>) -> Value {
             "verdict": verdict,
         })
     };
-    let function = |Row { name, own, inclusive, .. }: &Row| {
+    let function = |FunctionChange { name, own, inclusive, .. }: &FunctionChange| {
         let (function, library) = (name.function, plain(name.library));
         json!({ "function": function, "library": library, "self": change(own), "total": change(inclusive) })
     };

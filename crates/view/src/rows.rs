@@ -16,7 +16,7 @@ const LIBRARY: usize = 18;
 
 /// Names are spelled only when a row is painted, so a list of all functions costs little.
 #[derive(Clone, Debug, Default)]
-pub struct Row {
+pub struct ListRow {
     /// The self and the total weight. A heading has none, and starts at the margin.
     pub costs: Option<[u64; 2]>,
     /// What [`Scale::Parent`] compares them with, if not with everything.
@@ -34,7 +34,7 @@ pub struct Row {
     pub cycle: Option<usize>,
 }
 
-impl Row {
+impl ListRow {
     pub fn heading(text: Span) -> Self {
         Self { text: text.into(), ..Self::default() }
     }
@@ -100,7 +100,7 @@ impl<'a> Painter<'a> {
         line
     }
 
-    pub fn row(&self, row: &Row, indent: usize) -> Line {
+    pub fn row(&self, row: &ListRow, indent: usize) -> Line {
         let Some([own, total]) = row.costs else { return row.text.clone() };
         let heated = |text: String| match row.heat {
             0.1.. => text.red().bold(),

@@ -1,15 +1,13 @@
-//! The commands that perf's users know, beside record and report.
+//! The commands that count events without sampling them, and list those that can be counted.
 
 mod list;
-mod script;
 mod stat;
 
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    Stat(stat::Args),
-    Script(script::Args),
+    Stat(Box<stat::Args>),
     List(list::Args),
 }
 
@@ -17,7 +15,6 @@ impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Command::Stat(args) => return args.run(),
-            Command::Script(args) => args.run()?,
             Command::List(args) => args.run()?,
         }
         Ok(ExitCode::SUCCESS)

@@ -97,7 +97,7 @@ impl Args {
             instructions: !self.source,
             context: self.context,
             notation: self.notation.resolve(),
-            width: super::report::width(),
+            width: notation::width(),
         };
         let mut text = Vec::new();
         annotate::write(&mut text, stacks, &functions, files, options)?;

@@ -14,7 +14,7 @@ use rprof_profile::{Event, Profile};
 use rprof_text::change::regression;
 use rprof_view::diff::Options;
 
-use super::{filter, input, output};
+use super::{filter, input, notation, output};
 use crate::messages::{progress, say, warn};
 
 /// Show what got slower or faster, and what is only noise
@@ -163,7 +163,7 @@ impl Args {
             let failed = self.fail_above.map(|it| !comparison.regressions(it).is_empty());
             writeln!(out, "{:#}", rprof_view::diff::json(comparison, failed))?;
         } else if self.output != Path::new("-") {
-            let width = (!self.full_names).then(super::report::width);
+            let width = (!self.full_names).then(notation::width);
             let options = Options { sides, children: self.children, all: self.all, width };
             rprof_view::diff::write(&mut out, comparison, &options)?;
         }
@@ -175,7 +175,7 @@ fn load(path: &Path, split: bool) -> Result<Profile> {
     let mut profile = input::Args::of(path, true).load()?;
     diff::mark_waits(&mut profile);
     if !split {
-        input::join_events(&mut profile);
+        rprof_api::load::join_events(&mut profile);
     }
     // It would pass any gate.
     ensure!(!profile.samples.is_empty(), "{} has no samples to compare", path.display());

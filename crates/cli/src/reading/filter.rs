@@ -150,6 +150,11 @@ impl Moment {
     }
 }
 
+pub fn percentage(text: &str) -> Result<f64, String> {
+    let percent = text.parse().ok().filter(|percent| (0.0..=100.0).contains(percent));
+    percent.ok_or_else(|| format!("`{text}` is not a percentage from 0 to 100"))
+}
+
 fn project(directory: &str) -> Result<Project> {
     if directory.is_empty() {
         return Ok(Project::Guessed);
@@ -199,7 +204,7 @@ fn seconds_span(text: &str) -> Option<Range<Moment>> {
 }
 
 fn percent_span(text: &str) -> Option<Range<Moment>> {
-    let percent = |text: &str| super::report::percentage(text.strip_suffix('%')?).ok();
+    let percent = |text: &str| percentage(text.strip_suffix('%')?).ok();
     let (start, stop) = match text.split_once('-') {
         Some((start, stop)) => (percent(start)?, percent(stop)?),
         None => {

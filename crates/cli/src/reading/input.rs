@@ -1,23 +1,24 @@
-//! The one way in which a profile is loaded, whatever its format.
+//! The flags that say which profile to load, and what is said while it loads.
 
-use std::fs::File;
-use std::io::{self, BufReader, Read};
-use std::os::unix::fs::MetadataExt;
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
-use rprof_convert::callgrind;
-use rprof_profile::{Profile, file};
+use anyhow::{Result, bail};
+use rprof_api::load::{Contents, Format, InputFile};
+use rprof_api::{Error, LoadOptions};
+use rprof_profile::Profile;
 use rprof_symbols::DebugFileLocator;
 use rprof_text::source::SourceLocator;
 
-use super::perf_data;
 use crate::messages::{StatusLine, progress, warn};
 
 const DEFAULT: &str = "rprof.data";
+const PERFS_DEFAULT: &str = "perf.data";
 
-/// How much of a file it takes to know its format.
-const SIGNATURE: u64 = 64;
+/// A read of perf.data that is over sooner shows no progress.
+const PATIENCE: Duration = Duration::from_millis(300);
 
 #[derive(clap::Args, Default)]
 #[group(id = "input_flags")]
@@ -72,7 +73,7 @@ impl Args {
     pub fn path(&self) -> &Path {
         match self.file.as_deref().or(self.input.as_deref()) {
             Some(path) if path == "-" => Path::new("/dev/stdin"),
-            path => path.unwrap_or_else(|| perf_data::newest_default(DEFAULT)),
+            path => path.unwrap_or_else(|| newest_default()),
         }
     }
 
@@ -86,8 +87,7 @@ impl Args {
 
     pub fn load(&self) -> Result<Profile> {
         let path = self.path();
-        let places: Vec<&PathBuf> = self.debug_dir.iter().chain(&self.symfs).collect();
-        require_directories(places.iter().copied())?;
+        require_directories(self.debug_dir.iter().chain(&self.symfs))?;
         if self.file.is_none()
             && self.input.is_none()
             && path != DEFAULT
@@ -95,47 +95,33 @@ impl Args {
         {
             warn(format_args!("reading {}, which is newer than {DEFAULT}", path.display()));
         }
-        let file = match File::open(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound && path == DEFAULT => {
+        let input = match InputFile::open(path) {
+            Err(Error::Open { source, .. })
+                if source.kind() == io::ErrorKind::NotFound && path == DEFAULT =>
+            {
                 bail!("there is no {DEFAULT} here: make one with `rprof record`, or name a file")
             }
-            file => file.with_context(|| format!("cannot open {}", path.display()))?,
+            input => input?,
         };
-        let finder = self.finder();
-        let written = file.metadata().map_or(0, |file| file.mtime() as u64);
-        let mut profile =
-            read(file, &finder).with_context(|| format!("cannot read {}", path.display()))?;
-        if profile.graph.is_some() {
-            profile.run.started_at = written;
-        }
-        self.keep_parts(&mut profile)?;
-        if !self.split {
-            join_events(&mut profile);
-        }
-        if finder.debuginfod.is_some() || !places.is_empty() {
-            let mut line = StatusLine::new(false);
-            rprof_symbols::rename(&mut profile, &finder, &mut |progress| line.tell(progress));
-            line.clear();
-        }
+        let options = LoadOptions {
+            parts: self.part.clone(),
+            split_events: self.split,
+            debug_files: self.finder(),
+        };
+        let Contents { mut profile, damage } = read(input, &options.debug_files)?;
+        damage.iter().for_each(warn);
+        let mut line = StatusLine::new(false);
+        options.apply(&mut profile, &mut |progress| line.tell(progress))?;
+        line.clear();
         Ok(profile)
-    }
-
-    fn keep_parts(&self, profile: &mut Profile) -> Result<()> {
-        let last = profile.dumps().count() as u32 + 1;
-        if let Some(part) = self.part.iter().find(|part| !(1..=last).contains(part)) {
-            bail!("there is no part {part}: the first is 1 and the last is {last}");
-        }
-        profile.keep_parts(|part| self.part.is_empty() || self.part.contains(&part));
-        Ok(())
     }
 }
 
-/// Adds up the events that are parts of one whole.
-pub fn join_events(profile: &mut Profile) {
-    profile.join_wall_clock();
-    if profile.run.by_perf {
-        perf_data::join_core_types(profile);
-    }
+/// rprof's usual file, unless perf's is newer. Tools made for perf record to that, and name no file
+/// when they read.
+fn newest_default() -> &'static Path {
+    let written = |path| fs::metadata(path).and_then(|file| file.modified()).ok();
+    Path::new(if written(PERFS_DEFAULT) > written(DEFAULT) { PERFS_DEFAULT } else { DEFAULT })
 }
 
 /// Sources are looked for in `--source-dir`, and then in `--symfs`.
@@ -156,27 +142,21 @@ fn require_directories<'p>(paths: impl IntoIterator<Item = &'p PathBuf>) -> Resu
     }
 }
 
-/// Knows the format by content, never by the file's name.
-fn read(mut input: File, finder: &DebugFileLocator) -> Result<Profile> {
-    let mut start = Vec::new();
-    input.by_ref().take(SIGNATURE).read_to_end(&mut start)?;
-    ensure!(!start.is_empty(), "it is empty");
-    if perf_data::is_perf_data(&start) {
-        return perf_data::read(&start, &input, finder);
+/// Reads with a line of progress on the terminal.
+fn read(input: InputFile, finder: &DebugFileLocator) -> Result<Contents, Error> {
+    if input.format() != Format::PerfData {
+        return progress::during("reading", || input.read(finder, &mut |_, _| {}));
     }
-    let input = start.as_slice().chain(BufReader::new(input));
-    if file::is_recording(&start) {
-        let loaded = progress::during("reading", || file::read(input))?;
-        loaded.damage.iter().for_each(warn);
-        return Ok(loaded.profile);
-    }
-    // Callgrind's format needs no signature, so it comes last.
-    let loaded = match progress::during("reading", || callgrind::read(input)) {
-        Err(callgrind::Error::NotCallgrind) => {
-            bail!("it is not an rprof recording, a perf.data file or a Callgrind file")
+    let (began, mut line) = (Instant::now(), StatusLine::new(false));
+    let contents = input.read(finder, &mut |done, total| {
+        if began.elapsed() >= PATIENCE {
+            line.show(|| match total {
+                Some(total) if done >= total => "reading perf's recording: naming".to_owned(),
+                Some(total) => format!("reading perf's recording: {}%", done * 100 / total),
+                None => format!("reading perf's recording: {} MB", done / 1_000_000),
+            });
         }
-        loaded => loaded?,
-    };
-    loaded.warnings.iter().for_each(warn);
-    Ok(loaded.profile)
+    });
+    line.clear();
+    contents
 }

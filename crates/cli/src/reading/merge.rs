@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use rprof_profile::file;
-use rprof_profile::merge::Merger;
+use rprof_profile::merge::{Incompatible, Merger};
 use rprof_text::numbers::counted;
 
 use super::{input, output};
@@ -26,22 +26,21 @@ impl Args {
     pub fn run(self) -> Result<()> {
         output::refuse_terminal(&self.output)?;
         let paths: Vec<&Path> = self.files.iter().map(PathBuf::as_path).collect();
-        let (mut merger, mut off_cpu) = (Merger::default(), None);
+        let mut merger = Merger::default();
         for path in &paths {
             // Running and waiting time stay apart, as in any recording.
             let profile = input::Args::of(path, true).load()?;
-            ensure!(
-                *off_cpu.get_or_insert(profile.run.off_cpu) == profile.run.off_cpu,
-                "only one of {} and {} was recorded with --off-cpu, so their times do not add up",
-                paths[0].display(),
-                path.display()
-            );
-            ensure!(
-                profile.graph.is_none(),
-                "{} is a Callgrind file, which has no stacks to merge: join such files with cat",
-                path.display()
-            );
-            progress::during(&format!("adding {}", path.display()), || merger.add(&profile));
+            let (first, path) = (paths[0].display(), path.display());
+            match progress::during(&format!("adding {path}"), || merger.add(&profile)) {
+                Ok(()) => {}
+                Err(Incompatible::OffCpu) => bail!(
+                    "only one of {first} and {path} was recorded with --off-cpu, so their times do \
+                     not add up"
+                ),
+                Err(Incompatible::CallGraph) => bail!(
+                    "{path} is a Callgrind file, which has no stacks to merge: join such files with cat"
+                ),
+            }
         }
         let note = format!(" from {}", counted(paths.len() as u64, "recording"));
         output::export(&self.output, &paths, &note, |out| {

@@ -4,13 +4,13 @@ mod annotate;
 mod call_graph;
 mod convert;
 mod diff;
-pub mod filter;
-pub mod input;
+mod filter;
+mod input;
 mod merge;
 mod notation;
 pub mod output;
-mod perf_data;
 mod report;
+mod script;
 mod sibling_files;
 mod top;
 
@@ -24,6 +24,7 @@ pub enum Command {
     Convert(Box<convert::Args>),
     Diff(Box<diff::Args>),
     Merge(merge::Args),
+    Script(Box<script::Args>),
 }
 
 impl Command {
@@ -35,6 +36,7 @@ impl Command {
             Command::Convert(args) => args.run()?,
             Command::Diff(args) => return args.run(),
             Command::Merge(args) => args.run()?,
+            Command::Script(args) => args.run()?,
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -2,6 +2,9 @@
 
 use rprof_view::{Notation, Scale};
 
+/// For output that goes to a file or a pager.
+const DEFAULT_WIDTH: usize = 120;
+
 #[derive(clap::Args)]
 #[group(id = "notation_flags")]
 pub struct Args {
@@ -19,6 +22,11 @@ enum Cost {
     Relative,
     Absolute,
     Parent,
+}
+
+/// The columns that a line of text may take.
+pub fn width() -> usize {
+    rprof_view::terminal_width().unwrap_or(DEFAULT_WIDTH)
 }
 
 impl Args {

@@ -10,9 +10,6 @@ use rprof_view::report::{self, Calls, Children, Layout, Options};
 use super::{annotate, call_graph, filter, input, notation};
 use crate::messages::progress;
 
-/// For output that goes to a file or a pager.
-const DEFAULT_WIDTH: usize = 120;
-
 /// As in perf. A tree of callers can be as large as the square of the deepest stack.
 const DEFAULT_CALLERS: usize = 127;
 
@@ -58,7 +55,7 @@ pub struct Args {
     max_stack: Option<u32>,
 
     /// List every row with this share or more; 0 lists all
-    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
+    #[arg(long, value_name = "PERCENT", value_parser = filter::percentage)]
     percent_limit: Option<f64>,
 
     /// Add the number of samples to each share
@@ -108,15 +105,6 @@ impl From<Key> for SortKey {
             Key::Srcline => Self::SourceLine,
         }
     }
-}
-
-pub fn percentage(text: &str) -> Result<f64, String> {
-    let percent = text.parse().ok().filter(|percent| (0.0..=100.0).contains(percent));
-    percent.ok_or_else(|| format!("`{text}` is not a percentage from 0 to 100"))
-}
-
-pub fn width() -> usize {
-    rprof_view::terminal_width().unwrap_or(DEFAULT_WIDTH)
 }
 
 impl Args {
@@ -177,7 +165,7 @@ impl Args {
             calls: wants_tree.then(|| self.calls(&spec)),
             show_samples: self.show_nr_samples || spec.show_samples,
             show_weights: self.show_total_period || spec.show_weights,
-            width: (!self.full_names).then(width),
+            width: (!self.full_names).then(notation::width),
             notation: self.notation.resolve(),
         }
     }

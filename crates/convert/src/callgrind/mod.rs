@@ -3,6 +3,7 @@
 
 mod call_instruction;
 mod reader;
+mod siblings;
 mod writer;
 
 use std::io::{self, Write};
@@ -13,6 +14,7 @@ pub use rprof_unwind::Image;
 use rustc_hash::FxHashMap;
 
 pub use self::reader::{Error, Fault, Loaded, read};
+pub use self::siblings::Siblings;
 
 /// What a file says of itself, and how finely it divides costs.
 #[derive(Clone, Debug)]
@@ -124,7 +126,16 @@ impl<'a> Exporter<'a> {
         if frame.kind != FrameKind::Return {
             return frame.address;
         }
-        let find = || (self.find_image)(&profile.libraries[frame.library]);
+        let library = &profile.libraries[frame.library];
+        let find = || {
+            (self.find_image)(library).or_else(|| {
+                log::debug!(
+                    "{:?} is not at hand, so its calls keep their return addresses",
+                    library.path
+                );
+                None
+            })
+        };
         let image = self.images[frame.library].get_or_insert_with(find).as_deref();
         let call = image.and_then(|image| {
             let code = image.code_around(frame.lookup_address())?;

@@ -31,7 +31,7 @@ pub struct Samples {
 }
 
 #[derive(Clone, Copy)]
-struct Row {
+struct SlotCost {
     slot: u32,
     node: u32,
     weight: u64,
@@ -46,10 +46,13 @@ impl Samples {
         let mut steps = round.map(|factor| factor * SHORTEST_STEP);
         let step = steps.find(|step| last / step < MOST_SLOTS).expect("steps grow without end");
 
-        let mut tracks: BTreeMap<(usize, usize), Vec<Row>> = BTreeMap::new();
+        let mut tracks: BTreeMap<(usize, usize), Vec<SlotCost>> = BTreeMap::new();
         for (event, slot, sample) in selection.samples_in_slots(step).filter(|it| it.2.weight > 0) {
-            let row =
-                Row { slot: slot as u32, node: tree.ends[sample.stack], weight: sample.weight };
+            let row = SlotCost {
+                slot: slot as u32,
+                node: tree.ends[sample.stack],
+                weight: sample.weight,
+            };
             tracks.entry((event, sample.thread.index())).or_default().push(row);
         }
         let mut samples =
@@ -63,14 +66,14 @@ impl Samples {
     }
 
     /// Returns how many rows are left once equal ones are added up.
-    fn push(&mut self, mut rows: Vec<Row>) -> usize {
+    fn push(&mut self, mut rows: Vec<SlotCost>) -> usize {
         // They are nearly in order of time, which a stable sort makes use of.
         rows.sort_by_key(|row| row.slot);
         for slot in rows.chunk_by_mut(|a, b| a.slot == b.slot) {
             slot.sort_unstable_by_key(|row| row.node);
         }
         let [slots, nodes, weights] = &mut self.columns;
-        let (mut previous, mut count) = (Row { slot: 0, node: 0, weight: 0 }, 0);
+        let (mut previous, mut count) = (SlotCost { slot: 0, node: 0, weight: 0 }, 0);
         for equal in rows.chunk_by(|a, b| (a.slot, a.node) == (b.slot, b.node)) {
             let row = equal[0];
             push_varint(slots, (row.slot - previous.slot).into());

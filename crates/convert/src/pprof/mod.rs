@@ -5,7 +5,7 @@ mod message;
 use std::borrow::Cow;
 use std::io::{self, Write};
 
-use rprof_profile::analysis::{Code, MadeUp, Selection, Site, SymbolId, plain};
+use rprof_profile::analysis::{Code, PseudoFrame, Selection, Site, SymbolId, plain};
 use rprof_profile::{FileId, Root, Thread, Unit};
 
 use self::message::Message;
@@ -28,7 +28,8 @@ const COMMENT: u64 = 13;
 const DEFAULT_SAMPLE_TYPE: u64 = 14;
 
 /// These are the locations from 1 on, and the profile's frames follow.
-const MADE_UP: [MadeUp; 3] = [MadeUp::Truncated, MadeUp::Unknown, MadeUp::Outside];
+const PSEUDO_FRAMES: [PseudoFrame; 3] =
+    [PseudoFrame::Truncated, PseudoFrame::Unknown, PseudoFrame::Outside];
 
 /// Writes a sample for each thread and stack. Its values are the number of samples, then the
 /// weight in each selected event.
@@ -89,20 +90,20 @@ impl<'a> Writer<'a> {
         let labels: Vec<Message> = profile.threads.iter().map(|it| self.labels(it)).collect();
         let is_shown = profile.frames.indices().map(|id| !shown_sites(self.code, id).is_empty());
         let is_shown = Vec::from_iter(is_shown);
-        let mut used = vec![false; 1 + MADE_UP.len() + profile.frames.len()];
+        let mut used = vec![false; 1 + PSEUDO_FRAMES.len() + profile.frames.len()];
         let (mut locations, mut values) = (Vec::new(), Vec::new());
         let (mut sample, mut field) = (Message::default(), Message::default());
         for (thread, stack, costs) in selection.stacks() {
             for buffer in [&mut locations, &mut values, &mut sample.0, &mut field.0] {
                 buffer.clear();
             }
-            let unknown = profile.stacks.get(stack).is_none().then_some(MadeUp::Unknown);
+            let unknown = profile.stacks.get(stack).is_none().then_some(PseudoFrame::Unknown);
             let cut = matches!(profile.stacks.root(stack), Root::Truncated(_));
-            let made_up = unknown.into_iter().chain(cut.then_some(MadeUp::Truncated));
+            let pseudo_frame = unknown.into_iter().chain(cut.then_some(PseudoFrame::Truncated));
             let frames = profile.stacks.frames(stack).filter(|&id| is_shown[id.index()]);
-            let frames = frames.map(|id| MADE_UP.len() + id.index());
-            let mut all = frames.chain(made_up.map(|it| it as usize));
-            let innermost = all.next().unwrap_or(MadeUp::Outside as usize);
+            let frames = frames.map(|id| PSEUDO_FRAMES.len() + id.index());
+            let mut all = frames.chain(pseudo_frame.map(|it| it as usize));
+            let innermost = all.next().unwrap_or(PseudoFrame::Outside as usize);
             for id in [innermost].into_iter().chain(all).map(|index| index + 1) {
                 used[id] = true;
                 push_varint(&mut locations, id as u64);
@@ -154,9 +155,10 @@ impl<'a> Writer<'a> {
 
     fn locations(&mut self, used: &[bool]) -> Message {
         let code = self.code;
-        let made_up = MADE_UP.map(|it| std::slice::from_ref(code.site(it.sites().start)));
+        let pseudo_frame =
+            PSEUDO_FRAMES.map(|it| std::slice::from_ref(code.site(it.sites().start)));
         let real = code.profile().frames.indices().map(|frame| code.sites_at(frame));
-        let all = (1..).zip(made_up.into_iter().chain(real)).filter(|&(id, _)| used[id]);
+        let all = (1..).zip(pseudo_frame.into_iter().chain(real)).filter(|&(id, _)| used[id]);
         all.fold(Message::default(), |locations, (id, sites)| {
             locations.message(LOCATION, self.location(sites).number(1, id as u64))
         })

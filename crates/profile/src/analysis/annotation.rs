@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use super::inclusive_sums::{InclusiveSums, Sum};
 use super::neighbours::links;
 use super::stack_tree::Visit;
-use super::tally::{Sum, Tally};
 use super::{Costs, Link, Site, SourceLine, StackTree, SymbolId, cost};
 use crate::FrameId;
 
@@ -39,10 +39,10 @@ impl Annotation {
         let mut adder = Adder {
             stacks,
             symbol,
-            lines: Tally::new(stacks),
-            instructions: Tally::new(stacks),
-            calls: Tally::new(stacks),
-            targets: Tally::new(stacks),
+            lines: InclusiveSums::new(stacks),
+            instructions: InclusiveSums::new(stacks),
+            calls: InclusiveSums::new(stacks),
+            targets: InclusiveSums::new(stacks),
         };
         if stacks.exact().is_some() {
             adder.add_graph()
@@ -74,10 +74,10 @@ impl Annotation {
 struct Adder<'a> {
     stacks: &'a StackTree<'a>,
     symbol: SymbolId,
-    lines: Tally<'a, SourceLine>,
-    instructions: Tally<'a, u64>,
-    calls: Tally<'a, (SourceLine, SymbolId)>,
-    targets: Tally<'a, (u64, SymbolId)>,
+    lines: InclusiveSums<'a, SourceLine>,
+    instructions: InclusiveSums<'a, u64>,
+    calls: InclusiveSums<'a, (SourceLine, SymbolId)>,
+    targets: InclusiveSums<'a, (u64, SymbolId)>,
 }
 
 impl Adder<'_> {

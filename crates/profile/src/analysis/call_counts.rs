@@ -3,29 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::code::MadeUp;
+use super::counted_call::CountedCall;
 use super::stack_tree::Visit;
-use super::{Code, Costs, Site, StackTree, SymbolId, cost};
-use crate::{CallCostId, CallCount};
-
-/// How often one place called one function.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct CountedCall {
-    pub caller: Site,
-    pub callee: Site,
-    pub count: u64,
-    pub costs: Option<CallCostId>,
-}
-
-impl CountedCall {
-    pub fn new(code: &Code, call: &CallCount) -> Option<Self> {
-        let mut frames = code.profile().stacks.frames(call.stack);
-        let callee = code.sites_at(frames.next()?)[0];
-        let caller = frames.next().map_or(MadeUp::Unknown.sites(), |frame| code.sites_of(frame));
-        let caller = *code.site(caller.end - 1);
-        Some(Self { caller, callee, count: call.count, costs: call.costs })
-    }
-}
+use super::{Costs, StackTree, SymbolId, cost};
 
 /// A number of calls, and the sampled cost within them.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::code::MadeUp;
+use super::code::PseudoFrame;
 use super::timespan::{self, Timespans};
 use super::{Code, Cycles, Pattern, SymbolId};
 use crate::{CallCount, EventId, IndexVec, Library, Sample, StackId, Stacks, Thread, ThreadId};
@@ -163,12 +163,12 @@ impl Filter {
         let stacks = &code.profile().stacks;
         let is_cut = |id| matches!(stacks.root(StackId::new(id)), Root::Truncated(_));
         let mut kept: IndexVec<StackId, bool> = (0..Stacks::ROOTS)
-            .map(|id| is_cut(id) && any_wanted(MadeUp::Truncated.sites()))
+            .map(|id| is_cut(id) && any_wanted(PseudoFrame::Truncated.sites()))
             .collect();
         for (_, stack) in stacks.iter() {
             kept.push(kept[stack.parent] || any_wanted(code.sites_of(stack.frame)));
         }
-        if any_wanted(MadeUp::Unknown.sites()) {
+        if any_wanted(PseudoFrame::Unknown.sites()) {
             kept.raw[..Stacks::ROOTS].fill(true);
         }
         kept

@@ -33,7 +33,7 @@ pub struct Key<'a> {
     pub comm: Option<&'a str>,
     pub pid: Option<u32>,
     pub tid: Option<u32>,
-    /// Also `None` for a made-up frame.
+    /// Also `None` for a pseudo-frame.
     pub library: Option<LibraryId>,
     pub symbol: Option<SymbolId>,
     pub source: Option<SourceLine>,
@@ -41,7 +41,7 @@ pub struct Key<'a> {
 
 /// The costs of one key.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Row<'a> {
+pub struct FlatRow<'a> {
     pub key: Key<'a>,
     /// Of the samples whose innermost frame has the key.
     pub own: Costs,
@@ -58,7 +58,7 @@ pub struct Row<'a> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FlatProfile<'a> {
     /// By self cost, the largest first.
-    pub rows: Vec<Row<'a>>,
+    pub rows: Vec<FlatRow<'a>>,
 }
 
 impl<'a> FlatProfile<'a> {
@@ -124,7 +124,7 @@ struct Adder<'a, 'k> {
     /// What the rows of the current tree share, and the first of them.
     thread_key: Key<'a>,
     first_row: u32,
-    rows: Vec<Row<'a>>,
+    rows: Vec<FlatRow<'a>>,
     rows_by_key: FxHashMap<Key<'a>, u32>,
     /// One more than the latest row of each site if lines matter, and else of each symbol.
     latest_rows: Vec<u32>,
@@ -233,7 +233,7 @@ impl<'a, 'k> Adder<'a, 'k> {
 
     fn add_row(&mut self, key: Key<'a>) -> u32 {
         let (own, inclusive) = (cost::zero(self.columns), cost::zero(self.columns));
-        self.rows.push(Row { key, own, inclusive, inlined: true, calls: None, cycle: None });
+        self.rows.push(FlatRow { key, own, inclusive, inlined: true, calls: None, cycle: None });
         self.on_stack.push(false);
         self.rows.len() as u32 - 1
     }

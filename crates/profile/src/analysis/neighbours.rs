@@ -2,8 +2,8 @@
 
 use std::hash::Hash;
 
+use super::inclusive_sums::{InclusiveSums, Sum};
 use super::stack_tree::Visit;
-use super::tally::{Sum, Tally};
 use super::{Costs, StackTree, SymbolId};
 
 /// All calls between two functions.
@@ -30,7 +30,7 @@ pub struct Neighbours {
 
 impl Neighbours {
     pub fn of(stacks: &StackTree, symbol: SymbolId) -> Self {
-        let (mut callers, mut callees) = (Tally::new(stacks), Tally::new(stacks));
+        let (mut callers, mut callees) = (InclusiveSums::new(stacks), InclusiveSums::new(stacks));
         let code = stacks.code();
         for visit in stacks.walk().take_while(|_| stacks.exact().is_none()) {
             let Visit::Enter(at) = visit else {
@@ -70,7 +70,7 @@ impl Neighbours {
 
 /// The most costly first.
 pub(super) fn links<K: Copy + Ord + Hash>(
-    tally: Tally<K>,
+    tally: InclusiveSums<K>,
     symbol: impl Fn(K) -> SymbolId,
 ) -> Vec<(K, Link)> {
     let sums = tally.into_sums().map(|(key, sum)| {

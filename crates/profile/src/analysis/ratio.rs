@@ -20,17 +20,30 @@ impl Ratio {
         let events = &selection.code().profile().events;
         let names: Vec<_> = selection.events().iter().map(|&id| split(&events[id].name)).collect();
         let ratio = |(numerator, &(event, ref modifiers)): (usize, &(&str, String))| {
-            let (name, whole) = match (event, event.strip_suffix("-misses")) {
-                ("instructions", _) => ("IPC".to_owned(), "cycles".to_owned()),
-                (_, Some("cache")) => ("cache-miss".to_owned(), "cache-references".to_owned()),
-                (_, Some("branch")) => ("branch-miss".to_owned(), "branches".to_owned()),
-                (_, access) => (format!("{}-miss", access?), format!("{}s", access?)),
-            };
-            let denominator = names.iter().position(|it| (it.0, &it.1) == (&whole, modifiers))?;
             let is_share = event != "instructions";
+            // Of the shares, reports show those of misses: `cache-misses` gives `cache-miss`.
+            let name = if is_share {
+                format!("{}-miss", event.strip_suffix("-misses")?)
+            } else {
+                "IPC".to_owned()
+            };
+            let whole = Self::denominator_of(event)?;
+            let denominator = names.iter().position(|it| (it.0, &it.1) == (&whole, modifiers))?;
             Some(Self { name: name + modifiers, is_share, numerator, denominator })
         };
         names.iter().enumerate().filter_map(ratio).collect()
+    }
+
+    /// The event that another is usually divided by, both by perf's generic names.
+    pub fn denominator_of(event: &str) -> Option<String> {
+        Some(match event {
+            "instructions" | "stalled-cycles-frontend" | "stalled-cycles-backend" => {
+                "cycles".into()
+            }
+            "cache-misses" => "cache-references".into(),
+            "branch-misses" => "branches".into(),
+            _ => format!("{}s", event.strip_suffix("-misses")?),
+        })
     }
 
     /// `None` where the event below the line has no cost.

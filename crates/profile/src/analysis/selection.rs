@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::call_counts::CountedCall;
 use super::cost::{self, CostTable};
+use super::counted_call::CountedCall;
 use super::stack_tree::Builder;
 use super::timespan::{self, Timespans};
 use super::{Code, Cost, Costs, Cycles, Filter, StackTree};

@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::signatures::FunctionNames;
 use crate::analysis::{Parameters, demangle};
-use crate::{BuildId, FunctionId, IndexVec, LibraryId, Profile};
+use crate::{BuildId, LibraryId, Profile};
 
 /// Rewrites the profiles for a [`Comparison`](super::Comparison). The first `old` of them are
 /// the old side. A library takes the path that it has in the last.
@@ -25,8 +26,6 @@ pub fn align(profiles: &mut [Profile], old: usize) {
         join_namesakes(profile, names);
     }
 }
-
-pub(super) type FunctionNames = IndexVec<FunctionId, Option<String>>;
 
 /// Without the hashes in Rust's symbols, which change from one build to the next.
 fn function_names(profile: &Profile) -> FunctionNames {

@@ -2,7 +2,7 @@
 //! of its threads' costs can move the other way.
 
 use super::change::Measurement;
-use super::run::Source;
+use super::run::PreparedRun;
 use super::{Change, RISK, Verdict};
 
 /// Of starting a program and of noticing its end, in nanoseconds.
@@ -33,26 +33,26 @@ pub enum Evidence {
 
 impl Elapsed {
     /// `None` unless every run has an elapsed time.
-    pub(super) fn between(sides: [&[Source]; 2], total: &Change, drift: f64) -> Option<Self> {
-        let measure = |source: &Source| {
-            let weight = source.run.elapsed()? as f64;
+    pub(super) fn between(sides: [&[PreparedRun]; 2], total: &Change, drift: f64) -> Option<Self> {
+        let measure = |prepared: &PreparedRun| {
+            let weight = prepared.run.elapsed()? as f64;
             Some(Measurement { weight, variance: EDGE_NOISE.powi(2), is_simulated: false })
         };
         let [old, new] = sides.map(|side| side.iter().map(measure).collect::<Option<Vec<_>>>());
         let mut change = Change::between([&old?, &new?], RISK);
         change.margin += drift.abs() * change.old;
 
-        let means = |figure: fn(&Source) -> f64| {
+        let means = |figure: fn(&PreparedRun) -> f64| {
             sides.map(|side| side.iter().map(figure).sum::<f64>() / side.len() as f64)
         };
         // The time that threads spent ready but without a CPU is the machine's doing.
-        let [old, new] = means(|source| {
-            let tallies = source.run.profile().status.tallies.iter();
+        let [old, new] = means(|prepared| {
+            let tallies = prepared.run.profile().status.tallies.iter();
             tallies.map(|tally| tally.preempted as f64).sum()
         });
         change.margin += ((new - old) * change.difference().signum()).max(0.0);
 
-        let [old, new] = means(|source| source.threads);
+        let [old, new] = means(|prepared| prepared.threads);
         let is_reshaped = match change.verdict() {
             Verdict::More => old >= RESHAPED * new,
             Verdict::Less => new >= RESHAPED * old,

@@ -1,6 +1,6 @@
 //! Which changes count as a regression.
 
-use super::{Change, Comparison, Elapsed, Evidence, Name, Row, Scale, Verdict};
+use super::{Change, Comparison, Elapsed, Evidence, FunctionChange, Name, Scale, Verdict};
 
 /// A cost that grew by a smaller share of the old total is no regression.
 const LEAST_REGRESSION: f64 = 0.01;
@@ -29,7 +29,7 @@ impl<'a> Comparison<'a> {
         let total = (!self.gates_running_time() || matters(&self.gated_total))
             .then_some((Subject::Total, self.gated_total));
         // A new function may only have been renamed, so it counts through the total alone.
-        let functions = self.rows.iter().filter_map(|Row { name, gated, .. }| {
+        let functions = self.rows.iter().filter_map(|FunctionChange { name, gated, .. }| {
             let change = gated.filter(|it| it.old > 0.0 && matters(it))?;
             let per_work = Change { old: change.old * (1.0 + self.more_work), ..change };
             per_work.exceeds(percent).then_some((Subject::Function(*name), change))
@@ -42,7 +42,7 @@ impl<'a> Comparison<'a> {
     /// grow with each idle thread, and the ones that hold it up are in its elapsed time.
     pub fn gates_running_time(&self) -> bool {
         self.scale == Scale::Absolute
-            && self.sources.iter().all(|it| it.run.has_waits() && it.run.is_unfiltered())
+            && self.prepared.iter().all(|it| it.run.has_waits() && it.run.is_unfiltered())
     }
 
     /// Whether it ends sooner because it does more at once, which may well cost more in sum.

@@ -17,7 +17,7 @@ pub use change::{Change, RISK, Verdict};
 pub use elapsed::{Elapsed, Evidence};
 pub use gate::Subject;
 pub use paths::Path;
-use run::{Amount, Source};
+use run::{Amount, PreparedRun};
 pub use run::{Run, mark_waits};
 
 use crate::analysis::{Code, FlatProfile, SortKey, SymbolId};
@@ -44,7 +44,7 @@ pub enum Scale {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Name<'a> {
     pub function: &'a str,
-    /// Empty for a made-up frame.
+    /// Empty for a pseudo-frame.
     pub library: &'a str,
 }
 
@@ -55,7 +55,7 @@ impl<'a> Name<'a> {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Row<'a> {
+pub struct FunctionChange<'a> {
     pub name: Name<'a>,
     pub own: Change,
     pub inclusive: Change,
@@ -69,7 +69,7 @@ pub struct Comparison<'a> {
     pub elapsed: Option<Elapsed>,
     pub total: Change,
     /// By the change in self cost, the largest first.
-    pub rows: Vec<Row<'a>>,
+    pub rows: Vec<FunctionChange<'a>>,
     /// How many runs are old, and how many new.
     pub runs: [usize; 2],
     /// What most hot functions changed by, when a single run on each side cannot tell that from a
@@ -80,11 +80,11 @@ pub struct Comparison<'a> {
     pub more_work: f64,
     pub scale: Scale,
     gated_total: Change,
-    sources: Vec<Source<'a>>,
+    prepared: Vec<PreparedRun<'a>>,
 }
 
 /// A function's costs in each run.
-struct Costs {
+struct CostsByRun {
     own: Vec<Amount>,
     inclusive: Vec<Amount>,
     is_unsampled: bool,
@@ -95,11 +95,11 @@ impl<'a> Comparison<'a> {
     /// If a side has no run.
     pub fn new(old: &[Run<'a>], new: &[Run<'a>], scale: Scale) -> Self {
         assert!(!old.is_empty() && !new.is_empty());
-        let mut sources = Vec::from_iter(old.iter().chain(new).copied().map(Source::new));
+        let mut prepared = Vec::from_iter(old.iter().chain(new).copied().map(PreparedRun::new));
         if scale == Scale::Shares {
-            let totals = sources[..old.len()].iter().map(|source| source.total.weight);
+            let totals = prepared[..old.len()].iter().map(|prepared| prepared.total.weight);
             let usual = totals.sum::<f64>() / old.len() as f64;
-            sources.iter_mut().for_each(|it| it.factor = usual / it.total.weight.max(1.0));
+            prepared.iter_mut().for_each(|it| it.factor = usual / it.total.weight.max(1.0));
         }
         let none = Change { old: 0.0, new: 0.0, margin: 0.0 };
         let mut comparison = Self {
@@ -111,7 +111,7 @@ impl<'a> Comparison<'a> {
             more_work: 0.0,
             scale,
             gated_total: none,
-            sources,
+            prepared,
         };
         comparison.compare();
         comparison
@@ -119,12 +119,12 @@ impl<'a> Comparison<'a> {
 
     /// The event that is compared, as the last run has it.
     pub fn event(&self) -> &'a Event {
-        self.sources.last().expect("there are runs").run.event()
+        self.prepared.last().expect("there are runs").run.event()
     }
 
     /// Whether the costs come from real runs, and are not exact.
     pub fn is_sampled(&self) -> bool {
-        self.sources.iter().any(|source| !source.run.is_simulated())
+        self.prepared.iter().any(|prepared| !prepared.run.is_simulated())
     }
 
     fn compare(&mut self) {
@@ -133,9 +133,9 @@ impl<'a> Comparison<'a> {
         if self.runs == [1, 1] && self.is_sampled() && self.scale == Scale::Absolute {
             self.drift = common_change(&hot, 0.0).clamp(-GREATEST_DRIFT, GREATEST_DRIFT);
         }
-        let totals = Vec::from_iter(self.sources.iter().map(|source| source.total));
+        let totals = Vec::from_iter(self.prepared.iter().map(|prepared| prepared.total));
         (self.total, self.gated_total) = (self.change(&totals), self.gated_change(&totals));
-        let (old, new) = self.sources.split_at(self.runs[0]);
+        let (old, new) = self.prepared.split_at(self.runs[0]);
         match self.scale {
             Scale::Absolute => {
                 self.elapsed = Elapsed::between([old, new], &self.total, self.drift);
@@ -150,7 +150,7 @@ impl<'a> Comparison<'a> {
                 self.more_work = common_change(&hot, of_same_cost).max(0.0);
             }
         }
-        let row = |(name, costs): (_, Costs)| Row {
+        let row = |(name, costs): (_, CostsByRun)| FunctionChange {
             name,
             own: self.change(&costs.own),
             inclusive: self.change(&costs.inclusive),
@@ -163,29 +163,29 @@ impl<'a> Comparison<'a> {
     /// Whether some runs are cut out of a program's life, and are not equally long. Their costs
     /// then depend on when the recordings were stopped.
     pub fn has_arbitrary_lengths(&self) -> bool {
-        self.sources.iter().any(|it| it.run.profile().status.partial) && !self.has_one_length()
+        self.prepared.iter().any(|it| it.run.profile().status.partial) && !self.has_one_length()
     }
 
     fn has_one_length(&self) -> bool {
-        let lengths = self.sources.iter().map(|it| it.run.profile().status.duration as f64);
+        let lengths = self.prepared.iter().map(|it| it.run.profile().status.duration as f64);
         let (least, most) = (lengths.clone().fold(f64::MAX, f64::min), lengths.fold(0.0, f64::max));
         least > 0.0 && most <= SAME_LENGTH * least
     }
 
-    fn costs_by_function(&self) -> BTreeMap<Name<'a>, Costs> {
-        let none = || vec![Amount::default(); self.sources.len()];
+    fn costs_by_function(&self) -> BTreeMap<Name<'a>, CostsByRun> {
+        let none = || vec![Amount::default(); self.prepared.len()];
         let mut all = BTreeMap::new();
-        for (index, source) in self.sources.iter().enumerate() {
-            let code = source.stacks.code();
-            for row in FlatProfile::of_tree(&source.stacks, &[SortKey::Symbol]).rows {
+        for (index, prepared) in self.prepared.iter().enumerate() {
+            let code = prepared.stacks.code();
+            for row in FlatProfile::of_tree(&prepared.stacks, &[SortKey::Symbol]).rows {
                 let (symbol, inclusive) =
-                    (row.key.symbol.expect("it is the key"), source.amount(&row.inclusive));
+                    (row.key.symbol.expect("it is the key"), prepared.amount(&row.inclusive));
                 if inclusive.weight > 0.0 {
                     let kind = code.library(symbol).map(|id| code.profile().libraries[id].kind);
                     let is_unsampled = kind == Some(LibraryKind::Unsampled);
-                    let new = || Costs { own: none(), inclusive: none(), is_unsampled };
+                    let new = || CostsByRun { own: none(), inclusive: none(), is_unsampled };
                     let costs = all.entry(Name::of(code, symbol)).or_insert_with(new);
-                    costs.own[index] += source.amount(&row.own);
+                    costs.own[index] += prepared.amount(&row.own);
                     costs.inclusive[index] += inclusive;
                 }
             }
@@ -194,8 +194,8 @@ impl<'a> Comparison<'a> {
     }
 
     /// The relative changes in self cost, in order.
-    fn changes_of_hot_functions(&self, costs: &BTreeMap<Name, Costs>) -> Vec<f64> {
-        let is_hot = |costs: &&Costs| {
+    fn changes_of_hot_functions(&self, costs: &BTreeMap<Name, CostsByRun>) -> Vec<f64> {
+        let is_hot = |costs: &&CostsByRun| {
             let shares = self.shares(&costs.own);
             !costs.is_unsampled
                 && shares.clone().all(|it| it > 0.0)
@@ -208,13 +208,13 @@ impl<'a> Comparison<'a> {
     }
 
     fn shares(&self, costs: &[Amount]) -> impl Iterator<Item = f64> + Clone {
-        self.sources.iter().zip(costs).map(|(it, cost)| cost.weight / it.total.weight.max(1.0))
+        self.prepared.iter().zip(costs).map(|(it, cost)| cost.weight / it.total.weight.max(1.0))
     }
 
     /// Of something with these costs in the runs.
     fn change(&self, costs: &[Amount]) -> Change {
-        let runs = self.sources.iter().zip(costs);
-        let measurements: Vec<_> = runs.map(|(source, &cost)| source.measure(cost)).collect();
+        let runs = self.prepared.iter().zip(costs);
+        let measurements: Vec<_> = runs.map(|(prepared, &cost)| prepared.measure(cost)).collect();
         let risk = RISK * (self.shares(costs).sum::<f64>() / costs.len() as f64).min(1.0);
         let mut change = Change::between(measurements.split_at(self.runs[0]).into(), risk);
         change.margin += self.drift.abs() * change.old;

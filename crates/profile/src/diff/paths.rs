@@ -27,15 +27,15 @@ impl<'a> Comparison<'a> {
     pub fn paths(&self, threshold: f64) -> Vec<Path<'a>> {
         let mut paths = Vec::new();
         let mut pending =
-            vec![(self.branches((0..self.sources.len()).map(|run| (run, None))), 0, 0.0)];
+            vec![(self.branches((0..self.prepared.len()).map(|run| (run, None))), 0, 0.0)];
         while let Some((level, depth, mut start)) = pending.pop() {
             let mut level = Vec::from_iter(level.into_iter().map(|it| (self.width(&it.1), it)));
             level.retain(|&(width, _)| width > 0.0 && 100.0 * width >= threshold);
             level.sort_by(|a, b| b.0.total_cmp(&a.0));
             for (width, (name, branches)) in level {
-                let mut costs = vec![Amount::default(); self.sources.len()];
+                let mut costs = vec![Amount::default(); self.prepared.len()];
                 for (run, branch) in &branches {
-                    costs[*run] += self.sources[*run].amount(&branch.total);
+                    costs[*run] += self.prepared[*run].amount(&branch.total);
                 }
                 let change = self.change(&costs);
                 paths.push(Path { name: name.function, depth, start, width, change });
@@ -53,7 +53,7 @@ impl<'a> Comparison<'a> {
     ) -> BTreeMap<Name<'a>, Branches> {
         let mut level: BTreeMap<Name, Branches> = BTreeMap::new();
         for (run, parent) in parents {
-            let stacks = &self.sources[run].stacks;
+            let stacks = &self.prepared[run].stacks;
             let tree = CallTree { stacks, direction: Direction::TopDown, fold_recursion: false };
             for branch in tree.branches(parent) {
                 level
@@ -67,9 +67,9 @@ impl<'a> Comparison<'a> {
 
     fn width(&self, branches: &Branches) -> f64 {
         let means = branches.iter().map(|(run, branch)| {
-            let source = &self.sources[*run];
+            let prepared = &self.prepared[*run];
             let runs = self.runs[usize::from(*run >= self.runs[0])];
-            source.factor * source.amount(&branch.total).weight / runs as f64
+            prepared.factor * prepared.amount(&branch.total).weight / runs as f64
         });
         means.sum::<f64>() / (self.total.old + self.total.new)
     }

@@ -88,9 +88,9 @@ impl std::ops::AddAssign for Amount {
 }
 
 /// A run, ready to be read.
-pub(super) struct Source<'a> {
+pub(super) struct PreparedRun<'a> {
     pub run: Run<'a>,
-    /// Its costs are for [`Source::amount`].
+    /// Its costs are for [`PreparedRun::amount`].
     pub stacks: StackTree<'a>,
     pub total: Amount,
     /// The total over the running cost of the busiest thread: 1 for a serial program.
@@ -101,7 +101,7 @@ pub(super) struct Source<'a> {
     square_unit: u128,
 }
 
-impl<'a> Source<'a> {
+impl<'a> PreparedRun<'a> {
     pub fn new(run: Run<'a>) -> Self {
         let Run { selection, column } = run;
         let period = |it: &Sample| u128::from(it.weight.checked_div(it.count.into()).unwrap_or(0));
@@ -125,14 +125,15 @@ impl<'a> Source<'a> {
         // Only a call graph's own selection has its exact inclusive costs.
         let selection = figures.as_ref().unwrap_or(selection);
         let (stacks, total) = (selection.tree(), Amount::default());
-        let mut source = Self { run, stacks, total, threads: 1.0, factor: 1.0, square_unit };
-        source.total = source.amount(selection.total());
+        let mut prepared = Self { run, stacks, total, threads: 1.0, factor: 1.0, square_unit };
+        prepared.total = prepared.amount(selection.total());
         let mut by_tid: FxHashMap<u32, f64> = FxHashMap::default();
         for (thread, _, costs) in selection.stacks() {
-            *by_tid.entry(profile.threads[thread].tid).or_default() += source.amount(costs).running;
+            *by_tid.entry(profile.threads[thread].tid).or_default() +=
+                prepared.amount(costs).running;
         }
-        source.threads = source.total.running / by_tid.into_values().fold(1.0, f64::max);
-        source
+        prepared.threads = prepared.total.running / by_tid.into_values().fold(1.0, f64::max);
+        prepared
     }
 
     pub fn amount(&self, costs: &[Cost]) -> Amount {

@@ -2,9 +2,11 @@
 
 use rustc_hash::FxHashMap;
 
-use super::align::FunctionNames;
-use crate::Profile;
 use crate::analysis::without_parameters;
+use crate::{FunctionId, IndexVec, Profile};
+
+/// The demangled name of each function of a profile.
+pub type FunctionNames = IndexVec<FunctionId, Option<String>>;
 
 /// A function's library and name.
 type Key = (String, String);

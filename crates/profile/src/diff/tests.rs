@@ -31,7 +31,7 @@ fn compare_as<T>(
 
 /// Such as `f app 1 2`: old and new self cost in samples.
 fn rows(old: Profile, new: Profile) -> Vec<String> {
-    let row = |Row { name, own, .. }: &Row| {
+    let row = |FunctionChange { name, own, .. }: &FunctionChange| {
         let [old, new] = [own.old, own.new].map(|weight| weight / testing::PERIOD as f64);
         format!("{} {} {old} {new}", name.function, name.library)
     };

@@ -58,13 +58,13 @@ impl BitPacked {
 }
 
 /// Reads back what a [`BitPacked`] stored.
-pub struct ScatteredCursor<'a> {
+pub struct BitPackedCursor<'a> {
     widths: Cursor<'a>,
     bytes: std::slice::Iter<'a, u8>,
     pending: Bits,
 }
 
-impl<'a> ScatteredCursor<'a> {
+impl<'a> BitPackedCursor<'a> {
     pub fn new(widths: Cursor<'a>, bits: Cursor<'a>) -> Self {
         Self { widths, bytes: bits.0.iter(), pending: Bits::default() }
     }

@@ -110,7 +110,10 @@ impl Loader {
         if !header.matches(payload) {
             return Err("its checksum is wrong".into());
         }
-        let Some(kind) = Kind::from_code(header.kind) else { return Ok(()) };
+        let Some(kind) = Kind::from_code(header.kind) else {
+            log::debug!("skipping a chunk of the unknown kind {}", header.kind);
+            return Ok(());
+        };
         let records = self.codec.decode(kind, &self.expander.expand(kind, payload)?)?;
         Ok(records.into_iter().try_for_each(|record| self.profile.apply(record))?)
     }

@@ -212,7 +212,7 @@ mod tests {
         assert_eq!(folded(&profile), expected);
 
         let mut merger = Merger::default();
-        merger.add(&profile);
+        merger.add(&profile).unwrap();
         let merged = load(merger.into_records());
         assert_eq!(folded(&merged), expected);
         assert_eq!(merged.frames.iter().filter(|it| it.kind == FrameKind::TailCall).count(), 1);

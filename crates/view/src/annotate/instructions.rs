@@ -13,7 +13,7 @@ use rprof_text::{plain, shorten};
 use rprof_unwind::{Cfi, Image};
 
 use super::{Listing, around, gap, warning};
-use crate::rows::Row;
+use crate::rows::ListRow;
 
 /// The most characters in the name of what an instruction calls.
 const TARGET: usize = 60;
@@ -48,7 +48,7 @@ impl Syntax {
 }
 
 impl Listing<'_> {
-    pub fn instructions(&self) -> Vec<Row> {
+    pub fn instructions(&self) -> Vec<ListRow> {
         let (code, spots) = (self.stacks.code(), &self.annotation.instructions);
         let profile = code.profile();
         let Some(library) = code.library(self.symbol).filter(|_| !spots.is_empty()) else {
@@ -75,7 +75,7 @@ impl Listing<'_> {
         binary: Arc<Binary>,
         library: &Library,
         spots: &mut BTreeMap<u64, Spot>,
-    ) -> Vec<Row> {
+    ) -> Vec<ListRow> {
         let all = decode(&binary, spots);
         let has_cost = |&index: &usize| spots.range(bytes_of(&all[index])).next().is_some();
         let shown = around((0..all.len()).filter(has_cost), self.context, all.len());
@@ -108,7 +108,7 @@ impl Listing<'_> {
                 let text = text.and_then(|text| text.lines.get(source.line as usize - 1));
                 let (name, text) = (path.rsplit('/').next(), text.map_or("", |it| it.trim()));
                 let place = format!("{}:{}", plain(name.unwrap_or_default()), source.line);
-                rows.push(Row::remark(format!("{place}  {text}").dark_cyan()));
+                rows.push(ListRow::remark(format!("{place}  {text}").dark_cyan()));
             }
             let mut text = String::new();
             formatter.format(instruction, &mut text);

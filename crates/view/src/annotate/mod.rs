@@ -15,7 +15,7 @@ use rprof_profile::analysis::{
 
 pub use self::files::Files;
 pub use self::instructions::Syntax;
-use crate::rows::{Painter, Row};
+use crate::rows::{ListRow, Painter};
 use crate::styled::Styling;
 use crate::{Notation, Scale};
 use rprof_text::plain;
@@ -69,7 +69,7 @@ pub fn write(
         let facts = format!("{}: {} of {event}{whole}", plain(library), painter.cost(total, None));
         let name = options.notation.function(code.name(symbol), &[], options.width);
         let mut lines = vec![name.bold().into(), facts.stylize().into()];
-        let mut add = |title, rows: Vec<Row>| {
+        let mut add = |title, rows: Vec<ListRow>| {
             lines.extend([Default::default(), painter.heading(title)]);
             lines.extend(rows.iter().map(|row| painter.row(row, 0)));
         };
@@ -111,17 +111,18 @@ impl<'a> Listing<'a> {
         Self { stacks, symbol, annotation: Annotation::of(stacks, symbol), total, files, context }
     }
 
-    fn call(&self, link: &Link, indent: usize) -> Row {
-        Row {
-            text: format!("{:indent$}↳ ", "").dark_cyan().into(), ..Row::link(link, self.total)
+    fn call(&self, link: &Link, indent: usize) -> ListRow {
+        ListRow {
+            text: format!("{:indent$}↳ ", "").dark_cyan().into(),
+            ..ListRow::link(link, self.total)
         }
     }
 
-    fn row(&self, spot: Option<&Spot>, place: String, text: String) -> Row {
+    fn row(&self, spot: Option<&Spot>, place: String, text: String) -> ListRow {
         let [own, total] = spot.map_or([0; 2], |it| [it.own[0].weight, it.total[0].weight]);
-        let mut row = Row::heading(place.dim());
+        let mut row = ListRow::heading(place.dim());
         row.text.push(if spot.is_some() { text.bold() } else { text.stylize() });
-        Row {
+        ListRow {
             costs: Some([own, total]),
             parent: Some(self.total),
             heat: share(own, self.total),
@@ -130,8 +131,8 @@ impl<'a> Listing<'a> {
     }
 }
 
-fn warning(text: String) -> Row {
-    Row::heading(format!(" {}", plain(&text)).dark_yellow())
+fn warning(text: String) -> ListRow {
+    ListRow::heading(format!(" {}", plain(&text)).dark_yellow())
 }
 
 /// The indices below `count` that are within `context` of one of the ascending `marks`. `None`
@@ -152,6 +153,6 @@ fn around(marks: impl Iterator<Item = usize>, context: usize, count: usize) -> V
     shown
 }
 
-fn gap() -> Row {
-    Row::remark("     ⋮".to_owned().dim())
+fn gap() -> ListRow {
+    ListRow::remark("     ⋮".to_owned().dim())
 }

@@ -8,13 +8,13 @@ use rprof_text::plain;
 use rprof_text::source::{SourceFile, Unquoted};
 
 use super::{Listing, around, gap, warning};
-use crate::rows::Row;
+use crate::rows::ListRow;
 
 type Lines<'a> = [(&'a SourceLine, &'a Spot)];
 
 impl Listing<'_> {
     /// The function's own file comes first.
-    pub fn source(&self) -> Vec<Row> {
+    pub fn source(&self) -> Vec<ListRow> {
         let lines = Vec::from_iter(&self.annotation.lines);
         let mut files: Vec<&Lines> = lines.chunk_by(|a, b| a.0.file == b.0.file).collect();
         let home = self.stacks.code().file(self.symbol);
@@ -32,12 +32,12 @@ impl Listing<'_> {
         self.files.sources.read(code.profile(), library, path)
     }
 
-    fn file(&self, lines: &Lines) -> Vec<Row> {
+    fn file(&self, lines: &Lines) -> Vec<ListRow> {
         let path = lines[0].0.file.map(|file| &*self.stacks.code().profile().files[file]);
         let source = path.map_or(Err(Unquoted::Missing), |path| self.read(path));
         let mut rows = vec![match (path, &source) {
             (_, Ok(source)) => {
-                Row::heading(format!(" {}", plain(&source.path.to_string_lossy())).dark_cyan())
+                ListRow::heading(format!(" {}", plain(&source.path.to_string_lossy())).dark_cyan())
             }
             (Some(path), Err(Unquoted::NotSourceCode)) => warning(format!(
                 "{path} does not lead to source code. --trust-paths shows it all the same."
@@ -49,7 +49,7 @@ impl Listing<'_> {
             rows.push(warning(format!("It is newer than {what}, so its lines may have moved.")));
         }
         let text = source.map(|source| source.lines).unwrap_or_default();
-        let add = |rows: &mut Vec<Row>, number: usize, spot: Option<&Spot>| {
+        let add = |rows: &mut Vec<ListRow>, number: usize, spot: Option<&Spot>| {
             let (place, text) = match number.checked_sub(1) {
                 Some(index) => (number.to_string(), text.get(index).cloned().unwrap_or_default()),
                 None => ("?".to_owned(), String::new()),

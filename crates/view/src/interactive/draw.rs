@@ -11,7 +11,7 @@ use super::flame::{self, Bar};
 use super::pages::View;
 use super::state::Page;
 use crate::Scale;
-use crate::rows::{Extras, Painter, Row};
+use crate::rows::{Extras, ListRow, Painter};
 use crate::styled::Line;
 
 /// From these numbers of columns on, there is room for more.
@@ -167,7 +167,7 @@ impl View<'_> {
 
     /// The callers and callees of the function under the cursor, side by side.
     fn draw_neighbours(&self, height: usize) -> Vec<Line> {
-        let Some(&Row { symbol: Some(symbol), costs: Some([_, total]), .. }) =
+        let Some(&ListRow { symbol: Some(symbol), costs: Some([_, total]), .. }) =
             self.rows.get(self.cursor())
         else {
             return Vec::new();
@@ -177,12 +177,11 @@ impl View<'_> {
         (painter.width, painter.extras.no_self) = (half.saturating_sub(1), true);
         let pane = |title: &str, links: &[Link], index: usize| match index.checked_sub(1) {
             None => format!("─ {title} {}", "─".repeat(half)).dim().into(),
-            Some(index) if index + 2 == height && links.len() > index + 1 => {
-                painter.row(&Row::remark(format!("… and {} more", links.len() - index).dim()), 0)
-            }
+            Some(index) if index + 2 == height && links.len() > index + 1 => painter
+                .row(&ListRow::remark(format!("… and {} more", links.len() - index).dim()), 0),
             Some(index) => links
                 .get(index)
-                .map_or_else(Line::default, |it| painter.row(&Row::link(it, total), 0)),
+                .map_or_else(Line::default, |it| painter.row(&ListRow::link(it, total), 0)),
         };
         let line = |index| {
             let mut line = pane("Callers", &callers, index).fit(half);

@@ -7,7 +7,7 @@ use rprof_profile::analysis::{Branch, CallTree, Code, SymbolId};
 use rprof_text::shorten;
 use rustc_hash::FxBuildHasher;
 
-use crate::rows::Row;
+use crate::rows::ListRow;
 use crate::styled::Line;
 
 /// Of the 256 colours: oranges for the program, and blues for the system's libraries.
@@ -17,7 +17,11 @@ const SELECTED: u8 = 27;
 const FOUND: u8 = 213;
 
 /// The bars that are a column wide or more, in the order of a tree's rows.
-pub fn layout(tree: CallTree, zoom: &[SymbolId], width: usize) -> (Vec<Row>, Vec<Range<usize>>) {
+pub fn layout(
+    tree: CallTree,
+    zoom: &[SymbolId],
+    width: usize,
+) -> (Vec<ListRow>, Vec<Range<usize>>) {
     let (mut rows, mut columns) = (Vec::new(), Vec::new());
     let whole = tree.stacks.total().first().map_or(0, |cost| cost.weight);
     let under = |parent: Option<&Branch>, span: Range<f64>, depth: usize| {
@@ -42,7 +46,7 @@ pub fn layout(tree: CallTree, zoom: &[SymbolId], width: usize) -> (Vec<Row>, Vec
             continue;
         }
         columns.push(cells);
-        rows.push(Row {
+        rows.push(ListRow {
             costs: Some([branch.own[0].weight, branch.total[0].weight]),
             parent: Some(parent),
             depth,
@@ -50,7 +54,7 @@ pub fn layout(tree: CallTree, zoom: &[SymbolId], width: usize) -> (Vec<Row>, Vec
             inlined: branch.inlined,
             tail_call: branch.tail_call,
             recursive: branch.recursive,
-            ..Row::default()
+            ..ListRow::default()
         });
         pending.extend(under(Some(&branch), span, depth + 1));
     }

@@ -11,7 +11,7 @@ use super::Live;
 use super::pages::View;
 use super::state::Page;
 use crate::Scale;
-use crate::rows::Row;
+use crate::rows::ListRow;
 
 impl View<'_> {
     /// Breaks if the user quits.
@@ -103,7 +103,7 @@ impl View<'_> {
     /// Returns whether the page has a meaning of its own for the key.
     fn press_on_page(&mut self, code: KeyCode) -> bool {
         let (page, cursor) = (self.state.place.page, self.cursor());
-        let Some(&Row { symbol, depth, .. }) = self.rows.get(cursor) else { return false };
+        let Some(&ListRow { symbol, depth, .. }) = self.rows.get(cursor) else { return false };
         let is_open = self.rows.get(cursor + 1).is_some_and(|next| next.depth > depth);
         let parent = || self.rows[..cursor].iter().rposition(|row| row.depth < depth);
         let is_tree = matches!(page, Page::TopDown | Page::BottomUp);
@@ -185,7 +185,7 @@ impl View<'_> {
                 row if self.state.place.query.is_empty() => {
                     row.symbol.is_none() && row.costs.is_some_and(|[_, total]| total > 0)
                 }
-                Row { symbol: Some(symbol), .. } => self.is_found(code.name(*symbol)),
+                ListRow { symbol: Some(symbol), .. } => self.is_found(code.name(*symbol)),
                 row => self.is_found(&row.text.text()),
             };
             if let Some(row) = next(self.cursor(), self.rows.len(), &is_match) {
@@ -194,7 +194,7 @@ impl View<'_> {
             return;
         }
         // Most of a tree is closed, so this looks among all functions.
-        let is_root = |row: &&rprof_profile::analysis::Row| row.own[0].weight > 0;
+        let is_root = |row: &&rprof_profile::analysis::FlatRow| row.own[0].weight > 0;
         let rows = self.table().filter(|row| page != Page::BottomUp || is_root(row));
         let symbols: Vec<_> = rows.filter_map(|row| row.key.symbol).collect();
         let current =

@@ -5,7 +5,7 @@ use rprof_text::numbers::{amount, percent};
 use rprof_text::plain;
 
 use super::pages::View;
-use super::state::Switches;
+use super::state::{Menu, Switches};
 
 const HELP: &str = "\
 1-7, Tab        show the selected function on another page
@@ -23,14 +23,6 @@ i               inlined functions
 c               cycle detection, for a Callgrind file
 Space  z        in top: freeze the view, and zero the costs
 Esc  q          clear the search, zoom out or go back; quit";
-
-pub struct Menu {
-    pub title: &'static str,
-    /// Each with the switches that choosing it gives.
-    pub items: Vec<(String, Switches)>,
-    pub cursor: usize,
-    pub top: usize,
-}
 
 impl View<'_> {
     pub fn help(&self) -> Menu {

@@ -12,7 +12,7 @@ use rprof_text::quality;
 use super::state::{Page, State};
 use super::{Settings, flame, tree};
 use crate::annotate::Listing;
-use crate::rows::Row;
+use crate::rows::ListRow;
 
 /// Lines or instructions around those with a cost: the whole of most functions.
 const CONTEXT: usize = 200;
@@ -26,7 +26,7 @@ pub struct View<'a> {
     pub height: usize,
     pub warnings: Vec<String>,
     pub flat: FlatProfile<'a>,
-    pub rows: Vec<Row>,
+    pub rows: Vec<ListRow>,
     /// For the flame graph, those of each row.
     pub columns: Vec<Range<usize>>,
 }
@@ -86,7 +86,7 @@ impl<'a> View<'a> {
     }
 
     /// The functions in the chosen order.
-    pub fn table(&self) -> impl Iterator<Item = &analysis::Row<'a>> {
+    pub fn table(&self) -> impl Iterator<Item = &analysis::FlatRow<'a>> {
         let mut rows = Vec::from_iter(&self.flat.rows);
         if self.state.by_total {
             rows.sort_by(|a, b| b.inclusive.cmp(&a.inclusive));
@@ -113,7 +113,7 @@ impl<'a> View<'a> {
             (Page::Functions, _) => return self.list_functions(),
             (Page::TopDown | Page::BottomUp | Page::Flame, _) => return self.list_tree(),
             (_, None) => {
-                (vec![Row::heading(" This function has no cost here.".to_owned().dim())], 0)
+                (vec![ListRow::heading(" This function has no cost here.".to_owned().dim())], 0)
             }
             (Page::Calls, Some((row, symbol))) => (self.calls(row, symbol), 0),
             (_, Some((row, symbol))) => {
@@ -132,21 +132,21 @@ impl<'a> View<'a> {
         self.move_to(self.state.place.cursor.unwrap_or(start));
     }
 
-    pub fn function_row(&self, row: &analysis::Row) -> Row {
-        Row {
+    pub fn function_row(&self, row: &analysis::FlatRow) -> ListRow {
+        ListRow {
             costs: Some([row.own[0].weight, row.inclusive[0].weight]),
             heat: share(row.own[0].weight, self.stacks.total()[0].weight),
             symbol: row.key.symbol,
             calls: row.calls,
             inlined: row.inlined,
             cycle: row.cycle,
-            ..Row::default()
+            ..ListRow::default()
         }
     }
 
     fn list_functions(&mut self) {
         let code = self.stacks.code();
-        let is_listed = |row: &&analysis::Row| {
+        let is_listed = |row: &&analysis::FlatRow| {
             self.state.place.query.is_empty()
                 || row.key.symbol.is_some_and(|it| self.is_found(code.name(it)))
         };
@@ -189,13 +189,13 @@ impl<'a> View<'a> {
         self.state.place.function = sought.or(self.state.place.function);
     }
 
-    fn calls(&self, mut subject: Row, symbol: SymbolId) -> Vec<Row> {
+    fn calls(&self, mut subject: ListRow, symbol: SymbolId) -> Vec<ListRow> {
         let Neighbours { callers, callees } = Neighbours::of(self.stacks, symbol);
         let [_, total] = subject.costs.unwrap_or_default();
         let section = |title: &str, links: &[Link]| {
             let title = if links.is_empty() { format!("{title}: none") } else { title.to_owned() };
-            let row = |link| Row { depth: 1, ..Row::link(link, total) };
-            let mut rows = vec![Row::default(), Row::remark(title.dark_cyan())];
+            let row = |link| ListRow { depth: 1, ..ListRow::link(link, total) };
+            let mut rows = vec![ListRow::default(), ListRow::remark(title.dark_cyan())];
             rows.extend(links.iter().map(row));
             rows
         };
@@ -205,10 +205,11 @@ impl<'a> View<'a> {
     }
 
     /// For a name that the other pages have to shorten.
-    fn full_name(&self, symbol: SymbolId) -> Vec<Row> {
+    fn full_name(&self, symbol: SymbolId) -> Vec<ListRow> {
         let name: Vec<char> = self.stacks.code().name(symbol).chars().collect();
         let lines = name.chunks(self.width.max(3) - 2).filter(|_| name.len() > self.width / 2);
-        let lines = lines.map(|line| Row::heading(format!(" {}", String::from_iter(line)).dim()));
-        [Row::default()].into_iter().chain(lines).collect()
+        let lines =
+            lines.map(|line| ListRow::heading(format!(" {}", String::from_iter(line)).dim()));
+        [ListRow::default()].into_iter().chain(lines).collect()
     }
 }

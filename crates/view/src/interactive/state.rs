@@ -78,6 +78,15 @@ pub struct HistoryEntry {
     pub query: String,
 }
 
+/// A list that covers the page.
+pub struct Menu {
+    pub title: &'static str,
+    /// Each with the switches that choosing it gives.
+    pub items: Vec<(String, Switches)>,
+    pub cursor: usize,
+    pub top: usize,
+}
+
 pub struct State {
     pub switches: Switches,
     pub notation: Notation,
@@ -91,7 +100,7 @@ pub struct State {
     pub is_live: bool,
     /// Whether a live view takes no updates.
     pub is_frozen: bool,
-    pub menu: Option<super::menu::Menu>,
+    pub menu: Option<Menu>,
 }
 
 impl State {

@@ -4,7 +4,7 @@ use crossterm::style::Stylize;
 use rprof_profile::analysis::{Branch, CallTree, SymbolId, share};
 use rustc_hash::FxHashMap;
 
-use crate::rows::Row;
+use crate::rows::ListRow;
 
 /// Which branches are open. A branch is known by its parent's number and its function.
 #[derive(Default)]
@@ -33,7 +33,7 @@ impl Folds {
         self.0 = self.0.drain().map(|((parent, it), fold)| ((parent, new(it)), fold)).collect();
     }
 
-    pub fn rows(&self, tree: CallTree) -> Vec<Row> {
+    pub fn rows(&self, tree: CallTree) -> Vec<ListRow> {
         let whole = tree.stacks.total().first().map_or(0, |cost| cost.weight);
         let under = |parent: Option<&Branch>, number: usize, depth: usize| {
             let total = parent.map(|parent| parent.total[0].weight);
@@ -48,7 +48,7 @@ impl Folds {
                 Some(_) => "▾ ",
                 None => "▸ ",
             };
-            rows.push(Row {
+            rows.push(ListRow {
                 costs: Some([branch.own[0].weight, branch.total[0].weight]),
                 parent,
                 heat: share(branch.own[0].weight, whole),
@@ -58,7 +58,7 @@ impl Folds {
                 inlined: branch.inlined,
                 tail_call: branch.tail_call,
                 recursive: branch.recursive,
-                ..Row::default()
+                ..ListRow::default()
             });
             pending
                 .extend(fold.into_iter().flat_map(|it| under(Some(&branch), it.number, depth + 1)));
@@ -68,9 +68,9 @@ impl Folds {
 }
 
 /// The functions from a root down to a row.
-pub fn path_to(rows: &[Row], row: usize) -> Vec<SymbolId> {
+pub fn path_to(rows: &[ListRow], row: usize) -> Vec<SymbolId> {
     let mut depth = usize::MAX;
-    let is_above = |row: &&Row| {
+    let is_above = |row: &&ListRow| {
         let is_above = row.depth < depth;
         depth = depth.min(row.depth);
         is_above
@@ -80,7 +80,7 @@ pub fn path_to(rows: &[Row], row: usize) -> Vec<SymbolId> {
 }
 
 /// The row for as much of `path` as there is.
-pub fn find(rows: &[Row], path: &[SymbolId]) -> usize {
+pub fn find(rows: &[ListRow], path: &[SymbolId]) -> usize {
     let (mut found, mut depth) = (0, 0);
     for (index, row) in rows.iter().enumerate() {
         if row.depth < depth {

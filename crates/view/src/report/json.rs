@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use rprof_profile::analysis::{
-    CallCounts, CallTree, Calls as Counted, Code, Cost, FlatProfile, Row, Selection, SortKey,
+    CallCounts, CallTree, Calls as Counted, Code, Cost, FlatProfile, FlatRow, Selection, SortKey,
     StackTree,
 };
 use rprof_text::plain;
@@ -24,7 +24,7 @@ pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> 
     if options.children == Children::SortedBy {
         flat.sort_by_inclusive();
     }
-    let is_listed = |row: &&Row| {
+    let is_listed = |row: &&FlatRow| {
         largest_percent(options.sorted_cost(row), selection.total())
             >= options.percent_limit.unwrap_or(0.0)
     };
@@ -50,7 +50,7 @@ fn weights(costs: &[Cost]) -> Value {
     costs.iter().map(|cost| cost.weight).collect()
 }
 
-fn row(code: &Code, keys: &[SortKey], row: &Row) -> Value {
+fn row(code: &Code, keys: &[SortKey], row: &FlatRow) -> Value {
     let (profile, key) = (code.profile(), row.key);
     let path = |file: Option<rprof_profile::FileId>| file.map(|file| plain(&profile.files[file]));
     let samples = |costs: &[Cost]| costs.iter().map(|cost| cost.samples).collect::<Value>();

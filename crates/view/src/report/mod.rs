@@ -14,7 +14,9 @@ mod tree;
 use std::io::{self, Write};
 
 use rprof_profile::Unwinding;
-use rprof_profile::analysis::{Costs, Direction, FlatProfile, Row, Selection, SortKey, StackTree};
+use rprof_profile::analysis::{
+    Costs, Direction, FlatProfile, FlatRow, Selection, SortKey, StackTree,
+};
 use rustc_hash::FxHashSet;
 
 use self::columns::Columns;
@@ -39,7 +41,7 @@ pub struct Options {
 }
 
 impl Options {
-    fn sorted_cost<'r>(&self, row: &'r Row) -> &'r Costs {
+    fn sorted_cost<'r>(&self, row: &'r FlatRow) -> &'r Costs {
         if self.children == Children::SortedBy { &row.inclusive } else { &row.own }
     }
 }

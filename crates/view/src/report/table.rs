@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use rprof_profile::analysis::{Cost, FlatProfile, Row, SortKey, SourceLine};
+use rprof_profile::analysis::{Cost, FlatProfile, FlatRow, SortKey, SourceLine};
 use rprof_text::numbers::grouped;
 use rprof_text::{plain, shorten};
 use rustc_hash::FxHashMap;
@@ -38,14 +38,15 @@ impl Table<'_> {
             flat.sort_by_inclusive();
         }
         let Report { columns, options, .. } = self.report;
-        let listed: Vec<&Row> = match limit {
+        let listed: Vec<&FlatRow> = match limit {
             Limit::First(count) => {
-                let has_cost =
-                    |row: &&Row| options.sorted_cost(row).iter().any(|&it| it != Cost::default());
+                let has_cost = |row: &&FlatRow| {
+                    options.sorted_cost(row).iter().any(|&it| it != Cost::default())
+                };
                 flat.rows.iter().take(count).filter(has_cost).collect()
             }
             Limit::Percent(least) => {
-                let is_enough = |row: &&Row| columns.percent(options.sorted_cost(row)) >= least;
+                let is_enough = |row: &&FlatRow| columns.percent(options.sorted_cost(row)) >= least;
                 flat.rows.iter().filter(is_enough).collect()
             }
         };
@@ -62,7 +63,7 @@ impl Table<'_> {
         Ok(())
     }
 
-    fn write_rows(&self, out: &mut impl Write, rows: &[&Row]) -> io::Result<()> {
+    fn write_rows(&self, out: &mut impl Write, rows: &[&FlatRow]) -> io::Result<()> {
         let Report { selection, columns, .. } = self.report;
         let measures = self.measures();
         let names = TaskNames {
@@ -119,7 +120,7 @@ impl Table<'_> {
         }
     }
 
-    fn cell(&self, row: &Row, key: SortKey, names: &TaskNames, room: usize) -> String {
+    fn cell(&self, row: &FlatRow, key: SortKey, names: &TaskNames, room: usize) -> String {
         let code = self.report.selection.code();
         let task = |id: u32, names: &FxHashMap<u32, &str>| format!("{id}:{}", names[&id]);
         let text = match key {

@@ -12,8 +12,8 @@ use rprof_convert::{dot, firefox, flamegraph, folded, html, pprof};
 use rprof_profile::analysis::{Code, Selection, plain};
 use rprof_text::numbers::counted;
 
+use super::filter::percentage;
 use super::output::{self, Output};
-use super::report::percentage;
 use super::{filter, input};
 use crate::messages::{say, warn};
 

@@ -7,7 +7,7 @@ use rprof_profile::{FileId, FunctionId, LibraryId};
 use rustc_hash::FxHashMap;
 
 /// A library, a file and the index of a name.
-type Identity = (LibraryId, Option<FileId>, usize);
+type FunctionKey = (LibraryId, Option<FileId>, usize);
 
 /// More functions of one name than this are not searched.
 const MOST_NAMESAKES: usize = 64;
@@ -24,8 +24,8 @@ pub struct Callee {
 
 /// The functions that have costs or calls.
 pub struct Definitions<'f> {
-    functions: &'f FxHashMap<Identity, FunctionId>,
-    by_name: FxHashMap<&'f str, Vec<(Identity, FunctionId)>>,
+    functions: &'f FxHashMap<FunctionKey, FunctionId>,
+    by_name: FxHashMap<&'f str, Vec<(FunctionKey, FunctionId)>>,
     texts: &'f [Rc<str>],
     /// The library of the functions without an `ob=`.
     unknown: Option<LibraryId>,
@@ -33,7 +33,7 @@ pub struct Definitions<'f> {
 
 impl<'f> Definitions<'f> {
     pub fn new(
-        functions: &'f FxHashMap<Identity, FunctionId>,
+        functions: &'f FxHashMap<FunctionKey, FunctionId>,
         texts: &'f [Rc<str>],
         unknown: Option<LibraryId>,
     ) -> Self {

@@ -112,7 +112,10 @@ fn read_text(mut input: impl BufRead) -> Result<Loaded, Error> {
                 return Err(Error::Line { line, fault: Fault::TooMuchGrowth });
             }
             Ok(()) => {}
-            Err(_) if !parser.is_recognised() => return Err(Error::NotCallgrind),
+            Err(fault) if !parser.is_recognised() => {
+                log::debug!("the input is no Callgrind file: {fault}");
+                return Err(Error::NotCallgrind);
+            }
             Err(_) if length < LONGEST_LINE && !text.ends_with('\n') => {
                 warnings.push(format!("the file ends inside line {line}, which is left out"));
             }

@@ -63,7 +63,7 @@ fn loaded(text: &str) -> Profile {
 /// `name self inclusive calls` for each function, in the first event.
 fn functions(profile: &Profile, filter: &Filter) -> Vec<String> {
     let code = Code::new(profile, Inlining::Shown);
-    let row = |row: &Row| {
+    let row = |row: &FlatRow| {
         let name = code.bare_name(row.key.symbol.unwrap());
         let (own, inclusive) = (row.own[0].weight, row.inclusive[0].weight);
         let cycle = row.cycle.map(|number| format!(" <{number}>")).unwrap_or_default();

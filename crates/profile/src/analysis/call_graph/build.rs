@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::draft::{Draft, Identity};
 use super::exact::{CallKey, ExactCounts};
+use super::node_builder::{NodeBuilder, NodeKey};
 use super::{Call, Node, NodeId, Position, Separation};
 use crate::analysis::cost;
 use crate::analysis::labels::Unique;
@@ -32,7 +32,7 @@ pub fn nodes(
         counts_samples: proven.is_none(),
         symbols: FxHashMap::default(),
         ids: FxHashMap::default(),
-        drafts: IndexVec::new(),
+        nodes: IndexVec::new(),
         inlined_at: FxHashMap::default(),
         path: Vec::new(),
         callers: Vec::new(),
@@ -99,8 +99,8 @@ struct Builder<'a> {
     columns: usize,
     counts_samples: bool,
     symbols: FxHashMap<SymbolId, SymbolState>,
-    ids: FxHashMap<Identity, NodeId>,
-    drafts: IndexVec<NodeId, Draft>,
+    ids: FxHashMap<NodeKey, NodeId>,
+    nodes: IndexVec<NodeId, NodeBuilder>,
     /// The one address for each call of [`Count::Inlined`], by caller, line and callee.
     inlined_at: FxHashMap<(NodeId, SourceLine, NodeId), u64>,
     /// The stack that is being visited.
@@ -113,20 +113,20 @@ impl Builder<'_> {
     fn enter(&mut self, symbol: SymbolId, position: Position, costs: &[Cost], count: Count) {
         let zero = || cost::zero(costs.len());
         let callee = self.node(symbol);
-        let draft = &mut self.drafts[callee];
-        let is_first = draft.on_stack == 0;
-        draft.on_stack += 1;
+        let node = &mut self.nodes[callee];
+        let is_first = node.on_stack == 0;
+        node.on_stack += 1;
         if is_first {
-            cost::add(&mut draft.inclusive, costs);
+            cost::add(&mut node.inclusive, costs);
         }
         if let Some(&(caller, mut position)) = self.path.last() {
-            draft.is_called = true;
+            node.is_called = true;
             if let Count::Inlined = count {
                 let place = self.inlined_at.entry((caller, position.source, callee));
                 position.address = *place.or_insert(position.address);
             }
             let new = || Call { position, callee, count: 0, costs: zero(), repeats: false };
-            let call = self.drafts[caller].calls.entry((position, callee)).or_insert_with(new);
+            let call = self.nodes[caller].calls.entry((position, callee)).or_insert_with(new);
             if let Count::Calls(count) = count {
                 call.count = call.count.saturating_add(count);
             }
@@ -134,23 +134,23 @@ impl Builder<'_> {
                 cost::add(&mut call.costs, costs);
             }
         } else {
-            cost::add(draft.as_root.get_or_insert_with(zero), costs);
+            cost::add(node.as_root.get_or_insert_with(zero), costs);
         }
         self.path.push((callee, position));
     }
 
     fn spend(&mut self, costs: &[Cost]) {
         let &(node, position) = self.path.last().expect("a sampled row has a site");
-        let own = self.drafts[node].positions.entry(position);
+        let own = self.nodes[node].positions.entry(position);
         cost::add(own.or_insert_with(|| cost::zero(costs.len())), costs);
     }
 
     fn leave(&mut self) {
         let (node, _) = self.path.pop().expect("it was entered");
-        self.drafts[node].on_stack -= 1;
-        let symbol = self.drafts[node].identity.symbol;
+        self.nodes[node].on_stack -= 1;
+        let symbol = self.nodes[node].identity.symbol;
         self.symbols.entry(symbol).and_modify(|state| state.on_stack -= 1);
-        if self.path.last().is_none_or(|&(node, _)| self.drafts[node].identity.symbol != symbol) {
+        if self.path.last().is_none_or(|&(node, _)| self.nodes[node].identity.symbol != symbol) {
             self.callers.pop();
         }
     }
@@ -167,13 +167,13 @@ impl Builder<'_> {
             self.callers.push(symbol);
         }
         let callers = &self.callers[..self.callers.len() - 1];
-        let identity = Identity {
+        let identity = NodeKey {
             symbol,
             level: state.on_stack.min(state.levels),
             callers: callers[callers.len().saturating_sub(state.callers)..].to_vec(),
         };
         *self.ids.entry(identity).or_insert_with_key(|identity| {
-            self.drafts.push(Draft {
+            self.nodes.push(NodeBuilder {
                 identity: identity.clone(),
                 on_stack: 0,
                 inclusive: cost::zero(self.columns),
@@ -197,13 +197,13 @@ impl Builder<'_> {
             builder.enter(site.symbol, position, &zero, Count::Calls(0));
             let (node, _) = builder.path[0];
             builder.leave();
-            builder.drafts[node].inclusive.clone_from(&exact.functions[site.symbol].inclusive);
+            builder.nodes[node].inclusive.clone_from(&exact.functions[site.symbol].inclusive);
             node
         };
         for (site, costs) in stacks.own_costs() {
             let position = position(site);
             let node = node(self, site, position);
-            let own = self.drafts[node].positions.entry(position);
+            let own = self.nodes[node].positions.entry(position);
             cost::add(own.or_insert_with(|| zero.clone()), costs);
         }
         for counted in stacks.counted_calls() {
@@ -212,7 +212,7 @@ impl Builder<'_> {
                 [counted.caller, counted.callee].map(|it| node(self, &it, position));
             let repeats = exact.repeats(counted.caller.symbol, counted.callee.symbol);
             let new = || Call { position, callee, count: 0, costs: zero.clone(), repeats };
-            let call = self.drafts[caller].calls.entry((position, callee)).or_insert_with(new);
+            let call = self.nodes[caller].calls.entry((position, callee)).or_insert_with(new);
             call.count = call.count.saturating_add(counted.count);
             cost::add(&mut call.costs, &stacks.costs_within(counted));
         }
@@ -232,11 +232,10 @@ impl Builder<'_> {
     }
 
     fn calls(&mut self) -> impl Iterator<Item = (CallKey, &mut Call)> {
-        let symbols: IndexVec<NodeId, _> =
-            self.drafts.iter().map(|it| it.identity.symbol).collect();
-        let calls = self.drafts.iter_mut().flat_map(|draft| {
-            let caller = draft.identity.symbol;
-            draft.calls.values_mut().map(move |call| (caller, call))
+        let symbols: IndexVec<NodeId, _> = self.nodes.iter().map(|it| it.identity.symbol).collect();
+        let calls = self.nodes.iter_mut().flat_map(|node| {
+            let caller = node.identity.symbol;
+            node.calls.values_mut().map(move |call| (caller, call))
         });
         calls.map(move |(caller, call)| ((caller, call.position, symbols[call.callee]), call))
     }
@@ -244,11 +243,11 @@ impl Builder<'_> {
     fn finish(self) -> IndexVec<NodeId, Node> {
         let mut unique = Unique::default();
         let root = self.common_root(&mut unique);
-        let finish = |draft: Draft| {
-            let name = unique.claim(draft.identity.name(self.code));
-            draft.finish(name, self.code)
+        let finish = |node: NodeBuilder| {
+            let name = unique.claim(node.identity.name(self.code));
+            node.finish(name, self.code)
         };
-        self.drafts.into_iter().map(finish).chain(root).collect()
+        self.nodes.into_iter().map(finish).chain(root).collect()
     }
 
     /// A caller for the nodes that begin some stacks and are called in others. Without it, the
@@ -257,8 +256,8 @@ impl Builder<'_> {
         let position = Position::default();
         let mut inclusive = cost::zero(self.columns);
         let mut calls = Vec::new();
-        for (callee, draft) in self.drafts.iter_enumerated().filter(|(_, draft)| draft.is_called) {
-            if let Some(costs) = draft.as_root.clone().filter(|costs| samples(costs) > 0) {
+        for (callee, node) in self.nodes.iter_enumerated().filter(|(_, node)| node.is_called) {
+            if let Some(costs) = node.as_root.clone().filter(|costs| samples(costs) > 0) {
                 cost::add(&mut inclusive, &costs);
                 calls.push(Call {
                     position,

@@ -1,8 +1,8 @@
 //! Who calls whom, from where, at what cost.
 
 mod build;
-mod draft;
 mod exact;
+mod node_builder;
 mod proven;
 
 use std::collections::BTreeSet;

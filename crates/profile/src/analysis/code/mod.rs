@@ -11,7 +11,7 @@ use super::project::is_library_source;
 use crate::{FileId, FrameId, Function, FunctionId, IndexVec, LibraryId, Profile};
 
 index_vec::define_index_type! {
-    /// What cost is given to: a function, all unnamed code of a library, or a made-up frame.
+    /// What cost is given to: a function, all unnamed code of a library, or a pseudo-frame.
     pub struct SymbolId = u32;
 }
 
@@ -35,7 +35,7 @@ pub struct SourceLine {
 pub struct Site {
     pub symbol: SymbolId,
     pub source: SourceLine,
-    /// `None` for a made-up frame.
+    /// `None` for a pseudo-frame.
     pub frame: Option<FrameId>,
     pub inlined: bool,
     /// Whether the function had left the stack by a jump, and was put back.
@@ -44,7 +44,7 @@ pub struct Site {
 
 /// Frames that no code stands behind. Each one's value is the index of its symbol and its site.
 #[derive(Clone, Copy, Debug)]
-pub enum MadeUp {
+pub enum PseudoFrame {
     /// Calls the stacks that were cut.
     Truncated = 0,
     /// Stands for a stack without frames.
@@ -53,9 +53,9 @@ pub enum MadeUp {
     Outside = 2,
 }
 
-const MADE_UP_NAMES: [&str; 3] = ["[truncated]", "[unknown]", "[outside the project]"];
+const PSEUDO_FRAME_NAMES: [&str; 3] = ["[truncated]", "[unknown]", "[outside the project]"];
 
-impl MadeUp {
+impl PseudoFrame {
     pub fn sites(self) -> Range<u32> {
         self as u32..self as u32 + 1
     }
@@ -64,14 +64,14 @@ impl MadeUp {
 impl SymbolId {
     /// The id of the same symbol once a live profile has grown from `old` to `new`.
     pub fn after_growth(self, old: &Profile, new: &Profile) -> Self {
-        let is_function = self.index() >= MADE_UP_NAMES.len() + old.libraries.len();
+        let is_function = self.index() >= PSEUDO_FRAME_NAMES.len() + old.libraries.len();
         if is_function { self + (new.libraries.len() - old.libraries.len()) } else { self }
     }
 }
 
 /// What a [`SymbolId`] stands for. The ids run through these kinds in order.
 enum Symbol<'p> {
-    MadeUp(&'static str),
+    PseudoFrame(&'static str),
     Unnamed(LibraryId),
     Function(&'p Function),
 }
@@ -102,7 +102,7 @@ impl<'p> Code<'p> {
             let source = file.map(|file| &*profile.files[file]);
             project.is_none_or(|project| project.holds(&profile.libraries[library], source))
         };
-        let first_function = MADE_UP_NAMES.len() + profile.libraries.len();
+        let first_function = PSEUDO_FRAME_NAMES.len() + profile.libraries.len();
         let nowhere = |symbol, frame| Site {
             symbol: SymbolId::new(symbol),
             source: SourceLine::default(),
@@ -110,7 +110,8 @@ impl<'p> Code<'p> {
             inlined: false,
             tail_call: false,
         };
-        let mut sites: Vec<Site> = (0..MADE_UP_NAMES.len()).map(|id| nowhere(id, None)).collect();
+        let mut sites: Vec<Site> =
+            (0..PSEUDO_FRAME_NAMES.len()).map(|id| nowhere(id, None)).collect();
         let mut starts = vec![sites.len() as u32];
         for (id, frame) in profile.frames.iter_enumerated() {
             let start = sites.len();
@@ -128,8 +129,8 @@ impl<'p> Code<'p> {
             if sites.len() == start {
                 let is_unnamed =
                     profile.frame_locations[id].is_none() && holds(frame.library, None);
-                let unnamed = MADE_UP_NAMES.len() + frame.library.index();
-                let symbol = if is_unnamed { unnamed } else { MadeUp::Outside as usize };
+                let unnamed = PSEUDO_FRAME_NAMES.len() + frame.library.index();
+                let symbol = if is_unnamed { unnamed } else { PseudoFrame::Outside as usize };
                 sites.push(nowhere(symbol, Some(id)));
             }
             sites[start..].reverse();
@@ -146,10 +147,10 @@ impl<'p> Code<'p> {
         self.profile
     }
 
-    /// `None` for a made-up frame.
+    /// `None` for a pseudo-frame.
     pub fn library(&self, symbol: SymbolId) -> Option<LibraryId> {
         match self.symbol(symbol) {
-            Symbol::MadeUp(_) => None,
+            Symbol::PseudoFrame(_) => None,
             Symbol::Unnamed(library) => Some(library),
             Symbol::Function(function) => Some(function.library),
         }
@@ -179,7 +180,7 @@ impl<'p> Code<'p> {
     }
 
     pub(super) fn is_outside(&self, sites: &Range<u32>) -> bool {
-        self.is_narrowed && self.site(sites.start).symbol == MadeUp::Outside as usize
+        self.is_narrowed && self.site(sites.start).symbol == PseudoFrame::Outside as usize
     }
 
     /// The sites of a frame, without the library code that was inlined into the user's last line.
@@ -223,8 +224,8 @@ impl<'p> Code<'p> {
     }
 
     fn symbol(&self, id: SymbolId) -> Symbol<'p> {
-        let Some(index) = id.index().checked_sub(MADE_UP_NAMES.len()) else {
-            return Symbol::MadeUp(MADE_UP_NAMES[id.index()]);
+        let Some(index) = id.index().checked_sub(PSEUDO_FRAME_NAMES.len()) else {
+            return Symbol::PseudoFrame(PSEUDO_FRAME_NAMES[id.index()]);
         };
         match index.checked_sub(self.profile.libraries.len()) {
             None => Symbol::Unnamed(LibraryId::new(index)),

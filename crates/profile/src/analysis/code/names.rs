@@ -18,7 +18,7 @@ impl<'p> Code<'p> {
         self.bare_names[symbol].get_or_init(|| self.spell(symbol, Parameters::Hidden))
     }
 
-    /// Empty for a made-up frame.
+    /// Empty for a pseudo-frame.
     pub fn library_name(&self, symbol: SymbolId) -> &'p str {
         self.library(symbol).map_or("", |id| self.profile.libraries[id].name())
     }
@@ -73,7 +73,7 @@ impl<'p> Code<'p> {
         let library_name = |id: LibraryId| self.profile.libraries[id].name();
         let unknown = |id| format!("[unknown in {}]", library_name(id).trim_matches(['[', ']']));
         let name: Cow<str> = match self.symbol(symbol) {
-            Symbol::MadeUp(name) => name.into(),
+            Symbol::PseudoFrame(name) => name.into(),
             Symbol::Unnamed(library) => unknown(library).into(),
             Symbol::Function(Function { library, symbol, address, .. }) => {
                 match (symbol.as_deref().map(str::trim).filter(|s| !s.is_empty()), address) {

@@ -86,17 +86,26 @@ fn cpp(symbol: &str, parameters: Parameters) -> Option<String> {
 /// and it cannot be stopped. Few real symbols nest deeply: those get a thread that can be left behind.
 fn cpp_demangle(symbol: &str, parameters: Parameters) -> Option<Demangled> {
     static GAVE_UP: AtomicBool = AtomicBool::new(false);
+    let unparsed = |error: Error| log::debug!("cpp_demangle cannot parse {symbol:?}: {error}");
     match cpp_within(SHALLOW, symbol, parameters) {
         Err(Error::TooMuchRecursion) if !GAVE_UP.load(Ordering::Relaxed) => {}
-        outcome => return outcome.ok()?,
+        outcome => return outcome.map_err(unparsed).ok()?,
     }
     let (sender, receiver) = mpsc::channel();
-    let symbol = symbol.to_owned();
-    let work = move || sender.send(cpp_within(DEEP, &symbol, parameters));
-    thread::Builder::new().stack_size(16 << 20).spawn(work).ok()?;
+    let copy = symbol.to_owned();
+    let work = move || sender.send(cpp_within(DEEP, &copy, parameters));
+    if let Err(error) = thread::Builder::new().stack_size(16 << 20).spawn(work) {
+        log::debug!("cannot start a thread to demangle {symbol:?}: {error}");
+        return None;
+    }
     let outcome = receiver.recv_timeout(PATIENCE);
-    GAVE_UP.fetch_or(matches!(outcome, Err(RecvTimeoutError::Timeout)), Ordering::Relaxed);
-    outcome.ok()?.ok()?
+    if let Err(RecvTimeoutError::Timeout) = outcome {
+        log::debug!(
+            "demangling {symbol:?} takes too long, so no deeply nested symbol is tried again"
+        );
+        GAVE_UP.store(true, Ordering::Relaxed);
+    }
+    outcome.ok()?.map_err(unparsed).ok()?
 }
 
 fn cpp_within(

@@ -2,10 +2,10 @@
 
 use std::cell::OnceCell;
 
-use super::{Row, StackTree, TOP};
-use crate::analysis::call_counts::CountedCall;
+use super::{StackRow, StackTree, TOP};
 use crate::analysis::cost::{self, CostTable};
-use crate::analysis::{Code, Cost, Cycles, MadeUp};
+use crate::analysis::counted_call::CountedCall;
+use crate::analysis::{Code, Cost, Cycles, PseudoFrame};
 use crate::{EventId, Root, StackId, Stacks};
 
 const UNPLACED: u32 = u32::MAX;
@@ -44,7 +44,7 @@ impl<'a> Builder<'a> {
             counted_calls,
             exact: exact.map(|cycles| (cycles, OnceCell::new())),
         };
-        tree.rows.push(Row::default());
+        tree.rows.push(StackRow::default());
         tree.own.push_zero();
         for (stack, costs) in stacks {
             let row = self.place(&mut tree, stack) as usize;
@@ -71,20 +71,22 @@ impl<'a> Builder<'a> {
         let mut row = match (next, stacks.root(stack)) {
             (Some(id), _) => self.rows[id.index()],
             (None, Root::Whole | Root::Unchecked) => TOP,
-            (None, Root::Truncated(_)) => {
-                *self.truncated.get_or_insert_with(|| tree.add_row(TOP, MadeUp::Truncated.sites()))
-            }
+            (None, Root::Truncated(_)) => *self
+                .truncated
+                .get_or_insert_with(|| tree.add_row(TOP, PseudoFrame::Truncated.sites())),
         };
         for &id in self.placed[known..].iter().rev() {
             let sites = stacks.get(id).map(|stack| self.code.sites_of(stack.frame));
-            let sites = sites.unwrap_or(MadeUp::Unknown.sites());
+            let sites = sites.unwrap_or(PseudoFrame::Unknown.sites());
             if !self.code.is_outside(&sites) {
                 row = tree.add_row(row, sites);
             }
             self.rows[id.index()] = row;
         }
         if row == TOP {
-            row = *self.outside.get_or_insert_with(|| tree.add_row(TOP, MadeUp::Outside.sites()));
+            row = *self
+                .outside
+                .get_or_insert_with(|| tree.add_row(TOP, PseudoFrame::Outside.sites()));
         }
         row
     }

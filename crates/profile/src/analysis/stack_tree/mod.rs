@@ -8,8 +8,8 @@ use std::num::NonZeroU32;
 use std::ops::Range;
 
 pub(super) use self::builder::Builder;
-use super::call_counts::CountedCall;
 use super::cost::{self, CostTable};
+use super::counted_call::CountedCall;
 use super::{Code, Cost, Costs, Cycles, ExactCosts, Site, SymbolId};
 use crate::EventId;
 
@@ -17,7 +17,7 @@ use crate::EventId;
 pub(super) const TOP: u32 = 0;
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Row {
+pub(super) struct StackRow {
     pub sites: Range<u32>,
     /// Always an earlier row.
     pub parent: u32,
@@ -40,7 +40,7 @@ pub(super) enum Visit {
 pub struct StackTree<'a> {
     code: &'a Code<'a>,
     events: Vec<EventId>,
-    rows: Vec<Row>,
+    rows: Vec<StackRow>,
     own: CostTable,
     inclusive: CostTable,
     counted_calls: Vec<CountedCall>,
@@ -105,7 +105,7 @@ impl<'a> StackTree<'a> {
         &self.counted_calls
     }
 
-    pub(super) fn row(&self, row: u32) -> &Row {
+    pub(super) fn row(&self, row: u32) -> &StackRow {
         &self.rows[row as usize]
     }
 
@@ -136,7 +136,7 @@ impl<'a> StackTree<'a> {
                 }
                 Visit::Leave(TOP) => None,
                 Visit::Leave(row) => {
-                    let Row { next_sibling, parent, .. } = *self.row(row);
+                    let StackRow { next_sibling, parent, .. } = *self.row(row);
                     Some(next_sibling.map_or(Visit::Leave(parent), enter))
                 }
             }
@@ -147,14 +147,14 @@ impl<'a> StackTree<'a> {
         let row = self.rows.len() as u32;
         let first_child = &mut self.rows[parent as usize].first_child;
         let next_sibling = std::mem::replace(first_child, NonZeroU32::new(row));
-        self.rows.push(Row { sites, parent, next_sibling, ..Row::default() });
+        self.rows.push(StackRow { sites, parent, next_sibling, ..StackRow::default() });
         self.own.push_zero();
         row
     }
 
     fn add_up(&mut self) {
         self.inclusive.copy_from(&self.own);
-        for (row, Row { parent, .. }) in self.rows.iter().enumerate().skip(1).rev() {
+        for (row, StackRow { parent, .. }) in self.rows.iter().enumerate().skip(1).rev() {
             self.inclusive.add_to_earlier(*parent as usize, row);
         }
     }

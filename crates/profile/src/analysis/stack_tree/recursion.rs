@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 
-use super::{Row, StackTree, TOP, Visit};
+use super::{StackRow, StackTree, TOP, Visit};
 use crate::IndexVec;
 use crate::analysis::SymbolId;
 
@@ -31,7 +31,7 @@ impl StackTree<'_> {
             let next_sibling = std::mem::replace(first_child, NonZeroU32::new(row));
             let row = &mut self.rows[row as usize];
             let is_folded = row.parent != parent;
-            *row = Row { parent, next_sibling, is_folded, ..row.clone() };
+            *row = StackRow { parent, next_sibling, is_folded, ..row.clone() };
         }
         self.add_up();
         self
@@ -49,7 +49,7 @@ impl StackTree<'_> {
             match visit {
                 Visit::Enter(TOP) | Visit::Leave(TOP) => {}
                 Visit::Enter(at) => {
-                    let Row { ref sites, parent, .. } = *self.row(at);
+                    let StackRow { ref sites, parent, .. } = *self.row(at);
                     let function = self.code.site(sites.start).symbol;
                     let (count, latest) = seen[function];
                     let repeats = (tail.start..tail.end).contains(&latest)

@@ -73,7 +73,7 @@ fn a_project_pays_for_what_it_calls() {
     let rows = |project| {
         let code = Code::of_project(&profile, Inlining::Shown, Some(&project));
         let flat = FlatProfile::new(&Selection::new(&code, &Filter::default()), &[SortKey::Symbol]);
-        let row = |row: &Row| {
+        let row = |row: &FlatRow| {
             let (own, total) = (row.own[0].samples, row.inclusive[0].samples);
             format!("{} {own} {total}", code.name(row.key.symbol.unwrap()))
         };

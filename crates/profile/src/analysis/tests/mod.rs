@@ -14,7 +14,7 @@ use crate::testing;
 fn functions(profile: &Profile, inlining: Inlining, filter: &Filter) -> BTreeMap<String, [u64; 2]> {
     let code = Code::new(profile, inlining);
     let flat = FlatProfile::new(&Selection::new(&code, filter), &[SortKey::Symbol]);
-    let entry = |row: &Row| {
+    let entry = |row: &FlatRow| {
         let name = code.name(row.key.symbol.unwrap()).to_owned();
         (name, [row.own[0].samples, row.inclusive[0].samples])
     };

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::file::Malformed;
-use crate::file::bit_packed::{BitPacked, ScatteredCursor};
+use crate::file::bit_packed::{BitPacked, BitPackedCursor};
 use crate::file::columns::{Column, Cursor, narrow};
 use crate::{Frame, FrameId, FrameKind, IndexVec, LibraryId};
 
@@ -36,7 +36,7 @@ impl History {
         [mut places, widths, bits]: [Cursor; 3],
         neighbours: &Neighbours,
     ) -> Result<Vec<Frame>, Malformed> {
-        let mut addresses = ScatteredCursor::new(widths, bits);
+        let mut addresses = BitPackedCursor::new(widths, bits);
         let known = self.frames.len();
         while places.has_more() {
             let place = places.number()?;

@@ -94,5 +94,8 @@ fn to_json(value: &impl Serialize) -> Vec<Column> {
 
 fn from_json<T: DeserializeOwned>(payload: &[u8]) -> Result<T, Malformed> {
     let [json] = Cursor::split(payload)?;
-    serde_json::from_slice(json.0).map_err(|_| Malformed("its JSON is not understood"))
+    serde_json::from_slice(json.0).map_err(|error| {
+        log::debug!("cannot read a chunk as {}: {error}", std::any::type_name::<T>());
+        Malformed("its JSON is not understood")
+    })
 }

@@ -81,8 +81,12 @@ impl History {
             let has_symbol = usize::from(function.symbol.is_some());
             let has_address = usize::from(function.address.is_some());
             shapes.push_index(function.library.index() << 2 | has_address << 1 | has_symbol);
-            function.symbol.iter().for_each(|symbol| symbols.push_text(symbol));
-            function.address.iter().for_each(|&at| addresses.push_next(at, &mut previous_address));
+            if let Some(symbol) = &function.symbol {
+                symbols.push_text(symbol);
+            }
+            if let Some(address) = function.address {
+                addresses.push_next(address, &mut previous_address);
+            }
             files.push_next(file_code(function.file), &mut previous_file);
             self.latest_lines.push((previous_file, 0));
         }

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::frames::Neighbours;
 use crate::file::Malformed;
-use crate::file::bit_packed::{BitPacked, ScatteredCursor};
+use crate::file::bit_packed::{BitPacked, BitPackedCursor};
 use crate::file::columns::{Column, Cursor, narrow};
 use crate::{FrameId, Stack, StackId, Stacks};
 
@@ -68,7 +68,7 @@ impl History {
         &mut self,
         [mut codes, a, b, c, d]: [Cursor; 5],
     ) -> Result<(Vec<Stack>, Neighbours), Malformed> {
-        let (mut parents, mut spelled) = (ScatteredCursor::new(a, b), ScatteredCursor::new(c, d));
+        let (mut parents, mut spelled) = (BitPackedCursor::new(a, b), BitPackedCursor::new(c, d));
         let (mut stacks, mut neighbours) = (Vec::new(), Neighbours::default());
         while codes.has_more() {
             let code = codes.number()?;

@@ -1,8 +1,5 @@
 //! `rprof stat`.
 
-mod layout;
-mod rows;
-
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -11,12 +8,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use layout::Layout;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
-use rows::{Measured, rows};
 use rprof_sampler::live::{Counted, StatSession, Target};
 use rprof_sampler::spec::EventSpec;
+use rprof_stat::{Layout, Measured, rows};
 
 use crate::messages::say;
 use crate::recording::flags::{self, TargetFlags};

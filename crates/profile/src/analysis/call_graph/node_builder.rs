@@ -9,7 +9,7 @@ use crate::analysis::{Code, Costs, SymbolId, cost};
 
 /// What tells one node from another.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Identity {
+pub struct NodeKey {
     pub symbol: SymbolId,
     /// 1 for a function's outermost call.
     pub level: u32,
@@ -18,8 +18,8 @@ pub struct Identity {
 }
 
 /// A node whose costs are still being added up.
-pub struct Draft {
-    pub identity: Identity,
+pub struct NodeBuilder {
+    pub identity: NodeKey,
     pub on_stack: u32,
     pub inclusive: Costs,
     /// Of the stacks that begin with it.
@@ -29,7 +29,7 @@ pub struct Draft {
     pub calls: FxHashMap<(Position, NodeId), Call>,
 }
 
-impl Identity {
+impl NodeKey {
     pub fn name(&self, code: &Code) -> String {
         let mut name = code.label(self.symbol).name.clone();
         if self.level > 1 {
@@ -40,7 +40,7 @@ impl Identity {
     }
 }
 
-impl Draft {
+impl NodeBuilder {
     pub fn finish(mut self, name: String, code: &Code) -> Node {
         let mut calls: Vec<Call> = self.calls.into_values().collect();
         calls.sort_unstable_by_key(|call| (call.position, call.callee));

@@ -4,7 +4,7 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-use super::call_counts::CountedCall;
+use super::counted_call::CountedCall;
 use super::stack_tree::Visit;
 use super::{Costs, StackTree, cost};
 
@@ -17,14 +17,14 @@ pub struct Sum {
     on_stack: bool,
 }
 
-pub struct Tally<'a, K> {
+pub struct InclusiveSums<'a, K> {
     stacks: &'a StackTree<'a>,
     sums: FxHashMap<K, Sum>,
     /// The keys on the stack, each with the row that put it there.
     entered: Vec<(u32, K)>,
 }
 
-impl<'a, K: Copy + Eq + Hash> Tally<'a, K> {
+impl<'a, K: Copy + Eq + Hash> InclusiveSums<'a, K> {
     pub fn new(stacks: &'a StackTree<'a>) -> Self {
         Self { stacks, sums: FxHashMap::default(), entered: Vec::new() }
     }

@@ -6,7 +6,7 @@ use rprof_text::numbers::grouped;
 use rprof_text::plain;
 use serde_json::json;
 
-use super::rows::{Figure, Mean, Measured, Row};
+use crate::rows::{CounterRow, Mean, Measured, Metric};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Layout<'a> {
@@ -17,7 +17,7 @@ pub enum Layout<'a> {
 }
 
 impl Layout<'_> {
-    pub fn totals(self, subject: &str, rows: &[Row], runs: &[Measured]) -> String {
+    pub fn totals(self, subject: &str, rows: &[CounterRow], runs: &[Measured]) -> String {
         let lines: String = rows.iter().map(|row| self.line(None, row, runs.len() > 1)).collect();
         if self != Layout::Table {
             return lines;
@@ -41,7 +41,7 @@ impl Layout<'_> {
         format!("\n Performance counter stats for {subject}{repeats}:\n\n{lines}\n{times}\n")
     }
 
-    pub fn interval(self, time: Duration, rows: &[Row], is_first: bool) -> String {
+    pub fn interval(self, time: Duration, rows: &[CounterRow], is_first: bool) -> String {
         let has_heading = self == Layout::Table && is_first;
         let heading =
             has_heading.then(|| "#           time             counts unit events\n".into());
@@ -51,7 +51,7 @@ impl Layout<'_> {
             .collect()
     }
 
-    fn line(self, time: Option<Duration>, row: &Row, is_mean: bool) -> String {
+    fn line(self, time: Option<Duration>, row: &CounterRow, is_mean: bool) -> String {
         let time = time.map(|time| format!("{:>6}.{:09}", time.as_secs(), time.subsec_nanos()));
         let error =
             is_mean.then(|| row.count.ok().and_then(|it| it.error_percent()).unwrap_or(0.0));
@@ -64,25 +64,25 @@ impl Layout<'_> {
     }
 }
 
-fn count(row: &Row, decimals: usize) -> String {
+fn count(row: &CounterRow, decimals: usize) -> String {
     row.count.map_or_else(String::from, |mean| format!("{:.decimals$}", mean.value))
 }
 
-fn usual_count(row: &Row) -> String {
+fn usual_count(row: &CounterRow) -> String {
     count(row, if row.has_fraction { 2 } else { 0 })
 }
 
-fn percent_running(row: &Row) -> f64 {
+fn percent_running(row: &CounterRow) -> f64 {
     100.0 * row.multiplexed.unwrap_or(1.0)
 }
 
-fn table_line(time: Option<String>, row: &Row, error: Option<f64>) -> String {
+fn table_line(time: Option<String>, row: &CounterRow, error: Option<f64>) -> String {
     let mut count = usual_count(row);
     let whole = count.find('.').unwrap_or(count.len());
     if let Ok(number) = count[..whole].parse() {
         count.replace_range(..whole, &grouped(number));
     }
-    let figure = row.figure.as_ref().map(|&Figure { value, decimals, is_percentage, meaning }| {
+    let metric = row.metric.as_ref().map(|&Metric { value, decimals, is_percentage, meaning }| {
         let sign = if is_percentage {
             "%"
         } else if decimals < 3 {
@@ -93,8 +93,8 @@ fn table_line(time: Option<String>, row: &Row, error: Option<f64>) -> String {
         format!("# {:>8} {meaning}", format!("{value:.decimals$}{sign}"))
     });
     let (time, name) = (time.map(|time| time + " ").unwrap_or_default(), plain(&row.name));
-    let (unit, figure) = (plain(&row.unit), figure.unwrap_or_default());
-    let mut line = format!("{time}{count:>18} {unit:<4} {name:<32} {figure:<34}");
+    let (unit, metric) = (plain(&row.unit), metric.unwrap_or_default());
+    let mut line = format!("{time}{count:>18} {unit:<4} {name:<32} {metric:<34}");
     if let Some(error) = error.filter(|&error| error > 0.0) {
         line += &format!("  ( +-{error:6.2}% )");
     }
@@ -104,18 +104,18 @@ fn table_line(time: Option<String>, row: &Row, error: Option<f64>) -> String {
     line.trim_end().to_owned()
 }
 
-fn fields(time: Option<String>, row: &Row, error: Option<f64>) -> Vec<String> {
+fn fields(time: Option<String>, row: &CounterRow, error: Option<f64>) -> Vec<String> {
     let mut fields = Vec::from_iter(time);
     fields.extend([usual_count(row), row.unit.clone(), row.name.clone()]);
     fields.extend(error.map(|error| format!("{error:.2}%")));
     fields.extend([row.running.to_string(), format!("{:.2}", percent_running(row))]);
-    let figure = |it: &Figure| [format!("{:.1$}", it.value, it.decimals), it.meaning.to_owned()];
-    fields.extend(row.figure.as_ref().map(figure).unwrap_or_default());
+    let metric = |it: &Metric| [format!("{:.1$}", it.value, it.decimals), it.meaning.to_owned()];
+    fields.extend(row.metric.as_ref().map(metric).unwrap_or_default());
     fields
 }
 
-fn json_line(time: Option<String>, row: &Row, error: Option<f64>) -> String {
-    let (value, meaning) = row.figure.as_ref().map_or((0.0, ""), |it| (it.value, it.meaning));
+fn json_line(time: Option<String>, row: &CounterRow, error: Option<f64>) -> String {
+    let (value, meaning) = row.metric.as_ref().map_or((0.0, ""), |it| (it.value, it.meaning));
     let members = [
         ("interval", time.map(|time| time.trim_start().to_owned())),
         ("counter-value", Some(json!(count(row, 6)).to_string())),
@@ -135,8 +135,8 @@ fn json_line(time: Option<String>, row: &Row, error: Option<f64>) -> String {
 mod tests {
     use rprof_sampler::live::{Counted, Reading};
 
-    use super::super::rows::rows;
     use super::*;
+    use crate::rows::rows;
 
     /// Of a machine with a PMU, on which the last two events took turns.
     fn run(scale: u64) -> Measured {

@@ -1,105 +1,50 @@
-//! `rprof script`.
+//! Every sample with its stack, in the text of `perf script`.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 
-use anyhow::{Result, bail, ensure};
-use rprof_profile::analysis::{Code, Site, SourceLine};
+use rprof_profile::analysis::{Code, Selection, Site, SourceLine};
 use rprof_profile::{FrameId, IndexVec, LibraryKind, Profile, Root, Sample, Unwinding};
 use rprof_text::plain;
 
-use crate::reading::{filter, input};
-
-/// Print every sample with its stack, as `perf script` does
-#[derive(clap::Args)]
-pub struct Args {
-    /// What to print, of comm, pid, tid, time, period, event, ip, sym, dso and srcline. With + or
-    /// - before each, they change the default, which has all but pid and srcline
-    #[arg(short = 'F', long, value_name = "FIELDS", value_parser = fields)]
-    #[arg(allow_hyphen_values = true, default_value = "+ip", hide_default_value = true)]
-    fields: Fields,
-
-    /// Print one line for each sample, without its callers
-    #[arg(short = 'G', long)]
-    hide_call_graph: bool,
-
-    /// Print at most this many frames of a stack
-    #[arg(long, value_name = "N")]
-    max_stack: Option<usize>,
-
-    /// Print times with nine decimals
-    #[arg(long)]
-    ns: bool,
-
-    #[command(flatten)]
-    input: input::Args,
-
-    #[command(flatten)]
-    filter: filter::Args,
-}
-
+/// What is printed, by the names of `perf script -F`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-struct Fields {
-    comm: bool,
-    pid: bool,
-    tid: bool,
-    time: bool,
-    period: bool,
-    event: bool,
-    ip: bool,
-    sym: bool,
-    dso: bool,
-    srcline: bool,
+pub struct Fields {
+    pub comm: bool,
+    pub pid: bool,
+    pub tid: bool,
+    pub time: bool,
+    pub period: bool,
+    pub event: bool,
+    pub ip: bool,
+    pub sym: bool,
+    pub dso: bool,
+    pub srcline: bool,
 }
 
-fn fields(list: &str) -> Result<Fields> {
-    const USUAL: &str = "comm,tid,time,period,event,ip,sym,dso";
-    // perf can have a list for each type of event.
-    let list = list.split_once(':').map_or(list, |(_, list)| list);
-    let is_change = |word: &str| word.starts_with(['+', '-']);
-    let changes = list.split(',').filter(|word| is_change(word)).count();
-    ensure!(changes == 0 || list.split(',').all(is_change), "put + or - before all fields or none");
-    let mut chosen = if changes > 0 { fields(USUAL)? } else { Fields::default() };
-    for word in list.split(',') {
-        *match word.trim_start_matches(['+', '-']) {
-            "comm" => &mut chosen.comm,
-            "pid" => &mut chosen.pid,
-            "tid" => &mut chosen.tid,
-            "time" => &mut chosen.time,
-            "period" => &mut chosen.period,
-            "event" => &mut chosen.event,
-            "ip" => &mut chosen.ip,
-            "sym" => &mut chosen.sym,
-            "dso" => &mut chosen.dso,
-            "srcline" => &mut chosen.srcline,
-            // The usual recipes for flame graphs ask for these, and their readers do without.
-            "symoff" | "cpu" | "trace" => continue,
-            other => bail!("there is no field {other:?}; there are {USUAL},pid,srcline"),
-        } = !word.starts_with('-');
-    }
-    Ok(chosen)
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub fields: Fields,
+    /// One line for each sample, without its callers.
+    pub hide_call_graph: bool,
+    pub max_stack: Option<usize>,
+    /// Times have nine decimals, and not six.
+    pub nanoseconds: bool,
 }
 
-impl Args {
-    pub fn run(self) -> Result<()> {
-        let profile = self.input.load()?;
-        ensure!(profile.graph.is_none(), "a Callgrind file has no samples to print");
-        let code = self.filter.code(&profile);
-        let selection = self.filter.select(&code)?;
-        let mut printer = Printer {
-            code: &code,
-            has_stacks: profile.run.unwinding != Unwinding::None && !self.hide_call_graph,
-            event_width: profile.events.iter().map(|it| it.name.len()).max().unwrap_or(0),
-            lines: vec![Vec::new(); profile.frames.len()].into(),
-            args: &self,
-        };
-        let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-        selection.samples().try_for_each(|(_, sample)| printer.sample(&mut out, &sample))?;
-        Ok(out.flush()?)
-    }
+pub fn write(out: &mut impl Write, selection: &Selection, options: Options) -> io::Result<()> {
+    let (code, profile) = (selection.code(), selection.code().profile());
+    let mut printer = Printer {
+        options,
+        code,
+        has_stacks: profile.run.unwinding != Unwinding::None && !options.hide_call_graph,
+        event_width: profile.events.iter().map(|it| it.name.len()).max().unwrap_or(0),
+        lines: vec![Vec::new(); profile.frames.len()].into(),
+    };
+    selection.samples().try_for_each(|(_, sample)| printer.sample(out, &sample))
 }
 
 struct Printer<'a> {
-    args: &'a Args,
+    options: Options,
     code: &'a Code<'a>,
     has_stacks: bool,
     event_width: usize,
@@ -111,11 +56,11 @@ impl Printer<'_> {
     fn sample(&mut self, out: &mut impl Write, sample: &Sample) -> io::Result<()> {
         let profile = self.code.profile();
         self.heading(out, profile, sample)?;
-        if !self.args.fields.ip {
+        if !self.options.fields.ip {
             return writeln!(out);
         }
         let (start, mut room) = match self.has_stacks {
-            true => ("\t", self.args.max_stack.unwrap_or(usize::MAX)),
+            true => ("\t", self.options.max_stack.unwrap_or(usize::MAX)),
             false => (" ", 1),
         };
         if self.has_stacks {
@@ -131,18 +76,18 @@ impl Printer<'_> {
                 room -= 1;
             }
         }
-        let made_up = match profile.stacks.root(sample.stack) {
+        let pseudo_frame = match profile.stacks.root(sample.stack) {
             Root::Truncated(_) => Some("[truncated]"),
             _ => profile.stacks.get(sample.stack).is_none().then_some("[unknown]"),
         };
-        if let Some(name) = made_up.filter(|_| room > 0) {
+        if let Some(name) = pseudo_frame.filter(|_| room > 0) {
             write!(out, "{start}{}", self.line(0, name, "[unknown]", None))?;
         }
         if self.has_stacks { writeln!(out) } else { Ok(()) }
     }
 
     fn heading(&self, out: &mut impl Write, profile: &Profile, sample: &Sample) -> io::Result<()> {
-        let (fields, thread) = (self.args.fields, &profile.threads[sample.thread]);
+        let (fields, thread) = (self.options.fields, &profile.threads[sample.thread]);
         if fields.comm {
             let width = if self.has_stacks && fields.ip { 0 } else { 16 };
             write!(out, "{:>width$} ", plain(&thread.name))?;
@@ -156,7 +101,7 @@ impl Printer<'_> {
         if fields.time {
             let time = profile.run.clock_start.saturating_add(sample.time);
             let (seconds, nanoseconds) = (time / 1_000_000_000, time % 1_000_000_000);
-            match self.args.ns {
+            match self.options.nanoseconds {
                 true => write!(out, "{seconds:>5}.{nanoseconds:09}: ")?,
                 false => write!(out, "{seconds:>5}.{:06}: ", nanoseconds / 1000)?,
             }
@@ -193,7 +138,7 @@ impl Printer<'_> {
     }
 
     fn line(&self, address: u64, name: &str, library: &str, source: Option<SourceLine>) -> String {
-        let (fields, mut line) = (self.args.fields, format!("{address:>16x}"));
+        let (fields, mut line) = (self.options.fields, format!("{address:>16x}"));
         if fields.sym {
             line.extend([" ", name]);
         }

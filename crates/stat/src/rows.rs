@@ -1,8 +1,9 @@
-//! What `stat` says of each event: its mean over the runs, and the figure beside it.
+//! What `stat` says of each event: its mean over the runs, and the metric beside it.
 
 use std::time::Duration;
 
 use rprof_profile::Unit;
+use rprof_profile::analysis::Ratio;
 use rprof_sampler::live::{Counted, Reading};
 use rprof_sampler::spec::{EventSpec, Tool};
 
@@ -65,7 +66,7 @@ impl Mean {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Row {
+pub struct CounterRow {
     pub name: String,
     /// In `unit`, or else why there is none.
     pub count: Result<Mean, &'static str>,
@@ -75,38 +76,39 @@ pub struct Row {
     pub running: u64,
     /// If it took turns with other events: the share of the time from which it was scaled up.
     pub multiplexed: Option<f64>,
-    pub figure: Option<Figure>,
+    pub metric: Option<Metric>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Figure {
+pub struct Metric {
     pub value: f64,
     pub decimals: usize,
     pub is_percentage: bool,
     pub meaning: &'static str,
 }
 
-/// An event, the one that it is divided by, and what that gives. All but the first are shares.
-const RATIOS: [(&str, &str, &str); 10] = [
-    ("instructions", "cycles", "insn per cycle"),
-    ("branch-misses", "branches", "of all branches"),
-    ("cache-misses", "cache-references", "of all cache refs"),
-    ("L1-dcache-load-misses", "L1-dcache-loads", "of all L1-dcache accesses"),
-    ("L1-icache-load-misses", "L1-icache-loads", "of all L1-icache accesses"),
-    ("LLC-load-misses", "LLC-loads", "of all LL-cache accesses"),
-    ("dTLB-load-misses", "dTLB-loads", "of all dTLB cache accesses"),
-    ("iTLB-load-misses", "iTLB-loads", "of all iTLB cache accesses"),
-    ("stalled-cycles-frontend", "cycles", "frontend cycles idle"),
-    ("stalled-cycles-backend", "cycles", "backend cycles idle"),
+/// perf's caption for each event that it divides by another. All but the first are shares.
+const RATIOS: [(&str, &str); 10] = [
+    ("instructions", "insn per cycle"),
+    ("branch-misses", "of all branches"),
+    ("cache-misses", "of all cache refs"),
+    ("L1-dcache-load-misses", "of all L1-dcache accesses"),
+    ("L1-icache-load-misses", "of all L1-icache accesses"),
+    ("LLC-load-misses", "of all LL-cache accesses"),
+    ("dTLB-load-misses", "of all dTLB cache accesses"),
+    ("iTLB-load-misses", "of all iTLB cache accesses"),
+    ("stalled-cycles-frontend", "frontend cycles idle"),
+    ("stalled-cycles-backend", "backend cycles idle"),
 ];
 
-pub fn rows(specs: &[EventSpec], runs: &[Measured]) -> Vec<Row> {
-    let mut rows: Vec<Row> = specs.iter().enumerate().map(|(at, it)| row(at, it, runs)).collect();
+pub fn rows(specs: &[EventSpec], runs: &[Measured]) -> Vec<CounterRow> {
+    let mut rows: Vec<CounterRow> =
+        specs.iter().enumerate().map(|(at, it)| row(at, it, runs)).collect();
     let elapsed = Mean::of(runs.iter().map(|run| run.elapsed.as_secs_f64())).value;
     let counted = specs.iter().zip(&rows).map(|(spec, row)| Some((spec, row.count.ok()?.value)));
     let counted: Vec<_> = counted.collect();
     for (row, own) in rows.iter_mut().zip(&counted) {
-        row.figure = own.and_then(|(spec, count)| figure(spec, count, &counted, elapsed));
+        row.metric = own.and_then(|(spec, count)| metric(spec, count, &counted, elapsed));
     }
     rows
 }
@@ -115,7 +117,7 @@ fn is_clock(spec: &EventSpec) -> bool {
     spec.unit() == Unit::Nanoseconds && spec.tool.is_none()
 }
 
-fn row(index: usize, spec: &EventSpec, runs: &[Measured]) -> Row {
+fn row(index: usize, spec: &EventSpec, runs: &[Measured]) -> CounterRow {
     let (scale, unit) = match &spec.scale {
         Some((scale, unit)) => (*scale, unit.as_str()),
         None if is_clock(spec) => (1e-6, "msec"),
@@ -136,37 +138,38 @@ fn row(index: usize, spec: &EventSpec, runs: &[Measured]) -> Row {
         name if name.ends_with('/') || !spec.modifiers.are_none() => "u",
         _ => ":u",
     };
-    Row {
+    CounterRow {
         name: spec.name.clone() + mark,
         count,
         unit: unit.to_owned(),
         has_fraction: scale.fract() != 0.0,
         running: running / runs.len() as u64,
         multiplexed: Reading { available, running, ..Reading::default() }.multiplexed(),
-        figure: None,
+        metric: None,
     }
 }
 
-fn figure(
+fn metric(
     spec: &EventSpec,
     count: f64,
     all: &[Option<(&EventSpec, f64)>],
     elapsed: f64,
-) -> Option<Figure> {
+) -> Option<Metric> {
     let find = |wanted: &dyn Fn(&EventSpec) -> bool| {
         all.iter().flatten().find(|&&(other, count)| wanted(other) && count > 0.0).map(|it| it.1)
     };
-    let plain = |value, meaning| Some(Figure { value, decimals: 3, is_percentage: false, meaning });
+    let plain = |value, meaning| Some(Metric { value, decimals: 3, is_percentage: false, meaning });
     if is_clock(spec) {
         return plain(count / 1e3 / elapsed, "CPUs utilized");
     }
-    if let Some(&(_, whole, meaning)) = RATIOS.iter().find(|(part, ..)| spec.is(part))
+    if let Some(&(part, meaning)) = RATIOS.iter().find(|(part, _)| spec.is(part))
+        && let Some(whole) = Ratio::denominator_of(part)
         && let Some(whole) =
-            find(&|other| other.is(whole) && other.modifiers.cover_the_same(&spec.modifiers))
+            find(&|other| other.is(&whole) && other.modifiers.cover_the_same(&spec.modifiers))
     {
         let is_percentage = !spec.is("instructions");
         let value = count / whole * if is_percentage { 100.0 } else { 1.0 };
-        return Some(Figure { value, decimals: 2, is_percentage, meaning });
+        return Some(Metric { value, decimals: 2, is_percentage, meaning });
     }
     let seconds = find(&is_clock).filter(|_| spec.tool.is_none() && spec.scale.is_none())? / 1e3;
     match count / seconds {

@@ -1,0 +1,8 @@
+//! What `rprof stat` makes of counter readings: means over runs, derived metrics, and the three
+//! layouts of `perf stat`.
+
+mod layout;
+mod rows;
+
+pub use layout::Layout;
+pub use rows::{CounterRow, Mean, Measured, Metric, rows};
