@@ -113,3 +113,9 @@ fn signals_that_ask_for_no_stop_are_for_the_command() {
         assert_eq!(running.finish().code, Some(5));
     }
 }
+
+#[test]
+fn a_test_outlives_a_program_that_is_left_stopped() {
+    let scratch = crate::support::Scratch::with_limit(std::time::Duration::from_millis(100));
+    assert_eq!(scratch.try_run("(sleep 1000 &); kill -STOP $$").code, None);
+}

@@ -1,6 +1,7 @@
 //! What the tests share: a scratch directory, compiled workloads, and processes that get cleaned up.
 
 mod recording;
+mod time_limit;
 mod user;
 
 use std::fs;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 pub use recording::Recording;
+use time_limit::TimeLimit;
 
 /// Says that the current test leaves something out. It bypasses the harness's capture, so that
 /// a plain `cargo test` shows it.
@@ -54,15 +56,20 @@ pub fn workload(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/workloads").join(name)
 }
 
-/// A directory for one test, in which its commands run.
-pub struct Scratch(tempfile::TempDir);
+/// A directory for one test, in which its commands run, and a limit on their time.
+pub struct Scratch(tempfile::TempDir, #[expect(dead_code, reason = "it is only kept")] TimeLimit);
 
 impl Scratch {
     pub fn new() -> Self {
+        Self::with_limit(time_limit::LIMIT)
+    }
+
+    pub fn with_limit(limit: Duration) -> Self {
         let dir = tempfile::tempdir().unwrap();
         // Tests that run as root also run commands here as an ordinary user.
         fs::set_permissions(dir.path(), fs::Permissions::from_mode(0o1777)).unwrap();
-        Self(dir)
+        let limit = TimeLimit::new(dir.path().canonicalize().unwrap(), limit);
+        Self(dir, limit)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -89,7 +89,7 @@ impl CopyBounds {
         std::array::from_fn(|_| words.next().unwrap_or_default())
     }
 
-    /// `wanted` is the address at which the walk was partial.
+    /// `wanted` is the address at which the walk was truncated.
     pub fn adapt(&mut self, frames: &[StackFrame], end: End, wanted: Option<u64>) {
         let (sp, outermost) = (frames[0].sp, frames[frames.len() - 1].sp);
         let needed = || frames.iter().map(|frame| frame.sp).chain(wanted);

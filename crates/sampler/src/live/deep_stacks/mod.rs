@@ -32,7 +32,11 @@ const PAGE: u64 = sys::PAGE as u64;
 const TRUNCATED_WEIGHT: u32 = 1000;
 const ENOUGH_TRUNCATED: u32 = 2;
 
-/// A larger one is stepped over. This is less than a page table covers, so none has to be made.
+/// Samples go missing for other reasons too, so a program that was given up is tried again after
+/// this many samples, and then ever more seldom.
+const FIRST_RETRY: u64 = 2000;
+
+/// A larger hole in a stack is stepped over. This is less than a page table covers, so none has to be made.
 const LARGEST_HOLE: u64 = 128 << 10;
 
 /// How long it may take to fill a hole, and for how long it is not filled again, in nanoseconds.
@@ -49,7 +53,10 @@ pub struct DeepStacks {
     /// The CPU of the sample at hand.
     pub cpu: u32,
     need_for_copies: u32,
-    has_tried_copying: bool,
+    /// How many more samples have to pass before the program may be loaded, and how often it has
+    /// been given up.
+    retry_after: u64,
+    failures: u32,
     /// When each hole was filled, by its process and last page, and when the first was.
     holes: (FxHashMap<(u32, u64), u64>, u64),
 }
@@ -64,7 +71,6 @@ impl DeepStacks {
         if self.stack_copy > 0 {
             self.start_copying();
         }
-        self.has_tried_copying = true;
     }
 
     /// Runs the program only in a target that needs it, and that it does not harm. While the target
@@ -73,6 +79,8 @@ impl DeepStacks {
     pub fn adapt(&mut self, drops_samples: bool) -> bool {
         if drops_samples && self.copier.take().is_some() {
             log::debug!("no longer copying stacks by BPF, since the kernel drops samples");
+            (self.need_for_copies, self.failures) = (0, self.failures + 1);
+            self.retry_after = FIRST_RETRY.saturating_mul(self.failures.pow(3).into());
             return true;
         }
         self.wants_copies() && self.start_copying()
@@ -80,11 +88,13 @@ impl DeepStacks {
 
     /// Whether enough stacks have been truncated for the BPF program to be worth its cost.
     fn wants_copies(&self) -> bool {
-        !self.has_tried_copying && self.need_for_copies > ENOUGH_TRUNCATED * TRUNCATED_WEIGHT
+        self.copier.is_none()
+            && self.retry_after == 0
+            && self.need_for_copies > ENOUGH_TRUNCATED * TRUNCATED_WEIGHT
     }
 
     fn start_copying(&mut self) -> bool {
-        self.has_tried_copying = true;
+        self.retry_after = u64::MAX;
         match BpfCopier::new(self.stack_copy, self.cpus) {
             Ok(copier) => self.copier = Some(copier),
             Err(error) => log::debug!("deep stacks get only watchpoints, and no BPF: {error}"),
@@ -128,7 +138,8 @@ impl DeepStacks {
 
     pub fn learn(&mut self, walk: &Walk) {
         let has_new_hole = self.fill_hole(walk) && walk.user.stopped_early;
-        if !self.has_tried_copying && !self.wants_copies() {
+        self.retry_after = self.retry_after.saturating_sub(1);
+        if self.retry_after == 0 && !self.wants_copies() {
             self.need_for_copies = match unreadable(walk).is_some() && !has_new_hole {
                 true => self.need_for_copies + TRUNCATED_WEIGHT,
                 false => self.need_for_copies.saturating_sub(1),

@@ -254,7 +254,6 @@ impl Accounting {
             if overdue >= nominal {
                 stream.accounted += overdue;
                 let cause = kind.cause(lost_until > stream.time);
-                self.missed += if cause == Some(Unsampled::Missed) { overdue / nominal } else { 0 };
                 self.add_gap((task, event, time), cause, overdue, Extent::Exact);
             }
         }
@@ -310,7 +309,8 @@ impl Accounting {
         self.rates.drain(..self.rates.len().saturating_sub(RATES_KEPT));
         if cause == Some(Unsampled::Missed) && kind.measures_time && !is_wide {
             let events = missing as f64 * overflow.rate.unwrap_or(0.0);
-            self.missed += (events / overflow.period as f64).round() as u64;
+            // A hypervisor that stops the CPU leaves one long gap, which must not count for many.
+            self.missed += LONGEST_GAP.min((events / overflow.period as f64).round() as u64);
         }
         // What an event does not count in the kernel is no part of its count.
         let cause = cause.filter(|&it| kind.clock.is_some() || it != Unsampled::Kernel);
