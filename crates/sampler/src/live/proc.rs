@@ -8,6 +8,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::LazyLock;
 
+use nix::errno::Errno;
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
 use rprof_profile::Protection;
 use rprof_symbols::Identity;
 
@@ -88,6 +91,10 @@ pub fn cpu_time(pids: impl Iterator<Item = u32>) -> CpuTime {
 /// Whether a task has not begun to exit. Unlike [`is_running`], it takes no right to inspect it.
 pub fn is_alive(task: Task) -> bool {
     const PF_EXITING: u32 = 4;
+    // Most that are asked about are gone, which this tells ten times as fast.
+    if kill(Pid::from_raw(task.pid as i32), None) == Err(Errno::ESRCH) {
+        return false;
+    }
     let flags = stat_fields(task_file(task, "stat")).and_then(|it| it[9 - 3].parse::<u32>().ok());
     flags.is_some_and(|flags| flags & PF_EXITING == 0)
 }

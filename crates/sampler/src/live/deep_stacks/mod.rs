@@ -141,13 +141,16 @@ impl DeepStacks {
         self.retry_after = self.retry_after.saturating_sub(1);
         if self.retry_after == 0 && !self.wants_copies() {
             self.need_for_copies = match unreadable(walk).is_some() && !has_new_hole {
+                // Every process has a few samples in the fault on a new page of its stack.
+                true if walk.user.stack.is_empty() => self.need_for_copies + TRUNCATED_WEIGHT / 8,
                 true => self.need_for_copies + TRUNCATED_WEIGHT,
                 false => self.need_for_copies.saturating_sub(1),
             };
         }
         let is_costly = self.copier.is_some() && bounds::is_costly(walk.frames, self.stack_copy);
         if !has_new_hole {
-            self.watcher.learn(walk, is_costly, &mut self.worker);
+            let may_copy = self.copier.is_some() || self.retry_after == 0;
+            self.watcher.learn(walk, is_costly, may_copy, &mut self.worker);
         }
         if let Some(copier) = &mut self.copier {
             copier.learn(self.cpu, walk, self.watcher.slot(walk.task.tid));

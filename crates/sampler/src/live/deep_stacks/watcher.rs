@@ -19,6 +19,9 @@ use crate::live::{now, proc};
 const MOST_MISSES: u32 = 8;
 const FAR: u64 = 64 << 10;
 
+/// A watch costs a copy of megabytes, which is wasted on a goroutine that soon runs elsewhere.
+const TRUNCATED_BEFORE_WATCH: u32 = 6;
+
 /// A watch that this many samples in a row had no use for is ended.
 const MOST_IDLE: u32 = 1000;
 
@@ -48,6 +51,7 @@ struct Thread {
     watch: Option<Arc<Watch>>,
     misses: u32,
     idle: u32,
+    truncated_in_a_row: u32,
     /// Samples from before this time start no new watch.
     next_try: u64,
     pause: u64,
@@ -80,16 +84,23 @@ impl Watcher {
         watch.outer_frames().map(|_| watch.slot)
     }
 
-    /// A stack that `is_costly` to copy gets a watch even if it is whole.
-    pub fn learn(&mut self, walk: &Walk, is_costly: bool, worker: &mut Worker) {
+    /// A stack that `is_costly` to copy gets a watch even if it is whole. If the BPF program
+    /// `may_copy` what a truncated one lacks, it gets the first chance.
+    pub fn learn(&mut self, walk: &Walk, is_costly: bool, may_copy: bool, worker: &mut Worker) {
         let (tid, wanted) = (walk.task.tid, unreadable(walk));
         if let Some(thread) = self.threads.get_mut(&tid) {
             thread.review(walk, wanted.is_some() || is_costly);
+            thread.truncated_in_a_row *= u32::from(wanted.is_some());
             if thread.watch.is_some() || walk.time < thread.next_try {
                 return;
             }
         }
         if wanted.is_none() && !is_costly {
+            return;
+        }
+        let in_a_row = &mut self.threads.entry(tid).or_default().truncated_in_a_row;
+        *in_a_row = in_a_row.saturating_add(1);
+        if may_copy && !is_costly && *in_a_row < TRUNCATED_BEFORE_WATCH {
             return;
         }
         let began = now();

@@ -361,15 +361,11 @@ impl Sampling {
         self.events.forecast(rings, self.inheritance.threads().len());
     }
 
-    /// Suits the events to what the target has done up to `time`. Returns whether tasks have started.
-    pub fn adapt(&mut self, time: u64, event_output: EventOutput) -> bool {
-        let has_starts = !self.accounting.starts.is_empty();
-        self.tuner.adapt(
-            (&mut self.events, &mut self.inheritance, &mut self.accounting),
-            time,
-            event_output,
-        );
-        has_starts
+    /// Suits the events to what the target has done up to `time`. Returns for how many nanoseconds
+    /// that need not be done again, whatever the side-band records say.
+    pub fn adapt(&mut self, time: u64, event_output: EventOutput) -> u64 {
+        let parts = (&mut self.events, &mut self.inheritance, &mut self.accounting);
+        self.tuner.adapt(parts, time, event_output)
     }
 
     /// Takes note of what /proc says that the target has used so far.

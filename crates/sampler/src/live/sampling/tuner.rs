@@ -32,6 +32,11 @@ const YOUTH: u64 = 12;
 /// In nanoseconds. It doubles with each generation that could not be opened.
 const FIRST_RETRY: u64 = 1_000_000_000;
 
+/// The nanoseconds for which the periods stay good: while no task starts, and while short ones start
+/// at a steady pace. Any other start may be the first of many.
+const WITHOUT_STARTS: u64 = 16_000_000;
+const WITH_STEADY_STARTS: u64 = 4_000_000;
+
 pub struct PeriodTuner {
     /// The threads that have forked since the latest [`PeriodTuner::adapt`].
     pub parents: Vec<Task>,
@@ -78,12 +83,14 @@ impl PeriodTuner {
         }
     }
 
+    /// Returns when it is next needed, in nanoseconds from now.
     pub fn adapt(
         &mut self,
         (events, inheritance, accounting): Parts,
         time: u64,
         event_output: EventOutput,
-    ) {
+    ) -> u64 {
+        let (has_starts, earlier_period) = (!accounting.starts.is_empty(), self.period);
         let at_stake = self.change_periods((events, inheritance, accounting), time, event_output);
         let cost =
             (inheritance.threads().len() * self.cpus * events.plan.events.len()) as u64 * REPLACING;
@@ -98,6 +105,15 @@ impl PeriodTuner {
             (self.is_replacing, self.earned) = (true, 0);
         }
         self.open_some((events, inheritance, accounting), time, event_output);
+        let is_short =
+            self.task_length.as_ref().is_none_or(|(_, nominal)| self.period < nominal / 2);
+        match has_starts {
+            false => WITHOUT_STARTS,
+            true if is_short && self.period.abs_diff(earlier_period) < earlier_period / 4 => {
+                WITH_STEADY_STARTS
+            }
+            true => 0,
+        }
     }
 
     /// Returns the running time that would go unsampled without a new generation.

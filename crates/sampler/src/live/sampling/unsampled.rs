@@ -16,6 +16,9 @@ const LONGEST_TICK: f64 = 10e6;
 /// Taking a process apart costs about this many times more than taking a thread apart.
 const PROCESS_EXIT: f64 = 16.0;
 
+/// A task that has run for fewer nanoseconds has built less, which is quicker to take apart.
+const FULLY_BUILT: u64 = 10_000_000;
+
 /// A gap, with its thread unless the rules leave it out.
 type Pending = (Option<ThreadId>, Gap);
 
@@ -211,10 +214,13 @@ impl UnsampledCost {
                 }
             };
             let Some(cause) = config.missed_samples() else { continue };
-            let sizes = Vec::from_iter(exits.iter().map(|&(thread, Exit { task, time, .. })| {
-                let gap = Gap { task, event, time, cause, nanoseconds: 0, extent: Extent::Exact };
-                (thread, gap, if task.tid == task.pid { PROCESS_EXIT } else { 1.0 })
-            }));
+            let sizes =
+                Vec::from_iter(exits.iter().map(|&(thread, Exit { task, time, run_time })| {
+                    let gap =
+                        Gap { task, event, time, cause, nanoseconds: 0, extent: Extent::Exact };
+                    let factor = if task.tid == task.pid { PROCESS_EXIT } else { 1.0 };
+                    (thread, gap, factor * run_time.clamp(1, FULLY_BUILT) as f64)
+                }));
             spread(recorder, unseen as f64 * rate, &sizes);
         }
     }

@@ -185,7 +185,7 @@ impl<C: Controller> Session<C> {
             }
             let event_output =
                 EventOutput { rings: &self.rings, program: self.host.deep.program() };
-            self.poller.has_starts = self.sampling.adapt(self.horizon, event_output);
+            self.poller.longest_pause = self.sampling.adapt(self.horizon, event_output);
             if self.sampling.has_run_program() && !self.run.deep_stacks {
                 self.run.deep_stacks = true;
                 self.output.write(Record::Run(self.run.clone()));

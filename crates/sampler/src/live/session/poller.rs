@@ -12,10 +12,10 @@ use crate::live::{now, proc};
 
 pub const LONGEST_WAIT: Duration = Duration::from_millis(100);
 
-/// After a round with this many side-band records, more wake the recorder only after a pause, in
-/// nanoseconds. It grows to the longer one while the target switches often and starts nothing.
+/// After a round with this many side-band records, more wake the recorder only after a pause. It
+/// doubles from the shortest, in nanoseconds, for as long as that goes on.
 const MANY_RECORDS: u32 = 16;
-const PAUSES: [u64; 2] = [500_000, 16_000_000];
+const SHORTEST_PAUSE: u64 = 500_000;
 
 /// Where any record wakes the recorder, so do those of its own preempting of the target. It pauses
 /// after this many rounds in which no thread has blocked.
@@ -39,8 +39,8 @@ pub struct Poller {
     pub timer: Option<OwnedFd>,
     /// See [`EventPlan::reads_blocked_stacks`](crate::live::events::plan::EventPlan::reads_blocked_stacks).
     pub wakes_at_each_record: bool,
-    /// Whether the latest round told of threads that have started.
-    pub has_starts: bool,
+    /// For how many nanoseconds side-band records may be left unread.
+    pub longest_pause: u64,
     /// Since the latest wait.
     pub side_band_records: u32,
     pub rounds_without_waits: u32,
@@ -59,8 +59,7 @@ impl Poller {
         self.rounds_without_waits = self.rounds_without_waits.saturating_add(1);
         self.pause = match std::mem::take(&mut self.side_band_records) {
             ..MANY_RECORDS => 0,
-            _ if self.has_starts => PAUSES[0],
-            _ => (2 * self.pause).clamp(PAUSES[0], PAUSES[1]),
+            _ => (2 * self.pause).min(self.longest_pause).max(SHORTEST_PAUSE),
         };
         let pause = match self.wakes_at_each_record {
             true if self.rounds_without_waits > FRUITLESS_ROUNDS => FRUITLESS_PAUSE,
