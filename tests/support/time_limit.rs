@@ -28,7 +28,8 @@ impl TimeLimit {
                             .is_ok_and(|it| it.starts_with(&folder))
                         && kill(Pid::from_raw(pid), Signal::SIGKILL).is_ok()
                     {
-                        writeln!(std::io::stderr(), "TIMED OUT {test}: killed {pid}").unwrap();
+                        let line = format!("TIMED OUT {test}: killed {pid}\n");
+                        std::io::stderr().write_all(line.as_bytes()).unwrap();
                     }
                 }
                 limit = Duration::from_millis(100);

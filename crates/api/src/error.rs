@@ -1,4 +1,4 @@
-//! Why a profile cannot be loaded, or a question answered.
+//! Why a profile cannot be recorded or loaded, or a question answered.
 
 use std::io;
 use std::path::PathBuf;
@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use rprof_convert::callgrind;
 use rprof_profile::analysis::Mismatch;
 use rprof_profile::file;
-use rprof_sampler::perf_data;
+use rprof_sampler::{live, perf_data, spec};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -21,6 +21,12 @@ pub enum Error {
     NoSuchFunction(String),
     #[error(transparent)]
     Filter(#[from] Mismatch),
+    #[error(transparent)]
+    Event(#[from] spec::Error),
+    #[error(transparent)]
+    Sampling(#[from] live::Error),
+    #[error("the profiler has stopped, after an earlier error")]
+    Stopped,
 }
 
 /// What is wrong with the contents of a file.

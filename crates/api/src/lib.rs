@@ -1,5 +1,5 @@
-//! Loads a CPU profile and answers questions about it. It prints nothing, and changes nothing in
-//! the process that uses it.
+//! Loads a CPU profile, or has a [`Profiler`] record one of the calling program, and answers
+//! questions about it. It prints nothing, and changes nothing in the process that uses it.
 //!
 //! ```
 //! # std::env::set_current_dir("../../tests/fixtures").unwrap();
@@ -14,10 +14,12 @@
 
 mod error;
 pub mod load;
+mod profiler;
 mod recording;
 
 pub use error::{Error, FormatError};
 pub use load::LoadOptions;
+pub use profiler::{Profiler, ProfilerOptions};
 pub use recording::{CallCost, FunctionCost, Recording};
 pub use rprof_profile::analysis::{Filter, Mismatch, Pattern};
 pub use rprof_profile::{Event, Profile, Unit};

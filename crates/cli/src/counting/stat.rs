@@ -157,7 +157,7 @@ impl Args {
             }
             previous = Some(now);
         };
-        let status = child.map(|child| signals.see_out(child, stop)).transpose()?;
+        let status = child.map(|child| signals.wait_for(child, stop)).transpose()?;
         let used = children_times()?;
         measured.cpu_times = is_launched.then(|| [0, 1].map(|it| used[it] - used_before[it]));
         let (status, was_stopped) = (status.unwrap_or(ExitCode::SUCCESS), stop.is_some());

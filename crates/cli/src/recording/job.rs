@@ -78,7 +78,8 @@ impl Job {
         };
         let saved = reporter.finish(session, self.output.as_deref(), patience);
         // Whatever became of the recording, the command is not left behind.
-        let status = launched.map_or(Ok(ExitCode::SUCCESS), |child| signals.see_out(child, reason));
+        let status =
+            launched.map_or(Ok(ExitCode::SUCCESS), |child| signals.wait_for(child, reason));
         stop?;
         saved?;
         status

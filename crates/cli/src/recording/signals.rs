@@ -50,7 +50,7 @@ impl Signals {
         Ok(Signals { caught, command: None })
     }
 
-    /// Passes signals on until [`Signals::see_out`]. With `stops_too`, rprof takes none for itself.
+    /// Passes signals on until [`Signals::wait_for`]. With `stops_too`, rprof takes none for itself.
     pub fn pass_on_to(&mut self, command: Option<&Child>, stops_too: bool) {
         self.command = command.map(|command| (command.id(), stops_too));
     }
@@ -74,7 +74,7 @@ impl Signals {
     }
 
     /// Waits for `child` and gives its status. Dying of a request to stop is a success.
-    pub fn see_out(
+    pub fn wait_for(
         &mut self,
         mut child: Child,
         mut stop: Option<Stop>,

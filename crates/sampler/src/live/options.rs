@@ -1,6 +1,7 @@
 //! How to sample.
 
 use rprof_profile::{Rate, Unwinding};
+use rprof_symbols::DebugFileLocator;
 
 use crate::spec::EventSpec;
 
@@ -25,6 +26,7 @@ pub struct Options {
     pub no_inherit: bool,
     /// Go on until the last descendant of the target has exited.
     pub wait_for_children: bool,
+    pub debug_files: DebugFileLocator,
     /// The program ends with its recording, which frees parsed debug information much faster.
     pub exits_afterwards: bool,
 }
@@ -41,6 +43,7 @@ impl Default for Options {
             off_cpu: false,
             no_inherit: false,
             wait_for_children: false,
+            debug_files: DebugFileLocator::default(),
             exits_afterwards: false,
         }
     }

@@ -173,7 +173,11 @@ impl StatSession {
         let read = |event: EventId| {
             let config = &self.plan.events[event];
             let user_only = config.event.user_only && !config.spec.modifiers.choose_levels();
-            Counted::Read { reading: readings.get(event).copied().unwrap_or_default(), user_only }
+            // One that never ran is shown as not counted.
+            Counted::Read {
+                reading: readings.get(event).copied().flatten().unwrap_or_default(),
+                user_only,
+            }
         };
         self.outcomes.iter().map(|outcome| outcome.map_or_else(|refusal| refusal, read)).collect()
     }

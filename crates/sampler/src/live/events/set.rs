@@ -48,12 +48,16 @@ impl Reading {
     }
 }
 
-impl std::ops::AddAssign for Reading {
-    fn add_assign(&mut self, other: Reading) {
-        self.count += other.count;
-        self.lost += other.lost;
-        self.available += other.available;
-        self.running += other.running;
+impl std::ops::Add for Reading {
+    type Output = Reading;
+
+    fn add(self, other: Reading) -> Reading {
+        Reading {
+            count: self.count + other.count,
+            lost: self.lost + other.lost,
+            available: self.available + other.available,
+            running: self.running + other.running,
+        }
     }
 }
 
@@ -78,8 +82,8 @@ pub struct EventSet {
     /// For each event: whether it can be multiplexed, and [`EventConfig::cpus`].
     kinds: IndexVec<EventId, (bool, Option<Vec<u32>>)>,
     /// What closed events counted, and what their successors had counted as well by then.
-    closed: IndexVec<EventId, Reading>,
-    overlap: IndexVec<EventId, Reading>,
+    closed: IndexVec<EventId, Option<Reading>>,
+    overlap: IndexVec<EventId, Option<Reading>>,
 }
 
 /// The events that are opened together, and later closed together.
@@ -130,7 +134,7 @@ impl EventSet {
             self.asks_tracking = !scope.is_wide() && plan.needs_tracking_event();
             let cpus = |it: &EventConfig| it.cpus.clone().filter(|_| !scope.is_wide());
             self.kinds = plan.events.iter().map(|it| (it.spec.is_hardware(), cpus(it))).collect();
-            self.closed.resize(plan.events.len(), Reading::default());
+            self.closed.resize(plan.events.len(), Some(Reading::default()));
             self.overlap = self.closed.clone();
         }
         let (mut new, mut next) = (Vec::new(), EventId::new(0));
@@ -190,11 +194,12 @@ impl EventSet {
                 continue;
             };
             // If it is the successor that goes, all that it counted was counted twice.
-            match (generation == kept, is_successor) {
-                (true, true) => self.overlap[event] += opened.read(),
-                (false, true) => self.closed[event] += opened.read(),
-                (_, false) => {}
-            }
+            let sum = match (generation == kept, is_successor) {
+                (true, true) => &mut self.overlap[event],
+                (false, true) => &mut self.closed[event],
+                (_, false) => continue,
+            };
+            add(sum, opened.read());
         }
         self.open.retain(|opened| opened.generation.is_none_or(|it| it == kept));
     }
@@ -213,8 +218,9 @@ impl EventSet {
         self.kinds.iter().filter(|(is_hardware, _)| *is_hardware).count()
     }
 
-    /// What the kernel counted, in the threads' descendants too.
-    pub fn read(&self) -> IndexVec<EventId, Reading> {
+    /// What the kernel counted, in the threads' descendants too. `None` if a descriptor of the event
+    /// could not be read.
+    pub fn read(&self) -> IndexVec<EventId, Option<Reading>> {
         let mut readings = self.closed.clone();
         let mut time_on: FxHashMap<Option<u32>, u64> = FxHashMap::default();
         // While two generations are open, the older counts everything.
@@ -223,14 +229,17 @@ impl EventSet {
             self.open.iter().filter(|it| it.generation.is_none() || it.generation == oldest)
         {
             match opened.event {
-                Some(event) => readings[event] += opened.read(),
+                Some(event) => add(&mut readings[event], opened.read()),
                 None if self.asks_tracking => {
-                    *time_on.entry(opened.cpu).or_default() += opened.read().running;
+                    *time_on.entry(opened.cpu).or_default() +=
+                        opened.read().map_or(0, |it| it.running);
                 }
                 None => {}
             }
         }
         for ((reading, overlap), kind) in readings.iter_mut().zip(&self.overlap).zip(&self.kinds) {
+            reading.take_if(|_| overlap.is_none());
+            let (Some(reading), Some(overlap)) = (reading, overlap) else { continue };
             *reading = Reading { lost: reading.lost, ..reading.since(overlap) };
             reading.available = match kind {
                 (false, _) => reading.running,
@@ -243,10 +252,16 @@ impl EventSet {
     }
 }
 
+fn add(sum: &mut Option<Reading>, term: Option<Reading>) {
+    *sum = sum.zip(term).map(|(sum, term)| sum + term);
+}
+
 impl Opened {
-    fn read(&self) -> Reading {
-        let [count, enabled, running, lost] = self.counter.read().unwrap_or_default();
-        Reading { count, lost, running, available: if self.tells_time { enabled } else { 0 } }
+    fn read(&self) -> Option<Reading> {
+        let log =
+            |errno: &_| log::debug!("cannot read the count of event {:?}: {errno}", self.event);
+        let [count, enabled, running, lost] = self.counter.read().inspect_err(log).ok()?;
+        Some(Reading { count, lost, running, available: if self.tells_time { enabled } else { 0 } })
     }
 }
 
@@ -291,7 +306,7 @@ mod tests {
         };
         target::spawn_with_events(command, open).unwrap().wait().unwrap();
         event_set.kinds.iter_mut().for_each(|(is_hardware, _)| *is_hardware = true);
-        let readings = event_set.read();
+        let readings = Vec::from_iter(event_set.read().into_iter().map(Option::unwrap));
         assert!(readings[0].running > 0);
         for reading in readings {
             assert!(

@@ -390,7 +390,7 @@ impl Sampling {
         let is_due = self.flushes.is_multiple_of(1 + set.descriptors() / QUICKLY_READ);
         let readings =
             ((is_final || is_due) && plan.events.indices().any(needs_count)).then(|| set.read());
-        let count = |id| Some(readings.as_ref().filter(|_| needs_count(id))?[id].count);
+        let count = |id| Some(readings.as_ref().filter(|_| needs_count(id))?[id]?.count);
         Totals { counts: plan.events.indices().map(count).collect(), is_final }
     }
 
@@ -428,6 +428,7 @@ impl Sampling {
     pub fn complete(&self, tallies: &mut [Tally], rings: &Rings, with_hits: bool) {
         for ((event, reading), tally) in self.events.set.read().into_iter_enumerated().zip(tallies)
         {
+            let Some(reading) = reading else { continue };
             let count = reading.count.saturating_sub(self.accounting.dropped[event]);
             let count = if tally.multiplexed.is_some() { reading.scale(count) } else { count };
             tally.counted = is_comparable(self.plan(), event).then_some(count);

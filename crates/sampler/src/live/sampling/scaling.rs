@@ -15,17 +15,18 @@ pub struct Scaling {
 impl Scaling {
     pub fn apply<'r>(
         &mut self,
-        readings: &IndexVec<EventId, Reading>,
+        readings: &IndexVec<EventId, Option<Reading>>,
         records: impl IntoIterator<Item = &'r mut Record>,
         tallies: &mut IndexVec<EventId, Tally>,
     ) {
         self.settled.resize(readings.len(), Reading::default());
         let mut stretches = IndexVec::<EventId, Reading>::new();
         for ((now, settled), tally) in readings.iter().zip(&mut self.settled).zip(tallies) {
+            let now = now.unwrap_or(*settled);
             stretches.push(now.since(settled));
             // A stretch in which the event never had a counter is added to the next.
             if now.running > settled.running {
-                *settled = *now;
+                *settled = now;
             }
             tally.multiplexed = now.multiplexed().map(|share| (share * 1000.0).round() as u16);
         }
@@ -49,7 +50,7 @@ mod tests {
         let sample = rprof_profile::Sample { weight: 100, ..testing::profile("f 1").samples[0] };
         let (mut scaling, mut tallies) = (Scaling::default(), vec![Tally::default()].into());
         let mut weight_at = |available, running| {
-            let readings = vec![Reading { available, running, ..Reading::default() }].into();
+            let readings = vec![Some(Reading { available, running, ..Reading::default() })].into();
             let mut records = [Record::Samples(vec![sample])];
             scaling.apply(&readings, &mut records, &mut tallies);
             let [Record::Samples(samples)] = records else { unreachable!() };

@@ -66,7 +66,8 @@ impl<C: Controller> Session<C> {
         // Programs and their JIT compilers tell the time as their namespace does.
         let own_clock_start = clock_start.wrapping_add_signed(*CLOCK_OFFSET);
         let path = destination.as_ref().map(|it| it.path().to_owned());
-        let output = start_output(destination.as_ref(), own_clock_start);
+        let output =
+            start_output(destination.as_ref(), options.debug_files.clone(), own_clock_start);
         let output = output.map_err(|error| write_error(path.clone(), error))?;
 
         if let (Some(probes), Target::Command(command)) = (controller.probes(), &mut target) {
@@ -178,8 +179,11 @@ fn map_rings(
     Rings::map(cpus, options, plan)
 }
 
-fn start_output(destination: Option<&Destination>, clock_start: u64) -> io::Result<Output> {
-    let locator = DebugFileLocator::default();
+fn start_output(
+    destination: Option<&Destination>,
+    locator: DebugFileLocator,
+    clock_start: u64,
+) -> io::Result<Output> {
     let cancelled = locator.debuginfod.as_ref().map(|it| it.cancelled.clone()).unwrap_or_default();
     let mut symbolizer = Symbolizer::new(locator, clock_start);
     let log = |errno: &_| {
