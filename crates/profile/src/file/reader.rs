@@ -44,9 +44,10 @@ impl fmt::Display for Damage {
 }
 
 pub fn read(mut input: impl BufRead) -> Result<Loaded, Error> {
-    let codec = Codec::for_reading(read_version(&mut input)?);
+    let version = read_version(&mut input)?;
+    let (codec, expander) = (Codec::for_reading(version), Expander::new(version)?);
     let mut offset = FILE_HEADER_SIZE as u64;
-    let mut loader = Loader { profile: Profile::default(), codec, expander: Expander::new()? };
+    let mut loader = Loader { profile: Profile::default(), codec, expander };
     let mut damage = Vec::new();
     while !input.fill_buf()?.is_empty() {
         let Some((header, payload)) = read_chunk(&mut input)? else {

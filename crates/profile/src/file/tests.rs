@@ -71,6 +71,14 @@ fn records(seconds: &[Second]) -> Vec<Record> {
             rows += 1;
         }
         records.extend([Record::Frames(frames), Record::Stacks(stacks)]);
+        let call = |&Sample { time, weight: count, stack, thread, .. }: &Sample| CallCount {
+            time,
+            count,
+            stack,
+            thread,
+            costs: None,
+        };
+        records.push(Record::Calls(samples.iter().map(call).collect()));
         records.extend([Record::Samples(samples), Record::Names(names)]);
     }
     records

@@ -145,7 +145,7 @@ pub struct ProtectedProgram {
     pub cause: Protection,
 }
 
-/// Why the kernel lets only root inspect a process.
+/// Why a process is not dumpable (`PR_SET_DUMPABLE`), so that only root may inspect it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Protection {
@@ -159,18 +159,29 @@ pub enum Protection {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Tally {
-    /// Records dropped because a ring buffer was full.
+    /// Records dropped because a ring buffer was full (`PERF_RECORD_LOST`).
+    #[serde(skip_serializing_if = "is_default")]
     pub lost: u64,
-    /// How often the kernel suspended sampling because it took too much time.
+    /// How often the kernel suspended sampling because it took too much time
+    /// (`PERF_RECORD_THROTTLE`).
+    #[serde(skip_serializing_if = "is_default")]
     pub throttled: u64,
     /// The exact count of the event, in the unit of the weights. Samples may cover less.
+    #[serde(skip_serializing_if = "is_default")]
     pub counted: Option<u64>,
-    /// If it took turns with other events: the thousandths of the time that it had a counter.
+    /// If it was multiplexed with other events: the thousandths of the time that it had a counter.
     /// Its weights are then estimates, scaled up to the whole time.
+    #[serde(skip_serializing_if = "is_default")]
     pub multiplexed: Option<u16>,
     /// Of wall-clock time: the nanoseconds in which threads were blocked.
+    #[serde(skip_serializing_if = "is_default")]
     pub waiting: u64,
     /// Of wall-clock or waiting time: the nanoseconds that it leaves out, in which threads had
     /// been put off their CPU and could have run.
+    #[serde(skip_serializing_if = "is_default")]
     pub preempted: u64,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

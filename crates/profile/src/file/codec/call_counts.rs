@@ -1,11 +1,9 @@
 //! Call counts. As with samples, a chunk needs no other of its kind.
 
+use super::samples::TICK;
 use crate::file::Malformed;
 use crate::file::columns::{Column, Cursor, narrow};
 use crate::{CallCount, Sample, StackId, ThreadId};
-
-/// Times are kept to the microsecond, like those of samples.
-const TICK: u64 = 1000;
 
 pub fn encode(calls: &[CallCount]) -> Vec<Column> {
     let mut columns = <[Column; 4]>::default();

@@ -1,11 +1,15 @@
-//! What the names say of calls: the functions that left by a tail call, and which twin ran.
+//! What the names say of calls: the functions that left by a tail call, and which of the
+//! functions that identical code folding merged is the one that ran.
 
 use rustc_hash::FxHashMap;
 
 use super::frames::kind_in;
+use super::stacks;
 use crate::file::Malformed;
 use crate::file::columns::{Column, Cursor, narrow};
 use crate::{Frame, FrameId, LibraryId, LocationId, Names, TailCalls, Twin};
+
+const UNDEFINED_FRAME: Malformed = Malformed("a tail call has an undefined frame");
 
 /// The frames that were restored so far. Most are restored under several callers.
 #[derive(Default)]
@@ -17,13 +21,17 @@ pub struct History {
 }
 
 impl History {
-    pub fn encode(&mut self, names: &Names) -> [Column; 8] {
+    pub fn encode(&mut self, names: &Names, stacks: &stacks::History) -> [Column; 8] {
         let mut columns = <[Column; 8]>::default();
         let [callers, callees, counts, numbers, places, addresses, locations, twins] = &mut columns;
         let [mut previous_caller, mut previous_address, mut previous_location] = [0; 3];
         for calls in &names.tail_calls {
             callers.push_next(calls.caller.raw().into(), &mut previous_caller);
-            callees.push_near(calls.callee.raw().into(), previous_caller);
+            let place = stacks.follower_place(calls.caller, calls.callee);
+            callees.push(place.map_or(0, |place| place + 1));
+            if place.is_none() {
+                callees.push_index(calls.callee.index());
+            }
             counts.push_index(calls.frames.len());
             for &(frame, location) in &calls.frames {
                 let known = self.numbers.get(&(frame, location)).copied();
@@ -46,12 +54,20 @@ impl History {
         columns
     }
 
-    pub fn decode(&mut self, mut columns: [Cursor; 8], names: &mut Names) -> Result<(), Malformed> {
+    pub fn decode(
+        &mut self,
+        mut columns: [Cursor; 8],
+        stacks: &stacks::History,
+        names: &mut Names,
+    ) -> Result<(), Malformed> {
         let [callers, callees, counts, numbers, places, addresses, locations, twins] = &mut columns;
         let [mut previous_caller, mut previous_address, mut previous_location] = [0; 3];
         while callers.has_more() {
             let caller = FrameId::from_raw(narrow(callers.next(&mut previous_caller)?)?);
-            let callee = FrameId::from_raw(narrow(callees.near(previous_caller)?)?);
+            let callee = match callees.number()?.checked_sub(1) {
+                Some(place) => stacks.follower(caller, place).ok_or(UNDEFINED_FRAME)?,
+                None => FrameId::from_raw(narrow(callees.number()?)?),
+            };
             let mut frames = Vec::new();
             for _ in 0..counts.number()? {
                 let mut number = numbers.number()? as usize;
@@ -67,7 +83,7 @@ impl History {
                     number = self.restored.len();
                 }
                 let restored = self.restored.get(number - 1);
-                frames.push(*restored.ok_or(Malformed("a tail call has an undefined frame"))?);
+                frames.push(*restored.ok_or(UNDEFINED_FRAME)?);
             }
             if frames.len() > TailCalls::MAX_FRAMES {
                 return Err(Malformed("a chain of tail calls is too long"));

@@ -3,6 +3,7 @@
 mod call_counts;
 mod callees;
 mod frames;
+mod leaves;
 mod names;
 mod samples;
 mod stacks;
@@ -24,6 +25,7 @@ pub struct Codec {
     /// They are stored with the next stacks, which tell what they are near.
     waiting_frames: Vec<Frame>,
     stacks: stacks::History,
+    leaves: leaves::Leaves,
     names: names::History,
     samples: samples::History,
 }
@@ -47,20 +49,23 @@ impl Codec {
                 return Vec::new();
             }
             Record::Stacks(stacks) => self.encode_stacks(stacks),
-            Record::Samples(samples) => (Kind::Samples, self.samples.encode(samples)),
+            Record::Samples(samples) => (Kind::Samples, self.samples.encode(samples, &self.leaves)),
             Record::Calls(calls) => (Kind::Calls, call_counts::encode(calls)),
             Record::PartBoundary(boundary) => (Kind::PartBoundary, to_json(boundary)),
             Record::Names(_) if !self.waiting_frames.is_empty() => {
                 return [self.encode_stacks(&[])].into_iter().chain(self.encode(record)).collect();
             }
-            Record::Names(names) => (Kind::Names, self.names.encode(names, &self.frames.frames)),
+            Record::Names(names) => {
+                (Kind::Names, self.names.encode(names, &self.frames.frames, &self.stacks))
+            }
         }]
     }
 
     fn encode_stacks(&mut self, stacks: &[Stack]) -> Chunk {
-        let (stacks, neighbours) = self.stacks.encode(stacks);
+        let (columns, neighbours) = self.stacks.encode(stacks);
         let frames = self.frames.encode(&std::mem::take(&mut self.waiting_frames), &neighbours);
-        (Kind::Stacks, stacks.into_iter().chain(frames).collect())
+        self.leaves.extend(stacks, &self.frames.frames);
+        (Kind::Stacks, columns.into_iter().chain(frames).collect())
     }
 
     pub fn decode(&mut self, kind: Kind, payload: &[u8]) -> Result<Vec<Record>, Malformed> {
@@ -74,16 +79,22 @@ impl Codec {
                 let [stacks @ .., a, b, c] = Cursor::split::<8>(payload)?;
                 let (stacks, neighbours) = self.stacks.decode(stacks)?;
                 let frames = self.frames.decode([a, b, c], &neighbours)?;
+                self.leaves.extend(&stacks, &self.frames.frames);
                 return Ok(vec![Record::Frames(frames), Record::Stacks(stacks)]);
             }
-            Kind::Samples => Record::Samples(samples::decode(payload)?),
+            Kind::Samples => Record::Samples(samples::decode(
+                payload,
+                (!self.is_format_1).then_some(&self.leaves),
+            )?),
             Kind::Calls if self.is_format_1 => {
-                let samples = samples::decode(payload)?.into_iter();
+                let samples = samples::decode(payload, None)?.into_iter();
                 Record::Calls(samples.map(call_counts::from_format_1).collect())
             }
             Kind::Calls => Record::Calls(call_counts::decode(payload)?),
             Kind::PartBoundary => Record::PartBoundary(from_json(payload)?),
-            Kind::Names => Record::Names(self.names.decode(payload, &self.frames.frames)?),
+            Kind::Names => {
+                Record::Names(self.names.decode(payload, &self.frames.frames, &self.stacks)?)
+            }
         }])
     }
 }

@@ -1,6 +1,6 @@
 //! Names. Frames are listed in order of address, in which their functions and lines change least.
 
-use super::callees;
+use super::{callees, stacks};
 use crate::file::Malformed;
 use crate::file::columns::{Column, Cursor, narrow};
 use crate::{
@@ -22,7 +22,12 @@ pub struct History {
 }
 
 impl History {
-    pub fn encode(&mut self, names: &Names, frames: &Frames) -> Vec<Column> {
+    pub fn encode(
+        &mut self,
+        names: &Names,
+        frames: &Frames,
+        stacks: &stacks::History,
+    ) -> Vec<Column> {
         let [mut files, mut reuses, mut libraries] = <[Column; 3]>::default();
         names.files.iter().for_each(|path| files.push_text(path));
         for reuse in &names.reuses {
@@ -38,11 +43,16 @@ impl History {
         columns.extend(encode_frames(&names.frames, frames));
         columns.extend(self.encode_functions(&names.functions));
         columns.extend(self.encode_locations(&names.locations));
-        columns.extend(self.callees.encode(names));
+        columns.extend(self.callees.encode(names, stacks));
         columns
     }
 
-    pub fn decode(&mut self, payload: &[u8], frames: &Frames) -> Result<Names, Malformed> {
+    pub fn decode(
+        &mut self,
+        payload: &[u8],
+        frames: &Frames,
+        stacks: &stacks::History,
+    ) -> Result<Names, Malformed> {
         let [mut files, mut reuses, mut libraries, a, b, c, d, e, f, g, h, i, j] =
             Cursor::split(payload)?;
         let mut names = Names {
@@ -53,7 +63,7 @@ impl History {
         };
         // Format 1 ends here.
         if let Ok([.., a, b, c, d, e, f, g, h]) = Cursor::split::<21>(payload) {
-            self.callees.decode([a, b, c, d, e, f, g, h], &mut names)?;
+            self.callees.decode([a, b, c, d, e, f, g, h], stacks, &mut names)?;
         }
         while files.has_more() {
             names.files.push(files.text()?);

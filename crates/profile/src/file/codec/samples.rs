@@ -3,13 +3,17 @@
 
 use rustc_hash::FxHashMap;
 
+use super::leaves::Leaves;
 use crate::file::Malformed;
 use crate::file::columns::{Column, Cursor, narrow};
 use crate::{EventId, Sample, StackId, ThreadId};
 
 /// Times are kept to the microsecond. Finer digits are the jitter of an interrupt, and would
 /// take more room than all the rest of a sample.
-const TICK: u64 = 1000;
+pub const TICK: u64 = 1000;
+
+/// In place of an advance: the stack is no leaf, and its id follows.
+const NO_LEAF: u64 = 0;
 
 /// What the next sample of a thread and event is compared with.
 #[derive(Clone, Copy, Default)]
@@ -20,30 +24,63 @@ struct Previous {
 
 #[derive(Default)]
 struct Series {
-    by_source: FxHashMap<(ThreadId, EventId), Previous>,
-    /// Stands in for a source's first sample.
+    by_stream: FxHashMap<(ThreadId, EventId), Previous>,
+    /// Stands in for a stream's first sample.
     latest: Previous,
 }
 
 impl Series {
-    fn previous(&self, source: (ThreadId, EventId)) -> Previous {
-        self.by_source.get(&source).copied().unwrap_or(self.latest)
+    fn previous(&self, stream: (ThreadId, EventId)) -> Previous {
+        self.by_stream.get(&stream).copied().unwrap_or(self.latest)
     }
 
     fn note(&mut self, sample: &Sample) {
         self.latest = Previous { tick: sample.time / TICK, weight: sample.weight };
-        self.by_source.insert((sample.thread, sample.event), self.latest);
+        self.by_stream.insert((sample.thread, sample.event), self.latest);
+    }
+}
+
+/// Predicts the time since a sample's predecessor. A timer's period keeps changing, and is the
+/// sample's weight. An event that the kernel holds to a frequency comes at a steady pace.
+#[derive(Clone, Copy)]
+struct Pace {
+    /// In ticks.
+    steady: u64,
+    /// In ticks for a weight of 2^32.
+    per_weight: u64,
+}
+
+impl Pace {
+    /// Whichever of the two kinds leaves fewer bits to store. Takes each sample's gap.
+    fn fitting(samples: &[Sample], gaps: &[u64]) -> Self {
+        // A few hundred samples tell.
+        let step = samples.len() / 256 + 1;
+        let pairs = || samples.iter().map(|it| it.weight).zip(gaps.iter().copied()).step_by(step);
+        let rates =
+            pairs().filter_map(|(weight, gap)| gap.checked_mul(1 << 32)?.checked_div(weight));
+        let steady = Self { steady: median(pairs().map(|(_, gap)| gap).collect()), per_weight: 0 };
+        let by_weight = Self { steady: 0, per_weight: median(rates.collect()) };
+        let bits = |pace: &Self| -> u32 {
+            let errors = pairs().map(|(weight, gap)| gap.abs_diff(pace.gap(weight)));
+            errors.map(|error| u64::BITS - error.leading_zeros()).sum()
+        };
+        std::cmp::min_by_key(steady, by_weight, bits)
+    }
+
+    fn gap(self, weight: u64) -> u64 {
+        let scaled = (u128::from(weight) * u128::from(self.per_weight) + (1 << 31)) >> 32;
+        self.steady.wrapping_add(scaled as u64)
     }
 }
 
 #[derive(Default)]
 pub struct History {
-    /// The highest stack that a sample has had. One above it is new, and close to it.
-    newest_stack: u64,
+    /// The highest leaf that a sample has had. One above it is new, and most often the next.
+    newest_leaf: u64,
 }
 
 impl History {
-    pub fn encode(&mut self, samples: &[Sample]) -> Vec<Column> {
+    pub fn encode(&mut self, samples: &[Sample], leaves: &Leaves) -> Vec<Column> {
         let mut columns = <[Column; 9]>::default();
         let [bases, threads, events, times, weights, counts, stacks, low_bytes, advances] =
             &mut columns;
@@ -58,34 +95,46 @@ impl History {
             weights.push_near(sample.weight, previous.weight);
             counts.push(sample.count.into());
         }
-        let usual_gap = median(gaps.clone());
-        let usual_weight = median(samples.iter().map(|sample| sample.weight).collect());
+        let pace = Pace::fitting(samples, &gaps);
         for (&gap, sample) in gaps.iter().zip(samples) {
-            times.push_near(gap, expected_gap(sample.weight, usual_gap, usual_weight));
+            times.push_near(gap, pace.gap(sample.weight));
         }
-        [usual_gap, self.newest_stack, usual_weight].into_iter().for_each(|base| bases.push(base));
-        for stack in samples.iter().map(|sample| u64::from(sample.stack.raw())) {
-            if stack > self.newest_stack {
-                stacks.push(0);
-                advances.push(stack - self.newest_stack);
-                self.newest_stack = stack;
-            } else {
-                stacks.push(1 + (stack >> 8));
-                low_bytes.bytes.push(stack as u8);
+        for base in [pace.steady, self.newest_leaf, pace.per_weight] {
+            bases.push(base);
+        }
+        for sample in samples {
+            match leaves.number_of(sample.stack, self.newest_leaf + 1) {
+                Some(leaf) if leaf > self.newest_leaf => {
+                    stacks.push(0);
+                    advances.push(leaf - self.newest_leaf);
+                    self.newest_leaf = leaf;
+                }
+                Some(leaf) => {
+                    stacks.push(1 + (leaf >> 8));
+                    low_bytes.bytes.push(leaf as u8);
+                }
+                None => {
+                    stacks.push(0);
+                    advances.push(NO_LEAF);
+                    advances.push_index(sample.stack.index());
+                }
             }
         }
         columns.into()
     }
 }
 
-pub fn decode(payload: &[u8]) -> Result<Vec<Sample>, Malformed> {
+/// Format 1 has no `leaves`: its numbers are the ids of stacks.
+pub fn decode(payload: &[u8], leaves: Option<&Leaves>) -> Result<Vec<Sample>, Malformed> {
     let mut columns = Cursor::split(payload)?;
     let [bases, threads, events, times, weights, counts, stacks, low_bytes, advances] =
         &mut columns;
-    let usual_gap = bases.number()?;
-    let mut newest_stack = bases.number()?;
-    // Format 1 has none.
-    let usual_weight = if bases.has_more() { bases.number()? } else { 0 };
+    let (steady, mut newest_leaf) = (bases.number()?, bases.number()?);
+    let pace = Pace { steady, per_weight: if leaves.is_some() { bases.number()? } else { 0 } };
+    let stack_of = |number| match leaves {
+        Some(leaves) => leaves.stack(number).ok_or(Malformed("a sample has an undefined stack")),
+        None => narrow(number).map(StackId::from_raw),
+    };
     let mut low_bytes = low_bytes.0.iter();
     let mut series = Series::default();
     let mut samples = Vec::new();
@@ -94,22 +143,25 @@ pub fn decode(payload: &[u8]) -> Result<Vec<Sample>, Malformed> {
         let event = EventId::from_raw(narrow(events.number()?)?);
         let previous = series.previous((thread, event));
         let stack = match stacks.number()? {
-            0 => {
-                newest_stack = newest_stack.wrapping_add(advances.number()?);
-                newest_stack
-            }
+            0 => match advances.number()? {
+                NO_LEAF => StackId::from_raw(narrow(advances.number()?)?),
+                advance => {
+                    newest_leaf = newest_leaf.wrapping_add(advance);
+                    stack_of(newest_leaf)?
+                }
+            },
             high => {
                 let &low = low_bytes.next().ok_or(Malformed("a sample has no stack"))?;
-                (high - 1) << 8 | u64::from(low)
+                stack_of((high - 1) << 8 | u64::from(low))?
             }
         };
         let weight = weights.near(previous.weight)?;
-        let gap = times.near(expected_gap(weight, usual_gap, usual_weight))?;
+        let gap = times.near(pace.gap(weight))?;
         let sample = Sample {
             time: previous.tick.wrapping_add(gap).saturating_mul(TICK),
             weight,
             count: narrow(counts.number()?)?,
-            stack: StackId::from_raw(narrow(stack)?),
+            stack,
             thread,
             event,
         };
@@ -117,12 +169,6 @@ pub fn decode(payload: &[u8]) -> Result<Vec<Sample>, Malformed> {
         samples.push(sample);
     }
     Ok(samples)
-}
-
-/// Periods keep changing, and a sample's weight is its period.
-fn expected_gap(weight: u64, usual_gap: u64, usual_weight: u64) -> u64 {
-    let scaled = usual_gap.checked_mul(weight).and_then(|it| it.checked_div(usual_weight));
-    scaled.filter(|_| weight / 16 < usual_weight).unwrap_or(usual_gap)
 }
 
 fn median(mut values: Vec<u64>) -> u64 {

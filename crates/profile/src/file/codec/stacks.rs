@@ -95,6 +95,16 @@ impl History {
         Ok((stacks, neighbours))
     }
 
+    /// For the writer: where `frame` is among those that have followed `caller`.
+    pub fn follower_place(&self, caller: FrameId, frame: FrameId) -> Option<u64> {
+        self.follower_places.get(&(Some(caller), frame)).copied()
+    }
+
+    /// For the reader: the frame at such a place.
+    pub fn follower(&self, caller: FrameId, place: u64) -> Option<FrameId> {
+        self.followers.get(&Some(caller))?.get(place as usize).copied()
+    }
+
     /// The id of the latest stack.
     fn latest(&self) -> u64 {
         (Stacks::ROOTS + self.frames.len() - 1) as u64
