@@ -25,6 +25,23 @@ pub fn function(name: &str, room: usize) -> Cow<'_, str> {
     elide(&shorter, room, room / 4).into_owned().into()
 }
 
+/// `name` for a box of a flame graph. Scopes go from the front until it fits, since the last part
+/// says most, but a short name such as `run` says nothing without its class.
+pub fn for_box(name: &str, room: usize) -> String {
+    const TELLING: usize = 9;
+    let name = simplify(name, 0).replace("::<…>", "");
+    let is_outside =
+        |at: &usize| name[..*at].matches('<').count() == name[..*at].matches('>').count();
+    let starts = name.match_indices("::").map(|(at, _)| at + 2).filter(is_outside);
+    let mut rest = &*name;
+    for start in starts.take_while(|start| name.len() - start >= TELLING) {
+        if width(rest) > room {
+            rest = &name[start..];
+        }
+    }
+    if room < 3 { String::new() } else { elide(rest, room, room - 1).into_owned() }
+}
+
 /// `text` in at most `room` columns, of which `head` are from its start and the rest from its end.
 pub fn elide(text: &str, room: usize, head: usize) -> Cow<'_, str> {
     if width(text) <= room {

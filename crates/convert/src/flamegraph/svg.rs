@@ -7,6 +7,8 @@ use rprof_text::shorten;
 use crate::appearance::{Markup, short_name};
 
 const SCRIPT: &str = include_str!("../../web/flamegraph/script.js");
+const IMPORT: &str = "import { fit } from \"#labels\";";
+const LABELS: &str = include_str!("../../web/viewer/labels.js");
 const STYLE: &str = include_str!("../../web/flamegraph/style.css");
 
 /// For viewers that run no script.
@@ -53,7 +55,9 @@ impl Picture<'_> {
 "##
         )?;
         self.frames.iter().try_for_each(|frame| frame.write(out))?;
-        write!(out, "</svg>\n<script><![CDATA[\n{{\n{SCRIPT}}}\n]]></script>\n</svg>\n")
+        // Browsers run no modules in SVG, so the two become one plain script.
+        let script = LABELS.replace("\nexport ", "\n") + &SCRIPT.replace(IMPORT, "");
+        write!(out, "</svg>\n<script><![CDATA[\n{{\n{script}}}\n]]></script>\n</svg>\n")
     }
 }
 

@@ -1,5 +1,7 @@
 // Zoom and search for a flame graph in SVG.
 
+import { fit } from "#labels";
+
 /** @typedef {{ element: Element, name: string, label: string, y: number, start: number, end: number }} Box */
 
 /** The width in pixels that has room for a few letters. */
@@ -8,6 +10,8 @@ const LABELLED = 24;
 const SLACK = 1e-5;
 /** The usual width of a letter, in pixels. */
 const LETTER = 6.5;
+/** Measuring thousands of labels would make zooming slow. */
+const pen = { measureText: (/** @type {string} */ text) => ({ width: text.length * LETTER }) };
 
 const details = /** @type {Element} */ (document.getElementById("details"));
 const search = /** @type {Element} */ (document.getElementById("search"));
@@ -31,18 +35,6 @@ const byElement = new Map(boxes.map((box) => [box.element, box]));
 const everything = { y: 0, start: 0, end: 100 };
 let focus = everything;
 
-/**
- * A name's end says most, so its modules go first.
- * @param {string} label
- * @param {number} pixels
- * @returns {string}
- */
-function fit(label, pixels) {
-  const rest = /^(?:\w+|<.*>)::([A-Za-z_~].*)/.exec(label)?.[1];
-  const isTelling = rest !== undefined && /^\w{8}|::/.test(rest);
-  return isTelling && label.length * LETTER > pixels ? fit(rest, pixels) : label;
-}
-
 /** @param {typeof everything} box */
 function zoom(box) {
   focus = box;
@@ -54,7 +46,7 @@ function zoom(box) {
     element.classList.toggle("above", y < box.y);
     const pixels = (width / 100) * innerWidth;
     const isNarrow = element.classList.toggle("narrow", pixels < LABELLED);
-    if (!isNarrow) element.lastElementChild?.replaceChildren(fit(label, pixels));
+    if (!isNarrow) element.lastElementChild?.replaceChildren(fit(pen, label, pixels));
     element.setAttribute("x", `${(left - box.start) * scale}%`);
     element.setAttribute("width", `${width}%`);
   }

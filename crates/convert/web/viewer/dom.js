@@ -92,3 +92,9 @@ export function windowOn(scroller, draw) {
     },
   };
 }
+
+/** Measures text that is not drawn on a canvas. */
+export const ruler = /** @type {CanvasRenderingContext2D} */ (
+  document.createElement("canvas").getContext("2d")
+);
+ruler.font = `12px ${getComputedStyle(document.body).fontFamily}`;

@@ -1,8 +1,8 @@
 // The call graph around the selected function.
 
 import { data } from "#data";
-import { byId, fill, svg } from "#dom";
-import { fit, ruler } from "#labels";
+import { byId, fill, ruler, svg } from "#dom";
+import { fit } from "#labels";
 import { layOut } from "#layers";
 import { colour, describe, percent, shortName, showTooltip } from "#look";
 import { relatives } from "#relatives";

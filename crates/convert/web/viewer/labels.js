@@ -1,13 +1,8 @@
-// Fits names into boxes, giving up first what says least.
+// Fits names into boxes, giving up first what says least. The flame graph in SVG includes this
+// file too, so it must import nothing.
 
 /** A method with a shorter name, such as `run`, says little without its class. */
 const TELLING = 8;
-
-/** Measures text that is not drawn on a canvas. */
-export const ruler = /** @type {CanvasRenderingContext2D} */ (
-  document.createElement("canvas").getContext("2d")
-);
-ruler.font = `12px ${getComputedStyle(document.body).fontFamily}`;
 
 /**
  * The modules, class and function of a name.
@@ -37,7 +32,7 @@ function plainest(part) {
 }
 
 /**
- * @param {CanvasRenderingContext2D} pen
+ * @param {{ measureText(text: string): { width: number } }} pen
  * @param {string} name
  * @param {number} room In pixels.
  */

@@ -1,8 +1,8 @@
 // The side panel: the selected function with its callers and callees, or else what stands out.
 
 import { data } from "#data";
-import { byId, fill, html, toggle } from "#dom";
-import { fit, ruler } from "#labels";
+import { byId, fill, html, ruler, toggle } from "#dom";
+import { fit } from "#labels";
 import { amount, bar, grouped, libraryName, percent, remark, shortName, swatch } from "#look";
 import { relatives } from "#relatives";
 import { costs, derived, matches, state, update } from "#state";

@@ -74,7 +74,7 @@ pub fn paint(code: &Code, bars: impl Iterator<Item = Bar>) -> Line {
     for Bar { symbol, columns, is_selected, is_found } in bars {
         line.push(" ".repeat(columns.start.saturating_sub(column)).stylize());
         column = columns.end;
-        let label = label(code.bare_name(symbol), columns.len() - 1);
+        let label = shorten::for_box(code.bare_name(symbol), columns.len() - 1);
         let text = Line::from(format!("▏{label}").stylize()).fit(columns.len()).text();
         let shades: &[u8] = if code.is_system(symbol) { &SYSTEM } else { &PROGRAM };
         let hash = std::hash::BuildHasher::hash_one(&FxBuildHasher, code.bare_name(symbol));
@@ -89,21 +89,4 @@ pub fn paint(code: &Code, bars: impl Iterator<Item = Bar>) -> Line {
         });
     }
     line
-}
-
-/// Drops scopes from the front until it fits, since the last part says most. A short name such as
-/// `run` says nothing without its class.
-fn label(name: &str, room: usize) -> String {
-    const TELLING: usize = 9;
-    let name = shorten::simplify(name, 0).replace("::<…>", "");
-    let is_outside =
-        |at: &usize| name[..*at].matches('<').count() == name[..*at].matches('>').count();
-    let starts = name.match_indices("::").map(|(at, _)| at + 2).filter(is_outside);
-    let mut rest = &*name;
-    for start in starts.take_while(|start| name.len() - start >= TELLING) {
-        if shorten::width(rest) > room {
-            rest = &name[start..];
-        }
-    }
-    if room < 3 { String::new() } else { shorten::elide(rest, room, room - 1).into_owned() }
 }
