@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use rprof_profile::analysis::{Code, Selection, SymbolId, plain};
-use rprof_profile::{Library, LibraryKind, Profile, Sample, Thread, Unit};
-use serde::Serialize;
+use rprof_profile::{Library, LibraryKind, Profile, Thread, Unit};
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use crate::bytes::gzip;
@@ -32,74 +32,97 @@ pub fn write(out: &mut impl Write, selection: &Selection) -> io::Result<()> {
     let is_time = event.is_none_or(|event| event.unit == Unit::Nanoseconds);
     let is_cpu =
         !profile.run.off_cpu && (is_time || event.is_some_and(|it| it.name.contains("cycles")));
-    let meta = meta(selection, is_time);
-    let libs: Value = profile.libraries.iter().map(library).collect();
-    // The long tables are written straight from their numbers, and not by way of a `Value`.
-    gzip(out, |out| {
-        write!(out, r#"{{"meta":{meta},"libs":{libs},"shared":"#)?;
-        let nodes = || tree.nodes.iter().skip(1);
-        let stacks = StackTable {
-            frame: nodes().map(|node| node.place).collect(),
-            prefix: nodes().map(|node| stack_index(node.parent)).collect(),
-            length: nodes().len(),
-        };
-        write_with(out, &shared(selection.code(), &tree), "stackTable", &stacks)?;
-        write!(out, r#","threads":["#)?;
-        for (index, (thread, samples)) in by_thread(selection).into_iter().enumerate() {
-            write!(out, "{}", if index == 0 { "" } else { "," })?;
-            let table = SampleTable::new(&samples, &tree, is_time, is_cpu);
-            write_with(out, &describe(thread, &samples), "samples", &table)?;
-        }
-        write!(out, "]}}")
-    })
+    let nodes = || tree.nodes.iter().skip(1);
+    let stack_table = StackTable {
+        frame: Column(|| nodes().map(|node| node.place)),
+        prefix: Column(|| nodes().map(|node| stack_index(node.parent))),
+        length: nodes().len(),
+    };
+    let threads = by_thread(selection, &tree);
+    let threads = threads.iter().map(|(thread, samples)| ThreadEntry {
+        description: describe(thread, samples),
+        samples: sample_table(samples, is_time, is_cpu),
+    });
+    let document = Document {
+        meta: meta(selection, is_time),
+        libs: profile.libraries.iter().map(library).collect(),
+        shared: Shared { short_tables: shared(selection.code(), &tree), stack_table },
+        threads: Column(|| threads.clone()),
+    };
+    gzip(out, |out| Ok(serde_json::to_writer(out, &document)?))
 }
 
-/// Writes an object and one more field.
-fn write_with(
-    out: &mut impl Write,
-    object: &Value,
-    key: &str,
-    value: &impl Serialize,
-) -> io::Result<()> {
-    let object = object.to_string();
-    write!(out, r#"{},"{key}":"#, &object[..object.len() - 1])?;
-    serde_json::to_writer(&mut *out, value)?;
-    write!(out, "}}")
+/// An array that is written as its values are computed, and so takes no memory.
+struct Column<F>(F);
+
+impl<F: Fn() -> I, I: Iterator<Item: Serialize>> Serialize for Column<F> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0())
+    }
 }
 
 #[derive(Serialize)]
-struct StackTable {
-    frame: Vec<u32>,
-    prefix: Vec<Option<u32>>,
-    length: usize,
+struct Document<S, T> {
+    meta: Value,
+    libs: Value,
+    shared: Shared<S>,
+    threads: T,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct SampleTable {
-    stack: Vec<Option<u32>>,
-    time_deltas: Vec<f64>,
-    weight: Vec<f64>,
-    weight_type: &'static str,
-    /// The profiler draws its activity graphs from this, and picks the threads to show first.
-    #[serde(rename = "threadCPUDelta", skip_serializing_if = "Option::is_none")]
-    cpu: Option<Vec<u64>>,
+struct Shared<S> {
+    #[serde(flatten)]
+    short_tables: Value,
+    stack_table: S,
+}
+
+#[derive(Serialize)]
+struct StackTable<F, P> {
+    frame: F,
+    prefix: P,
     length: usize,
 }
 
-impl SampleTable {
-    fn new(samples: &[Sample], tree: &LineTree, is_time: bool, is_cpu: bool) -> Self {
-        let times = || samples.iter().map(|sample| sample.time);
-        let deltas = times().zip([0].into_iter().chain(times())).map(|(now, then)| now - then);
-        let weight = |it: &Sample| if is_time { milliseconds(it.weight) } else { it.weight as f64 };
-        Self {
-            stack: samples.iter().map(|sample| stack_index(tree.ends[sample.stack])).collect(),
-            time_deltas: deltas.map(milliseconds).collect(),
-            weight: samples.iter().map(weight).collect(),
-            weight_type: if is_time { "tracing-ms" } else { "samples" },
-            cpu: is_cpu.then(|| samples.iter().map(|sample| sample.weight).collect()),
-            length: samples.len(),
-        }
+#[derive(Serialize)]
+struct ThreadEntry<S> {
+    #[serde(flatten)]
+    description: Value,
+    samples: S,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct SampleTable<S, T, W, C> {
+    stack: S,
+    time_deltas: T,
+    weight: W,
+    weight_type: &'static str,
+    /// The profiler draws its activity graphs from this, and picks the threads to show first.
+    #[serde(rename = "threadCPUDelta", skip_serializing_if = "Option::is_none")]
+    cpu: Option<C>,
+    length: usize,
+}
+
+/// What a thread's table needs of a sample.
+struct TimedSample {
+    time: u64,
+    weight: u64,
+    node: u32,
+}
+
+fn sample_table(samples: &[TimedSample], is_time: bool, is_cpu: bool) -> impl Serialize {
+    let times = || samples.iter().map(|sample| sample.time);
+    let weights = || samples.iter().map(|sample| sample.weight);
+    let deltas = move || times().zip([0].into_iter().chain(times())).map(|(now, then)| now - then);
+    let shown = move |weight| if is_time { milliseconds(weight) } else { weight as f64 };
+    SampleTable {
+        stack: Column(|| samples.iter().map(|sample| stack_index(sample.node))),
+        time_deltas: Column(move || deltas().map(milliseconds)),
+        weight: Column(move || weights().map(shown)),
+        weight_type: if is_time { "tracing-ms" } else { "samples" },
+        cpu: is_cpu.then_some(Column(weights)),
+        length: samples.len(),
     }
 }
 
@@ -113,26 +136,33 @@ fn milliseconds(nanoseconds: u64) -> f64 {
 }
 
 /// The samples of each thread in order of time. A renamed thread goes by its last name.
-fn by_thread<'a>(selection: &Selection<'a>) -> Vec<(&'a Thread, Vec<Sample>)> {
+fn by_thread<'a>(
+    selection: &Selection<'a>,
+    tree: &LineTree,
+) -> Vec<(&'a Thread, Vec<TimedSample>)> {
     let Profile { threads, status, samples, .. } = selection.code().profile();
     // The profiler takes a sample for an instant, so a long wait has to become many.
     let end = samples.iter().map(|sample| sample.time).fold(status.duration, u64::max);
     let step = (end / MOST_PARTS_OF_A_WAIT).max(SHORTEST_PART);
-    let mut samples = vec![Vec::new(); threads.len()];
+    let mut by_id: Vec<Vec<_>> = threads.iter().map(|_| Vec::new()).collect();
     for (.., sample) in selection.samples_in_slots(step).filter(|&(column, ..)| column == 0) {
-        samples[sample.thread.index()].push(sample);
+        let (time, weight, node) = (sample.time, sample.weight, tree.ends[sample.stack]);
+        by_id[sample.thread.index()].push(TimedSample { time, weight, node });
     }
-    let mut joined: BTreeMap<_, (_, Vec<Sample>)> = BTreeMap::new();
-    for (thread, samples) in threads.iter().zip(samples).filter(|(_, it)| !it.is_empty()) {
-        let (name, all) = joined.entry((thread.pid, thread.tid)).or_insert((thread, Vec::new()));
-        *name = thread;
-        all.extend(samples);
+    let mut joined = BTreeMap::new();
+    for (thread, mut samples) in threads.iter().zip(by_id).filter(|(_, it)| !it.is_empty()) {
+        if let Some((_, earlier)) = joined.remove(&(thread.pid, thread.tid)) {
+            samples.splice(..0, earlier);
+        }
+        joined.insert((thread.pid, thread.tid), (thread, samples));
     }
-    joined.values_mut().for_each(|(_, samples)| samples.sort_by_key(|sample| sample.time));
+    for (_, samples) in joined.values_mut() {
+        samples.sort_by_key(|sample| sample.time);
+    }
     joined.into_values().collect()
 }
 
-fn describe(thread: &Thread, samples: &[Sample]) -> Value {
+fn describe(thread: &Thread, samples: &[TimedSample]) -> Value {
     json!({
         "name": plain(&thread.name),
         "processName": plain(&thread.process),

@@ -267,3 +267,21 @@ fn intern<I: Idx, T: Clone + Eq + Hash>(
 ) -> I {
     *ids.entry(row).or_insert_with_key(|row| rows.push(row.clone()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Graph, testing};
+
+    #[test]
+    fn what_does_not_add_up_is_refused_and_changes_nothing() {
+        let plain = testing::profile("main 1");
+        let (mut waiting, mut graph) = (plain.clone(), plain.clone());
+        (waiting.run.off_cpu, graph.graph) = (true, Some(Graph::default()));
+        let [mut merger, mut alone] = <[Merger; 2]>::default();
+        assert_eq!((merger.add(&plain), alone.add(&plain)), (Ok(()), Ok(())));
+        assert_eq!(merger.add(&waiting), Err(Incompatible::OffCpu));
+        assert_eq!(merger.add(&graph), Err(Incompatible::CallGraph));
+        assert!(merger.into_records().eq(alone.into_records()));
+    }
+}

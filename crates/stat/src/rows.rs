@@ -74,7 +74,7 @@ pub struct CounterRow {
     pub has_fraction: bool,
     /// Nanoseconds for which it was counting.
     pub running: u64,
-    /// If it took turns with other events: the share of the time from which it was scaled up.
+    /// If it was multiplexed: the share of the time from which it was scaled up.
     pub multiplexed: Option<f64>,
     pub metric: Option<Metric>,
 }

@@ -1,4 +1,4 @@
-//! What is particular to some events, in words: taking turns at a counter, and waiting.
+//! What is particular to some events, in words: multiplexing, and waiting.
 
 use rprof_profile::analysis::share;
 use rprof_profile::{EventId, Profile, Rate, Stacks, Tally, Unit, WAITING, WALL_CLOCK};

@@ -51,7 +51,7 @@ pub use neighbours::{Link, Neighbours};
 pub use pattern::Pattern;
 pub use plain::plain;
 pub use project::Project;
-pub use quality::{CutStacks, EventQuality, Quality};
+pub use quality::{EventQuality, Quality, TruncatedStacks};
 pub use ratio::Ratio;
 pub use selection::Selection;
 pub use stack_tree::StackTree;

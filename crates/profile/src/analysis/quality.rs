@@ -1,4 +1,4 @@
-//! How far a recording can be trusted: what it cut short, could not name, or missed.
+//! How far a recording can be trusted: what it truncated, could not name, or missed.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -19,13 +19,13 @@ pub struct Quality {
     pub whole: u64,
     pub unchecked: u64,
     /// The largest group first.
-    pub cut: Vec<CutStacks>,
+    pub truncated: Vec<TruncatedStacks>,
     pub events: IndexVec<EventId, EventQuality>,
 }
 
 /// The stacks that were cut for one reason in one library.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct CutStacks {
+pub struct TruncatedStacks {
     pub cause: Truncation,
     /// That of the outermost frame, if there is a frame.
     pub library: Option<LibraryId>,
@@ -92,23 +92,23 @@ impl Quality {
                 means[sample.event].map_or(sample.count.into(), |mean| sample.weight as f64 / mean);
             samples_by_stack[sample.stack.index()] += share;
         }
-        let mut quality = Self { samples, whole: 0, unchecked: 0, cut: Vec::new(), events };
+        let mut quality = Self { samples, whole: 0, unchecked: 0, truncated: Vec::new(), events };
         quality.count_roots(profile, samples_by_stack);
         quality
     }
 
-    pub fn cut_samples(&self) -> u64 {
+    pub fn truncated_samples(&self) -> u64 {
         self.samples - self.whole - self.unchecked
     }
 
     fn count_roots(&mut self, profile: &Profile, mut samples_by_stack: Vec<f64>) {
-        let mut cut: BTreeMap<(Truncation, Option<LibraryId>), f64> = BTreeMap::new();
+        let mut truncated: BTreeMap<(Truncation, Option<LibraryId>), f64> = BTreeMap::new();
         let (mut whole, mut unchecked) = (0.0, 0.0);
         let mut count = |root, library, samples: f64| match root {
             Root::Whole => whole += samples,
             Root::Unchecked => unchecked += samples,
             Root::Truncated(_) if samples == 0.0 => {}
-            Root::Truncated(cause) => *cut.entry((cause, library)).or_default() += samples,
+            Root::Truncated(cause) => *truncated.entry((cause, library)).or_default() += samples,
         };
         for (id, stack) in profile.stacks.iter().rev() {
             let samples = samples_by_stack[id.index()];
@@ -121,15 +121,18 @@ impl Quality {
         for (id, &samples) in samples_by_stack[..Stacks::ROOTS].iter().enumerate() {
             count(profile.stacks.root(StackId::new(id)), None, samples);
         }
-        // A stack that is cut never rounds to none.
+        // A stack that is truncated never rounds to none.
         let rounded = |samples: f64| (samples.round() as u64).max((samples > 0.0).into());
-        let uncut = self.samples.saturating_sub(rounded(cut.values().sum()));
-        self.unchecked = if whole > 0.0 { rounded(unchecked).min(uncut) } else { uncut };
-        self.whole = uncut - self.unchecked;
-        let group =
-            |((cause, library), samples)| CutStacks { cause, library, samples: rounded(samples) };
-        self.cut = cut.into_iter().map(group).collect();
-        self.cut.sort_by_key(|group| Reverse(group.samples));
+        let rest = self.samples.saturating_sub(rounded(truncated.values().sum()));
+        self.unchecked = if whole > 0.0 { rounded(unchecked).min(rest) } else { rest };
+        self.whole = rest - self.unchecked;
+        let group = |((cause, library), samples)| TruncatedStacks {
+            cause,
+            library,
+            samples: rounded(samples),
+        };
+        self.truncated = truncated.into_iter().map(group).collect();
+        self.truncated.sort_by_key(|group| Reverse(group.samples));
     }
 }
 

@@ -35,30 +35,6 @@ impl<'a> Selection<'a> {
         let events = filter.selected_events(code.profile());
         let columns: Vec<Option<usize>> =
             code.profile().events.indices().map(|id| events.binary_search(&id).ok()).collect();
-        let costs = |sample: &Sample| Some([(columns[sample.event.index()]?, sample.into())]);
-        Self::adding(code, filter, events, costs)
-    }
-
-    /// The samples of one column, with other figures in place of their cost: a column for each.
-    pub(crate) fn figures<const N: usize>(
-        &self,
-        column: usize,
-        figures: impl Fn(&Sample) -> [Cost; N],
-    ) -> Self {
-        let event = self.events[column];
-        let costs = |sample: &Sample| {
-            (sample.event == event).then(|| figures(sample).into_iter().enumerate())
-        };
-        Self::adding(self.code, &self.filter, vec![event; N], costs)
-    }
-
-    /// `costs_of` says what a sample adds to which columns, if it is selected.
-    fn adding<C: IntoIterator<Item = (usize, Cost)>>(
-        code: &'a Code<'a>,
-        filter: &Filter,
-        events: Vec<EventId>,
-        costs_of: impl Fn(&Sample) -> Option<C>,
-    ) -> Self {
         let profile = code.profile();
         // Most stacks are seen in one thread only, so the first needs no hashing: each has that
         // thread, and one more than its row.
@@ -69,7 +45,7 @@ impl<'a> Selection<'a> {
         let mut costs = CostTable::with_room(events.len(), likely);
         let mut total = cost::zero(events.len());
         for sample in filter.samples(code) {
-            let Some(added) = costs_of(&sample) else { continue };
+            let Some(column) = columns[sample.event.index()] else { continue };
             let mut add_row = || {
                 stacks.push((sample.thread, sample.stack));
                 costs.push_zero();
@@ -83,10 +59,8 @@ impl<'a> Selection<'a> {
                 &mut (thread, row) if thread == sample.thread.raw() => row,
                 _ => *other_rows.entry((sample.thread, sample.stack)).or_insert_with(add_row),
             };
-            for (column, cost) in added {
-                costs.row_mut(row as usize - 1)[column] += cost;
-                total[column] += cost;
-            }
+            costs.row_mut(row as usize - 1)[column] += Cost::from(&sample);
+            total[column] += Cost::from(&sample);
         }
         // A counted call has no whole stack, so nothing tells whether these filters would keep it.
         let counts_apply =
@@ -177,10 +151,24 @@ impl<'a> Selection<'a> {
 
     /// The stacks of all threads together.
     pub fn tree(&self) -> StackTree<'a> {
-        let rows = (0..self.stacks.len()).collect();
+        let stacks = self.stacks().map(|(_, stack, costs)| (stack, costs));
         let calls = self.calls.iter().map(|&(_, call)| call).collect();
-        let room = self.code.profile().stacks.id_count();
-        self.tree_of(&mut Builder::new(self.code, room), Group { rows, calls })
+        let mut builder = Builder::new(self.code, self.code.profile().stacks.id_count());
+        builder.build(&self.events, stacks, calls, self.exact)
+    }
+
+    /// The stacks of one column's samples, with `width` columns of other figures in place of their
+    /// cost. Any further figures are dropped.
+    pub(crate) fn tree_of_figures<const N: usize>(
+        &self,
+        column: usize,
+        width: usize,
+        figures: impl Fn(&Sample) -> [Cost; N],
+    ) -> StackTree<'a> {
+        let samples = self.samples().filter(|&(its_column, _)| its_column == column);
+        let stacks = samples.map(|(_, sample)| (sample.stack, figures(&sample)));
+        let mut builder = Builder::new(self.code, self.code.profile().stacks.id_count());
+        builder.build(&vec![self.events[column]; width], stacks, Vec::new(), None)
     }
 
     /// A tree for each group of threads that has samples or counted calls, in the order of the

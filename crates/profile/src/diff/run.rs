@@ -104,8 +104,9 @@ pub(super) struct PreparedRun<'a> {
 impl<'a> PreparedRun<'a> {
     pub fn new(run: Run<'a>) -> Self {
         let Run { selection, column } = run;
+        let samples = || selection.samples().filter(|it| it.0 == column).map(|(_, sample)| sample);
         let period = |it: &Sample| u128::from(it.weight.checked_div(it.count.into()).unwrap_or(0));
-        let longest = selection.samples().filter(|it| it.0 == column).map(|it| period(&it.1)).max();
+        let longest = samples().map(|sample| period(&sample)).max();
         let bound = longest.unwrap_or(0) * u128::from(selection.total()[column].weight);
         let square_unit = (bound >> 62).max(1);
 
@@ -114,23 +115,29 @@ impl<'a> PreparedRun<'a> {
             let library = |frame: FrameId| profile.libraries[profile.frames[frame].library].kind;
             profile.stacks.frames(sample.stack).take(1).map(library).eq([LibraryKind::Unsampled])
         };
-        let figures = profile.graph.is_none().then(|| {
-            selection.figures(column, |sample| {
-                let is_wait = has_waits && sample.count == 0 && !is_unsampled(sample);
-                let squares = period(sample) * u128::from(sample.weight) / square_unit;
-                let running = if is_wait { 0 } else { sample.weight };
-                [sample.weight, running, squares as u64].map(|weight| Cost { weight, samples: 0 })
-            })
-        });
-        // Only a call graph's own selection has its exact inclusive costs.
-        let selection = figures.as_ref().unwrap_or(selection);
-        let (stacks, total) = (selection.tree(), Amount::default());
+        let running = |sample: &Sample| {
+            let is_wait = has_waits && sample.count == 0 && !is_unsampled(sample);
+            if is_wait { 0 } else { sample.weight }
+        };
+        // A column of a tree is most of the memory, so the squares take the place of the number of
+        // samples, and running time gets a column only where it differs from the weight.
+        let figures = |sample: &Sample| {
+            let squares = period(sample) * u128::from(sample.weight) / square_unit;
+            let running = Cost { weight: running(sample), samples: 0 };
+            [Cost { weight: sample.weight, samples: squares as u64 }, running]
+        };
+        let stacks = match profile.graph {
+            // Only its own tree has its exact inclusive costs.
+            Some(_) => selection.tree(),
+            None => selection.tree_of_figures(column, 1 + usize::from(has_waits), figures),
+        };
+        let total = Amount::default();
         let mut prepared = Self { run, stacks, total, threads: 1.0, factor: 1.0, square_unit };
-        prepared.total = prepared.amount(selection.total());
+        prepared.total = prepared.amount(prepared.stacks.total());
         let mut by_tid: FxHashMap<u32, f64> = FxHashMap::default();
-        for (thread, _, costs) in selection.stacks() {
-            *by_tid.entry(profile.threads[thread].tid).or_default() +=
-                prepared.amount(costs).running;
+        for sample in samples() {
+            *by_tid.entry(profile.threads[sample.thread].tid).or_default() +=
+                running(&sample) as f64;
         }
         prepared.threads = prepared.total.running / by_tid.into_values().fold(1.0, f64::max);
         prepared
@@ -139,8 +146,8 @@ impl<'a> PreparedRun<'a> {
     pub fn amount(&self, costs: &[Cost]) -> Amount {
         let figure = |column: usize| costs[column].weight as f64;
         if self.run.profile().graph.is_none() {
-            let squares = figure(2) * self.square_unit as f64;
-            return Amount { weight: figure(0), running: figure(1), squares };
+            let squares = costs[0].samples as f64 * self.square_unit as f64;
+            return Amount { weight: figure(0), running: figure(costs.len() - 1), squares };
         }
         let weight = figure(self.run.column);
         let samples = self.run.samples_column().map(figure).filter(|&it| it > 0.0);

@@ -71,7 +71,8 @@ impl TailCalls {
     pub const MAX_FRAMES: usize = 16;
 }
 
-/// Several functions were folded into the code at `callee`, and `caller` tells which one ran.
+/// Identical code folding (`--icf`, `-fipa-icf`) gave several functions the code at `callee`, and
+/// `caller` tells which one ran.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Twin {
     pub caller: FrameId,

@@ -20,7 +20,7 @@ pub enum Root {
 /// Why a stack was cut short.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Truncation {
-    /// It is deeper than the kernel's copy.
+    /// It is deeper than the kernel's copy (`PERF_SAMPLE_STACK_USER`).
     TooDeep,
     /// The copy stopped at a page of the stack that was not in memory.
     MissingPage,

@@ -3,7 +3,7 @@
 #[cfg(test)]
 mod tests;
 
-use rprof_profile::analysis::{CutStacks, EventQuality, Quality, share};
+use rprof_profile::analysis::{EventQuality, Quality, TruncatedStacks, share};
 use rprof_profile::{
     Event, Library, LibraryKind, NameQuality, Profile, Protection, Truncation, Unit, Unsampled,
     Unwinding,
@@ -13,7 +13,7 @@ use crate::numbers::{amount, counted, duration, percent};
 use crate::plain;
 
 /// Below these shares, a gap would not change what a reader concludes.
-const NOTABLE_CUT: f64 = 0.01;
+const NOTABLE_TRUNCATED: f64 = 0.01;
 const NOTABLE_UNNAMED: f64 = 0.02;
 const NOTABLE_UNSAMPLED: f64 = 0.05;
 const NOTABLE_IN_KERNEL: f64 = 0.1;
@@ -62,8 +62,9 @@ pub fn warnings_of(profile: &Profile, quality: &Quality) -> Vec<String> {
         warnings.push(warning.to_owned());
     }
     warnings.extend(left_out(profile));
-    if share(quality.cut_samples(), quality.samples) >= NOTABLE_CUT {
-        let causes = quality.cut.iter().map(|group| (group.samples, cut(profile, group)));
+    if share(quality.truncated_samples(), quality.samples) >= NOTABLE_TRUNCATED {
+        let causes =
+            quality.truncated.iter().map(|group| (group.samples, truncation(profile, group)));
         warnings.push(with_causes("of stacks are cut", causes.collect(), quality.samples));
     }
     // The other events would name the same libraries again.
@@ -128,7 +129,7 @@ fn left_out(profile: &Profile) -> Vec<String> {
     protected.chain(outliving).collect()
 }
 
-fn cut(profile: &Profile, group: &CutStacks) -> String {
+fn truncation(profile: &Profile, group: &TruncatedStacks) -> String {
     let run = &profile.run;
     let library = group.library.map(|id| &profile.libraries[id]);
     let cause = match group.cause {

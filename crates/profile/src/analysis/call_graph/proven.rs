@@ -14,14 +14,18 @@ const C_LIBRARIES: [&str; 4] = ["libc.so", "libc-", "libpthread", "ld-musl"];
 const THREAD_STARTS: [&str; 2] = ["__libc_start_main", "start_thread"];
 
 /// For each row, the calls of its function from its parent row. A call that shows in several rows
-/// counts in one of them.
+/// counts in one of them. Rows beyond the list have none.
 pub fn calls(stacks: &StackTree, samples: impl Iterator<Item = Sample>) -> Vec<u64> {
     let profile = stacks.code().profile();
-    let mut rows = Rows::new(stacks);
+    // A stack that is truncated or unchecked may be another view of the same calls.
+    let mut samples = samples.filter(|it| profile.stacks.root(it.stack) == Root::Whole).peekable();
+    if samples.peek().is_none() {
+        return Vec::new();
+    }
+    let mut rows = RowFinder::new(stacks);
     let mut calls = vec![0; rows.has_own_root.len()];
     let mut latest: FxHashMap<(u32, u32), (u64, u32)> = FxHashMap::default();
-    // A stack that is cut or unchecked may be another view of the same calls.
-    for sample in samples.filter(|it| profile.stacks.root(it.stack) == Root::Whole) {
+    for sample in samples {
         let row = rows.of(sample.stack);
         // A fiber is left without returning, and may go on in another thread.
         if !rows.has_own_root[row as usize] {
@@ -69,16 +73,16 @@ fn count_new(stacks: &StackTree, mut before: u32, mut now: u32, calls: &mut [u64
 }
 
 /// Finds stacks in the tree.
-struct Rows<'t> {
+struct RowFinder<'t> {
     stacks: &'t StackTree<'t>,
-    /// By parent and first site.
+    /// By parent and first site. An only child, as most are, is not here.
     children: FxHashMap<(u32, u32), u32>,
     by_stack: FxHashMap<StackId, u32>,
     /// For each row, whether it is on the stack that its thread was started with.
     has_own_root: Vec<bool>,
 }
 
-impl<'t> Rows<'t> {
+impl<'t> RowFinder<'t> {
     fn new(stacks: &'t StackTree<'t>) -> Self {
         let (code, last) = (stacks.code(), stacks.sampled_rows().last().unwrap_or(TOP));
         let starts_thread = |site| {
@@ -90,14 +94,24 @@ impl<'t> Rows<'t> {
         let (mut children, mut has_own_root) = (FxHashMap::default(), vec![false]);
         for index in 1..=last {
             let row = stacks.row(index);
-            children.entry((row.parent, row.sites.start)).or_insert(index);
+            if stacks.has_siblings(index) {
+                children.entry((row.parent, row.sites.start)).or_insert(index);
+            }
             let is_second = row.parent != TOP && stacks.row(row.parent).parent == TOP;
             has_own_root.push(match is_second {
                 true => starts_thread(row.sites.start),
                 false => has_own_root[row.parent as usize],
             });
         }
-        Rows { stacks, children, by_stack: FxHashMap::default(), has_own_root }
+        RowFinder { stacks, children, by_stack: FxHashMap::default(), has_own_root }
+    }
+
+    fn child(&self, parent: u32, site: u32) -> Option<u32> {
+        let first = self.stacks.children(parent).next()?;
+        if self.stacks.has_siblings(first) {
+            return self.children.get(&(parent, site)).copied();
+        }
+        (self.stacks.row(first).sites.start == site).then_some(first)
     }
 
     /// Frames that the tree leaves out are passed over.
@@ -113,7 +127,7 @@ impl<'t> Rows<'t> {
         }
         let mut row = self.by_stack.get(&next).copied().unwrap_or(TOP);
         for (stack, frame) in unknown.into_iter().rev() {
-            row = self.children.get(&(row, code.sites_of(frame).start)).copied().unwrap_or(row);
+            row = self.child(row, code.sites_of(frame).start).unwrap_or(row);
             self.by_stack.insert(stack, row);
         }
         row
@@ -171,29 +185,29 @@ mod tests {
     }
 
     proptest! {
-           /// A step calls a function from a line or returns, and may be sampled afterwards.
-           #[test]
-           fn no_count_passes_the_truth(
-               steps in prop::collection::vec((prop::option::of((1..3, 0..3_usize)), any::<bool>()), 1..80)
-           ) {
-               let (mut stack, mut truth) = (vec![(9, 0)], [0; 3]);
-               let mut script = "^f9 1\n".to_owned();
-               for (call, is_sampled) in steps {
-                   match call {
-                       Some((line, callee)) => {
-                           stack.last_mut().unwrap().1 = line;
-                           stack.push((callee, 0));
-                           truth[callee] += 1;
-                       }
-                       None => stack.truncate((stack.len() - 1).max(1)),
-                   }
-                   let frames: String = stack.iter().map(|(f, line)| format!("f{f}:{line};")).collect();
-                   script.extend(is_sampled.then(|| format!("^{frames} 1\n")));
-               }
-               for (function, truth) in truth.into_iter().enumerate() {
-                   let bound: u64 = counts(&script, &format!("f{function}")).iter().sum();
-    prop_assert!(bound <= truth);
-               }
-           }
-       }
+        /// A step calls a function from a line or returns, and may be sampled afterwards.
+        #[test]
+        fn no_count_passes_the_truth(
+            steps in prop::collection::vec((prop::option::of((1..3, 0..3_usize)), any::<bool>()), 1..80)
+        ) {
+            let (mut stack, mut truth) = (vec![(9, 0)], [0; 3]);
+            let mut script = "^f9 1\n".to_owned();
+            for (call, is_sampled) in steps {
+                match call {
+                    Some((line, callee)) => {
+                        stack.last_mut().unwrap().1 = line;
+                        stack.push((callee, 0));
+                        truth[callee] += 1;
+                    }
+                    None => stack.truncate((stack.len() - 1).max(1)),
+                }
+                let frames: String = stack.iter().map(|(f, line)| format!("f{f}:{line};")).collect();
+                script.extend(is_sampled.then(|| format!("^{frames} 1\n")));
+            }
+            for (function, truth) in truth.into_iter().enumerate() {
+                let bound: u64 = counts(&script, &format!("f{function}")).iter().sum();
+                prop_assert!(bound <= truth);
+            }
+        }
+    }
 }

@@ -28,10 +28,10 @@ impl<'a> Builder<'a> {
         Self { code, room, rows, placed: Vec::with_capacity(room), truncated: None, outside: None }
     }
 
-    pub fn build<'c>(
+    pub fn build(
         &mut self,
         events: &[EventId],
-        stacks: impl Iterator<Item = (StackId, &'c [Cost])>,
+        stacks: impl Iterator<Item = (StackId, impl AsRef<[Cost]>)>,
         counted_calls: Vec<CountedCall>,
         exact: Option<Cycles>,
     ) -> StackTree<'a> {
@@ -49,7 +49,7 @@ impl<'a> Builder<'a> {
         for (stack, costs) in stacks {
             let row = self.place(&mut tree, stack) as usize;
             tree.rows[row].sampled = true;
-            cost::add(tree.own.row_mut(row), costs);
+            cost::add(tree.own.row_mut(row), costs.as_ref());
         }
         tree.add_up();
         for stack in self.placed.drain(..) {

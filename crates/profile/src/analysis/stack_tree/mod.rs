@@ -126,6 +126,11 @@ impl<'a> StackTree<'a> {
         std::iter::successors(first, |child| self.row(child.get()).next_sibling).map(u32::from)
     }
 
+    pub(super) fn has_siblings(&self, row: u32) -> bool {
+        let first = self.row(self.row(row).parent).first_child;
+        first.is_some_and(|first| self.row(first.get()).next_sibling.is_some())
+    }
+
     /// Enters and leaves every row, [`TOP`] included.
     pub(super) fn walk(&self) -> impl Iterator<Item = Visit> {
         std::iter::successors(Some(Visit::Enter(TOP)), |visit| {
