@@ -27,6 +27,9 @@ impl Files {
         let wanted = binary.wanted(home.clone());
         let debug = if binary.has_dwarf() { None } else { finder.debug_file(&wanted) };
         let debug = debug.filter(|file| file.has_dwarf() || !binary.has_section(".symtab"));
+        for file in debug.iter().chain([&*binary]) {
+            file.log_damage();
+        }
         let has_symbols = debug.iter().chain([&*binary]).any(|file| file.has_section(".symtab"));
         let mini_debug = if has_symbols { None } else { binary.mini_debug_info() };
         Self { binary, debug, mini_debug, split_dwarf: SplitDwarfFiles::new(finder.clone(), home) }
@@ -47,9 +50,9 @@ impl Files {
 }
 
 /// What tells which of several folded functions was called.
-pub(crate) enum Evidence<'a> {
+pub(crate) enum Evidence {
     /// The name that the call was linked to.
-    Symbol(&'a [u8]),
+    Symbol(Vec<u8>),
     /// The call or jump, which is in the same binary.
     CallSite(Range<u64>),
 }
@@ -166,7 +169,7 @@ impl Reader<'_> {
     ) -> Option<LocationId> {
         let &Twins { start, have_same_source, .. } = self.twins_at(address)?;
         let twin = match evidence {
-            Evidence::Symbol(name) => {
+            Evidence::Symbol(ref name) => {
                 let named = Named { name, scope: Scope::Library, file: None, address: start };
                 tables.function(self.library, named)
             }

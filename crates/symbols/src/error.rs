@@ -16,6 +16,12 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether there is no file at the path.
+    pub(crate) fn is_absence(&self) -> bool {
+        use io::ErrorKind::{NotADirectory, NotFound};
+        matches!(self, Error::Io(error) if matches!(error.kind(), NotFound | NotADirectory))
+    }
+
     pub(crate) fn is_denial(&self) -> bool {
         matches!(self, Error::Io(error) if error.kind() == io::ErrorKind::PermissionDenied)
     }

@@ -1,5 +1,8 @@
 //! What the unwinder needs to know of a binary.
 
+use std::borrow::Cow;
+use std::ops::Range;
+
 /// The width of addresses and stack slots: x86-64 or i386.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum WordSize {
@@ -27,9 +30,23 @@ pub struct Section<'a> {
     pub bytes: &'a [u8],
 }
 
+impl<'a> Section<'a> {
+    /// The bytes at `addresses`, or as many of the first as it has.
+    pub fn at(&self, addresses: Range<u64>) -> &'a [u8] {
+        let offset = addresses.start.wrapping_sub(self.address) as usize;
+        let rest = self.bytes.get(offset..).unwrap_or_default();
+        &rest[..rest.len().min(addresses.end.saturating_sub(addresses.start) as usize)]
+    }
+}
+
 /// A binary in memory. All addresses are link-time addresses.
 pub trait Image: Send + Sync {
     fn word_size(&self) -> WordSize;
+
+    /// For the debug log.
+    fn name(&self) -> String {
+        "a binary".into()
+    }
 
     /// The address of its first instruction, if it can be run.
     fn entry_point(&self) -> Option<u64>;
@@ -48,4 +65,10 @@ pub trait Image: Send + Sync {
 
     /// The executable segment that holds `address`.
     fn code_around(&self, address: u64) -> Option<Section<'_>>;
+
+    /// The code at `addresses`, as far as the segment of the first goes. For a few bytes of a large
+    /// file, a copy is cheaper than page faults.
+    fn code(&self, addresses: Range<u64>) -> Cow<'_, [u8]> {
+        self.code_around(addresses.start).map_or(&[][..], |segment| segment.at(addresses)).into()
+    }
 }

@@ -1,9 +1,11 @@
-//! Walks x86 stacks. It does no I/O: registers and stack bytes go in; code addresses and the
-//! reason that the walk ended come out.
+//! Walks x86 stacks: registers and stack bytes go in; code addresses and the reason that the walk
+//! ended come out. It opens nothing, and reads code and CFI only through [`Image`] and
+//! [`CodeReader`].
 //!
 //! Each frame is left by its call frame information (CFI), unless it has none or the instructions
-//! contradict it. Then they are followed to the function's return, and failing that the frame
-//! pointer is used where it can be trusted. A caller that none of these proves is not reported.
+//! contradict it. Then heuristics take over: the instructions are followed to the function's return,
+//! the stack is scanned for a return address, or the frame pointer is used. Their result counts if
+//! it follows a call instruction. Any address in JIT code passes that check.
 
 mod cfi;
 mod image;
@@ -17,7 +19,7 @@ mod rule;
 mod tests;
 mod walk;
 
-pub use cfi::Cfi;
+pub use cfi::{Cfi, SearchTable};
 pub use image::{Image, Section, WordSize};
 pub use memory::Piece;
 pub use module::{CodeReader, Module};

@@ -1,4 +1,4 @@
-//! Finds the rule of an address: what the tables say, unless the instructions prove them wrong.
+//! Finds the rule of an address: what the CFI says, unless the instructions contradict it.
 
 use std::sync::Arc;
 
@@ -91,7 +91,7 @@ impl Lookup<'_, '_> {
             (address, fde) = (site.address, Some(next));
         }
         let fde = fde?;
-        match fde.rule_at(address, self.code.word, self.scratch)? {
+        match cfi.undamaged(fde.rule_at(address, self.code.word, self.scratch))?? {
             Rule::Row(row) if self.is_misdescribed(&fde, address, row) => None,
             rule => Some(rule),
         }
@@ -108,12 +108,6 @@ impl Lookup<'_, '_> {
         }
         // After a thunk of `-mindirect-branch=thunk-inline`, gcc takes any frame for two words.
         (row.base, row.offset) == (Reg::Sp, 2 * word as i32)
-            && self.cfi.image().code_around(address).is_some_and(|segment| {
-                let offset = |address: u64| address.wrapping_sub(segment.address) as usize;
-                segment
-                    .bytes
-                    .get(offset(function.start)..offset(address))
-                    .is_some_and(has_retpoline)
-            })
+            && has_retpoline(&self.cfi.image().code(function.start..address))
     }
 }

@@ -28,11 +28,6 @@ pub(crate) struct Site {
 }
 
 impl Site {
-    /// No code of a program has the top bit set.
-    fn packed(self) -> u64 {
-        self.address ^ u64::from(self.after_call) << 63
-    }
-
     /// A return address may be past the end of its function, if the call never returns.
     pub fn lookup_address(self) -> u64 {
         self.address.wrapping_sub(self.after_call.into())
@@ -50,8 +45,9 @@ pub(crate) enum Preceding {
 /// A binary, which all processes that map it share, or the generated code of one process.
 pub struct Module {
     source: Source,
-    /// By [`Site::packed`]. A walk spends most of its time waiting for these to reach the cache.
-    rules: FxHashMap<u64, Rule>,
+    /// For interrupted instructions, and for return addresses. A walk spends most of its time on
+    /// cache misses in the second table, which is much smaller without the first.
+    rules: [FxHashMap<u64, Rule>; 2],
     inferences: FxHashMap<Site, Inference>,
     preceding: FxHashMap<u64, Preceding>,
     fixed_frames: FxHashMap<Site, Option<Row>>,
@@ -78,7 +74,7 @@ impl Module {
     fn new(source: Source) -> Module {
         Module {
             source,
-            rules: FxHashMap::default(),
+            rules: Default::default(),
             inferences: FxHashMap::default(),
             preceding: FxHashMap::default(),
             fixed_frames: FxHashMap::default(),
@@ -91,7 +87,7 @@ impl Module {
     /// Forgets what was learned of generated code, which may have been rewritten since.
     pub fn refresh(&mut self) {
         if self.is_generated() {
-            self.rules.clear();
+            self.rules.iter_mut().for_each(FxHashMap::clear);
             self.inferences.clear();
             self.first_callees.clear();
         }
@@ -103,11 +99,11 @@ impl Module {
 
     #[inline]
     pub(crate) fn rule(&mut self, site: Site, word: WordSize, scratch: &mut Scratch) -> Rule {
-        if let Some(rule) = self.rules.get(&site.packed()) {
+        if let Some(rule) = self.rules[usize::from(site.after_call)].get(&site.address) {
             return rule.clone();
         }
         let rule = self.find_rule(site, word, scratch);
-        self.rules.insert(site.packed(), rule.clone());
+        self.rules[usize::from(site.after_call)].insert(site.address, rule.clone());
         rule
     }
 
@@ -184,7 +180,7 @@ impl Module {
 impl Source {
     fn with_code<T>(&self, word: WordSize, look: impl FnOnce(&mut Code) -> T) -> T {
         let read = |address: u64, buffer: &mut [u8]| match self {
-            Source::Binary(cfi) => copy_code(cfi.image(), address, buffer).unwrap_or(0),
+            Source::Binary(cfi) => copy_code(cfi.image(), address, buffer),
             Source::Generated(read) => read(address, buffer),
             Source::Unreadable => 0,
         };
@@ -192,12 +188,10 @@ impl Source {
     }
 }
 
-fn copy_code(image: &dyn Image, address: u64, buffer: &mut [u8]) -> Option<usize> {
-    let segment = image.code_around(address)?;
-    let bytes = segment.bytes.get(address.checked_sub(segment.address)? as usize..)?;
-    let length = bytes.len().min(buffer.len());
-    buffer[..length].copy_from_slice(&bytes[..length]);
-    Some(length)
+fn copy_code(image: &dyn Image, address: u64, buffer: &mut [u8]) -> usize {
+    let code = image.code(address..address.saturating_add(buffer.len() as u64));
+    buffer[..code.len()].copy_from_slice(&code);
+    code.len()
 }
 
 /// Knows the start-up code of a process or a thread, too.

@@ -77,7 +77,9 @@ impl Row {
     }
 
     pub fn lose(&mut self, reg: Reg) {
-        self.depth_of(reg).into_iter().for_each(|depth| *depth = Self::LOST);
+        if let Some(depth) = self.depth_of(reg) {
+            *depth = Self::LOST;
+        }
     }
 
     pub fn loses(&self, reg: Reg) -> bool {

@@ -69,7 +69,10 @@ impl Description {
             return Err(Error::Foreign("from `perf record --threads`"));
         }
         let read = contents.and_then(|contents| self.feature(number, Fields(contents)));
-        self.damaged += u64::from(read.is_none());
+        if read.is_none() {
+            log::debug!("perf.data: header feature {number} is damaged");
+            self.damaged += 1;
+        }
         Ok(())
     }
 

@@ -55,7 +55,8 @@ impl Sections<'_> {
         let size = Some(range.end - range.start).filter(|&size| size <= LARGEST_SECTION)?;
         self.allowance = self.allowance.checked_sub(size)?;
         let mut bytes = vec![0; size as usize];
-        self.file.read_exact_at(&mut bytes, range.start).ok().map(|()| bytes)
+        let log = |error: &_| log::debug!("perf.data: bytes {range:?} cannot be read: {error}");
+        self.file.read_exact_at(&mut bytes, range.start).inspect_err(log).ok().map(|()| bytes)
     }
 
     fn events(&mut self, table: Range<u64>, size: usize, into: &mut Description) -> Option<()> {

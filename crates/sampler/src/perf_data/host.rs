@@ -1,8 +1,9 @@
-//! Finds the files that a perf.data file speaks of. One is used if it proves to be the same, or if
-//! the user has pointed to it and nothing proves otherwise.
+//! Finds the binaries of a perf.data file. One is used if its build id matches, if it is the mapped
+//! inode and unchanged, or if the user has pointed to it and its segments fit the mapping.
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,14 +23,14 @@ use crate::{Backing, Host, Mapping, Task};
 /// perf's clock and the time of day drift apart.
 const CLOCK_SLACK: Duration = Duration::from_secs(2);
 
-const PAGE: u64 = 4096;
+const PAGE: u64 = crate::sys::PAGE as u64;
 
 pub struct FileHost {
     pub description: Description,
     /// The time of the latest record.
     pub time: u64,
     pub finder: DebugFileLocator,
-    /// The copy that stands for each of these mapped paths without proof.
+    /// The copy that stands for each of these mapped paths without a check of its identity.
     pub unverified: BTreeMap<String, String>,
     known: FxHashMap<(PathBuf, Identity), Backing>,
 }
@@ -58,6 +59,11 @@ impl FileHost {
         if let (None, Some(binary)) = (&id, &binary) {
             self.finder.find_debug_frame(binary, rprof_symbols::undeleted(&mapping.path));
         }
+        if binary.is_none() {
+            let sought =
+                id.as_ref().map_or("the mapped inode".into(), |id| format!("build id {id}"));
+            log::debug!("{:?}: no file with {sought} was found", mapping.path);
+        }
         binary.map_or(Backing::Unreadable(id, None), Backing::Binary)
     }
 
@@ -79,8 +85,9 @@ impl FileHost {
         let directories = self.finder.symfs.iter().chain(&self.finder.debug_dirs);
         let copies = directories.flat_map(|directory| endings.map(|it| directory.join(it)));
         let (copy, binary) = copies.filter(|copy| copy.is_file()).find_map(|copy| {
-            let file = File::open(&copy).ok().filter(|file| could_be_mapped(file, mapping))?;
-            Some((copy, Binary::from_file(&file).ok()?))
+            let log = |error: &_| log::debug!("{copy:?} is not used: {error}");
+            let binary = open_copy(&copy, mapping).inspect_err(log).ok()?;
+            Some((copy, binary))
         })?;
         self.unverified.insert(mapped, copy.to_string_lossy().into_owned());
         Some(binary)
@@ -95,13 +102,18 @@ impl FileHost {
         let changed =
             Duration::new(metadata.ctime().try_into().ok()?, metadata.ctime_nsec() as u32);
         let changed = SystemTime::UNIX_EPOCH.checked_add(changed)?;
-        let is_proved = (run.host.is_empty() || *run.host == here)
+        let is_unchanged = (run.host.is_empty() || *run.host == here)
             && matches!(mapping.identity, Identity::Inode { inode: 1.., .. })
             && written.is_none_or(|written| changed <= written)
             && self.latest_time_of_day().or(*written).is_some_and(|mapped| changed <= mapped);
         let Mapping { path, identity, .. } = mapping;
         let file = MappedFile { path, start: 0, end: 0, identity: identity.clone() };
-        is_proved.then(|| Process::capture(std::process::id()).open(&file).ok())?
+        if !is_unchanged {
+            log::debug!("{path:?} is not used: it may have changed, or be another machine's");
+            return None;
+        }
+        let opened = Process::capture(std::process::id()).open(&file);
+        opened.inspect_err(|error| log::debug!("{path:?} is not used: {error}")).ok()
     }
 
     /// When the latest record was written, if that was since this machine started. Else earlier.
@@ -116,8 +128,15 @@ impl FileHost {
 }
 
 fn library_path(mapping: &Mapping) -> String {
-    let path = mapping.path.to_string_lossy();
-    path.strip_suffix(" (deleted)").unwrap_or(&path).to_owned()
+    rprof_symbols::undeleted(&mapping.path).to_string_lossy().into_owned()
+}
+
+fn open_copy(path: &Path, mapping: &Mapping) -> Result<Binary, rprof_symbols::Error> {
+    let file = File::open(path)?;
+    if !could_be_mapped(&file, mapping) {
+        return Err(io::Error::other("none of its executable segments fits the mapping").into());
+    }
+    Binary::from_file(&file)
 }
 
 /// Whether the file has an executable segment that holds the mapping. A loader's first mapping,

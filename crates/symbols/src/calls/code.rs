@@ -4,12 +4,13 @@ use std::cell::OnceCell;
 use std::ops::Range;
 use std::sync::Arc;
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, Register};
-use rprof_unwind::{Image, Section, WordSize};
+use iced_x86::{FlowControl, Instruction, Mnemonic, Register};
+use rprof_unwind::{Image, WordSize};
 use rustc_hash::FxHashMap;
 
 use super::eh_frame::{Fde, is_nearest_start};
 use super::got::{Got, Target};
+use super::instructions::Instructions;
 use super::register;
 use crate::Binary;
 
@@ -46,6 +47,7 @@ impl Body {
 #[derive(Default)]
 pub(super) struct MachineCode {
     got: OnceCell<Got>,
+    is_dynamic_loader: OnceCell<bool>,
     bodies: FxHashMap<u64, Option<Arc<Body>>>,
 }
 
@@ -55,16 +57,22 @@ impl MachineCode {
     pub fn call_before(&self, binary: &Binary, end: u64) -> Option<Branch> {
         let is_64 = binary.word_size() == WordSize::Bits64;
         let relative = |offset| end.wrapping_add_signed(i32::from_le_bytes(offset).into());
-        let code = binary.code_around(end.checked_sub(1)?)?;
-        let (length, target) = match *code.bytes.get(..(end - code.address) as usize)? {
+        let segment = binary.code_around(end.checked_sub(1)?)?;
+        let before =
+            binary.code(end.saturating_sub(register::LOOKBEHIND).max(segment.address)..end);
+        let (length, target) = match *before {
             [.., 0xe8, a, b, c, d] => (5, Target::Address(relative([a, b, c, d]))),
             [.., 0xff, 0x15, a, b, c, d] if is_64 => (6, self.slot(binary, relative([a, b, c, d]))),
             [.., 0xff, 0xd0..=0xd7] if is_64 => {
-                (2, register::called(binary, end, |slot| self.slot(binary, slot))?)
+                (2, register::called(binary, end, &before, |slot| self.slot(binary, slot))?)
             }
             _ => return None,
         };
         (target != Target::Unknown).then_some(Branch { start: end - length, end, target })
+    }
+
+    pub fn is_dynamic_loader(&self, binary: &Binary) -> bool {
+        *self.is_dynamic_loader.get_or_init(|| !binary.exports(b"_dl_mcount").is_empty())
     }
 
     fn slot(&self, binary: &Binary, slot: u64) -> Target {
@@ -83,7 +91,7 @@ impl MachineCode {
         if let Some(known) = self.bodies.get(&start) {
             return known.clone();
         }
-        let body = match is_in_plt(binary, start) {
+        let body = match binary.is_in_plt(start) {
             true => self.read_stub(binary, start),
             false => self.read_function(binary, start),
         };
@@ -91,8 +99,9 @@ impl MachineCode {
     }
 
     fn read_stub(&self, binary: &Binary, start: u64) -> Option<Body> {
-        let mut code = instructions(binary, start..start.saturating_add(STUB_SIZE))?;
-        let jump = code.find(|it| it.flow_control() != FlowControl::Next)?;
+        let extent = start..start.saturating_add(STUB_SIZE);
+        let code = Instructions::read(binary, extent.clone());
+        let jump = code.decode(extent).find(|it| it.flow_control() != FlowControl::Next)?;
         let (pieces, tail_calls) = (start..jump.next_ip(), self.branch(binary, &jump));
         Some(Body { pieces: vec![pieces], tail_calls: vec![tail_calls], is_stub: true })
     }
@@ -106,8 +115,8 @@ impl MachineCode {
             Body { pieces: pending.iter().map(Fde::extent).collect(), ..Body::default() };
         while let Some(fde) = pending.pop() {
             let mut previous = Instruction::default();
-            let frameless = fde.frameless().into_iter();
-            for instruction in frameless.filter_map(|range| instructions(binary, range)).flatten() {
+            let code = Instructions::read(binary, fde.extent());
+            for instruction in fde.frameless().into_iter().flat_map(|range| code.decode(range)) {
                 let to = instruction.near_branch_target();
                 match instruction.flow_control() {
                     FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch
@@ -153,14 +162,8 @@ impl MachineCode {
 
 /// The code that a jump enters, if it enters the middle. Functions in assembly share their ends.
 fn piece_around(binary: &Binary, target: u64) -> Option<Fde<'_>> {
-    let is_start = is_nearest_start(binary, target, target) || is_in_plt(binary, target);
+    let is_start = is_nearest_start(binary, target, target) || binary.is_in_plt(target);
     (!is_start).then(|| Fde::around(binary, target))?.filter(|fde| fde.extent().start != target)
-}
-
-pub(super) fn is_in_plt(binary: &Binary, address: u64) -> bool {
-    let mut sections = [".plt", ".plt.sec", ".plt.got", ".iplt"].into_iter();
-    let holds = |it: Section| address.wrapping_sub(it.address) < it.bytes.len() as u64;
-    sections.any(|name| binary.section(name).is_some_and(holds))
 }
 
 /// Position-independent code adds a table's address to its entry, and `-fcf-protection` marks the
@@ -171,19 +174,4 @@ fn is_switch(previous: &Instruction, jump: &Instruction) -> bool {
         && previous.op0_register() == jump.op0_register()
         && jump.op0_register() != Register::None;
     is_sum || jump.segment_prefix() == Register::DS
-}
-
-pub(super) fn bytes<'a>(binary: &'a Binary, extent: &Range<u64>) -> Option<&'a [u8]> {
-    let code = binary.code_around(extent.start)?;
-    let bytes = &code.bytes[(extent.start - code.address) as usize..];
-    Some(&bytes[..bytes.len().min(extent.end.saturating_sub(extent.start) as usize)])
-}
-
-pub(super) fn instructions(
-    binary: &Binary,
-    extent: Range<u64>,
-) -> Option<impl Iterator<Item = Instruction>> {
-    let bitness = 8 * binary.word_size() as u32;
-    let bytes = bytes(binary, &extent)?;
-    Some(Decoder::with_ip(bitness, bytes, extent.start, DecoderOptions::NONE).into_iter())
 }

@@ -6,7 +6,7 @@ use gimli::{
     BaseAddresses, CfaRule, EhFrame, EndianSlice, LittleEndian, UnwindContext, UnwindSection, X86,
     X86_64,
 };
-use rprof_unwind::{Image, WordSize};
+use rprof_unwind::{Image, SearchTable, WordSize};
 
 use crate::Binary;
 
@@ -21,9 +21,11 @@ pub(super) struct Fde<'a> {
 impl<'a> Fde<'a> {
     pub fn around(binary: &'a Binary, address: u64) -> Option<Self> {
         let (section, bases) = section(binary)?;
-        let fde = match search(binary, address) {
-            Some((_, fde)) => Self::at(binary, fde.wrapping_sub(bases.eh_frame.section?) as usize)?,
-            None if binary.eh_frame_hdr().is_some() => return None,
+        let fde = match binary.eh_frame_hdr() {
+            Some(header) => {
+                let row = SearchTable::of(header)?.search(address)?;
+                Self::at(binary, row.fde.wrapping_sub(bases.eh_frame.section?) as usize)?
+            }
             None => {
                 let entry = section.fde_for_address(&bases, address, EhFrame::cie_from_offset);
                 Self { entry: entry.ok()?, binary }
@@ -92,19 +94,6 @@ fn section(binary: &Binary) -> Option<(EhFrame<Bytes<'_>>, BaseAddresses)> {
 
 /// Whether a function starts at `start`, and no other between that and `address`. It reads no FDE.
 pub(super) fn is_nearest_start(binary: &Binary, start: u64, address: u64) -> bool {
-    search(binary, address).is_some_and(|(nearest, _)| nearest == start)
-}
-
-/// The last start in `.eh_frame_hdr` that is not after `address`, and the address of its FDE.
-fn search(binary: &Binary, address: u64) -> Option<(u64, u64)> {
-    // As every linker writes it: `DW_EH_PE_datarel | DW_EH_PE_sdata4` for the rows.
-    const VERSION_AND_ENCODINGS: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
-    let header = binary.eh_frame_hdr()?;
-    let &[VERSION_AND_ENCODINGS, _, count, ref rows @ ..] = header.bytes.as_chunks().0 else {
-        return None;
-    };
-    let rows = rows.as_chunks().0.get(..u32::from_le_bytes(count) as usize)?;
-    let at = |field| header.address.wrapping_add_signed(i32::from_le_bytes(field).into());
-    let &[start, fde] = rows[..rows.partition_point(|&[start, _]| at(start) <= address)].last()?;
-    Some((at(start), at(fde)))
+    let table = binary.eh_frame_hdr().and_then(SearchTable::of);
+    table.and_then(|table| table.search(address)).is_some_and(|row| row.start == start)
 }

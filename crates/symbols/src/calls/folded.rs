@@ -4,14 +4,13 @@
 use std::collections::BTreeMap;
 
 use object::elf;
+use rprof_profile::Function;
 use rprof_profile::analysis::{Parameters, demangle};
-use rprof_profile::{Function, NameQuality};
 use rustc_hash::FxHashSet;
 
-use super::symbols::{Symbol, Symbols};
 use crate::Binary;
-use crate::elf::SymbolTable;
 use crate::elf::spelling::{Spelling, is_mangled, without_version};
+use crate::elf::{RawSymbol, SymbolTable, Symtab};
 
 /// How many twins a shared function's name lists. Templates can have hundreds.
 const MAX_LISTED: usize = 3;
@@ -26,7 +25,7 @@ pub(crate) struct Twins {
 }
 
 pub(crate) struct FoldedCode<'a> {
-    symbols: Symbols<'a>,
+    symbols: Symtab<'a>,
     /// Whether two global C functions can have been folded. GNU ld never does, and gcc folds only
     /// static ones.
     folds_globals: bool,
@@ -39,11 +38,8 @@ pub(crate) struct FoldedCode<'a> {
 impl<'a> FoldedCode<'a> {
     /// `table` is the best that `binary` and its debug file have.
     pub fn new(binary: &'a Binary, table: &SymbolTable<'a>) -> Self {
-        let symbols = match table.quality {
-            NameQuality::Exports => Symbols::dynamic(table.binary),
-            _ => Symbols::full(table.binary),
-        };
-        let folds_globals = [binary, table.binary].into_iter().any(can_fold_globals);
+        let symbols = table.symtab;
+        let folds_globals = [binary, symbols.binary].into_iter().any(can_fold_globals);
         let aliases = table.aliases().filter(|&(_, size, _)| size > 0).collect();
         Self { symbols, folds_globals, aliases, twins: BTreeMap::new() }
     }
@@ -60,7 +56,7 @@ impl<'a> FoldedCode<'a> {
             let all = group.iter().filter_map(|&(.., index)| symbols.get(index));
             let named = all
                 .filter(|it| it.kind == elf::STT_FUNC && it.size == u64::from(size))
-                .map(|it| (symbols.name(&it), it));
+                .map(|it| (symbols.full_name(&it), it));
             twins(start, named.collect(), folds_globals)
         };
         self.twins.entry(start).or_insert_with(find).as_ref()
@@ -74,8 +70,8 @@ fn can_fold_globals(binary: &Binary) -> bool {
         || ["LLD", "mold", "rustc"].into_iter().any(is_named)
 }
 
-fn twins(start: u64, mut symbols: Vec<(&[u8], Symbol)>, folds_globals: bool) -> Option<Twins> {
-    symbols.sort_unstable_by_key(|&(name, _)| (name.len(), name));
+fn twins(start: u64, mut symbols: Vec<(Vec<u8>, RawSymbol)>, folds_globals: bool) -> Option<Twins> {
+    symbols.sort_unstable_by(|(a, _), (b, _)| (a.len(), a).cmp(&(b.len(), b)));
     let mut has_global = false;
     let functions = symbols.iter().filter_map(|(name, symbol)| {
         let function = Spelling::of(without_version(name)).function;
@@ -106,7 +102,7 @@ fn twins(start: u64, mut symbols: Vec<(&[u8], Symbol)>, folds_globals: bool) -> 
 
 /// Whether a C name is of a kind that libraries give to a function as a second one: `__libc_malloc`,
 /// `fopen64`, an old version or a weak symbol.
-fn is_alias(name: &[u8], symbol: &Symbol) -> bool {
+fn is_alias(name: &[u8], symbol: &RawSymbol) -> bool {
     name.starts_with(b"__")
         || name.starts_with(b"_IO_")
         || name.ends_with(b"64")
@@ -142,9 +138,10 @@ mod tests {
                 b'?' => elf::STB_WEAK,
                 _ => elf::STB_LOCAL,
             };
-            let (kind, is_defined) = (elf::STT_FUNC, true);
-            let symbol = Symbol { name: 0, address: 0, size: 1, kind, binding, is_defined };
-            (name.trim_start_matches(['+', '?']).as_bytes(), symbol)
+            let (kind, is_hidden, is_defined) = (elf::STT_FUNC, false, true);
+            let symbol =
+                RawSymbol { name: 0, address: 0, size: 1, kind, binding, is_hidden, is_defined };
+            (name.trim_start_matches(['+', '?']).into(), symbol)
         });
         let twins = twins(0, symbols.collect(), folds_globals)?;
         Some((String::from_utf8(twins.symbol).unwrap(), twins.have_same_source))

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use object::read::elf::Rela;
-use object::{LittleEndian as LE, elf, pod};
+use object::{LittleEndian as LE, elf};
 use rustc_hash::FxHashMap;
 
 use crate::Binary;
@@ -29,23 +29,20 @@ impl Got {
     pub fn read(binary: &Binary) -> Self {
         let extent = (binary.section(".got"))
             .map_or(0..0, |it| it.address..it.address.saturating_add(it.bytes.len() as u64));
-        let tables = [".rela.plt", ".rela.dyn"].map(|name| binary.data(name));
-        let entries = tables.into_iter().flat_map(|bytes| {
-            pod::slice_from_all_bytes::<elf::Rela64<LE>>(bytes).unwrap_or_default()
-        });
-        let relocated = entries.filter_map(|it| {
-            let target = match it.r_type(LE, false) {
-                elf::R_X86_64_JUMP_SLOT | elf::R_X86_64_GLOB_DAT => {
-                    Target::Symbol(it.r_sym(LE, false))
-                }
-                _ if !extent.contains(&it.r_offset(LE)) => return None,
-                elf::R_X86_64_RELATIVE => Target::Address(it.r_addend(LE).cast_unsigned()),
-                _ => Target::Unknown,
-            };
-            Some((it.r_offset(LE), target))
-        });
-        let relocated = relocated.collect();
-        binary.release(".rela.dyn");
+        let mut relocated = FxHashMap::default();
+        for table in [".rela.plt", ".rela.dyn"] {
+            binary.scan(binary.data(table), |it: &elf::Rela64<LE>| {
+                let target = match it.r_type(LE, false) {
+                    elf::R_X86_64_JUMP_SLOT | elf::R_X86_64_GLOB_DAT => {
+                        Target::Symbol(it.r_sym(LE, false))
+                    }
+                    _ if !extent.contains(&it.r_offset(LE)) => return,
+                    elf::R_X86_64_RELATIVE => Target::Address(it.r_addend(LE).cast_unsigned()),
+                    _ => Target::Unknown,
+                };
+                relocated.insert(it.r_offset(LE), target);
+            });
+        }
         Self { extent, relocated }
     }
 

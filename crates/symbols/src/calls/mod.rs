@@ -9,9 +9,9 @@ mod code;
 mod eh_frame;
 mod folded;
 mod got;
+mod instructions;
 mod register;
 mod route;
-mod symbols;
 #[cfg(test)]
 mod tests;
 
@@ -24,7 +24,7 @@ use rprof_profile::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use self::folded::{FoldedCode, Twins};
-use self::route::{Hop, Knowledge, Place, Route, Router, Transfer, imported_name};
+use self::route::{Hop, Knowledge, Place, Route, Router, Transfer};
 use crate::binary_names::{BinaryNames, Evidence};
 use crate::tables::Tables;
 use crate::{Binary, Symbolizer};
@@ -243,7 +243,7 @@ impl Symbolizer {
         let Transfer { library: from, branch, symbol } = transfer?;
         let evidence = match symbol {
             Some((importer, index)) => {
-                Evidence::Symbol(imported_name(binaries.get(&importer)?, index)?)
+                Evidence::Symbol(binaries.get(&importer)?.imported_name(index)?)
             }
             None if from == library => Evidence::CallSite(branch.start..branch.end),
             None => return None,

@@ -6,20 +6,27 @@ use iced_x86::{
 };
 use rustc_hash::FxHashMap;
 
-use super::code::{bytes, instructions};
 use super::eh_frame::Fde;
 use super::got::Target;
+use super::instructions::Instructions;
 use crate::Binary;
 
+/// The length of a load from `rip` and a call through the register.
+pub(super) const LOOKBEHIND: u64 = 9;
+
 /// The target of the call through a register that returns to `end`, if every path to it loads the
-/// same one. `slot` says where a pointer in memory leads.
-pub(super) fn called(binary: &Binary, end: u64, slot: impl Fn(u64) -> Target) -> Option<Target> {
+/// same one. `before` are the last bytes up to `end`. `slot` says where a pointer in memory leads.
+pub(super) fn called(
+    binary: &Binary,
+    end: u64,
+    before: &[u8],
+    slot: impl Fn(u64) -> Target,
+) -> Option<Target> {
+    let loads = possible_loads(before)?;
     let extent = Fde::around(binary, end - 1)?.extent();
-    let code = bytes(binary, &extent)?;
-    if !may_load(code, (end - extent.start) as usize)? {
-        return None;
-    }
-    let code: Vec<Instruction> = instructions(binary, extent)?.collect();
+    let code = Instructions::read(binary, extent.clone());
+    loads.iter().find_map(|load| memchr::memmem::find(&code.bytes, load))?;
+    let code: Vec<Instruction> = code.decode(extent).collect();
     let call = code.iter().position(|it| it.next_ip() == end)?;
     let mut targets = last_writes(&code, call)?.into_iter().map(|write| match write.code() {
         _ if !write.is_ip_rel_memory_operand() => Target::Unknown,
@@ -32,18 +39,17 @@ pub(super) fn called(binary: &Binary, end: u64, slot: impl Fn(u64) -> Target) ->
     targets.all(|other| other == first).then_some(first)
 }
 
-/// Whether `code` has the bytes of a `mov` or `lea` from `rip` into the register of the call before
-/// `end`. It spares most functions the decoding.
-fn may_load(code: &[u8], end: usize) -> Option<bool> {
-    let (rex, number) = match *code.get(..end)? {
+/// The first bytes of a `mov` and of a `lea` from `rip` into the register of the call that ends
+/// `before`. Most functions have neither, and need no decoding.
+fn possible_loads(before: &[u8]) -> Option<[[u8; 3]; 2]> {
+    let (rex, number) = match *before {
         // Unoptimised code loads rax for each call. An optimiser picks a register that calls preserve.
-        [.., 0x48, 0x8b | 0x8d, 0x05, _, _, _, _, 0xff, 0xd0] => return Some(true),
+        [.., 0x48, 0x8b | 0x8d, 0x05, _, _, _, _, 0xff, 0xd0] => (0x48, 0),
         [.., 0x41, 0xff, modrm @ 0xd4..=0xd7] => (0x4c, modrm & 7),
         [.., 0xff, modrm @ (0xd3 | 0xd5)] => (0x48, modrm & 7),
         _ => return None,
     };
-    let has = |opcode| memchr::memmem::find(code, &[rex, opcode, number << 3 | 5]).is_some();
-    Some(has(0x8b) || has(0x8d))
+    Some([0x8b, 0x8d].map(|opcode| [rex, opcode, number << 3 | 5]))
 }
 
 /// The instructions that can have been the last to write the register of `code[call]`.

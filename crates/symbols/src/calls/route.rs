@@ -6,18 +6,13 @@ use object::elf;
 use rprof_profile::{LibraryId, TailCalls};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::code::{Body, Branch, MachineCode, is_in_plt};
+use super::code::{Body, Branch, MachineCode};
 use super::eh_frame::Fde;
 use super::got::Target;
-use super::symbols::{Symbols, exports};
 use crate::Binary;
 
 /// A search that meets more functions than this takes it that they can lead anywhere.
 const MAX_SEARCHED: usize = 32;
-
-/// How many bytes of callers are read before their pages are given back. The kernel maps many pages
-/// for each one that is touched, so they would add up to most of the code.
-const WINDOW: u64 = 4 << 20;
 
 /// A link-time address in a library.
 pub(super) type Place = (LibraryId, u64);
@@ -73,8 +68,6 @@ pub(super) struct Router<'a> {
     binaries: FxHashMap<LibraryId, Option<Arc<Binary>>>,
     /// By the library and index of the symbol, and the libraries of the two frames.
     definitions: FxHashMap<(u32, [LibraryId; 3]), Vec<Place>>,
-    /// The first caller since pages were last given back.
-    window: Option<Place>,
 }
 
 #[derive(Clone, Copy)]
@@ -90,13 +83,7 @@ impl<'a> Router<'a> {
         known: &'a mut Knowledge,
         open: &'a dyn Fn(LibraryId) -> Option<Arc<Binary>>,
     ) -> Self {
-        Self {
-            known,
-            open,
-            binaries: FxHashMap::default(),
-            definitions: FxHashMap::default(),
-            window: None,
-        }
+        Self { known, open, binaries: FxHashMap::default(), definitions: FxHashMap::default() }
     }
 
     /// The files that were read.
@@ -122,17 +109,7 @@ impl<'a> Router<'a> {
             && self.code(library).is_some_and(|(binary, code)| code.holds(&binary, start, place.1))
     }
 
-    /// It takes least memory if return addresses come in order.
     pub fn call_before(&mut self, (library, return_address): Place) -> Option<Branch> {
-        let is_over = |&mut (other, start): &mut Place| {
-            other != library || return_address.wrapping_sub(start) > WINDOW
-        };
-        if let Some((left, _)) = self.window.take_if(is_over)
-            && let Some(binary) = self.binary(left)
-        {
-            binary.release(".text");
-        }
-        self.window.get_or_insert((library, return_address));
         self.code(library).and_then(|(binary, code)| code.call_before(&binary, return_address))
     }
 
@@ -153,7 +130,8 @@ impl<'a> Router<'a> {
         }
         let Some(binary) = self.binary(place.0) else { return Route::default() };
         // A call through a lazy stub is in one of these before its function has begun.
-        let is_binding = is_in_plt(&binary, place.1) || !exports(&binary, b"_dl_mcount").is_empty();
+        let is_binding = binary.is_in_plt(place.1)
+            || self.code(place.0).is_some_and(|(binary, code)| code.is_dynamic_loader(&binary));
         let stripped = is_stripped.then(|| Fde::around(&binary, place.1)).flatten();
         let takes_any_jump = !is_binding && !stripped.as_ref().is_some_and(Fde::is_piece);
         let mut route = self.follow(call, Goal { place, caller, takes_any_jump });
@@ -266,17 +244,17 @@ impl<'a> Router<'a> {
         goal: Goal,
     ) -> Option<Vec<Place>> {
         let binary = self.binary(library)?;
-        let name = imported_name(&binary, index)?;
+        let name = binary.imported_name(index)?;
         let running = self.binary(goal.place.0)?;
         let mut found =
-            Vec::from_iter(exports(&running, name).into_iter().map(|it| (goal.place.0, it)));
+            Vec::from_iter(running.exports(&name).into_iter().map(|it| (goal.place.0, it)));
         if found.is_empty() {
             let has_both =
                 |all: &&Vec<_>| all.contains(&goal.caller) && all.contains(&goal.place.0);
             let spaces = self.known.address_spaces.iter().filter(has_both);
             for other in FxHashSet::from_iter(spaces.flatten().copied()) {
                 let Some(binary) = self.binary(other) else { continue };
-                found.extend(exports(&binary, name).into_iter().map(|it| (other, it)));
+                found.extend(binary.exports(&name).into_iter().map(|it| (other, it)));
             }
         }
         // The code of an `STT_GNU_IFUNC` only picks the function that is called.
@@ -285,9 +263,4 @@ impl<'a> Router<'a> {
         });
         direct.collect()
     }
-}
-
-pub(super) fn imported_name(binary: &Binary, index: u32) -> Option<&[u8]> {
-    let symbols = Symbols::dynamic(binary);
-    Some(symbols.name(&symbols.get(index)?))
 }

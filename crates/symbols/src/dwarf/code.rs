@@ -28,9 +28,9 @@ impl Functions {
                 if tag == gimli::DW_TAG_subprogram && entry.has_code() {
                     let function =
                         if nested { walk.read(&entry) } else { walk.read_and_leap(&entry) };
-                    function?.each_range(unit.as_ref(), code_start, |it| {
+                    unit.undamaged(function?.each_range(unit.as_ref(), code_start, |it| {
                         ranges.push((it, entry.offset))
-                    });
+                    }));
                 } else if nested || tag == gimli::DW_TAG_namespace {
                     walk.skip(&entry)?;
                 } else {
@@ -97,10 +97,10 @@ impl<'a> Inlines<'a> {
                             levels.push(Vec::new());
                         }
                         let (level, index) = (&mut levels[around.len()], calls.len());
-                        call.each_range(unit.as_ref(), code_start, |range| {
+                        unit.undamaged(call.each_range(unit.as_ref(), code_start, |range| {
                             level.push((range, index));
                             gathered += 1;
-                        });
+                        }));
                         let parent = around.last().map(|&(_, parent)| parent);
                         let (file, line) = (call.call_file, call.call_line);
                         calls.push(Call { callee: call.origin, file, line, parent });

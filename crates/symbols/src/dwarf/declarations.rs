@@ -37,7 +37,9 @@ impl<'a> Declaration<'a> {
         let mut next = Some((unit.clone(), offset));
         for _ in 0..MAX_CHAIN {
             let Some((unit, offset)) = next else { break };
-            let Some(entry) = Attributes::at(&unit.inner, Some(offset)) else { break };
+            let Some(entry) = unit.undamaged(Attributes::at(&unit.inner, Some(offset))) else {
+                break;
+            };
             all.name = all.name.or_else(|| unit.string(entry.name));
             // The last one wins, because gcc's variants of a constructor each have their own.
             all.linkage_name = unit.string(entry.linkage_name).or(all.linkage_name);

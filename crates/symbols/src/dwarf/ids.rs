@@ -1,6 +1,5 @@
 //! Turns entries and file numbers into the ids of the profile, each once.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use gimli::{AttributeValue, UnitOffset};
@@ -21,7 +20,6 @@ pub(super) struct Ids<'a> {
     nests: Nests,
     callees: FxHashMap<(UnitId, UnitOffset), Option<Callee>>,
     files: FxHashMap<(UnitId, u64), Option<FileId>>,
-    paths: FxHashMap<String, FileId>,
 }
 
 #[derive(Clone, Copy)]
@@ -41,8 +39,8 @@ pub(super) struct Instance {
 
 impl<'a> Ids<'a> {
     pub fn new(library: LibraryId, units: Units<'a>) -> Self {
-        let (nests, callees, files, paths) = Default::default();
-        Self { library, units, nests, callees, files, paths }
+        let (nests, callees, files) = Default::default();
+        Self { library, units, nests, callees, files }
     }
 
     pub fn outer_function(
@@ -120,21 +118,12 @@ impl<'a> Ids<'a> {
             _ => Scope::Library,
         };
         let public = if is_c && is_external { linked.public_name(&symbol) } else { None };
-        let name = public.unwrap_or(&symbol);
+        let name = public.as_deref().unwrap_or(&symbol);
         Some(tables.function(self.library, Named { name, scope, file, address: instance.start }))
     }
 
     pub fn file(&mut self, unit: &Unit, index: u64, tables: &mut Tables) -> Option<FileId> {
         let add = || Some(tables.file(&paths::tidy(&unit.path(index)?)));
         *self.files.entry((unit.id, index)).or_insert_with(add)
-    }
-
-    pub fn path(&mut self, path: &str, tables: &mut Tables) -> FileId {
-        if let Some(&known) = self.paths.get(path) {
-            return known;
-        }
-        let file = tables.file(&paths::tidy(Path::new(path)));
-        self.paths.insert(path.to_owned(), file);
-        file
     }
 }

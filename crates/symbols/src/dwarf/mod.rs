@@ -1,14 +1,15 @@
 //! Functions, lines and inlined calls from DWARF.
 //!
-//! `addr2line` reads the line tables, but it is shown one unit at a time: given a whole file, it
-//! opens every unit before the first answer. It also keeps to itself where a function is
-//! declared, which is what tells functions apart, so the entries are walked here.
+//! The `addr2line` crate opens every unit before its first answer, and does not tell where a
+//! function is declared, which is what tells functions apart. So gimli is used directly, and a test
+//! holds the results to those of `addr2line`.
 
 mod call_sites;
 mod code;
 mod declarations;
 mod ids;
 mod intervals;
+mod lines;
 mod paths;
 mod sections;
 mod unit;
@@ -24,6 +25,7 @@ use rustc_hash::FxHashMap;
 use self::call_sites::CallSites;
 use self::code::{Functions, Inlines};
 use self::ids::{Ids, Instance};
+use self::lines::LineTable;
 use self::unit::{Unit, UnitId};
 use self::units::Units;
 use crate::Binary;
@@ -42,7 +44,7 @@ pub(crate) struct DebugInfo<'a> {
 /// A unit that has had an address looked up.
 struct SampledUnit<'a> {
     entries: Arc<Unit<'a>>,
-    lines: Option<addr2line::Context<Bytes<'a>>>,
+    lines: LineTable,
     functions: Functions,
     bodies: FxHashMap<UnitOffset, Body<'a>>,
     call_sites: FxHashMap<UnitOffset, CallSites<'a>>,
@@ -88,10 +90,9 @@ impl<'a> DebugInfo<'a> {
         let SampledUnit { entries, lines, functions, bodies, .. } =
             self.sampled.entry(unit.id).or_insert_with(|| SampledUnit::new(&unit, &mut ids.units));
 
-        let row = lines.as_ref().and_then(|lines| lines.find_location(address).ok()?);
-        let path = row.as_ref().and_then(|row| row.file).filter(|path| !path.is_empty());
-        let file = path.map(|path| ids.path(path, tables));
-        let line = row.and_then(|row| row.line).unwrap_or(0);
+        let row = lines.at(address);
+        let file = row.and_then(|row| ids.file(&unit, row.file.into(), tables));
+        let line = row.map_or(0, |row| row.line);
 
         let (function, inlined_into) = match functions.find(entries, code_start, address) {
             None => (linked.function_at(address, tables)?, None),
@@ -134,7 +135,7 @@ impl<'a> SampledUnit<'a> {
     fn new(unit: &Arc<Unit<'a>>, units: &mut Units<'a>) -> Self {
         let entries = units.entries_of(unit);
         Self {
-            lines: addr2line::Context::from_arc_dwarf(unit.dwarf.clone()).ok(),
+            lines: LineTable::read(unit, units.code_start),
             functions: Functions::outermost(&entries, units.code_start),
             bodies: FxHashMap::default(),
             call_sites: FxHashMap::default(),

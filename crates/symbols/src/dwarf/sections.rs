@@ -57,23 +57,29 @@ impl<'a> Sections<'a> {
     }
 
     /// A section up to the end of the unit or line program at `offset`.
-    fn through(&self, section: &str, offset: usize) -> Option<&'a [u8]> {
-        let mut rest =
-            bytes(self.binary.data_prefix(section, offset.checked_add(12)?).get(offset..)?);
-        let (length, format) = rest.read_initial_length().ok()?;
-        let end = (offset + usize::from(format.initial_length_size())).checked_add(length)?;
-        self.binary.data_prefix(section, end).get(..end)
+    fn through(&self, section: &str, offset: usize) -> gimli::Result<&'a [u8]> {
+        let mut rest = bytes(self.binary.data_prefix(section, offset.saturating_add(12)));
+        rest.skip(offset)?;
+        let (length, format) = rest.read_initial_length()?;
+        let end = (offset + usize::from(format.initial_length_size())).saturating_add(length);
+        Ok(bytes(self.binary.data_prefix(section, end)).split(end)?.slice())
     }
 
-    pub fn header(&self, offset: usize) -> Option<UnitHeader<Bytes<'a>>> {
+    pub fn header(&self, offset: usize) -> gimli::Result<UnitHeader<Bytes<'a>>> {
         let info = DebugInfo::from(bytes(self.through(".debug_info", offset)?));
-        info.header_from_offset(DebugInfoOffset(offset)).ok()
+        info.header_from_offset(DebugInfoOffset(offset))
+    }
+
+    /// Logs an error in the unit at `offset`.
+    pub fn undamaged<T>(&self, offset: usize, result: gimli::Result<T>) -> Option<T> {
+        let binary = self.binary;
+        result.inspect_err(|error| log::debug!("{binary}: DWARF unit {offset:#x}: {error}")).ok()
     }
 
     /// The offset of the unit with this index.
     pub fn nth_unit(&mut self, index: usize) -> Option<usize> {
         while self.bounds.len() <= index + 1 {
-            let end = self.through(".debug_info", *self.bounds.last()?)?.len();
+            let end = self.through(".debug_info", *self.bounds.last()?).ok()?.len();
             self.bounds.push(end);
             self.count_visit();
         }
@@ -99,7 +105,7 @@ impl<'a> Sections<'a> {
     }
 
     /// Opens a unit. The sections that come with it hold no other unit.
-    pub fn unit(&mut self, offset: usize) -> Option<(Dwarf<'a>, gimli::Unit<Bytes<'a>>)> {
+    pub fn unit(&mut self, offset: usize) -> gimli::Result<(Dwarf<'a>, gimli::Unit<Bytes<'a>>)> {
         self.count_visit();
         let header = self.header(offset)?;
         let mut dwarf = self.tables();
@@ -107,30 +113,47 @@ impl<'a> Sections<'a> {
         let table = self.abbreviations_from(header.debug_abbrev_offset().0)?;
         let abbreviations = Arc::new(parse_abbreviations(table)?);
         dwarf.abbreviations_cache.set::<Bytes>(header.debug_abbrev_offset(), abbreviations.clone());
-        let root = header.entry(&abbreviations, header.root_offset()).ok()?;
+        let root = header.entry(&abbreviations, header.root_offset())?;
         if let Some(gimli::AttributeValue::DebugLineRef(lines)) =
             root.attr_value(gimli::DW_AT_stmt_list)
         {
             dwarf.debug_line = bytes(self.through(".debug_line", lines.0)?).into();
         }
-        let unit = gimli::Unit::new_with_abbreviations(&dwarf, header, abbreviations).ok()?;
-        Some((dwarf, unit))
+        let unit = gimli::Unit::new_with_abbreviations(&dwarf, header, abbreviations)?;
+        Ok((dwarf, unit))
     }
 
-    /// A table does not say how long it is. Real ones take a few kilobytes.
-    fn abbreviations_from(&self, offset: usize) -> Option<&'a [u8]> {
-        const LONGEST_TABLE: usize = 256 << 10;
-        self.binary.data_prefix(".debug_abbrev", offset.checked_add(LONGEST_TABLE)?).get(offset..)
+    /// A table does not say how long it is, so it is expanded until its end is in sight.
+    fn abbreviations_from(&self, offset: usize) -> gimli::Result<&'a [u8]> {
+        let mut wanted: usize = 8 << 10;
+        loop {
+            let section = self.binary.data_prefix(".debug_abbrev", offset.saturating_add(wanted));
+            let mut table = bytes(section);
+            table.skip(offset)?;
+            if !self.binary.is_compressed(".debug_abbrev")
+                || table.len() < wanted
+                || skip_abbreviations(table).is_ok()
+            {
+                return Ok(table.slice());
+            }
+            wanted = table.len().saturating_mul(2);
+        }
     }
 
     /// Only the abbreviation of the unit's root, which is much quicker to parse than all.
-    pub fn root_abbreviation(&self, unit: &UnitHeader<Bytes<'a>>) -> Option<gimli::Abbreviations> {
-        let wanted = unit.range_from(unit.root_offset()..).ok()?.read_uleb128().ok()?;
+    pub fn root_abbreviation(
+        &self,
+        unit: &UnitHeader<Bytes<'a>>,
+    ) -> gimli::Result<gimli::Abbreviations> {
+        let wanted = unit.range_from(unit.root_offset()..)?.read_uleb128()?;
         let mut table = bytes(self.abbreviations_from(unit.debug_abbrev_offset().0)?);
         loop {
             let start = table.slice();
-            let code = table.read_uleb128().ok().filter(|&code| code != 0)?;
-            skip_abbreviation(&mut table).ok()?;
+            let code = table.read_uleb128()?;
+            if code == 0 {
+                return Err(gimli::Error::InvalidAbbreviationCode(wanted));
+            }
+            skip_abbreviation(&mut table)?;
             if code == wanted {
                 return parse_abbreviations(&start[..start.len() - table.len()]);
             }
@@ -138,8 +161,16 @@ impl<'a> Sections<'a> {
     }
 }
 
-fn parse_abbreviations(table: &[u8]) -> Option<gimli::Abbreviations> {
-    DebugAbbrev::from(bytes(table)).abbreviations(gimli::DebugAbbrevOffset(0)).ok()
+fn parse_abbreviations(table: &[u8]) -> gimli::Result<gimli::Abbreviations> {
+    DebugAbbrev::from(bytes(table)).abbreviations(gimli::DebugAbbrevOffset(0))
+}
+
+/// Skips to the code 0 that ends a table.
+fn skip_abbreviations(mut table: Bytes) -> gimli::Result<()> {
+    while table.read_uleb128()? != 0 {
+        skip_abbreviation(&mut table)?;
+    }
+    Ok(())
 }
 
 /// Skips a tag, the flag for children, and pairs of attribute and form up to a pair of zeros.

@@ -1,6 +1,7 @@
 //! A compilation unit, and the entries in it.
 
-use std::sync::Arc;
+use std::fmt;
+use std::sync::{Arc, Once};
 
 use gimli::{Abbreviation, AttributeValue, DwLang, EntriesRaw, Range, UnitOffset, UnitRef};
 
@@ -26,6 +27,7 @@ pub(super) struct Unit<'a> {
     pub dwarf: Arc<Dwarf<'a>>,
     pub inner: gimli::Unit<Bytes<'a>>,
     pub language: Option<DwLang>,
+    damage_logged: Once,
 }
 
 /// The attributes of an entry that say where code is, and what it is called.
@@ -51,10 +53,10 @@ pub(super) struct Attributes<'a> {
 }
 
 impl<'a> Attributes<'a> {
-    pub fn read(entries: &mut EntriesRaw<Bytes<'a>>, shape: &Abbreviation) -> Option<Self> {
+    pub fn read(entries: &mut EntriesRaw<Bytes<'a>>, shape: &Abbreviation) -> gimli::Result<Self> {
         let mut all = Self::default();
         for &spec in shape.attributes() {
-            let attribute = entries.read_attribute(spec).ok()?;
+            let attribute = entries.read_attribute(spec)?;
             let value = || Some(attribute.value());
             let line = || attribute.udata_value().and_then(|line| line.try_into().ok());
             match spec.name() {
@@ -86,12 +88,13 @@ impl<'a> Attributes<'a> {
                 _ => {}
             }
         }
-        Some(all)
+        Ok(all)
     }
 
-    pub fn at(unit: &gimli::Unit<Bytes<'a>>, offset: Option<UnitOffset>) -> Option<Self> {
-        let mut entries = unit.entries_raw(offset).ok()?;
-        let shape = entries.read_abbreviation().ok()??;
+    pub fn at(unit: &gimli::Unit<Bytes<'a>>, offset: Option<UnitOffset>) -> gimli::Result<Self> {
+        let mut entries = unit.entries_raw(offset)?;
+        let null = gimli::Error::NoEntryAtGivenOffset(entries.next_offset().0 as u64);
+        let shape = entries.read_abbreviation()?.ok_or(null)?;
         Self::read(&mut entries, shape)
     }
 
@@ -102,30 +105,38 @@ impl<'a> Attributes<'a> {
         unit: UnitRef<Bytes<'a>>,
         code_start: u64,
         mut visit: impl FnMut(Range),
-    ) -> Option<()> {
+    ) -> gimli::Result<()> {
         let mut visit_live = |range: Range| {
             if code_start <= range.begin && range.begin < range.end {
                 visit(range);
             }
         };
+        let address = |value: Option<_>| value.map_or(Ok(None), |it| unit.attr_address(it));
         if let Some(ranges) = self.ranges {
-            unit.attr_ranges(ranges).ok()??.map_while(Result::ok).for_each(visit_live);
-        } else {
-            let begin = unit.attr_address(self.low_pc?).ok()??;
-            let end = match self.high_pc? {
-                Value::Udata(size) => begin.checked_add(size)?,
-                address => unit.attr_address(address).ok()??,
+            for range in unit.attr_ranges(ranges)?.into_iter().flatten() {
+                visit_live(range?);
+            }
+        } else if let Some(begin) = address(self.low_pc)? {
+            let end = match self.high_pc {
+                Some(Value::Udata(size)) => begin.checked_add(size),
+                high_pc => address(high_pc)?,
             };
-            visit_live(Range { begin, end });
+            visit_live(Range { begin, end: end.unwrap_or(begin) });
         }
-        Some(())
+        Ok(())
     }
 }
 
 impl<'a> Unit<'a> {
     pub fn new(id: UnitId, dwarf: Arc<Dwarf<'a>>, inner: gimli::Unit<Bytes<'a>>) -> Self {
-        let language = Attributes::at(&inner, None).and_then(|root| root.language);
-        Self { id, dwarf, inner, language }
+        let language = Attributes::at(&inner, None).ok().and_then(|root| root.language);
+        Self { id, dwarf, inner, language, damage_logged: Once::new() }
+    }
+
+    /// Logs the first error in the unit. What was read before it is kept.
+    pub fn undamaged<T>(&self, result: gimli::Result<T>) -> Option<T> {
+        let log = |error: &_| log::debug!("{self} is damaged: {error}");
+        result.inspect_err(|error| self.damage_logged.call_once(|| log(error))).ok()
     }
 
     pub fn as_ref(&self) -> UnitRef<'_, Bytes<'a>> {
@@ -133,7 +144,8 @@ impl<'a> Unit<'a> {
     }
 
     pub fn string(&self, value: Option<Value<'a>>) -> Option<&'a [u8]> {
-        Some(self.as_ref().attr_string(value?).ok()?.slice()).filter(|text| !text.is_empty())
+        Some(self.undamaged(self.as_ref().attr_string(value?))?.slice())
+            .filter(|text| !text.is_empty())
     }
 
     /// The path of an entry in the unit's table of files.
@@ -151,9 +163,16 @@ impl<'a> Unit<'a> {
     }
 }
 
+impl fmt::Display for Unit<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.inner.name.map(|name| name.to_string_lossy()).unwrap_or_default();
+        write!(f, "DWARF unit {name:?} at {:#x}", self.id.1)
+    }
+}
+
 /// Goes through entries in order, decoding as little as it can.
 pub(super) struct Walk<'u, 'a> {
-    unit: &'u gimli::Unit<Bytes<'a>>,
+    unit: &'u Unit<'a>,
     entries: EntriesRaw<'u, Bytes<'a>>,
     /// Of the next entry, below the first.
     depth: isize,
@@ -176,13 +195,13 @@ impl Entry<'_> {
 impl<'u, 'a> Walk<'u, 'a> {
     /// Over the entry at `offset`, or the unit's root, and all below it.
     pub fn new(unit: &'u Unit<'a>, offset: Option<UnitOffset>) -> Option<Self> {
-        Some(Self { unit: &unit.inner, entries: unit.inner.entries_raw(offset).ok()?, depth: 0 })
+        Some(Self { unit, entries: unit.undamaged(unit.inner.entries_raw(offset))?, depth: 0 })
     }
 
     pub fn next(&mut self) -> Option<Entry<'u>> {
-        loop {
+        while self.depth >= 0 && !self.entries.is_empty() {
             let (offset, depth) = (self.entries.next_offset(), self.depth);
-            let shape = self.entries.read_abbreviation().ok().filter(|_| depth >= 0)?;
+            let shape = self.unit.undamaged(self.entries.read_abbreviation())?;
             self.depth += shape.map_or(-1, |shape| shape.has_children().into());
             if self.depth == 0 {
                 self.depth = -1;
@@ -191,14 +210,15 @@ impl<'u, 'a> Walk<'u, 'a> {
                 return Some(Entry { offset, depth, shape });
             }
         }
+        None
     }
 
     pub fn read(&mut self, entry: &Entry) -> Option<Attributes<'a>> {
-        Attributes::read(&mut self.entries, entry.shape)
+        self.unit.undamaged(Attributes::read(&mut self.entries, entry.shape))
     }
 
     pub fn skip(&mut self, entry: &Entry) -> Option<()> {
-        self.entries.skip_attributes(entry.shape.attributes()).ok()
+        self.unit.undamaged(self.entries.skip_attributes(entry.shape.attributes()))
     }
 
     /// Skips the entry's children too if it says where they end, as gcc's entries do.
@@ -209,20 +229,20 @@ impl<'u, 'a> Walk<'u, 'a> {
             false => None,
         };
         let Some(position) = position else { return self.skip(entry) };
-        self.entries.skip_attributes(&specs[..position]).ok()?;
-        match self.entries.read_attribute(specs[position]).ok()?.raw_value() {
+        self.unit.undamaged(self.entries.skip_attributes(&specs[..position]))?;
+        match self.unit.undamaged(self.entries.read_attribute(specs[position]))?.raw_value() {
             Value::UnitRef(sibling) if sibling >= self.entries.next_offset() => {
-                self.entries = self.unit.entries_raw(Some(sibling)).ok()?;
+                self.entries = self.unit.undamaged(self.unit.inner.entries_raw(Some(sibling)))?;
                 self.depth = entry.depth;
                 Some(())
             }
-            _ => self.entries.skip_attributes(&specs[position + 1..]).ok(),
+            _ => self.unit.undamaged(self.entries.skip_attributes(&specs[position + 1..])),
         }
     }
 
     /// Like [`Self::leap`], but reads the attributes.
     pub fn read_and_leap(&mut self, entry: &Entry) -> Option<Attributes<'a>> {
         let attributes = Attributes::read(&mut self.entries.clone(), entry.shape);
-        self.leap(entry).and(attributes)
+        self.leap(entry).and(self.unit.undamaged(attributes))
     }
 }

@@ -35,7 +35,8 @@ impl<'a> Units<'a> {
         let code_start = binary.code_start();
         let (mut listed, mut listed_units) = (Vec::new(), FxHashSet::default());
         let sets = DebugAranges::from(bytes(binary.data(".debug_aranges"))).headers();
-        for set in sets.map_while(Result::ok) {
+        let log = |error: &_| log::debug!("{binary}: .debug_aranges is damaged: {error}");
+        for set in sets.map_while(|set| set.inspect_err(log).ok()) {
             let unit = set.debug_info_offset().0;
             listed_units.insert(unit);
             let ranges = set.entries().flatten().map(|entry| entry.range());
@@ -74,7 +75,9 @@ impl<'a> Units<'a> {
         for index in 0.. {
             let Some(offset) = self.main.nth_unit(index) else { break };
             if !self.listed_units.contains(&offset) && ranges.len() < MAX_RANGES {
-                self.each_range_of(offset, &tables, |range| ranges.push((range, offset)));
+                let read =
+                    self.each_range_of(offset, &tables, |range| ranges.push((range, offset)));
+                self.main.undamaged(offset, read);
             }
         }
         Intervals::new(ranges)
@@ -86,7 +89,7 @@ impl<'a> Units<'a> {
         offset: usize,
         tables: &Dwarf<'a>,
         visit: impl FnMut(Range),
-    ) -> Option<()> {
+    ) -> gimli::Result<()> {
         let header = self.main.header(offset)?;
         let mut unit = gimli::Unit {
             abbreviations: Arc::new(self.main.root_abbreviation(&header)?),
@@ -120,7 +123,10 @@ impl<'a> Units<'a> {
         if let Some(known) = self.open.get(&id) {
             return known.clone();
         }
-        let opened = self.sections(id.0).and_then(|sections| sections.unit(id.1));
+        let opened = self.sections(id.0).and_then(|sections| {
+            let unit = sections.unit(id.1);
+            sections.undamaged(id.1, unit)
+        });
         let unit = opened.map(|(dwarf, inner)| Arc::new(Unit::new(id, Arc::new(dwarf), inner)));
         self.open.insert(id, unit.clone());
         unit
@@ -146,7 +152,10 @@ impl<'a> Units<'a> {
     pub fn entries_of(&mut self, unit: &Arc<Unit<'a>>) -> Arc<Unit<'a>> {
         let Some(id) = unit.inner.dwo_id else { return unit.clone() };
         let split = self.packaged(unit, id).or_else(|| self.loose(unit, id));
-        self.complete &= split.is_some();
+        if split.is_none() {
+            log::debug!("{}: no .dwo or .dwp file has {unit}", self.main.binary);
+            self.complete = false;
+        }
         split.map_or_else(|| unit.clone(), Arc::new)
     }
 
@@ -154,7 +163,9 @@ impl<'a> Units<'a> {
         let package = self.package.get_or_insert_with(|| {
             let file = self.split_dwarf.package(self.main.binary)?;
             let load = |id| Ok::<_, gimli::Error>(bytes(split_section(file, id)));
-            gimli::DwarfPackage::load(load, bytes(&[])).ok()
+            gimli::DwarfPackage::load(load, bytes(&[]))
+                .inspect_err(|error| log::debug!("{file} is damaged: {error}"))
+                .ok()
         });
         split_unit(package.as_ref()?.find_cu(id, &skeleton.dwarf).ok()??, skeleton)
     }

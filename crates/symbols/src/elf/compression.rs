@@ -1,5 +1,7 @@
 //! Compressed sections, which are expanded only as far as they are read.
 
+use std::io;
+
 use object::elf;
 use zstd::stream::raw::Operation;
 
@@ -32,45 +34,45 @@ enum Decoder {
 }
 
 impl Expansion {
-    pub fn new(compression: Compression, input: &[u8]) -> Option<Self> {
+    pub fn new(compression: Compression, input: &[u8]) -> io::Result<Self> {
         let decoder = match compression.format {
             elf::ELFCOMPRESS_ZLIB => Decoder::Zlib(flate2::Decompress::new(false)),
-            elf::ELFCOMPRESS_ZSTD => Decoder::Zstd(zstd::stream::raw::Decoder::new().ok()?),
-            _ => return None,
+            elf::ELFCOMPRESS_ZSTD => Decoder::Zstd(zstd::stream::raw::Decoder::new()?),
+            other => return Err(io::Error::other(format!("its ch_type is {other:?}"))),
         };
-        let size = usize::try_from(compression.expanded_size).ok()?;
+        let size = compression.expanded_size as usize;
         if size / MAX_RATIO > input.len() {
-            return None;
+            return Err(io::Error::other(format!("it claims to hold {size} bytes")));
         }
         // zlib's checksum comes last, and so could only be checked by expanding everything.
         let consumed = if matches!(decoder, Decoder::Zlib(_)) { ZLIB_HEADER } else { 0 };
-        GrowingBuffer::new(size, Stream { decoder, consumed }).ok().map(Self)
+        GrowingBuffer::new(size, Stream { decoder, consumed }).map(Self)
     }
 
-    /// At least the first `wanted` bytes of what `input` expands to, if there are so many.
-    pub fn prefix(&self, input: &[u8], wanted: usize) -> &[u8] {
+    /// At least the first `wanted` bytes of what `input` expands to, if there are so many. `damaged`
+    /// is called once, by the read that comes upon an error.
+    pub fn prefix(&self, input: &[u8], wanted: usize, damaged: impl Fn(&io::Error)) -> &[u8] {
         let wanted = wanted.checked_next_multiple_of(STEP).unwrap_or(usize::MAX);
-        self.0.prefix(wanted, |stream, output| {
-            let (read, written) = stream.decoder.run(input.get(stream.consumed..)?, output)?;
-            stream.consumed += read;
-            (read + written > 0).then_some(written)
-        })
+        self.0.prefix(wanted, |stream, output| stream.run(input, output).inspect_err(&damaged).ok())
     }
 }
 
-impl Decoder {
-    /// Returns how many bytes were read and written.
-    fn run(&mut self, input: &[u8], output: &mut [u8]) -> Option<(usize, usize)> {
-        match self {
+impl Stream {
+    /// Returns how many bytes were written.
+    fn run(&mut self, input: &[u8], output: &mut [u8]) -> io::Result<usize> {
+        let input = input.get(self.consumed..).unwrap_or_default();
+        let (read, written) = match &mut self.decoder {
             Decoder::Zlib(zlib) => {
                 let (read, written) = (zlib.total_in(), zlib.total_out());
-                zlib.decompress(input, output, flate2::FlushDecompress::None).ok()?;
-                Some(((zlib.total_in() - read) as usize, (zlib.total_out() - written) as usize))
+                zlib.decompress(input, output, flate2::FlushDecompress::None)?;
+                ((zlib.total_in() - read) as usize, (zlib.total_out() - written) as usize)
             }
             Decoder::Zstd(zstd) => {
-                let status = zstd.run_on_buffers(input, output).ok()?;
-                Some((status.bytes_read, status.bytes_written))
+                let status = zstd.run_on_buffers(input, output)?;
+                (status.bytes_read, status.bytes_written)
             }
-        }
+        };
+        self.consumed += read;
+        if read + written > 0 { Ok(written) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
     }
 }

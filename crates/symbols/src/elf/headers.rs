@@ -21,6 +21,8 @@ pub(super) struct Headers {
     /// The loadable ones.
     pub segments: Vec<Segment>,
     pub sections: Vec<SectionInfo>,
+    /// Why the section headers could not be read.
+    pub section_error: Option<object::Error>,
     /// The offsets of the headers themselves, and of the notes.
     sources: Vec<Range<u64>>,
 }
@@ -75,9 +77,10 @@ impl Headers {
         let programs = header.program_headers(header.endian()?, bytes)?;
         // A program runs without its section headers, so their loss is no error.
         let sections = match load_address {
-            None => header.section_headers(LE, bytes).unwrap_or_default(),
-            Some(_) => &[],
+            None => header.section_headers(LE, bytes),
+            Some(_) => Ok(&[][..]),
         };
+        let (section_error, sections) = (sections.err(), sections.unwrap_or_default());
         let names = header.shstrndx(LE, bytes).ok().and_then(|index| sections.get(index as usize));
         let names = names.and_then(|names| names.data(LE, bytes).ok()).unwrap_or_default();
         let segment_notes = programs.iter().filter_map(|program| program.notes(LE, bytes).ok()?);
@@ -94,6 +97,7 @@ impl Headers {
             span(header.e_shoff(LE), size_of_val(sections) as u64),
         ];
         let mut headers = Self {
+            section_error,
             sources: tables.into_iter().chain(notes).collect(),
             word_size: if header.is_type_64() { WordSize::Bits64 } else { WordSize::Bits32 },
             entry_point: header.e_entry(LE).into(),
@@ -106,6 +110,11 @@ impl Headers {
             headers.recover_symbol_sections::<Elf>(programs, bytes, load_address);
         }
         Ok(headers)
+    }
+
+    /// A section without contents counts as missing.
+    pub fn section_index(&self, name: &str) -> Option<usize> {
+        self.sections.iter().position(|it| *it.name == *name.as_bytes() && !it.offsets.is_empty())
     }
 
     /// Changes if parsing `bytes` would give other headers, and is much quicker.

@@ -52,7 +52,7 @@ impl<'a> Linked<'a> {
             }
             Callee::Unknown => None,
         };
-        let name = &callee.map_or(b"[plt]".to_vec(), |callee| [callee, b"@plt"].concat());
+        let name = &callee.map_or(b"[plt]".to_vec(), |callee| [&callee[..], b"@plt"].concat());
         Some(
             tables
                 .function(self.library, Named { name, scope: Scope::Library, file: None, address }),
@@ -68,7 +68,7 @@ impl<'a> Linked<'a> {
         let (extent, function) = match self.symbol_at(address) {
             Some((table, symbol)) => {
                 let address = symbol.addresses.start;
-                let function = table.identify(&symbol).map(|(name, scope)| {
+                let function = table.identify(&symbol).map(|(ref name, scope)| {
                     tables.function(self.library, Named { name, scope, file: None, address })
                 });
                 // A label's extent is a guess, which is checked for each address.
@@ -108,7 +108,7 @@ impl<'a> Linked<'a> {
     }
 
     /// See [`SymbolTable::public_name`].
-    pub fn public_name(&self, name: &[u8]) -> Option<&'a [u8]> {
+    pub fn public_name(&self, name: &[u8]) -> Option<Vec<u8>> {
         self.symbols.iter().find_map(|table| table.public_name(name))
     }
 

@@ -5,6 +5,7 @@ use std::io::Read;
 use rprof_profile::BuildId;
 
 use super::{Binary, until_nul};
+use crate::Error;
 
 /// Larger than any real table of symbols.
 const MAX_MINI_DEBUG_INFO: u64 = 256 << 20;
@@ -41,7 +42,9 @@ impl Binary {
     pub(crate) fn mini_debug_info(&self) -> Option<Binary> {
         let reader = lzma_rust2::XzReader::new(self.section(".gnu_debugdata")?.bytes, false);
         let mut bytes = Vec::new();
-        reader.take(MAX_MINI_DEBUG_INFO).read_to_end(&mut bytes).ok()?;
-        Binary::from_bytes(bytes).ok()
+        let read = reader.take(MAX_MINI_DEBUG_INFO).read_to_end(&mut bytes);
+        (read.map_err(Error::from).and_then(|_| Binary::from_bytes(bytes)))
+            .inspect_err(|error| log::debug!("{self}: .gnu_debugdata is not used: {error}"))
+            .ok()
     }
 }

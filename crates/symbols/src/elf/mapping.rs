@@ -2,11 +2,13 @@
 
 #![allow(unsafe_code)]
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use memmap2::{Advice, Mmap, MmapOptions, MmapRaw, UncheckedAdvice};
@@ -14,8 +16,15 @@ use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction
 
 pub(crate) const PAGE: u64 = 4096;
 
+/// Files of this size and more keep a descriptor, for [`FileMapping::peek`].
+const LARGE_FILE: usize = 4 << 20;
+
 /// A file in memory. See [`install_sigbus_handler`] for what happens if the file shrinks.
-pub(super) struct FileMapping(Mmap);
+pub(super) struct FileMapping {
+    map: Mmap,
+    /// A large file, and the offset in it of the mapping.
+    large: Option<(File, u64)>,
+}
 
 struct Guarded {
     end: usize,
@@ -38,31 +47,46 @@ impl FileMapping {
         let map = unsafe { MmapOptions::new().offset(offset).map(file) }?;
         let range = map.as_ptr_range();
         guarded().insert(range.start.addr(), Guarded { end: range.end.addr(), truncated: false });
-        Ok(Self(map))
+        // Without a spare descriptor, everything is read through the mapping.
+        let large = (map.len() >= LARGE_FILE).then(|| file.try_clone().ok()).flatten();
+        Ok(Self { map, large: large.map(|file| (file, offset)) })
     }
 
     pub fn bytes(&self) -> &[u8] {
-        &self.0
+        &self.map
+    }
+
+    /// `part` of [`Self::bytes`], by `pread` if the file is large. A page fault costs ten times as
+    /// much and maps 64 KiB or more, so that scattered reads would make most of the file resident.
+    pub fn peek<'a>(&self, part: &'a [u8]) -> Cow<'a, [u8]> {
+        let offset = part.as_ptr().addr().wrapping_sub(self.map.as_ptr().addr());
+        if let Some((file, start)) = self.large.as_ref().filter(|_| offset < self.map.len()) {
+            let mut copy = vec![0; part.len()];
+            if file.read_exact_at(&mut copy, start + offset as u64).is_ok() {
+                return copy.into();
+            }
+        }
+        part.into()
     }
 
     /// Unmaps the pages of a range until they are next read.
     pub fn release(&self, offsets: &Range<u64>) {
-        if let Some(range) = super::slice(&self.0, offsets) {
+        if let Some(range) = super::slice(&self.map, offsets) {
             let (advice, start) = (UncheckedAdvice::DontNeed, offsets.start as usize);
             // SAFETY: the mapping is never written to, so its pages come back as they were.
-            let _ = unsafe { self.0.unchecked_advise_range(advice, start, range.len()) };
+            let _ = unsafe { self.map.unchecked_advise_range(advice, start, range.len()) };
         }
     }
 
     /// Whether some read has been given zeros for bytes that the file no longer has.
     pub fn was_truncated(&self) -> bool {
-        guarded().get(&self.0.as_ptr().addr()).is_some_and(|mapping| mapping.truncated)
+        guarded().get(&self.map.as_ptr().addr()).is_some_and(|mapping| mapping.truncated)
     }
 }
 
 impl Drop for FileMapping {
     fn drop(&mut self) {
-        guarded().remove(&self.0.as_ptr().addr());
+        guarded().remove(&self.map.as_ptr().addr());
     }
 }
 

@@ -9,14 +9,18 @@ mod mapping;
 pub(crate) mod plt;
 pub(crate) mod spelling;
 mod symbols;
+mod symtab;
 
+use std::borrow::Cow;
+use std::fmt;
 use std::fs::{File, Metadata};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Once, OnceLock};
 use std::time::SystemTime;
 
+use object::pod::{self, Pod};
 use rprof_profile::BuildId;
 use rprof_unwind::{Image, Section, WordSize};
 
@@ -28,17 +32,23 @@ use self::mapping::FileMapping;
 pub(crate) use self::mapping::PAGE;
 pub use self::mapping::install_sigbus_handler;
 pub(crate) use self::symbols::SymbolTable;
+pub(crate) use self::symtab::{RawSymbol, Symtab};
 use crate::Error;
 use crate::find::RootedPath;
 
-/// An ELF file in memory. Opening one reads only its headers, and it holds no descriptor.
+/// An ELF file in memory. Opening one reads only its headers. Only a large one holds a descriptor.
 pub struct Binary {
     contents: Contents,
     headers: Headers,
     /// Of the headers, when they were parsed.
     checksum: u32,
+    overwrite_logged: Once,
     /// One for each section.
     expansions: Vec<OnceLock<Option<Box<Expansion>>>>,
+    /// The indices of `.eh_frame` and `.eh_frame_hdr`, which each new address needs.
+    eh_sections: [Option<usize>; 2],
+    /// The addresses of the sections of the procedure linkage table.
+    plt: Vec<Range<u64>>,
     /// The separate debug file, if that has `.debug_frame`.
     frame_file: OnceLock<Box<Binary>>,
 }
@@ -106,7 +116,21 @@ impl Binary {
         let headers = Headers::parse(contents.bytes(), load_address)?;
         let expansions = headers.sections.iter().map(|_| OnceLock::new()).collect();
         let checksum = headers.checksum(contents.bytes());
-        Ok(Binary { contents, headers, checksum, expansions, frame_file: OnceLock::new() })
+        let eh_sections = [".eh_frame", ".eh_frame_hdr"].map(|name| headers.section_index(name));
+        let plt = plt::SECTIONS.iter().filter_map(|name| headers.section_index(name));
+        let plt = plt.map(|index| headers.sections[index].addresses.clone()).collect();
+        let frame_file = OnceLock::new();
+        let overwrite_logged = Once::new();
+        Ok(Binary {
+            contents,
+            headers,
+            checksum,
+            overwrite_logged,
+            expansions,
+            eh_sections,
+            plt,
+            frame_file,
+        })
     }
 
     pub fn build_id(&self) -> Option<&BuildId> {
@@ -178,10 +202,14 @@ impl Binary {
             (now.dev(), now.ino()) == (metadata.dev(), metadata.ino())
                 && now.modified().ok() != metadata.modified().ok()
         };
-        self.headers.checksum(mapping.bytes()) == self.checksum
+        let is_intact = self.headers.checksum(mapping.bytes()) == self.checksum
             && !mapping.was_truncated()
             // A build id vouches for a file that was only touched, or installed again.
-            && (self.build_id().is_some() || !place.metadata().is_ok_and(rewritten))
+            && (self.build_id().is_some() || !place.metadata().is_ok_and(rewritten));
+        if !is_intact {
+            self.overwrite_logged.call_once(|| log::debug!("{self} was overwritten in place"));
+        }
+        is_intact
     }
 
     pub(crate) fn place(&self) -> Option<&RootedPath> {
@@ -200,13 +228,48 @@ impl Binary {
         self.contents.bytes()
     }
 
-    fn section_index(&self, name: &str) -> Option<usize> {
-        let mut sections = self.headers.sections.iter();
-        sections.position(|it| *it.name == *name.as_bytes() && !it.offsets.is_empty())
+    /// A `part` of a section or segment that is read once. See [`FileMapping::peek`].
+    pub(crate) fn peek<'a>(&self, part: &'a [u8]) -> Cow<'a, [u8]> {
+        match &self.contents {
+            Contents::File { mapping, .. } => mapping.peek(part),
+            Contents::Copy { .. } => part.into(),
+        }
+    }
+
+    /// Visits each entry of a `table`, such as `.symtab`, through [`Self::peek`].
+    pub(crate) fn scan<T: Pod>(&self, table: &[u8], mut visit: impl FnMut(&T)) {
+        const ENTRIES_PER_READ: usize = 2048;
+        for chunk in table.chunks(ENTRIES_PER_READ * size_of::<T>()) {
+            let chunk = self.peek(chunk);
+            if let Ok((entries, _)) = pod::slice_from_bytes(&chunk, chunk.len() / size_of::<T>()) {
+                entries.iter().for_each(&mut visit);
+            }
+        }
+    }
+
+    /// Says in the debug log what is lost of a file that is cut short, or has bad section headers.
+    pub(crate) fn log_damage(&self) {
+        if let Some(error) = self.headers.section_error {
+            log::debug!("{self}: only its program headers are used: {error}");
+        }
+        for section in &self.headers.sections {
+            if slice(self.bytes(), &section.offsets).is_none() {
+                log::debug!("{self}: {} lies outside the file", section.name.escape_ascii());
+            }
+        }
+    }
+
+    pub(crate) fn is_in_plt(&self, address: u64) -> bool {
+        self.plt.iter().any(|section| section.contains(&address))
     }
 
     pub(crate) fn has_section(&self, name: &str) -> bool {
-        self.section_index(name).is_some()
+        self.headers.section_index(name).is_some()
+    }
+
+    pub(crate) fn is_compressed(&self, name: &str) -> bool {
+        let index = self.headers.section_index(name);
+        index.is_some_and(|index| self.headers.sections[index].compression.is_some())
     }
 
     pub(crate) fn has_dwarf(&self) -> bool {
@@ -220,20 +283,23 @@ impl Binary {
 
     /// Like [`Self::data`], but a compressed section may end after `wanted` bytes.
     pub(crate) fn data_prefix(&self, name: &str, wanted: usize) -> &[u8] {
-        self.section_prefix(name, wanted).map_or(&[], |section| section.bytes)
+        let index = self.headers.section_index(name);
+        index.and_then(|index| self.section_prefix(index, wanted)).map_or(&[], |it| it.bytes)
     }
 
     pub(crate) fn section(&self, name: &str) -> Option<Section<'_>> {
-        self.section_prefix(name, usize::MAX)
+        self.section_prefix(self.headers.section_index(name)?, usize::MAX)
     }
 
-    fn section_prefix(&self, name: &str, wanted: usize) -> Option<Section<'_>> {
-        let index = self.section_index(name)?;
+    fn section_prefix(&self, index: usize, wanted: usize) -> Option<Section<'_>> {
         let info = &self.headers.sections[index];
         let mut bytes = slice(self.bytes(), &info.offsets)?;
         if let Some(compression) = info.compression {
-            let begin = || Expansion::new(compression, bytes).map(Box::new);
-            bytes = self.expansions[index].get_or_init(begin).as_ref()?.prefix(bytes, wanted);
+            let log = |error: &_| {
+                log::debug!("{self}: {} cannot be expanded: {error}", info.name.escape_ascii());
+            };
+            let begin = || Expansion::new(compression, bytes).inspect_err(log).ok().map(Box::new);
+            bytes = self.expansions[index].get_or_init(begin).as_ref()?.prefix(bytes, wanted, log);
         }
         Some(Section { address: info.addresses.start, bytes })
     }
@@ -253,14 +319,27 @@ impl Binary {
     /// Gives back the memory of a section that has been skimmed. It can still be read.
     pub(crate) fn release(&self, name: &str) {
         if let (Contents::File { mapping, .. }, Some(index)) =
-            (&self.contents, self.section_index(name))
+            (&self.contents, self.headers.section_index(name))
         {
             mapping.release(&self.headers.sections[index].offsets);
         }
     }
 }
 
+impl fmt::Display for Binary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.place() {
+            Some(path) => path.fmt(f),
+            None => f.write_str("an ELF file in memory"),
+        }
+    }
+}
+
 impl Image for Binary {
+    fn name(&self) -> String {
+        self.to_string()
+    }
+
     fn word_size(&self) -> WordSize {
         self.headers.word_size
     }
@@ -270,11 +349,11 @@ impl Image for Binary {
     }
 
     fn eh_frame(&self) -> Option<Section<'_>> {
-        self.section(".eh_frame")
+        self.section_prefix(self.eh_sections[0]?, usize::MAX)
     }
 
     fn eh_frame_hdr(&self) -> Option<Section<'_>> {
-        self.section(".eh_frame_hdr")
+        self.section_prefix(self.eh_sections[1]?, usize::MAX)
     }
 
     fn debug_frame(&self) -> Option<Section<'_>> {
@@ -291,6 +370,10 @@ impl Image for Binary {
             let inside = address.checked_sub(segment.address)? < bytes.len() as u64;
             inside.then_some(Section { address: segment.address, bytes })
         })
+    }
+
+    fn code(&self, addresses: Range<u64>) -> Cow<'_, [u8]> {
+        self.peek(self.code_around(addresses.start).map_or(&[], |segment| segment.at(addresses)))
     }
 }
 

@@ -3,25 +3,30 @@
 use std::cell::OnceCell;
 
 use object::read::elf::{Rel, Rela};
-use object::{LittleEndian as LE, elf, pod};
+use object::{LittleEndian as LE, elf};
 use rprof_unwind::{Image, Section, WordSize};
 use rustc_hash::FxHashMap;
 
 use super::Binary;
-use super::symbols::RawTable;
 
-const SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
+pub(super) const SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
 
 pub(crate) struct Plt<'a> {
     binary: &'a Binary,
     sections: Vec<Section<'a>>,
     /// By the address of a slot in the global offset table.
-    slots: OnceCell<FxHashMap<u64, Callee<'a>>>,
+    slots: OnceCell<FxHashMap<u64, Relocation>>,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Callee<'a> {
-    Named(&'a [u8]),
+enum Relocation {
+    /// An index into `.dynsym`.
+    Symbol(u32),
+    Resolver(u64),
+}
+
+pub(crate) enum Callee {
+    Named(Vec<u8>),
     /// An indirect function, with the address of the function that picks its implementation.
     Resolver(u64),
     /// The part of the table that calls the dynamic loader.
@@ -35,12 +40,15 @@ impl<'a> Plt<'a> {
     }
 
     /// What the stub at `address` jumps to, if there is one.
-    pub fn callee(&self, address: u64) -> Option<Callee<'a>> {
+    pub fn callee(&self, address: u64) -> Option<Callee> {
         let holds = |it: &&Section| address.wrapping_sub(it.address) < it.bytes.len() as u64;
         let section = *self.sections.iter().find(holds)?;
         let slot = self.slot(section, address.wrapping_sub(section.address) as usize);
-        let callee = slot.and_then(|slot| self.slots.get_or_init(|| self.relocations()).get(&slot));
-        Some(callee.copied().unwrap_or(Callee::Unknown))
+        let callee = |slot| match *self.slots.get_or_init(|| self.relocations()).get(&slot)? {
+            Relocation::Resolver(address) => Some(Callee::Resolver(address)),
+            Relocation::Symbol(index) => self.binary.imported_name(index).map(Callee::Named),
+        };
+        Some(slot.and_then(callee).unwrap_or(Callee::Unknown))
     }
 
     /// Decodes the stub's use of its slot, since the order of stubs differs between linkers.
@@ -88,41 +96,40 @@ impl<'a> Plt<'a> {
         })
     }
 
-    fn relocations(&self) -> FxHashMap<u64, Callee<'a>> {
-        let symbols = RawTable::new(self.binary, ".dynsym", ".dynstr");
-        let named = |symbol| symbols.name(symbol).map(Callee::Named);
-        match self.binary.word_size() {
-            WordSize::Bits64 => self
-                .entries::<elf::Rela64<LE>>([".rela.plt", ".rela.dyn"])
-                .filter_map(|it| {
-                    let callee = match it.r_type(LE, false) {
-                        elf::R_X86_64_JUMP_SLOT | elf::R_X86_64_GLOB_DAT => {
-                            named(it.r_sym(LE, false))?
-                        }
-                        elf::R_X86_64_IRELATIVE => Callee::Resolver(it.r_addend(LE) as u64),
-                        _ => return None,
-                    };
-                    Some((it.r_offset(LE), callee))
-                })
-                .collect(),
-            WordSize::Bits32 => self
-                .entries::<elf::Rel32<LE>>([".rel.plt", ".rel.dyn"])
-                .filter_map(|it| {
-                    let slot = it.r_offset(LE).into();
-                    let callee = match it.r_type(LE) {
-                        elf::R_386_JMP_SLOT | elf::R_386_GLOB_DAT => named(it.r_sym(LE))?,
-                        elf::R_386_IRELATIVE => Callee::Resolver(self.stored_at(slot)?),
-                        _ => return None,
-                    };
-                    Some((slot, callee))
-                })
-                .collect(),
+    fn relocations(&self) -> FxHashMap<u64, Relocation> {
+        let (binary, mut slots) = (self.binary, FxHashMap::default());
+        match binary.word_size() {
+            WordSize::Bits64 => {
+                for table in [".rela.plt", ".rela.dyn"] {
+                    binary.scan(binary.data(table), |it: &elf::Rela64<LE>| {
+                        let relocation = match it.r_type(LE, false) {
+                            elf::R_X86_64_JUMP_SLOT | elf::R_X86_64_GLOB_DAT => {
+                                Relocation::Symbol(it.r_sym(LE, false))
+                            }
+                            elf::R_X86_64_IRELATIVE => Relocation::Resolver(it.r_addend(LE) as u64),
+                            _ => return,
+                        };
+                        slots.insert(it.r_offset(LE), relocation);
+                    });
+                }
+            }
+            WordSize::Bits32 => {
+                for table in [".rel.plt", ".rel.dyn"] {
+                    binary.scan(binary.data(table), |it: &elf::Rel32<LE>| {
+                        let slot = it.r_offset(LE).into();
+                        let relocation = match it.r_type(LE) {
+                            elf::R_386_JMP_SLOT | elf::R_386_GLOB_DAT => {
+                                Some(Relocation::Symbol(it.r_sym(LE)))
+                            }
+                            elf::R_386_IRELATIVE => self.stored_at(slot).map(Relocation::Resolver),
+                            _ => None,
+                        };
+                        slots.extend(relocation.map(|relocation| (slot, relocation)));
+                    });
+                }
+            }
         }
-    }
-
-    fn entries<T: pod::Pod>(&self, sections: [&str; 2]) -> impl Iterator<Item = &'a T> {
-        let tables = sections.map(|name| self.binary.data(name));
-        tables.into_iter().flat_map(|bytes| pod::slice_from_all_bytes(bytes).unwrap_or_default())
+        slots
     }
 
     /// i386 keeps the addend of a relocation in its slot.

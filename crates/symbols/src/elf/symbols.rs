@@ -3,14 +3,12 @@
 use std::cell::OnceCell;
 use std::ops::Range;
 
-use object::read::elf::Sym;
-use object::{LittleEndian as LE, elf, pod};
+use object::elf;
 use rprof_profile::NameQuality;
-use rprof_unwind::{Image, WordSize};
 use rustc_hash::FxHashMap;
 
-use super::spelling::{Spelling, is_mangled, underscores, without_version};
-use super::{Binary, until_nul};
+use super::spelling::{Spelling, is_mangled, underscores};
+use super::{Binary, RawSymbol, Symtab};
 use crate::tables::Scope;
 
 /// How far back to look for a function that encloses smaller symbols.
@@ -19,88 +17,16 @@ const MAX_NESTED: usize = 16;
 /// More names than this at one address are folded duplicates, of which any will do.
 const MAX_ALIASES: usize = 64;
 
-/// `.symtab` or `.dynsym`.
-#[derive(Clone, Copy)]
-pub(super) struct RawTable<'a> {
-    word_size: WordSize,
-    entries: &'a [u8],
-    strings: &'a [u8],
-}
-
-struct RawSymbol {
-    name: u32,
-    address: u64,
-    size: u64,
-    kind: elf::SymbolType,
-    binding: elf::SymbolBind,
-    hidden: bool,
-    defined: bool,
-}
-
-impl RawSymbol {
-    fn new(symbol: &impl Sym<Endian = LE>) -> Self {
-        Self {
-            name: symbol.st_name(LE),
-            address: symbol.st_value(LE).into(),
-            size: symbol.st_size(LE).into(),
-            kind: symbol.st_type(),
-            binding: symbol.st_bind(),
-            hidden: symbol.st_visibility() != elf::STV_DEFAULT,
-            defined: !symbol.is_undefined(LE) && !symbol.is_absolute(LE),
-        }
-    }
-
-    fn is_function(&self, binary: &Binary) -> bool {
-        let is_code = || match self.kind {
-            elf::STT_FUNC | elf::STT_GNU_IFUNC => true,
-            elf::STT_NOTYPE => binary.code_section_around(self.address).is_some(),
-            _ => false,
-        };
-        self.defined && self.name != 0 && is_code()
-    }
-}
-
-impl<'a> RawTable<'a> {
-    pub fn new(binary: &'a Binary, entries: &str, strings: &str) -> Self {
-        let word_size = binary.word_size();
-        Self { word_size, entries: binary.data(entries), strings: binary.data(strings) }
-    }
-
-    #[inline]
-    fn get(&self, index: u32) -> Option<RawSymbol> {
-        fn entry<S: Sym<Endian = LE>>(entries: &[u8], index: u32) -> Option<RawSymbol> {
-            let bytes = entries.get(index as usize * size_of::<S>()..)?;
-            Some(RawSymbol::new(pod::from_bytes::<S>(bytes).ok()?.0))
-        }
-        match self.word_size {
-            WordSize::Bits32 => entry::<elf::Sym32<LE>>(self.entries, index),
-            WordSize::Bits64 => entry::<elf::Sym64<LE>>(self.entries, index),
-        }
-    }
-
-    fn iter(self) -> impl Iterator<Item = (u32, RawSymbol)> {
-        (0..u32::MAX).map_while(move |index| Some((index, self.get(index)?)))
-    }
-
-    fn full_name(&self, symbol: &RawSymbol) -> &'a [u8] {
-        until_nul(self.strings.get(symbol.name as usize..).unwrap_or_default())
-    }
-
-    pub fn name(&self, index: u32) -> Option<&'a [u8]> {
-        Some(without_version(self.full_name(&self.get(index)?))).filter(|name| !name.is_empty())
-    }
-}
-
 /// The function symbols of one table, in order of address.
 pub(crate) struct SymbolTable<'a> {
-    pub binary: &'a Binary,
-    raw: RawTable<'a>,
+    pub symtab: Symtab<'a>,
     pub quality: NameQuality,
     functions: Vec<Entry>,
-    /// The indices of the `STT_FILE` symbols. Each is followed by the static functions of a file.
-    files: Vec<u32>,
+    /// The index of each `STT_FILE` symbol, which the static functions of a file follow, and
+    /// whether it has a name.
+    files: Vec<(u32, bool)>,
     /// The whole functions with C names, by name and scope.
-    by_name: OnceCell<FxHashMap<(&'a [u8], Scope), u64>>,
+    by_name: OnceCell<FxHashMap<ScopedName, u64>>,
 }
 
 #[derive(Clone, Copy)]
@@ -108,6 +34,15 @@ struct Entry {
     address: u64,
     size: u32,
     index: u32,
+}
+
+type ScopedName = (Box<[u8]>, Scope);
+
+/// One of the symbols at an address.
+struct Alias {
+    index: u32,
+    symbol: RawSymbol,
+    name: Vec<u8>,
 }
 
 /// A function, or one piece of it.
@@ -122,7 +57,7 @@ pub(crate) struct Symbol {
 
 impl<'a> SymbolTable<'a> {
     fn full(binary: &'a Binary) -> Option<Self> {
-        Self::new(binary, RawTable::new(binary, ".symtab", ".strtab"), NameQuality::Symbols)
+        Self::new(Symtab::full(binary), NameQuality::Symbols)
     }
 
     /// The tables that together name the most functions of `binary`.
@@ -139,30 +74,35 @@ impl<'a> SymbolTable<'a> {
     }
 
     fn exports(binary: &'a Binary) -> Option<Self> {
-        Self::new(binary, RawTable::new(binary, ".dynsym", ".dynstr"), NameQuality::Exports)
+        Self::new(Symtab::dynamic(binary), NameQuality::Exports)
     }
 
-    fn new(binary: &'a Binary, raw: RawTable<'a>, quality: NameQuality) -> Option<Self> {
+    fn new(symtab: Symtab<'a>, quality: NameQuality) -> Option<Self> {
         let (mut functions, mut files) = (Vec::new(), Vec::new());
-        for (index, symbol) in raw.iter() {
-            if symbol.kind == elf::STT_FILE {
-                files.push(index);
-            } else if symbol.is_function(binary) {
+        symtab.scan(|index, symbol| {
+            if symtab.is_function(&symbol) {
                 let size = symbol.size.try_into().unwrap_or(u32::MAX);
                 functions.push(Entry { address: symbol.address, size, index });
+            } else if symbol.kind == elf::STT_FILE {
+                files.push((index, symbol.name != 0));
             }
-        }
+        });
         functions.sort_unstable_by_key(|entry| entry.address);
-        let table = Self { binary, raw, quality, functions, files, by_name: OnceCell::new() };
+        let table = Self { symtab, quality, functions, files, by_name: OnceCell::new() };
         (!table.functions.is_empty()).then_some(table)
     }
 
-    /// Every name and its code. An indirect function has none: its code only picks the real one.
+    /// Every name and its code, by address. An indirect function has no code: its own only picks
+    /// the real one.
     pub fn callable(&self) -> impl Iterator<Item = (&'a [u8], Option<Range<u64>>)> {
-        self.functions.iter().filter_map(|entry| {
-            let is_direct = self.raw.get(entry.index)?.kind != elf::STT_GNU_IFUNC;
-            let end = entry.address.saturating_add(entry.size.into());
-            Some((self.raw.name(entry.index)?, is_direct.then_some(entry.address..end)))
+        let mut all = Vec::with_capacity(self.functions.len());
+        self.symtab
+            .scan(|_, symbol| all.extend(Some(symbol).filter(|it| self.symtab.is_function(it))));
+        all.sort_by_key(|symbol| symbol.address);
+        all.into_iter().filter_map(|symbol| {
+            let code = symbol.address..symbol.address.saturating_add(symbol.size);
+            let is_direct = symbol.kind != elf::STT_GNU_IFUNC;
+            Some((self.symtab.mapped_name(&symbol)?, is_direct.then_some(code)))
         })
     }
 
@@ -182,7 +122,7 @@ impl<'a> SymbolTable<'a> {
         }
         let start = before.last()?.address;
         let aliases = self.at(start);
-        let section = self.binary.code_section_around(start)?;
+        let section = self.symtab.binary.code_section_around(start)?;
         let next = self.functions.get(after).map_or(u64::MAX, |entry| entry.address);
         let addresses = start..next.min(section.end);
         let is_label = self.functions[aliases.clone()].iter().all(|entry| entry.size == 0);
@@ -206,82 +146,86 @@ impl<'a> SymbolTable<'a> {
     }
 
     /// The name by which a user knows the function, and where that name means this function.
-    pub fn identify(&self, symbol: &Symbol) -> Option<(&'a [u8], Scope)> {
-        let (index, name) = self.best_alias(symbol.aliases.clone(), elf::STT_FUNC)?;
-        let (spelling, scope) = self.spell(index, name);
+    pub fn identify(&self, symbol: &Symbol) -> Option<(Vec<u8>, Scope)> {
+        let Alias { index, symbol, name } =
+            self.best_alias(symbol.aliases.clone(), elf::STT_FUNC)?;
+        let (Spelling { function, is_piece, .. }, scope) = self.spell(index, &symbol, &name);
+        let is_defined_in = |scope| self.address_of(function, scope).is_some();
         // The pieces of a global function are local symbols too.
-        let is_global = spelling.is_piece
+        let is_global = is_piece
             && matches!(scope, Scope::Object(_))
-            && !is_mangled(spelling.function)
-            && !self.by_name().contains_key(&(spelling.function, scope))
-            && self.by_name().contains_key(&(spelling.function, Scope::Library));
-        let scope = if is_global { Scope::Library } else { scope };
-        let public = if spelling.is_piece { self.public_name(spelling.function) } else { None };
-        Some((public.unwrap_or(spelling.function), scope))
+            && !is_mangled(function)
+            && !is_defined_in(scope)
+            && is_defined_in(Scope::Library);
+        let public = if is_piece { self.public_name(function) } else { None };
+        Some((
+            public.unwrap_or_else(|| function.to_vec()),
+            if is_global { Scope::Library } else { scope },
+        ))
     }
 
     /// `malloc` for `__libc_malloc`: the better known alias of a C library's internal name.
-    pub fn public_name(&self, name: &[u8]) -> Option<&'a [u8]> {
+    pub fn public_name(&self, name: &[u8]) -> Option<Vec<u8>> {
         if underscores(name) == 0 || is_mangled(name) {
             return None;
         }
-        let &address = self.by_name().get(&(name, Scope::Library))?;
-        Some(self.best_alias(self.at(address), elf::STT_FUNC)?.1)
+        let address = self.address_of(name, Scope::Library)?;
+        Some(self.best_alias(self.at(address), elf::STT_FUNC)?.name)
     }
 
     /// The name of the indirect function whose implementation `resolver` picks.
-    pub fn indirect_name(&self, resolver: u64) -> Option<&'a [u8]> {
-        Some(self.best_alias(self.at(resolver), elf::STT_GNU_IFUNC)?.1)
+    pub fn indirect_name(&self, resolver: u64) -> Option<Vec<u8>> {
+        Some(self.best_alias(self.at(resolver), elf::STT_GNU_IFUNC)?.name)
     }
 
-    fn best_alias(&self, aliases: Range<usize>, kind: elf::SymbolType) -> Option<(u32, &'a [u8])> {
-        let entries = &self.functions[aliases];
-        if let [only] = entries {
-            return Some((only.index, self.raw.name(only.index)?));
-        }
-        let ranked = entries.iter().filter_map(|entry| {
-            let (symbol, name) = (self.raw.get(entry.index)?, self.raw.name(entry.index)?);
-            let is_local = symbol.binding == elf::STB_LOCAL;
-            let is_piece = Spelling::of(name).is_piece;
-            let rank = (symbol.kind != kind, is_piece, underscores(name), is_local, name.len());
-            Some((rank, name, entry.index))
+    fn best_alias(&self, aliases: Range<usize>, kind: elf::SymbolType) -> Option<Alias> {
+        let aliases = self.functions[aliases].iter().filter_map(|&Entry { index, .. }| {
+            let symbol = self.symtab.get(index)?;
+            Some(Alias { index, name: self.symtab.name(&symbol)?, symbol })
         });
-        ranked.min().map(|(_, name, index)| (index, name))
+        let rank = |Alias { symbol, name, .. }: &Alias| {
+            let (is_piece, is_local) =
+                (Spelling::of(name).is_piece, symbol.binding == elf::STB_LOCAL);
+            (symbol.kind != kind, is_piece, underscores(name), is_local, name.len())
+        };
+        aliases.min_by(|a, b| (rank(a), &a.name, a.index).cmp(&(rank(b), &b.name, b.index)))
     }
 
-    fn spell(&self, index: u32, name: &'a [u8]) -> (Spelling<'a>, Scope) {
-        let symbol = self.raw.get(index);
-        let is_local = symbol.is_some_and(|it| it.binding == elf::STB_LOCAL && !it.hidden);
+    fn spell<'n>(&self, index: u32, symbol: &RawSymbol, name: &'n [u8]) -> (Spelling<'n>, Scope) {
+        let is_local = symbol.binding == elf::STB_LOCAL && !symbol.is_hidden;
         let mut spelling = Spelling::of(name);
         if !is_local && spelling.private.is_none() {
             // Such as a Go function that is called `part`.
             spelling = Spelling { function: name, is_piece: false, private: None };
         }
         // GNU ld lists the globals that it made local after a file symbol without a name.
-        let file = self.files[..self.files.partition_point(|&file| file < index)].last();
-        let file = file.filter(|&&file| is_local && self.raw.name(file).is_some());
+        let file = self.files[..self.files.partition_point(|&(file, _)| file < index)].last();
+        let file = file.filter(|&&(_, has_name)| is_local && has_name);
         let scope = match (spelling.private, file) {
             _ if Scope::is_library_wide(spelling.function) => Scope::Library,
             (Some(number), _) => Scope::Private(number),
-            (None, Some(&file)) => Scope::Object(file),
+            (None, Some(&(file, _))) => Scope::Object(file),
             (None, None) => Scope::Library,
         };
         (spelling, scope)
     }
 
-    fn by_name(&self) -> &FxHashMap<(&'a [u8], Scope), u64> {
-        self.by_name.get_or_init(|| {
-            // In the table's own order, which is about that of the strings.
-            let functions = self.raw.iter().filter(|(_, symbol)| symbol.is_function(self.binary));
-            let whole = functions.filter_map(|(index, symbol)| {
-                let start = self.raw.strings.get(symbol.name as usize..)?;
-                let name = (!is_mangled(start)).then(|| self.raw.name(index))??;
-                let (spelling, scope) = self.spell(index, name);
-                (!spelling.is_piece).then_some(((spelling.function, scope), symbol.address))
+    /// Of a whole function with a C name.
+    fn address_of(&self, name: &[u8], scope: Scope) -> Option<u64> {
+        let by_name = self.by_name.get_or_init(|| {
+            let names = self.symtab.unmangled_names();
+            let mut by_name = FxHashMap::with_capacity_and_hasher(names.len(), <_>::default());
+            self.symtab.scan(|index, symbol| {
+                if let Some(name) = names.get(&symbol.name)
+                    && self.symtab.is_function(&symbol)
+                    && let (Spelling { function, is_piece: false, .. }, scope) =
+                        self.spell(index, &symbol, name)
+                {
+                    by_name.insert((function.into(), scope), symbol.address);
+                }
             });
-            let by_name = whole.collect();
-            self.binary.release(".strtab");
             by_name
-        })
+        });
+        by_name.get(&(name.into(), scope)).copied()
     }
 }

@@ -181,6 +181,7 @@ impl<'a> Downloads<'a> {
             .filter(|it| it.len() == 0)
             .and_then(|it| it.modified().ok()?.elapsed().ok());
         if age.is_some_and(|age| age < MISS_LIFETIME) {
+            log::debug!("debuginfod is not asked for {library}: the cache has a recent miss");
             return None;
         }
         for server @ Server { url, .. } in &settings.servers {
@@ -190,16 +191,20 @@ impl<'a> Downloads<'a> {
             match self.download(settings, server, id, library) {
                 Ok(()) => return cached(),
                 Err(_) if settings.is_cancelled() => return None,
-                Err(ureq::Error::StatusCode(404)) => {}
+                Err(ureq::Error::StatusCode(404)) => log::debug!("{url} lacks {library} ({id})"),
                 Err(error) => {
+                    log::debug!("{url} failed for {library}, and is not asked again: {error}");
                     self.failed.push(url);
                     let (library, reason) = (library.to_owned(), format!("{url}: {error}"));
                     (self.progress)(Progress::Failed { library, reason });
                 }
             }
         }
-        if self.failed.is_empty() {
-            let _ = fs::create_dir_all(path.parent()?).and_then(|()| File::create(&path));
+        if self.failed.is_empty()
+            && let Err(error) =
+                fs::create_dir_all(path.parent()?).and_then(|()| File::create(&path))
+        {
+            log::debug!("the miss cannot be noted in {path:?}: {error}");
         }
         None
     }
@@ -279,7 +284,7 @@ fn persist(mut file: File, path: &Path) -> io::Result<()> {
     named.persist(path).map_err(|it| it.error)
 }
 
-/// News of naming that takes a while. It prints as one line.
+/// A step of naming that takes a while. It prints as one line.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Progress {
     /// Sent again and again, from before the first byte. The next one replaces it.

@@ -1,4 +1,5 @@
-//! Where binaries and debug files are looked for. A file is used only if it proves its identity.
+//! Where binaries and debug files are looked for. A file is used only if its build id, or the CRC-32
+//! in `.gnu_debuglink`, matches.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -50,10 +51,18 @@ impl Binary {
 
 impl Wanted {
     fn is_described_by(&self, file: &Binary) -> bool {
+        self.mismatch(file).is_none()
+    }
+
+    /// Why `file` is not the binary's debug file.
+    fn mismatch(&self, file: &Binary) -> Option<String> {
         match (&self.build_id, file.build_id(), &self.link) {
-            (Some(id), Some(found), _) => id == found,
-            (_, _, Some((_, crc))) => crc32fast::hash(file.bytes()) == *crc,
-            _ => false,
+            (Some(id), Some(found), _) => {
+                (id != found).then(|| format!("its build id is {found}, not {id}"))
+            }
+            (_, _, Some((_, crc))) => (crc32fast::hash(file.bytes()) != *crc)
+                .then(|| "its CRC-32 is not the one in .gnu_debuglink".into()),
+            _ => Some("neither a build id nor .gnu_debuglink ties the two".into()),
         }
     }
 }
@@ -79,7 +88,8 @@ impl DebugFileLocator {
             return;
         }
         let wanted = binary.wanted(home);
-        let mut files = binaries(self.debug_places(&wanted));
+        // `debug_file` goes through the same files, and logs what is wrong with them.
+        let mut files = self.debug_places(&wanted).into_iter().flat_map(Binary::open);
         // Few debug files have the section, so few are checksummed.
         if let Some(file) = files.find(|file| has_frames(file) && wanted.is_described_by(file)) {
             binary.set_frame_file(file);
@@ -105,20 +115,33 @@ impl DebugFileLocator {
         }
         // A debug file has the same build id, but neither code nor call frame information.
         let has_code = |binary: &Binary| binary.has_section(".text") || binary.eh_frame().is_some();
-        binaries(places).find(|binary| binary.build_id() == Some(id) && has_code(binary))
+        binaries(places).filter(has_code).find(|binary| {
+            let is_same = binary.build_id() == Some(id);
+            if !is_same {
+                log::debug!("{binary} is not used for {home}: its build id is not {id}");
+            }
+            is_same
+        })
     }
 
     /// The file with the binary's DWARF, or failing that with its symbols.
     pub(crate) fn debug_file(&self, wanted: &Wanted) -> Option<Binary> {
         let mut with_symbols = None;
         for file in binaries(self.debug_places(wanted)) {
-            let matches = || wanted.is_described_by(&file);
-            if file.has_dwarf() && matches() {
-                return Some(file);
-            } else if with_symbols.is_none() && file.has_section(".symtab") && matches() {
-                with_symbols = Some(file);
+            let is_better =
+                file.has_dwarf() || with_symbols.is_none() && file.has_section(".symtab");
+            if !is_better {
+                continue;
+            }
+            match wanted.mismatch(&file) {
+                // The binary itself is among the candidates.
+                Some(_) if file.place().is_some_and(|it| it.path == wanted.place.path) => {}
+                Some(why) => log::debug!("{file} is no debug file of {}: {why}", wanted.place),
+                None if file.has_dwarf() => return Some(file),
+                None => with_symbols = Some(file),
             }
         }
+        log::debug!("{}: no file with its DWARF was found", wanted.place);
         with_symbols
     }
 
@@ -173,8 +196,16 @@ impl DebugFileLocator {
     }
 }
 
+/// The ELF files at `places`. Any other file there is logged.
 pub(super) fn binaries(places: Vec<RootedPath>) -> impl Iterator<Item = Binary> {
-    places.into_iter().filter_map(|place| Binary::open(place).ok())
+    places.into_iter().filter_map(|place| match Binary::open(place.clone()) {
+        Ok(binary) => Some(binary),
+        Err(error) if error.is_absence() => None,
+        Err(error) => {
+            log::debug!("{place} is not used: {error}");
+            None
+        }
+    })
 }
 
 fn build_id_path(directory: &Path, id: &BuildId, suffix: &str) -> PathBuf {

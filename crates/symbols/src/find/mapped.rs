@@ -94,7 +94,9 @@ impl Process {
                 result => return result,
             };
         }
-        loaded::copy(self.pid, mapped).unwrap_or(Err(failure.unwrap_or(Error::Replaced)))
+        let failure = failure.unwrap_or(Error::Replaced);
+        let Some(copy) = loaded::copy(self.pid, mapped) else { return Err(failure) };
+        copy.inspect(|_| log::debug!("{path:?} is copied from process {}: {failure}", self.pid))
     }
 
     /// The process's descriptors of the file at `path`, such as a memfd.

@@ -2,10 +2,10 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
-use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::{fmt, io};
 
 use nix::fcntl::{OFlag, open};
 use nix::sys::stat::Mode;
@@ -60,7 +60,10 @@ impl RootedPath {
             Some(user) => user.run(&work),
             None => User::of_mount(&self.path).and_then(|user| user.run(&work)),
         };
-        retried.unwrap_or(result)
+        retried.unwrap_or_else(|| {
+            log::debug!("{self} is refused to root, and cannot be opened as the target's user");
+            result
+        })
     }
 
     /// Opens a regular file. Anything else is left unopened, because opening a FIFO blocks and
@@ -81,6 +84,13 @@ impl RootedPath {
 
     fn locate(&self) -> io::Result<File> {
         resolve(self.root.open()?, &self.path, self.root.links)
+    }
+}
+
+impl fmt::Display for RootedPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let root = if self.root.is_ours() { "" } else { " in the target's root" };
+        write!(f, "{:?}{root}", self.path)
     }
 }
 

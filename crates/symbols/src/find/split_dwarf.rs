@@ -31,10 +31,14 @@ impl SplitDwarfFiles {
         let from = debug.place().unwrap_or(&self.home);
         let mut places = self.finder.copies_of(&from.beside(path_from(path)));
         places.extend(self.finder.by_build_id(&self.home, &id, ".debug"));
-        self.keep(places, |file| file.is_shared_file(&id))
+        let file = self.keep(places, |file| file.is_shared_file(&id));
+        if file.is_none() {
+            log::debug!("{debug}: no dwz file {:?} with the id {id} was found", path_from(path));
+        }
+        file
     }
 
-    /// The `.dwp` file. Each unit in it proves its own identity.
+    /// The `.dwp` file. Each unit in it is matched by its DWO id.
     pub fn package(&self, debug: &Binary) -> Option<&Binary> {
         let owners = [&self.home].into_iter().chain(debug.place());
         let paths = owners.map(|owner| owner.root.place(with_suffix(&owner.path, ".dwp")));

@@ -1,7 +1,8 @@
 //! Follows the files in which one process describes its generated code.
 
+use std::cell::RefCell;
 use std::fs::{File, Metadata};
-use std::io::Read;
+use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -48,6 +49,7 @@ pub(super) struct Files {
     map_times: perf_map::Times,
     dump: Followed,
     parser: jitdump::Parser,
+    logged: RefCell<Vec<String>>,
 }
 
 /// One file, and what has been read of it.
@@ -81,6 +83,7 @@ impl Runtime {
             map_times: perf_map::Times::default(),
             dump: Followed::default(),
             parser: jitdump::Parser::default(),
+            logged: RefCell::default(),
         };
         Runtime { files: Arc::new(Mutex::new(files)), ancestors, _poller: None }
     }
@@ -108,7 +111,6 @@ impl Files {
         }
         if !self.exhausted {
             self.exhausted = !self.process.refresh();
-            // A file that was last written before this is left from another process with the pid.
             let born = self.process.birth(clock_start) - CLOCK_SLACK;
             let since = std::mem::replace(&mut self.last_read, now());
             self.read_map(born);
@@ -120,11 +122,12 @@ impl Files {
         let place = perf_map_of(&self.process);
         let opened = self.open(&place);
         let mut writes = lock(&self.map_writes);
-        writes.place = place;
+        writes.place.clone_from(&place);
         writes.look(|_| opened.as_ref()?.0.metadata().ok());
         let new = std::mem::take(&mut writes.list);
         drop(writes);
         let (file, metadata) = opened?;
+        let is_stale = self.is_stale(&place.path, &metadata, born);
 
         let Followed { tail, listing } = &mut self.map;
         let known = tail.offset;
@@ -137,7 +140,7 @@ impl Files {
         };
         let times = &mut self.map_times;
         times.update(new, tail.offset < known, ends_in_mid_line);
-        let length = match metadata.modified().ok()? < born {
+        let length = match is_stale {
             // The process may yet append to it.
             true => metadata.len().saturating_sub(tail.offset),
             false => {
@@ -153,7 +156,7 @@ impl Files {
     fn read_dump(&mut self, path: &Path, born: SystemTime, since: u64) -> Option<()> {
         let mut roots = self.process.root.and_ours();
         let (file, metadata) = roots.find_map(|it| self.open(&it.place(path).without_links()))?;
-        if metadata.modified().ok()? < born {
+        if self.is_stale(path, &metadata, born) {
             return None;
         }
         let Followed { tail, listing } = &mut self.dump;
@@ -161,18 +164,48 @@ impl Files {
         let length =
             listing.extend_with(|code| self.parser.read(input, unread, since..now(), code));
         tail.advance(&file, length);
+        if self.exhausted && tail.offset < metadata.len() {
+            log::debug!("{path:?} has no whole jitdump record at offset {}", tail.offset);
+        }
         Some(())
     }
 
     /// Anyone can write to `/tmp`, so only the files of the process's user and of root count. A
     /// second hard link to one of root's may be anyone's doing.
     fn open(&self, place: &RootedPath) -> Option<(File, Metadata)> {
-        let file = place.open().ok()?;
-        let metadata = file.metadata().ok()?;
-        let is_trusted = match metadata.uid() {
-            0 => metadata.nlink() <= 1,
-            owner => owner == self.process.uid(),
-        };
-        is_trusted.then_some((file, metadata))
+        let opened = place.open().and_then(|file| {
+            let metadata = file.metadata()?;
+            match metadata.uid() {
+                0 if metadata.nlink() > 1 => {
+                    Err(io::Error::other("it is root's and has hard links"))
+                }
+                owner if owner == 0 || owner == self.process.uid() => Ok((file, metadata)),
+                owner => Err(io::Error::other(format!("it belongs to user {owner}"))),
+            }
+        });
+        if let Err(error) = &opened
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            self.log_once(format!("{place} is not read: {error}"));
+        }
+        opened.ok()
+    }
+
+    /// Whether the file was last written before `born`, and so is of another process with the pid.
+    fn is_stale(&self, path: &Path, metadata: &Metadata, born: SystemTime) -> bool {
+        let is_stale = metadata.modified().is_ok_and(|modified| modified < born);
+        if is_stale {
+            self.log_once(format!("{path:?} is older than its process, and is not read"));
+        }
+        is_stale
+    }
+
+    /// The files are opened again and again.
+    fn log_once(&self, message: String) {
+        let mut logged = self.logged.borrow_mut();
+        if !logged.contains(&message) {
+            log::debug!("{message}");
+            logged.push(message);
+        }
     }
 }

@@ -3,7 +3,7 @@
 //! as the highest address in use.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader};
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -34,8 +34,8 @@ struct Entry {
 }
 
 impl Kallsyms {
-    pub fn open(path: PathBuf) -> Option<Self> {
-        Some(Self::new(BufReader::new(RootedPath::ours(path).open().ok()?)))
+    pub fn open(path: PathBuf) -> io::Result<Self> {
+        Ok(Self::new(BufReader::new(RootedPath::ours(path).open()?)))
     }
 }
 

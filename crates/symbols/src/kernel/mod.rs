@@ -21,9 +21,10 @@ pub(crate) struct KernelNames {
     pub origin: KernelOrigin,
     /// As [`KernelOrigin::symbols`] gives them.
     symbols: Option<(Kallsyms, u64)>,
+    failure_logged: bool,
     /// The modules that were loaded when `symbols` were opened.
     modules: Vec<String>,
-    /// The start of the first function of each name that was met. Others are static namesakes.
+    /// The start of the first function of each name that was met. Others with that name are static.
     first: FxHashMap<Vec<u8>, u64>,
 }
 
@@ -51,7 +52,14 @@ impl KernelNames {
                 (self.modules, self.symbols) = (modules, None);
             }
         }
-        self.symbols = self.symbols.take().or_else(|| self.origin.symbols());
+        if self.symbols.is_none() {
+            let log = |error: &_| {
+                if !std::mem::replace(&mut self.failure_logged, true) {
+                    log::debug!("kernel addresses get no names: {error}");
+                }
+            };
+            self.symbols = self.origin.symbols().inspect_err(log).ok();
+        }
         // Where the administrator hides the kernel's symbols, the lookup is not used either.
         let Some((kallsyms, shift)) = &mut self.symbols else { return NameQuality::Nothing };
         for &(frame, address) in frames {

@@ -1,5 +1,6 @@
 //! Which kernel the addresses are from, and so which list of symbols fits them.
 
+use std::io;
 use std::path::PathBuf;
 
 use object::LittleEndian;
@@ -25,26 +26,35 @@ pub enum KernelOrigin {
 impl KernelOrigin {
     /// The kernel's symbols, and what to add to an address to find it among them. A kernel is
     /// loaded at another address with each boot.
-    pub(super) fn symbols(&self) -> Option<(Kallsyms, u64)> {
+    pub(super) fn symbols(&self) -> io::Result<(Kallsyms, u64)> {
         const RUNNING: &str = "/proc/kallsyms";
-        let open =
-            |path| Kallsyms::open(path).and_then(|mut it| it.shows_addresses().then_some(it));
+        let fail = |why: &str| Err(io::Error::other(why));
+        let open = |path| {
+            let mut symbols = Kallsyms::open(path)?;
+            let hidden = || io::Error::other("kallsyms hides its addresses");
+            symbols.shows_addresses().then_some(symbols).ok_or_else(hidden)
+        };
         let (build_id, anchor) = match self {
-            KernelOrigin::Running => return Some((open(RUNNING.into())?, 0)),
+            KernelOrigin::Running => return Ok((open(RUNNING.into())?, 0)),
             KernelOrigin::Recorded { build_id, anchor } => (build_id, anchor),
-            KernelOrigin::Unknown => return None,
+            KernelOrigin::Unknown => return fail("the recording does not say which kernel ran"),
         };
         let in_cache =
             |home: PathBuf| home.join(format!(".debug/[kernel.kallsyms]/{build_id}/kallsyms"));
-        let running = (running_build_id().as_ref() == Some(build_id)).then(|| RUNNING.into());
-        let mut symbols =
-            std::env::home_dir().map(in_cache).into_iter().chain(running).find_map(open)?;
+        let mut symbols = match std::env::home_dir().map(in_cache).map(open) {
+            Some(Ok(cached)) => cached,
+            _ if running_build_id().as_ref() == Some(build_id) => open(RUNNING.into())?,
+            _ => return fail("another kernel is running, and ~/.debug lacks the recorded one"),
+        };
         let shift = match anchor {
-            Some((_, 0)) => return None,
-            Some((name, then)) => symbols.address_of_marker(name)?.wrapping_sub(*then),
+            Some((_, 0)) => return fail("the kernel's address was hidden from perf"),
+            Some((name, then)) => match symbols.address_of_marker(name) {
+                Some(now) => now.wrapping_sub(*then),
+                None => return fail(&format!("kallsyms lacks {name}")),
+            },
             None => 0,
         };
-        Some((symbols, shift))
+        Ok((symbols, shift))
     }
 }
 

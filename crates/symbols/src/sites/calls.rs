@@ -32,9 +32,10 @@ pub fn find_calls<'f>(
         let displacement = i32::from_le_bytes(*code.bytes[start + 1..].first_chunk()?);
         let end = code.address.wrapping_add(start as u64 + 5);
         let target = end.wrapping_add_signed(displacement.into());
-        if let Some(Callee::Named(symbol)) = plt.callee(target) {
+        if binary.is_in_plt(target) {
             names.entry(target).or_insert_with(|| {
-                let names = spellings(&String::from_utf8_lossy(symbol));
+                let Callee::Named(symbol) = plt.callee(target)? else { return None };
+                let names = spellings(&String::from_utf8_lossy(&symbol));
                 patterns.iter().any(|pattern| is_named(pattern, &names)).then(|| names[0].clone())
             });
         }

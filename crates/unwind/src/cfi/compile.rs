@@ -14,14 +14,23 @@ use crate::rule::{Row, Rule};
 pub(crate) type Scratch = gimli::UnwindContext<usize>;
 
 impl Fde<'_> {
-    /// `None` if the CFI is damaged.
-    pub fn rule_at(&self, address: u64, word: WordSize, scratch: &mut Scratch) -> Option<Rule> {
+    /// `None` if the CFI has no rule for the return address, or needs a register that samples lack.
+    pub fn rule_at(
+        &self,
+        address: u64,
+        word: WordSize,
+        scratch: &mut Scratch,
+    ) -> gimli::Result<Option<Rule>> {
         let (entry, bases) = (&self.entry, &self.bases);
         let table_row = match &self.section {
             FrameSection::Eh(eh) => entry.unwind_info_for_address(eh, bases, scratch, address),
             FrameSection::Debug(df) => entry.unwind_info_for_address(df, bases, scratch, address),
         };
-        let table_row = table_row.ok()?;
+        Ok(self.compile(table_row?, word))
+    }
+
+    fn compile(&self, table_row: &UnwindTableRow<usize>, word: WordSize) -> Option<Rule> {
+        let entry = &self.entry;
         if table_row.register(entry.cie().return_address_register())? == RegisterRule::Undefined {
             return Some(Rule::Outermost);
         }

@@ -114,7 +114,9 @@ impl Frame<'_> {
         let expression = Expression(EndianSlice::new(bytecode, LittleEndian));
         let mut evaluation = expression.evaluation(encoding);
         evaluation.set_max_iterations(MAX_STEPS);
-        cfa.into_iter().for_each(|cfa| evaluation.set_initial_value(cfa));
+        if let Some(cfa) = cfa {
+            evaluation.set_initial_value(cfa);
+        }
         let mut state = evaluation.evaluate();
         loop {
             state = match state.map_err(|_| End::BadRule)? {

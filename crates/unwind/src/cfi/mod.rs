@@ -1,31 +1,36 @@
 //! Finds the frame description entry (FDE) that covers an address.
 
 mod compile;
+mod eh_frame_hdr;
 mod general;
 mod pclntab;
 
 pub(crate) use compile::Scratch;
+pub use eh_frame_hdr::SearchTable;
 pub(crate) use general::General;
 
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 
 use gimli::{
     BaseAddresses, CieOrFde, DebugFrame, EhFrame, EndianSlice, FrameDescriptionEntry, LittleEndian,
     UnwindSection,
 };
 
+use self::eh_frame_hdr::RowIndex;
 use self::pclntab::{GoFunction, Pclntab};
-use crate::{Image, Section};
+use crate::Image;
 
 pub(crate) type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
 /// The call frame information of one binary. Nothing is read until an address is looked up.
 pub struct Cfi {
     image: Arc<dyn Image>,
+    row_index: OnceLock<RowIndex>,
     eh_frame_index: OnceLock<Index>,
     debug_frame_index: OnceLock<Index>,
     pclntab: OnceLock<Option<Pclntab>>,
+    damage_logged: Once,
 }
 
 /// An FDE, with what it takes to run its program.
@@ -48,8 +53,15 @@ pub(crate) enum FrameSection<'a> {
 
 impl Cfi {
     pub fn new(image: Arc<dyn Image>) -> Self {
-        let (eh_frame_index, debug_frame_index, pclntab) = Default::default();
-        Self { image, eh_frame_index, debug_frame_index, pclntab }
+        let (row_index, eh_frame_index, debug_frame_index, pclntab) = Default::default();
+        Self {
+            image,
+            row_index,
+            eh_frame_index,
+            debug_frame_index,
+            pclntab,
+            damage_logged: Once::new(),
+        }
     }
 
     /// The extent of the function that holds `address`, which even a stripped binary knows.
@@ -92,13 +104,15 @@ impl Cfi {
         section.set_address_size(word);
         let bases = BaseAddresses::default().set_eh_frame(data.address);
         let offset = match self.image.eh_frame_hdr().and_then(SearchTable::of) {
-            Some(table) => table.search(address)?.checked_sub(data.address)? as usize,
-            None => self
-                .eh_frame_index
-                .get_or_init(|| Index::build(&section, &bases))
-                .search(address)?,
+            Some(table) => {
+                let near = self.row_index.get_or_init(|| RowIndex::new(table)).near(table, address);
+                near?.search(address)?.fde.checked_sub(data.address)? as usize
+            }
+            None => {
+                self.eh_frame_index.get_or_init(|| self.index(&section, &bases)).search(address)?
+            }
         };
-        let entry = covering(&section, &bases, offset, address)?;
+        let entry = self.covering(&section, &bases, offset, address)?;
         Some(Fde { entry, section: FrameSection::Eh(section), bases })
     }
 
@@ -106,45 +120,45 @@ impl Cfi {
         let mut section = DebugFrame::new(self.image.debug_frame()?.bytes, LittleEndian);
         section.set_address_size(self.image.word_size() as u8);
         let bases = BaseAddresses::default();
-        let index = self.debug_frame_index.get_or_init(|| Index::build(&section, &bases));
-        let entry = covering(&section, &bases, index.search(address)?, address)?;
+        let index = self.debug_frame_index.get_or_init(|| self.index(&section, &bases));
+        let entry = self.covering(&section, &bases, index.search(address)?, address)?;
         Some(Fde { entry, section: FrameSection::Debug(section), bases })
     }
-}
 
-/// The FDE at `offset`, if it covers `address`.
-fn covering<'a, S: UnwindSection<Bytes<'a>>>(
-    section: &S,
-    bases: &BaseAddresses,
-    offset: usize,
-    address: u64,
-) -> Option<FrameDescriptionEntry<Bytes<'a>>> {
-    let entry = section.fde_from_offset(bases, offset.into(), S::cie_from_offset).ok()?;
-    entry.contains(address).then_some(entry)
-}
-
-/// `.eh_frame_hdr`, as every linker encodes it. gimli would decode it anew at each step of a search.
-struct SearchTable<'a> {
-    base: u64,
-    /// The start of a function and the address of its FDE, from `base`.
-    rows: &'a [[[u8; 4]; 2]],
-}
-
-impl<'a> SearchTable<'a> {
-    fn of(header: Section<'a>) -> Option<Self> {
-        const VERSION_AND_ENCODINGS: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
-        let &[VERSION_AND_ENCODINGS, _, count, ref rows @ ..] = header.bytes.as_chunks().0 else {
-            return None;
-        };
-        let rows = rows.as_chunks().0.get(..u32::from_le_bytes(count) as usize)?;
-        Some(Self { base: header.address, rows })
+    /// The FDE at `offset`, if it covers `address`.
+    fn covering<'a, S: UnwindSection<Bytes<'a>>>(
+        &self,
+        section: &S,
+        bases: &BaseAddresses,
+        offset: usize,
+        address: u64,
+    ) -> Option<FrameDescriptionEntry<Bytes<'a>>> {
+        let entry =
+            self.undamaged(section.fde_from_offset(bases, offset.into(), S::cie_from_offset))?;
+        entry.contains(address).then_some(entry)
     }
 
-    /// The address of the only FDE that can cover `address`.
-    fn search(&self, address: u64) -> Option<u64> {
-        let at = |field: [u8; 4]| self.base.wrapping_add_signed(i32::from_le_bytes(field).into());
-        let before = &self.rows[..self.rows.partition_point(|row| at(row[0]) <= address)];
-        Some(at(before.last()?[1]))
+    fn index<'a, S: UnwindSection<Bytes<'a>>>(&self, section: &S, bases: &BaseAddresses) -> Index {
+        let mut starts = Vec::new();
+        let mut entries = section.entries(bases);
+        while let Some(entry) = self.undamaged(entries.next()).flatten() {
+            // Linkers leave the FDEs of discarded functions in .debug_frame, at address 0.
+            if let CieOrFde::Fde(partial) = entry
+                && let Some(fde) = self.undamaged(partial.parse(S::cie_from_offset))
+                && fde.initial_address() != 0
+                && fde.len() != 0
+            {
+                starts.push((fde.initial_address(), fde.offset()));
+            }
+        }
+        starts.sort_unstable();
+        Index(starts)
+    }
+
+    /// Logs the first error in the binary's CFI.
+    pub(crate) fn undamaged<T>(&self, result: gimli::Result<T>) -> Option<T> {
+        let log = |error: &_| log::debug!("{}: damaged CFI is ignored: {error}", self.image.name());
+        result.inspect_err(|error| self.damage_logged.call_once(|| log(error))).ok()
     }
 }
 
@@ -154,22 +168,5 @@ struct Index(Vec<(u64, usize)>);
 impl Index {
     fn search(&self, address: u64) -> Option<usize> {
         Some(self.0[..self.0.partition_point(|&(start, _)| start <= address)].last()?.1)
-    }
-
-    fn build<'a, S: UnwindSection<Bytes<'a>>>(section: &S, bases: &BaseAddresses) -> Index {
-        let mut starts = Vec::new();
-        let mut entries = section.entries(bases);
-        while let Ok(Some(entry)) = entries.next() {
-            // Linkers leave the FDEs of discarded functions in .debug_frame, at address 0.
-            if let CieOrFde::Fde(partial) = entry
-                && let Ok(fde) = partial.parse(S::cie_from_offset)
-                && fde.initial_address() != 0
-                && fde.len() != 0
-            {
-                starts.push((fde.initial_address(), fde.offset()));
-            }
-        }
-        starts.sort_unstable();
-        Index(starts)
     }
 }

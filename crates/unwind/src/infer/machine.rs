@@ -209,7 +209,9 @@ impl Machine {
     pub fn pop(&mut self, target: Option<Reg>) {
         let top = self.get(Reg::Sp);
         self.set(Reg::Sp, top.plus(self.word as i64));
-        target.into_iter().for_each(|reg| self.set(reg, self.load(top)));
+        if let Some(reg) = target {
+            self.set(reg, self.load(top));
+        }
     }
 
     fn store(&mut self, address: Symbol, value: Symbol) {

@@ -38,7 +38,7 @@ pub enum End {
     Outermost,
     /// The stack goes on at an address that was not copied.
     Unreadable { address: u64 },
-    /// The last frame has no CFI, and nothing else proves who called it.
+    /// The last frame has no CFI, and no heuristic finds a caller.
     NoRule,
     /// The last frame's CFI leads to no code.
     BadRule,

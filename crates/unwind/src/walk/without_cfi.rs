@@ -1,4 +1,4 @@
-//! Leaves a frame that has no CFI. Each way is checked before its caller is believed.
+//! Heuristics for a frame without CFI. [`Walk::is_return_address`] is the check that they share.
 
 use super::{AddressSpace, End, StackFrame, Step, Walk};
 use crate::infer::{Inference, Reach};
@@ -26,7 +26,7 @@ impl<S: AddressSpace> Walk<'_, S> {
     /// caller's value in it. But the first return address on the stack cannot skip a caller.
     fn leave_compiled(&mut self) -> Option<Step> {
         let step = self.by_inference().or_else(|| self.by_tail_call());
-        step.or_else(|| self.by_proved_frame_pointer()).or_else(|| {
+        step.or_else(|| self.by_confirmed_frame_pointer()).or_else(|| {
             let (slot, address) = self.first_return_address()?;
             match self.reach_from_call(address) {
                 Reach::At(row) => return self.by_checked_row(&row),
@@ -131,7 +131,7 @@ impl<S: AddressSpace> Walk<'_, S> {
     }
 
     /// The frame record is the frame's own if the call next to it leads here with just that frame.
-    fn by_proved_frame_pointer(&mut self) -> Option<Step> {
+    fn by_confirmed_frame_pointer(&mut self) -> Option<Step> {
         let (cfa, address) = self.locate(&Row::frame_pointer(self.memory.word)).ok()?;
         let Reach::At(row) = self.reach_from_call(address) else { return None };
         (row.cfa(&self.registers, &self.memory) == Ok(cfa)).then(|| self.by_row(&row))
