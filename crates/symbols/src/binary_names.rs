@@ -5,15 +5,14 @@ use std::sync::Arc;
 
 use rprof_profile::{FrameId, LibraryId, LocationId, NameQuality};
 
-use crate::calls::{FoldedCode, Twins};
 use crate::dwarf::DebugInfo;
-use crate::elf::{Linked, SymbolTable};
+use crate::elf::{ElfNames, FoldedCode, FoldedFunctions, SymbolTable};
 use crate::find::{RootedPath, SplitDwarfFiles};
 use crate::tables::{Named, Scope, Tables};
 use crate::{Binary, DebugFileLocator};
 
 /// The files that describe one library.
-pub(crate) struct Files {
+pub(crate) struct DebugFiles {
     /// The library itself or, if that is lost, its debug file.
     binary: Arc<Binary>,
     debug: Option<Binary>,
@@ -21,18 +20,23 @@ pub(crate) struct Files {
     split_dwarf: SplitDwarfFiles,
 }
 
-impl Files {
-    /// `home` is where the target knows `binary` to be.
-    pub fn find(binary: Arc<Binary>, home: RootedPath, finder: &DebugFileLocator) -> Self {
-        let wanted = binary.wanted(home.clone());
-        let debug = if binary.has_dwarf() { None } else { finder.debug_file(&wanted) };
+impl DebugFiles {
+    /// `target_path` is where the target knows `binary` to be.
+    pub fn find(binary: Arc<Binary>, target_path: RootedPath, locator: &DebugFileLocator) -> Self {
+        let query = binary.debug_file_query(target_path.clone());
+        let debug = if binary.has_dwarf() { None } else { locator.debug_file(&query) };
         let debug = debug.filter(|file| file.has_dwarf() || !binary.has_section(".symtab"));
         for file in debug.iter().chain([&*binary]) {
             file.log_damage();
         }
         let has_symbols = debug.iter().chain([&*binary]).any(|file| file.has_section(".symtab"));
         let mini_debug = if has_symbols { None } else { binary.mini_debug_info() };
-        Self { binary, debug, mini_debug, split_dwarf: SplitDwarfFiles::new(finder.clone(), home) }
+        Self {
+            binary,
+            debug,
+            mini_debug,
+            split_dwarf: SplitDwarfFiles::new(locator.clone(), target_path),
+        }
     }
 
     pub fn symbol_tables(&self) -> Vec<SymbolTable<'_>> {
@@ -57,18 +61,18 @@ pub(crate) enum Evidence {
     CallSite(Range<u64>),
 }
 
-struct Reader<'a> {
+struct Resolver<'a> {
     library: LibraryId,
     folded: Option<FoldedCode<'a>>,
-    linked: Linked<'a>,
+    elf: ElfNames<'a>,
     dwarf: Option<DebugInfo<'a>>,
 }
 
 self_cell::self_cell! {
     pub(crate) struct BinaryNames {
-        owner: Files,
+        owner: DebugFiles,
         #[not_covariant]
-        dependent: Reader,
+        dependent: Resolver,
     }
 }
 
@@ -76,15 +80,15 @@ impl BinaryNames {
     pub fn open(
         library: LibraryId,
         binary: Arc<Binary>,
-        home: RootedPath,
-        finder: &DebugFileLocator,
+        target_path: RootedPath,
+        locator: &DebugFileLocator,
     ) -> Self {
-        Self::new(Files::find(binary, home, finder), |files| {
+        Self::new(DebugFiles::find(binary, target_path, locator), |files| {
             let symbols = files.symbol_tables();
-            Reader {
+            Resolver {
                 library,
                 folded: symbols.first().map(|table| FoldedCode::new(&files.binary, table)),
-                linked: Linked::new(library, &files.binary, symbols),
+                elf: ElfNames::new(library, &files.binary, symbols),
                 dwarf: files
                     .with_dwarf()
                     .map(|file| DebugInfo::new(library, file, &files.split_dwarf)),
@@ -98,9 +102,9 @@ impl BinaryNames {
 
     /// It falls when an address turns out to need a file that is missing.
     pub fn quality(&self) -> NameQuality {
-        self.with_dependent(|_, reader| match &reader.dwarf {
+        self.with_dependent(|_, resolver| match &resolver.dwarf {
             Some(dwarf) if dwarf.is_complete() => NameQuality::DebugInfo,
-            _ => reader.linked.quality,
+            _ => resolver.elf.quality,
         })
     }
 
@@ -111,9 +115,9 @@ impl BinaryNames {
             return false;
         }
         let known = tables.new.frames.len();
-        self.with_dependent_mut(|_, reader| {
+        self.with_dependent_mut(|_, resolver| {
             for &(frame, address) in frames {
-                let location = reader.locate(address, tables);
+                let location = resolver.locate(address, tables);
                 tables.new.frames.extend(location.map(|location| (frame, location)));
             }
         });
@@ -125,33 +129,33 @@ impl BinaryNames {
     }
 
     pub fn locate(&mut self, address: u64, tables: &mut Tables) -> Option<LocationId> {
-        self.with_dependent_mut(|_, reader| reader.locate(address, tables))
+        self.with_dependent_mut(|_, resolver| resolver.locate(address, tables))
     }
 
     /// `None` unless `address` is in shared code, and `evidence` tells whose it was.
-    pub fn locate_twin(
+    pub fn locate_folded(
         &mut self,
         address: u64,
         evidence: Evidence,
         tables: &mut Tables,
     ) -> Option<LocationId> {
-        self.with_dependent_mut(|_, reader| reader.locate_twin(address, evidence, tables))
+        self.with_dependent_mut(|_, resolver| resolver.locate_folded(address, evidence, tables))
     }
 }
 
-impl Reader<'_> {
-    fn twins_at(&mut self, address: u64) -> Option<&Twins> {
-        self.folded.as_mut()?.twins_at(address)
+impl Resolver<'_> {
+    fn folded_at(&mut self, address: u64) -> Option<&FoldedFunctions> {
+        self.folded.as_mut()?.functions_at(address)
     }
 
     fn locate(&mut self, address: u64, tables: &mut Tables) -> Option<LocationId> {
-        let twins = self.twins_at(address);
+        let folded = self.folded_at(address);
         let Some((name, start, have_same_source)) =
-            twins.map(|it| (it.symbol.clone(), it.start, it.have_same_source))
+            folded.map(|it| (it.symbol.clone(), it.start, it.have_same_source))
         else {
             return self.locate_in_kept(address, tables);
         };
-        let kept = have_same_source.then(|| self.locate_in_kept(address, tables)).flatten();
+        let kept = have_same_source.then(|| self.lines_of_kept(address, tables)).flatten();
         let file = kept.and_then(|kept| tables.outermost(kept).file);
         let named = Named { name: &name, scope: Scope::Library, file, address: start };
         let function = tables.shared_function(self.library, named);
@@ -161,40 +165,45 @@ impl Reader<'_> {
         })
     }
 
-    fn locate_twin(
+    fn locate_folded(
         &mut self,
         address: u64,
         evidence: Evidence,
         tables: &mut Tables,
     ) -> Option<LocationId> {
-        let &Twins { start, have_same_source, .. } = self.twins_at(address)?;
-        let twin = match evidence {
+        let &FoldedFunctions { start, have_same_source, .. } = self.folded_at(address)?;
+        let callee = match evidence {
             Evidence::Symbol(ref name) => {
                 let named = Named { name, scope: Scope::Library, file: None, address: start };
                 tables.function(self.library, named)
             }
-            // Twins can differ in which twins they call, and the call sites of only one are left.
-            Evidence::CallSite(call) if self.twins_at(call.start).is_some() => return None,
+            // Folded callers can differ in what they call, and DWARF has the calls of only one.
+            Evidence::CallSite(call) if self.folded_at(call.start).is_some() => return None,
             Evidence::CallSite(call) => {
-                self.dwarf.as_mut()?.callee(call, start, &self.linked, tables)?
+                self.dwarf.as_mut()?.callee(call, start, &self.elf, tables)?
             }
         };
-        Some(match self.locate_in_kept(address, tables) {
-            Some(kept) if have_same_source || tables.outer_function(kept) == twin => {
-                tables.moved_into(twin, kept)
+        Some(match self.lines_of_kept(address, tables) {
+            Some(kept) if have_same_source || tables.outer_function(kept) == callee => {
+                tables.moved_into(callee, kept)
             }
-            _ => tables.somewhere_in(twin),
+            _ => tables.somewhere_in(callee),
         })
     }
 
-    /// Takes shared code for that of the one twin that DWARF or the symbol table puts first.
+    /// The ELF symbol of the copy that was kept would add nothing to a folded function's name.
+    fn lines_of_kept(&mut self, address: u64, tables: &mut Tables) -> Option<LocationId> {
+        self.dwarf.as_mut()?.locate(address, &mut self.elf, tables)
+    }
+
+    /// Takes folded code for the one function that DWARF or the symbol table puts first.
     fn locate_in_kept(&mut self, address: u64, tables: &mut Tables) -> Option<LocationId> {
-        if let Some(stub) = self.linked.stub_at(address, tables) {
+        if let Some(stub) = self.elf.stub_at(address, tables) {
             return Some(tables.somewhere_in(stub));
         }
         let dwarf = self.dwarf.as_mut();
-        dwarf.and_then(|dwarf| dwarf.locate(address, &mut self.linked, tables)).or_else(|| {
-            let function = self.linked.function_at(address, tables)?;
+        dwarf.and_then(|dwarf| dwarf.locate(address, &mut self.elf, tables)).or_else(|| {
+            let function = self.elf.function_at(address, tables)?;
             Some(tables.somewhere_in(function))
         })
     }

@@ -2,6 +2,7 @@
 
 mod binary_names;
 mod calls;
+pub mod clock;
 mod dwarf;
 mod elf;
 mod error;
@@ -11,6 +12,7 @@ mod kernel;
 mod rename;
 pub mod sites;
 mod source;
+mod symbol_name;
 mod symbolizer;
 mod tables;
 

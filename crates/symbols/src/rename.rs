@@ -15,19 +15,19 @@ use crate::{Binary, DebugFileLocator, Progress};
 /// Names the frames of each library again if a better file with its build id is found.
 pub fn rename(
     profile: &mut Profile,
-    finder: &DebugFileLocator,
+    locator: &DebugFileLocator,
     progress: &mut dyn FnMut(Progress),
 ) {
     let mut tables = Tables::continuing(profile);
-    let mut downloads = finder.downloads(progress);
+    let mut downloads = locator.downloads(progress);
     for (id, mut frames) in frames_wanting_names(profile) {
         let library = &profile.libraries[id];
-        let mut found = open(id, library, finder);
+        let mut found = open(id, library, locator);
         if found.as_ref().is_none_or(|(names, _)| names.quality() < NameQuality::DebugInfo)
             && let Some(build_id) = &library.build_id
             && downloads.fetch(build_id, library.path.as_ref())
         {
-            found = open(id, library, finder);
+            found = open(id, library, locator);
         }
         let Some((mut names, binary)) = found else { continue };
         let was_unreadable = library.kind == LibraryKind::Unreadable;
@@ -62,18 +62,20 @@ fn frames_wanting_names(profile: &Profile) -> BTreeMap<LibraryId, Vec<(FrameId, 
 fn open(
     id: LibraryId,
     library: &Library,
-    finder: &DebugFileLocator,
+    locator: &DebugFileLocator,
 ) -> Option<(BinaryNames, Arc<Binary>)> {
-    let home = RootedPath::ours(&library.path);
+    let target_path = RootedPath::ours(&library.path);
     let binary = Arc::new(match library.kind {
-        LibraryKind::Binary => finder.binary_or_debug_file(&home, library.build_id.as_ref()?)?,
+        LibraryKind::Binary => {
+            locator.binary_or_debug_file(&target_path, library.build_id.as_ref()?)?
+        }
         // Only the binary itself can turn file offsets into addresses.
-        LibraryKind::Unreadable => finder.binary(library)?,
+        LibraryKind::Unreadable => locator.binary(library)?,
         LibraryKind::Kernel | LibraryKind::Jit | LibraryKind::Unmapped | LibraryKind::Unsampled => {
             return None;
         }
     });
-    Some((BinaryNames::open(id, binary.clone(), home, finder), binary))
+    Some((BinaryNames::open(id, binary.clone(), target_path, locator), binary))
 }
 
 /// A file with DWARF but without symbols knows less of some addresses than the recorder did.

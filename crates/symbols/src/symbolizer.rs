@@ -20,7 +20,7 @@ use crate::{Binary, DebugFileLocator, Process, Progress, Source, SourceQueue};
 const MAX_OPEN_BINARIES: usize = 128;
 
 /// A library to name again if debuginfod has its debug file. Its binary may be closed by then.
-struct Unsatisfied {
+struct WithoutDebugInfo {
     build_id: BuildId,
     path: PathBuf,
     frames: Vec<(FrameId, u64)>,
@@ -29,7 +29,7 @@ struct Unsatisfied {
 /// Hands out the ids of files, functions and locations, in sequence.
 pub struct Symbolizer {
     pub(crate) calls: Calls,
-    finder: DebugFileLocator,
+    locator: DebugFileLocator,
     clock_start: u64,
     pub(crate) tables: Tables,
     sources: FxHashMap<LibraryId, Source>,
@@ -43,15 +43,15 @@ pub struct Symbolizer {
     jits: BTreeMap<LibraryId, JitNames>,
     /// By pid.
     jitdumps: FxHashMap<u32, PathBuf>,
-    unsatisfied: BTreeMap<LibraryId, Unsatisfied>,
+    without_debug_info: BTreeMap<LibraryId, WithoutDebugInfo>,
 }
 
 impl Symbolizer {
     /// `clock_start` is the samples' time zero, in nanoseconds on `CLOCK_MONOTONIC`.
-    pub fn new(finder: DebugFileLocator, clock_start: u64) -> Symbolizer {
+    pub fn new(locator: DebugFileLocator, clock_start: u64) -> Symbolizer {
         Symbolizer {
             calls: Calls::default(),
-            finder,
+            locator,
             clock_start,
             tables: Tables::default(),
             sources: FxHashMap::default(),
@@ -62,7 +62,7 @@ impl Symbolizer {
             kernel: KernelNames::default(),
             jits: BTreeMap::new(),
             jitdumps: FxHashMap::default(),
-            unsatisfied: BTreeMap::new(),
+            without_debug_info: BTreeMap::new(),
         }
     }
 
@@ -134,13 +134,13 @@ impl Symbolizer {
 
     /// Once sampling has stopped: reads JIT files again, and asks debuginfod for what is missing.
     pub fn finish(&mut self, progress: &mut dyn FnMut(Progress)) -> Names {
-        let mut downloads = self.finder.downloads(progress);
-        let mut improved = std::mem::take(&mut self.unsatisfied);
+        let mut downloads = self.locator.downloads(progress);
+        let mut improved = std::mem::take(&mut self.without_debug_info);
         improved.retain(|_, library| downloads.fetch(&library.build_id, &library.path));
-        for (library, Unsatisfied { build_id, path, mut frames }) in improved {
+        for (library, WithoutDebugInfo { build_id, path, mut frames }) in improved {
             let source = self.sources.remove(&library).or_else(|| {
                 let binary =
-                    self.finder.binary_or_debug_file(&RootedPath::ours(&path), &build_id)?;
+                    self.locator.binary_or_debug_file(&RootedPath::ours(&path), &build_id)?;
                 Some(Source::Binary { binary: Arc::new(binary), path, process: None })
             });
             self.add_library(library, source.unwrap_or(Source::Nothing));
@@ -173,13 +173,13 @@ impl Symbolizer {
         let quality = match self.sources.get(&library) {
             Some(Source::Binary { binary, path, process }) => {
                 // Opening the binary may have found a root that was not known of the process.
-                let home = match process {
+                let target_path = match process {
                     Some(process) => {
-                        binary.place().cloned().unwrap_or_else(|| process.root.place(path))
+                        binary.path().cloned().unwrap_or_else(|| process.root.join(path))
                     }
                     None => RootedPath::ours(path),
                 };
-                self.name_in_binary(library, binary.clone(), home, frames)
+                self.name_in_binary(library, binary.clone(), target_path, frames)
             }
             Some(Source::Kernel) => Some(self.kernel.name(library, frames, &mut self.tables)),
             Some(Source::Label(label)) => {
@@ -204,7 +204,7 @@ impl Symbolizer {
         &mut self,
         library: LibraryId,
         binary: Arc<Binary>,
-        home: RootedPath,
+        target_path: RootedPath,
         frames: &[(FrameId, u64)],
     ) -> Option<NameQuality> {
         let position = self.binaries.iter().position(|(id, _)| *id == library);
@@ -213,21 +213,26 @@ impl Symbolizer {
         let reopened = std::iter::once_with(|| {
             let intact = match binary.is_intact() {
                 true => binary.clone(),
-                false => Arc::new(self.finder.binary_or_debug_file(&home, binary.build_id()?)?),
+                false => {
+                    Arc::new(self.locator.binary_or_debug_file(&target_path, binary.build_id()?)?)
+                }
             };
-            Some(BinaryNames::open(library, intact, home.clone(), &self.finder))
+            Some(BinaryNames::open(library, intact, target_path.clone(), &self.locator))
         });
         let mut candidates = kept.into_iter().chain(reopened.flatten());
         let names =
             candidates.find_map(|mut it| it.name(frames, &mut self.tables).then_some(it))?;
         let quality = names.quality();
         if quality < NameQuality::DebugInfo
-            && self.finder.debuginfod.is_some()
+            && self.locator.debuginfod.is_some()
             && let Some(id) = binary.build_id()
         {
-            let begin =
-                || Unsatisfied { build_id: id.clone(), path: home.path, frames: Vec::new() };
-            self.unsatisfied.entry(library).or_insert_with(begin).frames.extend(frames);
+            let begin = || WithoutDebugInfo {
+                build_id: id.clone(),
+                path: target_path.path,
+                frames: Vec::new(),
+            };
+            self.without_debug_info.entry(library).or_insert_with(begin).frames.extend(frames);
         }
         if self.binaries.len() == MAX_OPEN_BINARIES {
             self.binaries.remove(0);

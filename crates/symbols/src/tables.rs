@@ -6,7 +6,7 @@ use rprof_profile::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::elf::spelling::is_mangled;
+use crate::symbol_name::is_mangled;
 
 /// Longer names are cut. Only runaway templates and damaged files reach it.
 const MAX_NAME: usize = 16 << 10;
@@ -207,7 +207,7 @@ mod tests {
     }
 
     #[test]
-    fn an_address_is_kept_only_to_tell_namesakes_apart() {
+    fn an_address_is_kept_only_to_tell_functions_of_one_name_apart() {
         let mut tables = Tables::default();
         let mut add = |scope, address| {
             tables.function(LibraryId::new(0), Named { name: b"step", scope, file: None, address })

@@ -8,6 +8,7 @@
 //! it follows a call instruction. Any address in JIT code passes that check.
 
 mod cfi;
+mod frame_address;
 mod image;
 mod infer;
 mod lookup;

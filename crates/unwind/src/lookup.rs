@@ -5,11 +5,11 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::cfi::{Fde, General, Scratch};
+use crate::frame_address::FrameAddress;
 use crate::infer::{
     Code, Inference, check_exit, child_after_clone, frame_start, has_retpoline, infer,
     is_in_eh_return,
 };
-use crate::module::Site;
 use crate::rule::{Row, Rule};
 use crate::{Cfi, Reg};
 
@@ -22,28 +22,28 @@ pub(crate) struct Lookup<'a, 'b> {
 }
 
 impl Lookup<'_, '_> {
-    pub fn rule(&mut self, site: Site) -> Rule {
-        let rule = match self.stated_rule(site) {
+    pub fn rule(&mut self, at: FrameAddress) -> Rule {
+        let rule = match self.stated_rule(at) {
             Rule::General(general) if general.signal => return Rule::General(general),
             Rule::General(general)
-                if general.has_eh_return() && is_in_eh_return(self.code, site.address) =>
+                if general.has_eh_return() && is_in_eh_return(self.code, at.address) =>
             {
                 Rule::General(Arc::new(General { in_eh_return: true, ..General::clone(&general) }))
             }
             rule => rule,
         };
         match rule {
-            _ if !site.after_call && self.follows_clone(site.address) => {
+            _ if !at.after_call && self.follows_clone(at.address) => {
                 Rule::AfterClone(Arc::new(rule))
             }
             // Go's runtime makes return addresses up.
             Rule::Go { .. } => rule,
-            _ if site.after_call && self.code.call_before(site.address).is_none() => {
-                Rule::NoCall { is_root: self.is_root(site.address) }
+            _ if at.after_call && self.code.call_before(at.address).is_none() => {
+                Rule::NoCall { is_root: self.is_root(at.address) }
             }
             Rule::Outermost => rule,
-            _ if site.after_call => rule,
-            _ => check_exit(self.code, site.address, rule),
+            _ if at.after_call => rule,
+            _ => check_exit(self.code, at.address, rule),
         }
     }
 
@@ -53,7 +53,7 @@ impl Lookup<'_, '_> {
 
     /// Whether the code at `address` runs a thread or a fiber to its end.
     fn is_root(&mut self, address: u64) -> bool {
-        match self.stated_rule(Site { address, after_call: false }) {
+        match self.stated_rule(FrameAddress { address, after_call: false }) {
             Rule::Outermost => true,
             Rule::Go { .. } => {
                 infer(self.code, address, false, |_| false) == Inference::NeverReturns
@@ -62,33 +62,30 @@ impl Lookup<'_, '_> {
         }
     }
 
-    fn stated_rule(&mut self, site: Site) -> Rule {
-        let address = site.lookup_address();
+    fn stated_rule(&mut self, at: FrameAddress) -> Rule {
+        let address = at.lookup_address();
         let rule = match self.cfi.go_function_at(address) {
             Some(function) => function.rule_at(address),
-            None => self.rule_of_fde(site),
+            None => self.rule_of_fde(at),
         };
         match rule {
-            None | Some(Rule::Go { .. })
-                if self.code.is_sigreturn(site.address, site.after_call) =>
-            {
+            None | Some(Rule::Go { .. }) if self.code.is_sigreturn(at.address, at.after_call) => {
                 Rule::General(Arc::new(General::signal_context()))
             }
             rule => rule.unwrap_or(Rule::Missing),
         }
     }
 
-    fn rule_of_fde(&mut self, site: Site) -> Option<Rule> {
-        let (cfi, mut address) = (self.cfi, site.lookup_address());
+    fn rule_of_fde(&mut self, at: FrameAddress) -> Option<Rule> {
+        let (cfi, mut address) = (self.cfi, at.lookup_address());
         let mut fde = cfi.fde_at(address);
         // A signal handler returns to the first instruction of a trampoline, whose CFI need not
         // cover the byte before.
-        if site.after_call
-            && fde.as_ref().is_none_or(|fde| !fde.entry.contains(site.address))
-            && let Some(next) =
-                cfi.fde_at(site.address).filter(|it| it.entry.is_signal_trampoline())
+        if at.after_call
+            && fde.as_ref().is_none_or(|fde| !fde.entry.contains(at.address))
+            && let Some(next) = cfi.fde_at(at.address).filter(|it| it.entry.is_signal_trampoline())
         {
-            (address, fde) = (site.address, Some(next));
+            (address, fde) = (at.address, Some(next));
         }
         let fde = fde?;
         match cfi.undamaged(fde.rule_at(address, self.code.word, self.scratch))?? {

@@ -6,6 +6,7 @@ use iced_x86::Mnemonic;
 use rustc_hash::FxHashMap;
 
 use crate::cfi::Scratch;
+use crate::frame_address::FrameAddress;
 use crate::infer::{Code, Inference, Reach, fixed_frame, infer, reach};
 use crate::lookup::Lookup;
 use crate::rule::{Row, Rule};
@@ -14,24 +15,10 @@ use crate::{Cfi, Image, WordSize};
 /// Fills as much of a buffer as it can with the code at an address, and says how much that was.
 pub type CodeReader = Box<dyn Fn(u64, &mut [u8]) -> usize + Send>;
 
-enum Source {
+enum CodeSource {
     Binary(Cfi),
     Generated(CodeReader),
     Unreadable,
-}
-
-/// An address in a module, and whether it is a return address.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Site {
-    pub address: u64,
-    pub after_call: bool,
-}
-
-impl Site {
-    /// A return address may be past the end of its function, if the call never returns.
-    pub fn lookup_address(self) -> u64 {
-        self.address.wrapping_sub(self.after_call.into())
-    }
 }
 
 /// What comes before an address.
@@ -44,13 +31,13 @@ pub(crate) enum Preceding {
 
 /// A binary, which all processes that map it share, or the generated code of one process.
 pub struct Module {
-    source: Source,
+    source: CodeSource,
     /// For interrupted instructions, and for return addresses. A walk spends most of its time on
     /// cache misses in the second table, which is much smaller without the first.
     rules: [FxHashMap<u64, Rule>; 2],
-    inferences: FxHashMap<Site, Inference>,
+    inferences: FxHashMap<FrameAddress, Inference>,
     preceding: FxHashMap<u64, Preceding>,
-    fixed_frames: FxHashMap<Site, Option<Row>>,
+    fixed_frames: FxHashMap<FrameAddress, Option<Row>>,
     /// By the start of a function and an address.
     reaches: FxHashMap<(u64, u64), Reach>,
     first_callees: FxHashMap<u64, Option<u64>>,
@@ -59,19 +46,19 @@ pub struct Module {
 
 impl Module {
     pub fn binary(image: Arc<dyn Image>) -> Module {
-        Module::new(Source::Binary(Cfi::new(image)))
+        Module::new(CodeSource::Binary(Cfi::new(image)))
     }
 
     pub fn generated(reader: CodeReader) -> Module {
-        Module::new(Source::Generated(reader))
+        Module::new(CodeSource::Generated(reader))
     }
 
     /// A binary whose file cannot be had.
     pub fn unreadable() -> Module {
-        Module::new(Source::Unreadable)
+        Module::new(CodeSource::Unreadable)
     }
 
-    fn new(source: Source) -> Module {
+    fn new(source: CodeSource) -> Module {
         Module {
             source,
             rules: Default::default(),
@@ -94,40 +81,40 @@ impl Module {
     }
 
     pub(crate) fn is_generated(&self) -> bool {
-        matches!(self.source, Source::Generated(_))
+        matches!(self.source, CodeSource::Generated(_))
     }
 
     #[inline]
-    pub(crate) fn rule(&mut self, site: Site, word: WordSize, scratch: &mut Scratch) -> Rule {
-        if let Some(rule) = self.rules[usize::from(site.after_call)].get(&site.address) {
+    pub(crate) fn rule(&mut self, at: FrameAddress, word: WordSize, scratch: &mut Scratch) -> Rule {
+        if let Some(rule) = self.rules[usize::from(at.after_call)].get(&at.address) {
             return rule.clone();
         }
-        let rule = self.find_rule(site, word, scratch);
-        self.rules[usize::from(site.after_call)].insert(site.address, rule.clone());
+        let rule = self.find_rule(at, word, scratch);
+        self.rules[usize::from(at.after_call)].insert(at.address, rule.clone());
         rule
     }
 
     #[cold]
-    fn find_rule(&mut self, site: Site, word: WordSize, scratch: &mut Scratch) -> Rule {
-        let Source::Binary(cfi) = &self.source else { return Rule::Missing };
+    fn find_rule(&mut self, at: FrameAddress, word: WordSize, scratch: &mut Scratch) -> Rule {
+        let CodeSource::Binary(cfi) = &self.source else { return Rule::Missing };
         let frame_starts = &mut self.frame_starts;
-        self.source.with_code(word, |code| Lookup { cfi, code, scratch, frame_starts }.rule(site))
+        self.source.with_code(word, |code| Lookup { cfi, code, scratch, frame_starts }.rule(at))
     }
 
-    pub(crate) fn inference(&mut self, site: Site, word: WordSize) -> Inference {
-        if let Some(&inference) = self.inferences.get(&site) {
+    pub(crate) fn inference(&mut self, at: FrameAddress, word: WordSize) -> Inference {
+        if let Some(&inference) = self.inferences.get(&at) {
             return inference;
         }
         let inference = self.source.with_code(word, |code| match &self.source {
-            Source::Binary(cfi) => infer_in_binary(cfi, code, site),
-            _ => infer(code, site.address, site.after_call, |_| false),
+            CodeSource::Binary(cfi) => infer_in_binary(cfi, code, at),
+            _ => infer(code, at.address, at.after_call, |_| false),
         });
-        *self.inferences.entry(site).or_insert(inference)
+        *self.inferences.entry(at).or_insert(inference)
     }
 
     pub(crate) fn preceding(&mut self, address: u64, word: WordSize) -> Preceding {
         // Interpreters return to addresses that they pushed themselves, so any will do.
-        if !matches!(self.source, Source::Binary(_)) {
+        if !matches!(self.source, CodeSource::Binary(_)) {
             return Preceding::IndirectCall;
         }
         if let Some(&preceding) = self.preceding.get(&address) {
@@ -142,14 +129,14 @@ impl Module {
     }
 
     /// A row that needs no frame pointer, for a function that has one.
-    pub(crate) fn fixed_frame(&mut self, site: Site, word: WordSize) -> Option<Row> {
-        if let Some(&row) = self.fixed_frames.get(&site) {
+    pub(crate) fn fixed_frame(&mut self, at: FrameAddress, word: WordSize) -> Option<Row> {
+        if let Some(&row) = self.fixed_frames.get(&at) {
             return row;
         }
-        let Source::Binary(cfi) = &self.source else { return None };
-        let function = cfi.function_at(site.lookup_address())?;
-        let row = self.source.with_code(word, |code| fixed_frame(code, function, site.address));
-        *self.fixed_frames.entry(site).or_insert(row)
+        let CodeSource::Binary(cfi) = &self.source else { return None };
+        let function = cfi.function_at(at.lookup_address())?;
+        let row = self.source.with_code(word, |code| fixed_frame(code, function, at.address));
+        *self.fixed_frames.entry(at).or_insert(row)
     }
 
     pub(crate) fn reach(&mut self, start: u64, address: u64, word: WordSize) -> Reach {
@@ -171,18 +158,18 @@ impl Module {
         *self.first_callees.entry(address).or_insert_with(|| self.source.with_code(word, find))
     }
 
-    pub(crate) fn function_start(&self, site: Site) -> Option<u64> {
-        let Source::Binary(cfi) = &self.source else { return None };
-        Some(cfi.function_at(site.lookup_address())?.start)
+    pub(crate) fn function_start(&self, at: FrameAddress) -> Option<u64> {
+        let CodeSource::Binary(cfi) = &self.source else { return None };
+        Some(cfi.function_at(at.lookup_address())?.start)
     }
 }
 
-impl Source {
+impl CodeSource {
     fn with_code<T>(&self, word: WordSize, look: impl FnOnce(&mut Code) -> T) -> T {
         let read = |address: u64, buffer: &mut [u8]| match self {
-            Source::Binary(cfi) => copy_code(cfi.image(), address, buffer),
-            Source::Generated(read) => read(address, buffer),
-            Source::Unreadable => 0,
+            CodeSource::Binary(cfi) => copy_code(cfi.image(), address, buffer),
+            CodeSource::Generated(read) => read(address, buffer),
+            CodeSource::Unreadable => 0,
         };
         look(&mut Code::new(word, &read))
     }
@@ -195,17 +182,17 @@ fn copy_code(image: &dyn Image, address: u64, buffer: &mut [u8]) -> usize {
 }
 
 /// Knows the start-up code of a process or a thread, too.
-fn infer_in_binary(cfi: &Cfi, code: &mut Code, site: Site) -> Inference {
+fn infer_in_binary(cfi: &Cfi, code: &mut Code, at: FrameAddress) -> Inference {
     // No compiler emits hlt. Start-up code has one after the call that must not return.
-    if code.straight_line(site.address).any(|step| step.mnemonic() == Mnemonic::Hlt) {
+    if code.straight_line(at.address).any(|step| step.mnemonic() == Mnemonic::Hlt) {
         return Inference::Outermost;
     }
-    let inference = infer(code, site.address, site.after_call, |address| {
+    let inference = infer(code, at.address, at.after_call, |address| {
         cfi.function_at(address.wrapping_sub(1)).is_some_and(|function| function.end == address)
     });
     let Some(entry) = cfi.image().entry_point() else { return inference };
     for step in code.straight_line(entry) {
-        if (step.ip()..step.next_ip()).contains(&site.lookup_address()) {
+        if (step.ip()..step.next_ip()).contains(&at.lookup_address()) {
             return Inference::Outermost;
         }
         // What follows the entry point's call may be the next function.

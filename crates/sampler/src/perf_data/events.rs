@@ -11,13 +11,14 @@ const MOST_EVENTS: usize = 1 << 15;
 
 #[derive(Clone, Default)]
 pub struct Events {
-    pub all: Vec<Source>,
+    pub all: Vec<Evsel>,
     sampling: usize,
     by_id: FxHashMap<u64, usize>,
 }
 
+/// One `perf_event_attr` of the file, which perf calls an event selector.
 #[derive(Clone)]
-pub struct Source {
+pub struct Evsel {
     pub layout: Layout,
     event: Event,
     /// `None` for one that is there only to report mappings and threads.
@@ -46,7 +47,7 @@ impl Events {
         let ids = ids.as_chunks().0.iter().map(|&id| (u64::from_le_bytes(id), self.all.len()));
         self.by_id.extend(ids);
         let (layout, stack_copy) = (Layout::of(&attr), attr.sample_stack_user);
-        self.all.push(Source { layout, event, id, stack_copy });
+        self.all.push(Evsel { layout, event, id, stack_copy });
         Some(())
     }
 
@@ -55,7 +56,7 @@ impl Events {
     }
 
     pub fn name(&mut self, index: usize, name: String) {
-        let Some(Source { event, .. }) = self.all.get_mut(index) else { return };
+        let Some(Evsel { event, .. }) = self.all.get_mut(index) else { return };
         if name.starts_with("offcpu-time") {
             event.unit = Unit::Nanoseconds;
         }
@@ -64,7 +65,7 @@ impl Events {
 
     /// perf sees to it that all events have their ids in the same place. The records that it
     /// makes up itself have the id 0, and are laid out as the first event's.
-    pub fn source_of(&self, record: Raw) -> Option<&Source> {
+    pub fn evsel_of(&self, record: Raw) -> Option<&Evsel> {
         let first = self.all.first()?;
         match if self.all.len() == 1 { 0 } else { first.layout.id(record)? } {
             0 => Some(first),
@@ -77,7 +78,7 @@ impl Events {
     }
 
     pub fn stack_copy(&self) -> u32 {
-        self.all.iter().map(|source| source.stack_copy).max().unwrap_or(0)
+        self.all.iter().map(|evsel| evsel.stack_copy).max().unwrap_or(0)
     }
 
     pub fn unwinding(&self) -> Unwinding {

@@ -75,8 +75,9 @@ impl Header {
         let mut sections = Sections { file, allowance: length };
         let header = sections.read(0..FILE_HEADER).ok_or(Error::Header("the file ends in it"))?;
         let mut fields = Fields(&header[PIPE_HEADER as usize..]);
-        let mut places = || Some((fields.u64()?, section(&mut fields)?, section(&mut fields)?));
-        let (entry_size, attrs, data) = places()
+        let mut read_fields =
+            || Some((fields.u64()?, section(&mut fields)?, section(&mut fields)?));
+        let (entry_size, attrs, data) = read_fields()
             .filter(|(_, _, data)| data.start <= length)
             .ok_or(Error::Header("it points outside the file"))?;
         sections

@@ -29,18 +29,18 @@ pub struct FileHost {
     pub description: Description,
     /// The time of the latest record.
     pub time: u64,
-    pub finder: DebugFileLocator,
+    pub locator: DebugFileLocator,
     /// The copy that stands for each of these mapped paths without a check of its identity.
     pub unverified: BTreeMap<String, String>,
     known: FxHashMap<(PathBuf, Identity), Backing>,
 }
 
 impl FileHost {
-    pub fn new(description: Description, finder: DebugFileLocator) -> Self {
+    pub fn new(description: Description, locator: DebugFileLocator) -> Self {
         Self {
             description,
             time: 0,
-            finder,
+            locator,
             unverified: BTreeMap::new(),
             known: FxHashMap::default(),
         }
@@ -57,7 +57,7 @@ impl FileHost {
             None => self.untouched(mapping).or_else(|| self.named_by_user(mapping)).map(Arc::new),
         };
         if let (None, Some(binary)) = (&id, &binary) {
-            self.finder.find_debug_frame(binary, rprof_symbols::undeleted(&mapping.path));
+            self.locator.find_debug_frame(binary, rprof_symbols::undeleted(&mapping.path));
         }
         if binary.is_none() {
             let sought =
@@ -75,14 +75,14 @@ impl FileHost {
             return Some(own);
         }
         let library = Library::new(library_path(mapping), LibraryKind::Binary, Some(id.clone()));
-        self.finder.binary(&library).map(Arc::new)
+        self.locator.binary(&library).map(Arc::new)
     }
 
     /// A file under `--symfs` or `--debug-dir`, at the mapped path or with its name.
     fn named_by_user(&mut self, mapping: &Mapping) -> Option<Binary> {
         let mapped = library_path(mapping);
         let endings = [mapped.trim_start_matches('/'), mapped.rsplit('/').next()?];
-        let directories = self.finder.symfs.iter().chain(&self.finder.debug_dirs);
+        let directories = self.locator.symfs.iter().chain(&self.locator.debug_dirs);
         let copies = directories.flat_map(|directory| endings.map(|it| directory.join(it)));
         let (copy, binary) = copies.filter(|copy| copy.is_file()).find_map(|copy| {
             let log = |error: &_| log::debug!("{copy:?} is not used: {error}");

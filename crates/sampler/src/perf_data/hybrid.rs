@@ -8,12 +8,12 @@ pub fn join_core_types(profile: &mut Profile) {
     let mut first = EventId::new(0);
     while let Some(event) = profile.events.get(first) {
         if let Some((pmu, name)) = split(&event.name) {
-            let is_twin = |id: &EventId| {
+            let is_sibling = |id: &EventId| {
                 split(&profile.events[*id].name).is_some_and(|it| it.0 != pmu && it.1 == name)
             };
-            let twins = Vec::from_iter(profile.events.indices().filter(is_twin));
-            for &twin in twins.iter().rev().filter(|&&twin| twin > first) {
-                profile.fold_event(twin, first);
+            let siblings = Vec::from_iter(profile.events.indices().filter(is_sibling));
+            for &sibling in siblings.iter().rev().filter(|&&sibling| sibling > first) {
+                profile.fold_event(sibling, first);
                 profile.events[first].name.clone_from(&name);
             }
         }

@@ -4,7 +4,7 @@
 //! header -> Description      stream (zstd) -> rounds (order of time) -> replay -> Profile
 //! ```
 
-mod assembly;
+mod builder;
 mod command;
 mod description;
 mod events;
@@ -62,7 +62,7 @@ pub fn is_perf_data(start: &[u8]) -> bool {
 pub fn read(
     mut start: &[u8],
     file: &File,
-    finder: &DebugFileLocator,
+    locator: &DebugFileLocator,
     progress: &mut dyn FnMut(u64, Option<u64>),
 ) -> Result<Loaded, Error> {
     let metadata = file.metadata()?;
@@ -71,7 +71,7 @@ pub fn read(
     let mut description = Description { written, ..Description::default() };
     if header::is_pipe_form(&mut start)? {
         description.is_finished = true;
-        return replay(start.chain(file), description, finder, &mut |done| progress(done, length));
+        return replay(start.chain(file), description, locator, &mut |done| progress(done, length));
     }
     // The file form is described at its end.
     let (mut copy, mut file) = (None, file);
@@ -83,29 +83,29 @@ pub fn read(
     let Header { data } = Header::read(file, &mut description)?;
     file.seek(SeekFrom::Start(data.start))?;
     let length = data.end - data.start;
-    replay(file.take(length), description, finder, &mut |done| progress(done, Some(length)))
+    replay(file.take(length), description, locator, &mut |done| progress(done, Some(length)))
 }
 
 fn replay(
     input: impl Read + Send,
     mut description: Description,
-    finder: &DebugFileLocator,
+    locator: &DebugFileLocator,
     progress: &mut dyn FnMut(u64),
 ) -> Result<Loaded, Error> {
     let mut stream = Stream::new(BufReader::with_capacity(BUFFER, input));
     // The pipe form describes itself in its first records.
     let mut first = Round::default();
     let mut next = stream.next(&mut first.bytes);
-    while let Ok(Some(Item::Perfs(place))) = next {
-        description.learn(Raw(&first.bytes[place]))?;
+    while let Ok(Some(Item::UserRecord(range))) = next {
+        description.learn(Raw(&first.bytes[range]))?;
         first.bytes.clear();
         next = stream.next(&mut first.bytes);
     }
     let mut events = description.events.clone();
     if description.is_foreign {
-        events.all.iter_mut().for_each(|source| source.layout.register_mask = 0);
+        events.all.iter_mut().for_each(|evsel| evsel.layout.register_mask = 0);
     }
-    let mut replay = Replay::new(description, &events, finder)?;
+    let mut replay = Replay::new(description, &events, locator)?;
 
     // Three rounds are about: two that are being played, and one that is being read.
     let ((to_play, rounds), (give_back, spent)) = (bounded(1), bounded(3));

@@ -5,7 +5,7 @@ use rprof_profile::{EventId, Status};
 use rprof_symbols::DebugFileLocator;
 use rustc_hash::FxHashMap;
 
-use super::assembly::{Assembly, describe_run};
+use super::builder::{ProfileBuilder, describe_run};
 use super::description::Description;
 use super::events::Events;
 use super::host::FileHost;
@@ -26,7 +26,7 @@ pub struct Replay<'e> {
     recorder: Recorder,
     host: FileHost,
     kernel: Kernel,
-    assembly: Assembly,
+    builder: ProfileBuilder,
     /// How many samples the assembly has.
     flushed: u64,
     /// The count of each member of a group at its latest sample, by id and thread.
@@ -43,19 +43,19 @@ impl<'e> Replay<'e> {
     pub fn new(
         description: Description,
         events: &'e Events,
-        finder: &DebugFileLocator,
+        locator: &DebugFileLocator,
     ) -> Result<Self, Error> {
         let sampled = events.sampled();
         if sampled.is_empty() {
             return Err(Error::Header("it lists no event that takes samples"));
         }
         // Downloads are left to the caller, who can show their progress.
-        let finder = DebugFileLocator { debuginfod: None, ..finder.clone() };
+        let locator = DebugFileLocator { debuginfod: None, ..locator.clone() };
         let mut replay = Self {
             events,
             recorder: Recorder::new(events.unwinding(), sampled.len(), 0),
-            assembly: Assembly::start(finder.clone())?,
-            host: FileHost::new(description, finder),
+            builder: ProfileBuilder::start(locator.clone())?,
+            host: FileHost::new(description, locator),
             kernel: Kernel::default(),
             flushed: 0,
             counts: FxHashMap::default(),
@@ -63,14 +63,14 @@ impl<'e> Replay<'e> {
             lost_in_all: FxHashMap::default(),
             start: None,
         };
-        replay.assembly.profile.events = sampled;
+        replay.builder.profile.events = sampled;
         Ok(replay)
     }
 
     /// Plays what is left of the `previous` round, and what is older in the `next`.
     pub fn play_round(&mut self, previous: &mut Round, next: &mut Round) {
         let description = &mut self.host.description;
-        for record in next.perfs_records() {
+        for record in next.user_records() {
             description.damaged += u64::from(description.learn(record).is_err());
         }
         self.kernel.build_id = self.kernel.build_id.take().or(description.kernel_build_id.clone());
@@ -83,17 +83,17 @@ impl<'e> Replay<'e> {
 
     fn play(&mut self, record: Raw) {
         let Some((kind, flags, _)) = record.open() else { return };
-        let is_played = self.events.source_of(record).and_then(|source| match kind {
+        let is_played = self.events.evsel_of(record).and_then(|evsel| match kind {
             PERF_RECORD_KSYMBOL => self.kernel.add_symbol(record),
             PERF_RECORD_CALLCHAIN_DEFERRED => {
-                self.play_deferred(source.layout.stamp(record)?.task.tid, record.deferred_chain());
+                self.play_deferred(evsel.layout.stamp(record)?.task.tid, record.deferred_chain());
                 Some(())
             }
-            PERF_RECORD_SAMPLE if source.id.is_none() => Some(()),
+            PERF_RECORD_SAMPLE if evsel.id.is_none() => Some(()),
             _ => {
                 let perf_record =
-                    source.layout.decode(record, source.id.unwrap_or(EventId::new(0)))?;
-                self.observe(perf_record, &source.layout, record, (kind, flags));
+                    evsel.layout.decode(record, evsel.id.unwrap_or(EventId::new(0)))?;
+                self.observe(perf_record, &evsel.layout, record, (kind, flags));
                 Some(())
             }
         });
@@ -171,9 +171,9 @@ impl<'e> Replay<'e> {
     fn play_deferred(&mut self, tid: u32, frames: Option<(u64, &[[u8; 8]])>) {
         for bytes in self.deferred.remove(&tid).unwrap_or_default() {
             let record = Raw(&bytes);
-            let Some(source) = self.events.source_of(record) else { continue };
-            let layout = source.layout;
-            let Some(mut perf_record) = source.id.and_then(|id| layout.decode(record, id)) else {
+            let Some(evsel) = self.events.evsel_of(record) else { continue };
+            let layout = evsel.layout;
+            let Some(mut perf_record) = evsel.id.and_then(|id| layout.decode(record, id)) else {
                 continue;
             };
             let Payload::Sample(sample) = &perf_record.payload else { continue };
@@ -187,7 +187,7 @@ impl<'e> Replay<'e> {
     }
 
     fn flush(&mut self) {
-        self.assembly.add(self.recorder.flush(), self.kernel.origin());
+        self.builder.add(self.recorder.flush(), self.kernel.origin());
         self.flushed = self.recorder.sample_count;
     }
 
@@ -197,8 +197,8 @@ impl<'e> Replay<'e> {
         threads.sort_unstable();
         threads.into_iter().for_each(|tid| self.play_deferred(tid, None));
         self.flush();
-        let Self { assembly, recorder, host, kernel, .. } = self;
-        let mut profile = assembly.finish(&host, waiting);
+        let Self { builder, recorder, host, kernel, .. } = self;
+        let mut profile = builder.finish(&host, waiting);
         kernel.set_modules_apart(&mut profile);
 
         let mut tallies = recorder.tallies.raw;

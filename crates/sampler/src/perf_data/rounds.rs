@@ -21,11 +21,11 @@ const LARGEST: usize = 256 << 20;
 #[derive(Default)]
 pub struct Round {
     pub bytes: Vec<u8>,
-    /// The time and place of each of the kernel's records.
+    /// The time and offsets of each of the kernel's records.
     records: Vec<(u64, Range<usize>)>,
     /// How many of those have been played.
     played: usize,
-    perfs: Vec<Range<usize>>,
+    user_records: Vec<Range<usize>>,
     /// How much of the input had been read at its end.
     pub position: u64,
 }
@@ -34,19 +34,19 @@ impl Round {
     /// Returns whether the round is complete.
     fn add(&mut self, item: Item, events: &Events) -> bool {
         match item {
-            Item::Kernels(place) => {
-                let record = Raw(&self.bytes[place.clone()]);
-                let stamp = events.source_of(record).and_then(|it| it.layout.stamp(record));
-                self.records.push((stamp.map_or(0, |stamp| stamp.time), place));
+            Item::KernelRecord(range) => {
+                let record = Raw(&self.bytes[range.clone()]);
+                let stamp = events.evsel_of(record).and_then(|it| it.layout.stamp(record));
+                self.records.push((stamp.map_or(0, |stamp| stamp.time), range));
             }
-            Item::Perfs(place) => self.perfs.push(place),
+            Item::UserRecord(range) => self.user_records.push(range),
             Item::Round => return self.bytes.len() >= SMALLEST,
         }
         self.bytes.len() >= LARGEST
     }
 
-    pub fn perfs_records(&self) -> impl Iterator<Item = Raw<'_>> {
-        self.perfs.iter().map(|place| Raw(&self.bytes[place.clone()]))
+    pub fn user_records(&self) -> impl Iterator<Item = Raw<'_>> {
+        self.user_records.iter().map(|range| Raw(&self.bytes[range.clone()]))
     }
 
     /// The earliest, apart from the 0 of what perf found running.
@@ -55,8 +55,8 @@ impl Round {
     }
 
     fn play_until(&mut self, limit: impl Fn(u64) -> bool, play: &mut impl FnMut(Raw)) {
-        while let Some((_, place)) = self.records.get(self.played).filter(|it| limit(it.0)) {
-            play(Raw(&self.bytes[place.clone()]));
+        while let Some((_, range)) = self.records.get(self.played).filter(|it| limit(it.0)) {
+            play(Raw(&self.bytes[range.clone()]));
             self.played += 1;
         }
     }

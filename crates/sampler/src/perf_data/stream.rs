@@ -7,8 +7,8 @@ use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
 
 use crate::decode::{Fields, Raw};
 
-/// The kinds from here on are perf's, and not the kernel's.
-const FIRST_OF_PERFS: u32 = 64;
+/// `PERF_RECORD_USER_TYPE_START`: the kinds from here on are perf's, and not the kernel's.
+const USER_TYPE_START: u32 = 64;
 const TRACING_DATA: u32 = 66;
 const FINISHED_ROUND: u32 = 68;
 const AUXTRACE: u32 = 71;
@@ -16,11 +16,11 @@ const COMPRESSED: u32 = 81;
 /// Since perf 6.16. It states its length, so that it can be padded.
 const COMPRESSED_2: u32 = 83;
 
-/// A record has been appended to the arena, at this place.
+/// A record has been appended to the arena, at these offsets.
 pub enum Item {
-    Kernels(Range<usize>),
-    Perfs(Range<usize>),
-    /// perf has been to every ring.
+    KernelRecord(Range<usize>),
+    UserRecord(Range<usize>),
+    /// `PERF_RECORD_FINISHED_ROUND`: perf has been to every ring.
     Round,
 }
 
@@ -69,8 +69,8 @@ impl<R: BufRead> Stream<R> {
                 _ if self.input.fill_buf()?.is_empty() => return Ok(None),
                 _ => self.read(arena)?,
             };
-            if kind < FIRST_OF_PERFS {
-                return Ok(Some(Item::Kernels(start..arena.len())));
+            if kind < USER_TYPE_START {
+                return Ok(Some(Item::KernelRecord(start..arena.len())));
             }
             let mut body = Fields(&arena[start + Raw::HEADER..]);
             let short = || malformed("a record is too short");
@@ -88,7 +88,7 @@ impl<R: BufRead> Stream<R> {
                     self.position += skip(&mut self.input, body.u32().ok_or_else(short)?.into())?
                 }
                 AUXTRACE => self.position += skip(&mut self.input, body.u64().ok_or_else(short)?)?,
-                _ => return Ok(Some(Item::Perfs(start..arena.len()))),
+                _ => return Ok(Some(Item::UserRecord(start..arena.len()))),
             }
             arena.truncate(start);
         }

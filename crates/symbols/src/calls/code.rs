@@ -30,14 +30,14 @@ pub(super) struct Branch {
 
 /// The code that runs in one frame.
 #[derive(Default)]
-pub(super) struct Body {
+pub(super) struct FunctionCode {
     pub pieces: Vec<Range<u64>>,
     pub tail_calls: Vec<Branch>,
     /// A linker's stub or a retpoline, which is a way to call and no function of the program.
     pub is_stub: bool,
 }
 
-impl Body {
+impl FunctionCode {
     pub fn holds(&self, address: u64) -> bool {
         self.pieces.iter().any(|piece| piece.contains(&address))
     }
@@ -48,7 +48,7 @@ impl Body {
 pub(super) struct MachineCode {
     got: OnceCell<Got>,
     is_dynamic_loader: OnceCell<bool>,
-    bodies: FxHashMap<u64, Option<Arc<Body>>>,
+    bodies: FxHashMap<u64, Option<Arc<FunctionCode>>>,
 }
 
 impl MachineCode {
@@ -87,7 +87,7 @@ impl MachineCode {
     }
 
     /// `None` unless a function or a stub starts at `start`.
-    pub fn body(&mut self, binary: &Binary, start: u64) -> Option<Arc<Body>> {
+    pub fn body(&mut self, binary: &Binary, start: u64) -> Option<Arc<FunctionCode>> {
         if let Some(known) = self.bodies.get(&start) {
             return known.clone();
         }
@@ -98,21 +98,23 @@ impl MachineCode {
         self.bodies.entry(start).or_insert(body.map(Arc::new)).clone()
     }
 
-    fn read_stub(&self, binary: &Binary, start: u64) -> Option<Body> {
+    fn read_stub(&self, binary: &Binary, start: u64) -> Option<FunctionCode> {
         let extent = start..start.saturating_add(STUB_SIZE);
         let code = Instructions::read(binary, extent.clone());
         let jump = code.decode(extent).find(|it| it.flow_control() != FlowControl::Next)?;
         let (pieces, tail_calls) = (start..jump.next_ip(), self.branch(binary, &jump));
-        Some(Body { pieces: vec![pieces], tail_calls: vec![tail_calls], is_stub: true })
+        Some(FunctionCode { pieces: vec![pieces], tail_calls: vec![tail_calls], is_stub: true })
     }
 
     /// Decodes only where there is no frame, which is a small part of most functions.
-    fn read_function(&self, binary: &Binary, start: u64) -> Option<Body> {
+    fn read_function(&self, binary: &Binary, start: u64) -> Option<FunctionCode> {
         let first = Fde::around(binary, start).filter(|fde| fde.extent().start == start)?;
         let mut pending = Vec::from_iter(first.next().filter(Fde::is_piece));
         pending.push(first);
-        let mut body =
-            Body { pieces: pending.iter().map(Fde::extent).collect(), ..Body::default() };
+        let mut body = FunctionCode {
+            pieces: pending.iter().map(Fde::extent).collect(),
+            ..FunctionCode::default()
+        };
         while let Some(fde) = pending.pop() {
             let mut previous = Instruction::default();
             let code = Instructions::read(binary, fde.extent());

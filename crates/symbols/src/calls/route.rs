@@ -6,7 +6,7 @@ use object::elf;
 use rprof_profile::{LibraryId, TailCalls};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::code::{Body, Branch, MachineCode};
+use super::code::{Branch, FunctionCode, MachineCode};
 use super::eh_frame::Fde;
 use super::got::Target;
 use crate::Binary;
@@ -15,7 +15,7 @@ use crate::Binary;
 const MAX_SEARCHED: usize = 32;
 
 /// A link-time address in a library.
-pub(super) type Place = (LibraryId, u64);
+pub(super) type LibraryAddress = (LibraryId, u64);
 
 /// The call or jump that entered a function.
 #[derive(Clone, Copy)]
@@ -27,8 +27,8 @@ pub(super) struct Transfer {
 }
 
 /// A function that made a tail call.
-pub(super) struct Hop {
-    pub start: Place,
+pub(super) struct TailCaller {
+    pub start: LibraryAddress,
     pub entered_by: Option<Transfer>,
     /// `None` if several of its jumps can have been the one.
     pub jump: Option<u64>,
@@ -37,7 +37,7 @@ pub(super) struct Hop {
 #[derive(Default)]
 pub(super) struct Route {
     /// Outermost first.
-    pub hops: Vec<Hop>,
+    pub tail_callers: Vec<TailCaller>,
     /// What entered the function of the next frame.
     pub arrival: Option<Transfer>,
 }
@@ -46,8 +46,8 @@ impl Route {
     /// For a stack that may lack frames. The function that was called has not returned, but it may
     /// be in a call, and not have taken any of its jumps yet.
     pub fn keep_only_called(&mut self) {
-        self.hops.truncate(1);
-        if let Some(called) = self.hops.first_mut() {
+        self.tail_callers.truncate(1);
+        if let Some(called) = self.tail_callers.first_mut() {
             (called.jump, self.arrival) = (None, None);
         }
     }
@@ -55,7 +55,7 @@ impl Route {
 
 /// What is kept from one batch of stacks to the next.
 #[derive(Default)]
-pub(super) struct Knowledge {
+pub(super) struct RouterCache {
     pub code: FxHashMap<LibraryId, MachineCode>,
     /// The lists of libraries that were mapped together.
     pub address_spaces: Vec<Vec<LibraryId>>,
@@ -63,16 +63,16 @@ pub(super) struct Knowledge {
 
 /// Follows the calls of one batch.
 pub(super) struct Router<'a> {
-    known: &'a mut Knowledge,
+    known: &'a mut RouterCache,
     open: &'a dyn Fn(LibraryId) -> Option<Arc<Binary>>,
     binaries: FxHashMap<LibraryId, Option<Arc<Binary>>>,
     /// By the library and index of the symbol, and the libraries of the two frames.
-    definitions: FxHashMap<(u32, [LibraryId; 3]), Vec<Place>>,
+    definitions: FxHashMap<(u32, [LibraryId; 3]), Vec<LibraryAddress>>,
 }
 
 #[derive(Clone, Copy)]
 struct Goal {
-    place: Place,
+    sampled: LibraryAddress,
     caller: LibraryId,
     /// Whether a jump to an unknown address may have led there.
     takes_any_jump: bool,
@@ -80,7 +80,7 @@ struct Goal {
 
 impl<'a> Router<'a> {
     pub fn new(
-        known: &'a mut Knowledge,
+        known: &'a mut RouterCache,
         open: &'a dyn Fn(LibraryId) -> Option<Arc<Binary>>,
     ) -> Self {
         Self { known, open, binaries: FxHashMap::default(), definitions: FxHashMap::default() }
@@ -100,49 +100,51 @@ impl<'a> Router<'a> {
         Some((self.binary(library)?, self.known.code.entry(library).or_default()))
     }
 
-    fn body(&mut self, (library, start): Place) -> Option<Arc<Body>> {
+    fn body(&mut self, (library, start): LibraryAddress) -> Option<Arc<FunctionCode>> {
         self.code(library).and_then(|(binary, code)| code.body(&binary, start))
     }
 
-    fn holds(&mut self, (library, start): Place, place: Place) -> bool {
-        library == place.0
-            && self.code(library).is_some_and(|(binary, code)| code.holds(&binary, start, place.1))
+    fn holds(&mut self, (library, start): LibraryAddress, sampled: LibraryAddress) -> bool {
+        library == sampled.0
+            && self
+                .code(library)
+                .is_some_and(|(binary, code)| code.holds(&binary, start, sampled.1))
     }
 
-    pub fn call_before(&mut self, (library, return_address): Place) -> Option<Branch> {
+    pub fn call_before(&mut self, (library, return_address): LibraryAddress) -> Option<Branch> {
         self.code(library).and_then(|(binary, code)| code.call_before(&binary, return_address))
     }
 
-    /// From a `call` in `caller` to the code at `place`. If that `is_stripped`, no name can tell
+    /// From a `call` in `caller` to the code at `sampled`. If that `is_stripped`, no name can tell
     /// later that it is only a piece of the last function on the way.
     pub fn route(
         &mut self,
         caller: LibraryId,
         call: Branch,
-        place: Place,
+        sampled: LibraryAddress,
         is_stripped: bool,
     ) -> Route {
         if let Target::Address(start) = call.target
-            && self.holds((caller, start), place)
+            && self.holds((caller, start), sampled)
         {
             let arrival = Some(Transfer { library: caller, branch: call, symbol: None });
-            return Route { hops: Vec::new(), arrival };
+            return Route { tail_callers: Vec::new(), arrival };
         }
-        let Some(binary) = self.binary(place.0) else { return Route::default() };
+        let Some(binary) = self.binary(sampled.0) else { return Route::default() };
         // A call through a lazy stub is in one of these before its function has begun.
-        let is_binding = binary.is_in_plt(place.1)
-            || self.code(place.0).is_some_and(|(binary, code)| code.is_dynamic_loader(&binary));
-        let stripped = is_stripped.then(|| Fde::around(&binary, place.1)).flatten();
+        let is_binding = binary.is_in_plt(sampled.1)
+            || self.code(sampled.0).is_some_and(|(binary, code)| code.is_dynamic_loader(&binary));
+        let stripped = is_stripped.then(|| Fde::around(&binary, sampled.1)).flatten();
         let takes_any_jump = !is_binding && !stripped.as_ref().is_some_and(Fde::is_piece);
-        let mut route = self.follow(call, Goal { place, caller, takes_any_jump });
+        let mut route = self.follow(call, Goal { sampled, caller, takes_any_jump });
         // A cold piece may make the frame itself. `.text.unlikely` comes before other code.
-        let has_as_piece = |Hop { start: (library, start), .. }: &mut Hop| {
+        let has_as_piece = |TailCaller { start: (library, start), .. }: &mut TailCaller| {
             let next = || Some(Fde::around(&binary, *start)?.next()?.extent());
-            *library == place.0
-                && place.1 < *start
-                && next().is_some_and(|it| it.contains(&place.1))
+            *library == sampled.0
+                && sampled.1 < *start
+                && next().is_some_and(|it| it.contains(&sampled.1))
         };
-        if is_stripped && route.hops.pop_if(has_as_piece).is_some() {
+        if is_stripped && route.tail_callers.pop_if(has_as_piece).is_some() {
             route.arrival = None;
         }
         route
@@ -150,7 +152,7 @@ impl<'a> Router<'a> {
 
     fn follow(&mut self, call: Branch, goal: Goal) -> Route {
         let mut route = Route::default();
-        let mut body = Arc::new(Body { tail_calls: vec![call], ..Body::default() });
+        let mut body = Arc::new(FunctionCode { tail_calls: vec![call], ..FunctionCode::default() });
         let (mut library, mut transfer) = (goal.caller, None);
         for _ in 0..TailCalls::MAX_FRAMES {
             let ways = self.ways(library, &body, goal);
@@ -158,21 +160,25 @@ impl<'a> Router<'a> {
             if !body.is_stub {
                 let is_only_jump = ways.iter().all(|(other, _)| other.start == branch.start);
                 transfer = is_only_jump.then_some(Transfer { library, branch, symbol: None });
-                if let Some(hop) = route.hops.last_mut() {
-                    hop.jump = is_only_jump.then_some(branch.start);
+                if let Some(tail_caller) = route.tail_callers.last_mut() {
+                    tail_caller.jump = is_only_jump.then_some(branch.start);
                 }
             }
             if let (Some(transfer), Target::Symbol(index)) = (&mut transfer, branch.target) {
                 transfer.symbol = Some((library, index));
             }
             let Some(next) = next.filter(|_| ways.iter().all(|way| way.1 == next)) else { break };
-            if self.holds(next, goal.place) {
+            if self.holds(next, goal.sampled) {
                 route.arrival = transfer;
                 break;
             }
             let Some(next_body) = self.body(next) else { break };
             if !next_body.is_stub {
-                route.hops.push(Hop { start: next, entered_by: transfer, jump: None });
+                route.tail_callers.push(TailCaller {
+                    start: next,
+                    entered_by: transfer,
+                    jump: None,
+                });
             }
             (library, body) = (next.0, next_body);
         }
@@ -183,9 +189,9 @@ impl<'a> Router<'a> {
     fn ways(
         &mut self,
         library: LibraryId,
-        body: &Body,
+        body: &FunctionCode,
         goal: Goal,
-    ) -> Vec<(Branch, Option<Place>)> {
+    ) -> Vec<(Branch, Option<LibraryAddress>)> {
         let mut ways = Vec::new();
         for &branch in &body.tail_calls {
             let starts = self.starts(library, branch.target, goal);
@@ -198,10 +204,10 @@ impl<'a> Router<'a> {
         ways
     }
 
-    fn can_reach(&mut self, start: Place, goal: Goal) -> bool {
+    fn can_reach(&mut self, start: LibraryAddress, goal: Goal) -> bool {
         let (mut pending, mut seen) = (vec![start], FxHashSet::default());
         while let Some(function) = pending.pop() {
-            if self.holds(function, goal.place) || seen.len() > MAX_SEARCHED {
+            if self.holds(function, goal.sampled) || seen.len() > MAX_SEARCHED {
                 return true;
             }
             let Some(body) = self.body(function) else {
@@ -222,13 +228,13 @@ impl<'a> Router<'a> {
     }
 
     /// The functions that `target` can stand for. There are none if that is unknown.
-    fn starts(&mut self, library: LibraryId, target: Target, goal: Goal) -> Vec<Place> {
+    fn starts(&mut self, library: LibraryId, target: Target, goal: Goal) -> Vec<LibraryAddress> {
         let index = match target {
             Target::Address(address) => return vec![(library, address)],
             Target::Symbol(index) => index,
             Target::Unknown => return Vec::new(),
         };
-        let key = (index, [library, goal.caller, goal.place.0]);
+        let key = (index, [library, goal.caller, goal.sampled.0]);
         if let Some(known) = self.definitions.get(&key) {
             return known.clone();
         }
@@ -242,15 +248,15 @@ impl<'a> Router<'a> {
         library: LibraryId,
         index: u32,
         goal: Goal,
-    ) -> Option<Vec<Place>> {
+    ) -> Option<Vec<LibraryAddress>> {
         let binary = self.binary(library)?;
         let name = binary.imported_name(index)?;
-        let running = self.binary(goal.place.0)?;
+        let running = self.binary(goal.sampled.0)?;
         let mut found =
-            Vec::from_iter(running.exports(&name).into_iter().map(|it| (goal.place.0, it)));
+            Vec::from_iter(running.exports(&name).into_iter().map(|it| (goal.sampled.0, it)));
         if found.is_empty() {
             let has_both =
-                |all: &&Vec<_>| all.contains(&goal.caller) && all.contains(&goal.place.0);
+                |all: &&Vec<_>| all.contains(&goal.caller) && all.contains(&goal.sampled.0);
             let spaces = self.known.address_spaces.iter().filter(has_both);
             for other in FxHashSet::from_iter(spaces.flatten().copied()) {
                 let Some(binary) = self.binary(other) else { continue };

@@ -9,7 +9,7 @@ use rprof_profile::*;
 
 use crate::{Binary, DebugFileLocator, Source, Symbolizer};
 
-/// `entry` calls `first`, which jumps to `second`, which jumps to one of two twins.
+/// `entry` calls `first`, which jumps to `second`, which jumps to one of two folded functions.
 const SOURCE: &str = "
     volatile int effect;
     static __attribute__((noinline)) void castor(void) { effect = 1; effect = 2; }

@@ -1,4 +1,4 @@
-//! Which function each call was written to, which its instruction cannot say if twins were folded.
+//! The function that each call names in the source. After code folding, its instruction cannot tell.
 
 use std::ops::Range;
 
@@ -6,7 +6,7 @@ use gimli::{AttributeValue, UnitOffset};
 use rustc_hash::FxHashMap;
 
 use super::Bytes;
-use super::unit::{Unit, Walk};
+use super::unit::{DieCursor, Unit};
 
 /// The `DW_AT_call_origin` of each call in a function.
 #[derive(Default)]
@@ -21,16 +21,16 @@ impl<'a> CallSites<'a> {
         let mut sites = Self::default();
         // What comes before any damage is kept.
         let mut scan = || {
-            let mut walk = Walk::new(unit, Some(function))?;
-            while let Some(entry) = walk.next() {
+            let mut cursor = DieCursor::new(unit, Some(function))?;
+            while let Some(entry) = cursor.next() {
                 if !matches!(
-                    entry.shape.tag(),
+                    entry.abbreviation.tag(),
                     gimli::DW_TAG_call_site | gimli::DW_TAG_GNU_call_site
                 ) {
-                    walk.skip(&entry)?;
+                    cursor.skip(&entry)?;
                     continue;
                 }
-                let site = walk.read_and_leap(&entry)?;
+                let site = cursor.read_and_skip_subtree(&entry)?;
                 let address = |value| unit.as_ref().attr_address(value).ok()?;
                 sites.by_end.extend(site.low_pc.and_then(address).zip(site.origin));
                 sites.by_start.extend(site.call_pc.and_then(address).zip(site.origin));

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use gimli::{DwLang, UnitOffset};
 use rustc_hash::FxHashMap;
 
-use super::unit::{Attributes, Unit, UnitId, Walk};
+use super::unit::{Attributes, DieCursor, Unit, UnitId};
 use super::units::Units;
-use crate::elf::spelling::is_mangled;
+use crate::symbol_name::is_mangled;
 
 /// Real chains are a copy, its abstract instance and the declaration, and with LTO one more.
 const MAX_CHAIN: usize = 16;
@@ -64,11 +64,15 @@ impl<'a> Declaration<'a> {
     }
 
     /// Whether there is only a bare name, as in assembly or with `-gline-tables-only`.
-    pub fn is_sketchy(&self) -> bool {
+    pub fn has_only_name(&self) -> bool {
         self.linkage_name.is_none() && self.file.is_none() && !self.is_artificial
     }
 
-    pub fn symbol(&self, nests: &mut Nests, units: &mut Units<'a>) -> Option<Cow<'a, [u8]>> {
+    pub fn symbol(
+        &self,
+        parents: &mut ParentEntries,
+        units: &mut Units<'a>,
+    ) -> Option<Cow<'a, [u8]>> {
         match (self.linkage_name, self.name) {
             // In C a linkage name is an internal alias, such as glibc's `__GI_read`.
             (Some(linkage), Some(name)) if self.is_c() && !is_mangled(linkage) => Some(name.into()),
@@ -76,7 +80,7 @@ impl<'a> Declaration<'a> {
             (None, Some(name)) if self.is_c() || self.is_external => Some(name.into()),
             (None, name) => {
                 let (unit, offset) = self.source.as_ref()?;
-                Some(nests.qualify(name?, unit, *offset, units).into())
+                Some(parents.qualify(name?, unit, *offset, units).into())
             }
         }
     }
@@ -85,9 +89,9 @@ impl<'a> Declaration<'a> {
 /// The namespaces, classes and functions of each unit, for the functions to which gcc gives no
 /// linkage name: static ones, lambdas, and templates that are instantiated with them.
 #[derive(Default)]
-pub(super) struct Nests(FxHashMap<UnitId, Vec<Nest>>);
+pub(super) struct ParentEntries(FxHashMap<UnitId, Vec<ParentEntry>>);
 
-struct Nest {
+struct ParentEntry {
     offset: UnitOffset,
     /// The offset of the first entry after its children.
     end: UnitOffset,
@@ -95,7 +99,7 @@ struct Nest {
     parent: Option<usize>,
 }
 
-impl Nests {
+impl ParentEntries {
     fn qualify<'a>(
         &mut self,
         name: &[u8],
@@ -125,23 +129,23 @@ impl Nests {
     }
 
     fn around(&mut self, unit: &Unit, offset: UnitOffset) -> Option<(UnitOffset, gimli::DwTag)> {
-        let nests = self.0.entry(unit.id).or_insert_with(|| scan(unit));
-        let before = nests.partition_point(|nest| nest.offset < offset).checked_sub(1);
-        let mut outward = std::iter::successors(before, |&index| nests[index].parent);
-        let nest = &nests[outward.find(|&index| offset < nests[index].end)?];
-        Some((nest.offset, nest.tag))
+        let parents = self.0.entry(unit.id).or_insert_with(|| scan(unit));
+        let before = parents.partition_point(|enclosing| enclosing.offset < offset).checked_sub(1);
+        let mut outward = std::iter::successors(before, |&index| parents[index].parent);
+        let enclosing = &parents[outward.find(|&index| offset < parents[index].end)?];
+        Some((enclosing.offset, enclosing.tag))
     }
 }
 
-fn scan(unit: &Unit) -> Vec<Nest> {
-    let mut nests: Vec<Nest> = Vec::new();
+fn scan(unit: &Unit) -> Vec<ParentEntry> {
+    let mut parents: Vec<ParentEntry> = Vec::new();
     let mut open: Vec<(isize, usize)> = Vec::new();
-    let Some(mut walk) = Walk::new(unit, None) else { return nests };
-    while let Some(entry) = walk.next() {
+    let Some(mut cursor) = DieCursor::new(unit, None) else { return parents };
+    while let Some(entry) = cursor.next() {
         while let Some((_, closed)) = open.pop_if(|(depth, _)| *depth >= entry.depth) {
-            nests[closed].end = entry.offset;
+            parents[closed].end = entry.offset;
         }
-        let tag = entry.shape.tag();
+        let tag = entry.abbreviation.tag();
         let qualifies = matches!(
             tag,
             gimli::DW_TAG_namespace
@@ -150,14 +154,19 @@ fn scan(unit: &Unit) -> Vec<Nest> {
                 | gimli::DW_TAG_union_type
                 | gimli::DW_TAG_subprogram
         );
-        if qualifies && entry.shape.has_children() {
+        if qualifies && entry.abbreviation.has_children() {
             let parent = open.last().map(|&(_, index)| index);
-            open.push((entry.depth, nests.len()));
-            nests.push(Nest { offset: entry.offset, end: UnitOffset(usize::MAX), tag, parent });
+            open.push((entry.depth, parents.len()));
+            parents.push(ParentEntry {
+                offset: entry.offset,
+                end: UnitOffset(usize::MAX),
+                tag,
+                parent,
+            });
         }
-        if walk.skip(&entry).is_none() {
+        if cursor.skip(&entry).is_none() {
             break;
         }
     }
-    nests
+    parents
 }

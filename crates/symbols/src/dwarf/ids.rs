@@ -6,18 +6,18 @@ use gimli::{AttributeValue, UnitOffset};
 use rprof_profile::{FileId, FunctionId, LibraryId};
 use rustc_hash::FxHashMap;
 
-use super::code::Call;
-use super::declarations::{Declaration, Nests};
+use super::declarations::{Declaration, ParentEntries};
+use super::functions::Call;
 use super::unit::{Unit, UnitId};
 use super::units::Units;
 use super::{Bytes, paths};
-use crate::elf::Linked;
+use crate::elf::ElfNames;
 use crate::tables::{Named, Scope, Tables};
 
 pub(super) struct Ids<'a> {
     library: LibraryId,
     pub units: Units<'a>,
-    nests: Nests,
+    parents: ParentEntries,
     callees: FxHashMap<(UnitId, UnitOffset), Option<Callee>>,
     files: FxHashMap<(UnitId, u64), Option<FileId>>,
 }
@@ -39,8 +39,8 @@ pub(super) struct Instance {
 
 impl<'a> Ids<'a> {
     pub fn new(library: LibraryId, units: Units<'a>) -> Self {
-        let (nests, callees, files) = Default::default();
-        Self { library, units, nests, callees, files }
+        let (parents, callees, files) = Default::default();
+        Self { library, units, parents, callees, files }
     }
 
     pub fn outer_function(
@@ -48,15 +48,15 @@ impl<'a> Ids<'a> {
         unit: &Arc<Unit<'a>>,
         entry: UnitOffset,
         instance: Instance,
-        linked: &mut Linked,
+        elf: &mut ElfNames,
         tables: &mut Tables,
     ) -> Option<FunctionId> {
         let declaration = Declaration::read(&mut self.units, unit, entry);
-        if declaration.is_sketchy() && !declaration.is_c() && linked.has_symbol(instance.start) {
-            return linked.function_at(instance.start, tables);
+        if declaration.has_only_name() && !declaration.is_c() && elf.has_symbol(instance.start) {
+            return elf.function_at(instance.start, tables);
         }
-        let declared = self.function(&declaration, instance, linked, tables);
-        declared.or_else(|| linked.function_at(instance.start, tables))
+        let declared = self.function(&declaration, instance, elf, tables);
+        declared.or_else(|| elf.function_at(instance.start, tables))
     }
 
     pub fn callee(
@@ -64,11 +64,10 @@ impl<'a> Ids<'a> {
         unit: &Arc<Unit<'a>>,
         call: &Call<'a>,
         instance: Instance,
-        linked: &Linked,
+        elf: &ElfNames,
         tables: &mut Tables,
     ) -> Callee {
-        let declared =
-            call.callee.and_then(|it| self.referred_to(unit, it, instance, linked, tables));
+        let declared = call.callee.and_then(|it| self.referred_to(unit, it, instance, elf, tables));
         // Its name is in a file that is missing.
         declared.unwrap_or_else(|| {
             let Instance { start: address, file } = instance;
@@ -84,7 +83,7 @@ impl<'a> Ids<'a> {
         unit: &Arc<Unit<'a>>,
         reference: AttributeValue<Bytes<'a>>,
         instance: Instance,
-        linked: &Linked,
+        elf: &ElfNames,
         tables: &mut Tables,
     ) -> Option<Callee> {
         let (unit, entry) = self.units.follow(unit, reference)?;
@@ -92,7 +91,7 @@ impl<'a> Ids<'a> {
             return known;
         }
         let declaration = Declaration::read(&mut self.units, &unit, entry);
-        let function = self.function(&declaration, instance, linked, tables);
+        let function = self.function(&declaration, instance, elf, tables);
         let callee = function.map(|function| Callee { function, line: declaration.line });
         self.callees.insert((unit.id, entry), callee);
         callee
@@ -102,10 +101,10 @@ impl<'a> Ids<'a> {
         &mut self,
         declaration: &Declaration<'a>,
         instance: Instance,
-        linked: &Linked,
+        elf: &ElfNames,
         tables: &mut Tables,
     ) -> Option<FunctionId> {
-        let symbol = declaration.symbol(&mut self.nests, &mut self.units)?;
+        let symbol = declaration.symbol(&mut self.parents, &mut self.units)?;
         let declared =
             declaration.file.as_ref().and_then(|(unit, it)| self.file(unit, *it, tables));
         // With line tables alone, this is all that tells one `new` or `next` from another.
@@ -117,7 +116,7 @@ impl<'a> Ids<'a> {
             }
             _ => Scope::Library,
         };
-        let public = if is_c && is_external { linked.public_name(&symbol) } else { None };
+        let public = if is_c && is_external { elf.public_name(&symbol) } else { None };
         let name = public.as_deref().unwrap_or(&symbol);
         Some(tables.function(self.library, Named { name, scope, file, address: instance.start }))
     }

@@ -5,8 +5,8 @@
 //! holds the results to those of `addr2line`.
 
 mod call_sites;
-mod code;
 mod declarations;
+mod functions;
 mod ids;
 mod intervals;
 mod lines;
@@ -23,13 +23,13 @@ use rprof_profile::{FileId, FunctionId, LibraryId, Location, LocationId};
 use rustc_hash::FxHashMap;
 
 use self::call_sites::CallSites;
-use self::code::{Functions, Inlines};
+use self::functions::{Functions, Inlines};
 use self::ids::{Ids, Instance};
 use self::lines::LineTable;
 use self::unit::{Unit, UnitId};
 use self::units::Units;
 use crate::Binary;
-use crate::elf::Linked;
+use crate::elf::ElfNames;
 use crate::find::SplitDwarfFiles;
 use crate::tables::Tables;
 
@@ -46,12 +46,12 @@ struct SampledUnit<'a> {
     entries: Arc<Unit<'a>>,
     lines: LineTable,
     functions: Functions,
-    bodies: FxHashMap<UnitOffset, Body<'a>>,
+    bodies: FxHashMap<UnitOffset, SampledFunction<'a>>,
     call_sites: FxHashMap<UnitOffset, CallSites<'a>>,
 }
 
 /// A function that has had an address looked up.
-struct Body<'a> {
+struct SampledFunction<'a> {
     entry: UnitOffset,
     start: u64,
     function: Option<FunctionId>,
@@ -73,11 +73,11 @@ impl<'a> DebugInfo<'a> {
         self.ids.units.complete
     }
 
-    /// `linked` names what DWARF gives only lines for.
+    /// `elf` names what DWARF gives only lines for.
     pub fn locate(
         &mut self,
         address: u64,
-        linked: &mut Linked,
+        elf: &mut ElfNames,
         tables: &mut Tables,
     ) -> Option<LocationId> {
         let ids = &mut self.ids;
@@ -86,7 +86,7 @@ impl<'a> DebugInfo<'a> {
         let unit = ids
             .units
             .at(address, false)
-            .or_else(|| (!linked.is_start_up(address)).then(|| ids.units.at(address, true))?)?;
+            .or_else(|| (!elf.is_start_up(address)).then(|| ids.units.at(address, true))?)?;
         let SampledUnit { entries, lines, functions, bodies, .. } =
             self.sampled.entry(unit.id).or_insert_with(|| SampledUnit::new(&unit, &mut ids.units));
 
@@ -95,14 +95,14 @@ impl<'a> DebugInfo<'a> {
         let line = row.map_or(0, |row| row.line);
 
         let (function, inlined_into) = match functions.find(entries, code_start, address) {
-            None => (linked.function_at(address, tables)?, None),
+            None => (elf.function_at(address, tables)?, None),
             Some((start, entry)) => {
                 let body = bodies.entry(entry).or_insert_with(|| {
                     let inlines = Inlines::read(entries, entry, code_start);
                     let calls = vec![None; inlines.calls.len()];
-                    Body { entry, start, function: None, inlines, calls }
+                    SampledFunction { entry, start, function: None, inlines, calls }
                 });
-                body.innermost(address, file, entries, ids, linked, tables)?
+                body.innermost(address, file, entries, ids, elf, tables)?
             }
         };
         Some(tables.location(Location { function, file, line, inlined_into }))
@@ -113,21 +113,21 @@ impl<'a> DebugInfo<'a> {
         &mut self,
         call: Range<u64>,
         start: u64,
-        linked: &Linked,
+        elf: &ElfNames,
         tables: &mut Tables,
     ) -> Option<FunctionId> {
         let ids = &mut self.ids;
         let unit = ids.units.at(call.start, true)?;
         let SampledUnit { entries, functions, call_sites, .. } =
             self.sampled.entry(unit.id).or_insert_with(|| SampledUnit::new(&unit, &mut ids.units));
-        // LLVM's MergeFunctions, which rustc runs, points the calls of a twin at the one it keeps.
+        // LLVM's MergeFunctions, which rustc runs, points all calls at the function that it keeps.
         if entries.language == Some(gimli::DW_LANG_Rust) {
             return None;
         }
         let (_, caller) = functions.find(entries, ids.units.code_start, call.start)?;
         let sites = call_sites.entry(caller).or_insert_with(|| CallSites::read(entries, caller));
         let instance = Instance { start, file: None };
-        Some(ids.referred_to(entries, sites.origin(&call)?, instance, linked, tables)?.function)
+        Some(ids.referred_to(entries, sites.origin(&call)?, instance, elf, tables)?.function)
     }
 }
 
@@ -144,7 +144,7 @@ impl<'a> SampledUnit<'a> {
     }
 }
 
-impl<'a> Body<'a> {
+impl<'a> SampledFunction<'a> {
     /// The function that the code at `address`, from `file`, was written in, and the call to it.
     fn innermost(
         &mut self,
@@ -152,7 +152,7 @@ impl<'a> Body<'a> {
         file: Option<FileId>,
         unit: &Arc<Unit<'a>>,
         ids: &mut Ids<'a>,
-        linked: &mut Linked,
+        elf: &mut ElfNames,
         tables: &mut Tables,
     ) -> Option<(FunctionId, Option<LocationId>)> {
         let calls = &self.inlines.calls;
@@ -166,13 +166,13 @@ impl<'a> Body<'a> {
         if self.function.is_none() {
             let instance =
                 Instance { start: self.start, file: file_before(inward.peek(), ids, tables) };
-            self.function = ids.outer_function(unit, self.entry, instance, linked, tables);
+            self.function = ids.outer_function(unit, self.entry, instance, elf, tables);
         }
         let (mut function, mut inlined_into) = (self.function?, None);
         while let Some(step @ (start, index)) = inward.next() {
             (function, inlined_into) = *self.calls[index].get_or_insert_with(|| {
                 let instance = Instance { start, file: file_before(inward.peek(), ids, tables) };
-                let callee = ids.callee(unit, &calls[index], instance, linked, tables);
+                let callee = ids.callee(unit, &calls[index], instance, elf, tables);
                 let (file, line) = (file_before(Some(&step), ids, tables), calls[index].line);
                 // gcc splits a function in two, and may then inline the second half into the
                 // first. That call is on the line of the declaration, and is no recursion.

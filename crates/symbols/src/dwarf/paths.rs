@@ -1,4 +1,4 @@
-//! One spelling for the path of each source file.
+//! One form for the path of each source file.
 
 use std::path::{Component, Path, PathBuf};
 

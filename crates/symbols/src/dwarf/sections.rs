@@ -86,6 +86,14 @@ impl<'a> Sections<'a> {
         Some(self.bounds[index])
     }
 
+    /// For when [`Self::nth_unit`] has found no more.
+    pub fn log_unread_end(&self) {
+        let (binary, size) = (self.binary, self.binary.data(".debug_info").len());
+        if let Some(end) = self.bounds.last().filter(|&&end| end < size) {
+            log::debug!("{binary}: .debug_info has a bad unit length at {end:#x}, and ends there");
+        }
+    }
+
     /// Units are read once, and the kernel maps many pages for each one that is touched, so they
     /// would add up to most of the file.
     fn count_visit(&mut self) {

@@ -11,7 +11,7 @@ type Value<'a> = AttributeValue<Bytes<'a>>;
 
 /// The file that a unit is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Home {
+pub(super) enum DwarfFile {
     Main,
     /// The file that `dwz` makes of what several binaries share.
     Shared,
@@ -20,7 +20,7 @@ pub(super) enum Home {
 }
 
 /// A unit's file, and its offset there.
-pub(super) type UnitId = (Home, usize);
+pub(super) type UnitId = (DwarfFile, usize);
 
 pub(super) struct Unit<'a> {
     pub id: UnitId,
@@ -53,9 +53,12 @@ pub(super) struct Attributes<'a> {
 }
 
 impl<'a> Attributes<'a> {
-    pub fn read(entries: &mut EntriesRaw<Bytes<'a>>, shape: &Abbreviation) -> gimli::Result<Self> {
+    pub fn read(
+        entries: &mut EntriesRaw<Bytes<'a>>,
+        abbreviation: &Abbreviation,
+    ) -> gimli::Result<Self> {
         let mut all = Self::default();
-        for &spec in shape.attributes() {
+        for &spec in abbreviation.attributes() {
             let attribute = entries.read_attribute(spec)?;
             let value = || Some(attribute.value());
             let line = || attribute.udata_value().and_then(|line| line.try_into().ok());
@@ -94,8 +97,8 @@ impl<'a> Attributes<'a> {
     pub fn at(unit: &gimli::Unit<Bytes<'a>>, offset: Option<UnitOffset>) -> gimli::Result<Self> {
         let mut entries = unit.entries_raw(offset)?;
         let null = gimli::Error::NoEntryAtGivenOffset(entries.next_offset().0 as u64);
-        let shape = entries.read_abbreviation()?.ok_or(null)?;
-        Self::read(&mut entries, shape)
+        let abbreviation = entries.read_abbreviation()?.ok_or(null)?;
+        Self::read(&mut entries, abbreviation)
     }
 
     /// Visits the addresses of the entry's code. Linkers move the code that they discard to
@@ -171,7 +174,7 @@ impl fmt::Display for Unit<'_> {
 }
 
 /// Goes through entries in order, decoding as little as it can.
-pub(super) struct Walk<'u, 'a> {
+pub(super) struct DieCursor<'u, 'a> {
     unit: &'u Unit<'a>,
     entries: EntriesRaw<'u, Bytes<'a>>,
     /// Of the next entry, below the first.
@@ -182,17 +185,17 @@ pub(super) struct Walk<'u, 'a> {
 pub(super) struct Entry<'u> {
     pub offset: UnitOffset,
     pub depth: isize,
-    pub shape: &'u Abbreviation,
+    pub abbreviation: &'u Abbreviation,
 }
 
 impl Entry<'_> {
     pub fn has_code(&self) -> bool {
-        let mut names = self.shape.attributes().iter().map(|spec| spec.name());
+        let mut names = self.abbreviation.attributes().iter().map(|spec| spec.name());
         names.any(|name| matches!(name, gimli::DW_AT_low_pc | gimli::DW_AT_ranges))
     }
 }
 
-impl<'u, 'a> Walk<'u, 'a> {
+impl<'u, 'a> DieCursor<'u, 'a> {
     /// Over the entry at `offset`, or the unit's root, and all below it.
     pub fn new(unit: &'u Unit<'a>, offset: Option<UnitOffset>) -> Option<Self> {
         Some(Self { unit, entries: unit.undamaged(unit.inner.entries_raw(offset))?, depth: 0 })
@@ -201,30 +204,31 @@ impl<'u, 'a> Walk<'u, 'a> {
     pub fn next(&mut self) -> Option<Entry<'u>> {
         while self.depth >= 0 && !self.entries.is_empty() {
             let (offset, depth) = (self.entries.next_offset(), self.depth);
-            let shape = self.unit.undamaged(self.entries.read_abbreviation())?;
-            self.depth += shape.map_or(-1, |shape| shape.has_children().into());
+            let abbreviation = self.unit.undamaged(self.entries.read_abbreviation())?;
+            self.depth +=
+                abbreviation.map_or(-1, |abbreviation| abbreviation.has_children().into());
             if self.depth == 0 {
                 self.depth = -1;
             }
-            if let Some(shape) = shape {
-                return Some(Entry { offset, depth, shape });
+            if let Some(abbreviation) = abbreviation {
+                return Some(Entry { offset, depth, abbreviation });
             }
         }
         None
     }
 
     pub fn read(&mut self, entry: &Entry) -> Option<Attributes<'a>> {
-        self.unit.undamaged(Attributes::read(&mut self.entries, entry.shape))
+        self.unit.undamaged(Attributes::read(&mut self.entries, entry.abbreviation))
     }
 
     pub fn skip(&mut self, entry: &Entry) -> Option<()> {
-        self.unit.undamaged(self.entries.skip_attributes(entry.shape.attributes()))
+        self.unit.undamaged(self.entries.skip_attributes(entry.abbreviation.attributes()))
     }
 
     /// Skips the entry's children too if it says where they end, as gcc's entries do.
-    pub fn leap(&mut self, entry: &Entry) -> Option<()> {
-        let specs = entry.shape.attributes();
-        let position = match entry.shape.has_children() && entry.depth > 0 {
+    pub fn skip_subtree(&mut self, entry: &Entry) -> Option<()> {
+        let specs = entry.abbreviation.attributes();
+        let position = match entry.abbreviation.has_children() && entry.depth > 0 {
             true => specs.iter().rposition(|spec| spec.name() == gimli::DW_AT_sibling),
             false => None,
         };
@@ -240,9 +244,9 @@ impl<'u, 'a> Walk<'u, 'a> {
         }
     }
 
-    /// Like [`Self::leap`], but reads the attributes.
-    pub fn read_and_leap(&mut self, entry: &Entry) -> Option<Attributes<'a>> {
-        let attributes = Attributes::read(&mut self.entries.clone(), entry.shape);
-        self.leap(entry).and(self.unit.undamaged(attributes))
+    /// Like [`Self::skip_subtree`], but reads the attributes.
+    pub fn read_and_skip_subtree(&mut self, entry: &Entry) -> Option<Attributes<'a>> {
+        let attributes = Attributes::read(&mut self.entries.clone(), entry.abbreviation);
+        self.skip_subtree(entry).and(self.unit.undamaged(attributes))
     }
 }

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::intervals::{Intervals, MAX_RANGES};
 use super::sections::{self, Sections, bytes};
-use super::unit::{Attributes, Home, Unit, UnitId};
+use super::unit::{Attributes, DwarfFile, Unit, UnitId};
 use super::{Bytes, Dwarf};
 use crate::Binary;
 use crate::find::{SplitDwarfFiles, path_from};
@@ -66,7 +66,7 @@ impl<'a> Units<'a> {
             }
             found = self.unlisted.as_ref()?.at(address).next();
         }
-        self.get((Home::Main, found?.1))
+        self.get((DwarfFile::Main, found?.1))
     }
 
     fn search_unlisted(&mut self) -> Intervals<usize> {
@@ -80,6 +80,7 @@ impl<'a> Units<'a> {
                 self.main.undamaged(offset, read);
             }
         }
+        self.main.log_unread_end();
         Intervals::new(ranges)
     }
 
@@ -111,11 +112,11 @@ impl<'a> Units<'a> {
         root.each_range(unit.unit_ref(tables), self.code_start, visit)
     }
 
-    fn sections(&mut self, home: Home) -> Option<&mut Sections<'a>> {
-        match home {
-            Home::Main => Some(&mut self.main),
-            Home::Shared => self.shared.as_mut(),
-            Home::Split => None,
+    fn sections(&mut self, file: DwarfFile) -> Option<&mut Sections<'a>> {
+        match file {
+            DwarfFile::Main => Some(&mut self.main),
+            DwarfFile::Shared => self.shared.as_mut(),
+            DwarfFile::Split => None,
         }
     }
 
@@ -138,14 +139,14 @@ impl<'a> Units<'a> {
         unit: &Arc<Unit<'a>>,
         reference: AttributeValue<Bytes<'a>>,
     ) -> Option<(Arc<Unit<'a>>, UnitOffset)> {
-        let (home, offset) = match reference {
+        let (file, offset) = match reference {
             AttributeValue::UnitRef(offset) => return Some((unit.clone(), offset)),
             AttributeValue::DebugInfoRef(offset) => (unit.id.0, offset.0),
-            AttributeValue::DebugInfoRefSup(offset) => (Home::Shared, offset.0),
+            AttributeValue::DebugInfoRefSup(offset) => (DwarfFile::Shared, offset.0),
             _ => return None,
         };
-        let start = self.sections(home)?.unit_around(offset)?;
-        Some((self.get((home, start))?, UnitOffset(offset - start)))
+        let start = self.sections(file)?.unit_around(offset)?;
+        Some((self.get((file, start))?, UnitOffset(offset - start)))
     }
 
     /// The unit that has the entries of `unit`: itself, unless it is a skeleton.
@@ -205,5 +206,5 @@ fn split_unit<'a>(mut dwarf: Dwarf<'a>, skeleton: &Unit<'a>) -> Option<Unit<'a>>
     inner.line_program.clone_from(&skeleton.inner.line_program);
     inner.comp_dir = skeleton.inner.comp_dir;
     dwarf.debug_line_str = skeleton.dwarf.debug_line_str;
-    Some(Unit::new((Home::Split, skeleton.id.1), Arc::new(dwarf), inner))
+    Some(Unit::new((DwarfFile::Split, skeleton.id.1), Arc::new(dwarf), inner))
 }

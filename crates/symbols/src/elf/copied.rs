@@ -38,7 +38,7 @@ impl Binary {
     /// Where its executable segments may be, given that `offsets` of the file are mapped at
     /// `start`: the pages of each, and their file offset. A page that segments share leaves a choice.
     pub fn code_beside(&self, start: u64, offsets: Range<u64>) -> Vec<(Range<u64>, u64)> {
-        let mut places = Vec::new();
+        let mut candidates = Vec::new();
         for (known, _) in self.segments_in(&offsets) {
             let known_offset = known.offsets.start.wrapping_add(self.start_in_file());
             let loaded_at = start.wrapping_add(known_offset.wrapping_sub(offsets.start));
@@ -47,9 +47,9 @@ impl Binary {
                 let end = address.saturating_add(code.offsets.end - code.offsets.start);
                 let offset = code.offsets.start.wrapping_add(self.start_in_file());
                 let pages = address / PAGE * PAGE..end.div_ceil(PAGE).saturating_mul(PAGE);
-                places.push((pages, offset / PAGE * PAGE));
+                candidates.push((pages, offset / PAGE * PAGE));
             }
         }
-        places
+        candidates
     }
 }

@@ -2,12 +2,12 @@
 
 mod compression;
 mod copied;
+mod folded;
 mod headers;
-mod linked;
 mod links;
 mod mapping;
+mod names;
 pub(crate) mod plt;
-pub(crate) mod spelling;
 mod symbols;
 mod symtab;
 
@@ -25,12 +25,13 @@ use rprof_profile::BuildId;
 use rprof_unwind::{Image, Section, WordSize};
 
 use self::compression::Expansion;
+pub(crate) use self::folded::{FoldedCode, FoldedFunctions};
 pub(crate) use self::headers::build_id;
 use self::headers::{Headers, Segment};
-pub(crate) use self::linked::Linked;
 use self::mapping::FileMapping;
 pub(crate) use self::mapping::PAGE;
 pub use self::mapping::install_sigbus_handler;
+pub(crate) use self::names::ElfNames;
 pub(crate) use self::symbols::SymbolTable;
 pub(crate) use self::symtab::{RawSymbol, Symtab};
 use crate::Error;
@@ -55,7 +56,7 @@ pub struct Binary {
 
 enum Contents {
     /// `start` is the offset of an ELF file within a larger one.
-    File { mapping: FileMapping, start: u64, place: RootedPath, metadata: Box<Metadata> },
+    File { mapping: FileMapping, start: u64, path: RootedPath, metadata: Box<Metadata> },
     /// No two have the same `serial`.
     Copy { bytes: Vec<u8>, serial: u64 },
 }
@@ -97,14 +98,14 @@ impl Binary {
         Self::new(Contents::copy(bytes), None)
     }
 
-    pub(crate) fn open(place: RootedPath) -> Result<Binary, Error> {
-        place.access(|| Self::map(&place.open()?, 0, place.clone()))
+    pub(crate) fn open(path: RootedPath) -> Result<Binary, Error> {
+        path.access(|| Self::map(&path.open()?, 0, path.clone()))
     }
 
-    /// Maps the ELF file at offset `start` of `file`, which is known as `place`.
-    pub(crate) fn map(file: &File, start: u64, place: RootedPath) -> Result<Binary, Error> {
+    /// Maps the ELF file at offset `start` of `file`, which is known as `path`.
+    pub(crate) fn map(file: &File, start: u64, path: RootedPath) -> Result<Binary, Error> {
         let (metadata, mapping) = (Box::new(file.metadata()?), FileMapping::new(file, start)?);
-        Self::new(Contents::File { mapping, start, place, metadata }, None)
+        Self::new(Contents::File { mapping, start, path, metadata }, None)
     }
 
     /// `bytes` are the segments that a process had loaded at `address`, each at its file offset.
@@ -197,7 +198,7 @@ impl Binary {
     /// False once the file has been overwritten in place. What was read since the last time that
     /// this was true may have come from other contents.
     pub fn is_intact(&self) -> bool {
-        let Contents::File { mapping, place, metadata, .. } = &self.contents else { return true };
+        let Contents::File { mapping, path, metadata, .. } = &self.contents else { return true };
         let rewritten = |now: Metadata| {
             (now.dev(), now.ino()) == (metadata.dev(), metadata.ino())
                 && now.modified().ok() != metadata.modified().ok()
@@ -205,16 +206,16 @@ impl Binary {
         let is_intact = self.headers.checksum(mapping.bytes()) == self.checksum
             && !mapping.was_truncated()
             // A build id vouches for a file that was only touched, or installed again.
-            && (self.build_id().is_some() || !place.metadata().is_ok_and(rewritten));
+            && (self.build_id().is_some() || !path.metadata().is_ok_and(rewritten));
         if !is_intact {
-            self.overwrite_logged.call_once(|| log::debug!("{self} was overwritten in place"));
+            self.overwrite_logged.call_once(|| log::debug!("{self} was overwritten in path"));
         }
         is_intact
     }
 
-    pub(crate) fn place(&self) -> Option<&RootedPath> {
+    pub(crate) fn path(&self) -> Option<&RootedPath> {
         match &self.contents {
-            Contents::File { place, .. } => Some(place),
+            Contents::File { path, .. } => Some(path),
             Contents::Copy { .. } => None,
         }
     }
@@ -328,7 +329,7 @@ impl Binary {
 
 impl fmt::Display for Binary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.place() {
+        match self.path() {
             Some(path) => path.fmt(f),
             None => f.write_str("an ELF file in memory"),
         }

@@ -7,8 +7,8 @@ use object::elf;
 use rprof_profile::NameQuality;
 use rustc_hash::FxHashMap;
 
-use super::spelling::{Spelling, is_mangled, underscores};
 use super::{Binary, RawSymbol, Symtab};
+use crate::symbol_name::{SymbolName, is_mangled, underscores};
 use crate::tables::Scope;
 
 /// How far back to look for a function that encloses smaller symbols.
@@ -149,7 +149,7 @@ impl<'a> SymbolTable<'a> {
     pub fn identify(&self, symbol: &Symbol) -> Option<(Vec<u8>, Scope)> {
         let Alias { index, symbol, name } =
             self.best_alias(symbol.aliases.clone(), elf::STT_FUNC)?;
-        let (Spelling { function, is_piece, .. }, scope) = self.spell(index, &symbol, &name);
+        let (SymbolName { function, is_piece, .. }, scope) = self.parse_name(index, &symbol, &name);
         let is_defined_in = |scope| self.address_of(function, scope).is_some();
         // The pieces of a global function are local symbols too.
         let is_global = is_piece
@@ -185,29 +185,34 @@ impl<'a> SymbolTable<'a> {
         });
         let rank = |Alias { symbol, name, .. }: &Alias| {
             let (is_piece, is_local) =
-                (Spelling::of(name).is_piece, symbol.binding == elf::STB_LOCAL);
+                (SymbolName::parse(name).is_piece, symbol.binding == elf::STB_LOCAL);
             (symbol.kind != kind, is_piece, underscores(name), is_local, name.len())
         };
         aliases.min_by(|a, b| (rank(a), &a.name, a.index).cmp(&(rank(b), &b.name, b.index)))
     }
 
-    fn spell<'n>(&self, index: u32, symbol: &RawSymbol, name: &'n [u8]) -> (Spelling<'n>, Scope) {
+    fn parse_name<'n>(
+        &self,
+        index: u32,
+        symbol: &RawSymbol,
+        name: &'n [u8],
+    ) -> (SymbolName<'n>, Scope) {
         let is_local = symbol.binding == elf::STB_LOCAL && !symbol.is_hidden;
-        let mut spelling = Spelling::of(name);
-        if !is_local && spelling.private.is_none() {
+        let mut parsed = SymbolName::parse(name);
+        if !is_local && parsed.private.is_none() {
             // Such as a Go function that is called `part`.
-            spelling = Spelling { function: name, is_piece: false, private: None };
+            parsed = SymbolName { function: name, is_piece: false, private: None };
         }
         // GNU ld lists the globals that it made local after a file symbol without a name.
         let file = self.files[..self.files.partition_point(|&(file, _)| file < index)].last();
         let file = file.filter(|&&(_, has_name)| is_local && has_name);
-        let scope = match (spelling.private, file) {
-            _ if Scope::is_library_wide(spelling.function) => Scope::Library,
+        let scope = match (parsed.private, file) {
+            _ if Scope::is_library_wide(parsed.function) => Scope::Library,
             (Some(number), _) => Scope::Private(number),
             (None, Some(&(file, _))) => Scope::Object(file),
             (None, None) => Scope::Library,
         };
-        (spelling, scope)
+        (parsed, scope)
     }
 
     /// Of a whole function with a C name.
@@ -218,8 +223,8 @@ impl<'a> SymbolTable<'a> {
             self.symtab.scan(|index, symbol| {
                 if let Some(name) = names.get(&symbol.name)
                     && self.symtab.is_function(&symbol)
-                    && let (Spelling { function, is_piece: false, .. }, scope) =
-                        self.spell(index, &symbol, name)
+                    && let (SymbolName { function, is_piece: false, .. }, scope) =
+                        self.parse_name(index, &symbol, name)
                 {
                     by_name.insert((function.into(), scope), symbol.address);
                 }

@@ -7,11 +7,11 @@ use object::{LittleEndian as LE, elf, pod};
 use rprof_unwind::{Image, WordSize};
 use rustc_hash::FxHashMap;
 
-use super::spelling::{is_mangled, without_version};
 use super::{Binary, until_nul};
+use crate::symbol_name::{is_mangled, without_version};
 
 /// Few names are longer, so most take one read.
-const LONG_NAME: usize = 512;
+const LONG_NAME: usize = 192;
 
 /// A section of symbols, and that of their names.
 #[derive(Clone, Copy)]

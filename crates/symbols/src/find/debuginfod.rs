@@ -102,11 +102,11 @@ impl Debuginfod {
 
     /// Nothing interrupts a call that resolves, connects or reads, so another thread makes them.
     /// Once the receiver is gone, that ends when its call returns.
-    fn request(&self, url: String) -> io::Result<(Pieces, JoinHandle<()>)> {
-        let (pieces, receiver) = mpsc::sync_channel(16);
+    fn request(&self, url: String) -> io::Result<(Chunks, JoinHandle<()>)> {
+        let (chunks, receiver) = mpsc::sync_channel(16);
         let settings = self.clone();
         let thread = thread::Builder::new().name("debuginfod".into()).spawn(move || {
-            pieces.send(settings.get(&url, &pieces).map(|()| Piece::End)).ok();
+            chunks.send(settings.get(&url, &chunks).map(|()| Chunk::End)).ok();
         })?;
         Ok((receiver, thread))
     }
@@ -114,7 +114,7 @@ impl Debuginfod {
     fn get(
         &self,
         url: &str,
-        pieces: &SyncSender<Result<Piece, ureq::Error>>,
+        chunks: &SyncSender<Result<Chunk, ureq::Error>>,
     ) -> Result<(), ureq::Error> {
         let request = ureq::get(url)
             .config()
@@ -124,23 +124,23 @@ impl Debuginfod {
             .timeout_global(Some(self.max_time))
             .build();
         let body = request.call()?.into_body();
-        let mut piece = Piece::Length(body.content_length());
+        let mut chunk = Chunk::Length(body.content_length());
         let mut body = body.into_with_config().limit(self.max_size).reader();
         let mut buffer = vec![0; 128 << 10];
-        while pieces.send(Ok(piece)).is_ok() {
+        while chunks.send(Ok(chunk)).is_ok() {
             match body.read(&mut buffer)? {
                 0 => break,
-                size => piece = Piece::Bytes(buffer[..size].to_vec()),
+                size => chunk = Chunk::Bytes(buffer[..size].to_vec()),
             }
         }
         Ok(())
     }
 }
 
-type Pieces = Receiver<Result<Piece, ureq::Error>>;
+type Chunks = Receiver<Result<Chunk, ureq::Error>>;
 
 /// Of a server's answer.
-enum Piece {
+enum Chunk {
     Length(Option<u64>),
     Bytes(Vec<u8>),
     End,
@@ -223,8 +223,8 @@ impl<'a> Downloads<'a> {
         // It has no name until it is whole, so no kind of ending leaves a part of it behind.
         let mut file = tempfile::tempfile_in(&settings.cache)?;
         let url = format!("{}/buildid/{id}/debuginfo", server.url.trim_end_matches('/'));
-        let (pieces, thread) = settings.request(url)?;
-        let received = self.receive(settings, pieces, &mut file, library);
+        let (chunks, thread) = settings.request(url)?;
+        let received = self.receive(settings, chunks, &mut file, library);
         if !settings.is_cancelled() {
             thread.join().ok();
         }
@@ -238,7 +238,7 @@ impl<'a> Downloads<'a> {
     fn receive(
         &mut self,
         settings: &Debuginfod,
-        pieces: Pieces,
+        chunks: Chunks,
         file: &mut File,
         library: &str,
     ) -> Result<(), ureq::Error> {
@@ -248,14 +248,14 @@ impl<'a> Downloads<'a> {
             if settings.is_cancelled() {
                 return interrupted();
             }
-            match pieces.recv_timeout(TICK) {
-                Ok(piece) => match piece? {
-                    Piece::Length(length) => total = length,
-                    Piece::Bytes(bytes) => {
+            match chunks.recv_timeout(TICK) {
+                Ok(chunk) => match chunk? {
+                    Chunk::Length(length) => total = length,
+                    Chunk::Bytes(bytes) => {
                         file.write_all(&bytes)?;
                         received += bytes.len() as u64;
                     }
-                    Piece::End => return Ok(()),
+                    Chunk::End => return Ok(()),
                 },
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return interrupted(),

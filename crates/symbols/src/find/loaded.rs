@@ -26,7 +26,8 @@ pub(super) fn copy(pid: u32, mapped: &MappedFile) -> Option<Result<Binary, Error
         let mut magic = [0; 4];
         memory.read_exact_at(&mut magic, map.address.0).is_ok() && magic == object::elf::ELFMAG
     };
-    let memory = process.mem().ok()?;
+    let log = |error: &_| log::debug!("{:?} cannot be copied from memory: {error}", mapped.path);
+    let memory = process.mem().inspect_err(log).ok()?;
     // With lld, several segments of a small file start in its first page.
     let first = pieces.find(|map| map.offset == 0 && !map.perms.contains(MMPermissions::EXECUTE));
     let first = first.or(Some(code).filter(|code| code.offset == 0));

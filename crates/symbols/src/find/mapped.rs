@@ -62,34 +62,35 @@ impl Process {
         search: &EmbeddedSearch,
     ) -> Result<Binary, Error> {
         let binary = self.find(mapped, search)?;
-        let home = binary.place().cloned();
-        let home = home.unwrap_or_else(|| self.root.place(undeleted(mapped.path)));
-        DebugFileLocator::default().find_debug_frame_at(&binary, home);
+        let target_path = binary.path().cloned();
+        let target_path = target_path.unwrap_or_else(|| self.root.join(undeleted(mapped.path)));
+        DebugFileLocator::default().find_debug_frame_at(&binary, target_path);
         Ok(binary)
     }
 
     fn find(&self, mapped: &MappedFile, search: &EmbeddedSearch) -> Result<Binary, Error> {
         let (root, path) = (&self.root, undeleted(mapped.path));
-        let open = |place: &RootedPath| {
-            let home = if place.path == path { place.clone() } else { root.place(path) };
-            place.access(|| open_as(place, mapped, search, &home))
+        let open = |candidate: &RootedPath| {
+            let target_path =
+                if candidate.path == path { candidate.clone() } else { root.join(path) };
+            candidate.access(|| open_as(candidate, mapped, search, &target_path))
         };
         if self.is_from_earlier_recording() {
-            return open(&root.place(path));
+            return open(&root.join(path));
         }
         let in_proc = |name: &str| RootedPath::ours(format!("/proc/{}/{name}", self.pid));
         let mapping = in_proc(&format!("map_files/{:x}-{:x}", mapped.start, mapped.end));
         // One that ended unseen may have lived in the container of another.
         let others = if self.was_seen() { Vec::new() } else { root.all_held() };
-        let places = (root.and_ours().chain(others))
-            .map(|root| root.place(path))
+        let candidates = (root.and_ours().chain(others))
+            .map(|root| root.join(path))
             .chain([mapping, in_proc("exe")])
             .chain(std::iter::once_with(|| self.descriptors_of(mapped.path)).flatten());
 
         let mut failure = None;
-        for place in places {
-            match open(&place) {
-                // The first place is the file's own, and says best what is wrong.
+        for candidate in candidates {
+            match open(&candidate) {
+                // The first candidate is the file's own, and says best what is wrong.
                 Err(error @ (Error::Replaced | Error::Io(_))) => failure.get_or_insert(error),
                 result => return result,
             };
@@ -110,32 +111,32 @@ impl Process {
     }
 }
 
-/// Opens the file at `place` if it is the mapped one. `home` is where the process knows it to be.
+/// Opens the file at `candidate` if it is the mapped one. `target_path` is where the process knows it to be.
 fn open_as(
-    place: &RootedPath,
+    candidate: &RootedPath,
     mapped: &MappedFile,
     search: &EmbeddedSearch,
-    home: &RootedPath,
+    target_path: &RootedPath,
 ) -> Result<Binary, Error> {
     let (file, whole) = match mapped.identity {
         Identity::BuildId(ref id) => {
-            let file = place.open()?;
-            match Binary::map(&file, 0, home.clone()) {
+            let file = candidate.open()?;
+            match Binary::map(&file, 0, target_path.clone()) {
                 Ok(binary) if binary.build_id() == Some(id) => (file, Ok(binary)),
                 Err(error @ Error::Io(_)) => return Err(error),
                 _ => return Err(Error::Replaced),
             }
         }
         Identity::Inode { major, minor, inode } => {
-            let metadata = place.metadata()?;
+            let metadata = candidate.metadata()?;
             if !metadata.is_file() {
                 return Err(if metadata.ino() == inode { Error::NotElf } else { Error::Replaced });
             }
-            let file = place.open()?;
+            let file = candidate.open()?;
             if !has_inode(&file, libc::makedev(major, minor), inode)? {
                 return Err(Error::Replaced);
             }
-            let whole = elf_at(&file, 0, home);
+            let whole = elf_at(&file, 0, target_path);
             (file, whole)
         }
     };
@@ -144,23 +145,30 @@ fn open_as(
     if whole.as_ref().is_ok_and(|binary| binary.has_code_in(&offsets)) {
         return whole;
     }
-    embedded(&file, offsets, search.from, home).map_or(whole, Ok)
+    embedded(&file, offsets, search.from, target_path).map_or(whole, Ok)
 }
 
 /// The ELF file whose code is at `offsets` of a larger one. To be mapped, it has to start a page.
-fn embedded(file: &File, offsets: Range<u64>, from: u64, home: &RootedPath) -> Option<Binary> {
+fn embedded(
+    file: &File,
+    offsets: Range<u64>,
+    from: u64,
+    target_path: &RootedPath,
+) -> Option<Binary> {
     let first = from.max(offsets.start.saturating_sub(MAX_SEARCH)).max(PAGE);
     let starts = (first / PAGE..=offsets.start / PAGE).rev().map(|page| page * PAGE);
-    starts.filter_map(|start| elf_at(file, start, home).ok()).find(|it| it.has_code_in(&offsets))
+    starts
+        .filter_map(|start| elf_at(file, start, target_path).ok())
+        .find(|it| it.has_code_in(&offsets))
 }
 
-fn elf_at(file: &File, start: u64, home: &RootedPath) -> Result<Binary, Error> {
+fn elf_at(file: &File, start: u64, target_path: &RootedPath) -> Result<Binary, Error> {
     // A JIT compiler's file may be empty, or too large to map.
     let mut magic = [0; 4];
     if file.read_at(&mut magic, start)? < magic.len() || magic != object::elf::ELFMAG {
         return Err(Error::NotElf);
     }
-    Binary::map(file, start, home.clone())
+    Binary::map(file, start, target_path.clone())
 }
 
 fn has_inode(file: &File, device: u64, inode: u64) -> io::Result<bool> {

@@ -1,19 +1,19 @@
 //! Finds files: the binaries that a process has mapped, and the debug files that go with them.
 
 mod debuginfod;
-mod finder;
 mod loaded;
+mod locator;
 mod mapped;
-mod place;
 mod process;
 mod resolve;
 mod root;
+mod rooted_path;
 mod split_dwarf;
 mod user;
 
 pub use debuginfod::{Debuginfod, Progress};
-pub use finder::DebugFileLocator;
+pub use locator::DebugFileLocator;
 pub use mapped::{EmbeddedSearch, Identity, MappedFile, undeleted};
-pub(crate) use place::{RootedPath, path_from};
 pub use process::Process;
+pub(crate) use rooted_path::{RootedPath, path_from};
 pub(crate) use split_dwarf::SplitDwarfFiles;

@@ -1,8 +1,8 @@
 //! A process as seen from outside.
 
-use std::fs;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
+use std::{fs, io};
 
 use nix::time::ClockId;
 
@@ -42,8 +42,11 @@ struct Status {
 impl Process {
     pub fn capture(pid: u32) -> Process {
         let mut process = Process { pid, root: Root::of_target(), seen: Seen::TooLate };
-        if let Some(status) = Status::read(pid) {
-            process.see(status);
+        if let Some(status) = Status::read(pid)
+            && let Err(error) = process.update(status)
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            log::debug!("the files of process {pid} are looked for in our own root: {error}");
         }
         process
     }
@@ -53,10 +56,11 @@ impl Process {
         Process { pid, root: Root::of_target(), seen: Seen::Never }
     }
 
-    fn see(&mut self, status: Status) {
-        self.root.follow(self.pid);
+    /// After an error the root is the one from before.
+    fn update(&mut self, status: Status) -> io::Result<()> {
         self.root.user = Some(status.user.clone()).filter(|user| user.uid != 0);
         self.seen = Seen::Alive(status);
+        self.root.follow(self.pid)
     }
 
     fn status(&self) -> Option<&Status> {
@@ -79,13 +83,13 @@ impl Process {
     pub(crate) fn refresh(&mut self) -> bool {
         let Some(then) = self.status() else { return false };
         let lives = |now: &Status| now.started == then.started && !now.ended;
-        Status::read(self.pid).filter(lives).map(|now| self.see(now)).is_some()
+        Status::read(self.pid).filter(lives).map(|now| self.update(now)).is_some()
     }
 
     /// Whether this process, and a `binary` that was opened for it, keep no mount namespace alive
     /// that the process `pid` does not.
     pub fn shares_root(&self, binary: &Binary, pid: u32) -> bool {
-        let mut roots = binary.place().map(|place| &place.root).into_iter().chain([&self.root]);
+        let mut roots = binary.path().map(|path| &path.root).into_iter().chain([&self.root]);
         roots.all(|root| root.is_shared_with(pid))
     }
 
@@ -108,11 +112,11 @@ impl Process {
 
     /// The earliest that it can have started. The recording began at `clock_start`, in nanoseconds
     /// on `CLOCK_MONOTONIC`.
-    pub(crate) fn birth(&self, clock_start: u64) -> SystemTime {
+    pub(crate) fn earliest_start(&self, clock_start: u64) -> SystemTime {
         if self.is_from_earlier_recording() {
             return SystemTime::UNIX_EPOCH;
         }
-        let recorded = || Duration::from_nanos(crate::jit::now().saturating_sub(clock_start));
+        let recorded = || Duration::from_nanos(crate::clock::now().saturating_sub(clock_start));
         SystemTime::now() - self.age().map_or_else(recorded, |(_, most)| most)
     }
 }

@@ -18,7 +18,7 @@ const MAX_LINKS: usize = 40;
 
 /// Which links are followed, apart from root's and those of rprof's user.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) enum Links {
+pub(super) enum SymlinkPolicy {
     /// Only in our own root.
     #[default]
     All,
@@ -28,8 +28,12 @@ pub(super) enum Links {
 }
 
 /// An `O_PATH` descriptor of `path`. No link leads out of `root`, which is ours if `None`.
-pub(super) fn resolve(root: Option<OwnedFd>, path: &Path, links: Links) -> io::Result<File> {
-    if links == Links::All && root.is_none() {
+pub(super) fn resolve(
+    root: Option<OwnedFd>,
+    path: &Path,
+    links: SymlinkPolicy,
+) -> io::Result<File> {
+    if links == SymlinkPolicy::All && root.is_none() {
         return Ok(open(path, PATH_ONLY, Mode::empty())?.into());
     }
     let (start, scope) = match &root {
@@ -48,7 +52,7 @@ pub(super) fn resolve(root: Option<OwnedFd>, path: &Path, links: Links) -> io::R
         None => walk(open("/", PATH_ONLY, Mode::empty())?, &std::path::absolute(path)?)?,
     };
     let trusted = [0, nix::unistd::geteuid().as_raw()];
-    let files_owner = (links != Links::None).then_some(file.metadata()?.uid());
+    let files_owner = (links != SymlinkPolicy::None).then_some(file.metadata()?.uid());
     match owners.into_iter().all(|it| trusted.contains(&it) || Some(it) == files_owner) {
         true => Ok(file),
         false => Err(io::Error::other("another user's symbolic link leads to it")),
@@ -104,7 +108,7 @@ mod tests {
         symlink("lib", root.join("alias")).unwrap();
         let size = |path: &str| {
             let root = Some(File::open(&root).unwrap().into());
-            Some(resolve(root, path.as_ref(), Links::None).ok()?.metadata().ok()?.len())
+            Some(resolve(root, path.as_ref(), SymlinkPolicy::None).ok()?.metadata().ok()?.len())
         };
         let paths = ["/alias/absolute", "/alias/up", "/alias/../../file", "/lib/loop"];
         assert_eq!(paths.map(size), [Some(2), Some(2), Some(2), None]);

@@ -1,17 +1,15 @@
-//! The directory that a process's paths start from, and whose say they are.
+//! The directory that a process's paths start from, and which symbolic links are trusted in it.
 
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 use nix::fcntl::open;
 use nix::sys::stat::Mode;
 
-use super::RootedPath;
-use super::resolve::{Links, PATH_ONLY};
+use super::resolve::{PATH_ONLY, SymlinkPolicy};
 use super::user::User;
 
 /// How many roots are held open at once, at two descriptors each.
@@ -21,7 +19,7 @@ const MAX_HELD_ROOTS: usize = 32;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Root {
     directory: Directory,
-    pub(super) links: Links,
+    pub(super) links: SymlinkPolicy,
     /// Who can read the files that we may not.
     pub(super) user: Option<Arc<User>>,
 }
@@ -65,37 +63,36 @@ fn root_directory(pid: u32) -> nix::Result<OwnedFd> {
 }
 
 impl Directory {
-    fn of(pid: u32) -> Option<Directory> {
+    fn of(pid: u32) -> io::Result<Directory> {
         static OURS: OnceLock<Option<RootKey>> = OnceLock::new();
-        let key = root_key(&pid.to_string()).ok()?;
+        let key = root_key(&pid.to_string())?;
         if Some(key) == *OURS.get_or_init(|| root_key("self").ok()) {
-            return Some(Directory::Ours);
+            return Ok(Directory::Ours);
         }
         let mut held = held_roots();
         if let Some(root) = held.iter().filter_map(Weak::upgrade).find(|root| root.key == key) {
-            return Some(Directory::Held(root));
+            return Ok(Directory::Held(root));
         }
         if held.len() >= MAX_HELD_ROOTS {
-            return Some(Directory::Of(pid));
+            return Ok(Directory::Of(pid));
         }
-        let _namespace = File::open(format!("/proc/{pid}/ns/mnt")).ok()?;
-        let root = Arc::new(HeldRoot { key, directory: root_directory(pid).ok()?, _namespace });
+        let _namespace = File::open(format!("/proc/{pid}/ns/mnt"))?;
+        let root = Arc::new(HeldRoot { key, directory: root_directory(pid)?, _namespace });
         held.push(Arc::downgrade(&root));
-        Some(Directory::Held(root))
+        Ok(Directory::Held(root))
     }
 }
 
 impl Root {
     /// Ours, for the paths that a target has chosen.
     pub fn of_target() -> Root {
-        Root { links: Links::ToOwnFiles, ..Root::default() }
+        Root { links: SymlinkPolicy::ToOwnFiles, ..Root::default() }
     }
 
     /// Moves to where a process is now, unless it is gone or not ours to look at.
-    pub fn follow(&mut self, pid: u32) {
-        if let Some(directory) = Directory::of(pid) {
-            self.directory = directory;
-        }
+    pub fn follow(&mut self, pid: u32) -> io::Result<()> {
+        self.directory = Directory::of(pid)?;
+        Ok(())
     }
 
     pub fn is_ours(&self) -> bool {
@@ -128,10 +125,6 @@ impl Root {
     pub fn all_held(&self) -> Vec<Root> {
         let held = held_roots();
         held.iter().filter_map(Weak::upgrade).map(|it| self.at(Directory::Held(it))).collect()
-    }
-
-    pub fn place(&self, path: impl Into<PathBuf>) -> RootedPath {
-        RootedPath { root: self.clone(), path: path.into() }
     }
 
     /// This root, and then ours if that is another.

@@ -6,10 +6,10 @@ use std::ops::Range;
 use rprof_profile::{FrameId, FunctionId, LibraryId, Location, LocationId, Reuse};
 use rustc_hash::FxHashMap;
 
-use super::Code;
+use super::JitCode;
 use super::inherited::Inherited;
 use super::listing::Listing;
-use super::runtime::Files;
+use super::runtime::JitFiles;
 use crate::tables::{Named, Scope, Tables};
 
 /// Takes the samples of the time in which an address may have had one piece of code or another.
@@ -57,7 +57,7 @@ impl History {
     }
 
     /// Matches new frames with all code, and new code with all frames.
-    pub fn update(&mut self, files: &Files, new: &[(FrameId, u64)], tables: &mut Tables) {
+    pub fn update(&mut self, files: &JitFiles, new: &[(FrameId, u64)], tables: &mut Tables) {
         let new = Vec::from_iter(new.iter().map(|&(frame, address)| (address, frame)));
         self.frames.extend(new.iter().map(|&key| (key, None)));
         self.match_inherited(files, &new, tables);
@@ -66,7 +66,7 @@ impl History {
         }
     }
 
-    fn match_inherited(&mut self, files: &Files, new: &[Key], tables: &mut Tables) {
+    fn match_inherited(&mut self, files: &JitFiles, new: &[Key], tables: &mut Tables) {
         let count = files.inherited_count();
         let keys = if std::mem::replace(&mut self.matched_inherited, count) == count {
             new.to_vec()
@@ -100,7 +100,7 @@ impl History {
         for &key in new {
             matches.extend(listing.at(key.0).filter(|&it| it < matched).map(|it| (key, it)));
         }
-        for (position, Code { addresses, .. }) in code.iter().enumerate().skip(matched) {
+        for (position, JitCode { addresses, .. }) in code.iter().enumerate().skip(matched) {
             let keys = (addresses.start, FrameId::new(0))..(addresses.end, FrameId::new(0));
             matches.extend(self.frames.range(keys).map(|(&key, _)| (key, position)));
         }
@@ -127,9 +127,9 @@ impl History {
                 .or_insert_with(|| function(self.library, &code[last], tables));
             let location = locate(function, &code[last], key.0, tables);
             let change = since(first).start..since(last).end;
-            let has_rival = latest.is_some_and(|it| it.location != location)
+            let is_reused = latest.is_some_and(|it| it.location != location)
                 || pieces.iter().any(|&(_, it)| code[it].name != code[last].name);
-            if has_rival && !change.is_empty() {
+            if is_reused && !change.is_empty() {
                 let location = self.unclear(tables);
                 self.rename(key, Naming { location, time: change.start, origin }, tables);
             }
@@ -159,14 +159,14 @@ impl History {
     }
 }
 
-fn function(library: LibraryId, code: &Code, tables: &mut Tables) -> FunctionId {
+fn function(library: LibraryId, code: &JitCode, tables: &mut Tables) -> FunctionId {
     // Code that is compiled again, or moved, is still the same function.
     let (name, address) = (code.name.as_bytes(), code.addresses.start);
     let file = code.lines.first().map(|line| tables.file(&line.file));
     tables.function(library, Named { name, scope: Scope::Library, file, address })
 }
 
-fn locate(function: FunctionId, code: &Code, address: u64, tables: &mut Tables) -> LocationId {
+fn locate(function: FunctionId, code: &JitCode, address: u64, tables: &mut Tables) -> LocationId {
     let offset = address - code.addresses.start;
     let before = &code.lines[..code.lines.partition_point(|line| line.offset <= offset)];
     let (file, line) = before.last().map_or((None, 0), |it| (Some(tables.file(&it.file)), it.line));

@@ -1,19 +1,19 @@
 //! The generated code that a forked process has from its parent.
 
-use super::Code;
-use super::runtime::Files;
+use super::JitCode;
+use super::runtime::JitFiles;
 
 pub(super) enum Inherited {
     /// It was there at the fork.
-    Known(Code),
+    Known(JitCode),
     /// Only lines from after the fork cover the address. They may have been in a buffer, or be
     /// the child's own, written through the descriptor that it inherited.
-    Later(Code),
+    Later(JitCode),
     /// It is one of several.
     Unclear,
 }
 
-impl Files {
+impl JitFiles {
     /// Grows whenever [`Self::inherited_at`] may have more to say.
     pub fn inherited_count(&self) -> usize {
         let Some((parent, _)) = &self.parent else { return 0 };
@@ -32,7 +32,7 @@ impl Files {
         let pieces = covering.find(|pieces| !pieces.is_empty()).unwrap_or_default();
         let last_before = pieces.iter().rposition(|code| code.since.end <= fork.start);
         let possible = pieces.iter().rposition(|code| code.since.start <= fork.end);
-        let only = |pieces: &[&Code], kind: fn(Code) -> Inherited| {
+        let only = |pieces: &[&JitCode], kind: fn(JitCode) -> Inherited| {
             let last = *pieces.last()?;
             let is_clear = pieces.iter().all(|code| code.name == last.name);
             Some(if is_clear { kind(last.clone()) } else { Inherited::Unclear })

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use gimli::{EndianSlice, LittleEndian, Reader};
 use rustc_hash::FxHashMap;
 
-use super::{Code, Line};
+use super::{JitCode, Line};
 use crate::elf::until_nul;
 
 const MAGIC: u32 = 0x4a69_5444;
@@ -53,7 +53,7 @@ impl Parser {
         mut input: BufReader<impl Read + Seek>,
         (offset, size): (u64, u64),
         period: Range<u64>,
-        code: &mut Vec<Code>,
+        code: &mut Vec<JitCode>,
     ) -> u64 {
         let mut position = offset;
         while let Some(length) = match position {
@@ -83,7 +83,7 @@ impl Parser {
         input: &mut BufReader<impl Read + Seek>,
         left: u64,
         period: &Range<u64>,
-        code: &mut Vec<Code>,
+        code: &mut Vec<JitCode>,
     ) -> Option<u64> {
         let mut bytes = [0; RECORD_HEADER_SIZE];
         input.read_exact(&mut bytes).ok()?;
@@ -118,19 +118,19 @@ impl Parser {
         Some(size.into())
     }
 
-    fn load(&mut self, mut body: Bytes, since: Range<u64>, position: usize) -> Option<Code> {
+    fn load(&mut self, mut body: Bytes, since: Range<u64>, position: usize) -> Option<JitCode> {
         let [_pid_and_tid, _vma, start, size, index] = words(|| body.read_u64())?;
         let addresses = start..start.checked_add(size)?;
         let lines = self.lines.remove(&start).unwrap_or_default();
         let name = String::from_utf8_lossy(until_nul(body.slice())).into();
         self.loaded.insert(index, position);
-        Some(Code { addresses, since, name, lines })
+        Some(JitCode { addresses, since, name, lines })
     }
 
-    fn moved(&self, mut body: Bytes, since: Range<u64>, code: &[Code]) -> Option<Code> {
+    fn moved(&self, mut body: Bytes, since: Range<u64>, code: &[JitCode]) -> Option<JitCode> {
         let [_pid_and_tid, _vma, _old, start, size, index] = words(|| body.read_u64())?;
         let original = code.get(*self.loaded.get(&index)?)?.clone();
-        Some(Code { addresses: start..start.checked_add(size)?, since, ..original })
+        Some(JitCode { addresses: start..start.checked_add(size)?, since, ..original })
     }
 
     fn debug_info(&self, mut body: Bytes) -> Option<(u64, Box<[Line]>)> {

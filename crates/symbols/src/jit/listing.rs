@@ -2,24 +2,24 @@
 
 use std::collections::BTreeMap;
 
-use super::Code;
+use super::JitCode;
 
 #[derive(Default)]
 pub(super) struct Listing {
     /// In the order of the file.
-    code: Vec<Code>,
+    code: Vec<JitCode>,
     /// Their positions, by the order of their size and then by start. A search of each order finds
     /// what covers an address, however the pieces overlap.
     by_size: BTreeMap<u32, BTreeMap<(u64, usize), u64>>,
 }
 
 impl Listing {
-    pub fn code(&self) -> &[Code] {
+    pub fn code(&self) -> &[JitCode] {
         &self.code
     }
 
     /// `read` only appends.
-    pub fn extend_with<T>(&mut self, read: impl FnOnce(&mut Vec<Code>) -> T) -> T {
+    pub fn extend_with<T>(&mut self, read: impl FnOnce(&mut Vec<JitCode>) -> T) -> T {
         let known = self.code.len();
         let result = read(&mut self.code);
         for (position, code) in self.code.iter().enumerate().skip(known) {

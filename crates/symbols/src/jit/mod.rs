@@ -13,9 +13,7 @@ mod writes;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
-use nix::time::ClockId;
 use rprof_profile::{FrameId, LibraryId, NameQuality};
 use rustc_hash::FxHashMap;
 
@@ -26,7 +24,7 @@ use crate::tables::Tables;
 
 /// A piece of generated code.
 #[derive(Clone, Debug)]
-struct Code {
+struct JitCode {
     addresses: Range<u64>,
     /// The earliest and the latest that it can have come, in nanoseconds on `CLOCK_MONOTONIC`.
     since: Range<u64>,
@@ -71,11 +69,6 @@ impl JitNames {
         self.history.update(&files, frames, tables);
         self.history.has_names().then_some(NameQuality::Symbols)
     }
-}
-
-/// Nanoseconds on `CLOCK_MONOTONIC`.
-pub(crate) fn now() -> u64 {
-    ClockId::CLOCK_MONOTONIC.now().map_or(0, |time| Duration::from(time).as_nanos() as u64)
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -3,7 +3,7 @@
 use std::io::{BufRead, Read};
 use std::ops::Range;
 
-use super::Code;
+use super::JitCode;
 use super::writes::Write;
 
 /// Reading stops for good at a longer line.
@@ -64,7 +64,7 @@ pub(super) fn read(
     mut input: impl BufRead,
     since: impl Fn(u64) -> Range<u64>,
     is_final: bool,
-    code: &mut Vec<Code>,
+    code: &mut Vec<JitCode>,
 ) -> u64 {
     let (mut line, mut length) = (Vec::new(), 0);
     while let Ok(size @ 1..) = input.by_ref().take(MAX_LINE).read_until(b'\n', &mut line) {
@@ -78,7 +78,7 @@ pub(super) fn read(
     length
 }
 
-fn parse(line: &str, since: Range<u64>) -> Option<Code> {
+fn parse(line: &str, since: Range<u64>) -> Option<JitCode> {
     fn number(text: &str) -> Option<(u64, &str)> {
         let (digits, rest) = text.trim_start().split_once([' ', '\t'])?;
         Some((u64::from_str_radix(digits.trim_start_matches("0x"), 16).ok()?, rest))
@@ -86,7 +86,7 @@ fn parse(line: &str, since: Range<u64>) -> Option<Code> {
     let (start, rest) = number(line.trim_start_matches('\u{feff}'))?;
     let (size, name) = number(rest)?;
     let name = Some(name.trim()).filter(|name| !name.is_empty())?.into();
-    Some(Code { addresses: start..start.checked_add(size)?, since, name, lines: Box::default() })
+    Some(JitCode { addresses: start..start.checked_add(size)?, since, name, lines: Box::default() })
 }
 
 #[cfg(test)]

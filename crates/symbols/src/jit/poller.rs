@@ -6,8 +6,9 @@ use std::sync::{Arc, Mutex, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use super::lock;
 use super::writes::Writes;
-use super::{lock, now};
+use crate::clock::now;
 
 /// The nanoseconds of sleep for each `stat`, which bound the cost of polling many files.
 const SLEEP_PER_POLL: u64 = 250_000;
@@ -54,11 +55,11 @@ fn run(new: Receiver<Polled>) {
         polled.retain(|writes| {
             let Some(writes) = writes.upgrade() else { return false };
             let mut writes = lock(&writes);
-            if writes.next_look() <= began {
-                writes.look(|place| place.metadata().ok());
+            if writes.next_poll() <= began {
+                writes.poll(|path| path.metadata().ok());
                 sleep += SLEEP_PER_POLL;
             }
-            next = next.min(writes.next_look());
+            next = next.min(writes.next_poll());
             true
         });
         match new.recv_timeout(Duration::from_nanos(next.saturating_sub(now()).max(sleep))) {

@@ -15,8 +15,9 @@ use super::listing::Listing;
 use super::poller::Poller;
 use super::tail::Tail;
 use super::writes::Writes;
-use super::{jitdump, lock, now, perf_map};
+use super::{jitdump, lock, perf_map};
 use crate::Process;
+use crate::clock::now;
 use crate::find::RootedPath;
 
 /// A file's time comes from a coarser clock than a process's start.
@@ -31,12 +32,12 @@ const MAX_ANCESTORS: usize = 64;
 /// A process that generates code. Clones are the same one.
 #[derive(Clone)]
 pub struct Runtime {
-    files: Arc<Mutex<Files>>,
+    files: Arc<Mutex<JitFiles>>,
     ancestors: usize,
     _poller: Option<Arc<Poller>>,
 }
 
-pub(super) struct Files {
+pub(super) struct JitFiles {
     process: Process,
     /// The runtime that it was forked from, and when.
     pub parent: Option<(Runtime, Range<u64>)>,
@@ -73,7 +74,7 @@ impl Runtime {
     pub(super) fn new(process: Process, parent: Option<(Runtime, Range<u64>)>) -> Runtime {
         let parent = parent.filter(|(parent, _)| parent.ancestors < MAX_ANCESTORS);
         let ancestors = parent.as_ref().map_or(0, |(parent, _)| parent.ancestors + 1);
-        let files = Files {
+        let files = JitFiles {
             map_writes: Arc::new(Mutex::new(Writes::new(perf_map_of(&process)))),
             process,
             parent,
@@ -89,16 +90,16 @@ impl Runtime {
     }
 
     /// A child is locked before its parent.
-    pub(super) fn files(&self) -> MutexGuard<'_, Files> {
+    pub(super) fn files(&self) -> MutexGuard<'_, JitFiles> {
         lock(&self.files)
     }
 }
 
 fn perf_map_of(process: &Process) -> RootedPath {
-    process.root.place(format!("/tmp/perf-{}.map", process.inner_pid())).without_links()
+    process.root.join(format!("/tmp/perf-{}.map", process.inner_pid())).without_links()
 }
 
-impl Files {
+impl JitFiles {
     /// The jitdump comes first, since it knows more.
     pub fn listings(&self) -> [&Listing; 2] {
         [&self.dump.listing, &self.map.listing]
@@ -111,23 +112,23 @@ impl Files {
         }
         if !self.exhausted {
             self.exhausted = !self.process.refresh();
-            let born = self.process.birth(clock_start) - CLOCK_SLACK;
+            let started = self.process.earliest_start(clock_start) - CLOCK_SLACK;
             let since = std::mem::replace(&mut self.last_read, now());
-            self.read_map(born);
-            dumps.get(&self.process.pid).and_then(|path| self.read_dump(path, born, since));
+            self.read_map(started);
+            dumps.get(&self.process.pid).and_then(|path| self.read_dump(path, started, since));
         }
     }
 
-    fn read_map(&mut self, born: SystemTime) -> Option<()> {
-        let place = perf_map_of(&self.process);
-        let opened = self.open(&place);
+    fn read_map(&mut self, started: SystemTime) -> Option<()> {
+        let path = perf_map_of(&self.process);
+        let opened = self.open(&path);
         let mut writes = lock(&self.map_writes);
-        writes.place.clone_from(&place);
-        writes.look(|_| opened.as_ref()?.0.metadata().ok());
+        writes.path.clone_from(&path);
+        writes.poll(|_| opened.as_ref()?.0.metadata().ok());
         let new = std::mem::take(&mut writes.list);
         drop(writes);
         let (file, metadata) = opened?;
-        let is_stale = self.is_stale(&place.path, &metadata, born);
+        let is_stale = self.is_stale(&path.path, &metadata, started);
 
         let Followed { tail, listing } = &mut self.map;
         let known = tail.offset;
@@ -153,10 +154,10 @@ impl Files {
         Some(())
     }
 
-    fn read_dump(&mut self, path: &Path, born: SystemTime, since: u64) -> Option<()> {
+    fn read_dump(&mut self, path: &Path, started: SystemTime, since: u64) -> Option<()> {
         let mut roots = self.process.root.and_ours();
-        let (file, metadata) = roots.find_map(|it| self.open(&it.place(path).without_links()))?;
-        if self.is_stale(path, &metadata, born) {
+        let (file, metadata) = roots.find_map(|it| self.open(&it.join(path).without_links()))?;
+        if self.is_stale(path, &metadata, started) {
             return None;
         }
         let Followed { tail, listing } = &mut self.dump;
@@ -172,8 +173,8 @@ impl Files {
 
     /// Anyone can write to `/tmp`, so only the files of the process's user and of root count. A
     /// second hard link to one of root's may be anyone's doing.
-    fn open(&self, place: &RootedPath) -> Option<(File, Metadata)> {
-        let opened = place.open().and_then(|file| {
+    fn open(&self, path: &RootedPath) -> Option<(File, Metadata)> {
+        let opened = path.open().and_then(|file| {
             let metadata = file.metadata()?;
             match metadata.uid() {
                 0 if metadata.nlink() > 1 => {
@@ -186,14 +187,14 @@ impl Files {
         if let Err(error) = &opened
             && error.kind() != io::ErrorKind::NotFound
         {
-            self.log_once(format!("{place} is not read: {error}"));
+            self.log_once(format!("{path} is not read: {error}"));
         }
         opened.ok()
     }
 
-    /// Whether the file was last written before `born`, and so is of another process with the pid.
-    fn is_stale(&self, path: &Path, metadata: &Metadata, born: SystemTime) -> bool {
-        let is_stale = metadata.modified().is_ok_and(|modified| modified < born);
+    /// Whether the file was last written before `started`, and so is of another process with the pid.
+    fn is_stale(&self, path: &Path, metadata: &Metadata, started: SystemTime) -> bool {
+        let is_stale = metadata.modified().is_ok_and(|modified| modified < started);
         if is_stale {
             self.log_once(format!("{path:?} is older than its process, and is not read"));
         }

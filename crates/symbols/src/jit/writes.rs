@@ -1,5 +1,5 @@
 //! When the lines of a perf map were written. The format has no times, so they are bounded by
-//! frequent looks at the file's size, and by its modification time.
+//! polling the file's size, and by its modification time.
 
 use std::fs::Metadata;
 use std::ops::Range;
@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use nix::time::ClockId;
 
-use super::now;
+use crate::clock::now;
 use crate::find::RootedPath;
 
 const MILLISECOND: u64 = 1_000_000;
@@ -20,35 +20,35 @@ static MTIME_LAG: LazyLock<u64> = LazyLock::new(|| {
     2 * tick.map_or(10 * MILLISECOND, |tick| tick.as_nanos() as u64)
 });
 
-/// What was written between two looks. Times are nanoseconds on `CLOCK_MONOTONIC`.
+/// What was written between two polls. Times are nanoseconds on `CLOCK_MONOTONIC`.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Write {
     /// Of the file afterwards.
     pub size: u64,
-    /// The earlier look.
+    /// The earlier poll.
     pub after: u64,
     /// When the last byte was written.
     pub last: Range<u64>,
 }
 
 pub(super) struct Writes {
-    pub place: RootedPath,
+    pub path: RootedPath,
     /// For the reader to take.
     pub list: Vec<Write>,
-    /// The size and modification time at the latest look that found the file.
+    /// The size and modification time at the latest poll that found the file.
     seen: Option<(u64, SystemTime)>,
-    looked_at: u64,
+    polled_at: u64,
     changed_at: u64,
 }
 
 impl Writes {
-    pub fn new(place: RootedPath) -> Self {
-        Self { place, list: Vec::new(), seen: None, looked_at: 0, changed_at: now() }
+    pub fn new(path: RootedPath) -> Self {
+        Self { path, list: Vec::new(), seen: None, polled_at: 0, changed_at: now() }
     }
 
-    pub fn look(&mut self, stat: impl FnOnce(&RootedPath) -> Option<Metadata>) {
-        let after = std::mem::replace(&mut self.looked_at, now());
-        let found = stat(&self.place).and_then(|it| Some((it.len(), it.modified().ok()?)));
+    pub fn poll(&mut self, stat: impl FnOnce(&RootedPath) -> Option<Metadata>) {
+        let after = std::mem::replace(&mut self.polled_at, now());
+        let found = stat(&self.path).and_then(|it| Some((it.len(), it.modified().ok()?)));
         let Some((size, modified)) = found.filter(|_| found != self.seen) else { return };
         (self.seen, self.changed_at) = (found, now());
         let age = modified.elapsed().ok().and_then(|age| u64::try_from(age.as_nanos()).ok());
@@ -60,9 +60,9 @@ impl Writes {
     }
 
     /// The doubt about a line's time stays a small part of the time since the line before.
-    pub fn next_look(&self) -> u64 {
-        let quiet = self.looked_at.saturating_sub(self.changed_at);
-        self.looked_at
+    pub fn next_poll(&self) -> u64 {
+        let quiet = self.polled_at.saturating_sub(self.changed_at);
+        self.polled_at
             + match self.seen {
                 Some(_) => (quiet / 256).clamp(4 * MILLISECOND, 50 * MILLISECOND),
                 None => (quiet / 8).clamp(5 * MILLISECOND, 200 * MILLISECOND),

@@ -10,8 +10,8 @@ use std::path::PathBuf;
 use rustc_hash::FxHashMap;
 
 use super::Symbol;
-use crate::elf::spelling::underscores;
 use crate::find::RootedPath;
+use crate::symbol_name::underscores;
 
 /// The file gives no sizes, and some code between modules has no symbol.
 const MAX_MODULE_FUNCTION: u64 = 64 << 10;

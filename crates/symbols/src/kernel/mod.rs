@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use self::kallsyms::Kallsyms;
 pub use self::origin::KernelOrigin;
-use crate::elf::spelling::Spelling;
+use crate::symbol_name::SymbolName;
 use crate::tables::{Named, Scope, Tables};
 
 /// Has the kernel print an address as `%pS` does: `read_page+0x1c/0x90 [ext4]`. It returns `None`
@@ -97,7 +97,7 @@ impl<'a> Symbol<'a> {
         first: &mut FxHashMap<Vec<u8>, u64>,
         tables: &mut Tables,
     ) -> FunctionId {
-        let Spelling { function, is_piece, .. } = Spelling::of(self.name);
+        let SymbolName { function, is_piece, .. } = SymbolName::parse(self.name);
         let name =
             &self.module.map_or(function.to_vec(), |module| [function, b" ", module].concat());
         let address = self.start;

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use rprof_profile::analysis::Pattern;
 use rprof_unwind::Image;
 
-use super::functions::{FunctionSites, is_named, spellings};
+use super::functions::{FunctionSites, is_named, name_forms};
 use crate::Binary;
 use crate::elf::plt::{Callee, Plt};
 
@@ -35,7 +35,7 @@ pub fn find_calls<'f>(
         if binary.is_in_plt(target) {
             names.entry(target).or_insert_with(|| {
                 let Callee::Named(symbol) = plt.callee(target)? else { return None };
-                let names = spellings(&String::from_utf8_lossy(&symbol));
+                let names = name_forms(&String::from_utf8_lossy(&symbol));
                 patterns.iter().any(|pattern| is_named(pattern, &names)).then(|| names[0].clone())
             });
         }

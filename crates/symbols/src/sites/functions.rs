@@ -8,9 +8,9 @@ use iced_x86::{Instruction, Mnemonic, Register};
 use rprof_profile::analysis::{Parameters, Pattern, demangle};
 
 use super::decoder_at;
-use crate::binary_names::Files;
+use crate::binary_names::DebugFiles;
 use crate::elf::SymbolTable;
-use crate::elf::spelling::Spelling;
+use crate::symbol_name::SymbolName;
 use crate::{Binary, DebugFileLocator};
 
 /// How many functions that end by jumping to one another are followed.
@@ -47,23 +47,24 @@ impl FunctionSites {
 /// names of the indirect functions that match, whose calls go to code with another name.
 pub fn find_functions(
     binary: &Arc<Binary>,
-    finder: &DebugFileLocator,
+    locator: &DebugFileLocator,
     patterns: &[Pattern],
 ) -> (Vec<FunctionSites>, Vec<String>) {
-    let files = Files::find(binary.clone(), binary.place().cloned().unwrap_or_default(), finder);
+    let files =
+        DebugFiles::find(binary.clone(), binary.path().cloned().unwrap_or_default(), locator);
     let tables = files.symbol_tables();
-    let clues: Vec<String> = patterns.iter().map(clue).collect();
-    let mut found: BTreeMap<String, Draft> = BTreeMap::new();
+    let required: Vec<String> = patterns.iter().map(required_text).collect();
+    let mut found: BTreeMap<String, SitesBuilder> = BTreeMap::new();
     let mut indirect = BTreeSet::new();
     for (symbol, code) in tables.iter().flat_map(SymbolTable::callable) {
-        let stem = Spelling::of(symbol).function;
+        let stem = SymbolName::parse(symbol).function;
         let (function, suffix) = (String::from_utf8_lossy(stem), &symbol[stem.len()..]);
         let mut candidates =
-            (0..patterns.len()).filter(|&it| function.contains(&clues[it])).peekable();
+            (0..patterns.len()).filter(|&it| function.contains(&required[it])).peekable();
         if candidates.peek().is_none() {
             continue;
         }
-        let names = spellings(&function);
+        let names = name_forms(&function);
         for index in candidates.filter(|&it| is_named(&patterns[it], &names)) {
             match &code {
                 Some(code) => found.entry(names[0].clone()).or_default().add(index, suffix, code),
@@ -73,7 +74,7 @@ pub fn find_functions(
     }
     // A compiler's own clones for several CPUs keep the name.
     indirect.retain(|name| !found.contains_key(name));
-    let functions = found.into_iter().map(|(name, draft)| draft.finish(name));
+    let functions = found.into_iter().map(|(name, builder)| builder.finish(name));
     let mut functions = without_aliases(functions.filter(|it| !it.entries.is_empty()));
     functions.iter_mut().for_each(|function| find_exits(function, binary, &tables));
     (functions, indirect.into_iter().collect())
@@ -96,14 +97,14 @@ pub(super) fn is_named(pattern: &Pattern, names @ [full, bare, _]: &[String; 3])
 }
 
 /// The full name comes first.
-pub(super) fn spellings(symbol: &str) -> [String; 3] {
-    let spell = |parameters| demangle(symbol, parameters).unwrap_or(symbol.to_owned());
-    [spell(Parameters::Shown), spell(Parameters::Hidden), symbol.to_owned()]
+pub(super) fn name_forms(symbol: &str) -> [String; 3] {
+    let demangled = |parameters| demangle(symbol, parameters).unwrap_or(symbol.to_owned());
+    [demangled(Parameters::Shown), demangled(Parameters::Hidden), symbol.to_owned()]
 }
 
 /// Text that is in the symbol of every function that `pattern` matches, which spares demangling
 /// the rest. It may be empty.
-fn clue(pattern: &Pattern) -> String {
+fn required_text(pattern: &Pattern) -> String {
     let text = pattern.to_string();
     let name = text.split('(').next().unwrap_or_default();
     let is_plain = name.chars().all(|it| it.is_ascii_alphanumeric() || "_:".contains(it));
@@ -113,13 +114,13 @@ fn clue(pattern: &Pattern) -> String {
 }
 
 #[derive(Default)]
-struct Draft {
+struct SitesBuilder {
     sites: FunctionSites,
     /// The starts of bodies that were split from the function's first lines.
     parts: BTreeSet<u64>,
 }
 
-impl Draft {
+impl SitesBuilder {
     fn add(&mut self, pattern: usize, suffix: &[u8], code: &Range<u64>) {
         let has = |piece: &[u8]| suffix.split(|&byte| byte == b'.').any(|word| word == piece);
         self.sites.patterns.insert(pattern);
@@ -132,7 +133,7 @@ impl Draft {
     }
 
     fn finish(self, name: String) -> FunctionSites {
-        let Draft { sites, parts } = self;
+        let SitesBuilder { sites, parts } = self;
         // Where the first lines were inlined everywhere, the rest is all that can be called.
         let entries = if sites.entries.is_empty() { parts } else { sites.entries };
         FunctionSites { name, entries, ..sites }
@@ -212,18 +213,21 @@ mod tests {
 
     #[test]
     fn a_template_may_have_its_return_type() {
-        let names = |pattern: &str| is_named(&pattern.into(), &spellings("_Z5twiceIjET_S0_"));
+        let names = |pattern: &str| is_named(&pattern.into(), &name_forms("_Z5twiceIjET_S0_"));
         let full = "unsigned int twice<unsigned int>(unsigned int)";
         assert!([full, "twice<unsigned int>", "* twice<*"].into_iter().all(names));
         assert!(!["twice", "void *", "int once<*"].into_iter().any(names));
     }
 
     #[test]
-    fn a_clue_is_only_what_mangling_keeps() {
-        let clue = |pattern: &str| clue(&pattern.into());
-        assert_eq!([clue("main"), clue("ns::C::m(char*)"), clue("_Z1fv")], ["main", "m", "_Z1fv"]);
+    fn the_required_text_is_only_what_mangling_keeps() {
+        let required_text = |pattern: &str| required_text(&pattern.into());
+        assert_eq!(
+            [required_text("main"), required_text("ns::C::m(char*)"), required_text("_Z1fv")],
+            ["main", "m", "_Z1fv"]
+        );
         for pattern in ["*alloc*", "std::allocator", "operator new", "f<int>", "A::~A", "größe"] {
-            assert_eq!(clue(pattern), "", "{pattern}");
+            assert_eq!(required_text(pattern), "", "{pattern}");
         }
     }
 }

@@ -1,6 +1,8 @@
 //! Tests of the crate through its public interface.
 
+mod against_addr2line;
 mod binaries;
+mod debug_log;
 mod jit;
 mod kernel;
 

@@ -69,10 +69,10 @@ impl Fde<'_> {
                 RegisterLocation::Computed(self.bytecode(expression)?)
             }
         };
-        let mut places = Vec::new();
+        let mut locations = Vec::new();
         for (register, rule) in table_row.registers() {
             let Some(reg) = Reg::from_dwarf(*register, word) else { continue };
-            let place = match rule {
+            let location = match rule {
                 RegisterRule::SameValue => continue,
                 &RegisterRule::Offset(offset) => RegisterLocation::AtCfaPlus(offset),
                 &RegisterRule::ValOffset(offset) => RegisterLocation::CfaPlus(offset),
@@ -87,11 +87,11 @@ impl Fde<'_> {
                 }
                 _ => RegisterLocation::Lost,
             };
-            places.push((reg, place));
+            locations.push((reg, location));
         }
         Some(General {
             cfa,
-            places,
+            locations,
             signal: self.entry.is_signal_trampoline(),
             in_eh_return: false,
         })

@@ -25,7 +25,7 @@ pub(crate) enum RegisterLocation {
 #[derive(Clone, Debug)]
 pub(crate) struct General {
     pub cfa: RegisterLocation,
-    pub places: Vec<(Reg, RegisterLocation)>,
+    pub locations: Vec<(Reg, RegisterLocation)>,
     /// The caller made no call: a signal interrupted it.
     pub signal: bool,
     /// The frame is about to go to one that catches, and is being given that one's registers.
@@ -38,11 +38,11 @@ impl General {
         use Reg::*;
         const FIRST_REGISTER: i64 = 40;
         let saved = [R8, R9, R10, R11, R12, R13, R14, R15, Di, Si, Bp, Bx, Dx, Ax, Cx, Sp, Ip];
-        let places = (FIRST_REGISTER..).step_by(8).map(RegisterLocation::AtCfaPlus);
-        let places = saved.into_iter().zip(places).collect();
+        let locations = (FIRST_REGISTER..).step_by(8).map(RegisterLocation::AtCfaPlus);
+        let locations = saved.into_iter().zip(locations).collect();
         General {
             cfa: RegisterLocation::RegisterPlus(Sp, 0),
-            places,
+            locations,
             signal: true,
             in_eh_return: false,
         }
@@ -59,8 +59,8 @@ impl General {
         let Content::Value(cfa) = frame.locate(&self.cfa, None)? else { return Err(End::BadRule) };
         let mut caller = registers.clone();
         caller.set(Reg::Sp, cfa);
-        for (reg, place) in &self.places {
-            match frame.locate(place, Some(cfa)).unwrap_or(Content::Unknown) {
+        for (reg, location) in &self.locations {
+            match frame.locate(location, Some(cfa)).unwrap_or(Content::Unknown) {
                 Content::SavedAt(slot) if self.is_restored(*reg, slot, registers.sp(), cfa) => {}
                 content => caller.put(*reg, content),
             }
@@ -81,7 +81,7 @@ impl General {
     }
 
     fn place_of(&self, reg: Reg) -> Option<&RegisterLocation> {
-        self.places.iter().find(|(saved, _)| *saved == reg).map(|(_, place)| place)
+        self.locations.iter().find(|(saved, _)| *saved == reg).map(|(_, location)| location)
     }
 }
 
@@ -91,10 +91,10 @@ struct Frame<'a> {
 }
 
 impl Frame<'_> {
-    fn locate(&self, place: &RegisterLocation, cfa: Option<u64>) -> Result<Content, End> {
+    fn locate(&self, location: &RegisterLocation, cfa: Option<u64>) -> Result<Content, End> {
         let plus = |base: u64, offset| self.memory.word.truncate(base.wrapping_add_signed(offset));
         let cfa_plus = |offset| cfa.map(|cfa| plus(cfa, offset)).ok_or(End::BadRule);
-        Ok(match place {
+        Ok(match location {
             RegisterLocation::Lost => Content::Unknown,
             &RegisterLocation::RegisterPlus(reg, offset) => {
                 Content::Value(plus(self.registers.get(reg, self.memory)?, offset))

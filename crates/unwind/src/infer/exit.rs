@@ -9,7 +9,7 @@ use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKin
 use super::code::{Code, moves};
 use super::idioms::is_eh_return;
 use super::is_through_table;
-use super::machine::{Machine, Symbol};
+use super::machine::{Machine, Symbolic};
 use crate::memory::Memory;
 use crate::registers::{Content, Reg, Registers};
 use crate::rule::{Row, Rule};
@@ -31,14 +31,14 @@ impl Jump {
     /// The registers at the target.
     pub fn run(&self, registers: &Registers, memory: &Memory) -> Option<Registers> {
         let (mut machine, mut info) = (Machine::new(registers.word), InstructionInfoFactory::new());
-        let number = |value: Option<u64>| value.map_or(Symbol::Unknown, Symbol::Number);
+        let number = |value: Option<u64>| value.map_or(Symbolic::Unknown, Symbolic::Number);
         for reg in Reg::ALL {
             machine.set(reg, number(registers.get(reg, memory).ok()));
         }
         for instruction in &self.instructions {
             machine.run(instruction, &mut info);
             for reg in Reg::ALL {
-                if let Symbol::AtNumber(address) = machine.get(reg) {
+                if let Symbolic::AtNumber(address) = machine.get(reg) {
                     machine.set(reg, number(memory.word(address).ok()));
                 }
             }
@@ -46,7 +46,7 @@ impl Jump {
         let mut after = registers.clone();
         for reg in Reg::ALL {
             match machine.get(reg) {
-                Symbol::Number(value) => after.set(reg, value),
+                Symbolic::Number(value) => after.set(reg, value),
                 _ if matches!(reg, Reg::Ip | Reg::Sp) => return None,
                 _ => after.put(reg, Content::Unknown),
             }
@@ -85,7 +85,7 @@ pub(crate) fn check_exit(code: &mut Code, address: u64, stated: Rule) -> Rule {
         // A `switch` or a tail call. A thunk cannot know which of them it serves.
         (Rule::Row(stated_row), _)
             if (!is_ret || is_retpoline && !is_call(&instructions[0]))
-                && (machine.get(Reg::Sp) == Symbol::Plus(Reg::Sp, 0)
+                && (machine.get(Reg::Sp) == Symbolic::Plus(Reg::Sp, 0)
                     || !contradicts(stated_row)) =>
         {
             return stated;
@@ -95,7 +95,7 @@ pub(crate) fn check_exit(code: &mut Code, address: u64, stated: Rule) -> Rule {
         // glibc's `swapcontext` pushes the return address only after it has switched stacks.
         _ if is_replaced
             && !is_retpoline
-            && matches!(machine.get(Reg::Sp), Symbol::Plus(Reg::Sp, _)) =>
+            && matches!(machine.get(Reg::Sp), Symbolic::Plus(Reg::Sp, _)) =>
         {
             None
         }

@@ -9,7 +9,7 @@ use crate::rule::Row;
 
 /// A value, in terms of the registers and memory at the first instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Symbol {
+pub(super) enum Symbolic {
     Plus(Reg, i64),
     /// What was in memory at that sum.
     At(Reg, i64),
@@ -21,20 +21,20 @@ pub(super) enum Symbol {
     Unknown,
 }
 
-impl Symbol {
-    fn plus(self, more: i64) -> Symbol {
+impl Symbolic {
+    fn plus(self, more: i64) -> Symbolic {
         match self {
-            Symbol::Plus(reg, offset) => Symbol::Plus(reg, offset.wrapping_add(more)),
-            Symbol::Moved(offset) => Symbol::Moved(offset.wrapping_add(more)),
-            Symbol::Number(number) => Symbol::Number(number.wrapping_add_signed(more)),
-            _ => Symbol::Unknown,
+            Symbolic::Plus(reg, offset) => Symbolic::Plus(reg, offset.wrapping_add(more)),
+            Symbolic::Moved(offset) => Symbolic::Moved(offset.wrapping_add(more)),
+            Symbolic::Number(number) => Symbolic::Number(number.wrapping_add_signed(more)),
+            _ => Symbolic::Unknown,
         }
     }
 
-    fn plus_multiple(self, of: Symbol, factor: i64) -> Symbol {
+    fn plus_multiple(self, of: Symbolic, factor: i64) -> Symbolic {
         match of {
-            Symbol::Number(number) => self.plus((number as i64).wrapping_mul(factor)),
-            _ => Symbol::Unknown,
+            Symbolic::Number(number) => self.plus((number as i64).wrapping_mul(factor)),
+            _ => Symbolic::Unknown,
         }
     }
 }
@@ -42,34 +42,34 @@ impl Symbol {
 #[derive(Clone)]
 pub(super) struct Machine {
     word: WordSize,
-    registers: [Symbol; Reg::COUNT],
+    registers: [Symbolic; Reg::COUNT],
     /// Registers that were saved on the way, by address.
-    stores: Vec<(Symbol, Symbol)>,
+    stores: Vec<(Symbolic, Symbolic)>,
 }
 
 impl Machine {
     pub fn new(word: WordSize) -> Self {
-        Self { word, registers: Reg::ALL.map(|reg| Symbol::Plus(reg, 0)), stores: Vec::new() }
+        Self { word, registers: Reg::ALL.map(|reg| Symbolic::Plus(reg, 0)), stores: Vec::new() }
     }
 
-    pub fn get(&self, reg: Reg) -> Symbol {
+    pub fn get(&self, reg: Reg) -> Symbolic {
         self.registers[reg as usize]
     }
 
-    pub fn set(&mut self, reg: Reg, value: Symbol) {
+    pub fn set(&mut self, reg: Reg, value: Symbolic) {
         self.registers[reg as usize] = self.truncate(value);
     }
 
-    fn truncate(&self, value: Symbol) -> Symbol {
+    fn truncate(&self, value: Symbolic) -> Symbolic {
         match value {
-            Symbol::Number(number) => Symbol::Number(self.word.truncate(number)),
+            Symbolic::Number(number) => Symbolic::Number(self.word.truncate(number)),
             other => other,
         }
     }
 
     /// The rule of the first instruction, if the function returned now.
     pub fn row(&self) -> Option<Row> {
-        let Symbol::At(base, slot) = self.load(self.get(Reg::Sp)) else { return None };
+        let Symbolic::At(base, slot) = self.load(self.get(Reg::Sp)) else { return None };
         let cfa = slot.checked_add(self.word as i64)?;
         // The return address was on the stack before this began.
         if base == Reg::Sp && slot < 0 {
@@ -77,15 +77,15 @@ impl Machine {
         }
         // V8 reloads the frame pointer and adds to the stack pointer. The sum holds only once a
         // callee has dropped its arguments, and the frame pointer throughout.
-        let by_record = base == Reg::Sp && self.get(Reg::Bp) == Symbol::At(Reg::Bp, 0);
+        let by_record = base == Reg::Sp && self.get(Reg::Bp) == Symbolic::At(Reg::Bp, 0);
         let (base, cfa) = if by_record { (Reg::Bp, 2 * self.word as i64) } else { (base, cfa) };
         let mut row = Row::new(base, cfa.try_into().ok()?);
         for reg in Reg::CALLEE_SAVED {
             let kept = match self.get(reg) {
-                Symbol::At(from, at) if from == base => {
+                Symbolic::At(from, at) if from == base => {
                     row.save(reg, at.wrapping_sub(cfa), self.word).is_some()
                 }
-                value => value == Symbol::Plus(reg, 0),
+                value => value == Symbolic::Plus(reg, 0),
             };
             if !kept {
                 row.lose(reg);
@@ -98,14 +98,15 @@ impl Machine {
     pub fn row_since_entry(&self) -> Option<Row> {
         let word = self.word as i64;
         let mut row = [Reg::Sp, Reg::Bp].into_iter().find_map(|base| match self.get(base) {
-            Symbol::Plus(Reg::Sp, offset) => {
+            Symbolic::Plus(Reg::Sp, offset) => {
                 Some(Row::new(base, word.checked_sub(offset)?.try_into().ok()?))
             }
             _ => None,
         })?;
-        for reg in Reg::CALLEE_SAVED.into_iter().filter(|&it| self.get(it) != Symbol::Plus(it, 0)) {
+        for reg in Reg::CALLEE_SAVED.into_iter().filter(|&it| self.get(it) != Symbolic::Plus(it, 0))
+        {
             let saved = self.stores.iter().find_map(|&store| match store {
-                (Symbol::Plus(Reg::Sp, at), value) if value == Symbol::Plus(reg, 0) => {
+                (Symbolic::Plus(Reg::Sp, at), value) if value == Symbolic::Plus(reg, 0) => {
                     row.save(reg, at.wrapping_sub(word), self.word)
                 }
                 _ => None,
@@ -118,7 +119,7 @@ impl Machine {
     /// The register that held the return address at the first instruction, if it was pushed since.
     pub fn return_register(&self) -> Option<Reg> {
         match self.load(self.get(Reg::Sp)) {
-            Symbol::Plus(reg, 0)
+            Symbolic::Plus(reg, 0)
                 if self.replaced_return_address() && ![Reg::Sp, Reg::Bp].contains(&reg) =>
             {
                 Some(reg)
@@ -135,7 +136,7 @@ impl Machine {
     /// Whether `instruction` takes down a frame that the frame pointer points to.
     pub fn leaves_frame(&self, instruction: &Instruction) -> bool {
         let frame = self.get(Reg::Bp);
-        let at_frame_record = frame != Symbol::Unknown && frame == self.get(Reg::Sp);
+        let at_frame_record = frame != Symbolic::Unknown && frame == self.get(Reg::Sp);
         instruction.mnemonic() == Mnemonic::Leave
             || (self.pops_frame_pointer(instruction) && at_frame_record)
     }
@@ -150,7 +151,7 @@ impl Machine {
             WordSize::Bits64 => &[Ax, Cx, Dx, Si, Di, R8, R9, R10, R11],
             WordSize::Bits32 => &[Ax, Cx, Dx],
         };
-        scratch.iter().for_each(|&reg| self.set(reg, Symbol::Unknown));
+        scratch.iter().for_each(|&reg| self.set(reg, Symbolic::Unknown));
     }
 
     pub fn run(&mut self, instruction: &Instruction, info: &mut InstructionInfoFactory) {
@@ -165,7 +166,7 @@ impl Machine {
                 self.pop(Some(Reg::Bp));
             }
             // Only a call that never returns is run, such as that of a retpoline.
-            (Mnemonic::Call, _) => self.push(Symbol::Unknown),
+            (Mnemonic::Call, _) => self.push(Symbolic::Unknown),
             (Mnemonic::Ret, _) => {
                 self.pop(Some(Reg::Ip));
                 let arguments = instruction.try_immediate(0).unwrap_or(0);
@@ -185,22 +186,22 @@ impl Machine {
                 for used in info.info(instruction).used_registers() {
                     let only_read = matches!(used.access(), OpAccess::Read | OpAccess::CondRead);
                     if let Some(reg) = general(used.register()).filter(|_| !only_read) {
-                        self.set(reg, Symbol::Unknown);
+                        self.set(reg, Symbolic::Unknown);
                     }
                 }
             }
         }
     }
 
-    pub fn push(&mut self, value: Symbol) {
-        if self.get(Reg::Sp) == Symbol::Unknown {
-            let is_stale = |symbol: &Symbol| matches!(symbol, Symbol::Moved(_));
+    pub fn push(&mut self, value: Symbolic) {
+        if self.get(Reg::Sp) == Symbolic::Unknown {
+            let is_stale = |symbol: &Symbolic| matches!(symbol, Symbolic::Moved(_));
             self.stores.retain(|(address, value)| !is_stale(address) && !is_stale(value));
             self.registers
                 .iter_mut()
                 .filter(|it| is_stale(it))
-                .for_each(|it| *it = Symbol::Unknown);
-            self.set(Reg::Sp, Symbol::Moved(0));
+                .for_each(|it| *it = Symbolic::Unknown);
+            self.set(Reg::Sp, Symbolic::Moved(0));
         }
         self.set(Reg::Sp, self.get(Reg::Sp).plus(-(self.word as i64)));
         self.store(self.get(Reg::Sp), value);
@@ -214,19 +215,19 @@ impl Machine {
         }
     }
 
-    fn store(&mut self, address: Symbol, value: Symbol) {
-        if matches!(address, Symbol::Plus(..) | Symbol::Moved(_) | Symbol::Number(_)) {
+    fn store(&mut self, address: Symbolic, value: Symbolic) {
+        if matches!(address, Symbolic::Plus(..) | Symbolic::Moved(_) | Symbolic::Number(_)) {
             self.stores.retain(|&(earlier, _)| earlier != address);
             self.stores.push((address, value));
         }
     }
 
-    fn load(&self, address: Symbol) -> Symbol {
+    fn load(&self, address: Symbolic) -> Symbolic {
         match (self.stores.iter().find(|&&(stored, _)| stored == address), address) {
             (Some(&(_, value)), _) => value,
-            (None, Symbol::Plus(reg, offset)) => Symbol::At(reg, offset),
-            (None, Symbol::Number(address)) => Symbol::AtNumber(address),
-            _ => Symbol::Unknown,
+            (None, Symbolic::Plus(reg, offset)) => Symbolic::At(reg, offset),
+            (None, Symbolic::Number(address)) => Symbolic::AtNumber(address),
+            _ => Symbolic::Unknown,
         }
     }
 
@@ -238,24 +239,24 @@ impl Machine {
         general(register).filter(|_| register.size() == self.word as usize)
     }
 
-    fn operand(&self, instruction: &Instruction, index: u32) -> Symbol {
+    fn operand(&self, instruction: &Instruction, index: u32) -> Symbolic {
         match self.register(instruction, index) {
             Some(reg) => self.get(reg),
             None if instruction.op_kind(index) == OpKind::Memory => {
                 self.load(self.address(instruction))
             }
             None => match (instruction.try_immediate(index), self.word) {
-                (Ok(value), WordSize::Bits32) => Symbol::Number(i64::from(value as i32) as u64),
-                (Ok(value), WordSize::Bits64) => Symbol::Number(value),
-                (Err(_), _) => Symbol::Unknown,
+                (Ok(value), WordSize::Bits32) => Symbolic::Number(i64::from(value as i32) as u64),
+                (Ok(value), WordSize::Bits64) => Symbolic::Number(value),
+                (Err(_), _) => Symbolic::Unknown,
             },
         }
     }
 
-    fn address(&self, instruction: &Instruction) -> Symbol {
-        let value = |register| general(register).map_or(Symbol::Unknown, |reg| self.get(reg));
+    fn address(&self, instruction: &Instruction) -> Symbolic {
+        let value = |register| general(register).map_or(Symbolic::Unknown, |reg| self.get(reg));
         let index = match instruction.memory_index() {
-            Register::None => Symbol::Number(0),
+            Register::None => Symbolic::Number(0),
             index => value(index),
         };
         let base = value(instruction.memory_base());

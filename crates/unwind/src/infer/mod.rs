@@ -15,7 +15,7 @@ pub(crate) use entry::{Reach, reach};
 pub(crate) use exit::{Jump, check_exit};
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, Register};
 pub(crate) use idioms::{child_after_clone, has_retpoline, is_in_eh_return};
-use machine::{Machine, Symbol, general};
+use machine::{Machine, Symbolic, general};
 pub(crate) use prologue::{fixed_frame, frame_start};
 use rustc_hash::FxHashSet;
 
@@ -55,7 +55,7 @@ struct Path {
     address: u64,
     machine: Machine,
     /// The stack pointer at the latest call.
-    call_sp: Option<Symbol>,
+    call_sp: Option<Symbolic>,
     popped_frame_pointer: bool,
     in_retpoline: bool,
 }
@@ -136,9 +136,9 @@ impl Search {
                     self.paths.push_front(Path { address: target, ..path.clone() });
                 }
                 // i386 code learns its own address by calling the next instruction.
-                FlowControl::Call if target == path.address => path.machine.push(Symbol::Unknown),
+                FlowControl::Call if target == path.address => path.machine.push(Symbolic::Unknown),
                 FlowControl::Call if code.is_retpoline(&instruction) => {
-                    path.machine.push(Symbol::Unknown);
+                    path.machine.push(Symbolic::Unknown);
                     (path.address, path.in_retpoline) = (target, true);
                 }
                 _ if instruction.mnemonic() == Mnemonic::Call => {
@@ -158,7 +158,7 @@ impl Search {
                     let realigned = idioms::realignment_register(code, path.address);
                     match realigned.and_then(general).map(|reg| path.machine.get(reg)) {
                         None => return self.on_return(&path),
-                        Some(Symbol::At(Reg::Bp, cfa_at)) => {
+                        Some(Symbolic::At(Reg::Bp, cfa_at)) => {
                             return self.settle_for(Inference::Realigned { cfa_at });
                         }
                         Some(_) => {}
@@ -201,11 +201,11 @@ impl Search {
 
 impl Path {
     fn knows_sp(&self) -> bool {
-        matches!(self.machine.get(Reg::Sp), Symbol::Plus(..))
+        matches!(self.machine.get(Reg::Sp), Symbolic::Plus(..))
     }
 
     fn without_row(&self) -> Inference {
-        let keeps_frame_pointer = self.machine.get(Reg::Bp) == Symbol::Plus(Reg::Bp, 0);
+        let keeps_frame_pointer = self.machine.get(Reg::Bp) == Symbolic::Plus(Reg::Bp, 0);
         // A push that aligns the stack for a call is of any register.
         let reg = self.machine.return_register().filter(|_| self.call_sp.is_none());
         reg.map_or(Inference::Unknown, |reg| Inference::InRegister { reg, keeps_frame_pointer })

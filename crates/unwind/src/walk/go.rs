@@ -45,8 +45,8 @@ impl<S: AddressSpace> Walk<'_, S> {
     }
 
     fn call_to_this(&mut self) -> Option<Preceding> {
-        let (module, site) = self.site_of(self.frame)?;
-        Some(Preceding::CallTo(module.function_start(site)?))
+        let (module, at) = self.frame_address(self.frame)?;
+        Some(Preceding::CallTo(module.function_start(at)?))
     }
 
     /// Before Go 1.21, `asmcgocall` and `systemstack` switch stacks without a frame, so the frame

@@ -83,7 +83,7 @@ impl<S: AddressSpace> Walk<'_, S> {
         let start = self.function_start(frame);
         let is_start = start == Some(frame.address);
         // Any address of generated code would pass for a return address.
-        let is_generated = self.site_of(frame)?.0.is_generated();
+        let is_generated = self.frame_address(frame)?.0.is_generated();
         let follows_call =
             (by_ret || !is_generated) && self.preceding(frame.address)? != Preceding::NoCall;
         let after_call = follows_call && !is_start;
@@ -112,7 +112,7 @@ impl<S: AddressSpace> Walk<'_, S> {
     }
 
     fn function_start(&mut self, frame: StackFrame) -> Option<u64> {
-        let (module, site) = self.site_of(frame)?;
-        Some(module.function_start(site)?.wrapping_add(frame.address.wrapping_sub(site.address)))
+        let (module, at) = self.frame_address(frame)?;
+        Some(module.function_start(at)?.wrapping_add(frame.address.wrapping_sub(at.address)))
     }
 }

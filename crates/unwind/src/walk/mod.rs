@@ -5,8 +5,8 @@ mod jumps;
 mod without_cfi;
 
 use crate::cfi::{General, Scratch};
+use crate::frame_address::FrameAddress;
 use crate::memory::Memory;
-use crate::module::Site;
 use crate::registers::{Reg, Registers};
 use crate::rule::{Row, Rule, is_popped};
 use crate::{Module, Piece};
@@ -211,11 +211,15 @@ impl<S: AddressSpace> Walk<'_, S> {
     /// `None` if there is no code at `address`.
     fn rule_at(&mut self, address: u64, after_call: bool) -> Option<Rule> {
         let (module, address) = self.space.module_at(address)?;
-        Some(module.rule(Site { address, after_call }, self.memory.word, &mut self.walker.scratch))
+        Some(module.rule(
+            FrameAddress { address, after_call },
+            self.memory.word,
+            &mut self.walker.scratch,
+        ))
     }
 
-    fn site_of(&mut self, frame: StackFrame) -> Option<(&mut Module, Site)> {
+    fn frame_address(&mut self, frame: StackFrame) -> Option<(&mut Module, FrameAddress)> {
         let (module, address) = self.space.module_at(frame.address)?;
-        Some((module, Site { address, after_call: frame.after_call }))
+        Some((module, FrameAddress { address, after_call: frame.after_call }))
     }
 }

@@ -17,7 +17,8 @@ const STRETCH: u64 = 64;
 
 impl<S: AddressSpace> Walk<'_, S> {
     pub(super) fn leave_without_cfi(&mut self) -> Step {
-        let generated = self.site_of(self.frame).is_some_and(|(module, _)| module.is_generated());
+        let generated =
+            self.frame_address(self.frame).is_some_and(|(module, _)| module.is_generated());
         let step = if generated { self.leave_generated() } else { self.leave_compiled() };
         step.unwrap_or(Err(End::NoRule))
     }
@@ -108,8 +109,8 @@ impl<S: AddressSpace> Walk<'_, S> {
         };
         let word = self.memory.word;
         self.memory.word(self.frame.sp).ok().filter(|&top| self.is_return_address(top))?;
-        let (module, site) = self.site_of(self.frame)?;
-        let address = module.first_callee(site.address, word)?;
+        let (module, at) = self.frame_address(self.frame)?;
+        let address = module.first_callee(at.address, word)?;
         let callee = self.inference(StackFrame { address, after_call: false, sp: 0 });
         Some(matches!(callee, Inference::Returns(row) if row.loses(Reg::Bp)))
     }
@@ -118,8 +119,8 @@ impl<S: AddressSpace> Walk<'_, S> {
     pub(super) fn by_prologue(&mut self) -> Option<Step> {
         let word = self.memory.word;
         let is_unknown = self.registers.get(Reg::Bp, &self.memory) == Err(End::BadRule);
-        let (module, site) = self.site_of(self.frame).filter(|_| is_unknown)?;
-        let row = module.fixed_frame(site, word)?;
+        let (module, at) = self.frame_address(self.frame).filter(|_| is_unknown)?;
+        let row = module.fixed_frame(at, word)?;
         self.by_checked_row(&row)
     }
 
@@ -183,7 +184,7 @@ impl<S: AddressSpace> Walk<'_, S> {
     pub(super) fn reach_from_call(&mut self, address: u64) -> Reach {
         let Some(Preceding::CallTo(start)) = self.preceding(address) else { return Reach::Unknown };
         // Its addresses are too many, and too short-lived, to keep an answer for each.
-        if self.site_of(self.frame).is_some_and(|(module, _)| module.is_generated()) {
+        if self.frame_address(self.frame).is_some_and(|(module, _)| module.is_generated()) {
             return Reach::Unknown;
         }
         let (word, goal) = (self.memory.word, self.frame.address);
@@ -221,7 +222,7 @@ impl<S: AddressSpace> Walk<'_, S> {
 
     pub(super) fn inference(&mut self, frame: StackFrame) -> Inference {
         let word = self.memory.word;
-        self.site_of(frame)
-            .map_or(Inference::Unknown, |(module, site)| module.inference(site, word))
+        self.frame_address(frame)
+            .map_or(Inference::Unknown, |(module, at)| module.inference(at, word))
     }
 }

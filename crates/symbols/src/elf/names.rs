@@ -12,7 +12,7 @@ use super::plt::{Callee, Plt};
 use super::symbols::{Symbol, SymbolTable};
 use crate::tables::{Named, Scope, Tables};
 
-pub(crate) struct Linked<'a> {
+pub(crate) struct ElfNames<'a> {
     library: LibraryId,
     pub quality: NameQuality,
     symbols: Vec<SymbolTable<'a>>,
@@ -23,7 +23,7 @@ pub(crate) struct Linked<'a> {
     functions: BTreeMap<u64, (u64, Option<FunctionId>)>,
 }
 
-impl<'a> Linked<'a> {
+impl<'a> ElfNames<'a> {
     pub fn new(library: LibraryId, binary: &'a Arc<Binary>, symbols: Vec<SymbolTable<'a>>) -> Self {
         let cfi = Cfi::new(binary.clone());
         let of_go = cfi.has_go_names().then_some(NameQuality::Symbols);

@@ -15,17 +15,17 @@ use super::host::FileHost;
 use crate::Batch;
 use crate::recorder::Unnamed;
 
-pub struct Assembly {
+pub struct ProfileBuilder {
     pub profile: Profile,
     unnamed: Sender<(KernelOrigin, Unnamed)>,
     names: Receiver<Names>,
     naming: JoinHandle<()>,
 }
 
-impl Assembly {
-    pub fn start(finder: DebugFileLocator) -> io::Result<Assembly> {
+impl ProfileBuilder {
+    pub fn start(locator: DebugFileLocator) -> io::Result<ProfileBuilder> {
         let ((unnamed, to_name), (named, names)) = (unbounded(), unbounded());
-        let mut symbolizer = Symbolizer::new(finder, 0);
+        let mut symbolizer = Symbolizer::new(locator, 0);
         let naming = thread::Builder::new().name("namer".into()).spawn(move || {
             for (origin, unnamed) in to_name {
                 symbolizer.set_kernel_origin(origin);
@@ -35,7 +35,7 @@ impl Assembly {
             drop(named);
             drop(symbolizer);
         })?;
-        Ok(Assembly { profile: Profile::default(), unnamed, names, naming })
+        Ok(ProfileBuilder { profile: Profile::default(), unnamed, names, naming })
     }
 
     pub fn add(&mut self, batch: Batch, kernel: KernelOrigin) {
@@ -47,7 +47,7 @@ impl Assembly {
 
     /// Calls `waiting` now and then until the last frames have their names.
     pub fn finish(self, host: &FileHost, waiting: &mut dyn FnMut()) -> Profile {
-        let Assembly { mut profile, unnamed, names, naming } = self;
+        let ProfileBuilder { mut profile, unnamed, names, naming } = self;
         drop(unnamed);
         loop {
             match names.recv_timeout(Duration::from_millis(100)) {
@@ -74,7 +74,7 @@ fn name_late(profile: &mut Profile, host: &FileHost) {
         }
     }
     if any {
-        rprof_symbols::rename(profile, &host.finder, &mut |_| {});
+        rprof_symbols::rename(profile, &host.locator, &mut |_| {});
     }
 }
 

@@ -10,7 +10,7 @@ use std::{fmt, io};
 use nix::fcntl::{OFlag, open};
 use nix::sys::stat::Mode;
 
-use super::resolve::{Links, resolve};
+use super::resolve::{SymlinkPolicy, resolve};
 use super::root::Root;
 use super::user::User;
 use crate::Error;
@@ -22,9 +22,15 @@ pub(crate) struct RootedPath {
     pub path: PathBuf,
 }
 
+impl Root {
+    pub fn join(&self, path: impl Into<PathBuf>) -> RootedPath {
+        RootedPath { root: self.clone(), path: path.into() }
+    }
+}
+
 impl RootedPath {
     pub fn ours(path: impl Into<PathBuf>) -> RootedPath {
-        Root::default().place(path)
+        Root::default().join(path)
     }
 
     pub fn of(file: &File) -> RootedPath {
@@ -34,12 +40,12 @@ impl RootedPath {
     /// `path`, taken from the directory that this file is really in.
     pub fn beside(&self, path: &Path) -> RootedPath {
         let real = self.root.is_ours().then(|| self.path.canonicalize().ok()).flatten();
-        self.root.place(real.as_ref().unwrap_or(&self.path).with_file_name("").join(path))
+        self.root.join(real.as_ref().unwrap_or(&self.path).with_file_name("").join(path))
     }
 
-    /// For a file that cannot prove what it is: no other user's link is followed to it.
+    /// For a file without a build id or checksum: no other user's link is followed to it.
     pub fn without_links(mut self) -> RootedPath {
-        self.root.links = Links::None;
+        self.root.links = SymlinkPolicy::None;
         self
     }
 
@@ -49,7 +55,7 @@ impl RootedPath {
         work: impl Fn() -> Result<T, Error> + Sync,
     ) -> Result<T, Error> {
         let result = work();
-        let is_a_targets = self.root.links != Links::All;
+        let is_a_targets = self.root.links != SymlinkPolicy::All;
         if !(result.as_ref().is_err_and(Error::is_denial)
             && is_a_targets
             && nix::unistd::geteuid().is_root())

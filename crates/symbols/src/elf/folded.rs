@@ -1,5 +1,5 @@
-//! Compilers and linkers fold functions with the same code into one copy, and leave a symbol for
-//! each. Those twins have to be told from the several names of one function.
+//! Identical code folding (ICF): compilers and linkers keep one copy of functions with the same
+//! code, and leave a symbol for each. Those have to be told from the aliases of one function.
 
 use std::collections::BTreeMap;
 
@@ -8,15 +8,14 @@ use rprof_profile::Function;
 use rprof_profile::analysis::{Parameters, demangle};
 use rustc_hash::FxHashSet;
 
-use crate::Binary;
-use crate::elf::spelling::{Spelling, is_mangled, without_version};
-use crate::elf::{RawSymbol, SymbolTable, Symtab};
+use super::{Binary, RawSymbol, SymbolTable, Symtab};
+use crate::symbol_name::{SymbolName, is_mangled, without_version};
 
-/// How many twins a shared function's name lists. Templates can have hundreds.
+/// How many functions a shared function's name lists. Templates can have hundreds.
 const MAX_LISTED: usize = 3;
 
 /// Functions that share one copy.
-pub(crate) struct Twins {
+pub(crate) struct FoldedFunctions {
     pub start: u64,
     /// For [`Function::symbol`].
     pub symbol: Vec<u8>,
@@ -32,7 +31,7 @@ pub(crate) struct FoldedCode<'a> {
     /// The start, size and index of each symbol that shares its start with another, in order.
     aliases: Vec<(u64, u32, u32)>,
     /// By start, for those that have been met.
-    twins: BTreeMap<u64, Option<Twins>>,
+    folded: BTreeMap<u64, Option<FoldedFunctions>>,
 }
 
 impl<'a> FoldedCode<'a> {
@@ -41,10 +40,10 @@ impl<'a> FoldedCode<'a> {
         let symbols = table.symtab;
         let folds_globals = [binary, symbols.binary].into_iter().any(can_fold_globals);
         let aliases = table.aliases().filter(|&(_, size, _)| size > 0).collect();
-        Self { symbols, folds_globals, aliases, twins: BTreeMap::new() }
+        Self { symbols, folds_globals, aliases, folded: BTreeMap::new() }
     }
 
-    pub fn twins_at(&mut self, address: u64) -> Option<&Twins> {
+    pub fn functions_at(&mut self, address: u64) -> Option<&FoldedFunctions> {
         let before = &self.aliases[..self.aliases.partition_point(|it| it.0 <= address)];
         let &(start, size, _) = before.last()?;
         if address - start >= u64::from(size) {
@@ -57,9 +56,9 @@ impl<'a> FoldedCode<'a> {
             let named = all
                 .filter(|it| it.kind == elf::STT_FUNC && it.size == u64::from(size))
                 .map(|it| (symbols.full_name(&it), it));
-            twins(start, named.collect(), folds_globals)
+            folded(start, named.collect(), folds_globals)
         };
-        self.twins.entry(start).or_insert_with(find).as_ref()
+        self.folded.entry(start).or_insert_with(find).as_ref()
     }
 }
 
@@ -70,11 +69,15 @@ fn can_fold_globals(binary: &Binary) -> bool {
         || ["LLD", "mold", "rustc"].into_iter().any(is_named)
 }
 
-fn twins(start: u64, mut symbols: Vec<(Vec<u8>, RawSymbol)>, folds_globals: bool) -> Option<Twins> {
+fn folded(
+    start: u64,
+    mut symbols: Vec<(Vec<u8>, RawSymbol)>,
+    folds_globals: bool,
+) -> Option<FoldedFunctions> {
     symbols.sort_unstable_by(|(a, _), (b, _)| (a.len(), a).cmp(&(b.len(), b)));
     let mut has_global = false;
     let functions = symbols.iter().filter_map(|(name, symbol)| {
-        let function = Spelling::of(without_version(name)).function;
+        let function = SymbolName::parse(without_version(name)).function;
         if !is_mangled(function) {
             let is_global = symbol.binding != elf::STB_LOCAL;
             if is_alias(name, symbol) || is_global && has_global && !folds_globals {
@@ -97,7 +100,11 @@ fn twins(start: u64, mut symbols: Vec<(Vec<u8>, RawSymbol)>, folds_globals: bool
     }
     let first = template(functions[0]);
     let have_same_source = first.is_some() && functions[1..].iter().all(|it| template(it) == first);
-    Some(Twins { start, symbol: listed.join(Function::TWIN_SEPARATOR).into(), have_same_source })
+    Some(FoldedFunctions {
+        start,
+        symbol: listed.join(Function::TWIN_SEPARATOR).into(),
+        have_same_source,
+    })
 }
 
 /// Whether a C name is of a kind that libraries give to a function as a second one: `__libc_malloc`,
@@ -143,12 +150,12 @@ mod tests {
                 RawSymbol { name: 0, address: 0, size: 1, kind, binding, is_hidden, is_defined };
             (name.trim_start_matches(['+', '?']).into(), symbol)
         });
-        let twins = twins(0, symbols.collect(), folds_globals)?;
-        Some((String::from_utf8(twins.symbol).unwrap(), twins.have_same_source))
+        let folded = folded(0, symbols.collect(), folds_globals)?;
+        Some((String::from_utf8(folded.symbol).unwrap(), folded.have_same_source))
     }
 
     #[test]
-    fn the_names_of_one_function_are_no_twins() {
+    fn aliases_are_not_folded_functions() {
         for names in [
             "+malloc +__libc_malloc __GI___libc_malloc",
             "+memcmp ?bcmp",
@@ -164,7 +171,7 @@ mod tests {
     }
 
     #[test]
-    fn twins_are_listed_by_their_shortest_names() {
+    fn folded_functions_are_listed_by_their_shortest_names() {
         for (names, folds_globals, symbol, have_same_source) in [
             ("+parse +read", true, "read | parse", false),
             ("+parse read.isra.0", false, "parse | read", false),

@@ -4,7 +4,7 @@ use gimli::{AttributeValue, Range, UnitOffset};
 
 use super::Bytes;
 use super::intervals::{Intervals, MAX_RANGES};
-use super::unit::{Unit, Walk};
+use super::unit::{DieCursor, Unit};
 
 /// The functions of a unit that have code.
 pub(super) struct Functions {
@@ -22,19 +22,22 @@ impl Functions {
         let mut ranges = Vec::new();
         // What comes before any damage is kept.
         let mut scan = || {
-            let mut walk = Walk::new(unit, None)?;
-            while let Some(entry) = walk.next().filter(|_| ranges.len() < MAX_RANGES) {
-                let tag = entry.shape.tag();
+            let mut cursor = DieCursor::new(unit, None)?;
+            while let Some(entry) = cursor.next().filter(|_| ranges.len() < MAX_RANGES) {
+                let tag = entry.abbreviation.tag();
                 if tag == gimli::DW_TAG_subprogram && entry.has_code() {
-                    let function =
-                        if nested { walk.read(&entry) } else { walk.read_and_leap(&entry) };
+                    let function = if nested {
+                        cursor.read(&entry)
+                    } else {
+                        cursor.read_and_skip_subtree(&entry)
+                    };
                     unit.undamaged(function?.each_range(unit.as_ref(), code_start, |it| {
                         ranges.push((it, entry.offset))
                     }));
                 } else if nested || tag == gimli::DW_TAG_namespace {
-                    walk.skip(&entry)?;
+                    cursor.skip(&entry)?;
                 } else {
-                    walk.leap(&entry)?;
+                    cursor.skip_subtree(&entry)?;
                 }
             }
             Some(())
@@ -78,20 +81,20 @@ impl<'a> Inlines<'a> {
         let mut calls = Vec::new();
         let mut levels: Vec<Vec<(Range, usize)>> = Vec::new();
         let mut scan = || {
-            let mut walk = Walk::new(unit, Some(function))?;
+            let mut cursor = DieCursor::new(unit, Some(function))?;
             // The depth and index of each call around the current entry.
             let mut around: Vec<(isize, usize)> = Vec::new();
             let (mut nested_function, mut gathered) = (None, 0);
-            while let Some(entry) = walk.next().filter(|_| gathered < MAX_RANGES) {
+            while let Some(entry) = cursor.next().filter(|_| gathered < MAX_RANGES) {
                 nested_function = nested_function.filter(|&depth| entry.depth > depth);
-                match entry.shape.tag() {
-                    _ if nested_function.is_some() => walk.leap(&entry)?,
+                match entry.abbreviation.tag() {
+                    _ if nested_function.is_some() => cursor.skip_subtree(&entry)?,
                     gimli::DW_TAG_subprogram if entry.depth > 0 => {
                         nested_function = Some(entry.depth);
-                        walk.leap(&entry)?;
+                        cursor.skip_subtree(&entry)?;
                     }
                     gimli::DW_TAG_inlined_subroutine => {
-                        let call = walk.read(&entry)?;
+                        let call = cursor.read(&entry)?;
                         around.truncate(around.partition_point(|&(depth, _)| depth < entry.depth));
                         if levels.len() == around.len() {
                             levels.push(Vec::new());
@@ -107,7 +110,7 @@ impl<'a> Inlines<'a> {
                         around.push((entry.depth, index));
                         continue;
                     }
-                    _ => walk.skip(&entry)?,
+                    _ => cursor.skip(&entry)?,
                 }
                 around.truncate(around.partition_point(|&(depth, _)| depth < entry.depth));
             }

@@ -13,7 +13,7 @@ const PRIVATE: [&[u8]; 3] = [b"lto_priv", b"llvm", b"__uniq"];
 
 /// A symbol, taken apart.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Spelling<'a> {
+pub(crate) struct SymbolName<'a> {
     /// The function's own name.
     pub function: &'a [u8],
     /// Whether the symbol is a piece or a copy of the function, as `parse.cold` is.
@@ -22,10 +22,10 @@ pub(crate) struct Spelling<'a> {
     pub private: Option<u64>,
 }
 
-impl<'a> Spelling<'a> {
-    pub fn of(symbol: &'a [u8]) -> Self {
-        let mut spelling = Self { function: symbol, is_piece: false, private: None };
-        while let Some((mut stem, mut suffix)) = split_suffix(spelling.function) {
+impl<'a> SymbolName<'a> {
+    pub fn parse(symbol: &'a [u8]) -> Self {
+        let mut parsed = Self { function: symbol, is_piece: false, private: None };
+        while let Some((mut stem, mut suffix)) = split_suffix(parsed.function) {
             let mut number = None;
             if suffix.iter().all(u8::is_ascii_digit) {
                 let digits = suffix.iter().map(|digit| u64::from(digit - b'0'));
@@ -33,15 +33,15 @@ impl<'a> Spelling<'a> {
                 (stem, suffix) = split_suffix(stem).unwrap_or_default();
             }
             if PIECES.contains(&suffix) {
-                spelling.is_piece = true;
+                parsed.is_piece = true;
             } else if PRIVATE.contains(&suffix) && number.is_some() {
-                spelling.private = number;
+                parsed.private = number;
             } else {
                 break;
             }
-            spelling.function = stem;
+            parsed.function = stem;
         }
-        spelling
+        parsed
     }
 }
 
@@ -88,8 +88,8 @@ mod tests {
             ("nested.0", "nested.0", false, None),
             (".cold", ".cold", false, None),
         ] {
-            let expected = Spelling { function: function.as_bytes(), is_piece, private };
-            assert_eq!(Spelling::of(symbol.as_bytes()), expected, "{symbol}");
+            let expected = SymbolName { function: function.as_bytes(), is_piece, private };
+            assert_eq!(SymbolName::parse(symbol.as_bytes()), expected, "{symbol}");
         }
     }
 

@@ -1,5 +1,5 @@
-//! Where binaries and debug files are looked for. A file is used only if its build id, or the CRC-32
-//! in `.gnu_debuglink`, matches.
+//! Where binaries and debug files are looked for. A file is used only if its build id, or the
+//! CRC-32 in `.gnu_debuglink`, matches.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use crate::Binary;
 
 const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";
 
-/// The places to search, apart from the usual ones.
+/// The directories and servers to search, apart from the usual ones.
 #[derive(Clone, Debug)]
 pub struct DebugFileLocator {
     /// Laid out like `/usr/lib/debug`, or simply holding the files.
@@ -32,24 +32,24 @@ impl Default for DebugFileLocator {
 
 /// A binary whose debug file is wanted.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Wanted {
-    pub place: RootedPath,
+pub(crate) struct DebugFileQuery {
+    pub target_path: RootedPath,
     pub build_id: Option<BuildId>,
     /// The name and CRC-32 in `.gnu_debuglink`.
     pub link: Option<(PathBuf, u32)>,
 }
 
 impl Binary {
-    pub(crate) fn wanted(&self, place: RootedPath) -> Wanted {
+    pub(crate) fn debug_file_query(&self, target_path: RootedPath) -> DebugFileQuery {
         // It is meant to be a bare name. A path would let the binary's author choose what we read.
         let link = self
             .debug_link()
             .and_then(|(name, crc)| Some((path_from(name).file_name()?.into(), crc)));
-        Wanted { place, build_id: self.build_id().cloned(), link }
+        DebugFileQuery { target_path, build_id: self.build_id().cloned(), link }
     }
 }
 
-impl Wanted {
+impl DebugFileQuery {
     fn is_described_by(&self, file: &Binary) -> bool {
         self.mismatch(file).is_none()
     }
@@ -82,23 +82,31 @@ impl DebugFileLocator {
         self.find_debug_frame_at(binary, RootedPath::ours(path));
     }
 
-    pub(super) fn find_debug_frame_at(&self, binary: &Binary, home: RootedPath) {
+    pub(super) fn find_debug_frame_at(&self, binary: &Binary, target_path: RootedPath) {
         let has_frames = |file: &Binary| file.has_section(".debug_frame");
         if has_frames(binary) || binary.has_dwarf() {
             return;
         }
-        let wanted = binary.wanted(home);
+        let query = binary.debug_file_query(target_path);
         // `debug_file` goes through the same files, and logs what is wrong with them.
-        let mut files = self.debug_places(&wanted).into_iter().flat_map(Binary::open);
+        let mut files = self.debug_file_candidates(&query).into_iter().flat_map(Binary::open);
         // Few debug files have the section, so few are checksummed.
-        if let Some(file) = files.find(|file| has_frames(file) && wanted.is_described_by(file)) {
+        if let Some(file) = files.find(|file| has_frames(file) && query.is_described_by(file)) {
             binary.set_frame_file(file);
         }
     }
 
-    pub(crate) fn binary_or_debug_file(&self, home: &RootedPath, id: &BuildId) -> Option<Binary> {
-        self.binary_at(home, id).or_else(|| {
-            self.debug_file(&Wanted { place: home.clone(), build_id: Some(id.clone()), link: None })
+    pub(crate) fn binary_or_debug_file(
+        &self,
+        target_path: &RootedPath,
+        id: &BuildId,
+    ) -> Option<Binary> {
+        self.binary_at(target_path, id).or_else(|| {
+            self.debug_file(&DebugFileQuery {
+                target_path: target_path.clone(),
+                build_id: Some(id.clone()),
+                link: None,
+            })
         })
     }
 
@@ -106,85 +114,87 @@ impl DebugFileLocator {
         Downloads::new(self.debuginfod.as_ref(), progress)
     }
 
-    fn binary_at(&self, home: &RootedPath, id: &BuildId) -> Option<Binary> {
-        let mut places = self.copies_of(home);
-        places.extend(self.by_build_id(home, id, ""));
+    fn binary_at(&self, target_path: &RootedPath, id: &BuildId) -> Option<Binary> {
+        let mut candidates = self.copies_of(target_path);
+        candidates.extend(self.by_build_id(target_path, id, ""));
         if let Some(cache) = std::env::home_dir().map(|home| home.join(".debug")) {
             let entry = build_id_path(&cache, id, "");
-            places.extend(["elf", "vdso"].map(|name| RootedPath::ours(entry.join(name))));
+            candidates.extend(["elf", "vdso"].map(|name| RootedPath::ours(entry.join(name))));
         }
         // A debug file has the same build id, but neither code nor call frame information.
         let has_code = |binary: &Binary| binary.has_section(".text") || binary.eh_frame().is_some();
-        binaries(places).filter(has_code).find(|binary| {
+        binaries(candidates).filter(has_code).find(|binary| {
             let is_same = binary.build_id() == Some(id);
             if !is_same {
-                log::debug!("{binary} is not used for {home}: its build id is not {id}");
+                log::debug!("{binary} is not used for {target_path}: its build id is not {id}");
             }
             is_same
         })
     }
 
     /// The file with the binary's DWARF, or failing that with its symbols.
-    pub(crate) fn debug_file(&self, wanted: &Wanted) -> Option<Binary> {
+    pub(crate) fn debug_file(&self, query: &DebugFileQuery) -> Option<Binary> {
         let mut with_symbols = None;
-        for file in binaries(self.debug_places(wanted)) {
+        for file in binaries(self.debug_file_candidates(query)) {
             let is_better =
                 file.has_dwarf() || with_symbols.is_none() && file.has_section(".symtab");
             if !is_better {
                 continue;
             }
-            match wanted.mismatch(&file) {
+            match query.mismatch(&file) {
                 // The binary itself is among the candidates.
-                Some(_) if file.place().is_some_and(|it| it.path == wanted.place.path) => {}
-                Some(why) => log::debug!("{file} is no debug file of {}: {why}", wanted.place),
+                Some(_) if file.path().is_some_and(|it| it.path == query.target_path.path) => {}
+                Some(why) => log::debug!("{file} is no debug file of {}: {why}", query.target_path),
                 None if file.has_dwarf() => return Some(file),
                 None => with_symbols = Some(file),
             }
         }
-        log::debug!("{}: no file with its DWARF was found", wanted.place);
+        log::debug!("{}: no file with its DWARF was found", query.target_path);
         with_symbols
     }
 
-    fn debug_places(&self, wanted: &Wanted) -> Vec<RootedPath> {
-        let home = &wanted.place;
-        let mut places = Vec::new();
-        if let Some(id) = &wanted.build_id {
-            places.extend(self.by_build_id(home, id, ".debug"));
+    fn debug_file_candidates(&self, query: &DebugFileQuery) -> Vec<RootedPath> {
+        let target_path = &query.target_path;
+        let mut candidates = Vec::new();
+        if let Some(id) = &query.build_id {
+            candidates.extend(self.by_build_id(target_path, id, ".debug"));
         }
-        let name = match &wanted.link {
+        let name = match &query.link {
             Some((name, _)) => name.clone(),
-            None => with_suffix(home.path.file_name().unwrap_or_default(), ".debug"),
+            None => with_suffix(target_path.path.file_name().unwrap_or_default(), ".debug"),
         };
-        let directory = home.path.parent().unwrap_or(&home.path);
-        places.extend(self.copies_of(&home.root.place(directory.join(&name))));
-        places.extend(self.in_file_systems(home, &directory.join(".debug").join(&name)));
+        let directory = target_path.path.parent().unwrap_or(&target_path.path);
+        candidates.extend(self.copies_of(&target_path.root.join(directory.join(&name))));
+        candidates.extend(self.in_file_systems(target_path, &directory.join(".debug").join(&name)));
         let mirrored = under(Path::new(SYSTEM_DEBUG_DIR), &directory.join(&name));
-        places.extend(self.in_file_systems(home, &mirrored));
+        candidates.extend(self.in_file_systems(target_path, &mirrored));
         // A copy that was never stripped.
-        places.extend(self.copies_of(home));
-        places
+        candidates.extend(self.copies_of(target_path));
+        candidates
     }
 
-    /// `path` in the copy of the target's file system, in that of `home`, and in ours.
-    fn in_file_systems(&self, home: &RootedPath, path: &Path) -> Vec<RootedPath> {
+    /// `path` in the copy of the target's file system, in that of `target_path`, and in ours.
+    fn in_file_systems(&self, target_path: &RootedPath, path: &Path) -> Vec<RootedPath> {
         let copied = self.symfs.iter().map(|symfs| RootedPath::ours(under(symfs, path)));
-        copied.chain(home.root.and_ours().map(|root| root.place(path))).collect()
+        copied.chain(target_path.root.and_ours().map(|root| root.join(path))).collect()
     }
 
-    /// The places where a file that belongs at `home` may be.
-    pub(super) fn copies_of(&self, home: &RootedPath) -> Vec<RootedPath> {
-        let mut places = self.in_file_systems(home, &home.path);
-        let name = home.path.file_name().unwrap_or_default();
+    /// The paths where a file that belongs at `target_path` may be.
+    pub(super) fn copies_of(&self, target_path: &RootedPath) -> Vec<RootedPath> {
+        let mut candidates = self.in_file_systems(target_path, &target_path.path);
+        let name = target_path.path.file_name().unwrap_or_default();
         for directory in self.debug_dirs.iter().chain(&self.symfs) {
-            places.push(RootedPath::ours(directory.join(name)));
+            candidates.push(RootedPath::ours(directory.join(name)));
         }
-        places.extend(self.debug_dirs.iter().map(|it| RootedPath::ours(under(it, &home.path))));
-        places
+        candidates.extend(
+            self.debug_dirs.iter().map(|it| RootedPath::ours(under(it, &target_path.path))),
+        );
+        candidates
     }
 
     pub(super) fn by_build_id(
         &self,
-        home: &RootedPath,
+        target_path: &RootedPath,
         id: &BuildId,
         suffix: &str,
     ) -> Vec<RootedPath> {
@@ -192,17 +202,17 @@ impl DebugFileLocator {
             self.debug_dirs.iter().map(|it| RootedPath::ours(build_id_path(it, id, suffix)));
         let system = build_id_path(Path::new(SYSTEM_DEBUG_DIR), id, suffix);
         let cached = self.debuginfod.iter().map(|it| RootedPath::ours(it.cached(id)));
-        given.chain(self.in_file_systems(home, &system)).chain(cached).collect()
+        given.chain(self.in_file_systems(target_path, &system)).chain(cached).collect()
     }
 }
 
-/// The ELF files at `places`. Any other file there is logged.
-pub(super) fn binaries(places: Vec<RootedPath>) -> impl Iterator<Item = Binary> {
-    places.into_iter().filter_map(|place| match Binary::open(place.clone()) {
+/// The ELF files at `candidates`. Any other file there is logged.
+pub(super) fn binaries(candidates: Vec<RootedPath>) -> impl Iterator<Item = Binary> {
+    candidates.into_iter().filter_map(|path| match Binary::open(path.clone()) {
         Ok(binary) => Some(binary),
         Err(error) if error.is_absence() => None,
         Err(error) => {
-            log::debug!("{place} is not used: {error}");
+            log::debug!("{path} is not used: {error}");
             None
         }
     })
