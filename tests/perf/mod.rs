@@ -3,12 +3,9 @@
 mod attributes;
 mod commands;
 mod events;
-mod hardware;
 mod input;
 mod off_cpu;
 mod wide;
-
-use std::collections::BTreeMap;
 
 use crate::support::Scratch;
 
@@ -32,33 +29,4 @@ fn with_tracepoints(scratch: &Scratch) -> Option<&'static str> {
         crate::support::skip("there are no tracepoints of system calls to be seen");
     }
     way
-}
-
-/// The weight of each stack, with `;` between its functions from the outermost.
-struct Folded(BTreeMap<String, u64>);
-
-impl Scratch {
-    fn folded(&self, flags: &str) -> Folded {
-        let text = self.run(&format!("rprof convert --folded -o - {flags}")).stdout;
-        let stacks = text.lines().map(|line| line.rsplit_once(' ').unwrap());
-        Folded(stacks.map(|(stack, weight)| (stack.into(), weight.parse().unwrap())).collect())
-    }
-
-    /// The first field of each line of `rprof stat -x`, by event.
-    fn counts(&self, line: &str) -> BTreeMap<String, String> {
-        let text = self.run(&line.replacen(" stat ", " stat -x '|' ", 1)).stderr;
-        let rows = text.lines().map(|line| Vec::from_iter(line.split('|')));
-        rows.filter(|row| row.len() > 2).map(|row| (row[2].into(), row[0].into())).collect()
-    }
-}
-
-impl Folded {
-    /// Of the stacks that hold `calls`.
-    fn weight(&self, calls: &str) -> u64 {
-        self.0.iter().filter(|(stack, _)| stack.contains(calls)).map(|(_, weight)| weight).sum()
-    }
-
-    fn milliseconds(&self, calls: &str) -> f64 {
-        self.weight(calls) as f64 / 1e6
-    }
 }

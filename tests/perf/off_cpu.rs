@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Folded;
-use crate::support::{Scratch, have, have_root, wait_until};
+use crate::support::{Folded, Scratch, have, have_root, wait_until};
 
 fn with_waits(flags: &str) -> Scratch {
     let scratch = Scratch::new();

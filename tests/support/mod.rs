@@ -1,5 +1,6 @@
 //! What the tests share: a scratch directory, compiled workloads, and processes that get cleaned up.
 
+mod costs;
 mod recording;
 mod time_limit;
 mod user;
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
+pub use costs::Folded;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 pub use recording::Recording;
@@ -97,9 +99,7 @@ impl Scratch {
     /// Runs a command line that has to succeed.
     #[track_caller]
     pub fn run(&self, line: &str) -> Finished {
-        let finished = self.try_run(line);
-        assert_eq!(finished.code, Some(0), "`{line}` failed: {}", finished.stderr);
-        finished
+        self.try_run(line).succeeded(line)
     }
 
     pub fn try_run(&self, line: &str) -> Finished {
@@ -118,6 +118,14 @@ pub struct Finished {
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
+}
+
+impl Finished {
+    #[track_caller]
+    pub fn succeeded(self, line: &str) -> Finished {
+        assert_eq!(self.code, Some(0), "`{line}` failed: {}", self.stderr);
+        self
+    }
 }
 
 impl From<Output> for Finished {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use nix::unistd::geteuid;
 use rprof_profile::{Frame, FrameId, FrameKind, LibraryId, NameQuality};
 use rprof_sampler::Backing;
-use rprof_sampler::live::{Abilities, Mapped, Options, Survey, survey};
+use rprof_sampler::live::{Abilities, Mapped, Options, PmuFault, Survey, survey};
 use rprof_symbols::{Binary, DebugFileLocator, Process, Source, Symbolizer};
 use rprof_text::plain;
 use rprof_unwind::Image;
@@ -55,7 +55,7 @@ fn print(title: &str, findings: &[Finding]) -> io::Result<()> {
 }
 
 fn machine(abilities: &Abilities) -> Vec<Finding> {
-    let Abilities { hardware_counters, stack_copy, most_threads, cpus, .. } = *abilities;
+    let Abilities { pmu_fault, stack_copy, most_threads, cpus, .. } = *abilities;
     let level = abilities.paranoid_level.map_or("unknown".into(), |level| level.to_string());
     let in_kernel = !abilities.event.user_only;
     let kernel_names = name_quality(Source::Kernel, u64::MAX >> 1) > NameQuality::Nothing;
@@ -65,12 +65,17 @@ fn machine(abilities: &Abilities) -> Vec<Finding> {
         finding(fine, subject, if fine { good } else { bad })
     };
     vec![
-        choose(
-            hardware_counters,
-            "hardware counters",
-            "cycles are sampled",
-            "there are none, as in most virtual machines, so cpu-clock is sampled",
-        ),
+        match pmu_fault {
+            None => finding(true, "hardware counters", "cycles are sampled"),
+            Some(PmuFault::Absent) => finding(
+                false,
+                "hardware counters",
+                "there are none, as in most virtual machines, so cpu-clock is sampled",
+            ),
+            Some(fault) => {
+                finding(false, "hardware counters", format!("{fault}, so cpu-clock is sampled"))
+            }
+        },
         choose(
             in_kernel,
             "paranoid level",
@@ -117,13 +122,7 @@ fn deep_stacks(abilities: &Abilities) -> Finding {
         true => "whole only while their outer frames last",
         false => "cut, since there are no watchpoints",
     };
-    let cure = match error.kind() {
-        io::ErrorKind::PermissionDenied if !geteuid().is_root() => {
-            "record as root to copy them by BPF".into()
-        }
-        _ => format!("copying them takes Linux 5.17 with BTF, and the right to use BPF ({error})"),
-    };
-    finding(false, "deep stacks", format!("{now}; {cure}"))
+    finding(false, "deep stacks", format!("{now}; {error}"))
 }
 
 fn process(survey: &Survey, abilities: &Abilities) -> Vec<Finding> {

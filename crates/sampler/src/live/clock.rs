@@ -15,3 +15,7 @@ pub fn now() -> u64 {
     let time = ClockId::CLOCK_MONOTONIC.now().expect("Linux has this clock");
     (Duration::from(time).as_nanos() as u64).wrapping_sub_signed(*CLOCK_OFFSET)
 }
+
+pub fn thread_cpu_time() -> Duration {
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().expect("Linux has this clock").into()
+}

@@ -4,9 +4,11 @@ use nix::sys::resource::{Resource, getrlimit};
 use rprof_profile::Event;
 
 use super::deep_stacks::DeepStacks;
+use super::error::with_rights;
 use super::events::attrs;
 use super::events::negotiation::Negotiator;
 use super::events::plan::EventPlan;
+use super::events::pmu_check::PmuFault;
 use super::host::LiveHost;
 use super::rings::Rings;
 use super::{Error, Options, proc, target};
@@ -18,32 +20,63 @@ use crate::{Backing, Host, Task};
 pub struct Abilities {
     pub paranoid_level: Option<i64>,
     pub event: Event,
-    pub hardware_counters: bool,
+    /// Why that is not cycles.
+    pub pmu_fault: Option<PmuFault>,
     pub cpus: usize,
     pub ring_size: usize,
     pub stack_copy: u32,
     /// Whether deep stacks are copied by BPF, or else why not.
-    pub deep_copies: std::io::Result<()>,
+    pub deep_copies: Result<(), BpfFault>,
     pub watchpoints: bool,
     /// How many threads the hard limit on descriptors has room for.
     pub most_threads: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BpfFault {
+    #[error("copying them by BPF takes Linux 5.17, built with BTF")]
+    OldKernel,
+    #[error("the kernel's lockdown forbids copying them by BPF")]
+    Lockdown,
+    #[error("{} to copy them by BPF", with_rights("CAP_BPF and CAP_PERFMON"))]
+    Forbidden,
+    #[error("the kernel refused the BPF program that copies them ({0}); RPROF_LOG=debug shows why")]
+    Refused(std::io::Error),
+}
+
+impl BpfFault {
+    /// Anyone without the rights gets EPERM, also from a kernel on which root would fail too.
+    fn of(error: std::io::Error) -> BpfFault {
+        let lockdown = proc::read_text("/sys/kernel/security/lockdown".into()).unwrap_or_default();
+        let symbols = proc::read_text("/proc/kallsyms".into()).unwrap_or_default();
+        let has_btf = std::path::Path::new("/sys/kernel/btf/vmlinux").exists();
+        if !has_btf || !symbols.is_empty() && !symbols.contains(" bpf_loop\n") {
+            BpfFault::OldKernel
+        } else if lockdown.contains("[confidentiality]") {
+            BpfFault::Lockdown
+        } else if error.raw_os_error() == Some(libc::EPERM) {
+            BpfFault::Forbidden
+        } else {
+            BpfFault::Refused(error)
+        }
+    }
 }
 
 impl Abilities {
     /// Fails as a recording would.
     pub fn probe(options: &Options) -> Result<Abilities, Error> {
         let cpus = proc::online_cpus().map_err(Error::system("list the CPUs"))?;
-        let plan = EventPlan::new(options, &cpus)?;
+        let plan = EventPlan::new(options, EventTarget::CallingThread, &cpus)?;
         let rings = Rings::map(&cpus, options, &plan)?;
         let (_, descriptors) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or_default();
         Ok(Abilities {
             paranoid_level: proc::paranoid_level(),
             event: plan.events[0].event.clone(),
-            hardware_counters: !plan.lacks_pmu,
+            pmu_fault: plan.pmu_fault,
             cpus: cpus.len(),
             ring_size: rings.size(),
             stack_copy: rings.best_stack_copy(),
-            deep_copies: DeepStacks::can_copy(),
+            deep_copies: DeepStacks::can_copy().map_err(BpfFault::of),
             watchpoints: DeepStacks::can_watch(),
             most_threads: descriptors / (2 * cpus.len() as u64 + 1),
         })
@@ -67,7 +100,8 @@ pub fn real_counters(caches: bool, branches: bool) -> Vec<EventSpec> {
     let names = of_caches.iter().filter(|_| caches).chain(of_branches.iter().filter(|_| branches));
     let can_sample = |spec: &EventSpec| {
         let options = Options { events: vec![spec.clone()], ..Options::default() };
-        proc::online_cpus().is_ok_and(|cpus| EventPlan::new(&options, &cpus).is_ok())
+        proc::online_cpus()
+            .is_ok_and(|cpus| EventPlan::new(&options, EventTarget::CallingThread, &cpus).is_ok())
     };
     names.map(|name| spec::generic(name)).filter(can_sample).collect()
 }
@@ -105,6 +139,7 @@ pub fn survey(pid: u32) -> Result<Survey, Error> {
             opened => Some(opened.map(|_| task).map_err(|errno| Error::of_task(errno, task))),
         };
     let task = threads.iter().find_map(attempt).unwrap_or(Err(Error::Exited(pid)))?;
+    target::check_inspectable(task)?;
     let mut host = LiveHost::new(DeepStacks::new(0, 0));
     let mut mappings = host.mappings(task);
     mappings.sort_by(|a, b| a.path.cmp(&b.path));

@@ -7,6 +7,7 @@ use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::{Uid, User, geteuid};
 
+use super::events::pmu_check::PmuFault;
 use super::proc;
 use crate::Task;
 
@@ -18,23 +19,31 @@ pub enum Error {
     NoSuchName(String),
     #[error("process {0} has already exited")]
     Exited(u32),
-    #[error("process {pid} belongs to another user ({owner}); run rprof as that user or with sudo")]
+    #[error(
+        "process {pid} belongs to another user ({owner}); run rprof as that user, or {}",
+        with_rights("CAP_SYS_PTRACE")
+    )]
     AnotherUsers { pid: u32, owner: String },
     #[error(
         "process {0} may not be inspected, since it is setuid, has capabilities or made itself \
-         undumpable; run rprof with sudo"
+         undumpable; {advice}",
+        advice = with_rights("CAP_SYS_PTRACE")
     )]
     Protected(u32),
     #[error(
-        "kernel.perf_event_paranoid is {level}, which forbids this; run rprof with sudo, or allow \
-         it with `sudo sysctl kernel.perf_event_paranoid={needed}`"
+        "kernel.perf_event_paranoid is {level}, which forbids this; {}, or allow it with `sudo sysctl \
+         kernel.perf_event_paranoid={needed}`",
+        with_rights(&format!("CAP_{}", capability_for(Some(*level))))
     )]
     Paranoid { level: i64, needed: i64 },
     #[error(
         "a seccomp filter blocks perf_event_open, as it does in most containers; start the \
-         container with `--cap-add PERFMON`, or run rprof on the host"
+         container with `--cap-add {}`, or run rprof on the host",
+        capability_for(*level)
     )]
-    Seccomp,
+    Seccomp { level: Option<i64> },
+    #[error("cannot sample the event '{event}': {fault}; cpu-clock always works")]
+    Pmu { event: String, fault: PmuFault },
     #[error(
         "there are not enough file descriptors: each thread takes two or more for each CPU, and \
          the limit is {limit}; raise it (`ulimit -Hn`, as root), or choose threads with -t"
@@ -54,7 +63,11 @@ pub enum Error {
     DebugRegisters,
     #[error(
         "the group {{{0}}} does not fit this machine's counters all at once; split it, or add :W \
-         to have that done"
+         to have that done{watchdog}",
+        watchdog = match proc::kernel_setting("nmi_watchdog") {
+            Some(1) => ". The NMI watchdog takes one counter, until `sudo sysctl kernel.nmi_watchdog=0`",
+            _ => "",
+        }
     )]
     Group(String),
     #[error("there is no CPU {0}, or it is offline")]
@@ -72,6 +85,20 @@ pub enum Error {
     Output(#[from] rprof_output::Error),
     #[error("cannot {action}")]
     System { action: String, source: io::Error },
+}
+
+/// How to get a right that root usually has. In a container it may not.
+pub(super) fn with_rights(capabilities: &str) -> String {
+    match geteuid().is_root() {
+        true => format!("give rprof {capabilities}"),
+        false => "run rprof with sudo".to_owned(),
+    }
+}
+
+/// What lets a process open any event. The levels above 2 are Debian's and Ubuntu's, whose patch
+/// does not know CAP_PERFMON.
+fn capability_for(paranoid_level: Option<i64>) -> &'static str {
+    if paranoid_level > Some(2) { "SYS_ADMIN" } else { "PERFMON" }
 }
 
 impl Error {
@@ -92,7 +119,9 @@ impl Error {
         let filtered = proc::status_field("self", "Seccomp") == Some(2);
         match (errno, proc::paranoid_level()) {
             (Errno::EACCES, Some(level)) if level > needed => Error::Paranoid { level, needed },
-            (Errno::EACCES | Errno::EPERM | Errno::ENOSYS, _) if filtered => Error::Seccomp,
+            (Errno::EACCES | Errno::EPERM | Errno::ENOSYS, _) if filtered => {
+                Error::Seccomp { level: proc::paranoid_level() }
+            }
             (Errno::ENOENT | Errno::ENODEV | Errno::EOPNOTSUPP, _) => {
                 Error::Unsupported(event.into())
             }

@@ -31,9 +31,10 @@ mod target;
 
 use clock::now;
 pub use diagnostic::{Diagnostic, Severity};
-pub use doctor::{Abilities, Mapped, Survey, can_count, real_counters, survey};
+pub use doctor::{Abilities, BpfFault, Mapped, Survey, can_count, real_counters, survey};
 pub use error::Error;
 pub use events::attrs::MAX_STACK_COPY;
+pub use events::pmu_check::PmuFault;
 pub use events::set::Reading;
 pub use options::{DEFAULT_FREQUENCY, Options};
 pub use proc::read_memory;

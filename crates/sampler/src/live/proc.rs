@@ -47,7 +47,17 @@ pub fn has_autogroups() -> bool {
 }
 
 pub fn online_cpus() -> io::Result<Vec<u32>> {
-    let list = fs::read_to_string("/sys/devices/system/cpu/online")?;
+    cpus_that_are("online")
+}
+
+/// With those that may come online at any time. Siblings whose SMT is turned off are not expected.
+pub fn usable_cpus() -> io::Result<Vec<u32>> {
+    let smt = read_text("/sys/devices/system/cpu/smt/control".into()).unwrap_or_default();
+    cpus_that_are(if smt.trim().ends_with("off") { "online" } else { "present" })
+}
+
+fn cpus_that_are(state: &str) -> io::Result<Vec<u32>> {
+    let list = fs::read_to_string(format!("/sys/devices/system/cpu/{state}"))?;
     crate::spec::number_list(&list).ok_or(io::ErrorKind::InvalidData.into())
 }
 

@@ -11,6 +11,7 @@ use rprof_profile::EventId;
 use super::events::attrs;
 use super::events::negotiation::Negotiator;
 use super::events::plan::EventPlan;
+use super::events::pmu_check::{self, PmuFault};
 use super::events::set::{EventSet, Reading};
 use super::target::{self, Child, Target, ThreadMap};
 use super::{Error, now, proc};
@@ -106,15 +107,21 @@ impl StatSession {
             attrs::ask_for_counts(attr);
             attr.set_inherit_thread(only_threads.into());
         };
+        let uses_pmu = specs.iter().any(EventSpec::is_on_core_pmu);
+        let is_dead = uses_pmu && pmu_check::check(false) == Err(PmuFault::Dead);
         for group in specs.chunk_by(|_, next| next.follows) {
             let leader = self.plan.events.next_idx();
             for spec in group {
                 self.outcomes.push(match negotiator.run(spec, ask) {
+                    Ok(_) if is_dead && spec.is_on_core_pmu() => Err(Counted::Unsupported),
                     Ok(mut config) => {
                         config.spec.follows = self.plan.events.next_idx() != leader;
                         Ok(self.plan.events.push(config))
                     }
                     Err(Error::Unsupported(_)) => Err(Counted::Unsupported),
+                    Err(Error::Pmu { .. }) => {
+                        Err(Counted::Read { reading: Reading::default(), user_only: false })
+                    }
                     Err(Error::Paranoid { level: 2, needed: 1 }) => Err(Counted::Forbidden),
                     Err(error) => return Err(error),
                 });

@@ -102,6 +102,11 @@ impl EventSpec {
         })
     }
 
+    /// Whether the cores count it, and not another PMU such as a memory controller's.
+    pub fn is_on_core_pmu(&self) -> bool {
+        self.is_of(|kind| matches!(kind, PERF_TYPE_HARDWARE | PERF_TYPE_HW_CACHE | PERF_TYPE_RAW))
+    }
+
     /// Whether each occurrence is a sample, unless a rate is given.
     pub fn is_traced(&self) -> bool {
         self.is_of(|kind| matches!(kind, PERF_TYPE_TRACEPOINT | PERF_TYPE_BREAKPOINT))

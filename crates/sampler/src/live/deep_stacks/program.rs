@@ -92,6 +92,8 @@ const SP_OFFSET: i16 = 152;
 const NO_WAKEUP: i32 = 1;
 const FORCE_WAKEUP: i32 = 2;
 
+const RESERVE_ATTEMPTS: usize = 4;
+
 /// Each missing page costs a fault, so a wrong idea of a stack's extent must not cost many.
 const MOST_MISSING_PAGES: i32 = 16;
 const MOST_MISSING_IN_WINDOW: i32 = 4;
@@ -252,15 +254,34 @@ impl Program<'_> {
         asm.load(R4, R9, at(cpu::LAST_WAKEUP));
         asm.set(since, now);
         asm.subtract(since, R4);
-        asm.set(R4, NO_WAKEUP);
+        asm.set(R7, NO_WAKEUP);
         asm.skip_if(since, Condition::Below, wake_after, |asm| {
             asm.store(R9, at(cpu::LAST_WAKEUP), now);
-            asm.set(R4, FORCE_WAKEUP);
+            asm.set(R7, FORCE_WAKEUP);
         });
-        asm.set_to_map(R1, self.ringbuf);
-        asm.set(R2, R6);
-        asm.set(R3, HEADER_SIZE);
-        asm.call(Helper::RingbufOutput);
+        self.reserve(asm, HEADER_SIZE);
+        for word in 0..header::WORDS {
+            asm.load(R1, R6, at(word));
+            asm.store(R0, at(word), R1);
+        }
+        asm.set(R1, R0);
+        asm.set(R2, R7);
+        asm.call(Helper::RingbufSubmit);
+    }
+
+    /// Leaves a new record in R0, or returns 1. In an NMI, `bpf_ringbuf_reserve` fails at once if another CPU has
+    /// the lock, which it holds for some tens of nanoseconds.
+    fn reserve(&self, asm: &mut Assembler, bytes: i32) {
+        let mut jumps = Vec::new();
+        for _ in 0..RESERVE_ATTEMPTS {
+            asm.set_to_map(R1, self.ringbuf);
+            asm.set(R2, bytes);
+            asm.set(R3, 0);
+            asm.call(Helper::RingbufReserve);
+            jumps.push(asm.jump_if(R0, Condition::Unequal, 0));
+        }
+        asm.exit(1);
+        jumps.into_iter().for_each(|jump| asm.land(jump));
     }
 
     /// The body of the loop, which returns 1 to end it. R6 points to the variables, R7 is the
@@ -284,11 +305,7 @@ impl Program<'_> {
         asm.call(Helper::KtimeGetNs);
         asm.load(R1, R6, at(DEADLINE));
         asm.skip_if(R0, Condition::Below, R1, |asm| asm.exit(1));
-        asm.set_to_map(R1, self.ringbuf);
-        asm.set(R2, HEADER_SIZE + PAGE);
-        asm.set(R3, 0);
-        asm.call(Helper::RingbufReserve);
-        asm.skip_if(R0, Condition::Unequal, 0, |asm| asm.exit(1));
+        self.reserve(asm, HEADER_SIZE + PAGE);
         asm.set(R8, R0);
         asm.load(R1, R6, at(PAGES));
         asm.add(R1, 1);

@@ -1,9 +1,7 @@
 //! Decides which slot of each thread to [`Watch`], and when to try another.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use nix::time::ClockId;
 use rprof_unwind::{End, Piece};
 use rustc_hash::FxHashMap;
 
@@ -12,6 +10,7 @@ use super::unreadable;
 use super::watch::{self, BELOW_SLOT, Watch};
 use super::worker::{Job, Worker};
 use crate::Walk;
+use crate::live::clock::thread_cpu_time;
 use crate::live::{now, proc};
 
 /// A watch that fails this many truncated samples in a row is moved. It takes only two that end `FAR`
@@ -107,13 +106,13 @@ impl Watcher {
         if began < self.busy_until {
             return;
         }
-        let cpu_time_before = cpu_time();
+        let cpu_time_before = thread_cpu_time();
         let watch = self.start(walk, wanted).map(Arc::new);
         let thread = self.threads.entry(tid).or_default();
         thread.watch = watch.filter(|watch| worker.send(Job::Serve(Arc::downgrade(watch))));
         (thread.misses, thread.idle, thread.next_try) = (0, 0, now() + thread.pause);
         thread.pause = (2 * thread.pause).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-        let cost = TIME_SHARE * (cpu_time() - cpu_time_before);
+        let cost = TIME_SHARE * (thread_cpu_time() - cpu_time_before).as_nanos() as u64;
         self.busy_until = self.busy_until.max(began.saturating_sub(TIME_SPAN)) + cost;
     }
 
@@ -213,11 +212,6 @@ impl Thread {
             None => walk.return_slots().find(|&slot| slot >= far_enough.start),
         })
     }
-}
-
-fn cpu_time() -> u64 {
-    let time = ClockId::CLOCK_THREAD_CPUTIME_ID.now().expect("Linux has this clock");
-    Duration::from(time).as_nanos() as u64
 }
 
 fn is_just_below(address: u64, slot: u64) -> bool {

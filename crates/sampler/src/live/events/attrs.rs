@@ -4,6 +4,7 @@ use perf_event_open_sys::bindings::*;
 use rprof_profile::{Rate, Unwinding};
 
 use crate::decode::REGISTER_MASK;
+use crate::sys::{Counter, EventTarget};
 
 /// The most that a record has room for.
 pub const MAX_STACK_COPY: u32 = 65528;
@@ -75,4 +76,14 @@ pub fn ask_for_counts(attr: &mut perf_event_attr) {
     attr.read_format = (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING).into();
     attr.set_disabled(1);
     attr.set_inherit(1);
+}
+
+/// Whether the kernel knows the feature that `add` asks for.
+pub fn is_supported(feature: &str, add: fn(&mut perf_event_attr)) -> bool {
+    let mut attr = dummy();
+    ask_for_records(&mut attr);
+    ask_for_side_band(&mut attr);
+    add(&mut attr);
+    let opened = Counter::open(&attr, EventTarget::CallingThread, None);
+    opened.inspect_err(|errno| log::debug!("doing without {feature}: {errno}")).is_ok()
 }

@@ -3,4 +3,5 @@
 pub mod attrs;
 pub mod negotiation;
 pub mod plan;
+pub mod pmu_check;
 pub mod set;

@@ -4,6 +4,7 @@ use nix::errno::Errno;
 use perf_event_open_sys::bindings::*;
 use rprof_profile::{Event, Rate, Unsampled};
 
+use super::pmu_check::{self, PmuFault};
 use crate::live::Error;
 use crate::spec::EventSpec;
 use crate::sys::{Counter, EventTarget};
@@ -100,6 +101,7 @@ impl Negotiator<'_> {
             Errno::EINVAL if attr.type_ == PERF_TYPE_BREAKPOINT => {
                 Error::Breakpoint(spec.name.clone())
             }
+            Errno::EBUSY => Error::Pmu { event: spec.name.clone(), fault: PmuFault::Busy },
             // A PMU answers so to a cache event that it lacks, or if it cannot sample.
             Errno::EINVAL if spec.is_hardware() => Error::Unsupported(spec.name.clone()),
             _ => Error::of_event(errno, &spec.name, !needs_kernel || attr.exclude_kernel() != 0),
@@ -115,7 +117,7 @@ impl Negotiator<'_> {
             cpus.sort_unstable();
             cpus.dedup();
             let fits = |&cpu| open_group(group, self.scope, Some(cpu), cpu, |_, _| {}).is_ok();
-            if cpus.iter().all(fits) {
+            if cpus.iter().all(fits) && is_scheduled(group) {
                 continue;
             }
             if !group.iter().any(|config| config.spec.modifiers.are_weak()) {
@@ -126,6 +128,19 @@ impl Negotiator<'_> {
         }
         Ok(())
     }
+}
+
+/// Whether a group that the kernel accepts also gets its counters, on the caller's type of core.
+fn is_scheduled(group: &[EventConfig]) -> bool {
+    let cpu = || nix::sched::sched_getcpu().map_or(0, |cpu| cpu as u32);
+    let before = cpu();
+    let runs = |opened: Vec<(usize, Counter)>| {
+        opened.first().is_none_or(|it| pmu_check::gets_counters(&it.1))
+    };
+    !group.iter().any(|config| config.spec.is_on_core_pmu())
+        || open_group(group, EventTarget::CallingThread, None, before, |_, _| {}).map_or(true, runs)
+        || cpu() != before
+            && group.iter().any(|config| config.variants.iter().any(|it| it.cpus.is_some()))
 }
 
 /// Opens the variants that `like` has, on `cpu` or else on all. The first is the leader, and

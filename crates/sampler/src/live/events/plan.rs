@@ -3,12 +3,13 @@
 use perf_event_open_sys::bindings::*;
 use rprof_profile::{Event, EventId, IndexVec, RUNNING, Rate, Unit, Unwinding, WAITING};
 
-use super::attrs::{ask_for_records, ask_for_samples, ask_for_side_band, dummy};
+use super::attrs::{self, ask_for_records, ask_for_samples, ask_for_side_band, dummy};
 use super::negotiation::{EventConfig, Negotiator};
+use super::pmu_check::{self, PmuFault};
 use crate::decode::Layout;
 use crate::live::{Diagnostic, Error, Options, proc};
 use crate::spec::{self, EventSpec};
-use crate::sys::{Counter, EventTarget};
+use crate::sys::EventTarget;
 
 /// The clock events' timer runs no faster.
 pub const SHORTEST_TIMER: u64 = 10_000;
@@ -24,26 +25,28 @@ pub struct EventPlan {
     pub waiting: Option<EventId>,
     /// Whether the hits of probes are among the samples.
     pub has_probes: bool,
-    /// Whether the default event is cpu-clock, for want of cycles.
-    pub lacks_pmu: bool,
+    /// Why the default event is cpu-clock, and not cycles.
+    pub pmu_fault: Option<PmuFault>,
     pub diagnostics: Vec<Diagnostic>,
 }
 
 impl EventPlan {
-    pub fn new(options: &Options, cpus: &[u32]) -> Result<EventPlan, Error> {
+    /// The events are tried on `target`.
+    pub fn new(options: &Options, target: EventTarget, cpus: &[u32]) -> Result<EventPlan, Error> {
         let mut plan = EventPlan::default();
-        let negotiator = Negotiator { scope: EventTarget::CallingThread, cpus };
-        let mut add = |spec: &EventSpec| plan.add(spec, options, &negotiator);
+        let negotiator = Negotiator { scope: target, cpus };
         if options.off_cpu {
-            add(&EventSpec { name: RUNNING.into(), ..spec::generic("cpu-clock") })?;
+            let running = EventSpec { name: RUNNING.into(), ..spec::generic("cpu-clock") };
+            plan.add(&running, options, &negotiator)?;
             plan.add_waiting(options, &negotiator)?;
-        } else if options.events.is_empty()
-            && let Err(error) = add(&spec::generic("cycles"))
+        } else if options.events.is_empty() {
+            plan.add_default(options, &negotiator)?;
+        }
+        if let Some(spec) = options.events.iter().find(|spec| spec.is_on_core_pmu())
+            && let Err(fault @ (PmuFault::Busy | PmuFault::Dead | PmuFault::NoInterrupts)) =
+                pmu_check::check(true)
         {
-            let Error::Unsupported(_) = error else { return Err(error) };
-            add(&spec::generic("cpu-clock"))?;
-            plan.lacks_pmu = true;
-            plan.note("this machine has no hardware counters, so sampling cpu-clock".into());
+            return Err(Error::Pmu { event: spec.name.clone(), fault });
         }
         options.events.iter().try_for_each(|spec| plan.add(spec, options, &negotiator))?;
         negotiator.check_groups(&mut plan.events.raw)?;
@@ -53,6 +56,19 @@ impl EventPlan {
         ask_for_side_band(tracking);
         plan.ask_for_newer_features(options);
         Ok(plan)
+    }
+
+    fn add_default(&mut self, options: &Options, negotiator: &Negotiator) -> Result<(), Error> {
+        let fault = match pmu_check::check(true)
+            .map(|()| self.add(&spec::generic("cycles"), options, negotiator))
+        {
+            Ok(Err(Error::Unsupported(_))) => PmuFault::Absent,
+            Ok(outcome) => return outcome,
+            Err(fault) => fault,
+        };
+        self.pmu_fault = Some(fault);
+        self.note(format!("{fault}, so sampling cpu-clock"));
+        self.add(&spec::generic("cpu-clock"), options, negotiator)
     }
 
     fn add(
@@ -68,7 +84,7 @@ impl EventPlan {
             attr.sample_type |= u64::from(period.map_or(0, |_| PERF_SAMPLE_PERIOD));
         })?;
         config.event.rate = rate;
-        if config.variants.len() < spec.encodings.len() {
+        if config.cpus.is_some() && config.variants.len() < spec.encodings.len() {
             self.note(format!("only some of this machine's cores can count '{}'", spec.name));
         }
         self.events.push(config);
@@ -128,13 +144,8 @@ impl EventPlan {
             ("inherit_thread", |attr| attr.set_inherit_thread(1)),
         ];
         for (name, add) in features.into_iter().take(if options.no_inherit { 4 } else { 3 }) {
-            let mut probe = dummy();
-            ask_for_records(&mut probe);
-            ask_for_side_band(&mut probe);
-            add(&mut probe);
-            match Counter::open(&probe, EventTarget::CallingThread, None) {
-                Ok(_) => self.attrs().for_each(add),
-                Err(errno) => log::debug!("doing without {name}: {errno}"),
+            if attrs::is_supported(name, add) {
+                self.attrs().for_each(add);
             }
         }
     }
@@ -156,6 +167,18 @@ impl EventPlan {
         // A pinned event that finds no counter reads as nothing at all.
         let is_pinned = hardware.next().is_some_and(|first| first.attr().pinned() != 0);
         is_pinned || hardware.next().is_some() || self.has_partial_events()
+    }
+
+    /// Whether the kernel may leave an event out for a time: it takes a counter, or is in a group
+    /// with one that does.
+    pub fn can_be_multiplexed(&self, event: EventId) -> bool {
+        let mut end = 0;
+        let mut groups = self.events.raw.chunk_by(|_, next| next.spec.follows);
+        let group = groups.find(|group| {
+            end += group.len();
+            event < end
+        });
+        group.is_some_and(|group| group.iter().any(|it| it.spec.is_hardware()))
     }
 
     /// Whether some CPUs lack one of the events.

@@ -133,7 +133,11 @@ impl EventSet {
         if self.kinds.is_empty() {
             self.asks_tracking = !scope.is_wide() && plan.needs_tracking_event();
             let cpus = |it: &EventConfig| it.cpus.clone().filter(|_| !scope.is_wide());
-            self.kinds = plan.events.iter().map(|it| (it.spec.is_hardware(), cpus(it))).collect();
+            self.kinds = plan
+                .events
+                .iter_enumerated()
+                .map(|(id, it)| (plan.can_be_multiplexed(id), cpus(it)))
+                .collect();
             self.closed.resize(plan.events.len(), Some(Reading::default()));
             self.overlap = self.closed.clone();
         }
@@ -214,8 +218,8 @@ impl EventSet {
         self.open.len()
     }
 
-    pub fn hardware_events(&self) -> usize {
-        self.kinds.iter().filter(|(is_hardware, _)| *is_hardware).count()
+    pub fn multiplexable_events(&self) -> usize {
+        self.kinds.iter().filter(|(can_be_multiplexed, _)| *can_be_multiplexed).count()
     }
 
     /// What the kernel counted, in the threads' descendants too. `None` if a descriptor of the event
@@ -280,7 +284,7 @@ mod tests {
         let cpus = proc::online_cpus().unwrap();
         let options =
             Options { events: crate::spec::parse("faults,faults").unwrap(), ..Options::default() };
-        let Ok(mut plan) = EventPlan::new(&options, &cpus) else {
+        let Ok(mut plan) = EventPlan::new(&options, EventTarget::CallingThread, &cpus) else {
             return eprintln!("SKIPPED: no events");
         };
         // The second is as if of one type of core.
@@ -305,7 +309,7 @@ mod tests {
             Ok(())
         };
         target::spawn_with_events(command, open).unwrap().wait().unwrap();
-        event_set.kinds.iter_mut().for_each(|(is_hardware, _)| *is_hardware = true);
+        event_set.kinds.iter_mut().for_each(|(can_be_multiplexed, _)| *can_be_multiplexed = true);
         let readings = Vec::from_iter(event_set.read().into_iter().map(Option::unwrap));
         assert!(readings[0].running > 0);
         for reading in readings {

@@ -17,9 +17,17 @@ const STACK_COPY: u32 = 16 << 10;
 
 /// Since Linux 6.0, an event tells how many of its own records a full ring has cost.
 static TELLS_LOSSES: LazyLock<bool> = LazyLock::new(|| {
-    let attr = perf_event_attr { read_format: PERF_FORMAT_LOST.into(), ..attrs::dummy() };
-    Counter::open(&attr, EventTarget::CallingThread, None).is_ok()
+    attrs::is_supported("PERF_FORMAT_LOST", |attr| attr.read_format = PERF_FORMAT_LOST.into())
 });
+
+/// Since Linux 5.12.
+static TELLS_BUILD_IDS: LazyLock<bool> =
+    LazyLock::new(|| attrs::is_supported("build_id", |attr| attr.set_build_id(1)));
+
+/// Since Linux 5.13. Before, a child keeps its inherited breakpoints in its next program. They take
+/// debug registers there, and their hits are at no known site.
+static REMOVES_ON_EXEC: LazyLock<bool> =
+    LazyLock::new(|| attrs::is_supported("remove_on_exec", |attr| attr.set_remove_on_exec(1)));
 
 /// To be asked once a ring has been full. A sample is far larger than a hit, so it is lost first.
 pub fn may_have_lost(event: &Counter) -> bool {
@@ -51,7 +59,7 @@ fn stamped() -> perf_event_attr {
 pub fn side_band() -> perf_event_attr {
     let mut attr = stamped();
     attrs::ask_for_side_band(&mut attr);
-    attr.set_build_id(1);
+    attr.set_build_id((*TELLS_BUILD_IDS).into());
     attr
 }
 
@@ -73,7 +81,7 @@ pub fn breakpoint(mut attr: perf_event_attr, address: u64) -> perf_event_attr {
     attr.bp_addr = address;
     attr.bp_len = size_of::<u64>() as u64;
     attr.sample_period = 1;
-    attr.set_remove_on_exec(1);
+    attr.set_remove_on_exec((*REMOVES_ON_EXEC).into());
     attr
 }
 

@@ -82,7 +82,10 @@ impl Sampling {
             EventKind {
                 clock: period.filter(|_| is_clock),
                 measures_time: config.spec.measures_time(),
-                missed: config.missed_samples(),
+                // A clock that takes turns with its group is scaled, which makes up for its gaps.
+                missed: config
+                    .missed_samples()
+                    .filter(|_| !is_clock || !plan.can_be_multiplexed(id)),
                 is_adjusted: config.attr().freq() != 0 && config.spec.is_hardware(),
                 lacks_kernel: config.lacks_kernel_cycles(),
             }
@@ -417,7 +420,7 @@ impl Sampling {
         tallies: &mut IndexVec<EventId, Tally>,
     ) {
         // One event takes turns only with those of another program, and keeps its shares.
-        let (set, events) = (&self.events.set, self.events.set.hardware_events());
+        let (set, events) = (&self.events.set, self.events.set.multiplexable_events());
         if events > 1 || events == 1 && set.descriptors() <= QUICKLY_READ {
             self.scaling.apply(&set.read(), records, tallies);
         }

@@ -74,6 +74,7 @@ fn to_running(
         outcome => outcome,
     })?;
     for task in covered.extract_if(.., |task| thread_map.threads.contains(task)) {
+        target::check_inspectable(task)?;
         attached
             .threads
             .extend(sampling.cover_thread(task, Start::WhenEnabled, event_output)?.then_some(task));
@@ -93,6 +94,7 @@ fn cover_process(
     sampling: &mut Sampling,
     event_output: EventOutput,
 ) -> Result<Vec<Task>, Error> {
+    target::check_inspectable(Task { pid, tid: pid })?;
     let mut covered = Vec::new();
     target::for_each_thread(pid, |task, _| {
         let is_alive = sampling.cover_thread(task, Start::WhenEnabled, event_output);

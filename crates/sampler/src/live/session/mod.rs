@@ -77,6 +77,8 @@ pub struct Session<C = NoHooks> {
     is_behind: bool,
     next_flush: Duration,
     exits_afterwards: bool,
+    /// Those that have events or were warned of, unless the user chose some.
+    cpus: Option<Vec<u32>>,
 }
 
 impl<C: Controller> Session<C> {
@@ -154,6 +156,7 @@ impl<C: Controller> Session<C> {
             self.next_flush = elapsed + (3 * elapsed).min(FLUSH_INTERVAL);
             self.flush();
             self.write_status();
+            self.look_for_new_cpus();
         }
         Ok(())
     }
@@ -199,6 +202,19 @@ impl<C: Controller> Session<C> {
             self.drain();
             if self.sampling.tasks().all(|task| known.contains(&task)) {
                 self.poller.awaited.clear();
+            }
+        }
+    }
+
+    fn look_for_new_cpus(&mut self) {
+        let Some(known) = &mut self.cpus else { return };
+        for cpu in proc::online_cpus().unwrap_or_default() {
+            if let Err(index) = known.binary_search(&cpu) {
+                known.insert(index, cpu);
+                let message = format!(
+                    "CPU {cpu} has come online, and what runs there is left out; record again to have it"
+                );
+                self.diagnostics.push(Diagnostic::warning(message));
             }
         }
     }

@@ -13,6 +13,7 @@ use super::poller::{Awaited, Poller};
 use super::{Controller, FIRST_FLUSH, Protected, Session, write_error};
 use crate::live::clock::CLOCK_OFFSET;
 use crate::live::deep_stacks::DeepStacks;
+use crate::live::events::attrs::MAX_STACK_COPY;
 use crate::live::events::plan::EventPlan;
 use crate::live::host::LiveHost;
 use crate::live::off_cpu::OffCpuStacks;
@@ -22,6 +23,7 @@ use crate::live::sampling::{EventOutput, Sampling};
 use crate::live::target::{self, Child, Target};
 use crate::live::{Diagnostic, Error, Options, now};
 use crate::output::Output;
+use crate::sys::EventTarget;
 use crate::sys::bpf::SymbolPrinter;
 use crate::sys::process::{self, Wakeups};
 use crate::{Recorder, Task};
@@ -41,8 +43,14 @@ impl<C: Controller> Session<C> {
         mut controller: C,
     ) -> Result<(Self, Option<Child>), Error> {
         let cpus = target.cpus()?;
-        let mut plan = EventPlan::new(options, &cpus)?;
-        let is_wide = matches!(target, Target::SystemWide { .. });
+        let folder =
+            if let Target::SystemWide { wide, .. } = &target { Some(wide.open()?) } else { None };
+        let is_wide = folder.is_some();
+        let is_on_all_cpus =
+            !matches!(&target, Target::SystemWide { wide, .. } if wide.cpus.is_some());
+        // Some PMUs serve only CPUs, as AMD's IBS does before Linux 6.2.
+        let tried_on = folder.as_ref().map_or(EventTarget::CallingThread, |it| it.scope());
+        let mut plan = EventPlan::new(options, tried_on, &cpus)?;
         if !is_wide || options.off_cpu {
             plan.ask_for_switches();
         }
@@ -55,6 +63,17 @@ impl<C: Controller> Session<C> {
         );
         let (stack_copy, mut diagnostics) =
             (plan.stack_copy(), std::mem::take(&mut plan.diagnostics));
+        if (1..MAX_STACK_COPY).contains(&stack_copy)
+            && options.stack_copy.is_none()
+            && options.ring_size.is_none()
+        {
+            diagnostics.push(Diagnostic::notice(format!(
+                "copying {} KiB of stack a sample, since there is little lockable memory; `ulimit -l {}` \
+                 allows 64 KiB",
+                stack_copy >> 10,
+                cpus.len() << 10,
+            )));
+        }
         let mut sampling = Sampling::new(plan, &cpus, is_wide);
         let mut deep = DeepStacks::new(stack_copy, cpus.len());
         if !sampling.is_replaceable() {
@@ -130,6 +149,7 @@ impl<C: Controller> Session<C> {
             host: LiveHost::new(deep),
             next_flush: FIRST_FLUSH,
             exits_afterwards: options.exits_afterwards,
+            cpus: is_on_all_cpus.then_some(cpus),
             poller,
             rings,
             sampling,

@@ -37,8 +37,11 @@ pub enum Target {
 }
 
 impl Target {
-    /// The CPUs on which it is watched.
+    /// The CPUs on which it is watched. A thread's events can wait for a CPU that is offline.
     pub fn cpus(&self) -> Result<Vec<u32>, Error> {
+        if !matches!(self, Target::SystemWide { .. }) {
+            return proc::usable_cpus().map_err(Error::system("list the CPUs"));
+        }
         let online = proc::online_cpus().map_err(Error::system("list the CPUs"))?;
         let Target::SystemWide { wide: SystemWide { cpus: Some(cpus), .. }, .. } = self else {
             return Ok(online);
@@ -70,6 +73,16 @@ pub fn watch_exit(pid: u32) -> Result<OwnedFd, Error> {
         Errno::ESRCH => Error::Exited(pid),
         _ => Error::system("watch for the exit of a process")(errno),
     })
+}
+
+/// CAP_PERFMON opens events on any process, but without its mappings no sample has a stack or a name.
+pub fn check_inspectable(task: Task) -> Result<(), Error> {
+    match std::fs::File::open(proc::task_file(task, "maps")) {
+        Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+            Err(Error::of_task(Errno::EACCES, task))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The processes whose name or program is `name`. Those of other users count only if there are no

@@ -43,7 +43,6 @@ pub enum Helper {
     PerfEventOutput = 25,
     ProbeReadUser = 112,
     ProbeReadKernel = 113,
-    RingbufOutput = 130,
     RingbufReserve = 131,
     RingbufSubmit = 132,
     RingbufDiscard = 133,
@@ -157,9 +156,19 @@ impl Assembler {
         right: impl Into<Operand>,
         body: impl FnOnce(&mut Self),
     ) {
-        let jump = self.code.len();
-        self.emit_with(JUMP | condition as u8, left, right.into());
+        let jump = self.jump_if(left, condition, right);
         body(self);
+        self.land(jump);
+    }
+
+    /// Returns the jump, for [`Assembler::land`].
+    pub fn jump_if(&mut self, left: Reg, condition: Condition, right: impl Into<Operand>) -> usize {
+        self.emit_with(JUMP | condition as u8, left, right.into());
+        self.code.len() - 1
+    }
+
+    /// Has a jump go to the next instruction.
+    pub fn land(&mut self, jump: usize) {
         self.code[jump] |= ((self.code.len() - jump - 1) as u64) << 16;
     }
 }
