@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use rprof_profile::{Frame, FrameId, FrameKind, LibraryId};
-use rprof_symbols::{Binary, DebugFileLocator, Source, Symbolizer};
+use rprof_symbols::{Binary, DebugFileLocator, SymbolSource, Symbolizer};
 
 use crate::support::Scratch;
 
@@ -23,7 +23,7 @@ fn names<'a>(
     let path = scratch.path("program");
     let binary = Binary::from_file(&File::open(&path).unwrap()).unwrap().into();
     let mut symbolizer = Symbolizer::new(DebugFileLocator::default(), 0);
-    symbolizer.add_library(library, Source::Binary { binary, path, process: None });
+    symbolizer.add_library(library, SymbolSource::Binary { binary, path, process: None });
     let named = symbolizer.name(&frames);
     assert_eq!(named.frames.len(), frames.len(), "some have no function");
     let mut names: Vec<_> = named.functions.into_iter().map(|it| it.symbol.unwrap()).collect();

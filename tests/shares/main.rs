@@ -38,6 +38,7 @@ const RHYTHMS: &[Case] = &[
     case("rhythm_in_thread 1001001", 1000, 0.01),
     case("timer 500", 2000, 0.01),
     case("exec_in_thread 500", 1000, 0.03),
+    case("turns 50", 5000, 0.05),
 ];
 
 const KERNEL: Case = case("kernel 5000", 100, 0.02);

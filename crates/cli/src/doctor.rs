@@ -8,7 +8,7 @@ use nix::unistd::geteuid;
 use rprof_profile::{Frame, FrameId, FrameKind, LibraryId, NameQuality};
 use rprof_sampler::Backing;
 use rprof_sampler::live::{Abilities, Mapped, Options, PmuFault, Survey, survey};
-use rprof_symbols::{Binary, DebugFileLocator, Process, Source, Symbolizer};
+use rprof_symbols::{Binary, DebugFileLocator, Process, SymbolSource, Symbolizer};
 use rprof_text::plain;
 use rprof_unwind::Image;
 
@@ -58,7 +58,7 @@ fn machine(abilities: &Abilities) -> Vec<Finding> {
     let Abilities { pmu_fault, stack_copy, most_threads, cpus, .. } = *abilities;
     let level = abilities.paranoid_level.map_or("unknown".into(), |level| level.to_string());
     let in_kernel = !abilities.event.user_only;
-    let kernel_names = name_quality(Source::Kernel, u64::MAX >> 1) > NameQuality::Nothing;
+    let kernel_names = name_quality(SymbolSource::Kernel, u64::MAX >> 1) > NameQuality::Nothing;
     let (ring, copy) = (abilities.ring_size >> 10, stack_copy.div_ceil(1024));
     let as_root = |cure| if geteuid().is_root() { "" } else { cure };
     let choose = |fine: bool, subject, good: &str, bad: &str| {
@@ -136,7 +136,7 @@ fn process(survey: &Survey, abilities: &Abilities) -> Vec<Finding> {
         match backing {
             Backing::Binary(binary) => {
                 let (path, process) = (path.clone(), Some(process.clone()));
-                let source = Source::Binary { binary: Arc::clone(binary), path, process };
+                let source = SymbolSource::Binary { binary: Arc::clone(binary), path, process };
                 findings.push(library(&name, binary, source));
             }
             Backing::Unreadable(_, cause) => {
@@ -148,7 +148,7 @@ fn process(survey: &Survey, abilities: &Abilities) -> Vec<Finding> {
         }
     }
     if generates_code {
-        let named = name_quality(Source::Jit { process }, 0) > NameQuality::Nothing;
+        let named = name_quality(SymbolSource::Jit { process }, 0) > NameQuality::Nothing;
         let text = match named {
             true => "named by its perf map",
             false => "it has no perf map (node --perf-basic-prof, java -XX:+DumpPerfMapAtExit)",
@@ -158,7 +158,7 @@ fn process(survey: &Survey, abilities: &Abilities) -> Vec<Finding> {
     findings
 }
 
-fn library(name: &str, binary: &Binary, source: Source) -> Finding {
+fn library(name: &str, binary: &Binary, source: SymbolSource) -> Finding {
     let mut lacks = Vec::new();
     match name_quality(source, binary.entry_point().unwrap_or(0)) {
         NameQuality::DebugInfo => {}
@@ -177,7 +177,7 @@ fn library(name: &str, binary: &Binary, source: Source) -> Finding {
 }
 
 /// What a recording would find, asked the way that a recording asks.
-fn name_quality(source: Source, address: u64) -> NameQuality {
+fn name_quality(source: SymbolSource, address: u64) -> NameQuality {
     let library = LibraryId::new(0);
     let mut symbolizer = Symbolizer::new(DebugFileLocator::default(), 0);
     symbolizer.add_library(library, source);

@@ -10,7 +10,7 @@ use nix::unistd::geteuid;
 
 use crate::message::{receive, send};
 use crate::socket::{PATIENCE, PREFIX, by_short_path, peer};
-use crate::{Answer, Command, Identity};
+use crate::{Answer, Command, RecorderIdentity};
 
 /// Room for the deep stacks of thousands of threads.
 const LONGEST_ANSWER: u64 = 1 << 30;
@@ -29,7 +29,7 @@ pub enum Error {
 
 /// A recording that has answered.
 pub struct Connection {
-    pub identity: Identity,
+    pub identity: RecorderIdentity,
     directory: PathBuf,
     name: String,
 }
@@ -83,7 +83,7 @@ fn connect(directory: &Path, name: &str) -> io::Result<UnixStream> {
     is_ours.then_some(stream).ok_or(ErrorKind::PermissionDenied.into())
 }
 
-fn greeting(stream: UnixStream) -> io::Result<(Identity, BufReader<UnixStream>)> {
+fn greeting(stream: UnixStream) -> io::Result<(RecorderIdentity, BufReader<UnixStream>)> {
     stream.set_read_timeout(Some(PATIENCE))?;
     let mut stream = BufReader::new(stream);
     Ok((receive(&mut stream, LONGEST_ANSWER)?, stream))

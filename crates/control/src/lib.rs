@@ -7,7 +7,7 @@ mod queue;
 mod socket;
 
 pub use client::{Connection, Error, discover};
-pub use message::{Answer, Command, Identity, StackEntry, Status, ThreadStatus};
+pub use message::{Answer, Command, RecorderIdentity, StackEntry, Status, ThreadStatus};
 pub use queue::{Inbox, Queue, Reply, Request};
 pub use socket::Socket;
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// Which recording this is. It greets each client with it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Identity {
+pub struct RecorderIdentity {
     /// The pid of rprof itself.
     pub recorder: u32,
     /// The processes that it launched or attached to.

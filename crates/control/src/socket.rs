@@ -16,7 +16,7 @@ use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::geteuid;
 
 use crate::message::{receive, send};
-use crate::{Answer, Identity, Inbox, RemoveOnDrop};
+use crate::{Answer, Inbox, RecorderIdentity, RemoveOnDrop};
 
 pub(crate) const PREFIX: &str = "rprof-control-";
 
@@ -32,7 +32,11 @@ const MOST_CLIENTS: usize = 32;
 pub struct Socket(RemoveOnDrop);
 
 impl Socket {
-    pub fn listen(directory: &Path, identity: Identity, inbox: Inbox) -> io::Result<Socket> {
+    pub fn listen(
+        directory: &Path,
+        identity: RecorderIdentity,
+        inbox: Inbox,
+    ) -> io::Result<Socket> {
         // Nobody can plant a file under a name that they cannot guess.
         let (target, secret) =
             (identity.pids.first().unwrap_or(&0), RandomState::new().hash_one(0));
@@ -67,7 +71,7 @@ pub(crate) fn peer(stream: &UnixStream) -> io::Result<u32> {
     Ok(getsockopt(stream, sockopt::PeerCredentials)?.uid())
 }
 
-fn accept(listener: UnixListener, identity: Identity, inbox: Inbox) {
+fn accept(listener: UnixListener, identity: RecorderIdentity, inbox: Inbox) {
     let shared = Arc::new((identity, inbox));
     loop {
         let has_room = Arc::strong_count(&shared) <= MOST_CLIENTS;
@@ -82,7 +86,7 @@ fn accept(listener: UnixListener, identity: Identity, inbox: Inbox) {
     }
 }
 
-fn serve(stream: &UnixStream, identity: &Identity, inbox: &Inbox) -> io::Result<()> {
+fn serve(stream: &UnixStream, identity: &RecorderIdentity, inbox: &Inbox) -> io::Result<()> {
     stream.set_read_timeout(Some(PATIENCE))?;
     stream.set_write_timeout(Some(PATIENCE))?;
     send(stream, identity)?;

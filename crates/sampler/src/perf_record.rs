@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use rprof_profile::EventId;
-use rprof_symbols::Identity;
+use rprof_symbols::FileIdentity;
 use rprof_unwind::Registers;
 
 /// The name of thread 0, which a CPU runs when it has nothing to do.
@@ -93,7 +93,7 @@ pub struct Mapping {
     pub offset: u64,
     /// As the kernel spells it: `//anon`, `[vdso]` and `/bin/x (deleted)` are paths too.
     pub path: PathBuf,
-    pub identity: Identity,
+    pub identity: FileIdentity,
 }
 
 impl Mapping {

@@ -19,11 +19,11 @@ mod tables;
 pub use elf::{Binary, Version, install_sigbus_handler};
 pub use error::Error;
 pub use find::{
-    DebugFileLocator, Debuginfod, EmbeddedSearch, Identity, MappedFile, Process, Progress,
+    DebugFileLocator, Debuginfod, EmbeddedSearch, FileIdentity, MappedFile, Process, Progress,
     undeleted,
 };
 pub use jit::Runtime;
 pub use kernel::{KernelLookup, KernelOrigin};
 pub use rename::rename;
-pub use source::{Source, SourceQueue};
+pub use source::{SourceQueue, SymbolSource};
 pub use symbolizer::Symbolizer;

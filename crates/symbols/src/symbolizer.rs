@@ -14,7 +14,7 @@ use crate::jit::JitNames;
 use crate::kernel::{KernelLookup, KernelNames, KernelOrigin};
 use crate::source::Turn;
 use crate::tables::{Named, Scope, Tables};
-use crate::{Binary, DebugFileLocator, Process, Progress, Source, SourceQueue};
+use crate::{Binary, DebugFileLocator, Process, Progress, SourceQueue, SymbolSource};
 
 /// How many binaries keep their parsed tables between calls. The others parse them again.
 const MAX_OPEN_BINARIES: usize = 128;
@@ -32,7 +32,7 @@ pub struct Symbolizer {
     locator: DebugFileLocator,
     clock_start: u64,
     pub(crate) tables: Tables,
-    sources: FxHashMap<LibraryId, Source>,
+    sources: FxHashMap<LibraryId, SymbolSource>,
     queues: Vec<(LibraryId, SourceQueue)>,
     /// How many batches have been named.
     batch: u64,
@@ -67,20 +67,20 @@ impl Symbolizer {
     }
 
     /// Closes the files of any source that the library had.
-    pub fn add_library(&mut self, id: LibraryId, source: Source) {
+    pub fn add_library(&mut self, id: LibraryId, source: SymbolSource) {
         self.sources.remove(&id);
         self.binaries.retain(|&(other, _)| other != id);
         self.jits.remove(&id);
         self.calls.forget_code(id);
         match source {
-            Source::Queued(queue) => self.queues.push((id, queue)),
-            Source::Jit { process } => {
+            SymbolSource::Queued(queue) => self.queues.push((id, queue)),
+            SymbolSource::Jit { process } => {
                 self.jits.insert(id, JitNames::unwatched(id, process, self.clock_start));
             }
-            Source::Runtime(runtime) => {
+            SymbolSource::Runtime(runtime) => {
                 self.jits.insert(id, JitNames::new(id, runtime, self.clock_start));
             }
-            Source::Nothing => {}
+            SymbolSource::Nothing => {}
             source => drop(self.sources.insert(id, source)),
         }
     }
@@ -141,9 +141,9 @@ impl Symbolizer {
             let source = self.sources.remove(&library).or_else(|| {
                 let binary =
                     self.locator.binary_or_debug_file(&RootedPath::ours(&path), &build_id)?;
-                Some(Source::Binary { binary: Arc::new(binary), path, process: None })
+                Some(SymbolSource::Binary { binary: Arc::new(binary), path, process: None })
             });
-            self.add_library(library, source.unwrap_or(Source::Nothing));
+            self.add_library(library, source.unwrap_or(SymbolSource::Nothing));
             frames.sort_unstable_by_key(|&(id, address)| (address, id));
             self.name_in(library, &frames);
         }
@@ -152,7 +152,7 @@ impl Symbolizer {
 
     pub(crate) fn binary(&self, library: LibraryId) -> Option<Arc<Binary>> {
         match self.sources.get(&library)? {
-            Source::Binary { binary, .. } => Some(binary.clone()),
+            SymbolSource::Binary { binary, .. } => Some(binary.clone()),
             _ => None,
         }
     }
@@ -171,7 +171,7 @@ impl Symbolizer {
 
     fn name_in(&mut self, library: LibraryId, frames: &[(FrameId, u64)]) {
         let quality = match self.sources.get(&library) {
-            Some(Source::Binary { binary, path, process }) => {
+            Some(SymbolSource::Binary { binary, path, process }) => {
                 // Opening the binary may have found a root that was not known of the process.
                 let target_path = match process {
                     Some(process) => {
@@ -181,8 +181,8 @@ impl Symbolizer {
                 };
                 self.name_in_binary(library, binary.clone(), target_path, frames)
             }
-            Some(Source::Kernel) => Some(self.kernel.name(library, frames, &mut self.tables)),
-            Some(Source::Label(label)) => {
+            Some(SymbolSource::Kernel) => Some(self.kernel.name(library, frames, &mut self.tables)),
+            Some(SymbolSource::Label(label)) => {
                 let named =
                     Named { name: label.as_bytes(), scope: Scope::Library, file: None, address: 0 };
                 let function = self.tables.function(library, named);

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::sync::Arc;
 
 use rprof_profile::{Frame, FrameId, FrameKind, LibraryId};
-use rprof_symbols::{Binary, DebugFileLocator, Process, Runtime, Source, Symbolizer};
+use rprof_symbols::{Binary, DebugFileLocator, Process, Runtime, SymbolSource, Symbolizer};
 
 fn caught_signals() -> u64 {
     procfs::process::Process::myself().unwrap().status().unwrap().sigcgt
@@ -30,9 +30,10 @@ fn a_symbolizer_leaves_no_thread_mapping_or_signal_handler() {
     let mut symbolizer = Symbolizer::new(DebugFileLocator::default(), 0);
     let (library, jit) = (LibraryId::new(0), LibraryId::new(1));
     let binary = Arc::new(Binary::from_file(&File::open(&path).unwrap()).unwrap());
-    symbolizer.add_library(library, Source::Binary { binary, path: path.clone(), process: None });
+    symbolizer
+        .add_library(library, SymbolSource::Binary { binary, path: path.clone(), process: None });
     let runtime = Runtime::watch(Process::capture(std::process::id()), None);
-    symbolizer.add_library(jit, Source::Runtime(runtime));
+    symbolizer.add_library(jit, SymbolSource::Runtime(runtime));
     symbolizer.name(&[(FrameId::new(0), Frame { library, address: 1, kind: FrameKind::Return })]);
     assert_eq!((running_threads(), is_mapped()), (threads + 1, true));
 

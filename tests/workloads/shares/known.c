@@ -209,6 +209,24 @@ static void deep(void) {
     for (long i = 0; i < count; i++) descend(4096, deep_work), work(late, microseconds);
 }
 
+static int there[2], back[2];
+
+static void *answer(void *unused) {
+    for (char byte; read(there[0], &byte, 1) == 1 && write(back[1], &byte, 1) == 1;) work(late, microseconds);
+    return unused;
+}
+
+/* Two threads switch far more often than they are sampled. */
+static void turns(void) {
+    pthread_t other;
+    char byte = 0;
+    if (pipe(there) || pipe(back) || pthread_create(&other, NULL, answer, NULL)) exit(1);
+    for (long i = 0; i < count && write(there[1], &byte, 1) == 1 && read(back[0], &byte, 1) == 1; i++)
+        work(early, 2 * microseconds);
+    close(there[1]);
+    pthread_join(other, NULL);
+}
+
 static long total_ns(void) {
     struct timespec own;
     struct rusage children;
@@ -223,7 +241,7 @@ int main(int argc, char **argv) {
     static const struct { const char *name; void (*run)(void); } cases[] = {
         CASE(threads), CASE(only_threads), CASE(processes), CASE(late_spawner), CASE(once),
         CASE(shell), CASE(crowd), CASE(rhythm), CASE(rhythm_in_thread), CASE(timer), CASE(kernel),
-        CASE(bpf_calls), CASE(deep), CASE(exec_in_thread),
+        CASE(bpf_calls), CASE(deep), CASE(exec_in_thread), CASE(turns),
     };
     if (argc != 4) return 2;
     arguments = argv;

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 use std::sync::Arc;
 
-use rprof_control::{Answer, Command, Identity, Queue, Reply, Request, Socket, Status};
+use rprof_control::{Answer, Command, Queue, RecorderIdentity, Reply, Request, Socket, Status};
 use rprof_profile::Action;
 use rprof_sampler::live::{self, Diagnostic};
 use vgdb::Endpoint;
@@ -33,7 +33,8 @@ impl Remote {
     ) -> Result<Remote, live::Error> {
         let queue = Queue::new().map_err(live::Error::system("wait for commands"))?;
         let (pids, command) = (session.run.pids.clone(), &session.run.command);
-        let identity = Identity { recorder: std::process::id(), pids, command: command.clone() };
+        let identity =
+            RecorderIdentity { recorder: std::process::id(), pids, command: command.clone() };
         let folder = std::env::temp_dir();
         let mut note = |client: &str, path: &Path, error| {
             let message = format!("{client} cannot reach this run by {}: {error}", path.display());

@@ -5,7 +5,7 @@ use rprof_sampler::{
     Backing, Hit, Host, LibraryIndex, Mapping, Payload, PerfRecord, RawFrame, RawSample, Recorder,
     Region, UserState,
 };
-use rprof_symbols::Identity;
+use rprof_symbols::FileIdentity;
 use rprof_symbols::sites::{FunctionSites, Request, RequestSite};
 use rprof_unwind::{Registers, WordSize};
 
@@ -46,7 +46,7 @@ fn scan(rules: &Rules) -> SiteScan {
 }
 
 fn mapping() -> Mapping {
-    let identity = Identity::Inode { major: 0, minor: 0, inode: 0 };
+    let identity = FileIdentity::Inode { major: 0, minor: 0, inode: 0 };
     Mapping { start: 0, end: 1000, offset: 0, path: "/bin/demo".into(), identity }
 }
 

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use rprof_control::{Answer, Command, Connection, Identity, Status, discover};
+use rprof_control::{Answer, Command, Connection, RecorderIdentity, Status, discover};
 use rprof_text::plain;
 
 use crate::messages::say;
@@ -116,12 +116,12 @@ impl Control {
     }
 }
 
-fn pids(identity: &Identity) -> String {
+fn pids(identity: &RecorderIdentity) -> String {
     let pids: Vec<String> = identity.pids.iter().map(u32::to_string).collect();
     if pids.is_empty() { "-".to_owned() } else { pids.join(",") }
 }
 
-fn show(out: &mut impl Write, identity: &Identity, status: &Status) -> io::Result<()> {
+fn show(out: &mut impl Write, identity: &RecorderIdentity, status: &Status) -> io::Result<()> {
     let Status { paused, milliseconds, samples, lost, dumps, events, threads } = status;
     writeln!(out, "Command: {} (pid {})", plain(&identity.command.join(" ")), pids(identity))?;
     let state = if *paused { "paused" } else { "sampling" };

@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 pub use fields::Fields;
 use perf_event_open_sys::bindings::*;
 use rprof_profile::{BuildId, EventId};
-use rprof_symbols::Identity;
+use rprof_symbols::FileIdentity;
 pub use sample::REGISTER_MASK;
 
 use crate::{Mapping, Payload, PerfRecord, Switch, Task};
@@ -189,14 +189,14 @@ impl Layout {
 fn mapping(kind: u32, flags: u32, mut fields: Fields) -> Option<Mapping> {
     let (start, length, offset) = (fields.u64()?, fields.u64()?, fields.u64()?);
     let identity = if kind == PERF_RECORD_MMAP {
-        Identity::Inode { major: 0, minor: 0, inode: 0 }
+        FileIdentity::Inode { major: 0, minor: 0, inode: 0 }
     } else if flags & PERF_RECORD_MISC_MMAP_BUILD_ID != 0 {
         let length = fields.u32()? & 0xff;
-        Identity::BuildId(BuildId(fields.bytes(20)?.get(..length as usize)?.to_vec()))
+        FileIdentity::BuildId(BuildId(fields.bytes(20)?.get(..length as usize)?.to_vec()))
     } else {
         let (major, minor, inode) = (fields.u32()?, fields.u32()?, fields.u64()?);
         fields.skip(1)?;
-        Identity::Inode { major, minor, inode }
+        FileIdentity::Inode { major, minor, inode }
     };
     let protection_and_flags = usize::from(kind == PERF_RECORD_MMAP2);
     let path = OsStr::from_bytes(fields.skip(protection_and_flags)?.text()?.to_bytes()).into();

@@ -49,6 +49,8 @@ impl Layout {
         // The interrupt of a user-only event can skid into the kernel. The cost is still the user's.
         let (ip, in_kernel) = match &user {
             Some(user) if self.is_user_only => (user.registers.ip(), false),
+            // It has come before the kernel saved them, so where the program was is unknown.
+            None if self.is_user_only && in_kernel && chain.len() < 2 => (0, false),
             _ => (ip, in_kernel),
         };
         Some(RawSample { weight, count, ip, in_kernel, chain, user })

@@ -12,8 +12,7 @@ pub static CLOCK_OFFSET: LazyLock<i64> = LazyLock::new(proc::clock_offset);
 
 /// In nanoseconds.
 pub fn now() -> u64 {
-    let time = ClockId::CLOCK_MONOTONIC.now().expect("Linux has this clock");
-    (Duration::from(time).as_nanos() as u64).wrapping_sub_signed(*CLOCK_OFFSET)
+    rprof_symbols::clock::now().wrapping_sub_signed(*CLOCK_OFFSET)
 }
 
 pub fn thread_cpu_time() -> Duration {

@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use rprof_profile::Protection;
-use rprof_symbols::Identity;
+use rprof_symbols::FileIdentity;
 
 use crate::{Mapping, Task};
 
@@ -199,7 +199,11 @@ fn mapping(line: &[u8]) -> Option<(Mapping, bool)> {
         end: hex(end)?,
         offset: hex(offset)?,
         path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
-        identity: Identity::Inode { major: hex(major)? as u32, minor: hex(minor)? as u32, inode },
+        identity: FileIdentity::Inode {
+            major: hex(major)? as u32,
+            minor: hex(minor)? as u32,
+            inode,
+        },
     };
     Some((mapping, permissions.contains('x')))
 }

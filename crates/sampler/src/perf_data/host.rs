@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime};
 use nix::time::ClockId;
 use object::{Object, ObjectSegment, ReadCache};
 use rprof_profile::{BuildId, Library, LibraryKind};
-use rprof_symbols::{Binary, DebugFileLocator, Identity, MappedFile, Process};
+use rprof_symbols::{Binary, DebugFileLocator, FileIdentity, MappedFile, Process};
 use rustc_hash::FxHashMap;
 
 use super::description::Description;
@@ -32,7 +32,7 @@ pub struct FileHost {
     pub locator: DebugFileLocator,
     /// The copy that stands for each of these mapped paths without a check of its identity.
     pub unverified: BTreeMap<String, String>,
-    known: FxHashMap<(PathBuf, Identity), Backing>,
+    known: FxHashMap<(PathBuf, FileIdentity), Backing>,
 }
 
 impl FileHost {
@@ -49,7 +49,7 @@ impl FileHost {
     fn find(&mut self, mapping: &Mapping) -> Backing {
         let listed = self.description.build_ids.get(&mapping.path);
         let id = match &mapping.identity {
-            Identity::BuildId(id) if !id.0.is_empty() => Some(id.clone()),
+            FileIdentity::BuildId(id) if !id.0.is_empty() => Some(id.clone()),
             _ => listed.cloned().flatten(),
         };
         let binary = match &id {
@@ -103,7 +103,7 @@ impl FileHost {
             Duration::new(metadata.ctime().try_into().ok()?, metadata.ctime_nsec() as u32);
         let changed = SystemTime::UNIX_EPOCH.checked_add(changed)?;
         let is_unchanged = (run.host.is_empty() || *run.host == here)
-            && matches!(mapping.identity, Identity::Inode { inode: 1.., .. })
+            && matches!(mapping.identity, FileIdentity::Inode { inode: 1.., .. })
             && written.is_none_or(|written| changed <= written)
             && self.latest_time_of_day().or(*written).is_some_and(|mapped| changed <= mapped);
         let Mapping { path, identity, .. } = mapping;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use rprof_profile::{BuildId, Library, LibraryId, LibraryKind, Profile};
-use rprof_symbols::{Identity, KernelOrigin};
+use rprof_symbols::{FileIdentity, KernelOrigin};
 
 use crate::Mapping;
 use crate::decode::Raw;
@@ -28,7 +28,7 @@ impl Kernel {
             // It is empty if perf was not allowed to see the kernel's addresses.
             let is_known = mapping.start < mapping.end;
             self.core = if is_known { mapping.start..mapping.end } else { 0..u64::MAX };
-            if let Identity::BuildId(id) = mapping.identity {
+            if let FileIdentity::BuildId(id) = mapping.identity {
                 self.build_id = Some(id);
             }
         } else {

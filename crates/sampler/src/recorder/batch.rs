@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use rprof_profile::{Frame, FrameId, LibraryId, Names, Record, Stack};
-use rprof_symbols::{Process, Source, Symbolizer};
+use rprof_symbols::{Process, SymbolSource, Symbolizer};
 
 pub struct Batch {
     pub records: Vec<Record>,
@@ -14,7 +14,7 @@ pub struct Batch {
 /// The frames and stacks that are new in a batch, and what it takes to name them.
 #[derive(Default)]
 pub struct Unnamed {
-    pub(super) sources: Vec<(LibraryId, Source)>,
+    pub(super) sources: Vec<(LibraryId, SymbolSource)>,
     pub(super) jitdumps: Vec<(Process, PathBuf)>,
     pub(super) frames: Vec<(FrameId, Frame)>,
     pub(super) stacks: Vec<Stack>,

@@ -4,7 +4,7 @@ mod files;
 
 use perf_event_open_sys::bindings::{PERF_CONTEXT_KERNEL, PERF_CONTEXT_USER};
 use rprof_profile::{Profile, Thread, Truncation};
-use rprof_symbols::Identity;
+use rprof_symbols::FileIdentity;
 use rprof_unwind::{Reg, Registers, WordSize};
 
 use super::*;
@@ -36,7 +36,7 @@ struct Replay {
 }
 
 fn mapping(path: &str, start: u64) -> Mapping {
-    let identity = Identity::Inode { major: 0, minor: 0, inode: 0 };
+    let identity = FileIdentity::Inode { major: 0, minor: 0, inode: 0 };
     Mapping { start, end: start + 0x1000, offset: 0, path: path.into(), identity }
 }
 

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use rprof_profile::*;
 
-use crate::{Binary, DebugFileLocator, Source, Symbolizer};
+use crate::{Binary, DebugFileLocator, SymbolSource, Symbolizer};
 
 /// `entry` calls `first`, which jumps to `second`, which jumps to one of two folded functions.
 const SOURCE: &str = "
@@ -47,8 +47,10 @@ fn all_stacks(bytes: Vec<u8>, root: Root) -> Option<Profile> {
     let binary = Arc::new(Binary::from_bytes(bytes).ok()?);
     let mut symbolizer =
         Symbolizer::new(DebugFileLocator { debuginfod: None, ..Default::default() }, 0);
-    symbolizer
-        .add_library(library, Source::Binary { binary, path: "/nowhere".into(), process: None });
+    symbolizer.add_library(
+        library,
+        SymbolSource::Binary { binary, path: "/nowhere".into(), process: None },
+    );
     let numbered = Vec::from_iter((0..).map(FrameId::new).zip(frames.clone()));
     let names = symbolizer.name_stacks(&numbered, &stacks, vec![vec![library]]);
 

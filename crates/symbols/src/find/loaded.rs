@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 
 use procfs::process::{MMPermissions, MemoryMap, Process};
 
-use super::{Identity, MappedFile};
+use super::{FileIdentity, MappedFile};
 use crate::{Binary, Error};
 
 const MAX_SIZE: u64 = 1 << 30;
@@ -17,7 +17,7 @@ pub(super) fn copy(pid: u32, mapped: &MappedFile) -> Option<Result<Binary, Error
     let position =
         maps.iter().position(|map| (map.address.0..map.address.1).contains(&mapped.start))?;
     let code = &maps[position];
-    if matches!(mapped.identity, Identity::Inode { inode, .. } if inode != code.inode) {
+    if matches!(mapped.identity, FileIdentity::Inode { inode, .. } if inode != code.inode) {
         return None;
     }
     let same_file = |map: &&MemoryMap| (map.dev, map.inode) == (code.dev, code.inode);
@@ -32,12 +32,12 @@ pub(super) fn copy(pid: u32, mapped: &MappedFile) -> Option<Result<Binary, Error
     let first = pieces.find(|map| map.offset == 0 && !map.perms.contains(MMPermissions::EXECUTE));
     let first = first.or(Some(code).filter(|code| code.offset == 0));
     let Some(first) = first.filter(|first| is_elf(&memory, first)) else {
-        return matches!(mapped.identity, Identity::Inode { .. }).then_some(Err(Error::NotElf));
+        return matches!(mapped.identity, FileIdentity::Inode { .. }).then_some(Err(Error::NotElf));
     };
     let pieces = maps.iter().filter(same_file).filter(|map| map.address.0 >= first.address.0);
     let binary = Binary::from_loaded(assemble(&memory, pieces)?, first.address.0);
     match (&mapped.identity, &binary) {
-        (Identity::BuildId(id), Ok(binary)) if binary.build_id() != Some(id) => None,
+        (FileIdentity::BuildId(id), Ok(binary)) if binary.build_id() != Some(id) => None,
         _ => Some(binary),
     }
 }

@@ -24,12 +24,12 @@ pub struct MappedFile<'a> {
     pub path: &'a Path,
     pub start: u64,
     pub end: u64,
-    pub identity: Identity,
+    pub identity: FileIdentity,
 }
 
 /// What the kernel says of a mapped file.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Identity {
+pub enum FileIdentity {
     BuildId(BuildId),
     Inode { major: u32, minor: u32, inode: u64 },
 }
@@ -119,7 +119,7 @@ fn open_as(
     target_path: &RootedPath,
 ) -> Result<Binary, Error> {
     let (file, whole) = match mapped.identity {
-        Identity::BuildId(ref id) => {
+        FileIdentity::BuildId(ref id) => {
             let file = candidate.open()?;
             match Binary::map(&file, 0, target_path.clone()) {
                 Ok(binary) if binary.build_id() == Some(id) => (file, Ok(binary)),
@@ -127,7 +127,7 @@ fn open_as(
                 _ => return Err(Error::Replaced),
             }
         }
-        Identity::Inode { major, minor, inode } => {
+        FileIdentity::Inode { major, minor, inode } => {
             let metadata = candidate.metadata()?;
             if !metadata.is_file() {
                 return Err(if metadata.ino() == inode { Error::NotElf } else { Error::Replaced });

@@ -13,7 +13,7 @@ mod user;
 
 pub use debuginfod::{Debuginfod, Progress};
 pub use locator::DebugFileLocator;
-pub use mapped::{EmbeddedSearch, Identity, MappedFile, undeleted};
+pub use mapped::{EmbeddedSearch, FileIdentity, MappedFile, undeleted};
 pub use process::Process;
 pub(crate) use rooted_path::{RootedPath, path_from};
 pub(crate) use split_dwarf::SplitDwarfFiles;

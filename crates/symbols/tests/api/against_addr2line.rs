@@ -10,7 +10,7 @@ use std::sync::Arc;
 use gimli::{Dwarf, EndianSlice, LittleEndian};
 use object::read::elf::ElfFile64;
 use object::{CompressionFormat, Object, ObjectSection, ObjectSymbol, SymbolKind};
-use rprof_symbols::{Binary, Source};
+use rprof_symbols::{Binary, SymbolSource};
 
 use crate::Session;
 
@@ -82,7 +82,7 @@ fn compare(binary: &Path, debug: &Path, count: u64) {
 
     let (path, binary) = (binary.into(), Binary::from_file(&File::open(binary).unwrap()).unwrap());
     let mut session =
-        Session::new(Source::Binary { binary: Arc::new(binary), path, process: None });
+        Session::new(SymbolSource::Binary { binary: Arc::new(binary), path, process: None });
     session.name(addresses.iter().copied());
     let profile = &session.profile;
 

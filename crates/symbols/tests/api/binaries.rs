@@ -9,7 +9,7 @@ use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection};
 use proptest::prelude::*;
 use proptest::sample::Index;
-use rprof_symbols::{Binary, Error, Source};
+use rprof_symbols::{Binary, Error, SymbolSource};
 use rprof_unwind::Image;
 
 use crate::Session;
@@ -36,7 +36,7 @@ fn code_of(bytes: &[u8]) -> Range<u64> {
 }
 
 fn session(binary: Arc<Binary>) -> Session {
-    Session::new(Source::Binary { binary, path: "/nowhere".into(), process: None })
+    Session::new(SymbolSource::Binary { binary, path: "/nowhere".into(), process: None })
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection};
-use rprof_symbols::{Binary, Source};
+use rprof_symbols::{Binary, SymbolSource};
 
 use crate::Session;
 
@@ -41,7 +41,7 @@ fn assert_logged(script: &str, damaged: Option<&str>, words: &[&str]) {
     let code = damage(&path, damaged);
 
     let binary = Arc::new(Binary::from_file(&File::open(&path).unwrap()).unwrap());
-    let mut session = Session::new(Source::Binary { binary, path, process: None });
+    let mut session = Session::new(SymbolSource::Binary { binary, path, process: None });
     for address in code {
         session.name([address]);
     }

@@ -5,7 +5,7 @@ use std::io::{Seek, SeekFrom, Write};
 
 use proptest::prelude::*;
 use rprof_profile::Reuse;
-use rprof_symbols::{Process, Source};
+use rprof_symbols::{Process, SymbolSource};
 use tempfile::NamedTempFile;
 
 use crate::Session;
@@ -37,7 +37,7 @@ fn load(time: u64, start: u64, size: u64, name: &str) -> Vec<u8> {
 }
 
 fn session_of(process: Process) -> Session {
-    Session::new(Source::Jit { process })
+    Session::new(SymbolSource::Jit { process })
 }
 
 fn dump_session() -> (Session, NamedTempFile) {

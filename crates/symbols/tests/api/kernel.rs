@@ -3,12 +3,12 @@
 use std::fs;
 
 use rprof_profile::BuildId;
-use rprof_symbols::{KernelOrigin, Source};
+use rprof_symbols::{KernelOrigin, SymbolSource};
 
 use crate::Session;
 
 fn name(origin: KernelOrigin, address: u64) -> Option<String> {
-    let mut session = Session::new(Source::Kernel);
+    let mut session = Session::new(SymbolSource::Kernel);
     session.symbolizer.set_kernel_origin(origin);
     session.name([address]);
     session.symbols()[0].map(String::from)

@@ -9,7 +9,7 @@ mod kernel;
 use rprof_profile::{
     Frame, FrameId, FrameKind, Library, LibraryId, LibraryKind, Names, Profile, Record,
 };
-use rprof_symbols::{DebugFileLocator, Source, Symbolizer};
+use rprof_symbols::{DebugFileLocator, SymbolSource, Symbolizer};
 
 /// Names the addresses of one library, and checks that every answer fits the profile so far.
 struct Session {
@@ -18,7 +18,7 @@ struct Session {
 }
 
 impl Session {
-    fn new(source: Source) -> Self {
+    fn new(source: SymbolSource) -> Self {
         let mut profile = Profile::default();
         profile
             .apply(Record::Libraries(vec![Library::new("", LibraryKind::Binary, None)]))

@@ -11,7 +11,7 @@ use std::os::unix::fs::FileExt;
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
-use rprof_symbols::Identity;
+use rprof_symbols::FileIdentity;
 
 use super::PAGE;
 use crate::live::proc;
@@ -58,7 +58,7 @@ impl TargetMemory {
         let untouched = self.runs(range, |entry| entry & (PRESENT | SWAPPED) == 0);
         let (Some(first), Some(last)) = (untouched.first(), untouched.last()) else { return };
         let has_no_file = |mapping: Mapping| {
-            matches!(mapping.identity, Identity::Inode { major: 0, minor: 0, inode: 0 })
+            matches!(mapping.identity, FileIdentity::Inode { major: 0, minor: 0, inode: 0 })
                 && last.end <= mapping.end
         };
         if self.mapping_at(first.start).is_some_and(has_no_file)

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use rprof_symbols::{Binary, EmbeddedSearch, Error, Identity, MappedFile, Process, undeleted};
+use rprof_symbols::{Binary, EmbeddedSearch, Error, FileIdentity, MappedFile, Process, undeleted};
 use rustc_hash::FxHashMap;
 
 use crate::{Backing, Mapping};
@@ -15,7 +15,7 @@ const MEMORY: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Files {
-    known: FxHashMap<(PathBuf, Identity), Known>,
+    known: FxHashMap<(PathBuf, FileIdentity), Known>,
     /// At this size, what is no longer known of any file is dropped.
     next_pruning: usize,
 }
@@ -87,10 +87,10 @@ impl Files {
                 known.miss = miss(false);
                 Backing::Generated
             }
-            (Err(error), Identity::BuildId(id)) => {
+            (Err(error), FileIdentity::BuildId(id)) => {
                 Backing::Unreadable(Some(id.clone()), Some(error.to_string()))
             }
-            (Err(error), Identity::Inode { .. }) => {
+            (Err(error), FileIdentity::Inode { .. }) => {
                 Backing::Unreadable(None, Some(error.to_string()))
             }
         }
@@ -99,7 +99,7 @@ impl Files {
     /// Records know a file by its build id, and `/proc/PID/maps` by its inode. Both get one copy.
     fn share(&mut self, mapping: &Mapping, binary: Binary) -> Arc<Binary> {
         let Some(id) = binary.build_id().cloned() else { return Arc::new(binary) };
-        let known = self.entry(mapping, Identity::BuildId(id));
+        let known = self.entry(mapping, FileIdentity::BuildId(id));
         let is_same =
             |it: &Arc<Binary>| it.start_in_file() == binary.start_in_file() && it.inode().is_some();
         let shared = known.binaries().find(is_same).unwrap_or_else(|| Arc::new(binary));
@@ -107,7 +107,7 @@ impl Files {
         shared
     }
 
-    fn entry(&mut self, mapping: &Mapping, identity: Identity) -> &mut Known {
+    fn entry(&mut self, mapping: &Mapping, identity: FileIdentity) -> &mut Known {
         if self.known.len() >= self.next_pruning {
             let is_open = |it: &Weak<Binary>| it.strong_count() > 0;
             self.known.retain(|_, it| it.miss().is_some() || it.binaries.iter().any(is_open));

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 use perf_event_open_sys::bindings::PERF_COUNT_SW_BPF_OUTPUT;
-use rprof_symbols::Identity;
+use rprof_symbols::FileIdentity;
 use rustc_hash::FxHashSet;
 
 use super::events;
@@ -58,7 +58,7 @@ pub struct Uprobes([HitProgram; 2]);
 #[derive(Default)]
 pub struct Links {
     links: Vec<OwnedFd>,
-    offsets: FxHashSet<(Identity, u64)>,
+    offsets: FxHashSet<(FileIdentity, u64)>,
 }
 
 impl Uprobes {
@@ -131,6 +131,6 @@ impl Drop for Links {
     }
 }
 
-fn file_offset(probe: Probe, mapping: &Mapping) -> (Identity, u64) {
+fn file_offset(probe: Probe, mapping: &Mapping) -> (FileIdentity, u64) {
     (mapping.identity.clone(), probe.address - mapping.start + mapping.offset)
 }

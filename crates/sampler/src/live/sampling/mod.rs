@@ -19,7 +19,7 @@ mod unsampled;
 
 use std::collections::VecDeque;
 
-use accounting::{Accounting, EventKind};
+use accounting::{Accounting, EventKind, Hidden};
 use events::Events;
 pub use events::{EventOutput, Start};
 use inheritance::Inheritance;
@@ -28,7 +28,7 @@ use rprof_profile::{EventId, IndexVec, Rate, Record, Tally, Unit};
 use scaling::Scaling;
 use tuner::PeriodTuner;
 pub use unsampled::Totals;
-use unsampled::{Exit, UnsampledCost};
+use unsampled::UnsampledCost;
 
 use super::events::plan::EventPlan;
 use super::events::set::{Generation, is_replaceable};
@@ -48,9 +48,6 @@ const EXITS_HELD: usize = 256;
 /// No thread id is used twice within this many nanoseconds, so a shorter pause hides no stranger.
 const BRIEF_PAUSE: u64 = 1_000_000_000;
 
-/// Fewer context switches take less time than a few samples stand for.
-const MANY_SWITCHES: u64 = 1000;
-
 /// What a trap at a probe costs the target, in nanoseconds.
 const TRAP: u64 = 10_000;
 
@@ -67,8 +64,6 @@ pub struct Sampling {
     held_exits: Option<VecDeque<Task>>,
     /// If set, other processes are left out.
     pub only_pids: Option<Vec<u32>>,
-    /// The threads that have exited since the latest [`Sampling::pass_on_gaps`].
-    exits: Vec<Exit>,
 }
 
 impl Sampling {
@@ -102,7 +97,6 @@ impl Sampling {
             tuner: PeriodTuner::new(nominal, cpus.len()),
             held_exits: is_wide.then(VecDeque::new),
             only_pids: None,
-            exits: Vec::new(),
         }
     }
 
@@ -278,11 +272,7 @@ impl Sampling {
     pub fn exited(&mut self, task: Task, time: u64) -> bool {
         let is_known = self.inheritance.exit(task.tid);
         let run_time = self.accounting.run_time_of(task.tid);
-        self.exits.extend((is_known && self.unsampled.is_whole).then_some(Exit {
-            task,
-            time,
-            run_time,
-        }));
+        self.accounting.hidden.extend(is_known.then(|| Hidden::exit(task, time, run_time)));
         self.accounting.close(task.tid, time);
         self.events.exited(self.inheritance.generation, task.tid);
         is_known
@@ -328,8 +318,10 @@ impl Sampling {
                 self.unsampled.add(recorder.collected_thread(gap.task, host), gap, recorder);
             }
         }
-        for exit in self.exits.drain(..) {
-            self.unsampled.exited(recorder.collected_thread(exit.task, host), exit);
+        for hidden in self.accounting.hidden.drain(..) {
+            if self.unsampled.is_whole {
+                self.unsampled.add_hidden(recorder.collected_thread(hidden.task, host), hidden);
+            }
         }
     }
 
@@ -382,13 +374,8 @@ impl Sampling {
             self.read_cpu_time();
         }
         let Events { plan, set, .. } = &self.events;
-        // The time of a switch is part of a wait, and the traps of probes are not the target's.
-        let has_switch_time =
-            self.accounting.switches >= MANY_SWITCHES && plan.waiting.is_none() && !plan.has_probes;
-        let needs_count = |id: EventId| {
-            (plan.events[id].event.unit == Unit::Count || has_switch_time)
-                && is_comparable(plan, id)
-        };
+        let needs_count =
+            |id: EventId| plan.events[id].event.unit == Unit::Count && is_comparable(plan, id);
         self.flushes += 1;
         let is_due = self.flushes.is_multiple_of(1 + set.descriptors() / QUICKLY_READ);
         let readings =
@@ -434,6 +421,8 @@ impl Sampling {
             let Some(reading) = reading else { continue };
             let count = reading.count.saturating_sub(self.accounting.dropped[event]);
             let count = if tally.multiplexed.is_some() { reading.scale(count) } else { count };
+            let is_clock = self.plan().events[event].event.unit == Unit::Nanoseconds;
+            let count = if is_clock { self.accounting.without_switches(count) } else { count };
             tally.counted = is_comparable(self.plan(), event).then_some(count);
             // Some kernels count missed timer ticks here too, which are in the next sample's weight.
             if rings.may_hide_losses() {

@@ -2,22 +2,16 @@
 
 use rprof_profile::{EventId, IndexVec, ThreadId, Unit};
 
-use super::accounting::{Accounting, Extent, Gap};
+use super::accounting::{Accounting, Extent, Gap, Hidden};
 use crate::live::events::plan::EventPlan;
 use crate::live::proc::{self, CpuTime};
-use crate::{Hooks, Recorder, Task};
+use crate::{Hooks, Recorder};
 
 /// No CPU runs more cycles in a nanosecond.
 const FASTEST_CLOCK: f64 = 6.5;
 
 /// With CONFIG_HZ=100, in nanoseconds.
 const LONGEST_TICK: f64 = 10e6;
-
-/// Taking a process apart costs about this many times more than taking a thread apart.
-const PROCESS_EXIT: f64 = 16.0;
-
-/// A task that has run for fewer nanoseconds has built less, which is quicker to take apart.
-const FULLY_BUILT: u64 = 10_000_000;
 
 /// A gap, with its thread unless the rules leave it out.
 type Pending = (Option<ThreadId>, Gap);
@@ -28,9 +22,8 @@ pub struct UnsampledCost {
     pending: Vec<Pending>,
     /// For each event: how much of its count, and how much beside its count, has been given out.
     given: IndexVec<EventId, (u64, u64)>,
-    exits: Vec<(Option<ThreadId>, Exit)>,
-    given_to_exits: u64,
-    given_to_switches: u64,
+    hidden: Vec<(Option<ThreadId>, Hidden)>,
+    given_to_hidden: u64,
     /// The CPU time of children that were not recorded.
     foreign: u64,
     /// The processes that were launched or attached to.
@@ -41,13 +34,6 @@ pub struct UnsampledCost {
     used: CpuTime,
     /// Whether all that those processes do is being recorded.
     pub is_whole: bool,
-}
-
-#[derive(Clone, Copy)]
-pub struct Exit {
-    pub task: Task,
-    pub time: u64,
-    pub run_time: u64,
 }
 
 /// What the kernel has counted, read before the records up to then.
@@ -76,8 +62,8 @@ impl UnsampledCost {
         }
     }
 
-    pub fn exited(&mut self, thread: Option<ThreadId>, exit: Exit) {
-        self.exits.push((thread, exit));
+    pub fn add_hidden(&mut self, thread: Option<ThreadId>, hidden: Hidden) {
+        self.hidden.push((thread, hidden));
     }
 
     /// Asks /proc, if that is of use. `living` gives the processes, parents first.
@@ -102,12 +88,9 @@ impl UnsampledCost {
         totals: &Totals,
         recorder: &mut Recorder<impl Hooks>,
     ) {
-        self.settle_switches(accounting, totals, recorder);
-        self.settle_exits(plan, accounting, totals, recorder);
+        self.settle_hidden(plan, accounting, totals, recorder);
         for (event, count) in totals.counts.iter_enumerated() {
-            let Some(count) = count.filter(|_| plan.events[event].event.unit == Unit::Count) else {
-                continue;
-            };
+            let Some(count) = *count else { continue };
             let count = count.saturating_sub(accounting.dropped[event]);
             let gaps: Vec<_> = self.pending.extract_if(.., |(_, gap)| gap.event == event).collect();
             let rate = count as f64 / accounting.run_time.max(1) as f64;
@@ -134,72 +117,48 @@ impl UnsampledCost {
         }
     }
 
-    /// What a clock has counted beyond the running time, it has counted in context switches.
-    fn settle_switches(
-        &mut self,
-        accounting: &Accounting,
-        totals: &Totals,
-        recorder: &mut Recorder<impl Hooks>,
-    ) {
-        let gaps =
-            Vec::from_iter(self.pending.extract_if(.., |it| it.1.extent == Extent::Switches));
-        for (event, count) in totals.counts.iter_enumerated() {
-            let sizes = sized(&gaps, |gap| gap.nanoseconds as f64 * f64::from(gap.event == event));
-            let known = accounting.run_time + accounting.dropped[event] + self.given[event].0;
-            let unseen = count.unwrap_or(0).saturating_sub(known) as f64;
-            if !sizes.is_empty() {
-                let most = sizes.iter().map(|it| it.2).sum();
-                self.given[event].0 += spread(recorder, unseen.min(most), &sizes);
-                self.given_to_switches = self.given_to_switches.max(self.given[event].0);
-            }
-        }
-    }
-
     /// The kernel's share of the time is taken to be its share of the cycles. The clock rate tells
     /// that share exactly, if it is steady. The scheduler's ticks bound it, within their sampling
     /// error, except that a process which no tick has hit counts as all user time.
     fn kernel_cycles(&self, user_cycles: f64, accounting: &Accounting) -> f64 {
-        let time = (accounting.run_time + self.given_to_exits).max(1) as f64;
+        let time = (accounting.run_time + self.given_to_hidden).max(1) as f64;
         let by_ticks = self.used.system as f64 / (self.used.user + self.used.system).max(1) as f64;
         let ticks = time / LONGEST_TICK;
         let error = (3.0 * (by_ticks * (1.0 - by_ticks) * ticks).sqrt() + 2.0) / ticks;
-        let doubtful = (accounting.short_run_time + self.given_to_exits) as f64 / time;
+        let doubtful = (accounting.short_run_time + self.given_to_hidden) as f64 / time;
         let share =
             accounting.clock_rate().map_or(by_ticks, |rate| 1.0 - user_cycles / (rate * time));
         let share = share.clamp(by_ticks - error, by_ticks + error + doubtful).clamp(0.0, 1.0);
         (user_cycles * share / (1.0 - share)).min(FASTEST_CLOCK * time * share)
     }
 
-    /// The kernel closes a task's events before it has taken the task apart. That time is in what
-    /// /proc gives for the target as a whole.
-    fn settle_exits(
+    /// The scheduler charges a task for more than its records show: the kernel closes its events
+    /// before it has taken it apart, and writes PERF_RECORD_SWITCH late in a switch. That time is in
+    /// what /proc gives for the target as a whole.
+    fn settle_hidden(
         &mut self,
         plan: &EventPlan,
         accounting: &Accounting,
         totals: &Totals,
         recorder: &mut Recorder<impl Hooks>,
     ) {
-        let needs_count = |event: EventId| plan.events[event].spec.is_hardware();
-        if totals
-            .counts
-            .iter_enumerated()
-            .any(|(event, count)| count.is_none() && needs_count(event))
-        {
+        let lacks_count = |event: EventId| {
+            totals.counts[event].is_none() && plan.events[event].spec.is_hardware()
+        };
+        if plan.events.indices().any(lacks_count) {
             return;
         }
-        let exits = std::mem::take(&mut self.exits);
-        let given = self.given_to_exits + self.given_to_switches;
-        let known = accounting.run_time + given + self.foreign + self.slack;
+        let hidden = std::mem::take(&mut self.hidden);
+        let known = accounting.run_time + self.given_to_hidden + self.foreign + self.slack;
         let unseen = (self.used.user + self.used.system).saturating_sub(known);
-        if !self.is_whole || exits.is_empty() {
+        if !self.is_whole || hidden.is_empty() {
             return;
         }
-        // A task takes less time to take apart than it took to build. Any more is what a parent has
-        // learned by waiting for a child that rprof could not follow.
-        let most: u64 = exits.iter().map(|(_, exit)| exit.run_time).sum();
+        // Any more is what a parent has learned by waiting for a child that rprof could not follow.
+        let most: u64 = hidden.iter().map(|(_, hidden)| hidden.most).sum();
         self.foreign += unseen.saturating_sub(most);
         let unseen = unseen.min(most);
-        self.given_to_exits += unseen;
+        self.given_to_hidden += unseen;
         for (event, config) in plan.events.iter_enumerated() {
             let rate = match (config.event.unit, totals.counts[event]) {
                 _ if !config.spec.measures_time()
@@ -215,11 +174,10 @@ impl UnsampledCost {
             };
             let Some(cause) = config.missed_samples() else { continue };
             let sizes =
-                Vec::from_iter(exits.iter().map(|&(thread, Exit { task, time, run_time })| {
+                Vec::from_iter(hidden.iter().map(|&(thread, Hidden { task, time, usual, .. })| {
                     let gap =
                         Gap { task, event, time, cause, nanoseconds: 0, extent: Extent::Exact };
-                    let factor = if task.tid == task.pid { PROCESS_EXIT } else { 1.0 };
-                    (thread, gap, factor * run_time.clamp(1, FULLY_BUILT) as f64)
+                    (thread, gap, usual.max(1) as f64)
                 }));
             spread(recorder, unseen as f64 * rate, &sizes);
         }

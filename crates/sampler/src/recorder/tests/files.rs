@@ -36,7 +36,7 @@ impl Files {
     fn library() -> Mapping {
         let inode = fs::metadata(EXECUTABLE).unwrap().ino();
         Mapping {
-            identity: Identity::Inode { major: 0, minor: 0, inode },
+            identity: FileIdentity::Inode { major: 0, minor: 0, inode },
             ..mapping("/lib/a", 0x5000)
         }
     }

@@ -1,14 +1,15 @@
 //! Holds each thread's samples against the time that it ran, which PERF_RECORD_SWITCH tells. That
 //! gives each sample its weight, and shows what no sample stands for.
 
+mod hidden;
 mod stream;
 #[cfg(test)]
 mod tests;
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
-use std::mem::take;
 
+pub use hidden::Hidden;
 use rprof_profile::{EventId, IndexVec, Unsampled};
 use rustc_hash::FxHashMap;
 pub use stream::{EventKind, Overflow};
@@ -21,12 +22,6 @@ const LONGEST_GAP: u64 = 3;
 
 /// Five of the scheduler's ticks, in nanoseconds.
 const SHORT_PROCESS: u64 = 20_000_000;
-
-/// A thread that has been switched in fewer times has spent next to nothing on that.
-const FEWEST_SWITCHES: u64 = 16;
-
-/// The most nanoseconds that a switch takes, with a timer to stop and start in a virtual machine.
-const LONGEST_SWITCH: u64 = 20_000;
 
 const RATES_KEPT: usize = 1024;
 
@@ -49,9 +44,6 @@ pub enum Extent {
     AtMost(u64),
     /// It is all the time of a stretch, whose samples weigh this much.
     Beside(u64),
-    /// It is the ends of context switches, which took at most the gap's time. The kernel starts a
-    /// clock before it writes PERF_RECORD_SWITCH, and stops it after, with interrupts off.
-    Switches,
 }
 
 struct OnCpu {
@@ -65,7 +57,7 @@ struct Account {
     /// The mean period that it was born with.
     period: u64,
     cpus: Vec<OnCpu>,
-    /// How often it has got a CPU since its latest gap for that.
+    /// How often it has got a CPU since its latest [`Hidden`] time.
     switches: u64,
 }
 
@@ -99,11 +91,12 @@ pub struct Accounting {
     /// What the last samples of threads stood for, beyond the ends of those threads.
     surplus: IndexVec<EventId, u64>,
     pub gaps: Vec<Gap>,
+    pub hidden: Vec<Hidden>,
     /// The threads that have been born, or have moved to a CPU for the first time.
     pub starts: Vec<Task>,
     /// Of all threads.
     pub run_time: u64,
-    pub switches: u64,
+    switches: u64,
     /// The weight of each event's samples, and of those that were dropped but are in its count.
     pub sampled: IndexVec<EventId, u64>,
     pub dropped: IndexVec<EventId, u64>,
@@ -331,7 +324,8 @@ impl Accounting {
         let Some(mut account) = self.accounts.remove(&tid) else { return };
         self.short_run_time +=
             if tid == account.task.pid && run_time < SHORT_PROCESS { run_time } else { 0 };
-        self.gaps.extend(account.hidden_gaps(&self.kinds, time));
+        self.hidden.extend(account.take_switches(time));
+        self.gaps.extend(account.kernel_gaps(&self.kinds, time));
         for OnCpu { cpu, run_time, streams } in account.cpus {
             for (event, stream) in streams.into_iter_enumerated() {
                 let (kind, place) = (self.kinds[event], (account.task, event, time));
@@ -375,8 +369,15 @@ impl Accounting {
 
     /// Adds a gap for what each thread may have spent where its event cannot sample.
     pub fn settle_hidden(&mut self, time: u64) {
+        self.hidden.extend(self.accounts.values_mut().filter_map(|it| it.take_switches(time)));
         let accounts = self.accounts.values_mut().filter(|_| !self.is_wide);
-        self.gaps.extend(accounts.flat_map(|account| account.hidden_gaps(&self.kinds, time)));
+        self.gaps.extend(accounts.flat_map(|account| account.kernel_gaps(&self.kinds, time)));
+    }
+
+    /// A clock starts before the kernel writes PERF_RECORD_SWITCH, and stops after. What it counts
+    /// there is mostly the cost of its own timer, and no part of the target's.
+    pub fn without_switches(&self, count: u64) -> u64 {
+        count.saturating_sub(self.switches * hidden::LONGEST_SWITCH).max(self.run_time.min(count))
     }
 
     /// The cycles in a nanosecond, which the periods show that had no time in the kernel.
@@ -400,16 +401,10 @@ impl Account {
         Self { task, period, cpus: Vec::new(), switches: 0 }
     }
 
-    fn hidden_gaps(&mut self, kinds: &IndexVec<EventId, EventKind>, time: u64) -> Vec<Gap> {
-        let mut gaps = self.kernel_gaps(kinds, time);
-        if self.switches >= FEWEST_SWITCHES {
-            let (task, nanoseconds) = (self.task, LONGEST_SWITCH * take(&mut self.switches));
-            gaps.extend(kinds.iter_enumerated().filter_map(|(event, kind)| {
-                let cause = kind.clock.and(kind.missed)?;
-                Some(Gap { task, event, time, cause, nanoseconds, extent: Extent::Switches })
-            }));
-        }
-        gaps
+    fn take_switches(&mut self, time: u64) -> Option<Hidden> {
+        let switches = Hidden::switches(self.task, time, self.switches)?;
+        self.switches = 0;
+        Some(switches)
     }
 
     fn kernel_gaps(&mut self, kinds: &IndexVec<EventId, EventKind>, time: u64) -> Vec<Gap> {

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use rprof_profile::{BuildId, Library, LibraryId, LibraryKind};
-use rprof_symbols::{Binary, Runtime, Source, SourceQueue, Version, undeleted};
+use rprof_symbols::{Binary, Runtime, SourceQueue, SymbolSource, Version, undeleted};
 use rprof_unwind::{AddressSpace, Image, Module};
 use rustc_hash::FxHashMap;
 
@@ -23,7 +23,7 @@ const SMALLEST_CFI: usize = 256;
 struct Entry {
     module: Module,
     /// Until it has an id.
-    unannounced: Option<(Library, Source)>,
+    unannounced: Option<(Library, SymbolSource)>,
     id: LibraryId,
     /// The key and a mapping of a binary, by which it can be opened again.
     file: Option<Box<(Key, Mapping)>>,
@@ -46,7 +46,7 @@ pub struct Libraries {
     open: FxHashMap<LibraryIndex, Open>,
     closed_count: u64,
     next_id: LibraryId,
-    announced: Vec<(LibraryId, Library, Source)>,
+    announced: Vec<(LibraryId, Library, SymbolSource)>,
     /// How many batches have been flushed.
     batch: u64,
 }
@@ -57,15 +57,15 @@ impl Default for Libraries {
         let next_id = LibraryId::new(0);
         let mut libraries = Self { entries, files, open, closed_count, next_id, announced, batch };
         let kernel = Library::new("[kernel]", LibraryKind::Kernel, None);
-        libraries.add(Module::unreadable(), kernel, Source::Kernel);
+        libraries.add(Module::unreadable(), kernel, SymbolSource::Kernel);
         let unmapped = Library::new("[unknown]", LibraryKind::Unmapped, None);
-        libraries.add(Module::unreadable(), unmapped, Source::Nothing);
+        libraries.add(Module::unreadable(), unmapped, SymbolSource::Nothing);
         libraries
     }
 }
 
 impl Libraries {
-    fn add(&mut self, module: Module, library: Library, source: Source) -> LibraryIndex {
+    fn add(&mut self, module: Module, library: Library, source: SymbolSource) -> LibraryIndex {
         let (unannounced, id) = (Some((library, source)), self.next_id);
         self.entries.push(Entry {
             module,
@@ -91,12 +91,13 @@ impl Libraries {
                 lacks_cfi: binary.eh_frame().is_none_or(|it| it.bytes.len() < SMALLEST_CFI),
                 ..library
             };
-            let index = self.add(Module::unreadable(), library, Source::Nothing);
+            let index = self.add(Module::unreadable(), library, SymbolSource::Nothing);
             *self.files.entry(key.clone()).or_insert(index)
         });
         if !self.is_open(index) {
             let (path, process) = (PathBuf::from(undeleted(&mapping.path)), host.process(task));
-            let source = Source::Binary { binary: binary.clone(), path, process: process.clone() };
+            let source =
+                SymbolSource::Binary { binary: binary.clone(), path, process: process.clone() };
             self.entries[index.0].file = Some(Box::new((key, mapping.clone())));
             self.open(
                 index,
@@ -119,7 +120,7 @@ impl Libraries {
         self.files.get(&key).copied().unwrap_or_else(|| {
             let library =
                 Library { error, ..Library::new(&key.0, LibraryKind::Unreadable, build_id) };
-            let index = self.add(Module::unreadable(), library, Source::Nothing);
+            let index = self.add(Module::unreadable(), library, SymbolSource::Nothing);
             *self.files.entry(key).or_insert(index)
         })
     }
@@ -127,7 +128,7 @@ impl Libraries {
     /// A new library whose one frame stands for cost without a sample.
     pub fn unsampled(&mut self, label: &'static str) -> LibraryIndex {
         let library = Library::new(label, LibraryKind::Unsampled, None);
-        self.add(Module::unreadable(), library, Source::Label(label))
+        self.add(Module::unreadable(), library, SymbolSource::Label(label))
     }
 
     /// A new library for all the generated code of a process, which begins with that of `parent`.
@@ -139,9 +140,9 @@ impl Libraries {
     ) -> LibraryIndex {
         let parent = parent.and_then(|parent| self.runtime(parent));
         let runtime = host.process(task).map(|process| Runtime::watch(process, parent));
-        let source = runtime.clone().map_or(Source::Nothing, Source::Runtime);
+        let source = runtime.clone().map_or(SymbolSource::Nothing, SymbolSource::Runtime);
         let library = Library::new("[jit]", LibraryKind::Jit, None);
-        let index = self.add(Module::unreadable(), library, Source::Nothing);
+        let index = self.add(Module::unreadable(), library, SymbolSource::Nothing);
         self.open(
             index,
             Module::generated(host.code_reader(task)),
@@ -161,13 +162,13 @@ impl Libraries {
             entry.id = self.next_id;
             self.next_id += 1;
             entry.sources.open(0, source);
-            self.announced.push((entry.id, library, Source::Queued(entry.sources.clone())));
+            self.announced.push((entry.id, library, SymbolSource::Queued(entry.sources.clone())));
         }
         entry.id
     }
 
     /// Those that got an id since the last call. It is called once for each batch.
-    pub fn take_announced(&mut self) -> Vec<(LibraryId, Library, Source)> {
+    pub fn take_announced(&mut self) -> Vec<(LibraryId, Library, SymbolSource)> {
         self.batch += 1;
         take(&mut self.announced)
     }

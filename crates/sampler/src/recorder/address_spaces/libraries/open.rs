@@ -4,7 +4,7 @@ use std::mem::replace;
 use std::path::Path;
 use std::sync::Arc;
 
-use rprof_symbols::{Binary, Identity, Process, Runtime, Source, undeleted};
+use rprof_symbols::{Binary, FileIdentity, Process, Runtime, SymbolSource, undeleted};
 use rprof_unwind::Module;
 
 use super::{Libraries, key_of};
@@ -29,7 +29,7 @@ impl Libraries {
         &mut self,
         index: LibraryIndex,
         module: Module,
-        source: Source,
+        source: SymbolSource,
         contents: Contents,
     ) {
         let entry = &mut self.entries[index.0];
@@ -76,7 +76,7 @@ impl Libraries {
     /// The library's binary, if that is the file behind a line of `/proc/PID/maps`.
     pub fn binary_of(&self, index: LibraryIndex, mapping: &Mapping) -> Option<&Binary> {
         let (binary, path) = self.file_of(index)?;
-        let Identity::Inode { inode, .. } = mapping.identity else { return None };
+        let FileIdentity::Inode { inode, .. } = mapping.identity else { return None };
         let is_same = binary.inode() == Some(inode) && undeleted(path) == undeleted(&mapping.path);
         (is_same && binary.is_intact()).then_some(binary)
     }
@@ -106,7 +106,7 @@ impl Libraries {
             let entry = &mut self.entries[index.0];
             entry.module = Module::unreadable();
             match &mut entry.unannounced {
-                Some((_, first)) => *first = Source::Nothing,
+                Some((_, first)) => *first = SymbolSource::Nothing,
                 None => entry.sources.close(self.batch),
             }
             self.closed_count += 1;
