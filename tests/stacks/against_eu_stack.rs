@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
+use rprof_address::{FileOffset, LinkAddress, RuntimeAddress};
 use rprof_symbols::Binary;
 use rprof_unwind::{AddressSpace, End, Module, Piece, Reg, Registers, Walker, WordSize};
 
@@ -52,18 +53,22 @@ impl Code {
                 _ => continue,
             };
             let binary = binary.unwrap();
-            let bias = binary.bias(mapped.offset, mapped.end - mapped.start).unwrap();
-            let shift = mapped.offset.wrapping_sub(mapped.start).wrapping_add(bias);
+            let linked =
+                binary.link_address(FileOffset(mapped.offset), mapped.end - mapped.start).unwrap();
+            let shift = linked.0.wrapping_sub(mapped.start);
             self.0.push((mapped, shift, Module::binary(Arc::new(binary))));
         }
     }
 }
 
 impl AddressSpace for Code {
-    fn module_at(&mut self, address: u64) -> Option<(&mut Module, u64)> {
+    fn module_at(
+        &mut self,
+        RuntimeAddress(address): RuntimeAddress,
+    ) -> Option<(&mut Module, LinkAddress)> {
         let (_, shift, module) =
             self.0.iter_mut().find(|it| (it.0.start..it.0.end).contains(&address))?;
-        Some((module, address.wrapping_add(*shift)))
+        Some((module, LinkAddress(address.wrapping_add(*shift))))
     }
 }
 

@@ -1,9 +1,11 @@
 //! What the kernel reports, in the one form that live rings, files and tests all use.
 
+use std::ops::Range;
 use std::path::PathBuf;
 
+use rprof_address::{FileOffset, LoadBias, RuntimeAddress};
 use rprof_profile::EventId;
-use rprof_symbols::FileIdentity;
+use rprof_symbols::{Binary, FileIdentity};
 use rprof_unwind::Registers;
 
 /// The name of thread 0, which a CPU runs when it has nothing to do.
@@ -67,7 +69,7 @@ pub struct RawSample<'a> {
     pub weight: u64,
     /// What its event had counted in this thread, if the sample has PERF_SAMPLE_READ.
     pub count: Option<u64>,
-    pub ip: u64,
+    pub ip: RuntimeAddress,
     pub in_kernel: bool,
     /// The kernel's own walk, innermost first, in little-endian words with its context markers.
     pub chain: &'a [[u8; 8]],
@@ -88,15 +90,32 @@ pub struct UserState<'a> {
 /// Executable memory. It replaces whatever it overlaps.
 #[derive(Clone, Debug)]
 pub struct Mapping {
-    pub start: u64,
-    pub end: u64,
-    pub offset: u64,
+    pub start: RuntimeAddress,
+    pub end: RuntimeAddress,
+    pub offset: FileOffset,
     /// As the kernel spells it: `//anon`, `[vdso]` and `/bin/x (deleted)` are paths too.
     pub path: PathBuf,
     pub identity: FileIdentity,
 }
 
 impl Mapping {
+    pub fn addresses(&self) -> Range<RuntimeAddress> {
+        self.start..self.end
+    }
+
+    pub fn offsets(&self) -> Range<FileOffset> {
+        self.offset.span(self.end - self.start)
+    }
+
+    pub fn offset_of(&self, address: RuntimeAddress) -> FileOffset {
+        self.offset + (address - self.start)
+    }
+
+    /// `None` if it has no segment of `binary`.
+    pub fn bias_of(&self, binary: &Binary) -> Option<LoadBias> {
+        Some(LoadBias::new(self.start, binary.link_address(self.offset, self.end - self.start)?))
+    }
+
     /// Whether no file that anyone could open is behind it.
     pub fn is_anonymous(&self) -> bool {
         let path = self.path.as_os_str().as_encoded_bytes();

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use rprof_address::FileOffset;
 use rprof_profile::{
     FrameId, Library, LibraryId, LibraryKind, LocationId, NameQuality, Names, Profile, Record,
 };
@@ -32,7 +33,7 @@ pub fn rename(
         let Some((mut names, binary)) = found else { continue };
         let was_unreadable = library.kind == LibraryKind::Unreadable;
         if was_unreadable {
-            let linked = |offset: u64| Some(offset.wrapping_add(binary.bias(offset, 1)?));
+            let linked = |offset: u64| Some(binary.link_address(FileOffset(offset), 1)?.0);
             frames =
                 frames.iter().filter_map(|&(id, offset)| Some((id, linked(offset)?))).collect();
         }

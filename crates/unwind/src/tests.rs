@@ -5,6 +5,8 @@ use std::sync::Arc;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
+use rprof_address::{LinkAddress, RuntimeAddress};
+
 use crate::*;
 
 /// Functions lie this far apart, from this address on.
@@ -70,8 +72,11 @@ impl Program {
 fn walk(module: Module, size: u64, ip: u64, rbp: u64, stack: &[u64]) -> (Vec<u64>, End) {
     struct Space(Module, u64);
     impl AddressSpace for Space {
-        fn module_at(&mut self, address: u64) -> Option<(&mut Module, u64)> {
-            (SPACING..self.1).contains(&address).then_some((&mut self.0, address))
+        fn module_at(
+            &mut self,
+            RuntimeAddress(address): RuntimeAddress,
+        ) -> Option<(&mut Module, LinkAddress)> {
+            (SPACING..self.1).contains(&address).then_some((&mut self.0, LinkAddress(address)))
         }
     }
     let mut registers = Registers::new(WordSize::Bits64, ip, STACK);

@@ -3,6 +3,7 @@
 
 use std::mem::replace;
 
+use rprof_address::RuntimeAddress;
 use rprof_sampler::Task;
 use rprof_sampler::live::read_memory;
 use rustc_hash::FxHashMap;
@@ -20,16 +21,16 @@ const MOST_IDLE_HITS: u32 = 64;
 #[derive(Clone, Default)]
 pub struct SharedProbes {
     /// The most recently needed first.
-    return_addresses: Vec<u64>,
-    idle_hits: FxHashMap<u64, u32>,
+    return_addresses: Vec<RuntimeAddress>,
+    idle_hits: FxHashMap<RuntimeAddress, u32>,
 }
 
 impl SharedProbes {
-    pub fn has_return_address(&self, address: u64) -> bool {
+    pub fn has_return_address(&self, address: RuntimeAddress) -> bool {
         self.return_addresses.contains(&address)
     }
 
-    pub fn is_withdrawn(&self, address: u64) -> bool {
+    pub fn is_withdrawn(&self, address: RuntimeAddress) -> bool {
         self.idle_hits.get(&address).is_some_and(|&hits| hits >= MOST_IDLE_HITS)
     }
 
@@ -47,7 +48,7 @@ impl SharedProbes {
     }
 
     /// Returns whether that changes the groups.
-    fn need(&mut self, address: u64) -> bool {
+    fn need(&mut self, address: RuntimeAddress) -> bool {
         let is_new = self.is_withdrawn(address) || self.return_addresses.first() != Some(&address);
         self.idle_hits.remove(&address);
         self.return_addresses.retain(|&it| it != address);
@@ -66,11 +67,12 @@ impl Triggers {
     pub fn watch_open_calls(&mut self) -> bool {
         let known = self.discoveries.len();
         for thread in self.threads.values_mut() {
-            for call in thread.calls.iter_mut().filter(|call| call.return_address != 0) {
+            for call in thread.calls.iter_mut() {
+                let Some(return_address) = call.return_address else { continue };
                 let function = &self.site_index.functions[call.function];
                 if !replace(&mut call.is_watched, true)
                     && (function.jumps_away || !function.has_seen_return)
-                    && self.shared.entry(thread.pid).or_default().need(call.return_address)
+                    && self.shared.entry(thread.pid).or_default().need(return_address)
                 {
                     self.discoveries.push(Discovery::ProbesChanged { pid: thread.pid });
                 }
@@ -79,7 +81,12 @@ impl Triggers {
         self.discoveries.len() > known
     }
 
-    pub(super) fn note_shared_hit(&mut self, pid: u32, address: u64, has_ended_call: bool) {
+    pub(super) fn note_shared_hit(
+        &mut self,
+        pid: u32,
+        address: RuntimeAddress,
+        has_ended_call: bool,
+    ) {
         let hits = self.shared.entry(pid).or_default().idle_hits.entry(address).or_default();
         if *hits < MOST_IDLE_HITS {
             *hits = if has_ended_call { 0 } else { *hits + 1 };
@@ -95,11 +102,12 @@ impl Triggers {
         let mut ended = Vec::new();
         for (&tid, thread) in &self.threads {
             let task = Task { pid: thread.pid, tid };
-            for call in thread.calls.iter().filter(|call| call.return_address != 0) {
+            for call in thread.calls.iter() {
+                let Some(return_address) = call.return_address else { continue };
                 let mut slot = [0; 4];
                 if self.site_index.functions[call.function].roles.contains(&Role::DumpAfter)
                     && read_memory(task.pid, call.sp, &mut slot) == slot.len()
-                    && !holds(&slot, call.return_address)
+                    && !holds(&slot, return_address)
                 {
                     ended.push((task, call.serial));
                 }

@@ -1,5 +1,6 @@
 //! What follows when a thread comes to a probed instruction.
 
+use rprof_address::RuntimeAddress;
 use rprof_profile::{Root, Scope};
 use rprof_sampler::live::read_memory;
 use rprof_sampler::{Callchain, Hit, Task};
@@ -26,7 +27,7 @@ impl Triggers {
             return false;
         }
         let mut ended = self.end_calls(task, |_, call| call.sp < registers.sp());
-        let site = self.site_index.site(hit.chain.regions, registers.ip());
+        let site = self.site_index.site(hit.chain.regions, RuntimeAddress(registers.ip()));
         let site = site.unwrap_or(Site { is_shared: true, ..Site::default() });
         let has_looped = std::mem::replace(&mut self.thread(task).is_looping, site.loops);
         let entered = site.enters.filter(|_| !has_looped && !self.is_paused(task.pid));
@@ -41,7 +42,7 @@ impl Triggers {
             ended = Some(function);
         }
         if site.is_shared {
-            self.note_shared_hit(task.pid, registers.ip(), ended.is_some());
+            self.note_shared_hit(task.pid, RuntimeAddress(registers.ip()), ended.is_some());
         }
         counts
     }
@@ -67,7 +68,7 @@ impl Triggers {
             self.calls_begun += 1;
             let (serial, sp) = (self.calls_begun, user.registers.sp());
             let caller = callers.frames.first().filter(|it| holds(user.stack, it.address));
-            let return_address = caller.map_or(0, |it| it.address);
+            let return_address = caller.map(|it| it.address);
             let call =
                 Call { serial, function, sp, return_address, is_outermost, is_watched: false };
             let calls = &mut self.thread(task).calls;
@@ -113,7 +114,13 @@ fn hint(operand: Operand, &Hit { task, user, chain }: &Hit, site_index: &ProbeSi
         Operand::Constant(address) => address,
     };
     let on_stack = user.stack.get(address.wrapping_sub(user.registers.sp()) as usize..);
-    let constant = || site_index.constant(chain.regions, user.registers.ip(), address);
+    let constant = || {
+        site_index.constant(
+            chain.regions,
+            RuntimeAddress(user.registers.ip()),
+            RuntimeAddress(address),
+        )
+    };
     let bytes = on_stack.or_else(constant).map(Vec::from).unwrap_or_else(|| {
         let mut bytes = vec![0; LONGEST_HINT];
         read_memory(task.pid, address, &mut bytes);

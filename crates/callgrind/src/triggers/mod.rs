@@ -10,8 +10,10 @@ mod site_index;
 mod tests;
 
 use std::mem::take;
+use std::ops::Range;
 
 use call_ends::SharedProbes;
+use rprof_address::{FileOffset, RuntimeAddress};
 use rprof_profile::analysis::Pattern;
 use rprof_profile::{Action, Event, FrameKind, Scope};
 use rprof_sampler::live::probes::ProbeRequest;
@@ -52,8 +54,7 @@ struct Call {
     function: usize,
     /// The stack pointer at its first and its last instruction.
     sp: u64,
-    /// 0 if unknown.
-    return_address: u64,
+    return_address: Option<RuntimeAddress>,
     /// Whether it is within no other call of its function.
     is_outermost: bool,
     /// Whether a probe at its return address has been considered.
@@ -61,8 +62,8 @@ struct Call {
 }
 
 /// Whether a slot of the stack holds `address`. Four bytes serve both word sizes.
-fn holds(slot: &[u8], address: u64) -> bool {
-    slot.starts_with(&(address as u32).to_le_bytes())
+fn holds(slot: &[u8], address: RuntimeAddress) -> bool {
+    slot.starts_with(&(address.0 as u32).to_le_bytes())
 }
 
 #[derive(Clone, Default)]
@@ -81,9 +82,9 @@ pub struct Triggers {
     rules: Rules,
     site_index: ProbeSiteIndex,
     /// The library and the offset of each segment that has been searched.
-    searched: FxHashSet<(usize, u64)>,
+    searched: FxHashSet<(usize, FileOffset)>,
     /// Where the kernel runs the instructions that its uprobes have displaced.
-    stepping_areas: FxHashSet<(u64, u64)>,
+    stepping_areas: FxHashSet<Range<RuntimeAddress>>,
     threads: FxHashMap<u32, Thread>,
     calls_begun: u64,
     /// By process.
@@ -158,7 +159,7 @@ impl Triggers {
     pub fn mapped(&mut self, new: &NewMapping, scan: impl FnOnce(&Rules) -> SiteScan) {
         let NewMapping { task, ref mapping, region, is_new, .. } = *new;
         if mapping.path.as_os_str().as_encoded_bytes().starts_with(b"[uprobes") {
-            self.stepping_areas.insert((mapping.start, mapping.end));
+            self.stepping_areas.insert(mapping.addresses());
         }
         if mapping.is_anonymous() || self.is_left_out(task.pid) {
             return;
@@ -276,5 +277,8 @@ impl Triggers {
 }
 
 fn returns_from(chain: Callchain, call: &Call) -> bool {
-    chain.frames.iter().any(|it| it.kind == FrameKind::Return && it.address == call.return_address)
+    chain
+        .frames
+        .iter()
+        .any(|it| it.kind == FrameKind::Return && Some(it.address) == call.return_address)
 }

@@ -81,7 +81,7 @@ impl Triggers {
         let Some(ip) = chain.frames.iter().find(|frame| !frame.in_kernel) else {
             return false;
         };
-        if self.stepping_areas.iter().any(|&(start, end)| (start..end).contains(&ip.address)) {
+        if self.stepping_areas.iter().any(|area| area.contains(&ip.address)) {
             return true;
         }
         let in_trap = sample.in_kernel && !sample.user.as_ref().is_some_and(|it| it.in_system_call);
@@ -92,6 +92,6 @@ impl Triggers {
                 || shared.is_some_and(|it| it.has_return_address(address)))
                 && !shared.is_some_and(|it| it.is_withdrawn(address))
         };
-        (0..=bounds).any(|back| is_probed(ip.address.wrapping_sub(back)))
+        (0..=bounds).any(|back| is_probed(ip.address - back))
     }
 }

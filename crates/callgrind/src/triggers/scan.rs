@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rprof_address::LinkAddress;
 use rprof_sampler::NewMapping;
 use rprof_symbols::sites::{self, FunctionSites, RequestSite};
 use rprof_symbols::{Binary, DebugFileLocator};
@@ -20,7 +21,7 @@ pub struct SiteScan {
     /// The names of the indirect functions that match.
     pub indirect: Vec<String>,
     /// The return address of each direct call of a toggled function, and its name.
-    pub toggled_calls: Vec<(u64, String)>,
+    pub toggled_calls: Vec<(LinkAddress, String)>,
     pub requests: Vec<RequestSite>,
     /// It has the references to the functions, and the texts of the requests.
     pub binary: Option<Arc<Binary>>,
@@ -28,9 +29,9 @@ pub struct SiteScan {
 
 pub fn scan(new: &NewMapping, rules: &Rules) -> SiteScan {
     let Some(binary) = &new.binary else { return SiteScan::default() };
-    let start = new.region.start.wrapping_add(new.region.shift);
-    let mut addresses = (0..PAGE).map(|offset| start.wrapping_add(offset));
-    let code = addresses.find(|&address| binary.code_around(address).is_some()).unwrap_or(start);
+    let start = new.region.bias.link(new.region.start);
+    let mut addresses = (0..PAGE).map(|offset| start + offset);
+    let code = addresses.find(|&address| binary.code_around(address.0).is_some()).unwrap_or(start);
     let mut scan = SiteScan { binary: Some(binary.clone()), ..SiteScan::default() };
     if !rules.functions.is_empty() {
         let patterns = rules.patterns(|_| true);

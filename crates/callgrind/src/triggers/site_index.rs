@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
+use rprof_address::{LinkAddress, LoadBias, RuntimeAddress};
 use rprof_sampler::live::probes::{Probe, ProbeRequest};
 use rprof_sampler::{Callchain, Region, Regions};
 use rprof_symbols::Binary;
@@ -15,13 +16,13 @@ use crate::rules::{Role, Rules};
 
 /// Instructions to probe, all or none.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ProbeGroup {
+pub struct ProbeGroup<Address = RuntimeAddress> {
     /// What the user knows them as.
     pub name: String,
     pub purpose: Purpose,
     /// Whether it serves only dumps and zeroing.
     pub only_ends_parts: bool,
-    pub probes: Vec<Probe>,
+    pub probes: Vec<Probe<Address>>,
 }
 
 /// In the order in which groups get the debug registers.
@@ -58,11 +59,11 @@ impl ProbeGroup {
     }
 }
 
-pub fn probe_at_call_end(address: u64) -> Probe {
+pub fn probe_at_call_end<A>(address: A) -> Probe<A> {
     Probe { address, needs_stack: false, wakes: true }
 }
 
-fn probe(address: u64, needs_stack: bool) -> Probe {
+fn probe(address: LinkAddress, needs_stack: bool) -> Probe<LinkAddress> {
     Probe { address, needs_stack, wakes: needs_stack }
 }
 
@@ -92,11 +93,11 @@ pub struct Site {
 
 #[derive(Default)]
 struct LibrarySites {
-    sites: FxHashMap<u64, Site>,
+    sites: FxHashMap<LinkAddress, Site>,
     /// Sorted.
-    code: Vec<(Range<u64>, usize)>,
-    toggled_calls: FxHashMap<u64, usize>,
-    probe_groups: Vec<ProbeGroup>,
+    code: Vec<(Range<LinkAddress>, usize)>,
+    toggled_calls: FxHashMap<LinkAddress, usize>,
+    probe_groups: Vec<ProbeGroup<LinkAddress>>,
     binary: Option<Arc<Binary>>,
 }
 
@@ -160,7 +161,7 @@ impl ProbeSiteIndex {
         for LibrarySites { sites, probe_groups, .. } in self.libraries.values_mut() {
             probe_groups.retain(|group| !group.only_ends_parts);
             let probes = probe_groups.iter().flat_map(|group| &group.probes);
-            let kept: FxHashSet<u64> = probes.map(|probe| probe.address).collect();
+            let kept: FxHashSet<LinkAddress> = probes.map(|probe| probe.address).collect();
             sites.retain(|address, _| kept.contains(address));
         }
     }
@@ -174,19 +175,24 @@ impl ProbeSiteIndex {
         let requests =
             self.libraries.get(&region.library.0).into_iter().flat_map(|it| &it.probe_groups);
         let mut addresses = requests.flat_map(|it| &it.probes).map(|it| it.address);
-        addresses.any(|it| (region.start..region.end).contains(&it.wrapping_sub(region.shift)))
+        addresses.any(|it| region.addresses().contains(&region.bias.runtime(it)))
     }
 
     /// At run-time addresses. Those of older libraries come first.
     pub fn probe_groups(&self, regions: &Regions) -> Vec<ProbeGroup> {
         let mut probe_groups = Vec::new();
         for region in regions.iter() {
-            let place = |group: &ProbeGroup| {
-                let probes = group.probes.iter();
-                let probes = probes
-                    .map(|it| Probe { address: it.address.wrapping_sub(region.shift), ..*it });
-                let probes = probes.filter(|it| (region.start..region.end).contains(&it.address));
-                (region.library.0, ProbeGroup { probes: probes.collect(), ..group.clone() })
+            let place = |&ProbeGroup { ref name, purpose, only_ends_parts, ref probes }| {
+                let probes = probes.iter().map(|&Probe { address, needs_stack, wakes }| Probe {
+                    address: region.bias.runtime(address),
+                    needs_stack,
+                    wakes,
+                });
+                let probes = probes.filter(|it| region.addresses().contains(&it.address)).collect();
+                (
+                    region.library.0,
+                    ProbeGroup { name: name.clone(), purpose, only_ends_parts, probes },
+                )
             };
             let libraries = self.libraries.get(&region.library.0).into_iter();
             probe_groups.extend(libraries.flat_map(|library| &library.probe_groups).map(place));
@@ -195,17 +201,21 @@ impl ProbeSiteIndex {
         probe_groups.into_iter().map(|(_, group)| group).collect()
     }
 
-    fn locate(&self, regions: &Regions, address: u64) -> Option<(&LibrarySites, u64)> {
+    fn locate(
+        &self,
+        regions: &Regions,
+        address: RuntimeAddress,
+    ) -> Option<(&LibrarySites, LinkAddress)> {
         let region = regions.at(address)?;
-        Some((self.libraries.get(&region.library.0)?, address.wrapping_add(region.shift)))
+        Some((self.libraries.get(&region.library.0)?, region.bias.link(address)))
     }
 
-    pub fn site(&self, regions: &Regions, address: u64) -> Option<Site> {
+    pub fn site(&self, regions: &Regions, address: RuntimeAddress) -> Option<Site> {
         let (library, address) = self.locate(regions, address)?;
         library.sites.get(&address).copied()
     }
 
-    pub fn function_at(&self, regions: &Regions, address: u64) -> Option<usize> {
+    pub fn function_at(&self, regions: &Regions, address: RuntimeAddress) -> Option<usize> {
         let (LibrarySites { code, .. }, address) = self.locate(regions, address)?;
         let (code, index) = code[..code.partition_point(|it| it.0.start <= address)].last()?;
         code.contains(&address).then_some(*index)
@@ -217,12 +227,21 @@ impl ProbeSiteIndex {
     }
 
     /// The string literal at `address`, in the library that has the instruction at `ip`.
-    pub fn constant(&self, regions: &Regions, ip: u64, address: u64) -> Option<&[u8]> {
+    pub fn constant(
+        &self,
+        regions: &Regions,
+        ip: RuntimeAddress,
+        address: RuntimeAddress,
+    ) -> Option<&[u8]> {
         let (library, linked) = self.locate(regions, ip)?;
-        constant_text(library.binary.as_ref()?, address.wrapping_add(linked.wrapping_sub(ip)))
+        constant_text(library.binary.as_ref()?, LoadBias::new(ip, linked).link(address))
     }
 
-    pub fn toggled_callee(&self, regions: &Regions, return_address: u64) -> Option<usize> {
+    pub fn toggled_callee(
+        &self,
+        regions: &Regions,
+        return_address: RuntimeAddress,
+    ) -> Option<usize> {
         let (library, address) = self.locate(regions, return_address)?;
         library.toggled_calls.get(&address).copied()
     }
@@ -236,9 +255,15 @@ impl LibrarySites {
         sites: FunctionSites,
         rules: &Rules,
     ) {
-        let FunctionSites { name, entries, code, loops, returns, tail_returns, .. } = sites;
+        let FunctionSites { name, entries, code, loops, returns, tail_returns, call_sites, .. } =
+            sites;
+        let [entries, returns, tail_returns, call_sites] =
+            [entries, returns, tail_returns, call_sites]
+                .map(|it| Vec::from_iter(it.into_iter().map(LinkAddress)));
         let roles = &function.roles;
-        self.code.extend(code.into_iter().map(|code| (code, index)));
+        self.code.extend(
+            code.into_iter().map(|code| (LinkAddress(code.start)..LinkAddress(code.end), index)),
+        );
         let is_trigger = roles.iter().any(|role| role.needs_probes());
         // After a tail call, only a direct call instruction tells that the call is in progress.
         let needs_entry_probe = roles.contains(&Role::ToggleCollect)
@@ -258,9 +283,10 @@ impl LibrarySites {
             let entry =
                 |address| Probe { address, needs_stack, wakes: needs_stack || needs_entry_probe };
             entries.iter().for_each(|&it| self.sites.entry(it).or_default().enters = Some(index));
-            let mut probes: BTreeMap<u64, Probe> =
+            let mut probes: BTreeMap<LinkAddress, Probe<_>> =
                 entries.iter().map(|&it| (it, entry(it))).collect();
             for (jump, otherwise) in loops {
+                let (jump, otherwise) = (LinkAddress(jump), otherwise.map(LinkAddress));
                 self.sites.entry(jump).or_default().loops = true;
                 for address in otherwise.into_iter().chain([jump]) {
                     self.sites.entry(address).or_default();
@@ -282,7 +308,7 @@ impl LibrarySites {
                 tail_returns.into_iter().map(probe_at_call_end).collect(),
             );
         }
-        for address in sites.call_sites.into_iter().filter(|_| dumps_after) {
+        for address in call_sites.into_iter().filter(|_| dumps_after) {
             self.sites.entry(address).or_default();
             request(Purpose::DirectCallSite, vec![probe_at_call_end(address)]);
         }

@@ -1,5 +1,6 @@
 //! Scripts of samples and hits, in a program whose function N has the addresses from N00 to N99.
 
+use rprof_address::{FileOffset, LinkAddress, LoadBias, RuntimeAddress};
 use rprof_profile::{EventId, Root, Truncation, Unwinding, testing};
 use rprof_sampler::{
     Backing, Hit, Host, LibraryIndex, Mapping, Payload, PerfRecord, RawFrame, RawSample, Recorder,
@@ -40,14 +41,23 @@ fn scan(rules: &Rules) -> SiteScan {
     };
     SiteScan {
         functions: (0..rules.functions.len()).map(function).collect(),
-        requests: vec![RequestSite { address: TOGGLE, request: Request::ToggleCollect }],
+        requests: vec![RequestSite {
+            address: LinkAddress(TOGGLE),
+            request: Request::ToggleCollect,
+        }],
         ..SiteScan::default()
     }
 }
 
 fn mapping() -> Mapping {
     let identity = FileIdentity::Inode { major: 0, minor: 0, inode: 0 };
-    Mapping { start: 0, end: 1000, offset: 0, path: "/bin/demo".into(), identity }
+    Mapping {
+        start: RuntimeAddress(0),
+        end: RuntimeAddress(1000),
+        offset: FileOffset(0),
+        path: "/bin/demo".into(),
+        identity,
+    }
 }
 
 fn triggers(rules: Rules) -> Triggers {
@@ -64,7 +74,12 @@ impl Run {
         let rules =
             Rules { functions, starts_uncollected, client_requests: true, ..Rules::default() };
         let mut run = Run(triggers(rules), Regions::default());
-        let region = Region { start: 0, end: 1000, shift: 0, library: LibraryIndex(2) };
+        let region = Region {
+            start: RuntimeAddress(0),
+            end: RuntimeAddress(1000),
+            bias: LoadBias::NONE,
+            library: LibraryIndex(2),
+        };
         run.1.insert(region);
         run.map(mapping(), region);
         run
@@ -102,7 +117,8 @@ impl Run {
 
 fn frames(stack: &[u64]) -> Vec<RawFrame> {
     let kinds = [FrameKind::Interrupted].into_iter().chain(std::iter::repeat(FrameKind::Return));
-    let frame = |(&address, kind)| RawFrame { address, kind, in_kernel: false };
+    let frame =
+        |(&address, kind)| RawFrame { address: RuntimeAddress(address), kind, in_kernel: false };
     stack.iter().rev().zip(kinds).map(frame).collect()
 }
 
@@ -130,7 +146,7 @@ fn a_return_address_is_probed_until_other_calls_make_it_hot() {
     let mut run = Run::new(&[Role::DumpAfter], false);
     let is_probed = |run: &Run| {
         let requests = run.0.probe_requests(MAIN.pid, &run.1);
-        requests.iter().flat_map(|it| &it.probes).any(|probe| probe.address == 850)
+        requests.iter().flat_map(|it| &it.probes).any(|probe| probe.address.0 == 850)
     };
     for _ in 0..2 {
         run.hit(&[850, 100]);
@@ -169,8 +185,13 @@ fn only_a_region_with_probes_asks_for_them() {
     let mut run = Run::new(&[Role::CountCalls], false);
     run.0.take_discoveries();
     let asks = [100, 200].map(|from: u64| {
-        let shift = from.wrapping_sub(5000);
-        let region = Region { start: 5000, end: 5100, shift, library: LibraryIndex(2) };
+        let bias = LoadBias::new(RuntimeAddress(5000), LinkAddress(from));
+        let region = Region {
+            start: RuntimeAddress(5000),
+            end: RuntimeAddress(5100),
+            bias,
+            library: LibraryIndex(2),
+        };
         run.map(mapping(), region);
         run.0.take_discoveries().len()
     });
@@ -198,8 +219,13 @@ fn collection_goes_by_the_stack_and_the_threads_own_toggles() {
 #[test]
 fn the_time_of_a_trap_is_not_the_programs() {
     let mut run = Run::new(&[Role::CountCalls], false);
-    let area = Mapping { start: 0x7000, end: 0x8000, path: "[uprobes]".into(), ..mapping() };
-    run.map(area, run.1.at(0).unwrap());
+    let area = Mapping {
+        start: RuntimeAddress(0x7000),
+        end: RuntimeAddress(0x8000),
+        path: "[uprobes]".into(),
+        ..mapping()
+    };
+    run.map(area, run.1.at(RuntimeAddress(0)).unwrap());
     let admitted = [100, 120, 0x7080].map(|ip| run.admits(MAIN, Root::Whole, &[850, ip]));
     assert_eq!(admitted, [false, true, false]);
 }

@@ -4,10 +4,12 @@ mod fields;
 mod sample;
 
 use std::ffi::OsStr;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 
 pub use fields::Fields;
 use perf_event_open_sys::bindings::*;
+use rprof_address::{FileOffset, RuntimeAddress};
 use rprof_profile::{BuildId, EventId};
 use rprof_symbols::FileIdentity;
 pub use sample::REGISTER_MASK;
@@ -200,6 +202,7 @@ fn mapping(kind: u32, flags: u32, mut fields: Fields) -> Option<Mapping> {
     };
     let protection_and_flags = usize::from(kind == PERF_RECORD_MMAP2);
     let path = OsStr::from_bytes(fields.skip(protection_and_flags)?.text()?.to_bytes()).into();
-    let mapping = Mapping { start, end: start.saturating_add(length), offset, path, identity };
+    let Range { start, end } = RuntimeAddress(start).span(length);
+    let mapping = Mapping { start, end, offset: FileOffset(offset), path, identity };
     (flags & PERF_RECORD_MISC_MMAP_DATA == 0).then_some(mapping)
 }

@@ -1,6 +1,7 @@
 //! The body of a sample.
 
 use perf_event_open_sys::bindings::*;
+use rprof_address::RuntimeAddress;
 use rprof_unwind::{Reg, Registers, WordSize};
 
 use super::{Fields, Layout, Raw};
@@ -53,7 +54,7 @@ impl Layout {
             None if self.is_user_only && in_kernel && chain.len() < 2 => (0, false),
             _ => (ip, in_kernel),
         };
-        Some(RawSample { weight, count, ip, in_kernel, chain, user })
+        Some(RawSample { weight, count, ip: RuntimeAddress(ip), in_kernel, chain, user })
     }
 
     /// The id and the count of each event that a sample was to read, if it has both.

@@ -1,6 +1,7 @@
 //! Reads the stacks of blocked threads for which the kernel gave none: those that were asleep
 //! when sampling began and, without the right to sample the kernel, all others too.
 
+use rprof_address::RuntimeAddress;
 use rprof_profile::{EventId, Unwinding};
 use rprof_unwind::{Piece, Registers, WordSize};
 
@@ -84,7 +85,7 @@ impl OffCpuStacks {
             self.top.resize(FIRST_READ, 0);
             let length = proc::read_memory(task.tid, registers.sp(), &mut self.top);
             self.rest.read_by = now();
-            let (ip, stack) = (registers.ip(), &self.top[..length]);
+            let (ip, stack) = (RuntimeAddress(registers.ip()), &self.top[..length]);
             let user = UserState { registers, stack, stopped_early: false, in_system_call: false };
             let user = (self.unwinding != Unwinding::None).then_some(user);
             let sample = RawSample { ip, user, ..RawSample::default() };
@@ -108,7 +109,7 @@ impl Host for BlockedStack {
 
     fn rest_of_stack(&mut self, partial: &Walk) -> Option<RestOfStack<'_>> {
         let (memory, sp) = (TargetMemory::open(partial.task).ok()?, partial.user.registers.sp());
-        self.parts = memory.read_present(sp..memory.mapping_at(sp)?.end.min(sp + DEEPEST));
+        self.parts = memory.read_present(sp..memory.mapping_at(sp)?.end.0.min(sp + DEEPEST));
         self.read_by = now();
         let pieces =
             self.parts.iter().map(|&(address, ref bytes)| Piece { address, bytes }).collect();

@@ -11,6 +11,7 @@ use std::sync::LazyLock;
 use nix::errno::Errno;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
+use rprof_address::{FileOffset, RuntimeAddress};
 use rprof_profile::Protection;
 use rprof_symbols::FileIdentity;
 
@@ -195,9 +196,9 @@ fn mapping(line: &[u8]) -> Option<(Mapping, bool)> {
     let ((start, end), permissions, offset) = (field()?.split_once('-')?, field()?, field()?);
     let ((major, minor), inode) = (field()?.split_once(':')?, field()?.parse().ok()?);
     let mapping = Mapping {
-        start: hex(start)?,
-        end: hex(end)?,
-        offset: hex(offset)?,
+        start: RuntimeAddress(hex(start)?),
+        end: RuntimeAddress(hex(end)?),
+        offset: FileOffset(hex(offset)?),
         path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
         identity: FileIdentity::Inode {
             major: hex(major)? as u32,

@@ -11,6 +11,7 @@ use std::time::{Duration, SystemTime};
 
 use nix::time::ClockId;
 use object::{Object, ObjectSegment, ReadCache};
+use rprof_address::RuntimeAddress;
 use rprof_profile::{BuildId, Library, LibraryKind};
 use rprof_symbols::{Binary, DebugFileLocator, FileIdentity, MappedFile, Process};
 use rustc_hash::FxHashMap;
@@ -107,7 +108,12 @@ impl FileHost {
             && written.is_none_or(|written| changed <= written)
             && self.latest_time_of_day().or(*written).is_some_and(|mapped| changed <= mapped);
         let Mapping { path, identity, .. } = mapping;
-        let file = MappedFile { path, start: 0, end: 0, identity: identity.clone() };
+        let file = MappedFile {
+            path,
+            start: RuntimeAddress(0),
+            end: RuntimeAddress(0),
+            identity: identity.clone(),
+        };
         if !is_unchanged {
             log::debug!("{path:?} is not used: it may have changed, or be another machine's");
             return None;
@@ -142,14 +148,14 @@ fn open_copy(path: &Path, mapping: &Mapping) -> Result<Binary, rprof_symbols::Er
 /// Whether the file has an executable segment that holds the mapping. A loader's first mapping,
 /// from offset 0, also reserves the room for all other segments.
 fn could_be_mapped(file: &File, mapping: &Mapping) -> bool {
-    let length = if mapping.offset == 0 { 1 } else { mapping.end.saturating_sub(mapping.start) };
+    let length = if mapping.offset.0 == 0 { 1 } else { mapping.end - mapping.start };
     let cache = ReadCache::new(file);
     let Ok(elf) = object::File::parse(&cache) else { return false };
     elf.segments().filter(|segment| segment.permissions().executable()).any(|segment| {
         let (start, size) = segment.file_range();
         let pages = start / PAGE..start.saturating_add(size).div_ceil(PAGE);
-        let last = mapping.offset.saturating_add(length).saturating_sub(1);
-        size > 0 && pages.contains(&(mapping.offset / PAGE)) && pages.contains(&(last / PAGE))
+        let last = mapping.offset.0.saturating_add(length).saturating_sub(1);
+        size > 0 && pages.contains(&(mapping.offset.0 / PAGE)) && pages.contains(&(last / PAGE))
     })
 }
 

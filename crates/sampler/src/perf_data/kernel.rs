@@ -24,15 +24,15 @@ impl Kernel {
     pub fn map(&mut self, mapping: Mapping) {
         let path = mapping.path.to_string_lossy();
         if let Some(symbol) = path.strip_prefix("[kernel.kallsyms]") {
-            self.anchor = Some((symbol.to_owned(), mapping.offset));
+            self.anchor = Some((symbol.to_owned(), mapping.offset.0));
             // It is empty if perf was not allowed to see the kernel's addresses.
             let is_known = mapping.start < mapping.end;
-            self.core = if is_known { mapping.start..mapping.end } else { 0..u64::MAX };
+            self.core = if is_known { mapping.start.0..mapping.end.0 } else { 0..u64::MAX };
             if let FileIdentity::BuildId(id) = mapping.identity {
                 self.build_id = Some(id);
             }
         } else {
-            self.add_module(module_name(&mapping.path), mapping.start..mapping.end);
+            self.add_module(module_name(&mapping.path), mapping.start.0..mapping.end.0);
         }
     }
 

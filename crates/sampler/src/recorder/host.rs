@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use rprof_address::{LoadBias, RuntimeAddress};
 use rprof_profile::BuildId;
 use rprof_symbols::{Binary, Process};
 use rprof_unwind::{CodeReader, End, Piece, StackFrame};
@@ -41,14 +42,14 @@ pub trait Host {
     }
 
     /// Whether anonymous memory at `addresses` has a copy of the code of the binary at `path`.
-    /// `shift` turns them into link-time addresses. `None` if that cannot be told.
+    /// `None` if that cannot be told.
     fn is_copied(
         &mut self,
         _task: Task,
         _binary: &Binary,
         _path: &Path,
-        _addresses: Range<u64>,
-        _shift: u64,
+        _addresses: Range<RuntimeAddress>,
+        _bias: LoadBias,
     ) -> Option<bool> {
         None
     }
@@ -65,7 +66,12 @@ pub trait Host {
     }
 
     /// Whether a process still has the code of the file at `path`. Without a path, whether it runs.
-    fn is_mapped(&mut self, _pid: u32, _addresses: Range<u64>, _path: Option<&Path>) -> bool {
+    fn is_mapped(
+        &mut self,
+        _pid: u32,
+        _addresses: Range<RuntimeAddress>,
+        _path: Option<&Path>,
+    ) -> bool {
         true
     }
 

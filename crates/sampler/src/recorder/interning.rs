@@ -1,5 +1,6 @@
 //! Turns run-time addresses into frames, and lists of them into one stack id.
 
+use rprof_address::LoadBias;
 use rprof_profile::{
     Frame, FrameId, FrameKind, LibraryId, Root, Stack, StackId, StackInterner, Unsampled,
 };
@@ -82,13 +83,13 @@ impl Interner {
     }
 
     fn frame(&mut self, raw: RawFrame, regions: &Regions, libraries: &mut Libraries) -> FrameId {
-        let (index, shift) = match regions.at(raw.address) {
-            _ if raw.in_kernel => (LibraryIndex::KERNEL, 0),
-            Some(region) => (region.library, region.shift),
-            None => (LibraryIndex::UNMAPPED, 0),
+        let (index, bias) = match regions.at(raw.address) {
+            _ if raw.in_kernel => (LibraryIndex::KERNEL, LoadBias::NONE),
+            Some(region) => (region.library, region.bias),
+            None => (LibraryIndex::UNMAPPED, LoadBias::NONE),
         };
         let (library, kind) = (libraries.id(index), raw.kind);
-        self.frame_id(Frame { library, address: raw.address.wrapping_add(shift), kind })
+        self.frame_id(Frame { library, address: bias.link(raw.address).0, kind })
     }
 
     /// The stack for cost without a sample. Its one frame is in a library that is named for `cause`.

@@ -1,6 +1,7 @@
 //! Finds the addresses of a sample's stack, and whether they are all of it.
 
 use perf_event_open_sys::bindings::{PERF_CONTEXT_KERNEL, PERF_CONTEXT_MAX, PERF_CONTEXT_USER};
+use rprof_address::{LinkAddress, RuntimeAddress};
 use rprof_profile::{FrameKind, Root, Sample, Truncation, Unwinding};
 use rprof_unwind::{End, Image, Piece, Reg, Registers, StackFrame, Walker};
 
@@ -22,15 +23,15 @@ const IN_ENTRY_CODE: Root = Root::Truncated(Truncation::NoUnwindInfo);
 /// A frame before its library is looked up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RawFrame {
-    pub address: u64,
+    pub address: RuntimeAddress,
     pub kind: FrameKind,
     pub in_kernel: bool,
 }
 
 impl RawFrame {
     /// An address within the instruction that is running.
-    pub fn inside(self) -> u64 {
-        self.address.wrapping_sub(u64::from(self.kind == FrameKind::Return))
+    pub fn inside(self) -> RuntimeAddress {
+        self.address - u64::from(self.kind == FrameKind::Return)
     }
 }
 
@@ -58,7 +59,7 @@ pub struct StackWalker {
     pub frames: Vec<RawFrame>,
     unwinds: bool,
     /// The address in `entry_SYSCALL_64` to which system calls return, once one was sampled.
-    system_call_return: u64,
+    system_call_return: RuntimeAddress,
 }
 
 impl StackWalker {
@@ -67,7 +68,7 @@ impl StackWalker {
             walker: Walker::new(unwinding != Unwinding::Dwarf),
             frames: Vec::new(),
             unwinds: matches!(unwinding, Unwinding::Auto | Unwinding::Dwarf),
-            system_call_return: 0,
+            system_call_return: RuntimeAddress(0),
         }
     }
 
@@ -108,18 +109,19 @@ impl StackWalker {
         if kernel_depth > ENTRY_DEPTH && is_call_begun && user.in_system_call {
             self.system_call_return = outermost.address;
         }
-        let is_returning = outermost.address.wrapping_sub(self.system_call_return) < EXIT_CODE_SIZE;
+        let is_returning = outermost.address - self.system_call_return < EXIT_CODE_SIZE;
         kernel_depth == 1 && !is_call_begun && !is_returning
     }
 
     /// Takes the kernel's frames, and its walk of user frame pointers if there is no stack copy.
     fn read_chain(&mut self, sample: &RawSample, regions: &Regions) {
         let (mut in_kernel, mut kind) = (sample.in_kernel, FrameKind::Interrupted);
-        for address in sample.chain.iter().copied().map(u64::from_le_bytes) {
-            match address {
+        for word in sample.chain.iter().copied().map(u64::from_le_bytes) {
+            let address = RuntimeAddress(word);
+            match word {
                 PERF_CONTEXT_USER if sample.user.is_some() => break,
                 PERF_CONTEXT_MAX.. => {
-                    (in_kernel, kind) = (address == PERF_CONTEXT_KERNEL, FrameKind::Interrupted);
+                    (in_kernel, kind) = (word == PERF_CONTEXT_KERNEL, FrameKind::Interrupted);
                 }
                 // The kernel follows whatever is in the frame pointer's register.
                 _ if !in_kernel && kind == FrameKind::Return && regions.at(address).is_none() => {
@@ -178,7 +180,7 @@ impl StackWalker {
 
     fn finish(&mut self, end: End, user: &UserState) -> Root {
         self.frames.extend(self.walker.frames().iter().map(|frame| RawFrame {
-            address: frame.address,
+            address: RuntimeAddress(frame.address),
             kind: if frame.after_call { FrameKind::Return } else { FrameKind::Interrupted },
             in_kernel: false,
         }));
@@ -215,10 +217,10 @@ impl SampleContext<'_> {
     /// Exit and exec go on in the kernel after the program and its stack are gone. An empty copy
     /// alone proves nothing: the stack's page may be swapped out, or under a NUMA hint.
     fn has_left_program(&self, user: &UserState) -> bool {
-        let ip = user.registers.ip();
+        let ip = RuntimeAddress(user.registers.ip());
         let is_leaving = |region: Region| {
             let (binary, _) = self.libraries.file_of(region.library)?;
-            let address = ip.wrapping_add(region.shift);
+            let LinkAddress(address) = region.bias.link(ip);
             let code = binary.code_around(address)?;
             let before = code.bytes.get(..address.checked_sub(code.address)? as usize)?;
             Some(LEAVING_CALLS.contains(&system_call_number(before, &user.registers)?))
@@ -261,6 +263,7 @@ fn root_of(end: End, user: &UserState) -> Root {
 
 #[cfg(test)]
 mod tests {
+    use rprof_address::LoadBias;
     use rprof_unwind::WordSize;
 
     use super::super::LibraryIndex;
@@ -287,13 +290,13 @@ mod tests {
             UserState { registers, stack: &[0; 64], stopped_early: true, in_system_call: true }
         });
         let words = [PERF_CONTEXT_KERNEL].iter().chain(chain).map(|word| word.to_le_bytes());
-        let (ip, chain) = (chain[0], &Vec::from_iter(words));
+        let (ip, chain) = (RuntimeAddress(chain[0]), &Vec::from_iter(words));
         let sample = &RawSample { ip, in_kernel: true, chain, user, ..RawSample::default() };
         let (mut regions, libraries) = (Regions::default(), &mut Libraries::default());
         regions.insert(Region {
-            start: CODE,
-            end: 2 * CODE,
-            shift: 0,
+            start: RuntimeAddress(CODE),
+            end: RuntimeAddress(2 * CODE),
+            bias: LoadBias::NONE,
             library: LibraryIndex::UNMAPPED,
         });
         let context =

@@ -3,6 +3,7 @@
 mod files;
 
 use perf_event_open_sys::bindings::{PERF_CONTEXT_KERNEL, PERF_CONTEXT_USER};
+use rprof_address::{FileOffset, RuntimeAddress};
 use rprof_profile::{Profile, Thread, Truncation};
 use rprof_symbols::FileIdentity;
 use rprof_unwind::{Reg, Registers, WordSize};
@@ -37,7 +38,13 @@ struct Replay {
 
 fn mapping(path: &str, start: u64) -> Mapping {
     let identity = FileIdentity::Inode { major: 0, minor: 0, inode: 0 };
-    Mapping { start, end: start + 0x1000, offset: 0, path: path.into(), identity }
+    Mapping {
+        start: RuntimeAddress(start),
+        end: RuntimeAddress(start + 0x1000),
+        offset: FileOffset(0),
+        path: path.into(),
+        identity,
+    }
 }
 
 impl Replay {
@@ -151,7 +158,12 @@ fn in_kernel(stack: &[u8], stopped_early: bool, in_system_call: bool) -> RawSamp
     let mut registers = Registers::new(WordSize::Bits64, 0x1010, 0x7000_0000);
     registers.set(Reg::Bp, 0);
     let user = UserState { registers, stack, stopped_early, in_system_call };
-    RawSample { ip: KERNEL, in_kernel: true, user: Some(user), ..RawSample::default() }
+    RawSample {
+        ip: RuntimeAddress(KERNEL),
+        in_kernel: true,
+        user: Some(user),
+        ..RawSample::default()
+    }
 }
 
 #[test]

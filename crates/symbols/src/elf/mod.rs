@@ -21,6 +21,7 @@ use std::sync::{Once, OnceLock};
 use std::time::SystemTime;
 
 use object::pod::{self, Pod};
+use rprof_address::{FileOffset, LinkAddress};
 use rprof_profile::BuildId;
 use rprof_unwind::{Image, Section, WordSize};
 
@@ -167,9 +168,12 @@ impl Binary {
     }
 
     /// The segments that are in part at these `offsets` of the file, and how many bytes of each.
-    fn segments_in(&self, offsets: &Range<u64>) -> impl Iterator<Item = (&Segment, u64)> + use<'_> {
+    fn segments_in(
+        &self,
+        offsets: &Range<FileOffset>,
+    ) -> impl Iterator<Item = (&Segment, u64)> + use<'_> {
         let [start, end] =
-            [offsets.start, offsets.end].map(|it| it.saturating_sub(self.start_in_file()));
+            [offsets.start, offsets.end].map(|it| it.0.saturating_sub(self.start_in_file()));
         self.headers.segments.iter().filter_map(move |segment| {
             let Range { start: first, end: last } = segment.offsets;
             Some((segment, last.min(end).checked_sub(first.max(start)).filter(|&it| it > 0)?))
@@ -177,22 +181,25 @@ impl Binary {
     }
 
     /// Whether an executable segment is at these `offsets` of the file, at least in part.
-    pub fn has_code_in(&self, offsets: &Range<u64>) -> bool {
+    pub fn has_code_in(&self, offsets: &Range<FileOffset>) -> bool {
         self.segments_in(offsets).any(|(segment, _)| segment.executable)
     }
 
-    /// The link-time address minus the file offset (wrapping), in an executable mapping of `len`
-    /// bytes from `offset`.
-    pub fn bias(&self, offset: u64, len: u64) -> Option<u64> {
-        let end = offset.saturating_add(len);
+    /// That of the first byte of an executable mapping of `len` bytes from `offset`.
+    pub fn link_address(&self, offset: FileOffset, len: u64) -> Option<LinkAddress> {
+        let end = offset.span(len).end;
         // lld and mold pack segments, so a mapping's first and last page hold others too.
         let candidates = self.segments_in(&(offset..end)).map(|(segment, shared)| {
             let [first, last] = [segment.offsets.start, segment.offsets.end]
                 .map(|it| it.saturating_add(self.start_in_file()));
-            let exact = first / PAGE == offset / PAGE && last.div_ceil(PAGE) == end.div_ceil(PAGE);
-            ((segment.executable, exact, shared), segment.address.wrapping_sub(first))
+            let exact =
+                first / PAGE == offset.0 / PAGE && last.div_ceil(PAGE) == end.0.div_ceil(PAGE);
+            (
+                (segment.executable, exact, shared),
+                LinkAddress(segment.address) + (offset - FileOffset(first)),
+            )
         });
-        candidates.max().map(|(_, bias)| bias)
+        candidates.max().map(|(_, address)| address)
     }
 
     /// False once the file has been overwritten in place. What was read since the last time that

@@ -15,7 +15,7 @@ pub(super) fn copy(pid: u32, mapped: &MappedFile) -> Option<Result<Binary, Error
     let process = Process::new(pid.try_into().ok()?).ok()?;
     let maps = process.maps().ok()?.0;
     let position =
-        maps.iter().position(|map| (map.address.0..map.address.1).contains(&mapped.start))?;
+        maps.iter().position(|map| (map.address.0..map.address.1).contains(&mapped.start.0))?;
     let code = &maps[position];
     if matches!(mapped.identity, FileIdentity::Inode { inode, .. } if inode != code.inode) {
         return None;

@@ -8,6 +8,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
 use nix::sys::statfs::{BTRFS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, fstatfs};
+use rprof_address::{FileOffset, RuntimeAddress};
 use rprof_profile::BuildId;
 
 use super::{DebugFileLocator, Process, RootedPath, loaded, path_from};
@@ -22,8 +23,8 @@ const MAX_SEARCH: u64 = 256 << 20;
 pub struct MappedFile<'a> {
     /// As the kernel reports it, so it may end in ` (deleted)`.
     pub path: &'a Path,
-    pub start: u64,
-    pub end: u64,
+    pub start: RuntimeAddress,
+    pub end: RuntimeAddress,
     pub identity: FileIdentity,
 }
 
@@ -38,9 +39,9 @@ pub enum FileIdentity {
 #[derive(Clone, Debug, Default)]
 pub struct EmbeddedSearch {
     /// The file offset of the mapping.
-    pub offset: u64,
+    pub offset: FileOffset,
     /// None starts before this offset.
-    pub from: u64,
+    pub from: FileOffset,
 }
 
 /// The path that the file of a mapping has, or had.
@@ -140,8 +141,7 @@ fn open_as(
             (file, whole)
         }
     };
-    let offsets =
-        search.offset..search.offset.saturating_add(mapped.end.wrapping_sub(mapped.start));
+    let offsets = search.offset.span(mapped.end - mapped.start);
     if whole.as_ref().is_ok_and(|binary| binary.has_code_in(&offsets)) {
         return whole;
     }
@@ -151,12 +151,12 @@ fn open_as(
 /// The ELF file whose code is at `offsets` of a larger one. To be mapped, it has to start a page.
 fn embedded(
     file: &File,
-    offsets: Range<u64>,
-    from: u64,
+    offsets: Range<FileOffset>,
+    from: FileOffset,
     target_path: &RootedPath,
 ) -> Option<Binary> {
-    let first = from.max(offsets.start.saturating_sub(MAX_SEARCH)).max(PAGE);
-    let starts = (first / PAGE..=offsets.start / PAGE).rev().map(|page| page * PAGE);
+    let first = from.0.max(offsets.start.0.saturating_sub(MAX_SEARCH)).max(PAGE);
+    let starts = (first / PAGE..=offsets.start.0 / PAGE).rev().map(|page| page * PAGE);
     starts
         .filter_map(|start| elf_at(file, start, target_path).ok())
         .find(|it| it.has_code_in(&offsets))

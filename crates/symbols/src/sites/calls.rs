@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 
+use rprof_address::LinkAddress;
 use rprof_profile::analysis::Pattern;
 use rprof_unwind::Image;
 
@@ -19,11 +20,11 @@ pub(super) const CALL: u8 = 0xe8;
 /// Bytes that only look like such a call are among them. Nothing ever returns to those.
 pub fn find_calls<'f>(
     binary: &Binary,
-    address: u64,
+    address: LinkAddress,
     functions: impl Iterator<Item = &'f FunctionSites>,
     patterns: &[Pattern],
-) -> Vec<(u64, String)> {
-    let Some(code) = binary.code_around(address) else { return Vec::new() };
+) -> Vec<(LinkAddress, String)> {
+    let Some(code) = binary.code_around(address.0) else { return Vec::new() };
     let entries = functions.flat_map(|it| it.entries.iter().map(|&entry| (entry, it.name.clone())));
     let mut names: HashMap<u64, Option<String>> =
         entries.map(|(entry, name)| (entry, Some(name))).collect();
@@ -39,7 +40,7 @@ pub fn find_calls<'f>(
                 patterns.iter().any(|pattern| is_named(pattern, &names)).then(|| names[0].clone())
             });
         }
-        Some((end, names.get(&target)?.clone()?))
+        Some((LinkAddress(end), names.get(&target)?.clone()?))
     };
     memchr::memchr_iter(CALL, code.bytes).filter_map(call).collect()
 }

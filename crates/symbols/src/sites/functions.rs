@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use iced_x86::{Instruction, Mnemonic, Register};
+use rprof_address::LinkAddress;
 use rprof_profile::analysis::{Parameters, Pattern, demangle};
 
 use super::decoder_at;
@@ -80,10 +81,10 @@ pub fn find_functions(
     (functions, indirect.into_iter().collect())
 }
 
-pub fn find_symbol(binary: &Binary, symbol: &[u8]) -> Option<u64> {
+pub fn find_symbol(binary: &Binary, symbol: &[u8]) -> Option<LinkAddress> {
     let tables = SymbolTable::all(binary, None, None);
     let (_, code) = tables.first()?.callable().find(|(name, _)| *name == symbol)?;
-    Some(code?.start)
+    Some(LinkAddress(code?.start))
 }
 
 /// Callgrind spells a template with its return type, which is passed over here.

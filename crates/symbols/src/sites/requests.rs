@@ -6,6 +6,7 @@
 
 use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 use memchr::memmem;
+use rprof_address::LinkAddress;
 use rprof_unwind::{Image, Reg, WordSize};
 
 use super::decoder_at;
@@ -41,13 +42,13 @@ pub enum Operand {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RequestSite {
-    pub address: u64,
+    pub address: LinkAddress,
     pub request: Request,
 }
 
 /// Searches the executable segment that holds `address`.
-pub fn find_requests(binary: &Binary, address: u64) -> Vec<RequestSite> {
-    let Some(code) = binary.code_around(address) else { return Vec::new() };
+pub fn find_requests(binary: &Binary, address: LinkAddress) -> Vec<RequestSite> {
+    let Some(code) = binary.code_around(address.0) else { return Vec::new() };
     let site = |family: usize| {
         let number = *code.bytes.get(family.checked_sub(1)?).filter(|&&number| number < 6)?;
         site_of(binary, number, code.address + (family + FAMILY.len()) as u64)
@@ -56,9 +57,9 @@ pub fn find_requests(binary: &Binary, address: u64) -> Vec<RequestSite> {
 }
 
 /// The string literal at `address`, if there is one.
-pub fn constant_text(binary: &Binary, address: u64) -> Option<&[u8]> {
+pub fn constant_text(binary: &Binary, address: LinkAddress) -> Option<&[u8]> {
     let constants = binary.section(".rodata")?;
-    constants.bytes.get(address.checked_sub(constants.address)? as usize..).map(until_nul)
+    constants.bytes.get(address.0.checked_sub(constants.address)? as usize..).map(until_nul)
 }
 
 /// The request's number is the last four bytes before `end`.
@@ -84,14 +85,14 @@ fn site_of(binary: &Binary, number: u8, end: u64) -> Option<RequestSite> {
             };
             if let Some(argument) = rest.iter().find(is_argument) {
                 let request = Request::DumpAt(source(argument));
-                return Some(RequestSite { address: argument.ip(), request });
+                return Some(RequestSite { address: LinkAddress(argument.ip()), request });
             }
             Request::DumpAt(None)
         }
         4 => Request::StartInstrumentation,
         _ => Request::StopInstrumentation,
     };
-    Some(RequestSite { address: store.ip(), request })
+    Some(RequestSite { address: LinkAddress(store.ip()), request })
 }
 
 /// The instructions from `address` to Valgrind's marker, if they lead straight to one.

@@ -9,6 +9,7 @@ use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection};
 use proptest::prelude::*;
 use proptest::sample::Index;
+use rprof_address::{FileOffset, LinkAddress};
 use rprof_symbols::{Binary, Error, SymbolSource};
 use rprof_unwind::Image;
 
@@ -60,9 +61,12 @@ fn the_bias_is_that_of_the_code_even_where_segments_share_a_page() {
     }
     let binary = Binary::from_bytes(bytes).unwrap();
     for (offset, len) in [(0, 0x2000), (0, 0x1000), (0x1000, 0x1000)] {
-        assert_eq!(binary.bias(offset, len), Some(0x1000));
+        assert_eq!(
+            binary.link_address(FileOffset(offset), len),
+            Some(LinkAddress(offset + 0x1000))
+        );
     }
-    assert_eq!(binary.bias(0x2000, 0x1000), None);
+    assert_eq!(binary.link_address(FileOffset(0x2000), 0x1000), None);
 }
 
 #[test]
@@ -126,7 +130,7 @@ proptest! {
         }
         bytes.truncate(cut.map_or(usize::MAX, |cut| cut.index(bytes.len())));
         if let Ok(binary) = Binary::from_bytes(bytes) {
-            binary.bias(0, 4096);
+            binary.link_address(FileOffset(0), 4096);
             binary.code_around(code.start);
             session(binary.into()).name(code.step_by(5).chain([0, u64::MAX]));
         }

@@ -4,6 +4,8 @@ mod go;
 mod jumps;
 mod without_cfi;
 
+use rprof_address::{LinkAddress, RuntimeAddress};
+
 use crate::cfi::{General, Scratch};
 use crate::frame_address::FrameAddress;
 use crate::memory::Memory;
@@ -19,8 +21,9 @@ const MAX_SWITCHES: u32 = 64;
 
 /// The code that a process has mapped.
 pub trait AddressSpace {
-    /// The module at a run-time address, and the address within it.
-    fn module_at(&mut self, address: u64) -> Option<(&mut Module, u64)>;
+    /// The module at an address, and the address within it. A [`Module`] knows only those, and
+    /// registers and stacks hold only run-time addresses.
+    fn module_at(&mut self, address: RuntimeAddress) -> Option<(&mut Module, LinkAddress)>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -210,7 +213,7 @@ impl<S: AddressSpace> Walk<'_, S> {
 
     /// `None` if there is no code at `address`.
     fn rule_at(&mut self, address: u64, after_call: bool) -> Option<Rule> {
-        let (module, address) = self.space.module_at(address)?;
+        let (module, LinkAddress(address)) = self.space.module_at(RuntimeAddress(address))?;
         Some(module.rule(
             FrameAddress { address, after_call },
             self.memory.word,
@@ -219,7 +222,7 @@ impl<S: AddressSpace> Walk<'_, S> {
     }
 
     fn frame_address(&mut self, frame: StackFrame) -> Option<(&mut Module, FrameAddress)> {
-        let (module, address) = self.space.module_at(frame.address)?;
+        let (module, LinkAddress(address)) = self.space.module_at(RuntimeAddress(frame.address))?;
         Some((module, FrameAddress { address, after_call: frame.after_call }))
     }
 }

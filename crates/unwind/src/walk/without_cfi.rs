@@ -1,5 +1,7 @@
 //! Heuristics for a frame without CFI. [`Walk::is_return_address`] is the check that they share.
 
+use rprof_address::{LinkAddress, LoadBias, RuntimeAddress};
+
 use super::{AddressSpace, End, StackFrame, Step, Walk};
 use crate::infer::{Inference, Reach};
 use crate::module::Preceding;
@@ -187,10 +189,11 @@ impl<S: AddressSpace> Walk<'_, S> {
         if self.frame_address(self.frame).is_some_and(|(module, _)| module.is_generated()) {
             return Reach::Unknown;
         }
-        let (word, goal) = (self.memory.word, self.frame.address);
+        let (word, address) = (self.memory.word, RuntimeAddress(address));
         let Some((module, linked)) = self.space.module_at(address) else { return Reach::Unknown };
         // An address in another module is none that the function's own code leads to.
-        let goal = goal.wrapping_add(linked.wrapping_sub(address));
+        let LinkAddress(goal) =
+            LoadBias::new(address, linked).link(RuntimeAddress(self.frame.address));
         module.reach(start, goal, word)
     }
 
@@ -216,7 +219,7 @@ impl<S: AddressSpace> Walk<'_, S> {
     }
 
     pub(super) fn preceding(&mut self, address: u64) -> Option<Preceding> {
-        let (module, address) = self.space.module_at(address)?;
+        let (module, LinkAddress(address)) = self.space.module_at(RuntimeAddress(address))?;
         Some(module.preceding(address, self.memory.word))
     }
 

@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SectionKind};
+use rprof_address::{LinkAddress, RuntimeAddress};
 use rprof_unwind::{AddressSpace, Image, Module, Section, WordSize};
 
 use crate::tracee::Tracee;
@@ -160,9 +161,12 @@ fn load(tracee: &Tracee, path: &str, addresses: &Range<u64>) -> (Module, Option<
 }
 
 impl AddressSpace for Space {
-    fn module_at(&mut self, address: u64) -> Option<(&mut Module, u64)> {
+    fn module_at(
+        &mut self,
+        RuntimeAddress(address): RuntimeAddress,
+    ) -> Option<(&mut Module, LinkAddress)> {
         let mapping = self.mappings.iter().find(|it| it.addresses.contains(&address))?;
         let (path, shift) = mapping.code.as_ref()?;
-        Some((&mut self.modules.get_mut(path)?.0, address.wrapping_add(*shift)))
+        Some((&mut self.modules.get_mut(path)?.0, LinkAddress(address.wrapping_add(*shift))))
     }
 }

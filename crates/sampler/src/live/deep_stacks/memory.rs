@@ -11,6 +11,7 @@ use std::os::unix::fs::FileExt;
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
+use rprof_address::RuntimeAddress;
 use rprof_symbols::FileIdentity;
 
 use super::PAGE;
@@ -33,7 +34,7 @@ impl TargetMemory {
 
     pub fn mapping_at(&self, address: u64) -> Option<Mapping> {
         let mut mappings = proc::mappings(self.task).into_iter().map(|(mapping, _)| mapping);
-        mappings.find(|mapping| (mapping.start..mapping.end).contains(&address))
+        mappings.find(|mapping| mapping.addresses().contains(&RuntimeAddress(address)))
     }
 
     /// The address and the bytes of each part of `range` that is in memory.
@@ -59,7 +60,7 @@ impl TargetMemory {
         let (Some(first), Some(last)) = (untouched.first(), untouched.last()) else { return };
         let has_no_file = |mapping: Mapping| {
             matches!(mapping.identity, FileIdentity::Inode { major: 0, minor: 0, inode: 0 })
-                && last.end <= mapping.end
+                && last.end <= mapping.end.0
         };
         if self.mapping_at(first.start).is_some_and(has_no_file)
             && let Ok(mem) = File::open(proc::task_file(self.task, "mem"))

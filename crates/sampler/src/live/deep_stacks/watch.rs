@@ -76,8 +76,8 @@ impl Watch {
             let log = |error: &_| log::debug!("cannot read the stack of {:?}: {error}", self.task);
             let memory = TargetMemory::open(self.task).inspect_err(log).ok()?;
             let stack = memory.mapping_at(self.slot)?;
-            let start = self.slot.saturating_sub(BELOW_SLOT).max(stack.start);
-            let parts = memory.read_present(start..stack.end.min(self.slot + self.length));
+            let start = self.slot.saturating_sub(BELOW_SLOT).max(stack.start.0);
+            let parts = memory.read_present(start..stack.end.0.min(self.slot + self.length));
             let time = now();
             // The main thread's control block is elsewhere, and may share a mapping with a fiber.
             let on_own_stack = match self.task.tid == self.task.pid {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use rprof_address::FileOffset;
 use rprof_symbols::{Binary, EmbeddedSearch, Error, FileIdentity, MappedFile, Process, undeleted};
 use rustc_hash::FxHashMap;
 
@@ -32,7 +33,7 @@ struct Known {
 struct Miss {
     is_elf: bool,
     /// The highest offset of any.
-    offset: u64,
+    offset: FileOffset,
     used_at: Instant,
 }
 
@@ -55,7 +56,7 @@ impl Known {
 impl Files {
     pub fn open(&mut self, pid: u32, mapping: &Mapping) -> Backing {
         let Mapping { start, end, offset, ref path, ref identity } = *mapping;
-        let offsets = offset..offset.saturating_add(end.wrapping_sub(start));
+        let offsets = mapping.offsets();
         let known = self.entry(mapping, identity.clone());
         if let Some(binary) = known.binaries().find(|it| it.has_code_in(&offsets)) {
             return Backing::Binary(binary);
@@ -66,7 +67,7 @@ impl Files {
                 true => known.binaries().find(|it| it.start_in_file() == 0).map(Ok),
                 false => Some(Err(Error::NotElf)),
             });
-        let searched = miss.map_or(0, |miss| miss.offset);
+        let searched = miss.map_or(FileOffset(0), |miss| miss.offset);
         let opened = remembered.unwrap_or_else(|| {
             let file = MappedFile { path, start, end, identity: identity.clone() };
             let search = EmbeddedSearch { offset, from: searched };

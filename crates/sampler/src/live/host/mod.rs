@@ -9,6 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use rprof_address::{LoadBias, RuntimeAddress};
 use rprof_symbols::{Binary, Process, sites, undeleted};
 use rprof_unwind::CodeReader;
 use rustc_hash::FxHashMap;
@@ -32,18 +33,18 @@ impl LiveHost {
     }
 
     /// See [`Session::loader_hook`](super::Session::loader_hook).
-    pub fn loader_hook(&mut self, task: Task) -> Option<u64> {
+    pub fn loader_hook(&mut self, task: Task) -> Option<RuntimeAddress> {
         let is_loader =
             |it: &Mapping| it.path.file_name().is_some_and(|it| it.as_bytes().starts_with(b"ld"));
         let loader = self.mappings(task).into_iter().rfind(is_loader)?;
         let Backing::Binary(binary) = self.files.open(task.pid, &loader) else { return None };
         let hook = sites::find_symbol(&binary, b"_dl_debug_state")?;
-        Some(hook.wrapping_sub(loader.shift_in(&binary)?))
+        Some(loader.bias_of(&binary)?.runtime(hook))
     }
 
     /// All processes of a word size have the same one, and rprof's own cannot exit meanwhile.
     fn vdso(&mut self, task: Task, mapping: &Mapping) -> Option<Arc<Binary>> {
-        let wide = mapping.start > u32::MAX.into();
+        let wide = mapping.start.0 > u32::MAX.into();
         if let Some(known) = self.vdsos.get(&wide) {
             return Some(known.clone());
         }
@@ -51,7 +52,7 @@ impl LiveHost {
         let owner = if wide { own } else { task };
         let (vdso, _) = proc::mappings(owner).into_iter().find(|it| it.0.path == mapping.path)?;
         let mut bytes = vec![0; (vdso.end - vdso.start) as usize];
-        proc::read_memory(owner.tid, vdso.start, &mut bytes);
+        proc::read_memory(owner.tid, vdso.start.0, &mut bytes);
         let binary = Arc::new(
             Binary::from_bytes(bytes)
                 .inspect_err(|error| log::debug!("cannot read the vDSO: {error}"))
@@ -83,14 +84,13 @@ impl Host for LiveHost {
         task: Task,
         binary: &Binary,
         path: &Path,
-        addresses: Range<u64>,
-        shift: u64,
+        addresses: Range<RuntimeAddress>,
+        bias: LoadBias,
     ) -> Option<bool> {
         let is_file = |now: &Mapping| {
-            (now.start..now.end).contains(&addresses.start)
-                && undeleted(&now.path) == undeleted(path)
+            now.addresses().contains(&addresses.start) && undeleted(&now.path) == undeleted(path)
         };
-        let is_copied = moved_text::is_copied(task, binary, addresses.clone(), shift);
+        let is_copied = moved_text::is_copied(task, binary, addresses.clone(), bias);
         // The record is from a moment ago, and the library may have been loaded there again.
         if is_copied == Some(false) || proc::mappings(task).iter().any(|(now, _)| is_file(now)) {
             return Some(false);

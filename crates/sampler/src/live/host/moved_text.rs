@@ -4,18 +4,23 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use rprof_address::{FileOffset, LoadBias, RuntimeAddress};
 use rprof_symbols::Binary;
 
 use super::files::Files;
 use crate::live::proc;
 use crate::{Backing, Mapping, Task};
 
-/// Whether the process has the code of `binary` at `addresses`, which `shift` turns into link-time
-/// ones. `None` if its memory is gone, blank or not ours to read.
-pub fn is_copied(task: Task, binary: &Binary, addresses: Range<u64>, shift: u64) -> Option<bool> {
-    let linked = addresses.start.wrapping_add(shift)..addresses.end.wrapping_add(shift);
-    binary.is_copied_to(linked, |address, buffer| {
-        proc::read_memory(task.tid, address.wrapping_sub(shift), buffer)
+/// Whether the process has the code of `binary` at `addresses`. `None` if its memory is gone, blank
+/// or not ours to read.
+pub fn is_copied(
+    task: Task,
+    binary: &Binary,
+    addresses: Range<RuntimeAddress>,
+    bias: LoadBias,
+) -> Option<bool> {
+    binary.is_copied_to(bias.link(addresses.start)..bias.link(addresses.end), |address, buffer| {
+        proc::read_memory(task.tid, bias.runtime(address).0, buffer)
     })
 }
 
@@ -44,7 +49,7 @@ pub fn executable_mappings(task: Task, files: &mut Files) -> Vec<Mapping> {
             let neighbours = file_indices[next.saturating_sub(1)..].iter().take(2);
             for neighbour in neighbours.map(|&it| &all[it].0) {
                 let Some(moved) = moved_from(task, neighbour, &rest, &all, files) else { continue };
-                let offset = rest.offset.wrapping_add(moved.end - rest.start);
+                let offset = rest.offset_of(moved.end);
                 let after = Mapping { start: moved.end, offset, ..rest.clone() };
                 mappings.extend([Mapping { end: moved.start, ..rest }, moved]);
                 rest = after;
@@ -65,13 +70,11 @@ fn moved_from(
     files: &mut Files,
 ) -> Option<Mapping> {
     // From offset 0, so that a file of data is not searched for ELF files inside it.
-    let whole = Mapping { offset: 0, ..neighbour.clone() };
+    let whole = Mapping { offset: FileOffset(0), ..neighbour.clone() };
     let Backing::Binary(binary) = files.open(task.pid, &whole) else { return None };
-    let code_beside = |it: &Mapping| {
-        binary.code_beside(it.start, it.offset..it.offset.saturating_add(it.end - it.start))
-    };
+    let code_beside = |it: &Mapping| binary.code_beside(it.start, it.offsets());
     // How many of the file's mappings would have its code there.
-    let support = |place: &(Range<u64>, u64)| {
+    let support = |place: &(Range<RuntimeAddress>, FileOffset)| {
         let own = all.iter().filter(|(it, _)| it.identity == neighbour.identity);
         own.filter(|(it, _)| code_beside(it).contains(place)).count()
     };
@@ -81,9 +84,9 @@ fn moved_from(
     places.into_iter().find_map(|place| {
         let (code, offset) = &place;
         let (start, end) = (code.start.max(memory.start), code.end.min(memory.end));
-        let offset = offset.wrapping_add(start - code.start);
+        let offset = *offset + (start - code.start);
         let moved = Mapping { start, end, offset, ..neighbour.clone() };
-        let is_copied = is_copied(task, &binary, start..end, moved.shift_in(&binary)?);
+        let is_copied = is_copied(task, &binary, start..end, moved.bias_of(&binary)?);
         // Yama may forbid us the memory. One mapping alone may be of a file that is only being read.
         is_copied.unwrap_or_else(|| support(&place) > 1).then_some(moved)
     })

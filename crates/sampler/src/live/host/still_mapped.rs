@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
+use rprof_address::RuntimeAddress;
 use rprof_symbols::undeleted;
 
 use crate::live::proc;
@@ -28,7 +29,7 @@ enum State {
     Running {
         task: Task,
         program: PathBuf,
-        executable: OnceCell<Vec<Range<u64>>>,
+        executable: OnceCell<Vec<Range<RuntimeAddress>>>,
     },
 }
 
@@ -66,7 +67,12 @@ impl Host for StillMapped {
         crate::live::now()
     }
 
-    fn is_mapped(&mut self, pid: u32, addresses: Range<u64>, path: Option<&Path>) -> bool {
+    fn is_mapped(
+        &mut self,
+        pid: u32,
+        addresses: Range<RuntimeAddress>,
+        path: Option<&Path>,
+    ) -> bool {
         self.latest.take_if(|(latest, _)| *latest != pid);
         let (_, state) =
             self.latest.get_or_insert_with(|| (pid, State::of(pid, self.is_proc_ours)));
@@ -77,10 +83,10 @@ impl Host for StillMapped {
         let is_path = |found: &Path| undeleted(found) == undeleted(path);
         let list = || {
             let executable = proc::mappings(*task).into_iter().filter(|it| it.1);
-            executable.map(|(mapping, _)| mapping.start..mapping.end).collect()
+            executable.map(|(mapping, _)| mapping.addresses()).collect()
         };
         // The list is empty if the thread has just exited, which says nothing of the others.
-        let overlaps = |list: &Vec<Range<u64>>| {
+        let overlaps = |list: &Vec<Range<RuntimeAddress>>| {
             list.is_empty() || list.iter().any(|it| it.start < end && start < it.end)
         };
         is_path(program)

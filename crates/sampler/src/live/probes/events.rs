@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use nix::errno::Errno;
 use perf_event_open_sys::bindings::*;
+use rprof_address::RuntimeAddress;
 
 use crate::decode::REGISTER_MASK;
 use crate::live::events::attrs;
@@ -76,9 +77,9 @@ pub fn hits(needs_stack: bool) -> perf_event_attr {
 }
 
 /// Has `attr` overflow whenever the instruction at `address` is about to run.
-pub fn breakpoint(mut attr: perf_event_attr, address: u64) -> perf_event_attr {
+pub fn breakpoint(mut attr: perf_event_attr, address: RuntimeAddress) -> perf_event_attr {
     (attr.type_, attr.config, attr.bp_type) = (PERF_TYPE_BREAKPOINT, 0, HW_BREAKPOINT_X);
-    attr.bp_addr = address;
+    attr.bp_addr = address.0;
     attr.bp_len = size_of::<u64>() as u64;
     attr.sample_period = 1;
     attr.set_remove_on_exec((*REMOVES_ON_EXEC).into());

@@ -15,6 +15,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 use perf_event_open_sys::bindings::{PERF_COUNT_SW_PAGE_FAULTS, perf_event_attr};
+use rprof_address::RuntimeAddress;
 use rustc_hash::FxHashMap;
 
 use super::events;
@@ -68,7 +69,7 @@ pub struct ExecStop {
     stopped: Arc<EventFd>,
     exec: Option<StopEvent>,
     /// The address of the loader's function, while there are stop events at it.
-    loader: Option<u64>,
+    loader: Option<RuntimeAddress>,
     /// By thread. Each takes a debug register.
     loads: FxHashMap<u32, StopEvent>,
     /// From an exec until the first release after it.
@@ -166,7 +167,7 @@ impl ExecStop {
     }
 
     /// Puts the stop events at the loader's function, or takes them away.
-    pub fn set_loader(&mut self, loader: Option<u64>) {
+    pub fn set_loader(&mut self, loader: Option<RuntimeAddress>) {
         self.loader = loader;
         self.loads.drain().for_each(|(_, event)| self.needs_sigcont |= event.close());
         if loader.is_some() {

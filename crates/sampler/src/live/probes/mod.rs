@@ -16,6 +16,7 @@ use std::rc::Rc;
 use events::LossTracked;
 pub use exec_stop::ExecStop;
 pub use request::{Probe, ProbeRequest, Refusal};
+use rprof_address::RuntimeAddress;
 use rprof_profile::EventId;
 use rustc_hash::{FxHashMap, FxHashSet};
 use uprobes::{Links, Uprobes};
@@ -68,7 +69,7 @@ pub struct Probes {
     uprobes: Option<Option<Uprobes>>,
     /// By thread, CPU and address: the id of the event that reported the first hit. A thread that
     /// was born while a breakpoint was opened may have it twice, and the other's hits are dropped.
-    first_ids: FxHashMap<u32, FxHashMap<(u32, u64), u64>>,
+    first_ids: FxHashMap<u32, FxHashMap<(u32, RuntimeAddress), u64>>,
 }
 
 impl Probes {
@@ -215,7 +216,7 @@ impl Probes {
         let mappings = proc::mappings(task).into_iter().filter_map(|(it, code)| code.then_some(it));
         let mappings: Vec<Mapping> = mappings.collect();
         let mapping_of =
-            |probe: &Probe| mappings.iter().find(|it| (it.start..it.end).contains(&probe.address));
+            |probe: &Probe| mappings.iter().find(|it| it.addresses().contains(&probe.address));
         let mut process = self.processes.remove(&pid).unwrap_or_default();
         if requests.iter().all(|request| request.is_tentative) {
             process.links = Links::default();

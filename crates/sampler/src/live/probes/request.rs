@@ -1,5 +1,7 @@
 //! What a controller wants probed.
 
+use rprof_address::RuntimeAddress;
+
 /// Instructions to probe, all or none.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ProbeRequest {
@@ -14,8 +16,8 @@ pub struct ProbeRequest {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Probe {
-    pub address: u64,
+pub struct Probe<Address = RuntimeAddress> {
+    pub address: Address,
     /// Whether a hit has to show the callers, and not only the return address.
     pub needs_stack: bool,
     /// Whether a hit is to wake the recorder, since it may end a part or call for other probes.

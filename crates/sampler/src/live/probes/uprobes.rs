@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 use perf_event_open_sys::bindings::PERF_COUNT_SW_BPF_OUTPUT;
+use rprof_address::{FileOffset, RuntimeAddress};
 use rprof_symbols::FileIdentity;
 use rustc_hash::FxHashSet;
 
@@ -58,7 +59,7 @@ pub struct Uprobes([HitProgram; 2]);
 #[derive(Default)]
 pub struct Links {
     links: Vec<OwnedFd>,
-    offsets: FxHashSet<(FileIdentity, u64)>,
+    offsets: FxHashSet<(FileIdentity, FileOffset)>,
 }
 
 impl Uprobes {
@@ -66,12 +67,17 @@ impl Uprobes {
         let uprobes = Uprobes([HitProgram::new(false, rings)?, HitProgram::new(true, rings)?]);
         // Until Linux 6.10 a link served only the main thread. The fix began to refuse a negative
         // pid as invalid, before it looks at the file.
-        match uprobes::attach(uprobes.0[0].program.as_fd(), u32::MAX, c"/", &[0]) {
+        match uprobes::attach(uprobes.0[0].program.as_fd(), u32::MAX, c"/", &[FileOffset(0)]) {
             Err(Errno::EINVAL) => {}
             _ => return Err(Errno::EOPNOTSUPP),
         }
         // A kernel without these links calls everything invalid, and not only this file.
-        match uprobes::attach(uprobes.0[0].program.as_fd(), std::process::id(), c"/", &[0]) {
+        match uprobes::attach(
+            uprobes.0[0].program.as_fd(),
+            std::process::id(),
+            c"/",
+            &[FileOffset(0)],
+        ) {
             Err(Errno::EBADF) => Ok(uprobes),
             _ => Err(Errno::EOPNOTSUPP),
         }
@@ -82,7 +88,12 @@ impl Uprobes {
     }
 
     /// Each probe comes with its mapping. Returns the addresses that the kernel refused.
-    pub fn attach(&self, pid: u32, links: &mut Links, probes: &[(Probe, &Mapping)]) -> Vec<u64> {
+    pub fn attach(
+        &self,
+        pid: u32,
+        links: &mut Links,
+        probes: &[(Probe, &Mapping)],
+    ) -> Vec<RuntimeAddress> {
         let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for &(probe, mapping) in probes {
             let group = groups.entry((mapping.start, mapping.end, probe.needs_stack)).or_default();
@@ -96,7 +107,8 @@ impl Uprobes {
             // The kernel refuses a whole list for one instruction that it cannot step over.
             let mut lists = vec![&group[..]];
             while let Some(list) = lists.pop() {
-                let offsets: Vec<u64> = list.iter().map(|(_, (_, offset))| *offset).collect();
+                let offsets: Vec<FileOffset> =
+                    list.iter().map(|(_, (_, offset))| *offset).collect();
                 match uprobes::attach(program, pid, &file, &offsets) {
                     Ok(link) => {
                         links.links.push(link);
@@ -131,6 +143,6 @@ impl Drop for Links {
     }
 }
 
-fn file_offset(probe: Probe, mapping: &Mapping) -> (FileIdentity, u64) {
-    (mapping.identity.clone(), probe.address - mapping.start + mapping.offset)
+fn file_offset(probe: Probe, mapping: &Mapping) -> (FileIdentity, FileOffset) {
+    (mapping.identity.clone(), mapping.offset_of(probe.address))
 }

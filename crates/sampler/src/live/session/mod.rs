@@ -16,6 +16,7 @@ use std::time::Duration;
 pub use controller::Controller;
 use poller::{Awaited, LONGEST_WAIT, Poller};
 use protected::Protected;
+use rprof_address::RuntimeAddress;
 use rprof_profile::{
     Action, Event, PartBoundary, Profile, Record, Run, Scope, StackId, Status, ThreadId,
 };
@@ -457,7 +458,7 @@ impl<C: Controller> Session<C> {
 
     /// The address of `_dl_debug_state`, which a dynamic loader calls when it has mapped libraries
     /// and before it runs any of their code.
-    pub fn loader_hook(&mut self, task: Task) -> Option<u64> {
+    pub fn loader_hook(&mut self, task: Task) -> Option<RuntimeAddress> {
         self.host.loader_hook(task)
     }
 

@@ -12,7 +12,8 @@ use std::path::{Path, PathBuf};
 pub use libraries::{Libraries, ProcessModules};
 use processes::Processes;
 pub use regions::{LibraryIndex, Region, Regions};
-use rprof_symbols::{Binary, Process, undeleted};
+use rprof_address::{LinkAddress, LoadBias, RuntimeAddress};
+use rprof_symbols::{Process, undeleted};
 use unused::UnusedFiles;
 
 use super::hooks::NewMapping;
@@ -55,7 +56,7 @@ impl AddressSpaces {
         let known = self.processes.of(task, host).regions.at(mapping.start)?;
         let binary = self.libraries.binary_of(known.library, mapping)?;
         let region = Region { start: mapping.start, end: mapping.end, ..known };
-        (mapping.shift_in(binary) == Some(known.shift)).then_some(region)
+        (mapping.bias_of(binary) == Some(known.bias)).then_some(region)
     }
 
     pub fn map(&mut self, task: Task, mapping: &Mapping, host: &mut impl Host) {
@@ -75,7 +76,7 @@ impl AddressSpaces {
             true => Backing::unknown(),
             false => host.open(task, mapping),
         };
-        let (library, shift) = match backing {
+        let (library, bias) = match backing {
             // A copy of code, in a memfd or on hugetlbfs, may begin with the ELF header.
             Backing::Binary(_)
                 if undeleted(&mapping.path) != mapping.path
@@ -83,18 +84,19 @@ impl AddressSpaces {
             {
                 return;
             }
-            Backing::Binary(binary) => match mapping.shift_in(&binary) {
-                Some(shift) => (self.libraries.binary(task, mapping, binary, host), shift),
+            Backing::Binary(binary) => match mapping.bias_of(&binary) {
+                Some(bias) => (self.libraries.binary(task, mapping, binary, host), bias),
                 // It is data, which the process made executable.
                 None => return,
             },
             Backing::Unreadable(build_id, cause) => (
                 self.libraries.unreadable(mapping, build_id, cause),
-                mapping.offset.wrapping_sub(start),
+                // Its frames are known by their file offsets.
+                LoadBias::new(start, LinkAddress(mapping.offset.0)),
             ),
             Backing::Generated => return self.map_generated(task, mapping, host),
         };
-        self.insert(task, mapping, Region { start, end, shift, library }, host);
+        self.insert(task, mapping, Region { start, end, bias, library }, host);
     }
 
     /// Where new memory has a copy of the code that was there. Those regions stay as they are.
@@ -103,17 +105,16 @@ impl AddressSpaces {
         task: Task,
         mapping: &Mapping,
         host: &mut impl Host,
-    ) -> Vec<Range<u64>> {
+    ) -> Vec<Range<RuntimeAddress>> {
         let process = self.processes.of(task, host);
         let is_copied = |region: &Region| {
             let Some((binary, path)) = self.libraries.file_of(region.library) else { return false };
-            let is_copied =
-                host.is_copied(task, binary, path, region.start..region.end, region.shift);
+            let is_copied = host.is_copied(task, binary, path, region.addresses(), region.bias);
             // A library may have been closed to make room, but the program never is.
             is_copied.unwrap_or(process.program == Some(region.library))
         };
-        let copied = process.regions.within(mapping.start..mapping.end).filter(is_copied);
-        copied.map(|region| region.start..region.end).collect()
+        let copied = process.regions.within(mapping.addresses()).filter(is_copied);
+        copied.map(|region| region.addresses()).collect()
     }
 
     fn map_generated(&mut self, task: Task, mapping: &Mapping, host: &mut impl Host) {
@@ -122,7 +123,7 @@ impl AddressSpaces {
         for next in copied.into_iter().chain(std::iter::once(mapping.end..mapping.end)) {
             if start < next.start {
                 let library = self.generated(task, host);
-                let region = Region { start, end: next.start, shift: 0, library };
+                let region = Region { start, end: next.start, bias: LoadBias::NONE, library };
                 self.insert(task, mapping, region, host);
             }
             start = next.end;
@@ -175,14 +176,6 @@ impl AddressSpaces {
             self.libraries.module(index).refresh();
         }
         self.unused.close(&mut self.processes, &mut self.libraries, sampled_at);
-    }
-}
-
-impl Mapping {
-    /// What to add to an address to get the link-time one, wrapping.
-    pub(crate) fn shift_in(&self, binary: &Binary) -> Option<u64> {
-        let bias = binary.bias(self.offset, self.end.wrapping_sub(self.start))?;
-        Some(self.offset.wrapping_sub(self.start).wrapping_add(bias))
     }
 }
 

@@ -1,5 +1,7 @@
 //! The executable memory of one process.
 
+use rprof_address::{LoadBias, RuntimeAddress};
+
 use std::ops::Range;
 
 /// The index of a library, whether or not it has a `LibraryId` in the profile.
@@ -13,11 +15,17 @@ impl LibraryIndex {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Region {
-    pub start: u64,
-    pub end: u64,
-    /// What to add to a run-time address to get the library's own, wrapping.
-    pub shift: u64,
+    pub start: RuntimeAddress,
+    pub end: RuntimeAddress,
+    /// It leads to what the library's frames hold: see `LibraryKind`.
+    pub bias: LoadBias,
     pub library: LibraryIndex,
+}
+
+impl Region {
+    pub fn addresses(&self) -> Range<RuntimeAddress> {
+        self.start..self.end
+    }
 }
 
 /// Sorted, and without overlaps.
@@ -29,7 +37,7 @@ pub struct Regions {
 }
 
 impl Regions {
-    pub fn at(&self, address: u64) -> Option<Region> {
+    pub fn at(&self, address: RuntimeAddress) -> Option<Region> {
         let index = self.regions.partition_point(|region| region.end <= address);
         self.regions.get(index).filter(|region| region.start <= address).copied()
     }
@@ -39,7 +47,7 @@ impl Regions {
     }
 
     /// The parts of regions that are in `addresses`.
-    pub fn within(&self, addresses: Range<u64>) -> impl Iterator<Item = Region> {
+    pub fn within(&self, addresses: Range<RuntimeAddress>) -> impl Iterator<Item = Region> {
         let Range { start, end } = addresses;
         let from_first =
             &self.regions[self.regions.partition_point(|region| region.end <= start)..];
@@ -90,11 +98,11 @@ mod tests {
         ) {
             let mut regions = Regions::default();
             for (index, &(start, end)) in ranges.iter().enumerate() {
-                regions.insert(Region { start, end, shift: 0, library: LibraryIndex(index) });
+                regions.insert(Region { start: RuntimeAddress(start), end: RuntimeAddress(end), bias: LoadBias::NONE, library: LibraryIndex(index) });
             }
             for address in 0..40 {
                 let latest = ranges.iter().rposition(|&(start, end)| (start..end).contains(&address));
-                prop_assert_eq!(regions.at(address).map(|region| region.library.0), latest);
+                prop_assert_eq!(regions.at(RuntimeAddress(address)).map(|region| region.library.0), latest);
             }
         }
     }

@@ -51,7 +51,7 @@ impl UnusedFiles {
                     continue;
                 }
                 let path = libraries.path(region.library);
-                if !host.is_mapped(pid, region.start..region.end, path) {
+                if !host.is_mapped(pid, region.addresses(), path) {
                     process.unmapped.push(region);
                     awaited.insert(region.library);
                 } else if libraries.is_in_root_of(region.library, pid) {

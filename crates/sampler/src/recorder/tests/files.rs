@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
+use rprof_address::RuntimeAddress;
 use rprof_symbols::{Binary, Symbolizer};
 
 use super::*;
@@ -47,9 +48,9 @@ impl Files {
 
     /// Takes a sample from `time` in the library, and says whether it was found there.
     fn sample(&mut self, recorder: &mut Recorder, time: u64) -> bool {
-        let sample = RawSample { ip: 0x5010, ..RawSample::default() };
+        let sample = RawSample { ip: RuntimeAddress(0x5010), ..RawSample::default() };
         self.observe(recorder, time, PARENT, Payload::Sample(sample));
-        recorder.regions(PARENT.pid).unwrap().at(0x5010).is_some()
+        recorder.regions(PARENT.pid).unwrap().at(RuntimeAddress(0x5010)).is_some()
     }
 
     /// Flushes a second later, and names the batch.
@@ -78,7 +79,7 @@ impl Host for Files {
         self.state().now
     }
 
-    fn is_mapped(&mut self, _: u32, _: Range<u64>, _: Option<&Path>) -> bool {
+    fn is_mapped(&mut self, _: u32, _: Range<RuntimeAddress>, _: Option<&Path>) -> bool {
         !self.state().is_unmapped
     }
 }

@@ -6,6 +6,8 @@
 use std::ffi::CStr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
+use rprof_address::FileOffset;
+
 use super::attr::*;
 use super::{BpfMap, program};
 use crate::sys::{Counter, new_descriptor};
@@ -28,7 +30,12 @@ pub fn load(code: &[u64]) -> nix::Result<OwnedFd> {
 
 /// Runs `program` whenever process `pid` comes to one of `offsets` in `file`, until the result is
 /// closed.
-pub fn attach(program: BorrowedFd, pid: u32, file: &CStr, offsets: &[u64]) -> nix::Result<OwnedFd> {
+pub fn attach(
+    program: BorrowedFd,
+    pid: u32,
+    file: &CStr,
+    offsets: &[FileOffset],
+) -> nix::Result<OwnedFd> {
     assert_ne!(pid, 0, "that would be every process");
     let mut attr = UprobeMultiLink {
         prog_fd: program.as_raw_fd() as u32,

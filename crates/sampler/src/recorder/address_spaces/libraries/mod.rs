@@ -7,6 +7,7 @@ use std::mem::take;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use rprof_address::{LinkAddress, RuntimeAddress};
 use rprof_profile::{BuildId, Library, LibraryId, LibraryKind};
 use rprof_symbols::{Binary, Runtime, SourceQueue, SymbolSource, Version, undeleted};
 use rprof_unwind::{AddressSpace, Image, Module};
@@ -199,10 +200,10 @@ impl<'a> ProcessModules<'a> {
 }
 
 impl AddressSpace for ProcessModules<'_> {
-    fn module_at(&mut self, address: u64) -> Option<(&mut Module, u64)> {
-        let latest = self.latest.filter(|region| (region.start..region.end).contains(&address));
+    fn module_at(&mut self, address: RuntimeAddress) -> Option<(&mut Module, LinkAddress)> {
+        let latest = self.latest.filter(|region| region.addresses().contains(&address));
         let region = latest.or_else(|| self.regions.at(address))?;
         self.latest = Some(region);
-        Some((self.libraries.module(region.library), address.wrapping_add(region.shift)))
+        Some((self.libraries.module(region.library), region.bias.link(address)))
     }
 }
