@@ -7,6 +7,7 @@ mod manual;
 mod messages;
 mod reading;
 mod recording;
+mod top;
 
 use std::ffi::OsString;
 use std::io;
@@ -32,6 +33,7 @@ struct Cli {
 enum Command {
     #[command(flatten)]
     Recording(recording::Command),
+    Top(Box<top::Args>),
     #[command(flatten)]
     Reading(reading::Command),
     #[command(flatten)]
@@ -49,6 +51,7 @@ fn main() -> ExitCode {
         Some(valgrind) => valgrind.run(),
         None => match Cli::parse_from(command_line()).command {
             Command::Recording(command) => command.run(),
+            Command::Top(top) => top.run().map(|()| ExitCode::SUCCESS),
             Command::Reading(command) => command.run(),
             Command::Counting(command) => command.run(),
             Command::Doctor(doctor) => doctor.run(),

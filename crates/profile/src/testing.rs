@@ -67,7 +67,13 @@ impl Builder {
 
     fn add_event(&mut self, name: &str, unit: Unit) {
         let rate = Rate::Period(PERIOD);
-        self.profile.events.push(Event { name: name.to_owned(), unit, rate, user_only: false });
+        self.profile.events.push(Event {
+            name: name.to_owned(),
+            unit,
+            rate,
+            user_only: false,
+            cpus: None,
+        });
     }
 
     fn add_sample(&mut self, text: &str, count: u32) {

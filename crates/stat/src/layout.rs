@@ -6,7 +6,7 @@ use rprof_text::numbers::grouped;
 use rprof_text::plain;
 use serde_json::json;
 
-use crate::rows::{CounterRow, Mean, Measured, Metric};
+use crate::rows::{CounterRow, Mean, Measured, Metric, NOT_COUNTED};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Layout<'a> {
@@ -73,7 +73,7 @@ fn usual_count(row: &CounterRow) -> String {
 }
 
 fn percent_running(row: &CounterRow) -> f64 {
-    100.0 * row.multiplexed.unwrap_or(1.0)
+    100.0 * row.multiplexed.unwrap_or(if row.count == Err(NOT_COUNTED) { 0.0 } else { 1.0 })
 }
 
 fn table_line(time: Option<String>, row: &CounterRow, error: Option<f64>) -> String {
@@ -143,6 +143,7 @@ mod tests {
         let read = |(count, running): (u64, u64)| Counted::Read {
             reading: Reading { count: count * scale, lost: 0, available: 1000, running },
             user_only: false,
+            only_on: None,
         };
         let counts = [(500_000_000, 1000), (1_500_000_000, 1000), (3_000_000_000, 1000)];
         let counts = counts.into_iter().chain([(7, 1000), (100_000, 500), (1000, 250), (0, 0)]);

@@ -40,7 +40,7 @@ impl Measured {
             (Some(Tool::User), _) => self.cpu_times.map(|[user, _]| user),
             (Some(Tool::System), _) => self.cpu_times.map(|[_, system]| system),
         };
-        let count = time.ok_or("<not counted>")?.as_nanos() as u64;
+        let count = time.ok_or(NOT_COUNTED)?.as_nanos() as u64;
         Ok(Reading { count, lost: 0, available: whole, running: whole })
     }
 }
@@ -87,6 +87,8 @@ pub struct Metric {
     pub meaning: &'static str,
 }
 
+pub(crate) const NOT_COUNTED: &str = "<not counted>";
+
 /// perf's caption for each event that it divides by another. All but the first are shares.
 const RATIOS: [(&str, &str); 10] = [
     ("instructions", "insn per cycle"),
@@ -105,10 +107,16 @@ pub fn rows(specs: &[EventSpec], runs: &[Measured]) -> Vec<CounterRow> {
     let mut rows: Vec<CounterRow> =
         specs.iter().enumerate().map(|(at, it)| row(at, it, runs)).collect();
     let elapsed = Mean::of(runs.iter().map(|run| run.elapsed.as_secs_f64())).value;
-    let counted = specs.iter().zip(&rows).map(|(spec, row)| Some((spec, row.count.ok()?.value)));
-    let counted: Vec<_> = counted.collect();
-    for (row, own) in rows.iter_mut().zip(&counted) {
-        row.metric = own.and_then(|(spec, count)| metric(spec, count, &counted, elapsed));
+    let only_on = |counted: &Counted| match *counted {
+        Counted::Read { only_on, .. } => only_on,
+        Counted::Unsupported | Counted::Forbidden => None,
+    };
+    let counts = specs.iter().zip(&rows).zip(&runs[0].counted).map(|((spec, row), counted)| {
+        Some(Count { spec, value: row.count.ok()?.value, only_on: only_on(counted) })
+    });
+    let counts = Vec::from_iter(counts);
+    for (row, own) in rows.iter_mut().zip(&counts) {
+        row.metric = own.and_then(|own| metric(own, &counts, elapsed));
     }
     rows
 }
@@ -149,14 +157,19 @@ fn row(index: usize, spec: &EventSpec, runs: &[Measured]) -> CounterRow {
     }
 }
 
-fn metric(
-    spec: &EventSpec,
-    count: f64,
-    all: &[Option<(&EventSpec, f64)>],
-    elapsed: f64,
-) -> Option<Metric> {
+#[derive(Clone, Copy)]
+struct Count<'a> {
+    spec: &'a EventSpec,
+    value: f64,
+    only_on: Option<u32>,
+}
+
+/// An event is divided only by one that was counted on the same cores.
+fn metric(own: Count, all: &[Option<Count>], elapsed: f64) -> Option<Metric> {
+    let Count { spec, value: count, only_on } = own;
     let find = |wanted: &dyn Fn(&EventSpec) -> bool| {
-        all.iter().flatten().find(|&&(other, count)| wanted(other) && count > 0.0).map(|it| it.1)
+        let mut others = all.iter().flatten().filter(|it| it.only_on == only_on && it.value > 0.0);
+        others.find(|it| wanted(it.spec)).map(|it| it.value)
     };
     let plain = |value, meaning| Some(Metric { value, decimals: 3, is_percentage: false, meaning });
     if is_clock(spec) {

@@ -40,8 +40,9 @@ pub fn method(profile: &Profile, id: EventId, weight: u64) -> String {
         Rate::Period(period) => format!("every {}", grouped(period)),
     };
     let scope = if event.user_only { ", outside the kernel only" } else { "" };
+    let cores = if event.cpus.is_some() { ", on some cores only" } else { "" };
     let scaled = tally.multiplexed.map(|it| format!(", scaled from {}", percent(it.into(), 1000)));
-    format!("sampled {rate}{scope}{}", scaled.unwrap_or_default())
+    format!("sampled {rate}{scope}{cores}{}", scaled.unwrap_or_default())
 }
 
 pub(crate) fn warnings(profile: &Profile) -> Vec<String> {
@@ -88,8 +89,9 @@ fn of_waiting(profile: &Profile) -> Vec<String> {
     let unknown = (share(unknown, total) >= NOTABLE).then(|| {
         format!(
             "{} of the time is in waits whose stack is unknown: they were over before it could be \
-             read, or reading was not allowed. Record as root to get every one.",
-            percent(unknown, total)
+             read, or reading was not allowed. {} to get every one.",
+            percent(unknown, total),
+            crate::quality::with_kernel(profile)
         )
     });
     let preempted = (share(preempted, total) >= NOTABLE).then(|| {

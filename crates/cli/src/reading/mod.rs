@@ -1,18 +1,17 @@
 //! The commands that read a profile.
 
-mod annotate;
+pub mod annotate;
 mod call_graph;
 mod convert;
 mod diff;
 mod filter;
 mod input;
 mod merge;
-mod notation;
+pub mod notation;
 pub mod output;
 mod report;
 mod script;
 mod sibling_files;
-mod top;
 
 use std::process::ExitCode;
 
@@ -20,7 +19,6 @@ use std::process::ExitCode;
 pub enum Command {
     Report(Box<report::Args>),
     Annotate(Box<annotate::Args>),
-    Top(Box<top::Args>),
     Convert(Box<convert::Args>),
     Diff(Box<diff::Args>),
     Merge(merge::Args),
@@ -32,7 +30,6 @@ impl Command {
         match self {
             Command::Report(args) => args.run()?,
             Command::Annotate(args) => args.run()?,
-            Command::Top(args) => args.run()?,
             Command::Convert(args) => args.run()?,
             Command::Diff(args) => return args.run(),
             Command::Merge(args) => args.run()?,

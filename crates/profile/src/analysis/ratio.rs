@@ -1,6 +1,7 @@
 //! Figures that two events give together, such as instructions per cycle.
 
 use super::{Cost, Selection};
+use crate::Event;
 
 /// One selected event divided by another.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,10 +16,11 @@ pub struct Ratio {
 }
 
 impl Ratio {
-    /// Those that the selected events allow. Both events must have the same modifiers.
+    /// Those that the selected events allow. Both events must have the same modifiers and CPUs.
     pub fn all(selection: &Selection) -> Vec<Self> {
         let events = &selection.code().profile().events;
-        let names: Vec<_> = selection.events().iter().map(|&id| split(&events[id].name)).collect();
+        let names: Vec<_> = selection.events().iter().map(|&id| split(&events[id])).collect();
+        let cpus = |column: usize| &events[selection.events()[column]].cpus;
         let ratio = |(numerator, &(event, ref modifiers)): (usize, &(&str, String))| {
             let is_share = event != "instructions";
             // Of the shares, reports show those of misses: `cache-misses` gives `cache-miss`.
@@ -28,8 +30,18 @@ impl Ratio {
                 "IPC".to_owned()
             };
             let whole = Self::denominator_of(event)?;
-            let denominator = names.iter().position(|it| (it.0, &it.1) == (&whole, modifiers))?;
-            Some(Self { name: name + modifiers, is_share, numerator, denominator })
+            let is_whole = |&column: &usize| {
+                (names[column].0, &names[column].1, cpus(column))
+                    == (&whole, modifiers, cpus(numerator))
+            };
+            let denominator = (0..names.len()).find(is_whole)?;
+            // Each type of core has a column of its own.
+            let cores = events[selection.events()[denominator]]
+                .name
+                .split_once('/')
+                .filter(|_| cpus(numerator).is_some());
+            let cores = cores.map_or(String::new(), |(pmu, _)| format!(" {pmu}"));
+            Some(Self { name: name + modifiers + &cores, is_share, numerator, denominator })
         };
         names.iter().enumerate().filter_map(ratio).collect()
     }
@@ -53,11 +65,14 @@ impl Ratio {
     }
 }
 
-/// An event's usual name, and what else is said of it: its PMU and its modifiers.
-fn split(name: &str) -> (&str, String) {
-    let (name, on_pmu) = match Vec::from_iter(name.split('/'))[..] {
-        [pmu, event, modifiers] => (event, format!(" {pmu}/{modifiers}")),
-        _ => (name, String::new()),
+/// An event's usual name, and what else is said of it: its modifiers and, unless its CPUs tell that,
+/// its PMU.
+fn split(event: &Event) -> (&str, String) {
+    let (name, on_pmu) = match Vec::from_iter(event.name.split('/'))[..] {
+        [_, name, ""] if event.cpus.is_some() => (name, String::new()),
+        [_, name, modifiers] if event.cpus.is_some() => (name, format!(":{modifiers}")),
+        [pmu, name, modifiers] => (name, format!(" {pmu}/{modifiers}")),
+        _ => (&*event.name, String::new()),
     };
     let (name, modifiers) = name.split_at(name.find(':').unwrap_or(name.len()));
     let name = match name {

@@ -21,6 +21,7 @@ fn records(seconds: &[Second]) -> Vec<Record> {
         unit: Unit::Count,
         rate: Rate::Frequency(999),
         user_only: false,
+        cpus: None,
     };
     let thread = |tid| Thread { pid: 1, tid, name: "wörker\n".into(), process: "demo".into() };
     let library = |path| Library::new(path, LibraryKind::Binary, Some(BuildId(vec![1, 2])));

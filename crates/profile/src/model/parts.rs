@@ -140,8 +140,13 @@ mod tests {
     /// four are dumps, and the last four zero.
     fn records(steps: &[usize]) -> Vec<Record> {
         let thread = |(pid, tid)| Thread { pid, tid, name: "t".into(), process: "p".into() };
-        let event =
-            Event { name: "e".into(), unit: Unit::Count, rate: Rate::Period(1), user_only: true };
+        let event = Event {
+            name: "e".into(),
+            unit: Unit::Count,
+            rate: Rate::Period(1),
+            user_only: true,
+            cpus: None,
+        };
         let threads = [(1, 1), (1, 2), (3, 3)].map(thread).into();
         let mut records = vec![Record::Events(vec![event]), Record::Threads(threads)];
         for (bit, &step) in steps.iter().enumerate() {

@@ -138,8 +138,13 @@ mod tests {
             let parent = stacks.intern(Root::Whole.stack(), caller.into());
             (2..6).for_each(|callee| _ = stacks.intern(parent, callee.into()));
         }
-        let event =
-            Event { name: "e".into(), unit: Unit::Count, rate: Rate::Period(1), user_only: true };
+        let event = Event {
+            name: "e".into(),
+            unit: Unit::Count,
+            rate: Rate::Period(1),
+            user_only: true,
+            cpus: None,
+        };
         vec![
             Record::Events(vec![event]),
             Record::Threads(vec![Thread { pid: 1, tid: 1, name: "t".into(), process: "p".into() }]),

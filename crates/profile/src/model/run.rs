@@ -53,6 +53,9 @@ pub struct Event {
     pub rate: Rate,
     /// What happens in the kernel is not sampled.
     pub user_only: bool,
+    /// The CPUs that count it, if some of the target's do not, as on a hybrid CPU.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpus: Option<Vec<u32>>,
 }
 
 /// What the weight of a sample measures.

@@ -26,6 +26,8 @@ pub enum Counted {
         reading: Reading,
         /// The kernel was left out, though the event did not ask for that.
         user_only: bool,
+        /// If only one type of core counts it: the first of those CPUs.
+        only_on: Option<u32>,
     },
     Unsupported,
     /// It needs the right to watch the kernel.
@@ -119,9 +121,11 @@ impl StatSession {
                         Ok(self.plan.events.push(config))
                     }
                     Err(Error::Unsupported(_)) => Err(Counted::Unsupported),
-                    Err(Error::Pmu { .. }) => {
-                        Err(Counted::Read { reading: Reading::default(), user_only: false })
-                    }
+                    Err(Error::Pmu { .. }) => Err(Counted::Read {
+                        reading: Reading::default(),
+                        user_only: false,
+                        only_on: None,
+                    }),
                     Err(Error::Paranoid { level: 2, needed: 1 }) => Err(Counted::Forbidden),
                     Err(error) => return Err(error),
                 });
@@ -184,6 +188,7 @@ impl StatSession {
             Counted::Read {
                 reading: readings.get(event).copied().flatten().unwrap_or_default(),
                 user_only,
+                only_on: config.event.cpus.as_ref().map(|cpus| cpus[0]),
             }
         };
         self.outcomes.iter().map(|outcome| outcome.map_or_else(|refusal| refusal, read)).collect()

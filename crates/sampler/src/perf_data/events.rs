@@ -39,6 +39,7 @@ impl Events {
             unit: spec::unit_of(attr.type_, attr.config),
             rate: rate(attr.sample_period),
             user_only: attr.exclude_kernel() != 0,
+            cpus: None,
         };
         let is_dummy =
             (attr.type_, attr.config) == (PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY.into());

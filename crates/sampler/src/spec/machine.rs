@@ -46,6 +46,12 @@ impl Machine {
         Machine { pmus: pmus.collect(), tracing }
     }
 
+    /// The name of a CPU's type of core, such as `cpu_atom`.
+    pub fn pmu_of(&self, cpu: u32) -> Option<&str> {
+        let has_cpu = |pmu: &&Pmu| pmu.raw(0).cpus.is_some_and(|cpus| cpus.contains(&cpu));
+        Some(&self.pmus.iter().filter(|pmu| pmu.is_hybrid).find(has_cpu)?.name)
+    }
+
     pub fn shows_tracepoints(&self) -> bool {
         self.tracing.is_some()
     }

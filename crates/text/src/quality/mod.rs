@@ -78,8 +78,14 @@ pub fn warnings_of(profile: &Profile, quality: &Quality) -> Vec<String> {
         }
     }
     for (event, quality) in profile.events.iter().zip(&quality.events) {
-        let gaps = [lost, throttled, in_kernel, unsampled, missing];
-        warnings.extend(gaps.iter().filter_map(|gap| gap(event, quality)));
+        let gaps = [
+            lost(event, quality),
+            throttled(event, quality),
+            in_kernel(profile, event, quality),
+            unsampled(event, quality),
+            missing(event, quality),
+        ];
+        warnings.extend(gaps.into_iter().flatten());
     }
     warnings.extend(crate::events::warnings(profile));
     warnings
@@ -147,14 +153,14 @@ fn truncation(profile: &Profile, group: &TruncatedStacks) -> String {
             "they go on where rprof could not copy them. Their inner frames are right."
         }
         Truncation::TooDeep => &format!(
-            "they go on past the {} KiB that were copied, or in another stack. Record as root to get them whole.",
+            "they go on past the {} KiB that were copied, or in another stack. Record as root, on Linux 5.17 or later, to get them whole.",
             run.stack_copy.div_ceil(1024)
         ),
         Truncation::MissingPage if run.deep_stacks || run.by_root => {
             "a page of the stack was not in memory. Their inner frames are right."
         }
         Truncation::MissingPage => {
-            "a page of the stack was not in memory. Record as root to get past it."
+            "a page of the stack was not in memory. Record as root, on Linux 5.17 or later, to get past it."
         }
         Truncation::NoUnwindInfo => &no_unwind_info(profile, library),
         Truncation::BadUnwindInfo => "its unwind tables lead to no caller there.",
@@ -220,7 +226,7 @@ fn unnamed(profile: &Profile, library: &Library) -> String {
         (LibraryKind::Binary, _) => "no symbol covers that code. Assembly needs .type and .size.",
         (LibraryKind::Unreadable, _) => &unreadable(library),
         (LibraryKind::Kernel, NameQuality::Nothing) if profile.run.by_root => {
-            "kernel.kptr_restrict hid its addresses even from root."
+            "its addresses were hidden even from root, by kernel.kptr_restrict or for want of CAP_SYSLOG."
         }
         (LibraryKind::Kernel, NameQuality::Nothing) => {
             "/proc/kallsyms hid its addresses. Record as root."
@@ -276,17 +282,22 @@ fn throttled(event: &Event, quality: &EventQuality) -> Option<String> {
     })
 }
 
-fn in_kernel(event: &Event, quality: &EventQuality) -> Option<String> {
+/// How to get the right to sample the kernel. Root in a container may lack it.
+pub(crate) fn with_kernel(profile: &Profile) -> &'static str {
+    if profile.run.by_root { "Give rprof CAP_PERFMON" } else { "Record as root" }
+}
+
+fn in_kernel(profile: &Profile, event: &Event, quality: &EventQuality) -> Option<String> {
     let (weight, total) = (quality.unsampled(Unsampled::Kernel), quality.sampled.weight);
     // A hardware counter stops in the kernel, so that share comes from the scheduler's ticks.
     let about = if event.unit == Unit::Count { "About " } else { "" };
     (share(weight, total) >= NOTABLE_IN_KERNEL).then(|| {
         format!(
-            "{about}{} of {} is in the kernel, and is shown as {}. Record as root to see what \
-             calls it.",
+            "{about}{} of {} is in the kernel, and is shown as {}. {} to see what calls it.",
             percent(weight, total),
             plain(&event.name),
-            Unsampled::Kernel.label()
+            Unsampled::Kernel.label(),
+            with_kernel(profile)
         )
     })
 }
@@ -294,15 +305,17 @@ fn in_kernel(event: &Event, quality: &EventQuality) -> Option<String> {
 fn unsampled(event: &Event, quality: &EventQuality) -> Option<String> {
     let (weight, total) = (quality.unsampled(Unsampled::Missed), quality.sampled.weight);
     // With a handful of samples, the time after the last is much of the whole.
-    (share(weight, total) >= NOTABLE_UNSAMPLED && weight > quality.period.saturating_mul(4)).then(|| {
-        format!(
-            "{} of {} is shown as {}: the kernel samples neither the end of an exit, nor a task \
-             that is shorter than the period.",
-            percent(weight, total),
-            plain(&event.name),
-            Unsampled::Missed.label()
-        )
-    })
+    (share(weight, total) >= NOTABLE_UNSAMPLED && weight > quality.period.saturating_mul(4)).then(
+        || {
+            format!(
+                "{} of {} is shown as {}: the kernel samples no context switch, no end of an exit, \
+             and no task that is shorter than the period.",
+                percent(weight, total),
+                plain(&event.name),
+                Unsampled::Missed.label()
+            )
+        },
+    )
 }
 
 /// For recordings that have no rows for what was not sampled.

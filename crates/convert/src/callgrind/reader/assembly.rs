@@ -256,7 +256,7 @@ fn event(name: &str) -> Event {
     // As rprof writes a time.
     let (name, unit) =
         name.strip_suffix("Ns").map_or((name, Unit::Count), |name| (name, Unit::Nanoseconds));
-    Event { name: name.to_owned(), unit, rate: Rate::Period(1), user_only: false }
+    Event { name: name.to_owned(), unit, rate: Rate::Period(1), user_only: false, cpus: None }
 }
 
 fn thread(command: &str, pid: u32, number: Option<u32>) -> Thread {

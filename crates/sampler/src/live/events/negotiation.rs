@@ -15,8 +15,6 @@ pub struct EventConfig {
     pub spec: EventSpec,
     /// One for each PMU that counts it.
     pub variants: Vec<Variant>,
-    /// The CPUs that have it, unless all do.
-    pub cpus: Option<Vec<u32>>,
 }
 
 pub struct Variant {
@@ -86,11 +84,11 @@ impl Negotiator<'_> {
         }
         let user_only = variants.first().ok_or(refusal)?.attr.exclude_kernel() != 0;
         let (name, unit, rate) = (spec.name.clone(), spec.unit(), Rate::Period(1));
-        let event = Event { name, unit, rate, user_only };
-        let mut config = EventConfig { event, spec: spec.clone(), variants, cpus: None };
+        let event = Event { name, unit, rate, user_only, cpus: None };
+        let mut config = EventConfig { event, spec: spec.clone(), variants };
         let mut cpus = self.cpus.to_vec();
         cpus.retain(|&cpu| config.variants_on(cpu).next().is_some());
-        config.cpus = (cpus.len() < self.cpus.len()).then_some(cpus);
+        config.event.cpus = (cpus.len() < self.cpus.len()).then_some(cpus);
         Ok(config)
     }
 

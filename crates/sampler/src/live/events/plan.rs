@@ -84,8 +84,13 @@ impl EventPlan {
             attr.sample_type |= u64::from(period.map_or(0, |_| PERF_SAMPLE_PERIOD));
         })?;
         config.event.rate = rate;
-        if config.cpus.is_some() && config.variants.len() < spec.encodings.len() {
-            self.note(format!("only some of this machine's cores can count '{}'", spec.name));
+        if let Some(cpus) = config.event.cpus.as_ref().filter(|_| spec.encodings.len() > 1) {
+            let pmu = spec::Machine::default().pmu_of(cpus[0]).unwrap_or("PMU").to_owned();
+            self.note(format!(
+                "only this machine's {pmu} cores can count '{}'; to divide it by another event, give \
+                 that as {pmu}/EVENT/",
+                spec.name
+            ));
         }
         self.events.push(config);
         Ok(())
@@ -183,7 +188,7 @@ impl EventPlan {
 
     /// Whether some CPUs lack one of the events.
     pub fn has_partial_events(&self) -> bool {
-        self.events.iter().any(|config| config.cpus.is_some())
+        self.events.iter().any(|config| config.event.cpus.is_some())
     }
 
     pub fn layouts(&self) -> IndexVec<EventId, Layout> {

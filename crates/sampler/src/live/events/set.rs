@@ -79,7 +79,7 @@ pub struct EventSet {
     open: Vec<Opened>,
     /// Whether the tracking event is what tells for how long the others could have counted.
     asks_tracking: bool,
-    /// For each event: whether it can be multiplexed, and [`EventConfig::cpus`].
+    /// For each event: whether it can be multiplexed, and the CPUs that have it.
     kinds: IndexVec<EventId, (bool, Option<Vec<u32>>)>,
     /// What closed events counted, and what their successors had counted as well by then.
     closed: IndexVec<EventId, Option<Reading>>,
@@ -132,7 +132,7 @@ impl EventSet {
     ) -> nix::Result<&[Opened]> {
         if self.kinds.is_empty() {
             self.asks_tracking = !scope.is_wide() && plan.needs_tracking_event();
-            let cpus = |it: &EventConfig| it.cpus.clone().filter(|_| !scope.is_wide());
+            let cpus = |it: &EventConfig| it.event.cpus.clone().filter(|_| !scope.is_wide());
             self.kinds = plan
                 .events
                 .iter_enumerated()

@@ -14,8 +14,8 @@ use rprof_sampler::{NoHooks, Patience};
 use rprof_symbols::DebugFileLocator;
 use rprof_view::interactive::{self, Live, Settings};
 
-use super::{annotate, notation};
 use crate::messages::say;
+use crate::reading::{annotate, notation};
 use crate::recording::flags::{self, InheritFlag, SamplingFlags, TargetFlags};
 use crate::recording::signals::Signals;
 
