@@ -71,6 +71,8 @@ pub struct RawSample<'a> {
     pub count: Option<u64>,
     pub ip: RuntimeAddress,
     pub in_kernel: bool,
+    /// PERF_RECORD_MISC_EXACT_IP in user code: the other registers are from after the instruction.
+    pub is_precise: bool,
     /// The kernel's own walk, innermost first, in little-endian words with its context markers.
     pub chain: &'a [[u8; 8]],
     pub user: Option<UserState<'a>>,

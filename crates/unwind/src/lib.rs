@@ -14,6 +14,7 @@ mod infer;
 mod lookup;
 mod memory;
 mod module;
+mod precise;
 mod registers;
 mod rule;
 #[cfg(test)]
@@ -24,5 +25,6 @@ pub use cfi::{Cfi, SearchTable};
 pub use image::{Image, Section, WordSize};
 pub use memory::Piece;
 pub use module::{CodeReader, Module};
+pub use precise::PreciseSamples;
 pub use registers::{Reg, Registers};
 pub use walk::{AddressSpace, End, StackFrame, Walker};

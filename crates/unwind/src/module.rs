@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use iced_x86::Mnemonic;
+use iced_x86::{Instruction, Mnemonic};
 use rustc_hash::FxHashMap;
 
 use crate::cfi::Scratch;
@@ -156,6 +156,10 @@ impl Module {
             call.is_call_near().then(|| call.near_branch_target())
         };
         *self.first_callees.entry(address).or_insert_with(|| self.source.with_code(word, find))
+    }
+
+    pub(crate) fn instruction_at(&self, address: u64, word: WordSize) -> Option<Instruction> {
+        self.source.with_code(word, |code| code.instruction_at(address))
     }
 
     pub(crate) fn function_start(&self, at: FrameAddress) -> Option<u64> {

@@ -47,6 +47,7 @@ impl Layout {
             return Some(RawSample { weight, count, ..RawSample::default() });
         }
         let user = self.user_state(fields, in_kernel);
+        let is_precise = flags & PERF_RECORD_MISC_EXACT_IP != 0 && !in_kernel;
         // The interrupt of a user-only event can skid into the kernel. The cost is still the user's.
         let (ip, in_kernel) = match &user {
             Some(user) if self.is_user_only => (user.registers.ip(), false),
@@ -54,7 +55,15 @@ impl Layout {
             None if self.is_user_only && in_kernel && chain.len() < 2 => (0, false),
             _ => (ip, in_kernel),
         };
-        Some(RawSample { weight, count, ip: RuntimeAddress(ip), in_kernel, chain, user })
+        Some(RawSample {
+            weight,
+            count,
+            ip: RuntimeAddress(ip),
+            in_kernel,
+            is_precise,
+            chain,
+            user,
+        })
     }
 
     /// The id and the count of each event that a sample was to read, if it has both.

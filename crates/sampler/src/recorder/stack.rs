@@ -3,7 +3,7 @@
 use perf_event_open_sys::bindings::{PERF_CONTEXT_KERNEL, PERF_CONTEXT_MAX, PERF_CONTEXT_USER};
 use rprof_address::{LinkAddress, RuntimeAddress};
 use rprof_profile::{FrameKind, Root, Sample, Truncation, Unwinding};
-use rprof_unwind::{End, Image, Piece, Reg, Registers, StackFrame, Walker};
+use rprof_unwind::{End, Image, Piece, PreciseSamples, Reg, Registers, StackFrame, Walker};
 
 use super::address_spaces::{Libraries, ProcessModules, Region, Regions};
 use super::host::{Host, RestOfStack, Walk, returns};
@@ -58,6 +58,8 @@ pub struct StackWalker {
     /// Of the latest sample, innermost first.
     pub frames: Vec<RawFrame>,
     unwinds: bool,
+    /// From the first precise sample on.
+    precise: Option<Box<PreciseSamples>>,
     /// The address in `entry_SYSCALL_64` to which system calls return, once one was sampled.
     system_call_return: RuntimeAddress,
 }
@@ -68,6 +70,7 @@ impl StackWalker {
             walker: Walker::new(unwinding != Unwinding::Dwarf),
             frames: Vec::new(),
             unwinds: matches!(unwinding, Unwinding::Auto | Unwinding::Dwarf),
+            precise: None,
             system_call_return: RuntimeAddress(0),
         }
     }
@@ -89,6 +92,7 @@ impl StackWalker {
         match &sample.user {
             Some(user) if self.may_be_stale(user, kernel_depth) => IN_ENTRY_CODE,
             Some(user) if context.has_left_program(user) => Root::Whole,
+            Some(user) if sample.is_precise => self.walk_precise(context, user, host),
             Some(user) => self.walk_user_stack(context, user, host),
             None if !self.unwinds || self.frames.iter().any(|it| !it.in_kernel) => Root::Unchecked,
             // `perf_get_regs_user` gives no registers while entry code saves them. Otherwise there
@@ -133,6 +137,34 @@ impl StackWalker {
                 }
             }
         }
+    }
+
+    fn walk_precise(
+        &mut self,
+        context: SampleContext,
+        user: &UserState,
+        host: &mut impl Host,
+    ) -> Root {
+        let SampleContext { regions, libraries, .. } = context;
+        let (leaf, address) = (self.frames.len(), RuntimeAddress(user.registers.ip()));
+        let mut precise = self.precise.take().unwrap_or_default();
+        let aligned = precise.align(
+            &user.registers,
+            user.stack,
+            &mut ProcessModules::new(regions, libraries),
+        );
+        let root = if let Some((registers, stack)) = aligned {
+            let user = UserState { registers, stack, ..*user };
+            let root = self.walk_user_stack(SampleContext { libraries, ..context }, &user, host);
+            self.frames[leaf].address = address;
+            precise.learn(self.walker.frames(), &mut ProcessModules::new(regions, libraries));
+            root
+        } else {
+            self.frames.push(RawFrame { address, kind: FrameKind::Interrupted, in_kernel: false });
+            Root::Truncated(Truncation::TooDeep)
+        };
+        self.precise = Some(precise);
+        root
     }
 
     fn walk_user_stack(

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 
 use iced_x86::{Decoder, FlowControl, Instruction, Mnemonic};
-use rprof_unwind::{End, Piece, Reg, Registers, Walker, WordSize};
+use rprof_unwind::{End, Piece, PreciseSamples, Reg, Registers, Walker, WordSize};
 
 use crate::shadow::{Call, Shadow};
 use crate::space::Space;
@@ -18,6 +18,8 @@ pub struct Outcome {
     pub cut: BTreeMap<String, BTreeSet<u64>>,
     /// What was found and what was true, in the order of time.
     pub wrong: Vec<String>,
+    /// The instructions at which a precise sample would not have had the same whole stack.
+    pub imprecise: BTreeSet<String>,
 }
 
 struct Walked {
@@ -29,6 +31,7 @@ struct Walked {
 struct Checker {
     space: Space,
     walker: Walker,
+    precise: PreciseSamples,
     outcome: Outcome,
     max_steps: usize,
     /// The return addresses of calls of `__morestack`, whose CFI skips the function that it calls
@@ -47,6 +50,7 @@ pub fn step_through(command: &mut Command, max_steps: Option<usize>) -> Outcome 
     let mut checker = Checker {
         space,
         walker: Walker::new(true),
+        precise: PreciseSamples::default(),
         outcome,
         max_steps,
         repeated: BTreeSet::new(),
@@ -88,6 +92,10 @@ impl Checker {
                 matches!(instruction.mnemonic(), Mnemonic::Syscall | Mnemonic::Int);
             if is_system_call {
                 self.space.update(&tracee);
+            } else if let Some(walked) =
+                walks.last().filter(|it| it.end == End::Outermost && !signalled)
+            {
+                self.compare_precise(&tracee, &registers, walked);
             }
             let stack = self.stack_at(&tracee, sp);
             let pushed = Call { return_address: tracee.word(sp, word), slot: sp, stack };
@@ -204,6 +212,28 @@ impl Checker {
             let callers = self.walker.frames()[1..].iter().map(|frame| frame.address).collect();
             self.outcome.steps += 1;
             return Walked { ip, callers, end };
+        }
+    }
+
+    /// Takes the registers from `after` the instruction of a walk.
+    fn compare_precise(&mut self, tracee: &Tracee, after: &Registers, walked: &Walked) {
+        let (mut sampled, sp) = (after.clone(), after.sp());
+        sampled.set(Reg::Ip, walked.ip);
+        let stack = tracee.read(sp, (self.stack_at(tracee, sp) - sp).min(64 << 10));
+        let end =
+            self.precise.align(&sampled, &stack, &mut self.space).map(|(registers, bytes)| {
+                self.walker.walk(
+                    &registers,
+                    &[Piece { address: registers.sp(), bytes }],
+                    &mut self.space,
+                )
+            });
+        let callers = self.walker.frames()[1..].iter().map(|frame| &frame.address);
+        if end == Some(End::Outermost) && callers.eq(&walked.callers) {
+            self.precise.learn(self.walker.frames(), &mut self.space);
+        } else {
+            let (name, offset) = self.space.symbol(walked.ip);
+            self.outcome.imprecise.insert(format!("{name}+{offset}: {end:x?}"));
         }
     }
 

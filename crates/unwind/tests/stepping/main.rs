@@ -20,10 +20,19 @@ struct Case {
     /// Parts of the names of functions that have to be stepped through.
     visits: &'static [&'static str],
     cut: &'static [(&'static str, usize)],
+    /// Whether it has CFI and one stack, so that precise samples have to be whole too.
+    is_plain: bool,
 }
 
-const C: Case =
-    Case { tools: &[], build: "", run: "./program", max_steps: None, visits: &[], cut: &[] };
+const C: Case = Case {
+    tools: &[],
+    build: "",
+    run: "./program",
+    max_steps: None,
+    visits: &[],
+    cut: &[],
+    is_plain: false,
+};
 
 /// A missing tool skips the test, or fails it in CI.
 fn have(tools: &[&str]) -> bool {
@@ -62,6 +71,13 @@ fn check(case: Case) {
         "in {} steps, cut: {cut:?}\nwrong: {wrong}",
         outcome.steps
     );
+    // Those are returns of start-up code without CFI, and of functions that have no other instruction.
+    let is_truncated = outcome.imprecise.iter().all(|it| it.ends_with("None"));
+    assert!(
+        !case.is_plain || is_truncated && outcome.imprecise.len() <= 10,
+        "{:?}",
+        outcome.imprecise
+    );
     for part in case.visits {
         assert!(outcome.functions.iter().any(|name| name.contains(part)), "{part} never ran");
     }
@@ -94,7 +110,7 @@ const NODE: Case = Case {
 };
 
 cases! {
-    bfd: Case { build: "gcc -O2 $W/linked.c -o program", ..LINKED };
+    bfd: Case { is_plain: true, build: "gcc -O2 $W/linked.c -o program", ..LINKED };
     bfd_with_ibt: Case {
         build: "gcc -O2 -fcf-protection -Wl,-z,ibtplt $W/linked.c -o program",
         ..LINKED
@@ -105,7 +121,7 @@ cases! {
         build: "gcc -O2 -fuse-ld=gold $W/linked.c -o program",
         ..LINKED
     };
-    lld: Case { tools: CLANG, build: "clang -O2 -fuse-ld=lld $W/linked.c -o program", ..LINKED };
+    lld: Case { is_plain: true, tools: CLANG, build: "clang -O2 -fuse-ld=lld $W/linked.c -o program", ..LINKED };
     lld_with_ibt: Case {
         tools: CLANG,
         build: "clang -O2 -fcf-protection -fuse-ld=lld -Wl,-z,force-ibt $W/linked.c -o program",
@@ -121,13 +137,14 @@ cases! {
         build: "musl-gcc -O2 -static -DNO_IFUNC $W/linked.c -o program",
         ..LINKED
     };
-    i386: Case { tools: I386, build: "gcc -O2 -m32 $W/linked.c -o program", ..LINKED };
+    i386: Case { is_plain: true, tools: I386, build: "gcc -O2 -m32 $W/linked.c -o program", ..LINKED };
     i386_lld: Case {
         tools: CLANG,
         build: "clang -O2 -m32 -fuse-ld=lld $W/linked.c -o program",
         ..LINKED
     };
     frame_pointers: Case {
+        is_plain: true,
         build: "gcc -O2 -fno-omit-frame-pointer $W/linked.c -o program",
         ..LINKED
     };

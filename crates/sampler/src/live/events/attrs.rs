@@ -64,6 +64,27 @@ pub fn ask_for_samples(attr: &mut perf_event_attr, rate: Rate, unwinding: Unwind
     attr.set_exclude_callchain_kernel(attr.exclude_kernel());
 }
 
+/// Before Linux 6.15, PEBS gives its own registers only with PERF_SAMPLE_REGS_INTR. Without, a sample
+/// has those of the interrupt, many instructions later. The kernel's lockdown forbids it.
+pub fn ask_for_precise_registers(attr: &mut perf_event_attr) {
+    let add = |attr: &mut perf_event_attr| {
+        attr.sample_type |= u64::from(PERF_SAMPLE_REGS_INTR);
+        attr.sample_regs_intr = 1;
+    };
+    if attr.precise_ip() > 1
+        && attr.sample_stack_user > 0
+        && is_supported("PERF_SAMPLE_REGS_INTR", add)
+    {
+        add(attr);
+    }
+}
+
+/// Whether PERF_SAMPLE_STACK_USER is the last field of a sample. Otherwise the kernel does not
+/// shorten the copy to fit the 16 bits of a record's size.
+pub fn ends_with_stack(attr: &perf_event_attr) -> bool {
+    attr.sample_type & u64::from(PERF_SAMPLE_REGS_INTR) == 0
+}
+
 pub fn ask_for_side_band(attr: &mut perf_event_attr) {
     attr.set_mmap(1);
     attr.set_mmap2(1);

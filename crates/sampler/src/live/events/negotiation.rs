@@ -4,6 +4,7 @@ use nix::errno::Errno;
 use perf_event_open_sys::bindings::*;
 use rprof_profile::{Event, Rate, Unsampled};
 
+use super::attrs;
 use super::pmu_check::{self, PmuFault};
 use crate::live::Error;
 use crate::spec::EventSpec;
@@ -75,7 +76,10 @@ impl Negotiator<'_> {
             ask(&mut attr);
             match negotiate(spec, attr, |attr| Counter::open(attr, self.scope, Some(cpu)).map(drop))
             {
-                Ok(attr) => variants.push(Variant { attr, cpus: encoding.cpus.clone() }),
+                Ok(mut attr) => {
+                    attrs::ask_for_precise_registers(&mut attr);
+                    variants.push(Variant { attr, cpus: encoding.cpus.clone() });
+                }
                 Err(errno) => {
                     log::debug!("perf_event_open refused {} on CPU {cpu}: {errno}", spec.name);
                     refusal = self.explain(errno, spec, &attr);

@@ -199,12 +199,14 @@ impl EventPlan {
         self.events[0].attr().sample_stack_user
     }
 
-    /// The most bytes of a sample that come before its stack copy, if it has one.
+    /// The most bytes of a sample that come before its stack copy, if it ends with one.
     pub fn bytes_before_stack(&self) -> Option<usize> {
         const FIXED_FIELDS: usize = 320;
         let has_chain = self.events.iter().any(|it| it.attr().exclude_callchain_kernel() == 0);
         let frames = || proc::kernel_setting("perf_event_max_stack").unwrap_or(1 << 13) as usize;
-        (self.stack_copy() > 0).then(|| FIXED_FIELDS + if has_chain { 8 * frames() } else { 0 })
+        let mut variants = self.events.iter().flat_map(|config| &config.variants);
+        (self.stack_copy() > 0 && variants.all(|it| attrs::ends_with_stack(&it.attr)))
+            .then(|| FIXED_FIELDS + if has_chain { 8 * frames() } else { 0 })
     }
 
     /// The bytes of a sample before its call chain, if any sample may stand in for others.
@@ -226,7 +228,8 @@ impl EventPlan {
 
     pub fn set_stack_copy(&mut self, bytes: u32) {
         for attr in self.attrs().filter(|attr| attr.sample_stack_user > 0) {
-            attr.sample_stack_user = bytes;
+            attr.sample_stack_user =
+                if attrs::ends_with_stack(attr) { bytes } else { bytes.min(60 << 10) };
         }
     }
 

@@ -63,7 +63,8 @@ impl<C: Controller> Session<C> {
         );
         let (stack_copy, mut diagnostics) =
             (plan.stack_copy(), std::mem::take(&mut plan.diagnostics));
-        if (1..MAX_STACK_COPY).contains(&stack_copy)
+        if stack_copy > 0
+            && rings.best_stack_copy() < MAX_STACK_COPY
             && options.stack_copy.is_none()
             && options.ring_size.is_none()
         {
