@@ -10,6 +10,7 @@ mod rights;
 #[allow(dead_code, unused_imports, reason = "the other tests use the rest")]
 #[path = "../support/mod.rs"]
 mod support;
+mod topdown;
 
 use support::{Finished, Scratch};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use rprof_sampler::spec::Machine;
+use rprof_sampler::spec::{EventSpec, Machine, Purpose};
 
 use crate::support::{Scratch, have, have_root};
 
@@ -104,6 +104,38 @@ fn terms_and_named_events_are_as_in_perf() {
                   cpu/event=0xb7,umask=1,offcore_rsp=0x3fbfc00001/ cpu/config=0x1234,config2=7/";
     compare(&scratch, &made_up(&scratch, "intel"), events);
     compare(&scratch, &made_up(&scratch, "amd"), "cpu/event=0x28f,umask=3/k ibs_op/cnt_ctl=1/");
+}
+
+/// The events that are sampled, against those of perf's tables for each model.
+#[test]
+fn topdown_events_are_as_in_perf() {
+    if !have(&["perf"]) {
+        return;
+    }
+    let skylake = "cpu_clk_unhalted.thread_p,uops_retired.retire_slots,idq_uops_not_delivered.core,\
+                   uops_issued.any,int_misc.recovery_cycles";
+    let icelake =
+        "topdown.slots,uops_retired.slots,idq_uops_not_delivered.core,topdown.backend_bound_slots";
+    let gracemont = "topdown_retiring.all,topdown_bad_speculation.all,topdown_fe_bound.all,topdown_be_bound.all";
+    for (name, model, events) in [
+        ("skylake", "5E-3", skylake),
+        ("skylake", "55-7", skylake),
+        ("icelake", "6A-6", icelake),
+        ("icelake", "8C-1", icelake),
+        ("icelake", "8F-8", icelake),
+        ("hybrid", "97-2", &format!("{gracemont},{icelake}")),
+    ] {
+        let scratch = Scratch::new();
+        let machine = Machine::at(&made_up(&scratch, name));
+        let way = format!("SYSFS_PATH=$PWD/{name} PERF_CPUID=GenuineIntel-6-{model}");
+        let log = scratch.try_run(&format!("{way} perf stat -vv -e {events} true")).stderr;
+        let terms = log.lines().filter_map(|line| Some(line.split_once(" -> ")?.1));
+        let perfs = terms.flat_map(|terms| machine.parse(terms).unwrap());
+        // The kernel adds a counter mask of 1 to the recovery cycles, which changes nothing.
+        let code = |it: EventSpec| (it.encodings[0].kind, it.encodings[0].config[0] & !(1 << 24));
+        let ours = machine.topdown(Purpose::Sampling, None).unwrap().into_iter();
+        assert_eq!(Vec::from_iter(ours.map(code)), Vec::from_iter(perfs.map(code)), "{log}");
+    }
 }
 
 #[test]

@@ -3,6 +3,7 @@
 
 mod layout;
 mod rows;
+mod topdown;
 
 pub use layout::Layout;
 pub use rows::{CounterRow, Mean, Measured, Metric, rows};

@@ -30,7 +30,12 @@ impl Measured {
         change
     }
 
-    fn of(&self, index: usize, spec: &EventSpec) -> Result<Reading, &'static str> {
+    /// Whether an event was counted without the kernel, though it did not ask for that.
+    pub(crate) fn leaves_kernel_out(&self, index: usize) -> bool {
+        matches!(self.counted[index], Counted::Read { user_only: true, .. })
+    }
+
+    pub(crate) fn of(&self, index: usize, spec: &EventSpec) -> Result<Reading, &'static str> {
         let whole = self.elapsed.as_nanos() as u64;
         let time = match (spec.tool, self.counted[index]) {
             (None, Counted::Unsupported) => return Err("<not supported>"),
@@ -118,7 +123,7 @@ pub fn rows(specs: &[EventSpec], runs: &[Measured]) -> Vec<CounterRow> {
     for (row, own) in rows.iter_mut().zip(&counts) {
         row.metric = own.and_then(|own| metric(own, &counts, elapsed));
     }
-    rows
+    crate::topdown::replace(rows, specs, runs)
 }
 
 fn is_clock(spec: &EventSpec) -> bool {
@@ -140,7 +145,7 @@ fn row(index: usize, spec: &EventSpec, runs: &[Measured]) -> CounterRow {
     let sum = |field: fn(Reading) -> u64| readings.clone().map(field).sum::<u64>();
     let (available, running) = (sum(|it| it.available), sum(|it| it.running));
     // A clock runs on in the kernel whatever it is told.
-    let left_kernel = matches!(runs[0].counted[index], Counted::Read { user_only: true, .. });
+    let left_kernel = runs[0].leaves_kernel_out(index);
     let mark = match spec.name.as_str() {
         _ if !left_kernel || is_clock(spec) => "",
         name if name.ends_with('/') || !spec.modifiers.are_none() => "u",

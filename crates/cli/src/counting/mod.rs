@@ -2,6 +2,7 @@
 
 mod list;
 mod stat;
+pub mod topdown;
 
 use std::process::ExitCode;
 

@@ -14,6 +14,7 @@ use rprof_sampler::live::{Counted, StatSession, Target};
 use rprof_sampler::spec::EventSpec;
 use rprof_stat::{Layout, Measured, rows};
 
+use super::topdown::TopdownFlag;
 use crate::messages::say;
 use crate::recording::flags::{self, TargetFlags};
 use crate::recording::signals::{Signals, Stop};
@@ -41,6 +42,9 @@ pub struct Args {
     /// Count the caches too; twice for the TLBs, and three times for prefetches
     #[arg(short, long, action = clap::ArgAction::Count)]
     detailed: u8,
+
+    #[command(flatten)]
+    topdown: TopdownFlag,
 
     /// Run the command N times, and give the mean and its standard error
     #[arg(short, long, value_name = "N", default_value_t = 1, requires = "command")]
@@ -88,10 +92,11 @@ impl Args {
         let shortest = Duration::from_millis(1);
         ensure!(self.interval.is_none_or(|it| it >= shortest), "the shortest interval is 1 ms");
         let mut signals = Signals::catch()?;
-        let mut lists =
-            if self.events.is_empty() { vec![USUAL.into()] } else { self.events.clone() };
+        let is_usual = self.events.is_empty() && !self.topdown.is_given;
+        let mut lists = if is_usual { vec![USUAL.into()] } else { self.events.clone() };
         lists.extend(DETAILS.iter().take(self.detailed.into()).map(|&list| list.into()));
-        let specs = flags::events(&lists)?;
+        let mut specs = flags::events(&lists)?;
+        specs.extend(self.topdown.counted(&self.target.clone().resolve()?)?);
         let mut out = Output::open(&self)?;
 
         let mut runs = Vec::new();

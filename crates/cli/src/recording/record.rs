@@ -61,6 +61,9 @@ pub struct Record {
     #[command(flatten)]
     sampling: SamplingFlags,
 
+    #[command(flatten)]
+    topdown: crate::counting::topdown::TopdownFlag,
+
     /// Obey the program's CALLGRIND_* macros
     #[arg(long, help_heading = callgrind_flags::HEADING)]
     client_requests: bool,
@@ -78,7 +81,7 @@ impl Record {
         let paused = self.delay.is_some() || self.controls.starts_paused();
         let mut controls = self.controls.resolve(false)?;
         controls.rules.client_requests = self.client_requests;
-        let job = Job {
+        let mut job = Job {
             options: Options {
                 no_inherit: self.inherit.no_inherit,
                 wait_for_children: self.wait_for_children,
@@ -91,6 +94,7 @@ impl Record {
             duration: self.duration,
             verbose: self.verbose > 0,
         };
+        self.topdown.add_to(&mut job.options, &job.target)?;
         job.run(StatusLine::new(self.quiet))
     }
 }

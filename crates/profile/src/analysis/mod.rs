@@ -34,6 +34,7 @@ mod stack_tree;
 #[cfg(test)]
 mod tests;
 mod timespan;
+pub mod topdown;
 
 pub use annotation::{Annotation, Spot};
 pub use call_counts::{CallCounts, Calls};

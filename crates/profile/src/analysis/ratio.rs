@@ -1,23 +1,39 @@
-//! Figures that two events give together, such as instructions per cycle.
+//! Figures that several events give together, such as instructions per cycle.
 
+use super::topdown::{Category, Formula};
 use super::{Cost, Selection};
 use crate::Event;
 
-/// One selected event divided by another.
+/// Top-down events are sampled apart from one another. With this many samples of each, a share of
+/// 50% has a standard error of up to 10 points.
+const FEWEST_SAMPLES: u64 = 50;
+
+/// One selected event divided by another, or a top-down category's share of all slots.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ratio {
     /// Such as `IPC` or `LLC-load-miss`.
     pub name: String,
     /// Whether it is a part of a whole, and so reads best as a percentage.
     pub is_share: bool,
+    parts: Parts,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Parts {
     /// Columns of costs.
-    numerator: usize,
-    denominator: usize,
+    Pair { numerator: usize, denominator: usize },
+    /// The slots of several types of core add up, as their cycles do.
+    Topdown(Category, Vec<Formula>),
 }
 
 impl Ratio {
-    /// Those that the selected events allow. Both events must have the same modifiers and CPUs.
+    /// Those that the selected events allow.
     pub fn all(selection: &Selection) -> Vec<Self> {
+        [Self::of_pairs(selection), Self::of_topdown(selection)].concat()
+    }
+
+    /// Both events must have the same modifiers and CPUs.
+    fn of_pairs(selection: &Selection) -> Vec<Self> {
         let events = &selection.code().profile().events;
         let names: Vec<_> = selection.events().iter().map(|&id| split(&events[id])).collect();
         let cpus = |column: usize| &events[selection.events()[column]].cpus;
@@ -41,9 +57,36 @@ impl Ratio {
                 .split_once('/')
                 .filter(|_| cpus(numerator).is_some());
             let cores = cores.map_or(String::new(), |(pmu, _)| format!(" {pmu}"));
-            Some(Self { name: name + modifiers + &cores, is_share, numerator, denominator })
+            let parts = Parts::Pair { numerator, denominator };
+            Some(Self { name: name + modifiers + &cores, is_share, parts })
         };
         names.iter().enumerate().filter_map(ratio).collect()
+    }
+
+    fn of_topdown(selection: &Selection) -> Vec<Self> {
+        let events = &selection.code().profile().events;
+        let mut formulas = Formula::all(selection.events().iter().map(|&id| &*events[id].name));
+        // Some of the events of one formula can look like all those of another.
+        let recorded = Formula::all(events.iter().map(|event| &*event.name));
+        let shape = |formula: &Formula| (formula.pmu.clone(), formula.events().count());
+        formulas.retain(|formula| recorded.iter().any(|it| shape(it) == shape(formula)));
+        let cores = match &formulas[..] {
+            [Formula { pmu: Some(pmu), .. }] => format!(" {pmu}"),
+            _ => String::new(),
+        };
+        let categories = formulas.iter().map(|it| Vec::from_iter(it.categories()));
+        let ratio = |category: Category| Self {
+            name: category.name().to_owned() + &cores,
+            is_share: true,
+            parts: Parts::Topdown(category, formulas.clone()),
+        };
+        categories.max_by_key(Vec::len).into_iter().flatten().map(ratio).collect()
+    }
+
+    /// Whether it says all that there is to say of the costs in `column`.
+    pub fn replaces(&self, column: usize) -> bool {
+        let Parts::Topdown(_, formulas) = &self.parts else { return false };
+        formulas.iter().flat_map(Formula::events).any(|it| it == column)
     }
 
     /// The event that another is usually divided by, both by perf's generic names.
@@ -58,10 +101,23 @@ impl Ratio {
         })
     }
 
-    /// `None` where the event below the line has no cost.
+    /// `None` where the event below the line has no cost, or top-down events have too few samples.
     pub fn of(&self, costs: &[Cost]) -> Option<f64> {
-        let (numerator, denominator) = (costs[self.numerator], costs[self.denominator]);
-        (denominator.weight > 0).then(|| numerator.weight as f64 / denominator.weight as f64)
+        let weight = |column: usize| costs[column].weight as f64;
+        let (part, whole) = match &self.parts {
+            &Parts::Pair { numerator, denominator } => (weight(numerator), weight(denominator)),
+            Parts::Topdown(category, formulas) => {
+                let (mut part, mut whole, mut samples) = (0.0, 0.0, 0_u64);
+                for formula in formulas {
+                    let Some(slots) = formula.slots(weight) else { continue };
+                    (part, whole) = (part + slots.of(*category), whole + slots.total());
+                    let most = formula.events().map(|column| costs[column].samples).max();
+                    samples = samples.saturating_add(most?);
+                }
+                (samples >= FEWEST_SAMPLES).then_some((part, whole))?
+            }
+        };
+        (whole > 0.0).then(|| part / whole)
     }
 }
 

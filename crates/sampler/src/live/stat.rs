@@ -9,14 +9,14 @@ use perf_event_open_sys::bindings::perf_event_attr;
 use rprof_profile::EventId;
 
 use super::events::attrs;
-use super::events::negotiation::Negotiator;
+use super::events::negotiation::{EventConfig, Negotiator};
 use super::events::plan::EventPlan;
 use super::events::pmu_check::{self, PmuFault};
 use super::events::set::{EventSet, Reading};
 use super::target::{self, Child, Target, ThreadMap};
 use super::{Error, now, proc};
 use crate::Task;
-use crate::spec::EventSpec;
+use crate::spec::{Encoding, EventSpec, SLOTS};
 use crate::sys::EventTarget;
 
 /// What became of an event.
@@ -114,7 +114,7 @@ impl StatSession {
         for group in specs.chunk_by(|_, next| next.follows) {
             let leader = self.plan.events.next_idx();
             for spec in group {
-                self.outcomes.push(match negotiator.run(spec, ask) {
+                self.outcomes.push(match negotiate(negotiator, spec, &group[0], ask) {
                     Ok(_) if is_dead && spec.is_on_core_pmu() => Err(Counted::Unsupported),
                     Ok(mut config) => {
                         config.spec.follows = self.plan.events.next_idx() != leader;
@@ -193,4 +193,29 @@ impl StatSession {
         };
         self.outcomes.iter().map(|outcome| outcome.map_or_else(|refusal| refusal, read)).collect()
     }
+}
+
+/// An event is tried alone, which a perf metric cannot be. Its leader, `slots`, stands in for it
+/// until the whole group is tried.
+fn negotiate(
+    negotiator: &Negotiator,
+    spec: &EventSpec,
+    leader: &EventSpec,
+    ask: impl Fn(&mut perf_event_attr),
+) -> Result<EventConfig, Error> {
+    let has_slots = leader.encodings.iter().any(Encoding::is_slots);
+    let Some(metric) = spec.encodings.iter().find(|it| has_slots && it.is_perf_metric()) else {
+        return negotiator.run(spec, ask);
+    };
+    let set = |attr: &mut perf_event_attr, config| {
+        if attr.type_ == metric.kind {
+            attr.config = config;
+        }
+    };
+    let mut config = negotiator.run(spec, |attr| {
+        ask(attr);
+        set(attr, SLOTS);
+    })?;
+    config.attrs().for_each(|attr| set(attr, metric.config[0]));
+    Ok(config)
 }

@@ -17,7 +17,8 @@ fn advice(name: &str, meant: &Option<String>) -> String {
     match meant {
         Some(meant) => format!("; did you mean {meant:?}?"),
         None if name.contains('.') => "; rprof has no tables of vendors' events, so give its \
-                                       code, as in cpu/event=0xd1,umask=0x20/"
+                                       code, as in cpu/event=0xd1,umask=0x20/, which \
+                                       `perf list --details` prints"
             .to_owned(),
         None => "; `rprof list` shows what this machine has".to_owned(),
     }

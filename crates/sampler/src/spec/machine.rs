@@ -8,6 +8,7 @@ use super::generic;
 use super::pmu::{Pmu, names_in, read_line};
 
 pub struct Machine {
+    sysfs: PathBuf,
     pub(super) pmus: Vec<Pmu>,
     /// The folder of tracepoints, if it may be read.
     pub(super) tracing: Option<PathBuf>,
@@ -43,13 +44,17 @@ impl Machine {
         let pmus = names_in(&devices).into_iter().filter_map(|name| Pmu::open(&devices, name));
         let tracing = ["kernel/tracing/events", "kernel/debug/tracing/events"];
         let tracing = tracing.map(|it| sysfs.join(it)).into_iter().find(|it| it.is_dir());
-        Machine { pmus: pmus.collect(), tracing }
+        Machine { sysfs: sysfs.to_owned(), pmus: pmus.collect(), tracing }
     }
 
     /// The name of a CPU's type of core, such as `cpu_atom`.
     pub fn pmu_of(&self, cpu: u32) -> Option<&str> {
-        let has_cpu = |pmu: &&Pmu| pmu.raw(0).cpus.is_some_and(|cpus| cpus.contains(&cpu));
-        Some(&self.pmus.iter().filter(|pmu| pmu.is_hybrid).find(has_cpu)?.name)
+        Some(&self.pmus.iter().find(|pmu| pmu.is_hybrid && pmu.has_cpu(cpu))?.name)
+    }
+
+    /// The CPU's vendor, family, model and features.
+    pub(super) fn modalias(&self) -> Option<String> {
+        read_line(self.sysfs.join("devices/system/cpu/modalias"))
     }
 
     pub fn shows_tracepoints(&self) -> bool {

@@ -9,6 +9,7 @@ mod resolve;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod topdown;
 
 pub use error::Error;
 pub use generic::Tool;
@@ -17,6 +18,8 @@ pub use modifiers::Modifiers;
 use perf_event_open_sys::bindings::*;
 use rprof_profile::{Rate, Unit};
 pub(crate) use syntax::number;
+pub(crate) use topdown::SLOTS;
+pub use topdown::{NoTopdown, Purpose};
 
 /// An event that was asked for.
 #[derive(Clone, Debug, PartialEq)]

@@ -50,6 +50,14 @@ impl Pmu {
         names.any(|own| own == name || own.strip_prefix("uncore_") == Some(name))
     }
 
+    pub fn is_core(&self) -> bool {
+        self.is_hybrid || self.name == "cpu"
+    }
+
+    pub fn has_cpu(&self, cpu: u32) -> bool {
+        self.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu))
+    }
+
     /// The files with a dot say more of the event that they are named after.
     pub fn events(&self) -> impl Iterator<Item = String> + use<> {
         let extras = [".scale", ".unit", ".per-pkg", ".snapshot"];
@@ -59,6 +67,11 @@ impl Pmu {
 
     pub fn event_named(&self, name: &str) -> Option<String> {
         self.events().find(|event| event.eq_ignore_ascii_case(name))
+    }
+
+    /// The terms that an event's name stands for.
+    pub fn definition(&self, name: &str) -> Option<String> {
+        read_line(self.folder.join("events").join(self.event_named(name)?))
     }
 
     pub fn fields(&self) -> Vec<String> {
@@ -84,20 +97,18 @@ impl Pmu {
 
     pub fn encode(&self, text: &str, terms: &[Term]) -> Result<Encoding, Error> {
         let (mut encoding, mut fields) = (self.raw(0), Vec::new());
-        let is_core = self.is_hybrid || self.name == "cpu";
         for &(key, value) in terms {
             if value.is_some() || self.field(key).is_some() {
                 fields.push((key, value));
-            } else if let Some(event) = self.event_named(key) {
-                let definition = read_line(self.folder.join("events").join(event));
-                for term in syntax::terms(&definition.unwrap_or_default()) {
+            } else if let Some(definition) = self.definition(key) {
+                for term in syntax::terms(&definition) {
                     // The definition may leave a value, as `?`, to the user.
                     if !terms.iter().any(|&(key, _)| key == term.0) {
                         self.set(&mut encoding, text, term)?;
                     }
                 }
             } else if let Some((kind, config)) =
-                generic::find(key).filter(|&(kind, _)| is_core && kind != PERF_TYPE_SOFTWARE)
+                generic::find(key).filter(|&(kind, _)| self.is_core() && kind != PERF_TYPE_SOFTWARE)
             {
                 encoding = self.generic(kind, config);
             } else if let Some(code) = syntax::raw_code(key) {

@@ -22,6 +22,7 @@ fn machine(files: &str) -> (tempfile::TempDir, Machine) {
 const INTEL: &str = include_str!("machines/intel.txt");
 const HYBRID: &str = include_str!("machines/hybrid.txt");
 const AMD: &str = include_str!("machines/amd.txt");
+const SKYLAKE: &str = include_str!("machines/skylake.txt");
 
 /// Each encoding as `TYPE:CONFIG[:CONFIG1][@FIRST CPU]`.
 fn encoded(machine: &Machine, list: &str) -> String {
@@ -70,6 +71,37 @@ fn amd_has_a_field_in_two_pieces() {
     let (_root, amd) = machine(AMD);
     assert_eq!(encoded(&amd, "cpu/event=0x28f,umask=3/"), "4:20000038f");
     assert_eq!(encoded(&amd, "ibs_op//,ibs_op/cnt_ctl=1/p"), "11:0 11:80000");
+}
+
+/// Each event as `NAME=CONFIG`.
+fn topdown(files: &str, purpose: Purpose) -> Result<String, NoTopdown> {
+    let specs = machine(files).1.topdown(purpose, None)?;
+    let describe = |it: &EventSpec| format!("{}={:x}", it.name, it.encodings[0].config[0]);
+    Ok(Vec::from_iter(specs.iter().map(describe)).join(" ").replace("slots.", ""))
+}
+
+#[test]
+fn topdown_on_amd_goes_by_the_model() {
+    let on = |model| topdown(&AMD.replace("0002fam0019mod0011", model), Purpose::Counting);
+    let others = "retiring=c1 fe-bound=1000001a0 be-bound=100001ea0 issued=7aa";
+    for zen4 in ["0002fam0019mod0011", "0002fam0019mod0061", "0002fam0019mod00A0"] {
+        assert_eq!(on(zen4), Ok(format!("total/6=76 {others}")));
+    }
+    assert_eq!(on("0002fam001Amod0044"), Ok(format!("total/8=76 {others}")));
+    for other in ["0002fam0019mod0021", "0002fam0017mod0031", "0002fam001Bmod0000", "0000fam001A"] {
+        assert_eq!(on(other), Err(NoTopdown::NoEvents("cpu".into())));
+    }
+}
+
+#[test]
+fn topdown_takes_every_event_on_every_type_of_core() {
+    let without =
+        |files: &str, start| topdown(&files.replace(start, "gone/file"), Purpose::Counting);
+    let lacking = |pmu: &str| Err(NoTopdown::NoEvents(pmu.into()));
+    // Silvermont, where bad speculation would always read 0.
+    assert_eq!(without(SKYLAKE, "cpu/events/topdown-recovery"), lacking("cpu"));
+    assert_eq!(without(HYBRID, "cpu_atom/events/"), lacking("cpu_atom"));
+    assert_eq!(without(AMD, "cpu/type"), Err(NoTopdown::NoCounters));
 }
 
 #[test]

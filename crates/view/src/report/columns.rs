@@ -44,7 +44,13 @@ impl Columns {
             cells.push(Cell { content, caption, width });
         };
         let (profile, events) = (selection.code().profile(), selection.events());
+        let ratios = Ratio::all(selection);
+        let is_detailed = options.show_samples || options.show_weights;
         for (column, (&event, total)) in events.iter().zip(selection.total()).enumerate() {
+            // The rows are in the order of the first column.
+            if column > 0 && !is_detailed && ratios.iter().any(|ratio| ratio.replaces(column)) {
+                continue;
+            }
             let name = rprof_text::events::marked_name(profile, event);
             let caption = if events.len() > 1 { &name } else { "" };
             let (scale, unit) = (options.notation.scale, profile.events[event].unit);
@@ -57,7 +63,7 @@ impl Columns {
                 add(Content::Weight(column), "", &["Period", &grouped(total.weight)]);
             }
         }
-        for ratio in Ratio::all(selection) {
+        for ratio in ratios {
             add(Content::Ratio(ratio.clone()), &ratio.name, &["100.0%"]);
         }
         Self { total: selection.total().into(), cells }

@@ -160,6 +160,26 @@ fn events_that_belong_together_give_ratios() {
 }
 
 #[test]
+fn topdown_shares_take_the_place_of_their_events() {
+    let profile = testing::profile(
+        "event cycles \n f 90 \n g 10
+         event cpu_core/slots.total/ \n f 100 \n g 49 \n event cpu_core/slots.retiring/ \n f 50
+         event cpu_core/slots.fe-bound/ \n f 10 \n g 9 \n event cpu_core/slots.be-bound/ \n f 30
+         event cpu_atom/slots.retiring/ \n f 10 \n event cpu_atom/slots.bad-spec/ \n f 20
+         event cpu_atom/slots.fe-bound/ \n f 30 \n event cpu_atom/slots.be-bound/ \n f 40",
+    );
+    let (sort, children) = (Some(vec![SortKey::Symbol]), Children::Hidden);
+    let text = report(&profile, &Options { sort, children, ..Options::default() });
+    let expected = "
+  cycles  retiring  bad-spec  fe-bound  be-bound
+    Self      Self      Self      Self      Self  Function
+   90.0%     30.0%     15.0%     20.0%     35.0%  f
+   10.0%         -         -         -         -  g
+";
+    assert!(text.ends_with(expected), "{text}");
+}
+
+#[test]
 fn counted_calls_show_their_cost_by_caller() {
     let mut profile = testing::profile(
         "main;f;f 6 \n main;+a;f 2 \n main;+f 50
