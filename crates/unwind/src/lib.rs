@@ -21,7 +21,7 @@ mod rule;
 mod tests;
 mod walk;
 
-pub use cfi::{Cfi, SearchTable};
+pub use cfi::{Cfi, Scratch, SearchTable};
 pub use image::{Image, Section, WordSize};
 pub use memory::Piece;
 pub use module::{CodeReader, Module};

@@ -3,10 +3,9 @@
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CfaRule, EhFrame, EndianSlice, LittleEndian, UnwindContext, UnwindSection, X86,
-    X86_64,
+    BaseAddresses, CfaRule, EhFrame, EndianSlice, LittleEndian, UnwindSection, X86, X86_64,
 };
-use rprof_unwind::{Image, SearchTable, WordSize};
+use rprof_unwind::{Image, Scratch, SearchTable, WordSize};
 
 use crate::Binary;
 
@@ -75,7 +74,7 @@ impl<'a> Fde<'a> {
             WordSize::Bits32 => CfaRule::RegisterAndOffset { register: X86::ESP, offset: 4 },
             WordSize::Bits64 => CfaRule::RegisterAndOffset { register: X86_64::RSP, offset: 8 },
         };
-        let ((section, bases), mut context) = (section(self.binary)?, UnwindContext::new());
+        let ((section, bases), mut context) = (section(self.binary)?, Scratch::default());
         let mut table = self.entry.rows(&section, &bases, &mut context).ok()?;
         loop {
             let row = table.next_row().ok()??;

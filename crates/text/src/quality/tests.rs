@@ -37,7 +37,7 @@ fn cut_stacks_name_the_library_of_their_outermost_frame() {
     assert_eq!(
         only_warning(&profile),
         "30.0% of stacks are cut in libtree.so: they go on past the 64 KiB that were \
-         copied, or in another stack. Record as root to get them whole."
+         copied, or in another stack. Record as root, on Linux 5.17 or later, to get them whole."
     );
     profile.run.deep_stacks = true;
     assert!(!only_warning(&profile).contains("root"));

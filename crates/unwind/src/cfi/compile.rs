@@ -11,7 +11,19 @@ use crate::registers::Reg;
 use crate::rule::{Row, Rule};
 
 /// gimli's working memory, which is too large to set up for each address.
-pub(crate) type Scratch = gimli::UnwindContext<usize>;
+pub type Scratch = Box<gimli::UnwindContext<usize, X86Rows>>;
+
+/// gimli copies a whole row at each DW_CFA_remember_state, and its own rows have room for 192
+/// registers. x86 saves at most the general ones, the flags and, for `ms_abi`, ten vectors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct X86Rows;
+
+impl gimli::UnwindContextStorage<usize> for X86Rows {
+    type Rules = [(gimli::Register, RegisterRule<usize>); 32];
+    type Stack = [TableRow; 4];
+}
+
+type TableRow = UnwindTableRow<usize, X86Rows>;
 
 impl Fde<'_> {
     /// `None` if the CFI has no rule for the return address, or needs a register that samples lack.
@@ -29,7 +41,7 @@ impl Fde<'_> {
         Ok(self.compile(table_row?, word))
     }
 
-    fn compile(&self, table_row: &UnwindTableRow<usize>, word: WordSize) -> Option<Rule> {
+    fn compile(&self, table_row: &TableRow, word: WordSize) -> Option<Rule> {
         let entry = &self.entry;
         if table_row.register(entry.cie().return_address_register())? == RegisterRule::Undefined {
             return Some(Rule::Outermost);
@@ -60,7 +72,7 @@ impl Fde<'_> {
             && (cie.address_size(), cie.data_alignment_factor()) == (8, -4)
     }
 
-    fn general(&self, table_row: &UnwindTableRow<usize>, word: WordSize) -> Option<General> {
+    fn general(&self, table_row: &TableRow, word: WordSize) -> Option<General> {
         let cfa = match table_row.cfa() {
             &CfaRule::RegisterAndOffset { register, offset } => {
                 RegisterLocation::RegisterPlus(Reg::from_dwarf(register, word)?, offset)
@@ -106,7 +118,7 @@ impl Fde<'_> {
     }
 }
 
-fn compact(table_row: &UnwindTableRow<usize>, word: WordSize) -> Option<Row> {
+fn compact(table_row: &TableRow, word: WordSize) -> Option<Row> {
     let &CfaRule::RegisterAndOffset { register, offset } = table_row.cfa() else { return None };
     let mut row = Row::new(Reg::from_dwarf(register, word)?, offset.try_into().ok()?);
     for (register, rule) in table_row.registers() {

@@ -5,7 +5,7 @@ mod eh_frame_hdr;
 mod general;
 mod pclntab;
 
-pub(crate) use compile::Scratch;
+pub use compile::Scratch;
 pub use eh_frame_hdr::SearchTable;
 pub(crate) use general::General;
 

@@ -57,7 +57,7 @@ pub struct Walker {
 impl Walker {
     /// `frame_pointers` allows them as the last resort.
     pub fn new(frame_pointers: bool) -> Self {
-        Self { frames: Vec::new(), scratch: Scratch::new(), frame_pointers }
+        Self { frames: Vec::new(), scratch: Scratch::default(), frame_pointers }
     }
 
     /// Where others overlap the first of `pieces`, it counts.

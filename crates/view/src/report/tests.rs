@@ -36,7 +36,8 @@ app  (pid 7, 2 threads)
 100 samples over 4.0 s, 85.0% of stacks whole
 100 ms of cpu-clock, sampled every 1.0 ms
 Warning: 15.0% of stacks are cut in libc.so: they go on past the 64 KiB that
-  were copied, or in another stack. Record as root to get them whole.
+  were copied, or in another stack. Record as root, on Linux 5.17 or later, to
+  get them whole.
 
 Threads
     Self  Name

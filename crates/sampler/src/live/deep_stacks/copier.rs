@@ -84,14 +84,14 @@ impl BpfCopier {
     pub fn new(stack_copy: u32, cpus: usize) -> io::Result<BpfCopier> {
         let bounds_map = BpfMap::hash(MOST_THREADS)?;
         bounds_map.insert(DEFAULT_KEY, CopyBounds::default().words(None))?;
-        let size = (cpus << 21).next_power_of_two().clamp(2 * DEEPEST as usize, 128 << 20);
+        let size = (cpus << 21).next_power_of_two().clamp(DEEPEST as usize, 128 << 20);
         let ringbuf = BpfRingBuf::new(size)?;
         let waker = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         waker.add(&ringbuf, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0))?;
         let program = Program {
             bounds_map: bounds_map.as_fd(),
             ringbuf: ringbuf.as_fd(),
-            wake_at: size as i32 / 8,
+            size: size as i32,
             kernel_copy: stack_copy.saturating_sub(OTHER_FIELDS) as i32,
         };
         let program = program.load()?;

@@ -106,8 +106,8 @@ const fn at(word: usize) -> i16 {
 pub struct Program<'a> {
     pub bounds_map: BorrowedFd<'a>,
     pub ringbuf: BorrowedFd<'a>,
-    /// The reader is woken when the ring buffer holds this many bytes.
-    pub wake_at: i32,
+    /// Of the ring buffer. The reader is woken when an eighth of it is used.
+    pub size: i32,
     /// The kernel copies at least this much of a stack that has no missing page.
     pub kernel_copy: i32,
 }
@@ -235,7 +235,7 @@ impl Program<'_> {
                     asm.store(R6, at(WAKE_AFTER), LATER)
                 });
             });
-            asm.min(affordable, DEEPEST as i32);
+            asm.min(affordable, (DEEPEST as i32).min(self.size / 4 * 3));
             asm.skip_if(affordable, Condition::AtLeast, depth, |asm| asm.set(depth, 0));
         });
         asm.add(depth, R7);
@@ -249,7 +249,7 @@ impl Program<'_> {
         asm.call(Helper::RingbufQuery);
         let (wake_after, now, since) = (R1, R2, R3);
         asm.load(wake_after, R6, at(WAKE_AFTER));
-        asm.skip_if(R0, Condition::Below, self.wake_at, |asm| asm.set(wake_after, SOON));
+        asm.skip_if(R0, Condition::Below, self.size / 8, |asm| asm.set(wake_after, SOON));
         asm.load(now, R6, at(header::BEGAN));
         asm.load(R4, R9, at(cpu::LAST_WAKEUP));
         asm.set(since, now);
