@@ -44,7 +44,8 @@ def worst_error(profiler: Profiler, user: list[str], case: str, folder: Path) ->
         found.update(dict.fromkeys(functions | {"total"}, weight))
     total = max(found["total"], 1)
     errors = (
-        found[name] / total - truth[name] / truth["total"] for name in truth.keys() - {"total"}
+        found[name] / total - truth[name] / truth["total"]
+        for name in truth.keys() - {"total", "paused"}
     )
     return 100 * max(map(abs, errors))
 

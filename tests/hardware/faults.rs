@@ -51,7 +51,7 @@ fn counters_that_others_have_taken() {
             .fails_with("does not fit");
     }
     let stat = guest.run(&beside_pinned(1, &format!("rprof stat -x '|' -e '{group}:W' {LOOP}")));
-    assert_near(stat.count("branches"), ROUNDS, 0.15);
+    assert_near(stat.count("branches:W"), ROUNDS, 0.15);
 }
 
 #[test]

@@ -35,6 +35,9 @@ pub struct Outcome {
     pub messages: String,
     /// In nanoseconds, by the program's own clocks.
     pub truth: BTreeMap<String, f64>,
+    /// For how many nanoseconds a hypervisor took the CPUs away. No tick comes meanwhile, and a
+    /// thread's own clock may or may not go on.
+    pub paused: f64,
     pub event: String,
     pub max_sample_rate: u64,
     /// The sum of all weights, as time.
@@ -44,6 +47,9 @@ pub struct Outcome {
     /// The thread, weight and functions of each sample.
     samples: Vec<(u32, f64, Vec<String>)>,
 }
+
+/// In hundredths of a second.
+const STEAL: &str = "steal() { read -r _ _ _ _ _ _ _ _ ticks _ </proc/stat; echo $ticks; }";
 
 const LAUNCH: &str = "$as $rprof record $flags ./known $arguments >truth";
 
@@ -83,13 +89,14 @@ pub fn run(machine: Machine, mut runs: Vec<Run>) -> Vec<Outcome> {
             ("as_user", "rprof", command)
         }
     };
-    let mut job = format!("rprof={rprof}; [ -e known ] || cp /bin/known .\n");
+    let mut job = format!("rprof={rprof}; [ -e known ] || cp /bin/known .\n{STEAL}\n");
     for Run { arguments, flags, user, is_attached, .. } in &runs {
         let user = if *user == User::Root { "" } else { ordinary };
         job += &format!("as='{user}' flags='{flags}' arguments='{arguments}'\n");
-        job += "rm -f input truth rprof.data*; echo @run\n";
+        job += "rm -f input truth rprof.data*; echo @run; before=$(steal)\n";
         job += if *is_attached { ATTACH } else { LAUNCH };
-        job += "\necho @; grep -v ready truth; echo @; cat /proc/sys/kernel/perf_event_max_sample_rate\n";
+        job += "\necho @; grep -v ready truth; echo paused $(($(steal) - before))0000000\n";
+        job += "echo @; cat /proc/sys/kernel/perf_event_max_sample_rate\n";
         job += "echo @; $rprof script -F tid,period,event,ip,sym | uniq\n";
     }
     std::fs::write(scratch.path("job"), job).unwrap();
@@ -131,6 +138,7 @@ impl Outcome {
         Outcome {
             run,
             messages: messages.to_owned(),
+            paused: truth.remove("paused").unwrap(),
             truth,
             // The simulated PMU has a cycle every two nanoseconds.
             nanoseconds: if event == "cycles" { 2.0 * total } else { total },

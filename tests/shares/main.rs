@@ -70,12 +70,13 @@ impl Outcome {
             let (row, truth) =
                 (if is_hidden { "[kernel, not sampled]" } else { name }, time / total);
             let error = (truth * (1.0 - truth) / self.effective_samples).sqrt();
-            if (self.share(row) - truth).abs() > 4.0 * error + self.run.slack {
+            if (self.share(row) - truth).abs() > 4.0 * error + self.run.slack + self.paused / total
+            {
                 faults.push(format!("{row} has {:.3} for {truth:.3}", self.share(row)));
             }
         }
-        // /proc rounds what it tells of exits. A hypervisor's pauses are in no thread's own clock.
-        if !(0.97 * total - 6e7..1.15 * total).contains(&self.nanoseconds) {
+        // /proc rounds what it tells of exits.
+        if !(0.97 * total - 6e7..1.15 * total + self.paused).contains(&self.nanoseconds) {
             faults.push(format!("the total is {} ns for {total}", self.nanoseconds));
         }
         if self.share("[lost]") >= 0.01 {

@@ -1,5 +1,6 @@
 /* Programs that know their own profile. Each prints "FUNCTION NANOSECONDS" for its functions, and
-   "total NANOSECONDS" for all the CPU time of itself and its children.
+   "total NANOSECONDS" for all the CPU time of itself and its children. "paused" is how far its
+   clock has jumped, as when a hypervisor has taken the CPU away.
    With WAIT set, it says "ready" and waits for a line first, so that it can be attached to. */
 #include "../busy.h"
 #include <linux/bpf.h>
@@ -16,8 +17,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { EARLY, LATE, STEADY, IN_KERNEL, FUNCTIONS };
-static const char *const NAMES[] = {"early", "late", "steady", "in_kernel"};
+enum { EARLY, LATE, STEADY, IN_KERNEL, PAUSED, FUNCTIONS };
+static const char *const NAMES[] = {"early", "late", "steady", "in_kernel", "paused"};
 
 /* Shared with forked children. */
 static atomic_long *spent;
@@ -45,6 +46,8 @@ static void calibrate(void) {
         for (; now < end; now = cpu_ns())                       \
             COUNT_DOWN(((end - now) / 2 + 2000) * turns_a_ns);  \
         spent[index] += now - start;                            \
+        if (start < end && now > end + 3000000)                 \
+            spent[PAUSED] += now - end;                         \
         return now;                                             \
     }
 WORK(early, EARLY)

@@ -7,9 +7,11 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::signal::kill;
+use nix::time::{ClockId, clock_getcpuclockid};
 use nix::unistd::Pid;
 use rprof_address::{FileOffset, RuntimeAddress};
 use rprof_profile::Protection;
@@ -79,22 +81,28 @@ pub fn stat_fields(path: String) -> Option<Vec<String>> {
 pub struct CpuTime {
     pub user: u64,
     pub system: u64,
+    /// Of both, with a process's own time from its CPU clock, which is not rounded.
+    pub total: u64,
 }
 
 impl CpuTime {
     /// USER_HZ is 100 on x86.
     const TICK: u64 = 10_000_000;
-    /// The most that rounding takes off the time of a process.
-    pub const ROUNDING: u64 = 4 * Self::TICK;
+    /// The most that rounding takes off the `total` of a process.
+    pub const ROUNDING: u64 = 2 * Self::TICK;
 }
 
 /// Of processes, and of the children that they have waited for.
 pub fn cpu_time(pids: impl Iterator<Item = u32>) -> CpuTime {
     let mut sum = CpuTime::default();
-    for fields in pids.filter_map(|pid| stat_fields(format!("/proc/{pid}/stat"))) {
+    for pid in pids {
+        let Some(fields) = stat_fields(format!("/proc/{pid}/stat")) else { continue };
         let time = |field: usize| fields[field - 3].parse::<u64>().unwrap_or(0) * CpuTime::TICK;
         sum.user += time(14) + time(16);
         sum.system += time(15) + time(17);
+        let own = clock_getcpuclockid(Pid::from_raw(pid as i32)).and_then(ClockId::now);
+        let own = own.map_or(time(14) + time(15), |it| Duration::from(it).as_nanos() as u64);
+        sum.total += own + time(16) + time(17);
     }
     sum
 }

@@ -24,6 +24,8 @@ pub struct UnsampledCost {
     given: IndexVec<EventId, (u64, u64)>,
     hidden: Vec<(Option<ThreadId>, Hidden)>,
     given_to_hidden: u64,
+    /// The usual length of the hidden times that have been measured.
+    usual_of_given: u64,
     /// The CPU time of children that were not recorded.
     foreign: u64,
     /// The processes that were launched or attached to.
@@ -32,6 +34,8 @@ pub struct UnsampledCost {
     baseline: CpuTime,
     slack: u64,
     used: CpuTime,
+    /// Whether `used` is from an earlier reading, since a process has gone.
+    is_stale: bool,
     /// Whether all that those processes do is being recorded.
     pub is_whole: bool,
 }
@@ -74,9 +78,11 @@ impl UnsampledCost {
             let now = proc::cpu_time(self.roots.iter().copied().chain(others));
             let user = now.user.saturating_sub(self.baseline.user);
             let system = now.system.saturating_sub(self.baseline.system);
+            let total = now.total.saturating_sub(self.baseline.total);
             // A process that a stranger has waited for takes its time with it.
-            if user + system > self.used.user + self.used.system {
-                self.used = CpuTime { user, system };
+            self.is_stale = total < self.used.total;
+            if !self.is_stale {
+                self.used = CpuTime { user, system, total };
             }
         }
     }
@@ -150,10 +156,17 @@ impl UnsampledCost {
         }
         let hidden = std::mem::take(&mut self.hidden);
         let known = accounting.run_time + self.given_to_hidden + self.foreign + self.slack;
-        let unseen = (self.used.user + self.used.system).saturating_sub(known);
         if !self.is_whole || hidden.is_empty() {
             return;
         }
+        let usual: u64 = hidden.iter().map(|(_, hidden)| hidden.usual).sum();
+        let unseen = if self.is_stale && totals.is_final {
+            // The last stretch is taken to be like the earlier ones.
+            (usual as f64 * self.given_to_hidden as f64 / self.usual_of_given.max(1) as f64) as u64
+        } else {
+            self.used.total.saturating_sub(known)
+        };
+        self.usual_of_given += usual;
         // Any more is what a parent has learned by waiting for a child that rprof could not follow.
         let most: u64 = hidden.iter().map(|(_, hidden)| hidden.most).sum();
         self.foreign += unseen.saturating_sub(most);
