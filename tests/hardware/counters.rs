@@ -28,11 +28,11 @@ fn on_this_machine() {
     assert_eq!(has_counts("rprof"), has_counts("perf"));
     let can_sample = "perf record -q -e cycles:u ./counts && perf script -F event | grep -q cycles";
     if scratch.try_run(can_sample).code != Some(0) {
-        scratch.run("env -u RPROF_EVENT rprof record ./counts").says("so sampling cpu-clock");
+        scratch.run("rprof record ./counts").says("so sampling cpu-clock");
         assert_eq!(scratch.recording().0.events[0].name, "cpu-clock");
         return skip("this machine has no hardware counters that can sample");
     }
-    let try_run = &mut |line: &str| scratch.try_run(&format!("env -u RPROF_EVENT {line}"));
+    let try_run = &mut |line: &str| scratch.try_run(line);
     Machine { scratch: &scratch, try_run, workload: "./counts 1000000000", rounds: 1e9 }
         .check_all();
 }

@@ -59,11 +59,22 @@ pub fn workload(name: &str) -> PathBuf {
 }
 
 /// A directory for one test, in which its commands run, and a limit on their time.
-pub struct Scratch(tempfile::TempDir, #[expect(dead_code, reason = "it is only kept")] TimeLimit);
+pub struct Scratch {
+    dir: tempfile::TempDir,
+    _limit: TimeLimit,
+    /// The value of `RPROF_EVENT`.
+    event: &'static str,
+}
 
 impl Scratch {
+    /// It samples time, which means the same with and without hardware counters.
     pub fn new() -> Self {
         Self::with_limit(time_limit::LIMIT)
+    }
+
+    /// For tests that weigh no time. They sample cycles wherever there is a PMU.
+    pub fn with_default_event() -> Self {
+        Self { event: "", ..Self::new() }
     }
 
     pub fn with_limit(limit: Duration) -> Self {
@@ -71,11 +82,11 @@ impl Scratch {
         // Tests that run as root also run commands here as an ordinary user.
         fs::set_permissions(dir.path(), fs::Permissions::from_mode(0o1777)).unwrap();
         let limit = TimeLimit::new(dir.path().canonicalize().unwrap(), limit);
-        Self(dir, limit)
+        Self { dir, _limit: limit, event: "cpu-clock" }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.dir.path().join(name)
     }
 
     /// A shell command line. In it, `rprof` is the executable under test and `$W` is
@@ -85,12 +96,11 @@ impl Scratch {
         let mut command = Command::new("sh");
         command
             .args(["-c", line])
-            .current_dir(self.0.path())
+            .current_dir(self.dir.path())
             .env("PATH", format!("{}:{}", rprof.display(), std::env::var("PATH").unwrap()))
             .env("W", workload(""))
-            .env("TMPDIR", self.0.path())
-            // Most tests weigh time, and must mean the same with and without hardware counters.
-            .env("RPROF_EVENT", "cpu-clock")
+            .env("TMPDIR", self.dir.path())
+            .env("RPROF_EVENT", self.event)
             .env_remove("DEBUGINFOD_URLS")
             .stdin(Stdio::null());
         command
