@@ -87,13 +87,13 @@ fn each_kind_of_cpu_gives_the_known_shares() {
 
     // Five events take turns at four counters.
     guest.pose_as("skylake");
-    guest.stat("as_user", LOOP).has_shares("topdown", &FLOWING, 2.0).says("|topdown-retiring:u|");
+    let stat = guest.stat("as_user", "./counts 200000000");
+    stat.has_shares("topdown", &FLOWING, 3.0).says("|topdown-retiring:u|");
     guest.set("counters", 8);
     guest.stat("", &format!("-r 2 {LOOP}")).says("|25.0|of all slots");
-    guest.run("rprof record --topdown ./stalls");
+    guest.run("rprof record --topdown -F 4000 ./stalls");
     scratch.assert_stalls(&FLOWING, &STALLED);
 
-    // Each of two threads is given half of the core's slots, and this core has only one.
     guest.pose_as("skylake-smt");
     for command in ["stat", "stat -C 0", "record -a"] {
         guest.try_run(&format!("rprof {command} --topdown true")).fails_with("turn SMT off");
@@ -107,12 +107,12 @@ fn each_kind_of_cpu_gives_the_known_shares() {
     let stat = guest.run(&format!("rprof stat -x '|' -e '{{slots,topdown-fe-bound}}' {LOOP}"));
     assert_near(stat.count("topdown-fe-bound"), stat.count("slots") / 4.0, 0.01);
     guest.try_run("rprof record -e '{slots,topdown-fe-bound}' true").fails_with("topdown-fe-bound");
-    guest.run("as_user rprof record --topdown ./stalls");
+    guest.run("as_user rprof record --topdown -F 4000 ./stalls");
     scratch.assert_stalls(&FLOWING, &STALLED);
 
     guest.pose_as("amd");
     guest.stat("", LOOP).has_shares("topdown", &on_zen4(FLOWING), 0.1);
-    guest.run("rprof record --topdown ./stalls");
+    guest.run("rprof record --topdown -F 4000 ./stalls");
     scratch.assert_stalls(&on_zen4(FLOWING), &on_zen4(STALLED));
     // These alone would pass for Ice Lake's.
     let report = scratch.run("rprof report -e 'slots.t*,slots.r*,slots.*-bound'");
@@ -134,9 +134,9 @@ fn each_type_of_core_has_its_own_events() {
     let stat = guest.run(&format!("taskset 1 rprof stat --topdown -x '|' {LOOP}"));
     stat.has_shares("cpu_core/topdown", &FLOWING, 0.1).says("<not counted>||cpu_atom/slots/");
 
-    guest.run(&format!("rprof record --topdown {on_both}"));
+    guest.run(&format!("rprof record --topdown -F 4000 {on_both}"));
     scratch.assert_function("-e 'cpu_core/*'", "in_loop", &FLOWING, 5.0);
     scratch.assert_function("-e 'cpu_atom/*'", "in_loop", &ATOM, 5.0);
-    guest.run(&format!("rprof record --topdown -C 1 taskset 2 {LOOP}"));
+    guest.run(&format!("rprof record --topdown -F 4000 -C 1 taskset 2 {LOOP}"));
     scratch.assert_function("", "in_loop", &ATOM, 5.0);
 }

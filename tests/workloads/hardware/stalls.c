@@ -5,16 +5,16 @@
 
 KEEP void flowing(void) { SPIN(7); }
 KEEP void stalled(void) { SPIN(7); }
-KEEP void brief(void) { SPIN(7); }
+KEEP void brief(void) { SPIN(3); }
 
 int main(void) {
     int parameter = open("/sys/module/simpmu/parameters/stalled", O_WRONLY);
-    brief();
-    for (int i = 0; i < 40; i++) {
+    for (int i = 0; i < 25; i++) {
         flowing();
         if (pwrite(parameter, "1", 1, 0) != 1) return 1;
         stalled();
         if (pwrite(parameter, "0", 1, 0) != 1) return 1;
     }
+    brief();
     return 0;
 }

@@ -145,8 +145,8 @@ impl Formula {
             .chain(smt)
     }
 
-    /// `count` gives the count of each of [`Self::events`]. `None` if none of those that tell of
-    /// lost slots has counted, as under a hypervisor that lets only common events through.
+    /// `count` gives the count of each of [`Self::events`]. `None` if those that tell of lost
+    /// slots have not counted, as under a hypervisor that lets only common events through.
     pub fn slots(&self, count: impl Fn(usize) -> f64) -> Option<Slots> {
         let mut inputs = [0.0; INPUTS.len()];
         for term in &self.terms {
@@ -156,11 +156,11 @@ impl Formula {
         // Samples and scaled counts are estimates, so a difference can come out below 0.
         let bad_spec = bad_spec + (issued - retiring + recovery).max(0.0);
         let mut slots = Slots([retiring, bad_spec, fe_bound, be_bound, 0.0]);
-        let has_counted = slots.total() > retiring;
+        let lost = if self.rest == Some(Category::BeBound) { bad_spec } else { be_bound };
         if let Some(rest) = self.rest {
             slots.0[rest as usize] = (total - slots.total()).max(0.0);
         }
-        has_counted.then_some(slots)
+        (fe_bound + lost > 0.0).then_some(slots)
     }
 }
 
@@ -205,6 +205,7 @@ mod tests {
             "slots.fe-bound 30 cpu_atom/slots.be-bound/ 20",
             "slots.fe-bound 30 slots.be-bound 20 slots.total/6 20",
             "slots.fe-bound 0 slots.be-bound 0",
+            "slots.fe-bound 0 slots.be-bound 0 slots.issued 50",
         ] {
             assert_eq!(slots(&format!("{common} {others}")), None, "{others}");
         }

@@ -56,7 +56,7 @@ const PERF_METRICS: Events = &[
     (BeBound, "topdown-be-bound"),
 ];
 
-/// That register never overflows, so those cores are sampled with their general counters.
+/// The kernel refuses to sample that register, so `record` takes those cores' general counters.
 const IN_PLACE_OF_METRICS: Events = &[
     (Total, "slots"),
     (Retiring, "event=0xc2,umask=0x2"), // uops_retired.slots
