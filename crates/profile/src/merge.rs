@@ -6,9 +6,10 @@ use index_vec::Idx;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    BuildId, CallCount, Event, EventId, FileId, Frame, FrameId, Function, FunctionId, IndexVec,
-    Library, LibraryId, LibraryKind, Location, LocationId, NameQuality, Names, Profile, Record,
-    Sample, Stack, StackId, StackInterner, Stacks, Tally, Thread, ThreadId, Unit, Unwinding,
+    Basis, BranchId, BranchStack, BuildId, CallCount, Event, EventId, FileId, Frame, FrameId,
+    Function, FunctionId, IndexVec, Library, LibraryId, LibraryKind, Location, LocationId,
+    NameQuality, Names, Profile, Record, Sample, Stack, StackId, StackInterner, Stacks,
+    TakenBranch, Tally, Thread, ThreadId, Unit, Unwinding,
 };
 
 /// The most rows in one record, which keeps it far below the size of a chunk.
@@ -40,6 +41,9 @@ pub struct Merger {
     /// Each with the first instruction of its callee.
     calls: Vec<(Option<FrameId>, CallCount)>,
     counted_in: FxHashMap<Option<FrameId>, FxHashSet<usize>>,
+    branches: FxHashMap<TakenBranch, BranchId>,
+    /// How many recordings can estimate their branches by each event.
+    estimated_in: FxHashMap<EventId, usize>,
     libraries: FxHashMap<LibraryKey, LibraryId>,
     threads: FxHashMap<Thread, ThreadId>,
     files: FxHashMap<String, FileId>,
@@ -94,6 +98,7 @@ impl Merger {
             self.calls.push((callee, CallCount { time, stack, thread, ..*call }));
             self.counted_in.entry(callee).or_default().insert(self.recordings);
         }
+        self.add_branches(profile, &frames, &threads, &events);
         let last = profile.samples.iter().map(|sample| sample.time.saturating_add(1)).max();
         self.sum.status.duration =
             start.saturating_add(profile.status.duration.max(last.unwrap_or(0)));
@@ -120,6 +125,12 @@ impl Merger {
         // A count is exact only if every recording has it.
         self.calls.retain(|(callee, _)| self.counted_in[callee].len() == self.recordings);
         let calls = self.calls.into_iter().map(|(_, call)| call).collect();
+        // An estimate from some of the recordings would be too low for the costs of all.
+        for stack in &mut self.sum.branch_stacks {
+            if self.estimated_in.get(&stack.event) != Some(&self.recordings) {
+                (stack.basis, stack.weight) = (Basis::None, 0);
+            }
+        }
         let sum = self.sum;
         let named = sum.frame_locations.iter_enumerated();
         let names = Names {
@@ -142,7 +153,40 @@ impl Merger {
             .chain(batches(self.stacks.take_new(), Record::Stacks))
             .chain(batches(sum.samples, Record::Samples))
             .chain(batches(calls, Record::Calls))
+            .chain(batches(sum.branches.raw, Record::Branches))
+            .chain(batches(sum.branch_stacks, Record::BranchStacks))
             .chain([Record::Status(sum.status)])
+    }
+
+    fn add_branches(
+        &mut self,
+        profile: &Profile,
+        frames: &IndexVec<FrameId, FrameId>,
+        threads: &IndexVec<ThreadId, ThreadId>,
+        events: &IndexVec<EventId, EventId>,
+    ) {
+        let branches = renumber(&profile.branches, |_, branch| {
+            let block_start = branch.block_start.map(|start| frames[start]);
+            let (from, to) = (frames[branch.from], frames[branch.to]);
+            let branch = TakenBranch { block_start, from, to, ..*branch };
+            intern(&mut self.branches, &mut self.sum.branches, branch)
+        });
+        let mut estimated = FxHashSet::default();
+        for stack in &profile.branch_stacks {
+            // The sum has one share of time for a multiplexed event, and that fits no recording.
+            let tally = profile.status.tallies.get(stack.event.index());
+            if stack.basis != Basis::None && tally.is_none_or(|it| it.multiplexed.is_none()) {
+                estimated.insert(events[stack.event]);
+            }
+            self.sum.branch_stacks.push(BranchStack {
+                time: self.sum.status.duration.saturating_add(stack.time),
+                thread: threads[stack.thread],
+                event: events[stack.event],
+                branches: stack.branches.iter().map(|&id| branches[id]).collect(),
+                ..*stack
+            });
+        }
+        estimated.into_iter().for_each(|event| *self.estimated_in.entry(event).or_default() += 1);
     }
 
     fn event(&mut self, event: &Event, tally: Tally) -> EventId {

@@ -16,13 +16,27 @@ pub enum Kind {
     Status = 8,
     Calls = 9,
     PartBoundary = 10,
+    Branches = 11,
+    BranchStacks = 12,
 }
 
 impl Kind {
     pub fn from_code(code: u8) -> Option<Kind> {
         use Kind::*;
-        let kinds =
-            [Run, Events, Threads, Libraries, Stacks, Samples, Names, Status, Calls, PartBoundary];
+        let kinds = [
+            Run,
+            Events,
+            Threads,
+            Libraries,
+            Stacks,
+            Samples,
+            Names,
+            Status,
+            Calls,
+            PartBoundary,
+            Branches,
+            BranchStacks,
+        ];
         kinds.into_iter().find(|&kind| kind as u8 == code)
     }
 }

@@ -34,7 +34,7 @@ fn records(seconds: &[Second]) -> Vec<Record> {
     let mut rows = 0;
     for second in seconds {
         let (mut frames, mut stacks, mut samples) = (vec![], vec![], vec![]);
-        let mut names = Names::default();
+        let (mut names, mut branches, mut branch_stacks) = (Names::default(), vec![], vec![]);
         for (a, b, number, small) in second.iter().copied() {
             let library = LibraryId::new(a.index(2));
             let kind = [FrameKind::Interrupted, FrameKind::Return][b.index(2)];
@@ -69,6 +69,24 @@ fn records(seconds: &[Second]) -> Vec<Record> {
             let restored = restored[..small as usize % 3].to_vec();
             names.tail_calls.push(TailCalls { caller, callee, frames: restored });
             names.twins.push(Twin { caller, callee, location });
+            branches.push(TakenBranch {
+                block_start: (small % 3 > 0).then(|| FrameId::new(b.index(rows + 1))),
+                from: caller,
+                to: callee,
+                kind: *a.get(&BranchKind::ALL),
+                prediction: *b.get(&Prediction::ALL),
+            });
+            branch_stacks.push(BranchStack {
+                time: number / 1000 * 1000,
+                weight: number,
+                count: small.into(),
+                thread: ThreadId::new(b.index(2)),
+                event: EventId::new(a.index(2)),
+                basis: *b.get(&Basis::ALL),
+                branches: (0..small % 9)
+                    .map(|it| [a, b][it as usize % 3 / 2].index(rows + 1).into())
+                    .collect(),
+            });
             rows += 1;
         }
         records.extend([Record::Frames(frames), Record::Stacks(stacks)]);
@@ -80,6 +98,7 @@ fn records(seconds: &[Second]) -> Vec<Record> {
             costs: None,
         };
         records.push(Record::Calls(samples.iter().map(call).collect()));
+        records.extend([Record::Branches(branches), Record::BranchStacks(branch_stacks)]);
         records.extend([Record::Samples(samples), Record::Names(names)]);
     }
     records
@@ -145,7 +164,7 @@ proptest! {
 
     #[test]
     fn nonsense_with_a_right_checksum_never_panics(
-        seconds in seconds(), kind in 1..=10u8, columns in vec(vec(any::<u8>(), 0..12), 13)
+        seconds in seconds(), kind in 1..=12u8, columns in vec(vec(any::<u8>(), 0..12), 13)
     ) {
         let records = records(&seconds);
         let (mut codec, mut profile) = (Codec::default(), apply(&records));

@@ -7,8 +7,8 @@ use std::mem::take;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Action, CallCount, EventId, LibraryKind, PartBoundary, Profile, Record, Sample, StackId,
-    Stacks, ThreadId, Undefined,
+    Action, Basis, BranchId, BranchStack, CallCount, EventId, LibraryKind, PartBoundary, Profile,
+    Record, Sample, StackId, Stacks, ThreadId, Undefined,
 };
 
 /// How many samples in generated code keep their own times. A [`Reuse`](super::Reuse) comes about a
@@ -16,10 +16,10 @@ use super::{
 const MAX_RECENT: usize = 1 << 17;
 
 /// Builds a profile in which samples with the same thread, event and stack are folded into the
-/// first of them. So are calls.
+/// first of them. So are calls, and each branch of the branch stacks.
 #[derive(Debug, Default)]
 pub struct Aggregator {
-    /// It has samples and calls only while it is shown.
+    /// It has samples, calls and branch stacks only while it is shown.
     profile: Profile,
     /// The stacks and the number of frames that the records define, while those of the profile are
     /// rewritten.
@@ -29,6 +29,8 @@ pub struct Aggregator {
     samples: SampleTotals,
     open_calls: CallTotals,
     dumped_calls: CallTotals,
+    open_branches: BranchTotals,
+    dumped_branches: BranchTotals,
 }
 
 impl Aggregator {
@@ -37,6 +39,7 @@ impl Aggregator {
         if let Record::PartBoundary(boundary) = record {
             self.samples.close(&boundary, &self.profile);
             self.close_calls(&boundary);
+            self.close_branches(&boundary);
             return Ok(());
         }
         self.profile.apply(record)?;
@@ -51,15 +54,17 @@ impl Aggregator {
             self.samples.add(sample, self.is_generated[sample.stack.index()], &self.profile);
         }
         self.open_calls.extend(take(&mut self.profile.calls));
+        self.open_branches.extend(take(&mut self.profile.branch_stacks));
         Ok(())
     }
 
-    /// It has only the samples and calls that no [`PartBoundary`] has claimed yet. The ids of the
+    /// It has only the rows that no [`PartBoundary`] has claimed yet. The ids of the
     /// records stay valid in it.
     pub fn profile(&mut self) -> &Profile {
         self.stop_showing();
         self.profile.samples = self.samples.unclaimed().collect();
         self.profile.calls = self.open_calls.0.values().copied().collect();
+        self.profile.branch_stacks = self.open_branches.0.values().cloned().collect();
         if !self.profile.rewrites.is_empty() {
             let recorded = (self.profile.stacks.clone(), self.profile.frames.len());
             self.profile.rewrite_keeping_ids(&self.recorded.insert(recorded).0);
@@ -73,6 +78,8 @@ impl Aggregator {
     /// All parts as one.
     pub fn into_profile(mut self) -> Profile {
         self.stop_showing();
+        self.dumped_branches.extend(self.open_branches.0.into_values());
+        self.profile.branch_stacks = self.dumped_branches.0.into_values().collect();
         let Aggregator { mut profile, samples, open_calls, dumped_calls: mut calls, .. } = self;
         if samples.has_dropped {
             profile.status.forget_counts();
@@ -93,9 +100,17 @@ impl Aggregator {
         self.dumped_calls.extend(claimed.map(|(_, call)| call).filter(|_| is_dump));
     }
 
+    fn close_branches(&mut self, boundary: &PartBoundary) {
+        let is_claimed = |thread: ThreadId| boundary.scope.holds(&self.profile.threads[thread]);
+        let claimed = self.open_branches.0.extract_if(.., |_, stack| is_claimed(stack.thread));
+        let is_dump = boundary.action != Action::Zero;
+        self.dumped_branches.extend(claimed.map(|(_, stack)| stack).filter(|_| is_dump));
+    }
+
     /// Takes back what [`Self::profile`] did, since later records continue the ids of earlier ones.
     fn stop_showing(&mut self) {
         (self.profile.samples, self.profile.calls) = (Vec::new(), Vec::new());
+        self.profile.branch_stacks = Vec::new();
         if let Some((stacks, frames)) = self.recorded.take() {
             self.profile.stacks = stacks;
             self.profile.frames.truncate(frames);
@@ -119,6 +134,25 @@ impl CallTotals {
             let total = self.0.entry((call.thread, call.stack));
             let total = total.or_insert(CallCount { count: 0, ..call });
             total.count = total.count.saturating_add(call.count);
+        }
+    }
+}
+
+/// A stack of one branch for each thread, event and branch, with the time of the first.
+#[derive(Debug, Default)]
+struct BranchTotals(BTreeMap<(ThreadId, EventId, Basis, BranchId), BranchStack>);
+
+impl BranchTotals {
+    fn extend(&mut self, stacks: impl IntoIterator<Item = BranchStack>) {
+        for stack in stacks {
+            for &branch in &stack.branches {
+                let first =
+                    || BranchStack { weight: 0, count: 0, branches: [branch].into(), ..stack };
+                let total = self.0.entry((stack.thread, stack.event, stack.basis, branch));
+                let total = total.or_insert_with(first);
+                total.weight = total.weight.saturating_add(stack.weight);
+                total.count = total.count.saturating_add(stack.count);
+            }
         }
     }
 }

@@ -1,6 +1,7 @@
 //! What a recording holds: tables that refer to each other by typed index.
 
 mod aggregator;
+mod branches;
 mod code;
 mod graph;
 mod names;
@@ -13,6 +14,7 @@ mod stacks;
 mod wall_clock;
 
 pub use aggregator::Aggregator;
+pub use branches::{Basis, BranchKind, BranchStack, Prediction, TakenBranch};
 pub use code::{BuildId, Frame, FrameKind, Library, LibraryKind, NameQuality};
 pub use graph::{Graph, Recursion};
 pub use index_vec::IndexVec;
@@ -30,6 +32,7 @@ macro_rules! ids {
 }
 
 ids! {
+    BranchId = u32;
     CallCostId = u32;
     EventId = u16;
     FileId = u32;
@@ -81,6 +84,8 @@ pub struct Profile {
     pub samples: Vec<Sample>,
     /// Those of the functions that `--count-calls` named, or all those of a call graph.
     pub calls: Vec<CallCount>,
+    pub branches: IndexVec<BranchId, TakenBranch>,
+    pub branch_stacks: Vec<BranchStack>,
     /// Set if it was read from a call graph, which has no stacks of its own.
     pub graph: Option<Graph>,
     /// Paths of source files.

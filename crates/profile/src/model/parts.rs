@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Profile, Thread};
 
-/// It claims the samples and calls in its scope that were recorded before it, unless an earlier
-/// boundary has. That goes by the order of the records and not by time, so each has exactly one part.
+/// It claims the samples, calls and branch stacks in its scope that were recorded before it, unless
+/// an earlier boundary has. That goes by the order of the records and not by time, so each has
+/// exactly one part.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PartBoundary {
     /// Nanoseconds since the recording began.
@@ -44,12 +45,13 @@ pub enum Action {
     Zero,
 }
 
-/// A boundary, and how many samples and calls came before it.
+/// A boundary, and how many rows of each kind came before it.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct PlacedBoundary {
     pub boundary: PartBoundary,
     pub samples: usize,
     pub calls: usize,
+    pub branch_stacks: usize,
 }
 
 impl Profile {
@@ -77,7 +79,7 @@ impl Profile {
         if kept.iter().all(|&kept| kept) {
             return;
         }
-        let Profile { samples, calls, boundaries, threads, status, .. } = self;
+        let Profile { samples, calls, branch_stacks, boundaries, threads, status, .. } = self;
         let before = samples.len();
         retain(
             samples,
@@ -91,13 +93,19 @@ impl Profile {
             &kept,
             |call| &threads[call.thread],
         );
+        retain(
+            branch_stacks,
+            boundaries.iter_mut().map(|it| (it.boundary.scope, &mut it.branch_stacks)),
+            &kept,
+            |stack| &threads[stack.thread],
+        );
         if samples.len() < before {
             status.forget_counts();
         }
     }
 }
 
-/// Keeps the samples or calls whose boundary is `kept`, and moves each boundary's position to
+/// Keeps the rows whose boundary is `kept`, and moves each boundary's position to
 /// match. The last entry of `kept` is for those that no boundary claims.
 fn retain<'e, 't, T>(
     rows: &mut Vec<T>,
@@ -149,6 +157,7 @@ mod tests {
         };
         let threads = [(1, 1), (1, 2), (3, 3)].map(thread).into();
         let mut records = vec![Record::Events(vec![event]), Record::Threads(threads)];
+        records.extend(one_branch());
         for (bit, &step) in steps.iter().enumerate() {
             if let Some(boundary) = step.checked_sub(3) {
                 let action =
@@ -163,9 +172,29 @@ mod tests {
                 let sample = Sample { time: 0, weight: 1 << bit, count: 1, stack, thread, event };
                 let call = CallCount { time: 0, count: 1 << bit, stack, thread, costs: None };
                 records.extend([Record::Samples(vec![sample]), Record::Calls(vec![call])]);
+                let (weight, basis, branches) = (1 << bit, Basis::Branches, [0.into()].into());
+                let stack =
+                    BranchStack { time: 0, weight, count: 1, thread, event, basis, branches };
+                records.push(Record::BranchStacks(vec![stack]));
             }
         }
         records
+    }
+
+    fn one_branch() -> [Record; 3] {
+        let frame = Frame { library: 0.into(), address: 0, kind: FrameKind::Interrupted };
+        let (kind, prediction) = (BranchKind::Jump, Prediction::Unknown);
+        let branch =
+            TakenBranch { block_start: None, from: 0.into(), to: 0.into(), kind, prediction };
+        [
+            Record::Libraries(vec![Library::new("app", LibraryKind::Binary, None)]),
+            Record::Frames(vec![frame]),
+            Record::Branches(vec![branch]),
+        ]
+    }
+
+    fn branch_weight(profile: &Profile) -> u64 {
+        profile.branch_stacks.iter().map(|stack| stack.weight).sum()
     }
 
     fn weight<'s>(samples: impl IntoIterator<Item = &'s Sample>) -> u64 {
@@ -188,6 +217,7 @@ mod tests {
                 aggregator.apply(record).unwrap();
             }
             parts.push(weight(&aggregator.profile().samples));
+            prop_assert_eq!(parts.last(), Some(&branch_weight(aggregator.profile())));
 
             let saved = file::read(&writer.into_inner()[..]).unwrap().profile;
             prop_assert_eq!(saved.dumps().count() + 1, parts.len());
@@ -195,11 +225,13 @@ mod tests {
             let total = aggregator.into_profile();
             prop_assert_eq!(weight(&saved.samples), weight(&total.samples));
             prop_assert_eq!(weight(&saved.samples), total.calls.iter().map(|call| call.count).sum::<u64>());
+            prop_assert_eq!(weight(&saved.samples), branch_weight(&total));
             for (number, expected) in (1..).zip(parts) {
                 let mut part = saved.clone();
                 part.keep_parts(|part| part == number);
                 let calls = part.calls.iter().map(|call| call.count).sum::<u64>();
                 prop_assert_eq!((weight(&part.samples), calls), (expected, expected));
+                prop_assert_eq!(branch_weight(&part), expected);
             }
         }
     }

@@ -2,8 +2,8 @@
 
 use super::parts::PlacedBoundary;
 use super::{
-    CallCount, Event, Frame, Library, Names, PartBoundary, Profile, Run, Sample, Stack, Status,
-    Thread,
+    BranchStack, CallCount, Event, Frame, Library, Names, PartBoundary, Profile, Run, Sample,
+    Stack, Status, TakenBranch, Thread,
 };
 
 /// A piece of a profile. Lists continue their table, and refer only to what came before.
@@ -17,6 +17,8 @@ pub enum Record {
     Stacks(Vec<Stack>),
     Samples(Vec<Sample>),
     Calls(Vec<CallCount>),
+    Branches(Vec<TakenBranch>),
+    BranchStacks(Vec<BranchStack>),
     PartBoundary(PartBoundary),
     Names(Names),
     Status(Status),
@@ -49,9 +51,12 @@ impl Profile {
             Record::Libraries(libraries) => self.libraries.extend(libraries),
             Record::Samples(samples) => self.samples.extend(samples),
             Record::Calls(calls) => self.calls.extend(calls),
+            Record::Branches(branches) => self.branches.extend(branches),
+            Record::BranchStacks(stacks) => self.branch_stacks.extend(stacks),
             Record::PartBoundary(boundary) => {
                 let (samples, calls) = (self.samples.len(), self.calls.len());
-                self.boundaries.push(PlacedBoundary { boundary, samples, calls });
+                let branch_stacks = self.branch_stacks.len();
+                self.boundaries.push(PlacedBoundary { boundary, samples, calls, branch_stacks });
             }
             Record::Frames(frames) => {
                 self.frames.extend(frames);
@@ -105,6 +110,16 @@ impl Profile {
                 defined("stack", self.stacks.id_count(), samples.iter().map(|s| s.stack))?;
                 defined("thread", self.threads.len(), samples.iter().map(|s| s.thread))?;
                 defined("event", self.events.len(), samples.iter().map(|s| s.event))
+            }
+            Record::Branches(branches) => {
+                let frames = |it: &TakenBranch| [it.from, it.to].into_iter().chain(it.block_start);
+                defined("frame", self.frames.len(), branches.iter().flat_map(frames))
+            }
+            Record::BranchStacks(stacks) => {
+                let branches = stacks.iter().flat_map(|s| &s.branches).copied();
+                defined("branch", self.branches.len(), branches)?;
+                defined("thread", self.threads.len(), stacks.iter().map(|s| s.thread))?;
+                defined("event", self.events.len(), stacks.iter().map(|s| s.event))
             }
             Record::Names(names) => self.check_names(names),
             _ => Ok(()),

@@ -31,11 +31,12 @@ impl Profile {
 
     /// Removes an event, and gives its samples to an `earlier` one.
     pub fn fold_event(&mut self, event: EventId, earlier: EventId) {
-        for sample in &mut self.samples {
-            match sample.event.cmp(&event) {
+        let sampled = self.samples.iter_mut().map(|sample| &mut sample.event);
+        for id in sampled.chain(self.branch_stacks.iter_mut().map(|stack| &mut stack.event)) {
+            match (*id).cmp(&event) {
                 Ordering::Less => {}
-                Ordering::Equal => sample.event = earlier,
-                Ordering::Greater => sample.event -= 1,
+                Ordering::Equal => *id = earlier,
+                Ordering::Greater => *id -= 1,
             }
         }
         self.events.remove(event);

@@ -1,5 +1,6 @@
 //! Records to columns and back. Each module keeps the two directions of one record side by side.
 
+mod branches;
 mod call_counts;
 mod callees;
 mod frames;
@@ -52,9 +53,11 @@ impl Codec {
             Record::Samples(samples) => (Kind::Samples, self.samples.encode(samples, &self.leaves)),
             Record::Calls(calls) => (Kind::Calls, call_counts::encode(calls)),
             Record::PartBoundary(boundary) => (Kind::PartBoundary, to_json(boundary)),
-            Record::Names(_) if !self.waiting_frames.is_empty() => {
+            Record::BranchStacks(stacks) => (Kind::BranchStacks, branches::encode_stacks(stacks)),
+            Record::Names(_) | Record::Branches(_) if !self.waiting_frames.is_empty() => {
                 return [self.encode_stacks(&[])].into_iter().chain(self.encode(record)).collect();
             }
+            Record::Branches(branches) => (Kind::Branches, branches::encode(branches)),
             Record::Names(names) => {
                 (Kind::Names, self.names.encode(names, &self.frames.frames, &self.stacks))
             }
@@ -92,6 +95,8 @@ impl Codec {
             }
             Kind::Calls => Record::Calls(call_counts::decode(payload)?),
             Kind::PartBoundary => Record::PartBoundary(from_json(payload)?),
+            Kind::Branches => Record::Branches(branches::decode(payload)?),
+            Kind::BranchStacks => Record::BranchStacks(branches::decode_stacks(payload)?),
             Kind::Names => {
                 Record::Names(self.names.decode(payload, &self.frames.frames, &self.stacks)?)
             }
