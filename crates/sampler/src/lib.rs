@@ -13,6 +13,7 @@ pub mod spec;
 #[allow(unsafe_code)]
 mod sys;
 
+pub use decode::RawBranches;
 pub use output::Patience;
 pub use perf_record::{Mapping, Payload, PerfRecord, RawSample, Switch, Task, UserState};
 pub use recorder::{

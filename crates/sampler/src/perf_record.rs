@@ -8,6 +8,8 @@ use rprof_profile::EventId;
 use rprof_symbols::{Binary, FileIdentity};
 use rprof_unwind::Registers;
 
+use crate::RawBranches;
+
 /// The name of thread 0, which a CPU runs when it has nothing to do.
 pub(crate) const IDLE: &str = "swapper";
 
@@ -75,6 +77,7 @@ pub struct RawSample<'a> {
     pub is_precise: bool,
     /// The kernel's own walk, innermost first, in little-endian words with its context markers.
     pub chain: &'a [[u8; 8]],
+    pub branches: RawBranches<'a>,
     pub user: Option<UserState<'a>>,
 }
 

@@ -1,5 +1,6 @@
 //! Reads the records of perf_event_open(2), where they lie.
 
+mod branches;
 mod fields;
 mod sample;
 
@@ -7,10 +8,11 @@ use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 
+pub use branches::{MAX_BRANCH_STACK, PRIVILEGE_LEVELS, RawBranches};
 pub use fields::Fields;
 use perf_event_open_sys::bindings::*;
 use rprof_address::{FileOffset, RuntimeAddress};
-use rprof_profile::{BuildId, EventId};
+use rprof_profile::{Basis, BuildId, EventId};
 use rprof_symbols::FileIdentity;
 pub use sample::REGISTER_MASK;
 
@@ -63,6 +65,10 @@ pub struct Layout {
     pub is_user_only: bool,
     /// The weight of a sample that states none.
     pub period: u64,
+    /// What the event counts, for the weight of its branch records.
+    pub basis: Basis,
+    /// The machine is no x86.
+    pub is_foreign: bool,
 }
 
 /// Who wrote a record, and when. What the layout leaves out is 0.
@@ -85,6 +91,8 @@ impl Layout {
             is_inherited: attr.inherit() != 0,
             is_user_only: attr.exclude_kernel() != 0,
             period: if attr.freq() == 0 { attr.sample_period } else { 1 },
+            basis: branches::generic_basis(attr),
+            is_foreign: false,
         }
     }
 
@@ -143,7 +151,10 @@ impl Layout {
 
     /// For reading only the first fields of a sample.
     pub fn without_stack(self) -> Layout {
-        let stack = PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+        let stack = PERF_SAMPLE_CALLCHAIN
+            | PERF_SAMPLE_BRANCH_STACK
+            | PERF_SAMPLE_REGS_USER
+            | PERF_SAMPLE_STACK_USER;
         Layout { sample_type: self.sample_type & !u64::from(stack), ..self }
     }
 

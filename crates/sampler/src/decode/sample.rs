@@ -4,7 +4,7 @@ use perf_event_open_sys::bindings::*;
 use rprof_address::RuntimeAddress;
 use rprof_unwind::{Reg, Registers, WordSize};
 
-use super::{Fields, Layout, Raw};
+use super::{Fields, Layout, Raw, RawBranches};
 use crate::{RawSample, UserState};
 
 /// The kernel's numbering of registers. The gaps are the flags and the segment registers.
@@ -39,9 +39,10 @@ impl Layout {
             let size = fields.u32()?;
             fields.bytes(size as usize)?;
         }
-        if self.has(PERF_SAMPLE_BRANCH_STACK) {
-            self.skip_branches(&mut fields)?;
-        }
+        let branches = match self.has(PERF_SAMPLE_BRANCH_STACK) {
+            true => self.branches(&mut fields)?,
+            false => RawBranches::default(),
+        };
         // The addresses of a guest or the hypervisor mean nothing in the process's mappings.
         if mode > PERF_RECORD_MISC_USER {
             return Some(RawSample { weight, count, ..RawSample::default() });
@@ -62,6 +63,7 @@ impl Layout {
             in_kernel,
             is_precise,
             chain,
+            branches,
             user,
         })
     }
@@ -101,13 +103,6 @@ impl Layout {
         }
         let events = fields.u64()? as usize;
         Some((fields.skip(times)?.words(events.checked_mul(stride)?)?, stride))
-    }
-
-    fn skip_branches(&self, fields: &mut Fields) -> Option<()> {
-        let words = |part: u32| usize::from(self.branch_sample_type & u64::from(part) != 0);
-        let branches = fields.u64()? as usize;
-        fields.skip(words(PERF_SAMPLE_BRANCH_HW_INDEX))?;
-        fields.skip(branches.checked_mul(3 + words(PERF_SAMPLE_BRANCH_COUNTERS))?).map(drop)
     }
 
     /// `None` if the task has no user side, as a kernel thread or one that is exiting.

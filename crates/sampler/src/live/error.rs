@@ -7,6 +7,7 @@ use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::{Uid, User, geteuid};
 
+use super::events::branches::NoBranches;
 use super::events::pmu_check::PmuFault;
 use super::proc;
 use crate::Task;
@@ -59,6 +60,8 @@ pub enum Error {
          cannot watch for reads alone"
     )]
     Breakpoint(String),
+    #[error("cannot record branches: {0}")]
+    Branches(NoBranches),
     #[error("there are too many breakpoints: a thread has four, which debuggers use too")]
     DebugRegisters,
     #[error(

@@ -34,6 +34,7 @@ pub use diagnostic::{Diagnostic, Severity};
 pub use doctor::{Abilities, BpfFault, Mapped, Survey, can_count, real_counters, survey};
 pub use error::Error;
 pub use events::attrs::MAX_STACK_COPY;
+pub use events::branches::{BranchFilter, BranchRequest, NoBranches, UnknownBranchFilter};
 pub use events::pmu_check::PmuFault;
 pub use events::set::Reading;
 pub use options::{DEFAULT_FREQUENCY, Options};

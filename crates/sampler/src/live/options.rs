@@ -3,6 +3,7 @@
 use rprof_profile::{Rate, Unwinding};
 use rprof_symbols::DebugFileLocator;
 
+use super::BranchRequest;
 use crate::spec::EventSpec;
 
 /// It is a mean: the periods keep changing.
@@ -16,6 +17,7 @@ pub struct Options {
     pub unwinding: Unwinding,
     /// Bytes of stack to copy with a sample. By default, the most that suits the rings.
     pub stack_copy: Option<u32>,
+    pub branches: Option<BranchRequest>,
     /// Bytes of ring for each CPU. By default, what suits the rate and is allowed.
     pub ring_size: Option<usize>,
     /// Take no samples until [`Session::set_sampling`](super::Session::set_sampling).
@@ -38,6 +40,7 @@ impl Default for Options {
             rate: Rate::Frequency(DEFAULT_FREQUENCY),
             unwinding: Unwinding::Auto,
             stack_copy: None,
+            branches: None,
             ring_size: None,
             paused: false,
             off_cpu: false,

@@ -57,7 +57,8 @@ impl Events {
     }
 
     pub fn name(&mut self, index: usize, name: String) {
-        let Some(Evsel { event, .. }) = self.all.get_mut(index) else { return };
+        let Some(Evsel { event, layout, .. }) = self.all.get_mut(index) else { return };
+        *layout = layout.with_event_name(&name);
         if name.starts_with("offcpu-time") {
             event.unit = Unit::Nanoseconds;
         }

@@ -103,7 +103,9 @@ fn replay(
     }
     let mut events = description.events.clone();
     if description.is_foreign {
-        events.all.iter_mut().for_each(|evsel| evsel.layout.register_mask = 0);
+        for evsel in &mut events.all {
+            (evsel.layout.register_mask, evsel.layout.is_foreign) = (0, true);
+        }
     }
     let mut replay = Replay::new(description, &events, locator)?;
 

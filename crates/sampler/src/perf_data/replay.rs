@@ -161,7 +161,10 @@ impl<'e> Replay<'e> {
             let weight = count.checked_sub(before).unwrap_or(count);
             let event = self.events.index_of(id).and_then(|index| self.events.all[index].id);
             if let Some(event) = event.filter(|_| weight > 0) {
-                let payload = Payload::Sample(RawSample { weight, ..sample.clone() });
+                let is_own = event == perf_record.event;
+                let branches = Some(sample.branches).filter(|it| is_own || it.is_call_stack());
+                let branches = branches.unwrap_or_default();
+                let payload = Payload::Sample(RawSample { weight, branches, ..sample.clone() });
                 self.recorder.observe(PerfRecord { event, payload, ..perf_record }, &mut self.host);
             }
         }
@@ -211,6 +214,7 @@ impl<'e> Replay<'e> {
         }
         let start = self.start.unwrap_or(0);
         profile.samples.iter_mut().for_each(|it| it.time = it.time.saturating_sub(start));
+        profile.branch_stacks.iter_mut().for_each(|it| it.time = it.time.saturating_sub(start));
         let (duration, finished) = (host.time.saturating_sub(start), host.description.is_finished);
         profile.status = Status { duration, finished, tallies, ..Status::default() };
         let damaged = host.description.damaged;

@@ -225,3 +225,57 @@ fn any_record_is_decoded_or_refused_under_any_layout() {
         }
     });
 }
+
+/// A recording of one sample with these entries of `from`, `to` and flags, the latest first.
+fn with_branches(filter: u32, entries: &[[u64; 3]]) -> Profile {
+    let mut attr = attr(80);
+    attr[24..32].copy_from_slice(&words(&[(FIELDS | PERF_SAMPLE_BRANCH_STACK).into()]));
+    attr[72..].copy_from_slice(&words(&[filter.into()]));
+    let body = [&[1, 0x1008, task(7), 600, 600, 0, entries.len() as u64], entries.as_flattened()];
+    let records = [
+        [&b"PERFILE2"[..], &words(&[16])].concat(),
+        record(64, 0, &[attr, words(&[1])].concat()),
+        mapping(USER, 0x1000, "/nowhere/demo", 0),
+        record(PERF_RECORD_SAMPLE, USER, &words(&body.concat())),
+    ];
+    load(&records.concat()).unwrap().profile
+}
+
+#[test]
+fn without_the_code_a_branch_is_what_its_record_says() {
+    use rprof_profile::{Basis, BranchKind, BranchStack, Prediction};
+
+    let flags = |kind: u32, cycles: u64, bits| u64::from(kind) << 20 | cycles << 4 | bits;
+    let entries = [
+        [0x1030, 0x1000, flags(PERF_BR_COND, 30, 1)],
+        // It comes before the target of the one before, so some are missing between them.
+        [0x1010, 0x1020, flags(PERF_BR_IND_CALL, 10, 2)],
+        [TEXT, 0x1018, flags(PERF_BR_UNKNOWN, 0, 0)],
+        [0; 3],
+    ];
+    let profile = with_branches(PERF_SAMPLE_BRANCH_ANY, &entries);
+    let BranchStack { weight, basis, branches, .. } = &profile.branch_stacks[0];
+    assert_eq!((*weight, *basis), (600 / (3 * 20) * BranchStack::ONCE, Basis::Cycles));
+    let branches = branches.iter().map(|&id| profile.branches[id]);
+    let described = branches.map(|it| (it.block_start.is_some(), it.kind, it.prediction));
+    let expected = [
+        (true, BranchKind::Conditional, Prediction::Mispredicted),
+        (false, BranchKind::Call, Prediction::Predicted),
+        (false, BranchKind::Unknown, Prediction::Unknown),
+    ];
+    assert_eq!(Vec::from_iter(described), expected);
+
+    let of_kernel = with_branches(PERF_SAMPLE_BRANCH_ANY | PERF_SAMPLE_BRANCH_KERNEL, &entries);
+    assert_eq!(of_kernel.branch_stacks[0].basis, Basis::None);
+}
+
+#[test]
+fn damaged_branch_records_never_panic() {
+    let word = || prop_oneof![0xff0..0x1040_u64, any::<u64>()];
+    let entries = proptest::collection::vec([word(), word(), word()], 0..20);
+    proptest!(ProptestConfig::with_cases(200), |(filter in 0..1_u32 << 17, entries in entries)| {
+        let profile = with_branches(filter, &entries);
+        prop_assert_eq!(profile.samples.len(), 1);
+        prop_assert!(profile.branches.len() <= entries.len());
+    });
+}

@@ -82,7 +82,12 @@ impl Interner {
         }
     }
 
-    fn frame(&mut self, raw: RawFrame, regions: &Regions, libraries: &mut Libraries) -> FrameId {
+    pub fn frame(
+        &mut self,
+        raw: RawFrame,
+        regions: &Regions,
+        libraries: &mut Libraries,
+    ) -> FrameId {
         let (index, bias) = match regions.at(raw.address) {
             _ if raw.in_kernel => (LibraryIndex::KERNEL, LoadBias::NONE),
             Some(region) => (region.library, region.bias),

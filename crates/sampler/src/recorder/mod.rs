@@ -3,6 +3,7 @@
 
 mod address_spaces;
 mod batch;
+mod branches;
 mod calls;
 mod hooks;
 mod host;
@@ -18,6 +19,7 @@ use std::mem::take;
 use address_spaces::AddressSpaces;
 pub use address_spaces::{LibraryIndex, Region, Regions};
 pub use batch::{Batch, Unnamed};
+use branches::BranchInterner;
 use calls::CallCounter;
 pub use hooks::{Callchain, Hit, Hooks, NewMapping, NoHooks};
 pub use host::{Backing, Host, RestOfStack, Walk};
@@ -42,6 +44,7 @@ pub struct Recorder<H = NoHooks> {
     interner: Interner,
     pub(crate) waits: Waits,
     calls: CallCounter,
+    branches: BranchInterner,
     parts: Parts,
     new_samples: Vec<Sample>,
     /// What was lost and throttled. The source adds what it alone knows.
@@ -73,6 +76,7 @@ impl<H: Hooks> Recorder<H> {
             interner: Interner::default(),
             waits: Waits::default(),
             calls: CallCounter::default(),
+            branches: BranchInterner::default(),
             parts: Parts::default(),
             new_samples: Vec::new(),
             tallies: vec![Tally::default(); event_count].into(),
@@ -90,6 +94,10 @@ impl<H: Hooks> Recorder<H> {
             Payload::Sample(sample) => {
                 let unwound = self.unwind(time, task, event, &sample, host);
                 self.keep(unwound);
+                if unwound.counts && !sample.branches.is_empty() && !sample.branches.is_call_stack()
+                {
+                    self.keep_branches(task, &sample, host);
+                }
             }
             Payload::Switch(switch) => self.switch(time, task, event, switch, host),
             Payload::Mmap(mapping) => {
@@ -185,6 +193,9 @@ impl<H: Hooks> Recorder<H> {
         let process = processes.of(task, host);
         let regions = &process.regions;
         let root = self.walker.walk(SampleContext { task, time, sample, regions, libraries }, host);
+        if sample.branches.is_call_stack() && sample.user.is_none() && !sample.branches.is_empty() {
+            branches::use_call_stack(sample, &mut self.walker.frames, regions, libraries);
+        }
 
         let frames = &self.walker.frames[..];
         let counts = self.hooks.admits(task, sample, Callchain { root, frames, regions });
@@ -208,6 +219,19 @@ impl<H: Hooks> Recorder<H> {
         self.new_samples.push(sample);
         self.sample_count += u64::from(sample.count);
         self.truncated_count += u64::from(matches!(root, Root::Truncated(_)));
+    }
+
+    /// For the sample that has just been kept.
+    fn keep_branches(&mut self, task: Task, raw: &RawSample, host: &mut impl Host) {
+        let AddressSpaces { processes, libraries, .. } = &mut self.spaces;
+        let sample = self.new_samples.last().expect("it was kept");
+        self.branches.add(
+            raw,
+            sample,
+            &mut self.interner,
+            &processes.of(task, host).regions,
+            libraries,
+        );
     }
 
     fn switch(
@@ -309,6 +333,8 @@ impl<H: Hooks> Recorder<H> {
             record(Record::Stacks, stacks.clone()),
             record(Record::Samples, take(&mut self.new_samples)),
             record(Record::Calls, self.calls.take()),
+            record(Record::Branches, take(&mut self.branches.new_branches)),
+            record(Record::BranchStacks, take(&mut self.branches.new_stacks)),
         ];
         let (jitdumps, address_spaces) =
             (take(&mut self.spaces.new_jitdumps), self.interner.take_address_spaces());

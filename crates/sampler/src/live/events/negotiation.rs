@@ -96,6 +96,27 @@ impl Negotiator<'_> {
         Ok(config)
     }
 
+    /// Asks for more of an event that has been accepted. If any PMU refuses, nothing changes.
+    pub fn extend(
+        &self,
+        config: &mut EventConfig,
+        ask: impl Fn(&mut perf_event_attr),
+    ) -> Result<(), Error> {
+        for Variant { attr, cpus } in &config.variants {
+            let cpu =
+                self.cpus.iter().find(|cpu| cpus.as_ref().is_none_or(|own| own.contains(cpu)));
+            let mut attr = *attr;
+            ask(&mut attr);
+            Counter::open(&attr, self.scope, cpu.copied()).map_err(|errno| match errno {
+                // It was accepted before, so what it now asks for is the kernel's.
+                Errno::EACCES => Error::of_event(errno, &config.spec.name, false),
+                _ => self.explain(errno, &config.spec, &attr),
+            })?;
+        }
+        config.attrs().for_each(ask);
+        Ok(())
+    }
+
     fn explain(&self, errno: Errno, spec: &EventSpec, attr: &perf_event_attr) -> Error {
         let needs_kernel = spec.is_only_in_kernel() || spec.modifiers.choose_levels();
         match errno {

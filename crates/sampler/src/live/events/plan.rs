@@ -4,9 +4,10 @@ use perf_event_open_sys::bindings::*;
 use rprof_profile::{Event, EventId, IndexVec, RUNNING, Rate, Unit, Unwinding, WAITING};
 
 use super::attrs::{self, ask_for_records, ask_for_samples, ask_for_side_band, dummy};
+use super::branches::{BranchRequest, NoBranches};
 use super::negotiation::{EventConfig, Negotiator};
 use super::pmu_check::{self, PmuFault};
-use crate::decode::Layout;
+use crate::decode::{Layout, MAX_BRANCH_STACK};
 use crate::live::{Diagnostic, Error, Options, proc};
 use crate::spec::{self, EventSpec};
 use crate::sys::EventTarget;
@@ -49,6 +50,9 @@ impl EventPlan {
             return Err(Error::Pmu { event: spec.name.clone(), fault });
         }
         options.events.iter().try_for_each(|spec| plan.add(spec, options, &negotiator))?;
+        if let Some(request) = options.branches {
+            plan.add_branches(request, &negotiator)?;
+        }
         negotiator.check_groups(&mut plan.events.raw)?;
 
         let tracking = plan.tracking.insert(dummy());
@@ -114,6 +118,37 @@ impl EventPlan {
         config.event = Event { name: WAITING.into(), unit: Unit::Nanoseconds, ..config.event };
         self.waiting = Some(self.events.push(config));
         Ok(())
+    }
+
+    fn add_branches(
+        &mut self,
+        request: BranchRequest,
+        negotiator: &Negotiator,
+    ) -> Result<(), Error> {
+        let first = || NoBranches::Event(self.events[0].event.name.clone());
+        let mut lack = self.pmu_fault.map_or_else(first, NoBranches::Pmu);
+        for config in self.events.iter_mut().filter(|config| config.spec.is_on_core_pmu()) {
+            match negotiator.extend(config, |attr| request.filter().ask(attr)) {
+                Ok(()) => {}
+                Err(Error::Unsupported(name)) => lack = NoBranches::Refused(name),
+                Err(error) => return Err(error),
+            }
+        }
+        match request {
+            _ if self.branch_stack_size() > 0 => {}
+            BranchRequest::Required(_) => return Err(Error::Branches(lack)),
+            BranchRequest::IfPossible => {
+                self.diagnostics
+                    .push(Diagnostic::warning(format!("ignoring --collect-jumps: {lack}")));
+            }
+        }
+        Ok(())
+    }
+
+    /// The most bytes that branch records add to a sample.
+    fn branch_stack_size(&self) -> usize {
+        let has_branches = self.events.iter().any(|it| it.attr().branch_sample_type != 0);
+        if has_branches { MAX_BRANCH_STACK } else { 0 }
     }
 
     fn note(&mut self, message: String) {
@@ -192,7 +227,8 @@ impl EventPlan {
     }
 
     pub fn layouts(&self) -> IndexVec<EventId, Layout> {
-        self.events.iter().map(|config| Layout::of(config.attr())).collect()
+        let layout = |it: &EventConfig| Layout::of(it.attr()).with_event_name(&it.event.name);
+        self.events.iter().map(layout).collect()
     }
 
     pub fn stack_copy(&self) -> u32 {
@@ -205,8 +241,9 @@ impl EventPlan {
         let has_chain = self.events.iter().any(|it| it.attr().exclude_callchain_kernel() == 0);
         let frames = || proc::kernel_setting("perf_event_max_stack").unwrap_or(1 << 13) as usize;
         let mut variants = self.events.iter().flat_map(|config| &config.variants);
-        (self.stack_copy() > 0 && variants.all(|it| attrs::ends_with_stack(&it.attr)))
-            .then(|| FIXED_FIELDS + if has_chain { 8 * frames() } else { 0 })
+        (self.stack_copy() > 0 && variants.all(|it| attrs::ends_with_stack(&it.attr))).then(|| {
+            FIXED_FIELDS + self.branch_stack_size() + if has_chain { 8 * frames() } else { 0 }
+        })
     }
 
     /// The bytes of a sample before its call chain, if any sample may stand in for others.
@@ -227,6 +264,8 @@ impl EventPlan {
     }
 
     pub fn set_stack_copy(&mut self, bytes: u32) {
+        // The kernel would shorten the copy to fit the record, and deep stacks count on its size.
+        let bytes = bytes.min(attrs::MAX_STACK_COPY - self.branch_stack_size() as u32);
         for attr in self.attrs().filter(|attr| attr.sample_stack_user > 0) {
             attr.sample_stack_user =
                 if attrs::ends_with_stack(attr) { bytes } else { bytes.min(60 << 10) };
