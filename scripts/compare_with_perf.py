@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
-"""Checks that rprof and perf find the same samples and weights, for each event and library, in
-every recording in a folder."""
+"""Checks that rprof and perf find the same samples and weights, for each event and library, and
+the same branch records, in every recording in some folders."""
 
 import argparse
 import re
@@ -12,6 +12,9 @@ from pathlib import Path
 # Both print a line of this form for each sample.
 FIELDS = ["-G", "-F", "period,event,ip,dso"]
 LINE = re.compile(r"\s*(?P<period>\d+)\s+(?P<event>.+): +[0-9a-f]+ \((?P<library>.*)\)")
+
+BRANCH = re.compile(r"(0x[0-9a-f]+)/(0x[0-9a-f]+)/([MP-])")
+PAGE = 4096
 
 # By event, library and measure.
 Totals = Counter[tuple[str, str, str]]
@@ -42,6 +45,32 @@ def totals(program: str, recording: Path, *flags: str) -> Totals:
     return sums
 
 
+def branches(program: str, recording: Path) -> Counter[tuple[str, ...]]:
+    """How often each branch stack occurs. perf prints run-time addresses and rprof those of the
+    files, which agree in their last three digits."""
+    command = [program, "script", "--force", "-i", str(recording), "-G", "-F", "brstack"]
+    # perf fails if the samples have no branch stacks.
+    output = subprocess.run(command, capture_output=True, check=False, text=True)
+    stacks = (
+        tuple(
+            f"{int(source, 16) % PAGE:x}/{int(target, 16) % PAGE:x}/{prediction}"
+            for source, target, prediction in BRANCH.findall(line)
+            if (source, target) != ("0x0", "0x0")
+        )
+        for line in output.stdout.splitlines()
+    )
+    return Counter(stack for stack in stacks if stack)
+
+
+def branches_agree(rprof: str, recording: Path) -> bool:
+    ours, perfs = branches(rprof, recording), branches("perf", recording)
+    if ours or perfs:
+        count = sum(len(stack) * times for stack, times in ours.items())
+        verdict = "as in perf" if ours == perfs else "DIFFERENT"
+        print(f"{recording.name}: {count} branches, {verdict}")
+    return ours == perfs
+
+
 def agree(rprof: str, recording: Path) -> bool:
     try:
         ours = totals(rprof, recording, "--split")
@@ -58,17 +87,18 @@ def agree(rprof: str, recording: Path) -> bool:
     print(f"{recording.name}: {samples} samples, {'DIFFERENT' if differences else 'as in perf'}")
     for key in differences:
         print(f"  {', '.join(key)}: rprof {ours[key]}, perf {perfs[key]}")
-    return not differences
+    return branches_agree(rprof, recording) and not differences
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--rprof", default="rprof", help="the executable to check")
     arguments = parser.parse_args()
-    recordings = sorted(path for path in arguments.folder.glob("*") if path.is_file())
+    files = (path for folder in arguments.folders for path in folder.glob("*") if path.is_file())
+    recordings = sorted(path for path in files if path.read_bytes().startswith(b"PERFILE2"))
     if not recordings:
-        sys.exit(f"there are no recordings in {arguments.folder}")
+        sys.exit(f"there are no recordings in {', '.join(map(str, arguments.folders))}")
     results = [agree(arguments.rprof, recording) for recording in recordings]
     sys.exit(0 if all(results) else 1)
 

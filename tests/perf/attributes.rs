@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
+use rprof_sampler::live::BranchFilter;
 use rprof_sampler::spec::{EventSpec, Machine, Purpose};
 
 use crate::support::{Scratch, have, have_root};
@@ -135,6 +136,31 @@ fn topdown_events_are_as_in_perf() {
         let code = |it: EventSpec| (it.encodings[0].kind, it.encodings[0].config[0] & !(1 << 24));
         let ours = machine.topdown(Purpose::Sampling, None).unwrap().into_iter();
         assert_eq!(Vec::from_iter(ours.map(code)), Vec::from_iter(perfs.map(code)), "{log}");
+    }
+}
+
+#[test]
+fn branch_filters_are_as_in_perf() {
+    if !have(&["perf"]) || !have_root() {
+        return;
+    }
+    // By their bits, as perf prints them.
+    let names = "USER KERNEL HV ANY ANY_CALL ANY_RETURN IND_CALL ABORT_TX IN_TX NO_TX COND \
+                 CALL_STACK IND_JUMP CALL NO_FLAGS NO_CYCLES TYPE_SAVE HW_INDEX PRIV_SAVE";
+    let scratch = Scratch::new();
+    let lists = "any,u,save_type any_call,k,hv ANY_RET,ind_call cond,ind_jmp,call \
+                 abort_tx,in_tx,no_tx";
+    let filters = lists.split(' ').map(|list| (format!("-j {list}"), list.parse().unwrap()));
+    for (flag, filter) in filters.chain([("-b".to_owned(), BranchFilter::ANY)]) {
+        let spec = rprof_sampler::spec::generic("cycles");
+        let mut attr = spec.attr(&spec.encodings[0]);
+        filter.ask(&mut attr);
+        let log = scratch.try_run(&format!("perf record -vv -NB -e cycles {flag} true")).stderr;
+        let field = |name| log.lines().find_map(|it| it.trim().strip_prefix(name)).expect(&log);
+        let bit = |name| names.split(' ').position(|it| it == name).expect(name);
+        let perfs: u64 = field("branch_sample_type").trim().split('|').map(|it| 1 << bit(it)).sum();
+        assert_eq!((attr.sample_type, attr.branch_sample_type), (1 << 11, perfs), "{flag}");
+        assert!(field("sample_type").contains("BRANCH_STACK"));
     }
 }
 

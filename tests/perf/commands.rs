@@ -118,7 +118,7 @@ fn the_commands_of_cargo_flamegraph_work_beside_an_older_recording() {
         lines.last().unwrap().ends_with(&format!(" _start ({})", scratch.path("counts").display()))
     );
     assert!(!scratch.run("rprof script -f --no-inline").stdout.contains("(inlined)"));
-    assert!(scratch.try_run("rprof script -F comm,brstack").stderr.contains("there is no field"));
+    assert!(scratch.try_run("rprof script -F comm,iregs").stderr.contains("there is no field"));
 }
 
 #[test]

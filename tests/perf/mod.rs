@@ -1,10 +1,12 @@
 //! Events, blocked time, wide targets, and the commands and files that perf's users have.
 
 mod attributes;
+mod branches;
 mod commands;
 mod events;
 mod input;
 mod off_cpu;
+mod trace;
 mod wide;
 
 use crate::support::Scratch;

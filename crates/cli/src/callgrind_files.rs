@@ -20,6 +20,11 @@ pub struct Detail {
     #[arg(long, value_name = "yes|no")]
     #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub dump_instr: Option<bool>,
+
+    /// Write how often each jump is taken, from the CPU's branch records [default: no]
+    #[arg(long, alias = "trace-jump", value_name = "yes|no")]
+    #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    collect_jumps: Option<bool>,
 }
 
 impl Detail {
@@ -28,6 +33,7 @@ impl Detail {
         let Separation { recursion, callers } = Separation::default();
         Options {
             instructions: self.dump_instr.unwrap_or(true),
+            jumps: self.collect_jumps == Some(true),
             separation: Separation {
                 recursion: apply(recursion, &self.separate_recs),
                 callers: apply(callers, &self.separate_callers),

@@ -1,9 +1,13 @@
 //! Every sample with its stack, in the text of `perf script`.
 
+use std::collections::{HashMap, VecDeque};
 use std::io::{self, Write};
 
 use rprof_profile::analysis::{Code, Selection, Site, SourceLine};
-use rprof_profile::{FrameId, IndexVec, LibraryKind, Profile, Root, Sample, Unwinding};
+use rprof_profile::{
+    BranchStack, EventId, FrameId, IndexVec, LibraryKind, Prediction, Profile, Root, Sample,
+    ThreadId, Unwinding,
+};
 use rprof_text::plain;
 
 /// What is printed, by the names of `perf script -F`.
@@ -19,6 +23,7 @@ pub struct Fields {
     pub sym: bool,
     pub dso: bool,
     pub srcline: bool,
+    pub brstack: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -39,7 +44,12 @@ pub fn write(out: &mut impl Write, selection: &Selection, options: Options) -> i
         has_stacks: profile.run.unwinding != Unwinding::None && !options.hide_call_graph,
         event_width: profile.events.iter().map(|it| it.name.len()).max().unwrap_or(0),
         lines: vec![Vec::new(); profile.frames.len()].into(),
+        branch_stacks: HashMap::new(),
     };
+    for stack in profile.branch_stacks.iter().filter(|_| options.fields.brstack) {
+        let key = (stack.thread, stack.event, stack.time);
+        printer.branch_stacks.entry(key).or_default().push_back(stack);
+    }
     selection.samples().try_for_each(|(_, sample)| printer.sample(out, &sample))
 }
 
@@ -50,12 +60,17 @@ struct Printer<'a> {
     event_width: usize,
     /// The text of each function at a frame, innermost first, once it has been needed.
     lines: IndexVec<FrameId, Vec<String>>,
+    /// Those that are yet to be printed, by what they share with their samples.
+    branch_stacks: HashMap<(ThreadId, EventId, u64), VecDeque<&'a BranchStack>>,
 }
 
 impl Printer<'_> {
     fn sample(&mut self, out: &mut impl Write, sample: &Sample) -> io::Result<()> {
         let profile = self.code.profile();
         self.heading(out, profile, sample)?;
+        if self.options.fields.brstack {
+            self.branches(out, profile, sample)?;
+        }
         if !self.options.fields.ip {
             return writeln!(out);
         }
@@ -111,6 +126,27 @@ impl Printer<'_> {
         }
         if fields.event {
             write!(out, "{:>1$}: ", plain(&profile.events[sample.event].name), self.event_width)?;
+        }
+        Ok(())
+    }
+
+    /// The first three of perf's fields for each: `FROM/TO/PREDICTION`.
+    fn branches(
+        &mut self,
+        out: &mut impl Write,
+        profile: &Profile,
+        sample: &Sample,
+    ) -> io::Result<()> {
+        let stacks = self.branch_stacks.get_mut(&(sample.thread, sample.event, sample.time));
+        let stack = stacks.filter(|_| sample.count > 0).and_then(VecDeque::pop_front);
+        for branch in stack.iter().flat_map(|it| &it.branches).map(|&id| profile.branches[id]) {
+            let [from, to] = [branch.from, branch.to].map(|frame| profile.frames[frame].address);
+            let prediction = match branch.prediction {
+                Prediction::Unknown => '-',
+                Prediction::Predicted => 'P',
+                Prediction::Mispredicted => 'M',
+            };
+            write!(out, " {from:#x}/{to:#x}/{prediction} ")?;
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! What is particular to some events, in words: multiplexing, and waiting.
 
 use rprof_profile::analysis::share;
-use rprof_profile::{EventId, Profile, Rate, Stacks, Tally, Unit, WAITING, WALL_CLOCK};
+use rprof_profile::{Basis, EventId, Profile, Rate, Stacks, Tally, Unit, WAITING, WALL_CLOCK};
 
 use crate::numbers::{duration, grouped, percent};
 use crate::plain;
@@ -102,6 +102,17 @@ fn of_waiting(profile: &Profile) -> Vec<String> {
         )
     });
     unknown.into_iter().chain(preempted).collect()
+}
+
+/// What the estimates from branch records are scaled by.
+pub fn basis(basis: Basis) -> &'static str {
+    match basis {
+        Basis::None => "nothing",
+        Basis::Cycles => "cycles, roughly",
+        Basis::Instructions => "instructions",
+        Basis::Branches => "branches",
+        Basis::TakenBranches => "taken branches",
+    }
 }
 
 #[cfg(test)]

@@ -16,6 +16,12 @@ pub fn grouped(number: u64) -> String {
     text
 }
 
+/// To three digits, such as `~1,230,000`.
+pub fn estimate(number: u64) -> String {
+    let unit = 10_u64.pow(number.max(1).ilog10().saturating_sub(2));
+    format!("~{}", grouped(number.saturating_add(unit / 2) / unit * unit))
+}
+
 /// Such as `1 sample` or `2,000 samples`.
 pub fn counted(number: u64, noun: &str) -> String {
     let ending = match number {
@@ -78,6 +84,7 @@ mod tests {
     #[test]
     fn numbers_read_well() {
         assert_eq!([0, 999, 1000, 1234567].map(grouped), ["0", "999", "1,000", "1,234,567"]);
+        assert_eq!([7, 999, 1235, 99_960].map(estimate), ["~7", "~999", "~1,240", "~100,000"]);
         assert_eq!([counted(1, "process"), counted(2, "process")], ["1 process", "2 processes"]);
         assert_eq!(
             [400_000, 250_000_000, 999_900_000].map(duration),

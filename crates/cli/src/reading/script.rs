@@ -10,8 +10,8 @@ use super::{filter, input};
 /// Print every sample with its stack, as `perf script` does
 #[derive(clap::Args)]
 pub struct Args {
-    /// What to print, of comm, pid, tid, time, period, event, ip, sym, dso and srcline. With + or
-    /// - before each, they change the default, which has all but pid and srcline
+    /// What to print, of comm, pid, tid, time, period, event, ip, sym, dso, srcline and brstack.
+    /// With + or - before each, they change the default, which lacks pid, srcline and brstack
     #[arg(short = 'F', long, value_name = "FIELDS", value_parser = fields)]
     #[arg(allow_hyphen_values = true, default_value = "+ip", hide_default_value = true)]
     fields: Fields,
@@ -55,9 +55,10 @@ fn fields(list: &str) -> Result<Fields> {
             "sym" => &mut chosen.sym,
             "dso" => &mut chosen.dso,
             "srcline" => &mut chosen.srcline,
+            "brstack" => &mut chosen.brstack,
             // The usual recipes for flame graphs ask for these, and their readers do without.
             "symoff" | "cpu" | "trace" => continue,
-            other => bail!("there is no field {other:?}; there are {USUAL},pid,srcline"),
+            other => bail!("there is no field {other:?}; there are {USUAL},pid,srcline,brstack"),
         } = !word.starts_with('-');
     }
     Ok(chosen)

@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow};
 use rprof_callgrind::{Finished, Session, Settings};
 use rprof_output::Destination;
 use rprof_sampler::Patience;
-use rprof_sampler::live::{Counts, Diagnostic, Options, Severity, Target};
+use rprof_sampler::live::{BranchRequest, Counts, Diagnostic, Options, Severity, Target};
 use rprof_symbols::Progress;
 use rprof_text::{plain, quality};
 
@@ -39,6 +39,7 @@ struct Schedule {
 struct Reporter {
     line: StatusLine,
     verbose: bool,
+    expects_branches: bool,
 }
 
 impl Job {
@@ -51,7 +52,8 @@ impl Job {
         // Under Valgrind, the pid that was started is the program's.
         signals.pass_on_to(launched.as_ref(), is_valgrind);
 
-        let mut reporter = Reporter { line, verbose: self.verbose };
+        let expects_branches = matches!(self.options.branches, Some(BranchRequest::Required(_)));
+        let mut reporter = Reporter { line, verbose: self.verbose, expects_branches };
         reporter.tell([Diagnostic::verbose(set_up(&session))]);
         reporter.tell(session.take_diagnostics());
         let delay = self.delay.unwrap_or_default();
@@ -155,6 +157,10 @@ impl Reporter {
                 quality::summary(&profile)
             ));
             quality::warnings(&profile).iter().for_each(|warning| self.line.say(warning));
+        }
+        let is_sampled = profile.samples.iter().any(|sample| sample.count > 0);
+        if self.expects_branches && is_sampled && profile.branch_stacks.is_empty() {
+            self.line.warn("the kernel accepted the request for branch records, but gave none");
         }
         last_part.map(drop).map_err(|cause| anyhow!(cause))
     }

@@ -1,5 +1,6 @@
 //! The commands that observe a running program.
 
+mod branch_flags;
 mod callgrind_flags;
 mod control;
 pub mod flags;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use rprof_sampler::live::Options;
 
+use super::branch_flags::BranchFlags;
 use super::callgrind_flags;
 use super::flags::{self, InheritFlag, SamplingFlags, TargetFlags};
 use super::job::Job;
@@ -64,6 +65,9 @@ pub struct Record {
     #[command(flatten)]
     topdown: crate::counting::topdown::TopdownFlag,
 
+    #[command(flatten)]
+    branches: BranchFlags,
+
     /// Obey the program's CALLGRIND_* macros
     #[arg(long, help_heading = callgrind_flags::HEADING)]
     client_requests: bool,
@@ -83,6 +87,7 @@ impl Record {
         controls.rules.client_requests = self.client_requests;
         let mut job = Job {
             options: Options {
+                branches: self.branches.resolve(controls.files.options.jumps),
                 no_inherit: self.inherit.no_inherit,
                 wait_for_children: self.wait_for_children,
                 ..self.sampling.resolve(paused)?

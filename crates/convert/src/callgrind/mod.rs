@@ -27,6 +27,8 @@ pub struct Options {
     pub trigger: String,
     /// Whether positions have instruction addresses as well as lines.
     pub instructions: bool,
+    /// Whether to write the jumps that branch records have.
+    pub jumps: bool,
     pub separation: Separation,
 }
 
@@ -38,6 +40,7 @@ impl Options {
             part: 1,
             trigger: "Program termination".to_owned(),
             instructions: true,
+            jumps: false,
             separation: Separation::default(),
         }
     }
@@ -112,7 +115,13 @@ impl<'a> Exporter<'a> {
     ) -> Part<'a> {
         let (profile, options) = (self.selection.code().profile(), self.options);
         let address = |frame| self.address(frame);
-        let graph = CallGraph::with_proven_calls(stacks, samples, &options.separation, address);
+        let graph = CallGraph::with_proven_calls(
+            stacks,
+            samples,
+            options.jumps,
+            &options.separation,
+            address,
+        );
         Part { thread, graph, profile, options }
     }
 

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::io::{self, Write};
 
-use rprof_profile::analysis::{Call, Cost, Node, NodeId, Position, plain};
-use rprof_profile::{Event, FileId, LibraryId, Recursion, Unit};
+use rprof_profile::analysis::{Call, Cost, Node, NodeId, NodeJump, Position, plain};
+use rprof_profile::{Basis, Event, FileId, LibraryId, Recursion, Unit};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Part;
@@ -93,7 +93,9 @@ impl<W: Write> Writer<'_, W> {
         if let Some(original) = &profile.graph {
             original.notes.iter().try_for_each(|note| writeln!(out, "desc: {}", plain(note)))?;
         } else {
-            write!(out, "desc: Sampled: call counts are lower bounds")?;
+            let basis = graph.basis.filter(|&basis| basis != Basis::None);
+            let counts = if basis.is_some() { "estimates or lower bounds" } else { "lower bounds" };
+            write!(out, "desc: Sampled: call counts are {counts}")?;
             let lead = if profile.status.calls_missed {
                 "also for the counted "
             } else {
@@ -103,6 +105,18 @@ impl<W: Write> Writer<'_, W> {
                 write!(out, ", {}{name}", if index == 0 { lead } else { "" })?;
             }
             writeln!(out)?;
+            match basis.map(rprof_text::events::basis) {
+                Some(basis) => {
+                    writeln!(out, "desc: Branch records: counts are estimated by {basis}")?
+                }
+                None if options.jumps && graph.basis.is_some() => {
+                    writeln!(
+                        out,
+                        "desc: Branch records: jump counts are only those that were seen"
+                    )?;
+                }
+                None => {}
+            }
         }
         writeln!(out, "positions: {}line", if options.instructions { "instr " } else { "" })?;
         writeln!(out, "events: {}", column_names(&graph.events, self.has_samples).join(" "))?;
@@ -117,6 +131,7 @@ impl<W: Write> Writer<'_, W> {
         self.name("fn", id)?;
         let mut file = node.file;
         let mut calls = node.calls.iter().peekable();
+        let mut jumps = node.jumps.iter().peekable();
         for (position, costs) in &node.positions {
             let wanted = position.source.file.or(node.file);
             if wanted != file {
@@ -127,6 +142,9 @@ impl<W: Write> Writer<'_, W> {
             self.costs(costs)?;
             while let Some(call) = calls.next_if(|call| call.position == *position) {
                 self.call(id, call)?;
+            }
+            while let Some(jump) = jumps.next_if(|jump| jump.position == *position) {
+                self.jump(file, jump)?;
             }
         }
         Ok(())
@@ -155,6 +173,24 @@ impl<W: Write> Writer<'_, W> {
             cost.weight = cost.weight.max(1);
         }
         self.costs(&costs)
+    }
+
+    /// KCachegrind reads the counts as Callgrind writes them: the taken ones first, and a slash.
+    /// gprof2dot fails on `jfn=`, so a target in inlined code is given only by its position.
+    fn jump(&mut self, file: Option<FileId>, jump: &NodeJump) -> io::Result<()> {
+        if jump.target.source.file.is_some_and(|target| Some(target) != file) {
+            self.file("jfi", jump.target.source.file)?;
+        }
+        let taken = jump.taken.min(LARGEST);
+        match jump.executed {
+            Some(executed) => write!(self.out, "jcnd={taken}/{} ", executed.min(LARGEST))?,
+            None => write!(self.out, "jump={taken} ")?,
+        }
+        for position in [&jump.target, &jump.position] {
+            self.position(position)?;
+            writeln!(self.out)?;
+        }
+        Ok(())
     }
 
     fn position(&mut self, position: &Position) -> io::Result<()> {

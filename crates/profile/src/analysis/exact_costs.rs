@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use super::components::strongly_connected;
 use super::{Costs, StackTree, SymbolId, cost};
 use crate::{IndexVec, Recursion};
 
@@ -63,7 +64,7 @@ impl ExactCosts {
         let code = stacks.code();
         let zero = cost::zero(stacks.events().len());
         let calls = stacks.counted_calls().iter().map(|it| (it.caller.symbol, it.callee.symbol));
-        let groups = groups(code.symbol_count(), calls);
+        let groups = strongly_connected(code.symbol_count(), calls);
         let mut group_of = IndexVec::<SymbolId, _>::from_vec(vec![0; code.symbol_count()]);
         for (group, members) in groups.iter().enumerate() {
             members.iter().for_each(|&member| group_of[member] = group);
@@ -143,33 +144,4 @@ pub fn outer_name(name: &str) -> Option<&str> {
     let mut parts = name.split('\'');
     let first = parts.next()?;
     parts.any(|part| part.parse::<u32>().is_ok()).then_some(first)
-}
-
-/// The strongly connected components, by Kosaraju's two searches.
-fn groups(count: usize, calls: impl Iterator<Item = (SymbolId, SymbolId)>) -> Vec<Vec<SymbolId>> {
-    let mut callees = IndexVec::<SymbolId, _>::from_vec(vec![Vec::new(); count]);
-    let mut callers = callees.clone();
-    for (caller, callee) in calls {
-        callees[caller].push(callee);
-        callers[callee].push(caller);
-    }
-    // Gives what can be reached from `start` and was not seen before, each after what it leads to.
-    let search = |start: SymbolId, edges: &mut IndexVec<SymbolId, Vec<_>>, seen: &mut [bool]| {
-        let mut is_new = |node: &SymbolId| !std::mem::replace(&mut seen[node.index()], true);
-        let mut path = Vec::from_iter(Some(start).filter(&mut is_new));
-        let mut finished = Vec::new();
-        while let Some(&node) = path.last() {
-            match edges[node].pop() {
-                Some(next) => path.extend(Some(next).filter(&mut is_new)),
-                None => finished.extend(path.pop()),
-            }
-        }
-        finished
-    };
-    let mut seen = vec![false; count];
-    let starts = (0..count).map(SymbolId::new);
-    let order: Vec<_> = starts.flat_map(|start| search(start, &mut callees, &mut seen)).collect();
-    seen.fill(false);
-    let groups = order.into_iter().rev().map(|start| search(start, &mut callers, &mut seen));
-    groups.filter(|group| !group.is_empty()).collect()
 }

@@ -3,17 +3,19 @@
 //! ```text
 //! Profile -> Code (what addresses mean) -> Selection (a Filter's samples) -> FlatProfile
 //!         -> Quality                                   \-> StackTree -> CallTree | CallGraph
-//!                                                                     | Neighbours | Annotation
+//!                                                                     | Neighbours | Annotation | Branches
 //! ```
 //!
 //! Samples are read once, and then only distinct stacks, which share their callers. So no step
 //! costs samples times depth, and none recurses without a bound.
 
 mod annotation;
+mod branches;
 mod call_counts;
 mod call_graph;
 mod call_tree;
 mod code;
+mod components;
 mod cost;
 mod counted_call;
 mod demangle;
@@ -37,8 +39,9 @@ mod timespan;
 pub mod topdown;
 
 pub use annotation::{Annotation, Spot};
+pub use branches::{BranchCount, Branches, Coverage, EstimatedCalls, Jump, Loop};
 pub use call_counts::{CallCounts, Calls};
-pub use call_graph::{Call, CallGraph, Depth, Node, NodeId, Position, Separation};
+pub use call_graph::{Call, CallGraph, Depth, Node, NodeId, NodeJump, Position, Separation};
 pub use call_tree::{Branch, CallTree, Direction};
 pub use code::{Code, Inlining, PseudoFrame, Site, SourceLine, SymbolId};
 pub use cost::{Cost, Costs, share};

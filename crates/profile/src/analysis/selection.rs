@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
+use super::branches::SelectedBranches;
 use super::cost::{self, CostTable};
 use super::counted_call::CountedCall;
 use super::stack_tree::Builder;
@@ -26,6 +27,7 @@ pub struct Selection<'a> {
     costs: CostTable,
     total: Costs,
     calls: Vec<(ThreadId, CountedCall)>,
+    branches: SelectedBranches,
     /// Set if the calls are all those of a call graph.
     exact: Option<Cycles>,
 }
@@ -76,6 +78,7 @@ impl<'a> Selection<'a> {
             costs,
             total,
             calls: calls.collect(),
+            branches: SelectedBranches::new(code, filter, counts_apply),
             exact,
         }
     }
@@ -154,7 +157,8 @@ impl<'a> Selection<'a> {
         let stacks = self.stacks().map(|(_, stack, costs)| (stack, costs));
         let calls = self.calls.iter().map(|&(_, call)| call).collect();
         let mut builder = Builder::new(self.code, self.code.profile().stacks.id_count());
-        builder.build(&self.events, stacks, calls, self.exact)
+        let tree = builder.build(&self.events, stacks, calls, self.exact);
+        tree.with_branches(self.branches.of(self.code.profile().threads.indices()))
     }
 
     /// The stacks of one column's samples, with `width` columns of other figures in place of their
@@ -186,9 +190,11 @@ impl<'a> Selection<'a> {
             by_thread[thread.index()].calls.push(call);
         }
         let mut groups: BTreeMap<K, Group> = BTreeMap::new();
-        for (key, Group { rows, calls }) in threads.iter().map(key).zip(by_thread) {
+        let keys = threads.iter().map(key).zip(threads.indices());
+        for ((key, thread), Group { rows, calls, .. }) in keys.zip(by_thread) {
             if !rows.is_empty() || !calls.is_empty() {
                 let group = groups.entry(key).or_default();
+                group.threads.push(thread);
                 group.rows.extend(rows);
                 group.calls.extend(calls);
             }
@@ -199,13 +205,15 @@ impl<'a> Selection<'a> {
 
     fn tree_of(&self, builder: &mut Builder<'a>, group: Group) -> StackTree<'a> {
         let stacks = group.rows.into_iter().map(|row| (self.stacks[row].1, &self.costs[row]));
-        builder.build(&self.events, stacks, group.calls, self.exact)
+        let tree = builder.build(&self.events, stacks, group.calls, self.exact);
+        tree.with_branches(self.branches.of(group.threads))
     }
 }
 
 /// What some threads have of a selection.
 #[derive(Clone, Default)]
 struct Group {
+    threads: Vec<ThreadId>,
     rows: Vec<usize>,
     calls: Vec<CountedCall>,
 }

@@ -5,8 +5,8 @@ mod tests;
 
 use rprof_profile::analysis::{EventQuality, Quality, TruncatedStacks, share};
 use rprof_profile::{
-    Event, Library, LibraryKind, NameQuality, Profile, Protection, Truncation, Unit, Unsampled,
-    Unwinding,
+    BranchKind, Event, Library, LibraryKind, NameQuality, Profile, Protection, Truncation, Unit,
+    Unsampled, Unwinding,
 };
 
 use crate::numbers::{amount, counted, duration, percent};
@@ -32,6 +32,24 @@ pub fn summary(profile: &Profile) -> String {
 /// A sentence or two for each gap that matters.
 pub fn warnings(profile: &Profile) -> Vec<String> {
     warnings_of(profile, &Quality::of(profile))
+}
+
+/// For `--collect-jumps`, if there are none to write.
+pub fn why_no_jumps(profile: &Profile) -> Option<&'static str> {
+    if profile.graph.is_some() {
+        Some("there are no jumps: those of a Callgrind file are not kept")
+    } else if profile.branch_stacks.is_empty() {
+        Some(
+            "there are no jumps: the recording has no branch records, which `record -b` takes on a \
+             CPU that has them",
+        )
+    } else if profile.branches.iter().all(|branch| branch.kind == BranchKind::Unknown) {
+        Some(
+            "there are no jumps: the code of the branch records is not here; --symfs can point to it",
+        )
+    } else {
+        None
+    }
 }
 
 pub fn summary_of(profile: &Profile, quality: &Quality) -> String {

@@ -128,6 +128,10 @@ impl Listing<'_> {
             let costs = spots.extract_if(bytes_of(instruction), |_, _| true).map(|(_, spot)| spot);
             let spot = costs.reduce(Spot::merge);
             rows.push(self.row(spot.as_ref(), format!("{:>8x}  ", instruction.ip()), text));
+            let library = self.stacks.code().library(self.symbol);
+            rows.extend(
+                library.iter().flat_map(|&it| self.jumps.of_instruction(it, instruction, 12)),
+            );
             // The text of a direct call names its target already.
             let calls = spot
                 .iter()

@@ -2,6 +2,7 @@
 
 mod files;
 mod instructions;
+mod jumps;
 mod source;
 
 use std::cmp::Reverse;
@@ -15,6 +16,7 @@ use rprof_profile::analysis::{
 
 pub use self::files::Files;
 pub use self::instructions::Syntax;
+use self::jumps::Jumps;
 use crate::rows::{ListRow, Painter};
 use crate::styled::Styling;
 use crate::{Notation, Scale};
@@ -94,6 +96,7 @@ pub(crate) struct Listing<'a> {
     stacks: &'a StackTree<'a>,
     symbol: SymbolId,
     annotation: Annotation,
+    jumps: Jumps<'a>,
     /// The function's inclusive weight.
     total: u64,
     files: &'a Files,
@@ -108,7 +111,8 @@ impl<'a> Listing<'a> {
         files: &'a Files,
         context: usize,
     ) -> Self {
-        Self { stacks, symbol, annotation: Annotation::of(stacks, symbol), total, files, context }
+        let (annotation, jumps) = (Annotation::of(stacks, symbol), Jumps::of(stacks, symbol));
+        Self { stacks, symbol, annotation, jumps, total, files, context }
     }
 
     fn call(&self, link: &Link, indent: usize) -> ListRow {

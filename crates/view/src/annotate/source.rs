@@ -56,6 +56,8 @@ impl Listing<'_> {
             };
             let indent = 8 + (text.len() - text.trim_start().len()).min(40);
             rows.push(self.row(spot, format!("{place:>6}  "), text));
+            let line = SourceLine { file: lines[0].0.file, line: number as u32 };
+            rows.extend(self.jumps.of_line(line, indent));
             rows.extend(spot.iter().flat_map(|it| &it.calls).map(|link| self.call(link, indent)));
         };
         let indices = lines.iter().filter_map(|(at, _)| (at.line as usize).checked_sub(1));

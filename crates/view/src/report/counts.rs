@@ -2,14 +2,14 @@
 
 use std::io::{self, Write};
 
-use rprof_profile::analysis::{CallCounts, Calls, StackTree};
+use rprof_profile::analysis::{CallCounts, StackTree};
 use rprof_profile::{Event, Unit};
 use rprof_text::numbers::{grouped, precise_duration};
 use rprof_text::plain;
 
 use super::Report;
 
-const COLUMN: usize = 15;
+pub const COLUMN: usize = 15;
 
 pub fn write(out: &mut impl Write, report: &Report, stacks: &StackTree) -> io::Result<()> {
     let (functions, code) = (CallCounts::all(stacks), stacks.code());
@@ -33,7 +33,9 @@ pub fn write(out: &mut impl Write, report: &Report, stacks: &StackTree) -> io::R
         let callers = callers.iter().map(|calls| ("  from ", calls));
         for (prefix, calls) in std::iter::once(("", total)).chain(callers) {
             let (count, cost) = match is_exact {
-                true => (grouped(calls.count), per_call(calls, event)),
+                true => {
+                    (grouped(calls.count), per_call(calls.inclusive[0].weight, calls.count, event))
+                }
                 false => (format!(">= {}", grouped(calls.count)), "?".to_owned()),
             };
             let start = format!("{count:>COLUMN$}{cost:>COLUMN$}  {prefix}");
@@ -44,9 +46,8 @@ pub fn write(out: &mut impl Write, report: &Report, stacks: &StackTree) -> io::R
     Ok(())
 }
 
-fn per_call(calls: &Calls, event: &Event) -> String {
-    let weight = calls.inclusive[0].weight;
-    match (event.unit, weight as f64 / calls.count.max(1) as f64) {
+pub fn per_call(weight: u64, calls: u64, event: &Event) -> String {
+    match (event.unit, weight as f64 / calls.max(1) as f64) {
         _ if weight == 0 => "-".to_owned(),
         (Unit::Nanoseconds, time) => precise_duration(time),
         (Unit::Count, count @ 100.0..) => grouped(count.round() as u64),

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use rprof_profile::analysis::{
-    CallCounts, CallTree, Calls as Counted, Code, Cost, FlatProfile, FlatRow, Selection, SortKey,
-    StackTree,
+    CallCounts, CallTree, Calls as Counted, Code, Cost, EstimatedCalls, FlatProfile, FlatRow,
+    Selection, SortKey, StackTree,
 };
 use rprof_text::plain;
 use serde_json::{Map, Value, json};
@@ -38,6 +38,8 @@ pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> 
     });
     let stacks = selection.tree();
     report["counted_calls"] = CallCounts::all(&stacks).iter().map(|it| counts(code, it)).collect();
+    report["estimated_calls"] =
+        EstimatedCalls::all(&stacks).iter().map(|it| estimates(code, it)).collect();
     report["calls_missed"] = profile.status.calls_missed.into();
     if let Some(calls) = options.calls.filter(|calls| calls.layout != Layout::None) {
         report["tree"] = tree(&stacks, calls);
@@ -90,6 +92,16 @@ fn counts(code: &Code, counts: &CallCounts) -> Value {
     let mut total = entry(&counts.total);
     total["callers"] = counts.callers.iter().map(entry).collect();
     total
+}
+
+fn estimates(code: &Code, function: &EstimatedCalls) -> Value {
+    json!({
+        "function": code.name(function.symbol),
+        "seen": function.calls.seen,
+        "calls": function.calls.firm_estimate(),
+        "self": weights(&function.own),
+        "total": weights(&function.inclusive),
+    })
 }
 
 /// A list, since parsers limit nesting and stacks can be deep.

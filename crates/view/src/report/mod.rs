@@ -3,6 +3,7 @@
 mod columns;
 mod counts;
 mod cycles;
+mod estimates;
 mod header;
 pub mod json;
 mod outline;
@@ -103,6 +104,7 @@ pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> 
         None => report.overview(out, &stacks)?,
     }
     counts::write(out, &report, &stacks)?;
+    estimates::write(out, &report, &stacks)?;
     cycles::write(out, &report, &stacks)?;
     let has_callers = profile.run.unwinding != Unwinding::None;
     match options.calls {

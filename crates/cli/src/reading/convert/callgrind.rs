@@ -10,7 +10,7 @@ use rprof_profile::analysis::Selection;
 
 use super::Args;
 use crate::callgrind_files::Detail;
-use crate::messages::{progress, say};
+use crate::messages::{progress, say, warn};
 use crate::reading::output;
 use crate::reading::sibling_files::SiblingFiles;
 
@@ -44,6 +44,11 @@ impl Args {
         mut sibling_files: SiblingFiles,
     ) -> Result<()> {
         let options = self.callgrind_options(selection);
+        if options.jumps {
+            rprof_text::quality::why_no_jumps(selection.code().profile())
+                .into_iter()
+                .for_each(warn);
+        }
         let finder = self.input.finder();
         let input = self.input.path();
 

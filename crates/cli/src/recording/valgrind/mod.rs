@@ -12,6 +12,7 @@ use rprof_callgrind::FileName;
 use rprof_sampler::live::{Options, Target, real_counters};
 use rprof_sampler::spec;
 
+use super::branch_flags::BranchFlags;
 use super::callgrind_flags::{self, yes_or_no};
 use super::flags::SamplingFlags;
 use super::inherited;
@@ -67,6 +68,9 @@ pub struct Valgrind {
     #[command(flatten)]
     sampling: SamplingFlags,
 
+    #[command(flatten)]
+    branches: BranchFlags,
+
     #[arg(skip)]
     remarks: Vec<String>,
 }
@@ -98,6 +102,7 @@ impl Valgrind {
         add_real_counters(&mut options, simulated, &mut line);
 
         let mut controls = self.controls.resolve(true)?;
+        options.branches = self.branches.resolve(controls.files.options.jumps);
         controls.rules.client_requests = true;
         controls.rules.skips_other_programs = self.trace_children != Some(true);
         let command = inherited::command(&self.program[0], &self.program[1..]);

@@ -21,8 +21,7 @@ const WITHOUT_EFFECT: &str = "alignment allow-mismatched-debuginfo aspace-minadd
     vex-iropt-register-updates vgdb-poll vgdb-shadow-registers";
 
 /// Options that rprof cannot honour: their names, the value that asks for nothing, and why.
-const UNHONOURED: [(&str, &str, &str); 9] = [
-    ("collect-jumps trace-jump", "no", "a sampler sees no jumps"),
+const UNHONOURED: [(&str, &str, &str); 8] = [
     ("collect-bus collect-alloc", "no", "a sampler does not count these"),
     ("collect-systime", "no", "time in the kernel is sampled like any other, as root"),
     ("simulate-wb simulate-hwpref cacheuse I1 D1 LL L2", "no", "no cache is simulated"),
@@ -92,7 +91,7 @@ mod tests {
 
     #[test]
     fn valgrinds_spellings_are_translated() {
-        let line = "-q --smc-check=all --separate-callers3=f --collect-jumps=yes --collect-bus=no \
+        let line = "-q --smc-check=all --separate-callers3=f --collect-alloc=yes --collect-bus=no \
                     --collect-atstart=yes --callgrind:toggle-collect=g --separate-recs=1";
         let (options, remarks) =
             translate(&line.split(' ').map(OsString::from).collect::<Vec<_>>());
@@ -100,6 +99,6 @@ mod tests {
             options,
             ["-q", "--separate-callers=3=f", "--toggle-collect=g", "--separate-recs=1"]
         );
-        assert_eq!(remarks, ["ignoring --collect-jumps: a sampler sees no jumps"]);
+        assert_eq!(remarks, ["ignoring --collect-alloc: a sampler does not count these"]);
     }
 }

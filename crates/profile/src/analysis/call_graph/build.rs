@@ -1,20 +1,24 @@
 //! Finds the nodes and calls of a graph in one walk over the stacks.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::exact::{CallKey, ExactCounts};
 use super::node_builder::{NodeBuilder, NodeKey};
-use super::{Call, Node, NodeId, Position, Separation};
+use super::{Call, Node, NodeId, NodeJump, Position, Separation};
+use crate::analysis::branches::innermost;
 use crate::analysis::cost;
 use crate::analysis::labels::Unique;
 use crate::analysis::stack_tree::Visit;
-use crate::analysis::{Code, Cost, ExactCosts, Site, SourceLine, StackTree, SymbolId};
-use crate::{FrameId, IndexVec};
+use crate::analysis::{
+    Code, Cost, EstimatedCalls, ExactCosts, Site, SourceLine, StackTree, SymbolId,
+};
+use crate::{Basis, BranchKind, FrameId, IndexVec};
 
 /// `proven` has the number of calls for each row, in place of its samples.
 pub fn nodes(
     stacks: &StackTree,
     proven: Option<&[u64]>,
+    with_jumps: bool,
     separation: &Separation,
     mut address: impl FnMut(FrameId) -> u64,
 ) -> IndexVec<NodeId, Node> {
@@ -72,9 +76,14 @@ pub fn nodes(
     if proven.is_some() {
         // A call that was seen was made, even if only a cut stack has it.
         builder.calls().for_each(|(_, call)| call.count = call.count.max(1));
+        builder.estimate_calls(stacks, &mut position);
     }
     if !stacks.counted_calls().is_empty() {
-        builder.count_exactly(exact);
+        builder.add_missing(&exact);
+        exact.share_out(builder.calls());
+    }
+    if with_jumps {
+        builder.add_jumps(stacks, position);
     }
     builder.finish()
 }
@@ -181,6 +190,7 @@ impl Builder<'_> {
                 is_called: false,
                 positions: FxHashMap::default(),
                 calls: FxHashMap::default(),
+                jumps: Vec::new(),
             })
         })
     }
@@ -218,7 +228,48 @@ impl Builder<'_> {
         }
     }
 
-    fn count_exactly(&mut self, exact: ExactCounts) {
+    fn estimate_calls(&mut self, stacks: &StackTree, mut position: impl FnMut(&Site) -> Position) {
+        let functions = EstimatedCalls::all(stacks).into_iter();
+        let firm = functions.filter(|it| it.calls.firm_estimate().is_some());
+        let mut callees: FxHashSet<_> = firm.map(|it| it.symbol).collect();
+        stacks.counted_calls().iter().for_each(|exact| _ = callees.remove(&exact.callee.symbol));
+        let mut estimates = ExactCounts::default();
+        for (caller, callee, count) in stacks.branches().calls(self.code) {
+            if let Some(calls) = count.estimate().filter(|_| callees.contains(&callee.symbol)) {
+                let place = (caller.symbol, position(&caller), callee.symbol);
+                estimates.add(place, position(&callee), calls);
+            }
+        }
+        if !estimates.is_empty() {
+            self.add_missing(&estimates);
+            estimates.raise(self.calls());
+        }
+    }
+
+    fn add_jumps(&mut self, stacks: &StackTree, mut position: impl FnMut(&Site) -> Position) {
+        let (code, zero) = (self.code, cost::zero(self.columns));
+        let nodes = self.nodes.iter_enumerated().rev();
+        let mut first: FxHashMap<_, _> = nodes.map(|(id, it)| (it.identity.symbol, id)).collect();
+        let is_estimated = stacks.branches().basis() != Basis::None;
+        for jump in stacks.branches().jumps(code) {
+            let taken = if is_estimated { jump.taken.estimate() } else { Some(jump.taken.seen) };
+            let Some(taken) = taken.filter(|_| !jump.is_tail_call) else { continue };
+            let site = innermost(code, jump.from);
+            let (position, target) = (position(&site), position(&innermost(code, jump.to)));
+            let node = *first.entry(site.symbol).or_insert_with(|| {
+                self.enter(site.symbol, position, &zero, Count::Calls(0));
+                let (node, _) = self.path[0];
+                self.leave();
+                node
+            });
+            let share = jump.share.filter(|_| jump.kind == BranchKind::Conditional);
+            let executed = share.map(|share| (taken as f64 / share).round() as u64);
+            self.nodes[node].jumps.push(NodeJump { position, target, taken, executed });
+        }
+    }
+
+    /// Adds the calls that no sample saw.
+    fn add_missing(&mut self, exact: &ExactCounts) {
         let zero = cost::zero(self.columns);
         let seen = self.calls().map(|(place, _)| place).collect();
         for ((caller, position, callee), entry) in exact.missing_from(&seen) {
@@ -228,7 +279,6 @@ impl Builder<'_> {
             self.leave();
             self.leave();
         }
-        exact.share_out(self.calls());
     }
 
     fn calls(&mut self) -> impl Iterator<Item = (CallKey, &mut Call)> {
@@ -276,6 +326,7 @@ impl Builder<'_> {
             inclusive,
             positions: vec![(position, cost::zero(self.columns))],
             calls,
+            jumps: Vec::new(),
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Puts exact call counts in place of those that samples give.
+//! Puts exact or estimated call counts in place of those that samples give.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,6 +18,10 @@ impl ExactCounts {
         *sum = sum.saturating_add(count);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// The calls that no sample saw, each with its callee's first position.
     pub fn missing_from(
         &self,
@@ -25,6 +29,17 @@ impl ExactCounts {
     ) -> impl Iterator<Item = (CallKey, Position)> {
         let missing = self.0.iter().filter(|(place, _)| !seen.contains(place));
         missing.map(|(&place, &(entry, _))| (place, entry))
+    }
+
+    /// For estimates, which must not undercut what the samples prove.
+    pub fn raise<'c>(mut self, calls: impl Iterator<Item = (CallKey, &'c mut Call)>) {
+        let calls = Vec::from_iter(calls.filter(|(place, _)| self.0.contains_key(place)));
+        let mut proven = Self::default();
+        calls.iter().for_each(|(place, call)| proven.add(*place, call.position, call.count));
+        for (place, (_, proven)) in proven.0 {
+            self.0.entry(place).and_modify(|(_, count)| *count = proven.max(*count));
+        }
+        self.share_out(calls.into_iter());
     }
 
     /// Counting knows no levels of recursion and no further callers. Where those make several

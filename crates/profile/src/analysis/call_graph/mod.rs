@@ -8,7 +8,7 @@ mod proven;
 use std::collections::BTreeSet;
 
 use super::{Code, Costs, Pattern, SourceLine, StackTree, SymbolId};
-use crate::{Event, FileId, FrameId, IndexVec, LibraryId, Sample};
+use crate::{Basis, Event, FileId, FrameId, IndexVec, LibraryId, Sample};
 
 index_vec::define_index_type! { pub struct NodeId = u32; }
 
@@ -25,6 +25,8 @@ pub struct CallGraph {
     pub nodes: IndexVec<NodeId, Node>,
     /// The names of the functions whose calls have exact counts.
     pub counted: BTreeSet<String>,
+    /// By what the other counts of calls and those of jumps are estimated, if it uses branch records.
+    pub basis: Option<Basis>,
 }
 
 /// A function, or those of its calls that a [`Separation`] sets apart.
@@ -38,10 +40,23 @@ pub struct Node {
     /// Its own source file. Some positions may be in others, which that one includes.
     pub file: Option<FileId>,
     pub inclusive: Costs,
-    /// Self costs, sorted. Every position that has a call is among them.
+    /// Self costs, sorted. Every position that has a call or a jump is among them.
     pub positions: Vec<(Position, Costs)>,
     /// Sorted by position.
     pub calls: Vec<Call>,
+    /// Sorted by position. Of the nodes of one function, the first has them all.
+    pub jumps: Vec<NodeJump>,
+}
+
+/// The taken jumps from one position to another of the same real function.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeJump {
+    pub position: Position,
+    /// It is in another node if the jump enters or leaves inlined code.
+    pub target: Position,
+    pub taken: u64,
+    /// Of a conditional jump, if it is known.
+    pub executed: Option<u64>,
 }
 
 /// A place in a function.
@@ -58,7 +73,7 @@ pub struct Call {
     pub position: Position,
     pub callee: NodeId,
     /// How often the call was seen on a sampled stack, or the bound of
-    /// [`CallGraph::with_proven_calls`], unless the callee is one of [`CallGraph::counted`].
+    /// [`CallGraph::with_proven_calls`] or its estimate, unless the callee is one of [`CallGraph::counted`].
     pub count: u64,
     pub costs: Costs,
     /// Whether `costs` count something twice, as a call graph's do within a cycle.
@@ -120,21 +135,26 @@ impl CallGraph {
         separation: &Separation,
         address: impl FnMut(FrameId) -> u64,
     ) -> Self {
-        Self::of_nodes(stacks, build::nodes(stacks, None, separation, address))
+        Self::of_nodes(stacks, build::nodes(stacks, None, false, separation, address))
     }
 
     /// Its counts are lower bounds that follow from `samples`, which are those of `stacks` in their
-    /// order. The calls of an inlined function from one line count as one.
+    /// order. The calls of an inlined function from one line count as one. Where branch records give
+    /// a higher estimate, it takes their place.
     pub fn with_proven_calls(
         stacks: &StackTree,
         samples: impl Iterator<Item = Sample>,
+        with_jumps: bool,
         separation: &Separation,
         address: impl FnMut(FrameId) -> u64,
     ) -> Self {
         let proven =
             stacks.code().profile().graph.is_none().then(|| proven::calls(stacks, samples));
         let proven = proven.unwrap_or_default();
-        Self::of_nodes(stacks, build::nodes(stacks, Some(&proven), separation, address))
+        let nodes = build::nodes(stacks, Some(&proven), with_jumps, separation, address);
+        let branches = stacks.branches();
+        let basis = (!branches.is_empty()).then_some(branches.basis());
+        Self { basis, ..Self::of_nodes(stacks, nodes) }
     }
 
     fn of_nodes(stacks: &StackTree, nodes: IndexVec<NodeId, Node>) -> Self {
@@ -144,6 +164,7 @@ impl CallGraph {
         Self {
             counted: callees.into_iter().map(|id| stacks.code().label(id).name.clone()).collect(),
             events: stacks.events().iter().map(|&id| events[id].clone()).collect(),
+            basis: None,
             total: stacks.total().into(),
             nodes,
         }

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use rustc_hash::FxHashMap;
 
-use super::{Call, Node, NodeId, Position};
+use super::{Call, Node, NodeId, NodeJump, Position};
 use crate::analysis::{Code, Costs, SymbolId, cost};
 
 /// What tells one node from another.
@@ -27,6 +27,7 @@ pub struct NodeBuilder {
     pub is_called: bool,
     pub positions: FxHashMap<Position, Costs>,
     pub calls: FxHashMap<(Position, NodeId), Call>,
+    pub jumps: Vec<NodeJump>,
 }
 
 impl NodeKey {
@@ -47,6 +48,10 @@ impl NodeBuilder {
         for call in &calls {
             self.positions.entry(call.position).or_insert_with(|| cost::zero(call.costs.len()));
         }
+        self.jumps.sort_unstable_by_key(|jump| (jump.position, jump.target));
+        for jump in &self.jumps {
+            self.positions.entry(jump.position).or_insert_with(|| cost::zero(self.inclusive.len()));
+        }
         let mut positions: Vec<_> = self.positions.into_iter().collect();
         positions.sort_unstable_by_key(|&(position, _)| position);
         let symbol = self.identity.symbol;
@@ -59,6 +64,7 @@ impl NodeBuilder {
             inclusive: self.inclusive,
             positions,
             calls,
+            jumps: self.jumps,
         }
     }
 }

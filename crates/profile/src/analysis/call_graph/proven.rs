@@ -150,6 +150,7 @@ mod tests {
         let CallGraph { nodes, .. } = CallGraph::with_proven_calls(
             &stacks,
             profile.samples.iter().copied(),
+            false,
             &Separation::none(),
             address,
         );

@@ -42,6 +42,7 @@ impl<'a> Builder<'a> {
             own: CostTable::with_room(events.len(), self.room),
             inclusive: CostTable::with_room(events.len(), 0),
             counted_calls,
+            branches: Default::default(),
             exact: exact.map(|cycles| (cycles, OnceCell::new())),
         };
         tree.rows.push(StackRow::default());

@@ -10,7 +10,7 @@ use std::ops::Range;
 pub(super) use self::builder::Builder;
 use super::cost::{self, CostTable};
 use super::counted_call::CountedCall;
-use super::{Code, Cost, Costs, Cycles, ExactCosts, Site, SymbolId};
+use super::{Branches, Code, Cost, Costs, Cycles, ExactCosts, Site, SymbolId};
 use crate::EventId;
 
 /// The row above all stacks. It has no sites.
@@ -44,6 +44,7 @@ pub struct StackTree<'a> {
     own: CostTable,
     inclusive: CostTable,
     counted_calls: Vec<CountedCall>,
+    branches: Branches,
     exact: Option<(Cycles, OnceCell<ExactCosts>)>,
 }
 
@@ -59,6 +60,15 @@ impl<'a> StackTree<'a> {
 
     pub fn total(&self) -> &[Cost] {
         self.inclusive(TOP)
+    }
+
+    /// The branch records of the same threads and times.
+    pub fn branches(&self) -> &Branches {
+        &self.branches
+    }
+
+    pub(super) fn with_branches(self, branches: Branches) -> Self {
+        Self { branches, ..self }
     }
 
     /// What the calls of a call graph say, unless a filter needed its stacks.
