@@ -6,6 +6,9 @@
 use std::fmt;
 use std::ops::{Add, Range, Sub};
 
+/// The size of a base page on x86.
+pub const PAGE: u64 = 4096;
+
 macro_rules! positions {
     ($($(#[$doc:meta])* $name:ident;)*) => {$(
         $(#[$doc])*

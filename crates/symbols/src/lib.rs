@@ -9,6 +9,7 @@ mod error;
 mod find;
 mod jit;
 mod kernel;
+pub mod procfs;
 mod rename;
 pub mod sites;
 mod source;

@@ -7,7 +7,8 @@ use rprof_profile::{Frame, FrameId, FrameKind, LibraryId};
 use rprof_symbols::{Binary, DebugFileLocator, Process, Runtime, SymbolSource, Symbolizer};
 
 fn caught_signals() -> u64 {
-    procfs::process::Process::myself().unwrap().status().unwrap().sigcgt
+    let status = rprof_symbols::procfs::Status::read("self").unwrap();
+    u64::from_str_radix(status.words("SigCgt").next().unwrap(), 16).unwrap()
 }
 
 /// A thread that has been joined can still be listed, but has left its address space.

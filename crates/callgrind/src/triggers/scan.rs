@@ -2,16 +2,13 @@
 
 use std::sync::Arc;
 
-use rprof_address::LinkAddress;
+use rprof_address::{LinkAddress, PAGE};
 use rprof_sampler::NewMapping;
 use rprof_symbols::sites::{self, FunctionSites, RequestSite};
 use rprof_symbols::{Binary, DebugFileLocator};
 use rprof_unwind::Image;
 
 use crate::rules::{Role, Rules};
-
-/// A segment may begin anywhere in the first page of its mapping.
-const PAGE: u64 = 4096;
 
 /// It has link-time addresses.
 #[derive(Clone, Default)]
@@ -30,6 +27,7 @@ pub struct SiteScan {
 pub fn scan(new: &NewMapping, rules: &Rules) -> SiteScan {
     let Some(binary) = &new.binary else { return SiteScan::default() };
     let start = new.region.bias.link(new.region.start);
+    // A segment may begin anywhere in the first page of its mapping.
     let mut addresses = (0..PAGE).map(|offset| start + offset);
     let code = addresses.find(|&address| binary.code_around(address.0).is_some()).unwrap_or(start);
     let mut scan = SiteScan { binary: Some(binary.clone()), ..SiteScan::default() };

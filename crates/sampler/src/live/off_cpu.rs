@@ -119,8 +119,7 @@ impl Host for BlockedStack {
 
 /// Kernel threads have no program, and nobody waits for them.
 fn is_blocked(task: Task) -> bool {
-    let fields = proc::stat_fields(proc::task_file(task, "stat"));
-    fields.is_some_and(|it| it[0].starts_with(['S', 'D', 'T', 't'])) && proc::is_running(task)
+    matches!(proc::state(task), Some('S' | 'D' | 'T' | 't')) && proc::is_running(task)
 }
 
 /// The file says `running`, or ends with the stack pointer and the instruction pointer.

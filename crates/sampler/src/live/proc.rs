@@ -1,10 +1,8 @@
 //! What the kernel tells of the machine and of running processes.
 
-use std::ffi::OsStr;
 use std::fmt::Display;
 use std::fs;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -13,15 +11,11 @@ use nix::errno::Errno;
 use nix::sys::signal::kill;
 use nix::time::{ClockId, clock_getcpuclockid};
 use nix::unistd::Pid;
-use rprof_address::{FileOffset, RuntimeAddress};
 use rprof_profile::Protection;
-use rprof_symbols::FileIdentity;
+pub use rprof_symbols::procfs::read_text;
+use rprof_symbols::procfs::{self, Map, Stat, Status};
 
 use crate::{Mapping, Task};
-
-pub fn read_text(path: String) -> Option<String> {
-    Some(String::from_utf8_lossy(&fs::read(path).ok()?).into_owned())
-}
 
 pub fn kernel_setting(name: &str) -> Option<i64> {
     read_text(format!("/proc/sys/kernel/{name}"))?.trim().parse().ok()
@@ -66,14 +60,7 @@ fn cpus_that_are(state: &str) -> io::Result<Vec<u32>> {
 
 /// The first number on a line of a task's status.
 pub fn status_field(task: impl Display, key: &str) -> Option<u32> {
-    let status = read_text(format!("/proc/{task}/status"))?;
-    let line = status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
-    line.split_whitespace().next()?.parse().ok()
-}
-
-/// The fields of a task's `stat` from its state on. The manual numbers that one 3.
-pub fn stat_fields(path: String) -> Option<Vec<String>> {
-    Some(read_text(path)?.rsplit_once(") ")?.1.split(' ').map(String::from).collect())
+    Status::read(task)?.numbers(key).next()
 }
 
 /// In nanoseconds.
@@ -86,18 +73,16 @@ pub struct CpuTime {
 }
 
 impl CpuTime {
-    /// USER_HZ is 100 on x86.
-    const TICK: u64 = 10_000_000;
     /// The most that rounding takes off the `total` of a process.
-    pub const ROUNDING: u64 = 2 * Self::TICK;
+    pub const ROUNDING: u64 = 2 * procfs::TICK.as_nanos() as u64;
 }
 
 /// Of processes, and of the children that they have waited for.
 pub fn cpu_time(pids: impl Iterator<Item = u32>) -> CpuTime {
     let mut sum = CpuTime::default();
     for pid in pids {
-        let Some(fields) = stat_fields(format!("/proc/{pid}/stat")) else { continue };
-        let time = |field: usize| fields[field - 3].parse::<u64>().unwrap_or(0) * CpuTime::TICK;
+        let Some(stat) = Stat::read(pid) else { continue };
+        let time = |field| stat.time(field).unwrap_or_default().as_nanos() as u64;
         sum.user += time(14) + time(16);
         sum.system += time(15) + time(17);
         let own = clock_getcpuclockid(Pid::from_raw(pid as i32)).and_then(ClockId::now);
@@ -114,21 +99,20 @@ pub fn is_alive(task: Task) -> bool {
     if kill(Pid::from_raw(task.pid as i32), None) == Err(Errno::ESRCH) {
         return false;
     }
-    let flags = stat_fields(task_file(task, "stat")).and_then(|it| it[9 - 3].parse::<u32>().ok());
+    let flags = Stat::read(folder(task)).and_then(|stat| stat.field::<u32>(9));
     flags.is_some_and(|flags| flags & PF_EXITING == 0)
 }
 
 /// Why the latest exec of a process made it undumpable.
 pub fn protection(pid: u32) -> Option<Protection> {
-    let status = read_text(format!("/proc/{pid}/status"))?;
-    let words =
-        |key| Some(status.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace());
-    // The real id comes first, and the saved one third.
-    let has_changed = |key| words(key).is_some_and(|mut ids| ids.next() != ids.nth(1));
-    let own_user = nix::unistd::getuid().to_string();
-    Some(match words("CapPrm:")?.next()?.trim_matches('0') {
-        _ if has_changed("Uid:") || words("Uid:")?.next()? != own_user => Protection::SetUserId,
-        _ if has_changed("Gid:") => Protection::SetGroupId,
+    let status = Status::read(pid)?;
+    let real = |key| status.numbers(key).next();
+    // The saved id comes third.
+    let has_changed = |key| real(key) != status.numbers(key).nth(2);
+    let own_user = nix::unistd::getuid().as_raw();
+    Some(match status.words("CapPrm").next()?.trim_matches('0') {
+        _ if has_changed("Uid") || real("Uid")? != own_user => Protection::SetUserId,
+        _ if has_changed("Gid") => Protection::SetGroupId,
         "" => Protection::ExecuteOnly,
         _ => Protection::Capabilities,
     })
@@ -168,8 +152,17 @@ pub fn thread_count(pid: u32) -> Option<usize> {
 }
 
 /// By way of the thread, since a process's own files are empty once its main thread has exited.
+fn folder(task: Task) -> String {
+    format!("{}/task/{}", task.pid, task.tid)
+}
+
 pub fn task_file(task: Task, name: &str) -> String {
-    format!("/proc/{}/task/{}/{name}", task.pid, task.tid)
+    format!("/proc/{}/{name}", folder(task))
+}
+
+/// As `ps` shows it.
+pub fn state(task: Task) -> Option<char> {
+    Stat::read(folder(task))?.state()
 }
 
 pub fn is_running(task: Task) -> bool {
@@ -192,29 +185,13 @@ pub fn command_line(task: Task) -> Vec<String> {
 
 /// Every mapping, and whether it is executable.
 pub fn mappings(task: Task) -> Vec<(Mapping, bool)> {
-    let maps = fs::read(task_file(task, "maps")).unwrap_or_default();
-    maps.split(|&byte| byte == b'\n').filter_map(mapping).collect()
-}
-
-/// Reads `START-END PERMISSIONS OFFSET MAJOR:MINOR INODE PATH`. A path need not be UTF-8.
-fn mapping(line: &[u8]) -> Option<(Mapping, bool)> {
-    let mut fields = line.splitn(6, |&byte| byte == b' ');
-    let mut field = || str::from_utf8(fields.next()?).ok();
-    let hex = |text| u64::from_str_radix(text, 16).ok();
-    let ((start, end), permissions, offset) = (field()?.split_once('-')?, field()?, field()?);
-    let ((major, minor), inode) = (field()?.split_once(':')?, field()?.parse().ok()?);
-    let mapping = Mapping {
-        start: RuntimeAddress(hex(start)?),
-        end: RuntimeAddress(hex(end)?),
-        offset: FileOffset(hex(offset)?),
-        path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
-        identity: FileIdentity::Inode {
-            major: hex(major)? as u32,
-            minor: hex(minor)? as u32,
-            inode,
-        },
+    let mapping = |Map { addresses, offset, path, identity, is_executable, .. }| {
+        (
+            Mapping { start: addresses.start, end: addresses.end, offset, path, identity },
+            is_executable,
+        )
     };
-    Some((mapping, permissions.contains('x')))
+    procfs::maps(folder(task)).into_iter().map(mapping).collect()
 }
 
 /// Reads a task's memory, without stopping it, up to the first byte that is not mapped. Unlike

@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 
 use nix::time::ClockId;
 use object::{Object, ObjectSegment, ReadCache};
-use rprof_address::RuntimeAddress;
+use rprof_address::{PAGE, RuntimeAddress};
 use rprof_profile::{BuildId, Library, LibraryKind};
 use rprof_symbols::{Binary, DebugFileLocator, FileIdentity, MappedFile, Process};
 use rustc_hash::FxHashMap;
@@ -23,8 +23,6 @@ use crate::{Backing, Host, Mapping, Task};
 
 /// perf's clock and the time of day drift apart.
 const CLOCK_SLACK: Duration = Duration::from_secs(2);
-
-const PAGE: u64 = crate::sys::PAGE as u64;
 
 pub struct FileHost {
     pub description: Description,

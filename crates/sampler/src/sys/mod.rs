@@ -13,7 +13,7 @@ pub use counter::{Counter, EventTarget};
 use nix::errno::Errno;
 pub use ring::Ring;
 
-pub const PAGE: usize = 4096;
+pub const PAGE: usize = rprof_address::PAGE as usize;
 
 /// Takes the result of a system call that opens a descriptor.
 ///

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use rprof_address::{FileOffset, LinkAddress, LoadBias, RuntimeAddress};
+use rprof_address::{FileOffset, LinkAddress, LoadBias, PAGE, RuntimeAddress};
 
-use super::{Binary, PAGE, slice};
+use super::{Binary, slice};
 
 /// So many pieces of code are compared, each of so many bytes.
 const PIECES: u64 = 8;

@@ -13,8 +13,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use memmap2::{Advice, Mmap, MmapOptions, MmapRaw, UncheckedAdvice};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
-
-pub(crate) const PAGE: u64 = 4096;
+use rprof_address::PAGE;
 
 /// Files of this size and more keep a descriptor, for [`FileMapping::peek`].
 const LARGE_FILE: usize = 4 << 20;

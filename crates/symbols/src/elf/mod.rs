@@ -21,7 +21,7 @@ use std::sync::{Once, OnceLock};
 use std::time::SystemTime;
 
 use object::pod::{self, Pod};
-use rprof_address::{FileOffset, LinkAddress};
+use rprof_address::{FileOffset, LinkAddress, PAGE};
 use rprof_profile::BuildId;
 use rprof_unwind::{Image, Section, WordSize};
 
@@ -30,7 +30,6 @@ pub(crate) use self::folded::{FoldedCode, FoldedFunctions};
 pub(crate) use self::headers::build_id;
 use self::headers::{Headers, Segment};
 use self::mapping::FileMapping;
-pub(crate) use self::mapping::PAGE;
 pub use self::mapping::install_sigbus_handler;
 pub(crate) use self::names::ElfNames;
 pub(crate) use self::symbols::SymbolTable;

@@ -8,11 +8,10 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
 use nix::sys::statfs::{BTRFS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, fstatfs};
-use rprof_address::{FileOffset, RuntimeAddress};
+use rprof_address::{FileOffset, PAGE, RuntimeAddress};
 use rprof_profile::BuildId;
 
 use super::{DebugFileLocator, Process, RootedPath, loaded, path_from};
-use crate::elf::PAGE;
 use crate::{Binary, Error};
 
 /// How far before its code the header of an embedded ELF file is looked for.

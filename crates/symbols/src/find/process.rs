@@ -1,14 +1,14 @@
 //! A process as seen from outside.
 
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
-use std::{fs, io};
 
 use nix::time::ClockId;
 
 use super::root::Root;
 use super::user::User;
-use crate::Binary;
+use crate::{Binary, procfs};
 
 /// What has to be known of a process even when it is gone. It is cheap to clone.
 #[derive(Clone, Debug)]
@@ -33,8 +33,8 @@ struct Status {
     user: Arc<User>,
     /// Its pid in its own namespace.
     inner_pid: u32,
-    /// In clock ticks since boot. It tells the process from others with its pid.
-    started: u64,
+    /// Since boot. It tells the process from others with its pid.
+    started: Duration,
     /// Only its exit status is left.
     ended: bool,
 }
@@ -104,10 +104,9 @@ impl Process {
 
     /// The least and the most that its age can be. `None` if it was never seen.
     pub(crate) fn age(&self) -> Option<(Duration, Duration)> {
-        let ticks = |count| Duration::from_millis(count * 1000 / procfs::ticks_per_second());
         let now = Duration::from(ClockId::CLOCK_BOOTTIME.now().ok()?);
-        let most = now.saturating_sub(ticks(self.status()?.started));
-        Some((most.saturating_sub(ticks(1)), most))
+        let most = now.saturating_sub(self.status()?.started);
+        Some((most.saturating_sub(procfs::TICK), most))
     }
 
     /// The earliest that it can have started. The recording began at `clock_start`, in nanoseconds
@@ -123,24 +122,14 @@ impl Process {
 
 impl Status {
     fn read(pid: u32) -> Option<Status> {
-        let read = |name| {
-            let bytes = fs::read(format!("/proc/{pid}/{name}")).ok()?;
-            Some(String::from_utf8_lossy(&bytes).into_owned())
-        };
-        let (stat, status) = (read("stat")?, read("status")?);
-        let numbers = |key| {
-            let line = status.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default();
-            line.split_whitespace().filter_map(|word| word.parse::<u32>().ok())
-        };
-        let last_of = |key| numbers(key).next_back();
-        let groups = numbers("Groups:").collect();
-        // The name, in parentheses, is the second field. The state is next, and the start is 22nd.
-        let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
+        let (stat, status) = (procfs::Stat::read(pid)?, procfs::Status::read(pid)?);
+        let last_of = |key| status.numbers(key).next_back();
+        let groups = status.numbers("Groups").collect();
         Some(Status {
-            ended: fields.next()? == "Z" && last_of("Threads:")? == 1,
-            started: fields.nth(18)?.parse().ok()?,
-            user: Arc::new(User { uid: last_of("Uid:")?, gid: last_of("Gid:")?, groups }),
-            inner_pid: last_of("NSpid:").unwrap_or(pid),
+            ended: stat.state()? == 'Z' && last_of("Threads")? == 1,
+            started: stat.time(22)?,
+            user: Arc::new(User { uid: last_of("Uid")?, gid: last_of("Gid")?, groups }),
+            inner_pid: last_of("NSpid").unwrap_or(pid),
         })
     }
 }

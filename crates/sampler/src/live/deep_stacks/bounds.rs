@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use rprof_unwind::{End, StackFrame};
 
-use super::PAGE;
+use rprof_address::PAGE;
 
 /// The deepest stack that is copied: all that a thread has by default.
 pub const DEEPEST: u64 = 8 << 20;

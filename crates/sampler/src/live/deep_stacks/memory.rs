@@ -11,10 +11,9 @@ use std::os::unix::fs::FileExt;
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
-use rprof_address::RuntimeAddress;
+use rprof_address::{PAGE, RuntimeAddress};
 use rprof_symbols::FileIdentity;
 
-use super::PAGE;
 use crate::live::proc;
 use crate::{Mapping, Task};
 

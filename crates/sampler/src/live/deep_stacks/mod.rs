@@ -16,16 +16,15 @@ use std::os::fd::BorrowedFd;
 
 use copier::BpfCopier;
 pub use memory::TargetMemory;
+use rprof_address::PAGE;
 use rprof_unwind::{End, WordSize};
 use rustc_hash::FxHashMap;
 use watcher::Watcher;
 use worker::{Job, Worker};
 
 use super::now;
-use crate::sys::{self, EventTarget};
+use crate::sys::EventTarget;
 use crate::{RestOfStack, Walk};
-
-const PAGE: u64 = sys::PAGE as u64;
 
 /// A truncated stack weighs as much as this many others. The BPF program is wanted once the truncated ones
 /// outweigh the others by `ENOUGH_TRUNCATED`.
