@@ -45,6 +45,16 @@ fn on_the_simulated_pmu() {
     Machine { scratch: &scratch, try_run, workload: LOOP, rounds: ROUNDS }.check_all();
 }
 
+#[test]
+fn time_in_the_kernel_does_not_lower_an_ordinary_users_instructions_per_cycle() {
+    let scratch = with_counts();
+    let Some(mut guest) = scratch.boot("--cpus 1", "counts") else { return };
+    let program = "dd if=/dev/zero of=/dev/null count=300000";
+    guest.run(&format!("as_user rprof record -e cycles,instructions {program}"));
+    let total = |event| scratch.folded(&format!("-e {event}")).weight("") as f64;
+    assert_near(total("instructions") / total("cycles"), 2.0, 0.1);
+}
+
 /// No x86 core has this many counters.
 fn too_many(terms: &str) -> String {
     let event = |number| format!("branches/name=b{number}{terms}/u");

@@ -16,6 +16,8 @@ pub struct EventConfig {
     pub spec: EventSpec,
     /// One for each PMU that counts it.
     pub variants: Vec<Variant>,
+    /// Whether its total has to be that of the CPU time, with estimates for what it does not count.
+    pub covers_cpu_time: bool,
 }
 
 pub struct Variant {
@@ -45,7 +47,7 @@ impl EventConfig {
 
     /// Whether it counts cycles, and was not allowed to count those of the kernel.
     pub fn lacks_kernel_cycles(&self) -> bool {
-        self.spec.measures_time()
+        self.covers_cpu_time
             && self.spec.is_hardware()
             && self.missed_samples() == Some(Unsampled::Kernel)
     }
@@ -89,7 +91,12 @@ impl Negotiator<'_> {
         let user_only = variants.first().ok_or(refusal)?.attr.exclude_kernel() != 0;
         let (name, unit, rate) = (spec.name.clone(), spec.unit(), Rate::Period(1));
         let event = Event { name, unit, rate, user_only, cpus: None };
-        let mut config = EventConfig { event, spec: spec.clone(), variants };
+        let mut config = EventConfig {
+            event,
+            spec: spec.clone(),
+            variants,
+            covers_cpu_time: spec.measures_time(),
+        };
         let mut cpus = self.cpus.to_vec();
         cpus.retain(|&cpu| config.variants_on(cpu).next().is_some());
         config.event.cpus = (cpus.len() < self.cpus.len()).then_some(cpus);

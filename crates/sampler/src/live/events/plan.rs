@@ -54,6 +54,11 @@ impl EventPlan {
             plan.add_branches(request, &negotiator)?;
         }
         negotiator.check_groups(&mut plan.events.raw)?;
+        // Estimated cycles would have no instructions to go with them, and so would lower the IPC.
+        if options.events.iter().any(|spec| spec.is("instructions")) {
+            let cycles = plan.events.iter_mut().filter(|config| config.spec.is("cycles"));
+            cycles.for_each(|config| config.covers_cpu_time = false);
+        }
 
         let tracking = plan.tracking.insert(dummy());
         ask_for_records(tracking);

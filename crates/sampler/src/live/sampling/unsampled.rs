@@ -174,7 +174,7 @@ impl UnsampledCost {
         self.given_to_hidden += unseen;
         for (event, config) in plan.events.iter_enumerated() {
             let rate = match (config.event.unit, totals.counts[event]) {
-                _ if !config.spec.measures_time()
+                _ if !config.covers_cpu_time
                     || Some(event) == plan.waiting
                     || config.lacks_kernel_cycles() =>
                 {
