@@ -109,6 +109,12 @@ fn annotate_has_rates_and_trips() {
             let loops = listing.lines().filter_map(|line| Some(line.split_once("; loop of ")?.1));
             assert_eq!(BTreeSet::from_iter(loops), ["12.0 trips", "8.0 trips"].into(), "{listing}");
         }
+        // Some blocks pass through the inlined function, and neither begin nor end in it.
+        let jumps = |filter| {
+            let line = format!("rprof annotate sometimes --source {filter} | grep -o '↷.*'");
+            scratch.run(&line).stdout
+        };
+        assert_eq!(jumps("-S sometimes"), jumps(""));
         if flags == "-O0" {
             // The inner test runs 13 times, and each run of 12 but the first begins with a miss.
             let inner = "taken 92.3%, ~5,760 times (92,160 seen), 8.3% mispredicted; loop of 12.0";

@@ -2,12 +2,10 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashSet;
-
 use super::code::PseudoFrame;
 use super::timespan::{self, Timespans};
 use super::{Code, Cycles, Pattern, SymbolId};
-use crate::{BranchStack, FrameId, Profile, Root};
+use crate::{BranchStack, Profile, Root};
 use crate::{CallCount, EventId, IndexVec, Library, Sample, StackId, Stacks, Thread, ThreadId};
 
 /// A sample is kept if it passes every list that is not empty, by matching any of its entries.
@@ -130,7 +128,8 @@ impl Filter {
             .filter(move |call| keeps(call.thread, call.stack) && is_in_time(call))
     }
 
-    /// The branch stacks of all events that pass by their threads and times.
+    /// The branch stacks of all events that pass by their threads and times. They have no callers,
+    /// and leaving out those of some functions would distort the rates of others.
     pub(super) fn branch_stacks<'a>(
         &self,
         profile: &'a Profile,
@@ -140,19 +139,6 @@ impl Filter {
         profile.branch_stacks.iter().filter(move |stack| {
             threads[stack.thread] && passes(&self.times, |times| times.contains(&stack.time))
         })
-    }
-
-    /// A test of the library and the functions at a frame, for a branch, which has no callers.
-    pub(super) fn keeps_frame(&self, code: &Code) -> impl Fn(FrameId) -> bool {
-        let Profile { libraries, frames, .. } = code.profile();
-        let is_wanted = |library| passes(&self.libraries, |name| names_library(name, library));
-        let libraries: Vec<bool> = libraries.iter().map(is_wanted).collect();
-        let symbols: FxHashSet<_> =
-            self.symbols.iter().flat_map(|it| functions(code, it)).collect();
-        move |frame| {
-            let has_symbol = || code.sites_at(frame).iter().any(|it| symbols.contains(&it.symbol));
-            libraries[frames[frame].library.index()] && (self.symbols.is_empty() || has_symbol())
-        }
     }
 
     /// A test of all but the event and the time. It matches each name once, however many samples

@@ -3,7 +3,8 @@
 //! ```text
 //! Profile -> Code (what addresses mean) -> Selection (a Filter's samples) -> FlatProfile
 //!         -> Quality                                   \-> StackTree -> CallTree | CallGraph
-//!                                                                     | Neighbours | Annotation | Branches
+//!                                                                     | Neighbours | Annotation
+//!                                                                     | Branches
 //! ```
 //!
 //! Samples are read once, and then only distinct stacks, which share their callers. So no step

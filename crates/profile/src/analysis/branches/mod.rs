@@ -67,8 +67,8 @@ impl AddAssign for BranchCount {
 pub struct Branches {
     counts: BTreeMap<BranchId, BranchCount>,
     basis: Basis,
-    /// No filter has left out some of the calls of a function, or of their cost.
-    has_all_calls: bool,
+    /// No filter has left out some functions, or some of their cost.
+    pub(super) has_all_calls: bool,
 }
 
 impl Branches {
@@ -109,13 +109,6 @@ impl SelectedBranches {
             for &branch in &stack.branches {
                 *counts.entry(branch).or_default() += BranchCount { weight, seen: stack.count };
             }
-        }
-        let keeps = filter.keeps_frame(code);
-        for counts in by_thread.values_mut() {
-            counts.retain(|&id, _| {
-                let TakenBranch { block_start, from, to, .. } = profile.branches[id];
-                [from, to].into_iter().chain(block_start).any(&keeps)
-            });
         }
         Self { by_thread, basis, has_all_calls }
     }

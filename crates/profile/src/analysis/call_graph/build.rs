@@ -255,6 +255,9 @@ impl Builder<'_> {
             let taken = if is_estimated { jump.taken.estimate() } else { Some(jump.taken.seen) };
             let Some(taken) = taken.filter(|_| !jump.is_tail_call) else { continue };
             let site = innermost(code, jump.from);
+            if !stacks.branches().has_all_calls && !first.contains_key(&site.symbol) {
+                continue;
+            }
             let (position, target) = (position(&site), position(&innermost(code, jump.to)));
             let node = *first.entry(site.symbol).or_insert_with(|| {
                 self.enter(site.symbol, position, &zero, Count::Calls(0));

@@ -25,7 +25,7 @@ pub struct CallGraph {
     pub nodes: IndexVec<NodeId, Node>,
     /// The names of the functions whose calls have exact counts.
     pub counted: BTreeSet<String>,
-    /// By what the other counts of calls and those of jumps are estimated, if it uses branch records.
+    /// If it uses branch records: the basis of the other counts of calls, and of those of jumps.
     pub basis: Option<Basis>,
 }
 
@@ -73,7 +73,8 @@ pub struct Call {
     pub position: Position,
     pub callee: NodeId,
     /// How often the call was seen on a sampled stack, or the bound of
-    /// [`CallGraph::with_proven_calls`] or its estimate, unless the callee is one of [`CallGraph::counted`].
+    /// [`CallGraph::with_proven_calls`] or its estimate, unless the callee is one of
+    /// [`CallGraph::counted`].
     pub count: u64,
     pub costs: Costs,
     /// Whether `costs` count something twice, as a call graph's do within a cycle.
