@@ -39,6 +39,8 @@ const RHYTHMS: &[Case] = &[
     case("timer 500", 2000, 0.01),
     case("exec_in_thread 500", 1000, 0.03),
     case("turns 50", 5000, 0.05),
+    // Its clock readings take as long as its work, so only its total is known well.
+    case("turns 2", 50000, 0.3),
 ];
 
 const KERNEL: Case = case("kernel 5000", 100, 0.02);

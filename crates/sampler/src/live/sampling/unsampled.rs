@@ -155,7 +155,7 @@ impl UnsampledCost {
             return;
         }
         let hidden = std::mem::take(&mut self.hidden);
-        let known = accounting.run_time + self.given_to_hidden + self.foreign + self.slack;
+        let known = accounting.covered_time() + self.given_to_hidden + self.foreign + self.slack;
         if !self.is_whole || hidden.is_empty() {
             return;
         }

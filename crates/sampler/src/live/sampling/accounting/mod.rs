@@ -100,6 +100,8 @@ pub struct Accounting {
     /// The weight of each event's samples, and of those that were dropped but are in its count.
     pub sampled: IndexVec<EventId, u64>,
     pub dropped: IndexVec<EventId, u64>,
+    /// For each clock: the weight that it has found in context switches, beyond the running time.
+    overrun: IndexVec<EventId, u64>,
     /// The running time of processes that have exited with too few of the scheduler's ticks to tell
     /// user time from system time.
     pub short_run_time: u64,
@@ -114,8 +116,8 @@ impl Accounting {
     pub fn new(kinds: IndexVec<EventId, EventKind>, cpus: &[u32], is_wide: bool) -> Self {
         let cpu = Cpu { current: Current::Unknown(None), lost_until: 0 };
         let cpus = vec![cpu; cpus.iter().max().map_or(0, |&last| last as usize + 1)];
-        let [sampled, dropped, surplus] = [(); 3].map(|()| vec![0; kinds.len()].into());
-        Self { kinds, is_wide, cpus, sampled, dropped, surplus, ..Self::default() }
+        let [sampled, dropped, surplus, overrun] = [(); 4].map(|()| vec![0; kinds.len()].into());
+        Self { kinds, is_wide, cpus, sampled, dropped, surplus, overrun, ..Self::default() }
     }
 
     pub fn born(&mut self, task: Task, period: u64) {
@@ -291,11 +293,14 @@ impl Accounting {
             kind.lacks_kernel && (stream.id, stream.period) == (overflow.id, overflow.period);
         let rate = is_steady
             .then(|| overflow.period as f32 / run_time.saturating_sub(stream.accounted) as f32);
+        let accounted = stream.accounted;
         let (weight, missing) =
             stream.take(kind, run_time, overflow, cause == Some(Unsampled::Lost));
         stream.time = time;
         stream.beside.1 += weight;
         let samples = stream.samples;
+        let overrun = (accounted + weight + missing).saturating_sub(stream.accounted);
+        self.overrun[overflow.event] += kind.clock.map_or(0, |_| overrun);
         self.sampled[overflow.event] += weight;
         self.taken += 1;
         self.rates.extend(rate);
@@ -372,6 +377,11 @@ impl Accounting {
         self.hidden.extend(self.accounts.values_mut().filter_map(|it| it.take_switches(time)));
         let accounts = self.accounts.values_mut().filter(|_| !self.is_wide);
         self.gaps.extend(accounts.flat_map(|account| account.kernel_gaps(&self.kinds, time)));
+    }
+
+    /// The CPU time that samples and gaps stand for.
+    pub fn covered_time(&self) -> u64 {
+        self.run_time + self.overrun.iter().max().unwrap_or(&0)
     }
 
     /// A clock starts before the kernel writes PERF_RECORD_SWITCH, and stops after. What it counts
