@@ -77,6 +77,13 @@ pub fn ratio(ratio: &Ratio, costs: &[Cost]) -> Option<String> {
     Some(if ratio.is_share { format!("{:.1}%", 100.0 * value) } else { format!("{value:.2}") })
 }
 
+/// Those that are known, such as `IPC 1.52, branch-miss 3.0%`.
+pub fn ratios(all: &[Ratio], costs: &[Cost]) -> Option<String> {
+    let figure = |of: &Ratio| Some(format!("{} {}", crate::plain(&of.name), ratio(of, costs)?));
+    let figures = Vec::from_iter(all.iter().filter_map(figure));
+    (!figures.is_empty()).then(|| figures.join(", "))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -26,6 +26,7 @@ impl View<'_> {
             let (more, room) = (" (? shows all)", self.width.saturating_sub(16).max(1));
             format!(" {}{more}", shorten::elide(text, room, room - 1)).dark_yellow().into()
         }));
+        lines.extend(self.ratios.as_ref().map(|it| it.line(self.function()).stylize().into()));
         let above_keys = self.height.saturating_sub(1);
         let height = above_keys.saturating_sub(lines.len());
         lines.extend(match self.state.place.page {

@@ -8,6 +8,7 @@ mod flame;
 mod keys;
 mod menu;
 mod pages;
+mod ratios;
 mod state;
 mod terminal;
 #[cfg(test)]
@@ -26,6 +27,7 @@ use rprof_profile::Profile;
 use rprof_profile::analysis::{Code, Filter, Inlining, Project, Selection};
 
 use self::pages::View;
+use self::ratios::Ratios;
 use self::state::{State, Switches};
 use crate::Notation;
 use crate::annotate::Files;
@@ -122,9 +124,13 @@ fn show_once(
     }
     let project = project.then(|| settings.project.as_ref().unwrap_or(&Project::Guessed));
     let code = Code::of_project(&profile, inlining, project);
-    let selection = Selection::new(&code, &switches.narrow(&settings.filter, &profile));
+    let filter = switches.narrow(&settings.filter, &profile);
+    let of_all_events = Filter { events: settings.filter.events.clone(), ..filter.clone() };
+    let has_several = profile.events.len() > 1 && profile.graph.is_none();
+    let ratios = has_several.then(|| Ratios::of(&Selection::new(&code, &of_all_events))).flatten();
+    let selection = Selection::new(&code, &filter);
     let stacks = selection.tree();
-    let mut view = View::new(&selection, &stacks, settings, state, console.size());
+    let mut view = View::new(&selection, &stacks, ratios, settings, state, console.size());
     loop {
         if !console.is_behind() {
             console.draw(view.draw())?;

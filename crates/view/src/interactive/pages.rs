@@ -9,6 +9,7 @@ use rprof_profile::analysis::{
 };
 use rprof_text::quality;
 
+use super::ratios::Ratios;
 use super::state::{Page, State};
 use super::{Settings, flame, tree};
 use crate::annotate::Listing;
@@ -20,6 +21,7 @@ const CONTEXT: usize = 200;
 pub struct View<'a> {
     pub selection: &'a Selection<'a>,
     pub stacks: &'a StackTree<'a>,
+    pub ratios: Option<Ratios>,
     pub settings: &'a Settings,
     pub state: &'a mut State,
     pub width: usize,
@@ -35,6 +37,7 @@ impl<'a> View<'a> {
     pub fn new(
         selection: &'a Selection<'a>,
         stacks: &'a StackTree<'a>,
+        ratios: Option<Ratios>,
         settings: &'a Settings,
         state: &'a mut State,
         (width, height): (usize, usize),
@@ -50,6 +53,7 @@ impl<'a> View<'a> {
         let mut view = Self {
             selection,
             stacks,
+            ratios,
             settings,
             state,
             width,

@@ -77,6 +77,16 @@ fn body(typed: &str) -> String {
 }
 
 #[test]
+fn ratios_follow_the_cursor() {
+    let stacks =
+        "event cycles \n main;f 90 \n main;g 10 \n event instructions \n main;f 45 \n main;g 30";
+    let line = |typed| play(testing::profile(stacks), (60, 16), keys(typed)).swap_remove(2);
+    assert_eq!(line(""), " Self: IPC 0.50");
+    assert_eq!(line("j"), " Self: IPC 3.00");
+    assert_eq!(line("jj"), " Self: too few samples to compare events");
+}
+
+#[test]
 fn the_first_screen() {
     let screen = play(testing::profile(STACKS), (100, 21), keys("jj")).join("\n");
     let expected = "

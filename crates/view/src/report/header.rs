@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use rprof_profile::analysis::{Quality, Ratio, Selection};
 use rprof_profile::{Graph, Profile};
-use rprof_text::numbers::{amount, counted, percent, ratio};
+use rprof_text::numbers::{amount, counted, percent, ratios};
 use rprof_text::{plain, quality, shorten};
 use rustc_hash::FxHashSet;
 
@@ -40,11 +40,8 @@ pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> 
     if let Some(parts) = parts(profile) {
         writeln!(out, "{}", shorten::elide(&plain(&parts), width, width.saturating_sub(1)))?;
     }
-    let figure =
-        |of: &Ratio| Some(format!("{} {}", plain(&of.name), ratio(of, selection.total())?));
-    let figures: Vec<String> = Ratio::all(selection).iter().filter_map(figure).collect();
-    if !figures.is_empty() {
-        write_wrapped(out, &figures.join(", "), width)?;
+    if let Some(figures) = ratios(&Ratio::all(selection), selection.total()) {
+        write_wrapped(out, &figures, width)?;
     }
     for warning in quality::warnings_of(profile, &quality) {
         write_wrapped(out, &format!("Warning: {warning}"), width)?;
