@@ -30,6 +30,7 @@ mod neighbours;
 mod pattern;
 mod plain;
 mod project;
+pub mod python;
 mod quality;
 mod ratio;
 mod selection;

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::Project;
 use super::labels::{self, Label};
-use super::project::is_library_source;
+use super::project::{Members, is_library_source};
 use crate::{FileId, FrameId, Function, FunctionId, IndexVec, LibraryId, Profile};
 
 index_vec::define_index_type! {
@@ -73,7 +73,7 @@ impl SymbolId {
 enum Symbol<'p> {
     PseudoFrame(&'static str),
     Unnamed(LibraryId),
-    Function(&'p Function),
+    Function(FunctionId, &'p Function),
 }
 
 /// The code of a profile, by name. Names are demangled when they are first asked for, and are
@@ -88,6 +88,7 @@ pub struct Code<'p> {
     bare_names: IndexVec<SymbolId, OnceCell<Box<str>>>,
     labels: OnceCell<IndexVec<SymbolId, Label>>,
     library_sources: OnceCell<IndexVec<FileId, bool>>,
+    members: OnceCell<Members>,
     is_narrowed: bool,
 }
 
@@ -98,10 +99,7 @@ impl<'p> Code<'p> {
 
     /// With a project, other functions leave the stacks, and their cost goes to their callers.
     pub fn of_project(profile: &'p Profile, inlining: Inlining, project: Option<&Project>) -> Self {
-        let holds = |library, file: Option<FileId>| {
-            let source = file.map(|file| &*profile.files[file]);
-            project.is_none_or(|project| project.holds(&profile.libraries[library], source))
-        };
+        let members = project.map(|project| project.members(profile));
         let first_function = PSEUDO_FRAME_NAMES.len() + profile.libraries.len();
         let nowhere = |symbol, frame| Site {
             symbol: SymbolId::new(symbol),
@@ -118,7 +116,9 @@ impl<'p> Code<'p> {
             let shown = profile
                 .locations_of(id)
                 .filter(|location| inlining == Inlining::Shown || location.inlined_into.is_none())
-                .filter(|it| holds(frame.library, profile.functions[it.function].file.or(it.file)));
+                .filter(|location| {
+                    members.as_ref().is_none_or(|it| it.functions[location.function])
+                });
             sites.extend(shown.map(|location| Site {
                 symbol: SymbolId::new(first_function + location.function.index()),
                 source: SourceLine { file: location.file, line: location.line },
@@ -127,8 +127,8 @@ impl<'p> Code<'p> {
                 tail_call: location.inlined_into.is_none() && frame.kind.is_tail_call(),
             }));
             if sites.len() == start {
-                let is_unnamed =
-                    profile.frame_locations[id].is_none() && holds(frame.library, None);
+                let is_unnamed = profile.frame_locations[id].is_none()
+                    && members.as_ref().is_none_or(|it| it.libraries[frame.library]);
                 let unnamed = PSEUDO_FRAME_NAMES.len() + frame.library.index();
                 let symbol = if is_unnamed { unnamed } else { PseudoFrame::Outside as usize };
                 sites.push(nowhere(symbol, Some(id)));
@@ -137,10 +137,17 @@ impl<'p> Code<'p> {
             starts.push(sites.len() as u32);
         }
         let unset = || (0..first_function + profile.functions.len()).map(|_| OnceCell::new());
-        let (names, bare_names) = (unset().collect(), unset().collect());
-        let (labels, library_sources, is_narrowed) =
-            (OnceCell::new(), OnceCell::new(), project.is_some());
-        Self { profile, sites, starts, names, bare_names, labels, library_sources, is_narrowed }
+        Self {
+            profile,
+            sites,
+            starts,
+            names: unset().collect(),
+            bare_names: unset().collect(),
+            labels: OnceCell::new(),
+            library_sources: OnceCell::new(),
+            members: members.map_or_else(OnceCell::new, OnceCell::from),
+            is_narrowed: project.is_some(),
+        }
     }
 
     pub fn profile(&self) -> &'p Profile {
@@ -152,7 +159,7 @@ impl<'p> Code<'p> {
         match self.symbol(symbol) {
             Symbol::PseudoFrame(_) => None,
             Symbol::Unnamed(library) => Some(library),
-            Symbol::Function(function) => Some(function.library),
+            Symbol::Function(_, function) => Some(function.library),
         }
     }
 
@@ -167,11 +174,15 @@ impl<'p> Code<'p> {
         self.function(symbol)?.file
     }
 
-    /// Whether it comes with the system, the toolchain or a package.
+    /// Whether it is not the user's own code: it comes with the system, the toolchain or a package,
+    /// is outside the project that was asked for, or is no code at all.
     pub fn is_system(&self, symbol: SymbolId) -> bool {
-        let source = self.file(symbol).map(|file| &*self.profile.files[file]);
-        let library = self.library(symbol).map(|library| &self.profile.libraries[library]);
-        !library.is_some_and(|library| Project::Guessed.holds(library, source))
+        let members = self.members.get_or_init(|| Project::Guessed.members(self.profile));
+        match self.symbol(symbol) {
+            Symbol::PseudoFrame(_) => true,
+            Symbol::Unnamed(library) => !members.libraries[library],
+            Symbol::Function(id, _) => !members.functions[id],
+        }
     }
 
     /// Whether only a project's functions are shown.
@@ -202,7 +213,7 @@ impl<'p> Code<'p> {
 
     pub fn function(&self, symbol: SymbolId) -> Option<&'p Function> {
         match self.symbol(symbol) {
-            Symbol::Function(function) => Some(function),
+            Symbol::Function(_, function) => Some(function),
             _ => None,
         }
     }
@@ -229,7 +240,7 @@ impl<'p> Code<'p> {
         };
         match index.checked_sub(self.profile.libraries.len()) {
             None => Symbol::Unnamed(LibraryId::new(index)),
-            Some(index) => Symbol::Function(&self.profile.functions[FunctionId::new(index)]),
+            Some(index) => Symbol::Function(FunctionId::new(index), &self.profile.functions[index]),
         }
     }
 }

@@ -75,7 +75,7 @@ impl<'p> Code<'p> {
         let name: Cow<str> = match self.symbol(symbol) {
             Symbol::PseudoFrame(name) => name.into(),
             Symbol::Unnamed(library) => unknown(library).into(),
-            Symbol::Function(Function { library, symbol, address, .. }) => {
+            Symbol::Function(_, Function { library, symbol, address, .. }) => {
                 match (symbol.as_deref().map(str::trim).filter(|s| !s.is_empty()), address) {
                     // Callgrind has demangled it.
                     (Some(name), _)

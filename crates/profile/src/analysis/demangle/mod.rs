@@ -1,5 +1,6 @@
 //! Turns the symbols of C++ and Rust back into the names of the source.
 
+mod scope;
 mod simplify;
 
 use std::fmt::{self, Write};
@@ -10,6 +11,8 @@ use std::time::Duration;
 
 use cpp_demangle::error::Error;
 use cpp_demangle::{BorrowedSymbol, DemangleOptions, ParseOptions};
+
+pub(super) use self::scope::{lambda_owner, outermost_scope};
 
 /// A few hundred bytes of symbol can stand for gigabytes of name, so names end here.
 const LONGEST_NAME: usize = 16 * 1024;
