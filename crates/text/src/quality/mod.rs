@@ -3,7 +3,7 @@
 #[cfg(test)]
 mod tests;
 
-use rprof_profile::analysis::{EventQuality, Quality, TruncatedStacks, share};
+use rprof_profile::analysis::{EventQuality, Quality, TruncatedStacks, python, share};
 use rprof_profile::{
     BranchKind, Event, Library, LibraryKind, NameQuality, Profile, Protection, Truncation, Unit,
     Unsampled, Unwinding,
@@ -17,6 +17,7 @@ const NOTABLE_TRUNCATED: f64 = 0.01;
 const NOTABLE_UNNAMED: f64 = 0.02;
 const NOTABLE_UNSAMPLED: f64 = 0.05;
 const NOTABLE_IN_KERNEL: f64 = 0.1;
+const NOTABLE_IN_PYTHON: f64 = 0.2;
 
 /// How many libraries or causes are named for one kind of gap.
 const MOST_CAUSES: usize = 3;
@@ -80,6 +81,7 @@ pub fn warnings_of(profile: &Profile, quality: &Quality) -> Vec<String> {
         warnings.push(warning.to_owned());
     }
     warnings.extend(left_out(profile));
+    warnings.extend(without_python_frames(profile, quality));
     if share(quality.truncated_samples(), quality.samples) >= NOTABLE_TRUNCATED {
         let causes =
             quality.truncated.iter().map(|group| (group.samples, truncation(profile, group)));
@@ -151,6 +153,18 @@ fn left_out(profile: &Profile) -> Vec<String> {
         )
     });
     protected.chain(outliving).collect()
+}
+
+fn without_python_frames(profile: &Profile, quality: &Quality) -> Option<String> {
+    let (id, event) = quality.events.iter_enumerated().find(|(_, it)| it.sampled.weight > 0)?;
+    let (weight, total) = (python::weight_without_frames(profile, id), event.sampled.weight);
+    (share(weight, total) >= NOTABLE_IN_PYTHON).then(|| {
+        format!(
+            "For Python's functions, run `python -X perf` (3.12 and later): {} of the cost is in \
+             CPython, without them.",
+            percent(weight, total)
+        )
+    })
 }
 
 fn truncation(profile: &Profile, group: &TruncatedStacks) -> String {

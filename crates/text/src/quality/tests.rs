@@ -91,3 +91,15 @@ fn many_short_tasks_are_told_from_the_end_of_one() {
     profile.events[0].user_only = true;
     assert!(only_warning(&profile).contains("time in the kernel"));
 }
+
+#[test]
+fn python_without_frames_is_told_how_to_get_them() {
+    let stacks = "main;_PyEval_EvalFrameDefault;f 3 \n main;job@jit;_PyEval_EvalFrameDefault 1";
+    let mut profile = testing::profile(&format!("{stacks} \n main 1"));
+    let warning = only_warning(&profile);
+    assert!(warning.contains("`python -X perf` (3.12 and later): 80.0% of"), "{warning}");
+
+    profile.libraries[1].kind = LibraryKind::Jit;
+    profile.functions[3].symbol = Some("py::job:/src/job.py".to_owned());
+    assert_eq!(warnings(&profile), [""; 0]);
+}
