@@ -1,52 +1,119 @@
-//! The viewer and the flame graphs in headless Chromium. The steps are in `crates/convert/web/test`.
+//! The viewer and the flame graphs in headless browsers. This makes the recordings, and the steps
+//! are in `crates/convert/web/test`. Each browser is started once, since that is slow.
 
 use std::fs;
 
-use rprof_profile::testing;
+use rprof_profile::{Profile, RUNNING, Unit, Unwinding, WAITING, testing};
 
 use super::{CYCLE, VARIED, hostile_to_markup, web};
-use crate::reading::{recorded, saved};
+use crate::reading::saved;
 use crate::support::Scratch;
 
-fn drive(scratch: &Scratch, steps: &str) {
-    if let Some(web) = web(&["node", "chromium"]) {
-        scratch.run(&format!("node '{}/test/{steps}.js'", web.display()));
+#[test]
+fn the_pages_work_in_chromium() {
+    drive("chromium");
+}
+
+#[test]
+fn the_pages_work_in_firefox() {
+    drive("firefox-esr");
+}
+
+fn drive(browser: &str) {
+    let Some(web) = web(&["node", browser]) else { return };
+    let scratch = Scratch::new();
+    for (name, profile) in [
+        ("varied", varied(&scratch)),
+        ("hostile", hostile_to_markup()),
+        ("waits", waits()),
+        ("counted", testing::profile(COUNTED)),
+        ("recursive", testing::profile(RECURSIVE)),
+        ("wide", wide()),
+        ("deep", deep()),
+        ("tangled", tangled()),
+        ("names", names()),
+        ("flat", flat()),
+        ("empty", testing::profile("")),
+    ] {
+        fs::copy(saved(&profile).path("rprof.data"), scratch.path(name)).unwrap();
     }
-}
-
-#[test]
-fn the_viewer_has_the_costs_of_the_report() {
-    let scratch = recorded(&format!("{VARIED} \n event faults \n main;g 7"));
     fs::write(scratch.path("cycle"), CYCLE).unwrap();
-    drive(&scratch, "costs");
+    scratch.run(&format!("node '{}/test/all.js' {browser} >&2", web.display()));
 }
 
-#[test]
-fn the_viewer_follows_the_mouse_and_the_keys() {
-    let sources = Scratch::new();
+/// With source files, and a second event.
+fn varied(sources: &Scratch) -> Profile {
     let text: String = (1..=40).map(|line| format!("\tif (a < b) line({line});\r\n")).collect();
     fs::write(sources.path("app.c"), text).unwrap();
-    let mut profile = testing::profile(VARIED);
+    let mut profile = testing::profile(&format!("{VARIED} \n event faults \n main;g 7"));
     profile.files[0] = sources.path("app.c").display().to_string();
     // The page must not quote what is not source code, whatever the profile calls it.
     fs::write(sources.path("secret"), "password").unwrap();
     profile.files[1] = sources.path("secret").display().to_string();
-    drive(&saved(&profile), "controls");
+    profile
 }
 
-#[test]
-fn a_wait_covers_the_time_that_it_lasted() {
-    let mut profile = testing::profile("main;work 1 \n main;work 1 \n main;wait 500");
+/// The thread runs from 0.5 s to 1 s, and waits from 1.5 s to 2 s.
+fn waits() -> Profile {
+    let text = format!("event {RUNNING}\nmain 0\nmain;work 500\nevent {WAITING}\nmain;wait 500");
+    let mut profile = testing::profile(&text);
+    profile.events.iter_mut().for_each(|event| event.unit = Unit::Nanoseconds);
     profile.run.off_cpu = true;
-    drive(&saved(&profile), "waits");
+    profile
 }
 
-#[test]
-fn hostile_names_stay_text() {
-    drive(&saved(&hostile_to_markup()), "hostile");
+/// `cheap` and `other` have no samples.
+const COUNTED: &str = "
+    main;f 10
+    calls main;f 3
+    calls main;cheap 1000
+    calls other;cheap 200
+    main;f 10
+    thread 100 101 worker
+    calls main;cheap 30
+    main;f 10";
+
+/// `leaf` is the chief callee of `f` only if the levels of `f` are taken together.
+const RECURSIVE: &str = "main;f;other 30 \n main;f;f;leaf 20 \n main;f;f;f;leaf 20 \n main;g 30";
+
+/// 2,000 functions, each far under a pixel, call `malloc` for a tenth of the cost. One line makes
+/// all those calls.
+fn wide() -> Profile {
+    let calls = (0..2000).map(|n| format!("main:2;dispatch:3;small{n};malloc;inner{n} 1\n"));
+    testing::profile(&(String::from_iter(calls) + "main:1;passes;big 18000"))
 }
 
-#[test]
-fn a_flame_graph_zooms_and_searches() {
-    drive(&recorded(VARIED), "flamegraph");
+/// `level299` is 300 rows down, on the narrower side.
+fn deep() -> Profile {
+    let levels = Vec::from_iter((0..310).map(|n| format!("level{n}"))).join(";");
+    testing::profile(&format!("main;shallow 60 \n main;{levels} 40"))
+}
+
+/// Each of four functions calls each of four others, whose hottest line is far down.
+fn tangled() -> Profile {
+    let calls = (0..16).map(|n| format!("main;a{};b{}:{} {}\n", n / 4, n % 4, n * 20, 10 + n));
+    let lines = (1..100).map(|line| format!("main;long:{line} {}\n", 1 + line / 99));
+    testing::profile(&String::from_iter(calls.chain(lines)))
+}
+
+/// Names that differ only at their ends, and threads whose names do not differ.
+fn names() -> Profile {
+    let stacks = "thread 1 1 pool \n f0 4 \n f1 3 \n thread 1 2 pool \n f2 2 \n f3 1 \n rest 190";
+    let mut profile = testing::profile(stacks);
+    let class =
+        "company::product::detail::Engine<std::map<std::__cxx11::basic_string<char>, int> >";
+    for (function, method) in profile.functions.iter_mut().zip(["parse", "plan", "execute"]) {
+        function.symbol = Some(format!("{class}::{method}"));
+    }
+    (profile.functions[3].symbol, profile.functions[3].address) = (None, Some(0x12ab30));
+    profile.libraries[0].path = "/lib/a-program-with-a-long-name".to_owned();
+    profile.run.command = vec!["a-long-argument".to_owned(); 20];
+    profile
+}
+
+/// Without stacks, and without samples of the first event.
+fn flat() -> Profile {
+    let mut profile = testing::profile("event cycles \n event faults \n f 3");
+    profile.run.unwinding = Unwinding::None;
+    profile
 }

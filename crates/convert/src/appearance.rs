@@ -38,7 +38,7 @@ pub fn shade(name: &str) -> u8 {
 }
 
 /// A function keeps its colour from one picture to the next, and one version of rprof to the next.
-fn hash(text: &str) -> u32 {
+pub fn hash(text: &str) -> u32 {
     crc32fast::hash(text.as_bytes())
 }
 

@@ -84,6 +84,10 @@ impl Args {
         <[u32; 1]>::try_from(&self.pid[..]).ok().map(|[pid]| pid)
     }
 
+    pub fn names_events(&self) -> bool {
+        !self.event.is_empty()
+    }
+
     /// Whether it names one of the events that make up wall-clock time.
     pub fn wants_split(&self) -> bool {
         self.event.concat().iter().any(|name| [RUNNING, WAITING].map(Pattern::from).contains(name))

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use rprof_api::load::{Contents, Format, InputFile};
+use rprof_api::load::{Contents, Format, InputFile, join_events};
 use rprof_api::{Error, LoadOptions};
 use rprof_profile::Profile;
 use rprof_symbols::DebugFileLocator;
@@ -86,6 +86,19 @@ impl Args {
     }
 
     pub fn load(&self) -> Result<Profile> {
+        self.load_events(self.split)
+    }
+
+    /// The same, with running and waiting time apart in any case.
+    pub fn load_with_waits(&self) -> Result<Profile> {
+        let mut profile = self.load_events(true)?;
+        if !self.split && profile.waiting_event().is_none() {
+            join_events(&mut profile);
+        }
+        Ok(profile)
+    }
+
+    fn load_events(&self, split_events: bool) -> Result<Profile> {
         let path = self.path();
         require_directories(self.debug_dir.iter().chain(&self.symfs))?;
         if self.file.is_none()
@@ -103,11 +116,8 @@ impl Args {
             }
             input => input?,
         };
-        let options = LoadOptions {
-            parts: self.part.clone(),
-            split_events: self.split,
-            debug_files: self.finder(),
-        };
+        let options =
+            LoadOptions { parts: self.part.clone(), split_events, debug_files: self.finder() };
         let Contents { mut profile, damage } = read(input, &options.debug_files)?;
         damage.iter().for_each(warn);
         let mut line = StatusLine::new(false);

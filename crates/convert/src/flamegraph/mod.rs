@@ -1,24 +1,37 @@
 //! Flame graphs as SVG. Any viewer can show one, and a browser can zoom and search it.
 
+mod frames;
 mod svg;
 
 use std::io::{self, Write};
 
-use rprof_profile::analysis::{CallTree, Direction, Selection, share};
-use rprof_profile::diff::{Comparison, Path, Scale, Verdict};
+use rprof_profile::analysis::{Branch, CallTree, Direction, Selection, share};
+use rprof_profile::diff::{Change, Comparison, Path, Scale, Verdict};
 use rprof_text::{change, numbers};
 
-use self::svg::{Frame, Picture};
+use self::frames::{Frame, Look};
+use self::svg::Picture;
 use crate::appearance::{self, hue, shade};
 
 /// The percentage below which a box is a fraction of a pixel.
 pub const DEFAULT_THRESHOLD: f64 = 0.02;
 
-/// Draws the stacks of the first selected event, but for boxes under `threshold` percent.
+/// Draws the stacks of the first selected event, but for boxes under `threshold` percent. As in
+/// the report, a function and its direct calls to itself are one.
 pub fn write(out: &mut impl Write, selection: &Selection, threshold: f64) -> io::Result<()> {
     let (code, stacks) = (selection.code(), selection.tree());
-    let tree = CallTree { stacks: &stacks, direction: Direction::TopDown, fold_recursion: false };
+    let tree = CallTree { stacks: &stacks, direction: Direction::TopDown, fold_recursion: true };
     let whole = selection.total().first().map_or(0, |cost| cost.weight);
+    let look = |branch: &Branch| {
+        let (weight, symbol) = (branch.total[0].weight, branch.symbol);
+        let amount = numbers::amount(weight, &code.profile().events[selection.events()[0]]);
+        let remark = if branch.recursive { " (recursive)" } else { "" };
+        let lightness = f64::from(72 + 3 * shade(code.name(symbol)) / 2) / 100.0;
+        Look {
+            note: format!("{:.2}%, {amount}{remark}", 100.0 * share(weight, whole)),
+            fill: hue(code, symbol).map_or(GREY.to_owned(), |hue| rgb(hue.into(), 0.62, lightness)),
+        }
+    };
     let mut frames = Vec::new();
     let mut pending = vec![(None, 0, 0)];
     while let Some((parent, depth, mut start)) = pending.pop() {
@@ -26,33 +39,20 @@ pub fn write(out: &mut impl Write, selection: &Selection, threshold: f64) -> io:
         branches.retain(|it| it.total[0].weight > 0);
         for branch in branches {
             let weight = branch.total[0].weight;
-            if 100.0 * share(weight, whole) < threshold {
-                break;
-            }
-            let event = &code.profile().events[selection.events()[0]];
-            let name = code.name(branch.symbol);
-            let lightness = 72 + 3 * shade(name) / 2;
+            let width = share(weight, whole);
             frames.push(Frame {
-                name,
-                note: format!(
-                    "{:.2}%, {}",
-                    100.0 * share(weight, whole),
-                    numbers::amount(weight, event)
-                ),
+                name: code.name(branch.symbol),
                 depth,
                 start: share(start, whole),
-                width: share(weight, whole),
-                fill: match hue(code, branch.symbol) {
-                    Some(hue) => rgb(hue.into(), 0.62, f64::from(lightness) / 100.0),
-                    None => GREY.to_owned(),
-                },
+                width,
+                look: (100.0 * width >= threshold).then(|| look(&branch)),
             });
             pending.push((Some(branch), depth + 1, start));
             start = start.saturating_add(weight);
         }
     }
-    let subtitle = appearance::total(selection) + caveat(code.profile().graph.is_some());
-    Picture { title: &appearance::title(selection), subtitle: &subtitle, frames }.write(out)
+    let (title, subtitle) = (&appearance::title(selection), &appearance::total(selection));
+    Picture { title, subtitle, is_estimated: code.profile().graph.is_some() }.write(out, frames)
 }
 
 /// Draws the paths of two sides together, in the colour of their change.
@@ -62,7 +62,7 @@ pub fn write_diff(
     comparison: &Comparison,
     is_estimated: bool,
 ) -> io::Result<()> {
-    let frame = |Path { name, depth, start, width, change }| {
+    let look = |change: Change| {
         // A change of a half has the deepest colour.
         let lightness =
             0.88 - 0.16 * (2.0 * change.relative().unwrap_or(1.0).abs()).min(1.0).sqrt();
@@ -71,23 +71,22 @@ pub fn write_diff(
             Verdict::Less => rgb(212.0, 0.8, lightness),
             Verdict::Noise => GREY.to_owned(),
         };
-        Frame { name, note: change::sentence(&change, comparison), depth, start, width, fill }
+        Look { note: change::sentence(&change, comparison), fill }
+    };
+    let frame = |Path { name, depth, start, width, change }| {
+        let look = (100.0 * width >= DEFAULT_THRESHOLD).then(|| look(change));
+        Frame { name, depth, start, width, look }
     };
     let colours = match comparison.scale {
         Scale::Absolute => "Red costs more, blue costs less",
         Scale::Shares => "Red has a larger share, blue a smaller",
     };
     let key = "grey is within noise. Width is old and new cost together";
-    let subtitle = format!("{colours}, {key}{}", caveat(is_estimated));
-    let frames = comparison.paths(DEFAULT_THRESHOLD).into_iter().map(frame).collect();
-    Picture { title, subtitle: &subtitle, frames }.write(out)
+    let frames = comparison.paths(0.0).into_iter().map(frame).collect();
+    Picture { title, subtitle: &format!("{colours}, {key}"), is_estimated }.write(out, frames)
 }
 
 const GREY: &str = "#d9dce1";
-
-fn caveat(is_estimated: bool) -> &'static str {
-    if is_estimated { ". Stacks are estimated from a call graph" } else { "" }
-}
 
 /// SVG 1.1 has no `hsl()`.
 fn rgb(hue: f64, saturation: f64, lightness: f64) -> String {

@@ -4,11 +4,16 @@ use std::io::{self, Write};
 
 use rprof_text::shorten;
 
+use super::frames::{self, Frame};
 use crate::appearance::{Markup, short_name};
 
-const SCRIPT: &str = include_str!("../../web/flamegraph/script.js");
-const IMPORT: &str = "import { fit } from \"#labels\";";
-const LABELS: &str = include_str!("../../web/viewer/labels.js");
+/// Each after those that it imports.
+const MODULES: [&str; 4] = [
+    include_str!("../../web/viewer/unpack.js"),
+    include_str!("../../web/viewer/labels.js"),
+    include_str!("../../web/viewer/pattern.js"),
+    include_str!("../../web/flamegraph/script.js"),
+];
 const STYLE: &str = include_str!("../../web/flamegraph/style.css");
 
 /// For viewers that run no script.
@@ -16,31 +21,27 @@ const WIDTH: usize = 1200;
 const HEADER: usize = 64;
 const ROW: usize = 18;
 
-/// The share of the width that has room for a few letters.
+/// The shares of that width that make a pixel, and that have room for a few letters.
+const VISIBLE: f64 = 1.0 / WIDTH as f64;
 const LABELLED: f64 = 0.02;
-
-/// One box. Its start and width are shares of the whole.
-pub struct Frame<'a> {
-    pub name: &'a str,
-    pub note: String,
-    pub depth: usize,
-    pub start: f64,
-    pub width: f64,
-    pub fill: String,
-}
 
 pub struct Picture<'a> {
     pub title: &'a str,
     pub subtitle: &'a str,
-    pub frames: Vec<Frame<'a>>,
+    pub is_estimated: bool,
 }
 
 impl Picture<'_> {
-    pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        let rows = self.frames.iter().map(|frame| frame.depth + 1).max().unwrap_or(0);
+    /// The elements are for viewers that run no script. The script draws its own from the data.
+    pub fn write(&self, out: &mut impl Write, mut frames: Vec<Frame>) -> io::Result<()> {
+        frames.sort_by(|a, b| a.start.total_cmp(&b.start).then(a.depth.cmp(&b.depth)));
+        let visible = || frames.iter().filter(|it| it.width >= VISIBLE && it.look.is_some());
+        let rows = visible().map(|frame| frame.depth + 1).max().unwrap_or(0);
         let height = HEADER + ROW * (rows + 1);
         let title = shorten::elide(self.title, 100, 60);
         let (title, subtitle) = (Markup(&title), Markup(self.subtitle));
+        let caveat =
+            if self.is_estimated { ". Stacks are estimated from a call graph" } else { "" };
         write!(
             out,
             r##"<?xml version="1.0" encoding="UTF-8"?>
@@ -48,34 +49,46 @@ impl Picture<'_> {
 <title>{title}</title>
 <style>{STYLE}</style>
 <rect width="100%" height="100%" fill="#fff"/>
-<text class="title" x="1%" y="24">{title}</text>
-<text id="details" x="1%" y="46">{subtitle}</text>
-<text id="search" x="99%" y="24"/>
 <svg id="frames" x="1%" y="{HEADER}" width="98%">
 "##
         )?;
-        self.frames.iter().try_for_each(|frame| frame.write(out))?;
-        // Browsers run no modules in SVG, so the two become one plain script.
-        let script = LABELS.replace("\nexport ", "\n") + &SCRIPT.replace(IMPORT, "");
-        write!(out, "</svg>\n<script><![CDATA[\n{{\n{script}}}\n]]></script>\n</svg>\n")
+        visible().try_for_each(|frame| write_box(out, frame))?;
+        write!(
+            out,
+            r##"</svg>
+<g id="header">
+<rect width="100%" height="56" fill="#fff"/>
+<text id="title" x="1%" y="24">{title}</text>
+<text id="details" x="1%" y="46">{subtitle}{caveat}</text>
+<text id="search" x="99%" y="24"/>
+</g>
+<metadata id="data">"##
+        )?;
+        frames::write(out, &frames, self.is_estimated)?;
+        let script = script();
+        write!(out, "</metadata>\n<script><![CDATA[\n{{\n{script}\n}}\n]]></script>\n</svg>\n")
     }
 }
 
-impl Frame<'_> {
-    /// A nested `svg` cuts off the label at its edge.
-    fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        writeln!(
-            out,
-            r#"<svg x="{:.6}%" y="{}" width="{:.6}%" height="{}"{}><title>{}&#10;{}</title><rect width="100%" height="100%" fill="{}"/><text x="4" y="13">{}</text></svg>"#,
-            100.0 * self.start,
-            ROW * self.depth,
-            100.0 * self.width,
-            ROW - 1,
-            if self.width < LABELLED { r#" class="narrow""# } else { "" },
-            Markup(self.name),
-            Markup(&self.note),
-            self.fill,
-            Markup(&short_name(self.name)),
-        )
+/// Browsers run no modules in SVG, so these become one plain script.
+fn script() -> String {
+    let lines = MODULES.iter().flat_map(|it| it.lines()).filter(|it| !it.starts_with("import "));
+    Vec::from_iter(lines.map(|line| line.trim_start_matches("export "))).join("\n")
+}
+
+fn write_box(out: &mut impl Write, frame: &Frame) -> io::Result<()> {
+    let Some(look) = &frame.look else { return Ok(()) };
+    let (x, y, width) = (100.0 * frame.start, ROW * frame.depth, 100.0 * frame.width);
+    let place = format!(r#"x="{x:.2}%" y="{y}" width="{width:.2}%" height="{}""#, ROW - 1);
+    if frame.width < LABELLED {
+        return writeln!(out, r#"<rect {place} fill="{}"/>"#, look.fill);
     }
+    // A nested `svg` cuts off the label at its edge.
+    writeln!(
+        out,
+        r#"<svg {place}><title>{name}&#10;{}</title><rect width="100%" height="100%" fill="{}"/><text x="4" y="13">{name}</text></svg>"#,
+        Markup(&look.note),
+        look.fill,
+        name = Markup(&short_name(frame.name)),
+    )
 }

@@ -1,6 +1,7 @@
 //! The viewer: one page that holds its script, its styles and the profile. Its source is in
 //! `web/viewer`, where `data.js` reads what is written here.
 
+mod axis;
 mod samples;
 mod sources;
 mod tables;
@@ -32,8 +33,9 @@ const STYLE: &str = concat!(
     include_str!("../../web/viewer/panels.css"),
 );
 const MODULES: &[(&str, &str)] = &modules!(
-    "boxes" "branches" "costs" "data" "dom" "flame" "graph" "labels" "layers" "look" "main" "panel"
-    "relatives" "source" "state" "subgraph" "table" "timeline" "treemap"
+    "boxes" "branches" "costs" "data" "dom" "edges" "flame" "graph" "keys" "labels" "layers" "link"
+    "look" "main" "panel" "pattern" "reasons" "relatives" "source" "state" "subgraph" "table"
+    "timeline" "treemap" "unpack"
 );
 
 /// Writes the page. All text from the profile is inside its compressed data, so none is markup.

@@ -5,26 +5,21 @@ use std::collections::BTreeMap;
 use rprof_profile::analysis::Selection;
 use serde::Serialize;
 
+use super::axis::Axis;
 use crate::bytes::push_varint;
 use crate::line_tree::LineTree;
-
-/// More than a screen has pixels.
-const MOST_SLOTS: u64 = 4000;
-const SHORTEST_STEP: u64 = 1_000_000;
 
 /// The rows that one thread has of one event.
 #[derive(Serialize)]
 pub struct Track {
-    event: usize,
+    column: usize,
     thread: usize,
     start: usize,
     end: usize,
 }
 
 pub struct Samples {
-    /// The nanoseconds in a slot. It is a round number, so `--time` can name the same samples.
-    pub step: u64,
-    pub slots: u64,
+    pub axis: Axis,
     pub tracks: Vec<Track>,
     /// Slots as differences within a track, nodes as differences within a slot, and weights.
     pub columns: [Vec<u8>; 3],
@@ -39,28 +34,22 @@ struct SlotCost {
 
 impl Samples {
     pub fn new(selection: &Selection, tree: &LineTree) -> Self {
-        let profile = selection.code().profile();
-        let last = profile.samples.iter().map(|sample| sample.time).max().unwrap_or(0);
-        let last = last.max(profile.status.duration.saturating_sub(1));
-        let round = (0..).flat_map(|power| [1, 2, 5].map(|it| it * 10_u64.pow(power)));
-        let mut steps = round.map(|factor| factor * SHORTEST_STEP);
-        let step = steps.find(|step| last / step < MOST_SLOTS).expect("steps grow without end");
-
+        let axis = Axis::of(selection);
         let mut tracks: BTreeMap<(usize, usize), Vec<SlotCost>> = BTreeMap::new();
-        for (event, slot, sample) in selection.samples_in_slots(step).filter(|it| it.2.weight > 0) {
+        let samples = selection.samples_in_slots(axis.step).filter(|it| it.2.weight > 0);
+        for (column, slot, sample) in samples {
             let row = SlotCost {
-                slot: slot as u32,
+                slot: (slot - axis.first) as u32,
                 node: tree.ends[sample.stack],
                 weight: sample.weight,
             };
-            tracks.entry((event, sample.thread.index())).or_default().push(row);
+            tracks.entry((column, sample.thread.index())).or_default().push(row);
         }
-        let mut samples =
-            Self { step, slots: last / step + 1, tracks: Vec::new(), columns: Default::default() };
-        for ((event, thread), rows) in tracks {
+        let mut samples = Self { axis, tracks: Vec::new(), columns: Default::default() };
+        for ((column, thread), rows) in tracks {
             let start = samples.tracks.last().map_or(0, |track| track.end);
             let end = start + samples.push(rows);
-            samples.tracks.push(Track { event, thread, start, end });
+            samples.tracks.push(Track { column, thread, start, end });
         }
         samples
     }

@@ -1,22 +1,22 @@
 //! All that the page knows but the stacks and the samples.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rprof_profile::analysis::{
-    CallCounts, CallGraph, Code, Costs, Selection, Separation, SourceLine, StackTree, SymbolId,
-    plain,
+    CallGraph, Code, Costs, Selection, Separation, SourceLine, StackTree, SymbolId, plain,
 };
-use rprof_profile::{FileId, LibraryId, Thread, Unit};
+use rprof_profile::{FileId, Library, LibraryId, Thread, Unit, Unwinding, WALL_CLOCK};
 use rprof_text::quality;
 use rprof_text::source::SourceLocator;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::axis::Axis;
 use super::samples::Samples;
 use super::sources::Excerpt;
-use crate::appearance::{self, hue, shade, short_name};
+use crate::appearance::{self, hash, hue, shade, short_name};
 use crate::line_tree::LineTree;
 use crate::table::Table;
 
@@ -29,10 +29,13 @@ pub struct Tables<'a> {
     places: Vec<(u32, Option<u32>, u32)>,
     pub files: Vec<Excerpt>,
     exact: Option<Exact>,
+    counts: Vec<Count>,
 }
 
 #[derive(Serialize)]
 struct Function<'a> {
+    /// What a link knows it by, in this recording and in others.
+    key: u32,
     name: &'a str,
     short: Cow<'a, str>,
     library: Option<LibraryId>,
@@ -42,9 +45,11 @@ struct Function<'a> {
     inlined: bool,
     /// Whether some of its frames were restored after a tail call.
     jumped: bool,
-    calls: Option<u64>,
     cycle: Option<usize>,
 }
+
+/// Counted calls: the slot, thread, caller and callee, and how many.
+type Count = ((u64, usize, u32, u32), u64);
 
 /// What a call graph states.
 #[derive(Serialize)]
@@ -77,13 +82,12 @@ pub fn of<'a>(
     let places = (tree.places.iter())
         .map(|it| (index.functions.id(it.symbol), index.line(it.symbol, it.source), it.source.line))
         .collect();
-    let stacks = (!profile.calls.is_empty()).then(|| selection.tree());
     let is_exact = profile.graph.is_some() && !selection.is_estimated();
+    let stacks = is_exact.then(|| selection.tree());
     let stated = |symbol: SymbolId| Some(&stacks.as_ref()?.exact()?.functions[symbol]);
-    let exact = stacks.as_ref().filter(|_| is_exact).map(|stacks| index.exact(stacks));
+    let exact = stacks.as_ref().map(|stacks| index.exact(stacks));
+    let counts = if is_exact { Vec::new() } else { index.counts(selection, &samples.axis) };
 
-    let counts = stacks.iter().flat_map(CallCounts::all);
-    let counts: FxHashMap<_, _> = counts.map(|it| (it.total.symbol, it.total.count)).collect();
     let mut inlined = FxHashMap::default();
     for place in &tree.places {
         *inlined.entry(place.symbol).or_insert(true) &= place.inline_depth > 0;
@@ -91,7 +95,13 @@ pub fn of<'a>(
     let outermost = code.profile().frames.indices().map(|frame| code.sites_at(frame)[0]);
     let jumped: BTreeSet<_> = outermost.filter(|it| it.tail_call).map(|it| it.symbol).collect();
     let symbols = std::mem::take(&mut index.functions).into_rows();
+    let mut keys = FxHashSet::default();
+    let mut key = |symbol| {
+        let mut tries = (0..).map(|step| hash(&code.label(symbol).name).wrapping_add(step));
+        tries.find(|&key| keys.insert(key)).expect("there are more keys than functions")
+    };
     let function = |symbol| Function {
+        key: key(symbol),
         name: code.name(symbol),
         short: short_name(code.bare_name(symbol)),
         library: code.library(symbol),
@@ -100,34 +110,45 @@ pub fn of<'a>(
         shade: shade(code.name(symbol)),
         inlined: inlined.get(&symbol) == Some(&true),
         jumped: jumped.contains(&symbol),
-        calls: stated(symbol).map(|it| it.calls).or(counts.get(&symbol).copied()),
         cycle: stated(symbol).and_then(|it| it.cycle),
     };
     let functions = symbols.into_iter().map(function).collect();
     let short = short_tables(selection, tree, samples);
-    Tables { short, functions, places, files: index.excerpts(files), exact }
+    Tables { short, functions, places, files: index.excerpts(files), exact, counts }
 }
 
 fn short_tables(selection: &Selection, tree: &LineTree, samples: &Samples) -> Value {
     let profile = selection.code().profile();
-    let events = selection.events().iter().map(|&id| &profile.events[id]);
-    let events =
-        events.map(|it| json!({ "name": plain(&it.name), "isTime": it.unit == Unit::Nanoseconds }));
+    let library = |it: &Library| json!({ "name": plain(it.name()), "kind": it.kind });
     let thread = |Thread { pid, tid, name, process }: &Thread| json!({ "name": plain(name), "process": plain(process), "pid": pid, "tid": tid });
     json!({
         "title": appearance::title(selection),
         "summary": profile.graph.as_ref().map_or_else(|| quality::summary(profile), |_| "a Callgrind file".into()),
         "warnings": quality::warnings(profile),
         "callsMissed": profile.status.calls_missed,
-        "events": Value::from_iter(events),
+        "events": events(selection),
         "threads": Value::from_iter(profile.threads.iter().map(thread)),
-        "libraries": Value::from_iter(profile.libraries.iter().map(|it| plain(it.name()))),
+        "libraries": Value::from_iter(profile.libraries.iter().map(library)),
         "nodes": tree.nodes.len(),
         "tracks": samples.tracks,
-        "slots": samples.slots,
-        "step": samples.step,
+        "axis": samples.axis,
+        "hasCallers": profile.run.unwinding != Unwinding::None,
         "estimated": profile.graph.is_some(),
     })
+}
+
+/// What the page can show: each column of costs, after the sum of running and waiting time.
+fn events(selection: &Selection) -> Vec<Value> {
+    let profile = selection.code().profile();
+    let waiting = selection.events().iter().position(|&id| Some(id) == profile.waiting_event());
+    let event = |name: &str, unit, columns: &[usize]| {
+        let waiting = waiting.filter(|column| columns.contains(column));
+        let is_time = unit == Unit::Nanoseconds;
+        json!({ "name": plain(name), "isTime": is_time, "columns": columns, "waiting": waiting })
+    };
+    let sum = (waiting == Some(1)).then(|| event(WALL_CLOCK, Unit::Nanoseconds, &[0, 1]));
+    let columns = selection.events().iter().map(|&id| &profile.events[id]).enumerate();
+    sum.into_iter().chain(columns.map(|(column, it)| event(&it.name, it.unit, &[column]))).collect()
 }
 
 /// Numbers the functions and files that the page needs.
@@ -147,6 +168,18 @@ impl Index<'_> {
         self.lines.resize(self.files.rows().len(), (library, BTreeSet::new()));
         self.lines[id as usize].1.insert(source.line);
         Some(id)
+    }
+
+    fn counts(&mut self, selection: &Selection, axis: &Axis) -> Vec<Count> {
+        let mut counts: BTreeMap<_, u64> = BTreeMap::new();
+        for (thread, call) in selection.calls() {
+            let [caller, callee] =
+                [call.caller, call.callee].map(|it| self.functions.id(it.symbol));
+            let slot = call.time / axis.step - axis.first;
+            let count = counts.entry((slot, thread.index(), caller, callee)).or_default();
+            *count = count.saturating_add(call.count);
+        }
+        counts.into_iter().collect()
     }
 
     fn exact(&mut self, stacks: &StackTree) -> Exact {

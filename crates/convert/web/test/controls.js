@@ -2,79 +2,113 @@
 
 import assert from "node:assert/strict";
 
-import { inBrowser, run, texts } from "./browser.js";
+import { inBrowser } from "./browser.js";
 
-await inBrowser(async (page, open) => {
-  const selected = () => page.textContent("#panel h2");
-  const press = async (...keys) => {
-    for (const key of keys) await page.keyboard.press(key);
-  };
-  /** What the tooltip says of a box in the flame graph. */
-  const flameAt = async (share, row) => {
-    const { x, y, width } = await page.locator("#flame canvas").boundingBox();
-    await page.mouse.move(x + width * share, y + 16 + 20 * row);
-    const [name, , here] = await texts(page, "#tooltip p");
-    return `${name} ${here}`;
-  };
-  run("rprof convert --html");
-  await open("rprof.html");
+inBrowser("the flame graph and the treemap follow the mouse and the keys", async (tab) => {
+  await tab.open("varied");
+  assert.equal(await tab.flameAt(0.1, 2), "f Here: 35.0% (35 ms), recursive");
+  assert.equal(await tab.flameAt(0.5, 2), "ping Here: 23.0% (23 ms)");
+  await tab.click("#flame canvas", 0.5, 56);
+  assert.equal(await tab.selected(), "ping");
+  assert.equal(await tab.flameAt(0.95, 3), "pong Here: 23.0% (23 ms)");
+  await tab.press("Escape", "ArrowLeft", "ArrowDown");
+  assert.equal(await tab.selected(), "memcpy");
+  await tab.press("f", "i");
+  assert.equal(await tab.flameAt(0.9, 1), "helper Here: 10.0% (10 ms)");
+  assert.equal(await tab.flameAt(0.1, 2), "main Here: 20.0% (20 ms)");
+  await tab.press("Escape", "Escape", "Escape");
+  assert.equal(await tab.flameAt(0.1, 1), "memcpy Here: 30.0% (30 ms)");
+  await tab.press("i");
 
-  assert.equal(await flameAt(0.1, 2), "f Here: 35.0% (35 ms)");
-  assert.equal(await flameAt(0.5, 2), "ping Here: 23.0% (23 ms)");
-  await page.mouse.down();
-  await page.mouse.up();
-  assert.equal(await selected(), "ping");
-  assert.equal(await flameAt(0.95, 3), "pong Here: 23.0% (23 ms)");
-  await press("Escape", "ArrowLeft", "ArrowDown", "ArrowDown", "ArrowDown");
-  assert.equal(await selected(), "memcpy");
-  await press("f", "i");
-  assert.equal(await flameAt(0.9, 1), "helper Here: 10.0% (10 ms)");
-  assert.equal(await flameAt(0.1, 4), "main Here: 20.0% (20 ms)");
-  await press("Escape", "Escape", "Escape");
-  assert.equal(await flameAt(0.1, 1), "memcpy Here: 30.0% (30 ms)");
-  await press("i", "/");
+  await tab.search("/^p.ng$/ ");
+  assert.equal(await tab.text("#matched"), "23.0%");
+  assert.deepEqual(await tab.texts("#panel .row"), ["23.0% ping", "23.0% pong"]);
+  await tab.press("Escape", "2");
+  await tab.click("#treemap canvas", 0.2, 52);
+  assert.equal(await tab.selected(), "f");
 
-  await page.keyboard.type("/^p.ng$/");
-  assert.equal(await page.textContent("#matched"), "23.0%");
-  assert.deepEqual(await texts(page, "#panel .row"), ["23.0% ping", "23.0% pong"]);
-  await press("Escape", "2");
-  await page.click("#treemap canvas", { position: { x: 200, y: 52 } });
-  assert.equal(await selected(), "f");
+  // The arrows go on from a function that was selected elsewhere.
+  await tab.select("helper");
+  await tab.press("ArrowDown");
+  assert.equal(await tab.selected(), "memcpy");
 
-  await press("3");
-  const graph = await texts(page, "#graph .node");
-  assert.ok(
-    graph.includes("f 53.0%, self 23.0%") && graph.includes("memcpy 20.0%, self 20.0%"),
-    String(graph),
-  );
-  await page.click("#graph .node:has-text('work')");
-  assert.equal(await selected(), "work");
-  await page.goBack();
-  await page.waitForSelector("#graph .selected:has-text('53.0%')");
+  const background = () => tab.page.evaluate(() => getComputedStyle(document.body).backgroundColor);
+  const light = await background();
+  await tab.press("t");
+  assert.notEqual(await background(), light);
+});
 
-  await press("5");
+inBrowser("the call graph follows the mouse and the keys", async (tab) => {
+  await tab.open("varied", { link: "#view=graph" });
+  await tab.select("f");
+  const nodes = await tab.texts("#graph .node");
+  assert.ok(nodes.includes("f 53.0%, self 23.0%") && nodes.includes("memcpy 20.0%, self 20.0%"));
+
+  const work = `#graph .node:nth-child(${1 + nodes.findIndex((it) => /^work/.test(it))} of .node)`;
+  const [before] = await tab.boxes(work);
+  await tab.drag(work, 0.2, 0.8, 20);
+  assert.ok((await tab.boxes(work))[0].x > before.x + 10);
+  assert.equal(await tab.selected(), "f");
+  await tab.click(work, 0.5, 20);
+  assert.equal(await tab.selected(), "work");
+  await tab.back();
+  assert.equal(await tab.selected(), "f");
+
+  await tab.select("ping");
+  for (let step = 0; step < 2; step++) {
+    await tab.press("ArrowDown");
+    assert.equal(await tab.selected(), "pong");
+  }
+});
+
+inBrowser("the source has each line's costs, and leads to each of its calls", async (tab) => {
+  await tab.open("varied", { link: "#view=source" });
+  await tab.select("f");
   const line = (number) => `${number}     if (a < b) line(${number});`;
-  assert.deepEqual(await texts(page, "#source .spent"), [
+  assert.deepEqual(await tab.texts("#source .spent"), [
     `20.0% ${line(4)}`,
     `20.0% ${line(5)}`,
     `23.0% 33.0% ${line(6)}`,
   ]);
-  await press("ArrowDown", "ArrowUp", "Enter");
-  assert.equal(await selected(), "memcpy");
-  assert.match(await page.textContent("#source"), /not that of source code/);
+  await tab.press("ArrowDown", "ArrowUp", "ArrowUp", "Enter");
+  assert.equal(await tab.selected(), "memcpy");
+  assert.match(await tab.text("#source"), /not that of source code/);
 
-  const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
-  const light = await background();
-  await press("t");
-  assert.notEqual(await background(), light);
+  await tab.open("wide", { link: "#view=source" });
+  await tab.select("dispatch");
+  assert.match((await tab.texts("#source .call"))[8], /1992 more…/);
+  await tab.press(...Array(10).fill("ArrowDown"), "Enter");
+  assert.equal((await tab.texts("#source .call")).length, 2000);
+  await tab.press("ArrowDown", "Enter");
+  assert.equal(await tab.selected(), "small9");
+});
 
-  // A page is for sharing, so it has no more source than it shows.
+inBrowser("a page has no more source than it shows", async (tab) => {
   const source = () =>
-    page.evaluate(async () =>
+    tab.page.evaluate(async () =>
       (await import("#data")).data.files.flatMap((file) => Object.keys(file.lines)),
     );
+  await tab.open("varied");
   assert.equal((await source()).length, 17);
-  run("rprof convert --html --no-source -o bare.html");
-  await open("bare.html");
+  await tab.open("varied --no-source");
   assert.deepEqual(await source(), []);
+});
+
+inBrowser("the keys reach the table, the events and the panel", async (tab) => {
+  await tab.open("varied");
+  await tab.press("4", "s");
+  assert.match((await tab.texts("#table tbody tr"))[0], /73 ms main/);
+
+  await tab.page.focus("#event");
+  await tab.press("1");
+  await tab.page.select("#event", "faults");
+  await tab.press("ArrowDown");
+  assert.equal(await tab.selected(), "main");
+  await tab.press("e");
+  assert.match(await tab.text("#summary"), /^100 ms of cpu-clock/);
+
+  await tab.press("p", "ArrowDown", "Enter");
+  assert.equal(await tab.selected(), "ping");
+  await tab.press("Enter");
+  assert.equal(await tab.selected(), "main");
 });

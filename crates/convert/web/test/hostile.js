@@ -2,33 +2,31 @@
 
 import assert from "node:assert/strict";
 
-import { inBrowser, report, run, texts } from "./browser.js";
+import { inBrowser } from "./browser.js";
+import { exported, report } from "./rprof.js";
 
-await inBrowser(async (page, open) => {
-  const names = Object.keys(report()).sort();
-  run(
-    "rprof convert --html && rprof convert --flamegraph && rprof diff rprof.data rprof.data --flamegraph",
+inBrowser("hostile names stay text", async (tab) => {
+  const names = Object.keys(report("hostile")).sort();
+  await tab.open("hostile", { link: "#view=table" });
+  const titles = await tab.page.$$eval("#table td:has(.swatch)", (all) =>
+    all.map((it) => it.title),
   );
-
-  await open("rprof.html");
-  await page.keyboard.press("4");
-  assert.deepEqual((await texts(page, "#table td[title]")).sort(), names);
+  assert.deepEqual(titles.sort(), names);
   for (let row = 0; row < names.length; row++) {
-    for (const key of ["4", "ArrowDown", "1", "2", "3", "5"]) await page.keyboard.press(key);
-    assert.ok(
-      names.includes((await page.locator("#panel :is(h2, .signature)").allTextContents()).at(-1)),
+    await tab.press("4", "ArrowDown", ..."1235");
+    const shown = await tab.page.$$eval(
+      "#panel :is(h2, .signature)",
+      (all) => all.at(-1).textContent,
     );
-    assert.equal(await page.locator("img").count(), 0);
+    assert.ok(names.includes(shown));
+    assert.deepEqual(await tab.boxes("img"), []);
   }
-  assert.match(await page.title(), /<\/script><\/title>/);
+  assert.match(await tab.page.title(), /<\/script><\/title>/);
 
-  for (const picture of ["rprof.svg", "rprof.diff.svg"]) {
-    await open(picture);
-    const shown = (await texts(page, "#frames title")).map((title) => title.split("\n")[0]);
-    assert.deepEqual(
-      shown.sort(),
-      names.map((name) => name.replace("\uffff", "\ufffd")),
-    );
-    assert.equal(await page.locator("img, parsererror").count(), 0);
+  for (const command of ["convert hostile", "diff hostile hostile"]) {
+    await tab.load(exported(`${command} --flamegraph`));
+    const shown = (await tab.texts("#frames title")).map((title) => title.split("\n")[0]);
+    assert.deepEqual(shown.sort(), names);
+    assert.deepEqual(await tab.boxes("img, parsererror"), []);
   }
 });

@@ -1,7 +1,8 @@
 // What the flame graph and the treemap share: each box is a branch, to point at or move to.
 
-import { describe, showTooltip } from "#look";
-import { root, state, update } from "#state";
+import { stacksWith } from "#costs";
+import { describe, hatching, showTooltip } from "#look";
+import { costs, derived, root, state, treeOf, update, waiting } from "#state";
 
 /**
  * @import { Branch } from "#branches"
@@ -11,20 +12,38 @@ import { root, state, update } from "#state";
 /** The path that the arrow keys start from. @type {number[]} */
 let cursorPath = [];
 
+const waitingTree = treeOf(waiting);
+const selectedTree = treeOf(
+  derived(
+    () => [costs(), state.selected],
+    () => costs().within(stacksWith((func) => func === state.selected)),
+  ),
+);
+
+/** A box of the selected function, wherever that was selected. */
 export function cursor() {
-  const branch = root().follow(cursorPath);
-  return branch.func === state.selected ? branch : root().follow(state.zoom);
+  const last = root().follow(cursorPath);
+  if (last.func === state.selected) return last;
+  const zoomed = root().follow(state.zoom);
+  if (state.selected < 0) return zoomed;
+  // Every stack of that tree has the function, so its widest boxes lead there.
+  for (const start of [selectedTree().twinOf(zoomed), selectedTree()]) {
+    let branch = start;
+    while (branch && branch.func !== state.selected) branch = branch.children[0];
+    if (branch) return root().follow(branch.path);
+  }
+  return zoomed;
 }
 
 /**
  * @param {Branch} branch
  * @param {boolean} zooms
- * @param {"step" | "passing"} [kind]
+ * @param {string} [gesture]
  */
-export function choose(branch, zooms, kind) {
+export function choose(branch, zooms, gesture) {
   cursorPath = branch.path;
   const isInside = state.zoom.every((func, depth) => func === cursorPath[depth]);
-  update({ selected: branch.func, zoom: zooms || !isInside ? cursorPath : state.zoom }, kind);
+  update({ selected: branch.func, zoom: zooms || !isInside ? cursorPath : state.zoom }, gesture);
 }
 
 /**
@@ -33,7 +52,7 @@ export function choose(branch, zooms, kind) {
  */
 export function steer(key) {
   if (key === "Enter") choose(cursor(), true);
-  else if (key.startsWith("Arrow")) choose(cursor().neighbour(key) ?? cursor(), false, "passing");
+  else if (key.startsWith("Arrow")) choose(cursor().neighbour(key) ?? cursor(), false, "arrows");
   else return false;
   return true;
 }
@@ -50,7 +69,7 @@ export function listen(canvas, boxes, clickZooms) {
     })?.branch;
   canvas.addEventListener("mousemove", (event) => {
     const branch = at(event);
-    showTooltip(event, branch ? describe(branch.func, branch.total) : []);
+    showTooltip(event, branch ? describe(branch.func, branch, waitingIn(branch)) : []);
   });
   canvas.addEventListener("mouseleave", (event) => showTooltip(event, []));
   canvas.addEventListener("click", (event) => {
@@ -60,13 +79,30 @@ export function listen(canvas, boxes, clickZooms) {
   });
 }
 
+/** @param {Branch} branch */
+function waitingIn(branch) {
+  return waitingTree()?.twinOf(branch)?.total ?? 0;
+}
+
+/**
+ * Hatches as much of a box as its cost is blocked time.
+ * @param {CanvasRenderingContext2D} pen
+ * @param {Box} box
+ */
+export function hatch(pen, { branch, x, y, width, height }) {
+  const part = (width * waitingIn(branch)) / branch.total;
+  if (part === 0) return;
+  pen.fillStyle = hatching();
+  pen.fillRect(x + width - part, y, part, height);
+}
+
 /**
  * Rings the boxes of the selected function, and the cursor's most.
  * @param {CanvasRenderingContext2D} pen
  * @param {Box[]} boxes
  */
 export function outline(pen, boxes) {
-  const current = cursor();
+  const current = root().follow(cursorPath);
   for (const { branch, x, y, width, height } of boxes) {
     if (branch.func !== state.selected || branch.func < 0) continue;
     pen.lineWidth = branch === current ? 2 : 1;

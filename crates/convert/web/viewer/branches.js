@@ -2,7 +2,17 @@
 
 import { tree } from "#data";
 
-/** @import { Costs } from "#costs" */
+/**
+ * @import { Costs } from "#costs"
+ * @typedef {{ costs: Costs, upward: boolean, unfolded: boolean }} Source
+ */
+
+/** The nearest caller that is another function. @param {number} node */
+function callerOutside(node) {
+  const func = tree.func[node];
+  while (tree.func[node] === func) node = tree.parent[node];
+  return node;
+}
 
 /** A function, reached by one path. */
 export class Branch {
@@ -12,13 +22,17 @@ export class Branch {
   #nodes = [];
   /** The cost of the samples that reach each of them by this path. @type {number[]} */
   #flows = [];
+  /** Of a root: its branches by those of other trees. @type {Map<Branch, Branch | undefined> | undefined} */
+  #twins;
+  /** Whether calls to itself were folded into it. It is known once it has its children. */
+  isRecursive = false;
   total = 0;
   depth = 0;
   /** Where it begins when the costs of each level are laid side by side. */
   start = 0;
 
   /**
-   * @param {{ costs: Costs, upward: boolean }} source
+   * @param {Source} source
    * @param {number} func -1 for the top of a whole tree.
    * @param {Branch | null} parent
    */
@@ -31,18 +45,17 @@ export class Branch {
 
   /**
    * The tree of all samples, or of the outermost calls of one function.
-   * @param {Costs} costs
-   * @param {boolean} upward
+   * @param {Source} source
    * @param {number} func
    */
-  static root(costs, upward, func) {
-    const root = new Branch({ costs, upward }, func, null);
+  static root(source, func) {
+    const root = new Branch(source, func, null);
     for (
       let node = 0;
       node < tree.size;
       node = tree.func[node] === func ? tree.end[node] : node + 1
     ) {
-      if (tree.func[node] === func) root.#add(node, costs.nodes.total[node]);
+      if (tree.func[node] === func) root.#add(node, source.costs.nodes.total[node]);
     }
     return root;
   }
@@ -73,6 +86,21 @@ export class Branch {
       branch = next;
     }
     return branch;
+  }
+
+  /**
+   * The branch under this root that has the same path as one of another tree.
+   * @param {Branch} other
+   */
+  twinOf(other) {
+    const twins = (this.#twins ??= new Map());
+    const unknown = [];
+    for (; other.parent && !twins.has(other); other = other.parent) unknown.push(other);
+    /** @type {Branch | undefined} */
+    let twin = other.parent ? twins.get(other) : this;
+    for (const step of unknown.reverse())
+      twins.set(step, (twin = twin?.children.find(({ func }) => func === step.func)));
+    return twin;
   }
 
   /**
@@ -107,6 +135,12 @@ export class Branch {
     /** @type {(node: number, flow: number) => void} */
     const reach = (node, flow) => {
       if (node === 0 || flow === 0) return;
+      if (tree.func[node] === this.func && !this.source.unfolded) {
+        this.isRecursive = true;
+        if (this.source.upward) return reach(callerOutside(node), flow);
+        // The loop below comes to this node too.
+        return void this.#nodes.push(node);
+      }
       let child = found.get(tree.func[node]);
       if (!child)
         found.set(tree.func[node], (child = new Branch(this.source, tree.func[node], this)));
@@ -118,9 +152,10 @@ export class Branch {
           reach(child, total[child]);
       }
     } else if (this.func < 0) {
-      own.forEach((flow, node) => reach(node, flow));
+      for (let node = 1; node < own.length; node++) reach(node, own[node]);
     } else {
-      this.#nodes.forEach((node, index) => reach(tree.parent[node], this.#flows[index]));
+      for (let index = 0; index < this.#nodes.length; index++)
+        reach(tree.parent[this.#nodes[index]], this.#flows[index]);
     }
     this.#nodes = this.#flows = [];
 

@@ -2,7 +2,11 @@
 
 import { data, samples, tree } from "#data";
 
-/** @typedef {{ event: number, threads: number[], time: number[] }} Filter */
+/**
+ * @typedef {{ threads: number[], time: number[] }} Filter
+ * @typedef {{ caller: number, callee: number, count: number, costs?: number[] }} CountedCall
+ *   Only a call graph states the costs.
+ */
 
 /** Adds up costs by key, and counts a sample once however often its stack has the key. */
 export class Sums {
@@ -28,10 +32,11 @@ export class Sums {
 /** The costs of some samples of one event. */
 export class Costs {
   /**
-   * @param {number} event
+   * @param {number} column Which of a call graph's costs are theirs.
    * @param {Float64Array} own The cost of the samples that end at each node.
+   * @param {CountedCall[]} calls
    */
-  constructor(event, own) {
+  constructor(column, own, calls = []) {
     const { size, parent, end, func } = tree;
     const total = own.slice();
     for (let node = size - 1; node > 0; node--) total[parent[node]] += total[node];
@@ -41,29 +46,40 @@ export class Costs {
       self[func[node]] += own[node];
       inclusive.add(func[node], node, total[node]);
     }
-    this.event = event;
+    this.column = column;
     this.whole = total[0];
     this.nodes = { own, total };
     /** By function. */
     this.self = self;
     /** By function. */
     this.total = data.exact
-      ? Float64Array.from(data.exact.totals, (it) => it[event])
+      ? Float64Array.from(data.exact.totals, (it) => it[column])
       : inclusive.costs;
+    this.calls = calls;
+    /** By function, how often it was called. */
+    this.counts = new Float64Array(self.length);
+    for (const { callee, count } of calls) this.counts[callee] += count;
   }
 
-  /** @param {Filter} filter */
-  static of({ event, threads, time: [from = 0, to = data.slots] }) {
+  /**
+   * @param {number[]} columns
+   * @param {Filter} filter
+   */
+  static of(columns, { threads, time: [from = 0, to = data.axis.slots] }) {
     const { slot, node, weight } = samples;
+    const isChosen = (/** @type {number} */ thread) =>
+      threads.length === 0 || threads.includes(thread);
     const own = new Float64Array(tree.size);
-    for (const track of data.tracks) {
-      if (track.event !== event || (threads.length > 0 && !threads.includes(track.thread)))
-        continue;
-      for (let row = track.start; row < track.end && slot[row] < to; row++) {
+    for (const { column, thread, start, end } of data.tracks) {
+      if (!columns.includes(column) || !isChosen(thread)) continue;
+      for (let row = start; row < end && slot[row] < to; row++) {
         if (slot[row] >= from) own[node[row]] += weight[row];
       }
     }
-    return new Costs(event, own);
+    const calls = data.counts
+      .filter(([[slot, thread]]) => slot >= from && slot < to && isChosen(thread))
+      .map(([[, , caller, callee], count]) => ({ caller, callee, count }));
+    return new Costs(columns[0], own, data.exact?.calls ?? calls);
   }
 
   /**
@@ -71,23 +87,27 @@ export class Costs {
    * @param {Uint8Array} marks
    */
   within(marks) {
-    return new Costs(
-      this.event,
-      this.nodes.own.map((cost, node) => cost * marks[node]),
-    );
+    const own = this.nodes.own.slice();
+    for (let node = 0; node < own.length; node++) own[node] *= marks[node];
+    return new Costs(this.column, own);
   }
 
   /** @param {Uint8Array} marks */
   sumWithin(marks) {
-    return this.nodes.own.reduce((sum, cost, node) => sum + cost * marks[node], 0);
+    const { own } = this.nodes;
+    let sum = 0;
+    for (let node = 0; node < own.length; node++) sum += own[node] * marks[node];
+    return sum;
   }
 
   /**
-   * The functions that have cost, the largest first.
+   * The functions that have cost or counted calls, the largest first.
    * @param {ArrayLike<number>} order
    */
   ranked(order) {
-    const all = [...data.functions.keys()].filter((func) => this.total[func] > 0);
+    const all = [...data.functions.keys()].filter(
+      (func) => this.total[func] + this.counts[func] > 0,
+    );
     return all.sort((a, b) => order[b] - order[a] || this.total[b] - this.total[a]);
   }
 
@@ -97,7 +117,7 @@ export class Costs {
     data.functions.forEach(({ library }, func) => {
       if (library !== null) costs[library] += this.self[func];
     });
-    const all = data.libraries.map((name, library) => ({ name, cost: costs[library] }));
+    const all = data.libraries.map(({ name }, library) => ({ name, cost: costs[library] }));
     return all.filter(({ cost }) => cost > 0).sort((a, b) => b.cost - a.cost);
   }
 }

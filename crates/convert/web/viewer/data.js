@@ -1,11 +1,18 @@
 // What rprof put in the page. `src/html` writes it.
 
+import { unpack } from "#unpack";
+
 /**
- * @typedef {{ name: string, isTime: boolean }} Event
+ * @typedef {object} Event
+ * @property {string} name
+ * @property {boolean} isTime
+ * @property {number[]} columns The columns of costs that it adds up.
+ * @property {number | null} waiting The one of them that is blocked time.
  * @typedef {{ name: string, process: string, pid: number, tid: number }} Thread
- * @typedef {{ event: number, thread: number, start: number, end: number }} Track
- *   The rows of samples that one thread has of one event.
+ * @typedef {{ column: number, thread: number, start: number, end: number }} Track
+ *   The rows of samples that one thread has of one column.
  * @typedef {object} Func
+ * @property {number} key What a link knows it by.
  * @property {string} name
  * @property {string} short
  * @property {number | null} library
@@ -14,7 +21,6 @@
  * @property {number} shade
  * @property {boolean} inlined
  * @property {boolean} jumped
- * @property {number | null} calls
  * @property {number | null} cycle Its total leaves out its calls within this cycle of a call graph.
  * @typedef {{ path: string, lines: Record<number, string>, problem: string | null }} File
  * @typedef {{ caller: number, callee: number, file: number | null, line: number, count: number, costs: number[] }} Call
@@ -27,27 +33,19 @@
  * @property {boolean} callsMissed The numbers of calls are lower bounds.
  * @property {Event[]} events
  * @property {Thread[]} threads
- * @property {string[]} libraries
+ * @property {{ name: string, kind: string }[]} libraries
  * @property {File[]} files
  * @property {Func[]} functions
  * @property {[func: number, file: number | null, line: number][]} places
  * @property {number} nodes
  * @property {Track[]} tracks
- * @property {number} slots How many parts time is divided into.
- * @property {number} step The nanoseconds in each.
+ * @property {{ first: number, slots: number, step: number }} axis Time in slots of `step`
+ *   nanoseconds. Slot 0 is number `first` of the recording.
+ * @property {[[slot: number, thread: number, caller: number, callee: number], count: number][]} counts
+ * @property {boolean} hasCallers Whether stacks were recorded.
  * @property {boolean} estimated Whether it is from a call graph, which has neither stacks nor times.
  * @property {Exact | null} exact
  */
-
-async function unpack() {
-  const element = /** @type {Element} */ (document.getElementById("data"));
-  const text = atob(element.textContent ?? "");
-  element.remove();
-  const packed = new Uint8Array(text.length);
-  for (let index = 0; index < text.length; index++) packed[index] = text.charCodeAt(index);
-  const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"));
-  return new Uint8Array(await new Response(stream).arrayBuffer());
-}
 
 /**
  * Reads the next numbers, which are in LEB128.
@@ -123,7 +121,15 @@ async function load() {
     weight: fill(input, new Float64Array(rows)),
   };
   addUp(samples, data.tracks);
-  return { data, tree, samples };
+  const callees = data.exact ? data.functions.keys() : data.counts.map(([key]) => key[3]);
+  /** The functions whose calls were counted. */
+  const counted = new Set(callees);
+  return { data: { ...data, counted }, tree, samples };
 }
 
 export const { data, tree, samples } = await load();
+
+/** @param {number} event */
+export function tracksOf(event) {
+  return data.tracks.filter(({ column }) => data.events[event].columns.includes(column));
+}

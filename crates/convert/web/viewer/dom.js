@@ -40,6 +40,23 @@ export function fill(element, children) {
 }
 
 /**
+ * The same, but the keyboard's focus stays inside: on the button with the same text, or else the
+ * first that fits `fallback`.
+ * @template {Element} T
+ * @param {T} element
+ * @param {Child[]} children
+ */
+export function refill(element, children, fallback = "button") {
+  const focused = element.contains(document.activeElement) && document.activeElement;
+  fill(element, children);
+  if (!focused) return element;
+  const buttons = [...element.querySelectorAll("button")];
+  const same = buttons.find(({ textContent }) => textContent === focused.textContent);
+  (same ?? buttons.find((button) => button.matches(fallback)))?.focus({ preventScroll: true });
+  return element;
+}
+
+/**
  * Two buttons, of which one is pressed.
  * @param {[string, string]} labels For off and on.
  * @param {boolean} isOn
@@ -84,10 +101,14 @@ export function windowOn(scroller, draw) {
   scroller.addEventListener("scroll", draw);
   return {
     canvas,
-    /** @param {number} height Of all rows. */
-    begin(height) {
+    /**
+     * @param {number} height Of all rows.
+     * @param {number} [top] Where to scroll.
+     */
+    begin(height, top) {
       sheet.style.height = `${height}px`;
       canvas.style.height = `${scroller.clientHeight}px`;
+      if (top !== undefined) scroller.scrollTop = top;
       return { ...begin(canvas), top: scroller.scrollTop };
     },
   };

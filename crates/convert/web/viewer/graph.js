@@ -2,6 +2,7 @@
 
 import { data } from "#data";
 import { byId, fill, ruler, svg } from "#dom";
+import { HEIGHT, drawArrows } from "#edges";
 import { fit } from "#labels";
 import { layOut } from "#layers";
 import { colour, describe, percent, shortName, showTooltip } from "#look";
@@ -14,68 +15,25 @@ import { subgraph } from "#subgraph";
  * @import { Edge } from "#subgraph"
  */
 
-const [HEIGHT, PITCH, WIDEST] = [38, 80, 190];
+const [PITCH, WIDEST] = [90, 190];
+/** A press that moves this many pixels is a drag, and no click. */
+const DRAG = 4;
 /** Smaller text could not be read. A graph that needs it is moved about instead. */
 const LEAST_FITTED_SCALE = 0.72;
 
 const frame = byId("graph");
 const drawing = svg("g", {});
-const picture = frame.appendChild(svg("svg", {}, drawing));
+frame.append(svg("svg", {}, drawing));
 let camera = { x: 0, y: 0, scale: 1 };
+/** How far the pointer has moved since it was pressed. */
+let travel = 0;
+/** The functions that one arrow key has led through. It does not lead to them again. */
+let trail = { key: "", functions: [-1] };
 
 /** @param {typeof camera} to */
 function move(to) {
   camera = to;
   drawing.setAttribute("transform", `translate(${to.x} ${to.y}) scale(${to.scale})`);
-}
-
-/**
- * Edges leave and reach a box apart from each other, in the order of where they go.
- * @type {(point: Point, other: Point, others: Point[]) => number}
- */
-function port(point, other, others) {
-  const rank = others.toSorted((a, b) => a.x - b.x).indexOf(other);
-  return point.x + point.width * 0.8 * ((rank + 1) / (others.length + 1) - 0.5);
-}
-
-/** @type {(edge: Edge, route: { points: Point[], isReversed: boolean }, label: string, share: number, className: string) => Element} */
-function arrow({ isDirect }, { points, isReversed }, label, share, className) {
-  const thickness = 1 + 6 * share;
-  const head = 5 + thickness;
-  // Two edges between the same boxes must not lie on each other.
-  const shift = isReversed ? 14 : 0;
-  const hops = points.slice(1).map((lower, index) => {
-    const upper = points[index];
-    const [x1, x2] = [
-      port(upper, lower, upper.below) + shift,
-      port(lower, upper, lower.above) + shift,
-    ];
-    return { x1, y1: upper.y + HEIGHT / 2, x2, y2: lower.y - HEIGHT / 2 };
-  });
-  const [first, last] = [hops[0], hops[hops.length - 1]];
-  const [x, y, way] = isReversed ? [first.x1, first.y1, 1] : [last.x2, last.y2, -1];
-  // The label is at the end where fewer edges meet, on the side that the line does not bend to.
-  const isAtTop = points[0].below.length < points[points.length - 1].above.length;
-  const [endX, nextX, labelY] = isAtTop
-    ? [first.x1, first.x2, first.y1 + 13]
-    : [last.x2, last.x1, last.y2 - 5];
-  // Where several edges meet, it is on the outer side.
-  const offCentre = endX - shift - points[isAtTop ? 0 : points.length - 1].x;
-  const side =
-    isAtTop || Math.abs(offCentre) < 1 ? (nextX > endX + 4 ? -1 : 1) : Math.sign(offCentre);
-  const labelX = endX + side * (head * 0.65 + 19);
-  if (isReversed) first.y1 += head;
-  else last.y2 -= head;
-  const curves = hops.map(
-    ({ x1, y1, x2, y2 }) => `${x1} ${y1}C${x1} ${(y1 + y2) / 2} ${x2} ${(y1 + y2) / 2} ${x2} ${y2}`,
-  );
-  return svg(
-    "g",
-    { class: `edge ${isDirect ? "" : "indirect"} ${className}` },
-    svg("path", { d: `M${curves.join("L")}`, "stroke-width": thickness }),
-    svg("path", { class: "head", d: `M${x} ${y}l${head * 0.65} ${way * head}h${-head * 1.3}z` }),
-    svg("text", { x: labelX, y: labelY }, label),
-  );
 }
 
 /** @type {(func: number, point: Point, name: string, figures: string) => Element} */
@@ -97,15 +55,15 @@ function box(func, { x, y, width }, name, figures) {
     svg("text", { y: -3 }, name),
     svg("text", { y: 12, class: "figures" }, figures),
   );
-  element.onclick = () => update({ selected: func });
+  element.onclick = () => travel < DRAG && update({ selected: func });
   element.onmousemove = (event) => showTooltip(event, describe(func));
   element.onmouseleave = (event) => showTooltip(event, []);
   return element;
 }
 
 const graph = derived(
-  () => [costs(), state.selected],
-  () => subgraph(costs(), state.selected),
+  () => [costs(), state.selected, matches()],
+  () => subgraph(costs(), state.selected, matches()),
 );
 
 /** A call graph states the cost of direct calls alone. @param {Edge} edge */
@@ -119,13 +77,7 @@ function edgeLabel({ from, to, cost, isDirect }) {
 }
 
 export const render = derived(
-  () => [
-    graph(),
-    matches(),
-    frame.clientWidth,
-    frame.clientHeight,
-    document.documentElement.className,
-  ],
+  () => [graph(), frame.clientWidth, frame.clientHeight, document.documentElement.className],
   () => {
     const { functions, edges, costs: within } = graph();
     const { total, self } = data.exact ? costs() : within;
@@ -140,14 +92,22 @@ export const render = derived(
     const { nodes, routes, points } = layOut(widths, edges, PITCH);
     const subject = functions.indexOf(state.selected);
     const arrows = edges.map((edge, index) => {
-      const className = edge.from === subject || edge.to === subject ? "touching" : "";
-      return arrow(edge, routes[index], edgeLabel(edge), edge.cost / within.whole, className);
+      const isTouching = edge.from === subject || edge.to === subject;
+      const label = edgeLabel(edge);
+      return {
+        route: routes[index],
+        label,
+        title: `${names[edge.from]} → ${names[edge.to]} ${label}`,
+        share: edge.cost / within.whole,
+        className: `${isTouching ? "touching" : ""} ${edge.isDirect ? "" : "indirect"}`,
+      };
     });
     fill(drawing, [
-      ...arrows,
+      ...drawArrows(arrows, nodes),
       ...functions.map((func, node) => box(func, nodes[node], names[node], figures[node])),
     ]);
-    if (points.length > 0) frameOn(points, nodes[subject]);
+    const match = functions.findIndex((func) => matches()?.[func]);
+    if (points.length > 0) frameOn(points, nodes[subject] ?? nodes[match]);
   },
 );
 
@@ -173,9 +133,13 @@ function frameOn(points, subject) {
   });
 }
 
-picture.addEventListener("pointermove", (event) => {
-  const { buttons, movementX, movementY } = /** @type {PointerEvent} */ (event);
-  if (buttons === 1) move({ ...camera, x: camera.x + movementX, y: camera.y + movementY });
+let pointer = { clientX: 0, clientY: 0 };
+frame.addEventListener("pointerdown", (event) => ([pointer, travel] = [event, 0]));
+frame.addEventListener("pointermove", (event) => {
+  if (event.buttons !== 1) return;
+  const [across, down] = [event.clientX - pointer.clientX, event.clientY - pointer.clientY];
+  [pointer, travel] = [event, travel + Math.hypot(across, down)];
+  move({ ...camera, x: camera.x + across, y: camera.y + down });
 });
 frame.addEventListener("wheel", (event) => {
   event.preventDefault();
@@ -194,9 +158,14 @@ export function press(key) {
   if (key === "Enter") update({ view: "source" });
   if (key !== "ArrowUp" && key !== "ArrowDown") return key === "Enter";
   const side = key === "ArrowUp" ? "callers" : "callees";
+  if (trail.key !== key || trail.functions.at(-1) !== state.selected)
+    trail = { key, functions: [state.selected] };
   const next = relatives(costs(), state.selected, side, false).find(
-    ({ func }) => func !== state.selected,
+    ({ func }) => !trail.functions.includes(func),
   );
-  update({ selected: next?.func ?? state.selected });
+  if (next) {
+    trail.functions.push(next.func);
+    update({ selected: next.func }, "arrows");
+  }
   return true;
 }

@@ -39,6 +39,12 @@ function plainest(part) {
 export function fit(pen, name, room) {
   const width = (/** @type {string} */ text) => pen.measureText(text).width;
   if (width(name) <= room) return name;
+  // Code without a name is told apart by its address, and not by its library.
+  const address = /(?<=^|\+)0x[\da-f]+(?:'\d+)?$/.exec(name)?.[0].replace(/x0+\B/, "x");
+  if (address) {
+    const digits = Math.floor((address.length * room) / width(`${address}…`));
+    return width(address) <= room ? address : digits > 2 ? `…${address.slice(-digits)}` : "";
+  }
   const parts = partsOf(name);
   const plain = parts.map(plainest);
   const endings = (/** @type {string[]} */ all) =>

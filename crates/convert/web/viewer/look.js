@@ -1,10 +1,13 @@
 // How numbers and functions look.
 
 import { data } from "#data";
-import { byId, fill, html } from "#dom";
-import { costs, matches, state } from "#state";
+import { byId, fill, html, ruler } from "#dom";
+import { costs, derived, matches, state, waiting } from "#state";
 
-/** @import { Child } from "#dom" */
+/**
+ * @import { Branch } from "#branches"
+ * @import { Child } from "#dom"
+ */
 
 const page = document.documentElement;
 
@@ -26,9 +29,11 @@ export function duration(nanoseconds) {
   return `${(nanoseconds / 1e6).toFixed(nanoseconds >= 9.95e6 ? 0 : 1)} ms`;
 }
 
-/** The time at which a slot begins, in the seconds that `--time` takes. @param {number} slot */
-export function seconds(slot) {
-  return String((slot * data.step) / 1e9);
+/** How often a function was called, if that was counted. @param {number} func */
+export function callCount(func) {
+  return (
+    data.counted.has(func) && `${data.callsMissed ? "≥ " : ""}${grouped(costs().counts[func])}`
+  );
 }
 
 /** @param {number} cost */
@@ -41,6 +46,23 @@ export function themed(name) {
   return getComputedStyle(page).getPropertyValue(`--${name}`);
 }
 
+/** The stripes that mark blocked time. */
+export const hatching = derived(
+  () => [page.className],
+  () => {
+    const tile = html("canvas", { width: 6, height: 6 });
+    const pen = /** @type {CanvasRenderingContext2D} */ (tile.getContext("2d"));
+    Object.assign(pen, { strokeStyle: themed("card"), lineWidth: 2, globalAlpha: 0.6 });
+    pen.stroke(new Path2D("M-3 3L3-3M-3 9L9-3M3 9L9 3"));
+    return /** @type {CanvasPattern} */ (ruler.createPattern(tile, "repeat"));
+  },
+);
+
+/** The colour of what a search has found. */
+export function matchColour() {
+  return page.classList.contains("dark") ? "hsl(22 85% 42%)" : "hsl(26 100% 66%)";
+}
+
 /**
  * A search leaves its matches their colour.
  * @param {number} func
@@ -50,7 +72,7 @@ export function colour(func, fade = 0) {
   const isDark = page.classList.contains("dark");
   const { hue, shade } = data.functions[func] ?? { hue: null, shade: 4 };
   const found = matches();
-  if (found?.[func]) return isDark ? "hsl(22 85% 42%)" : "hsl(26 100% 66%)";
+  if (found?.[func]) return matchColour();
   const strength = found ? 0.3 * (1 - fade) : 1 - fade;
   // Greens look brighter than other hues.
   const vivid = (isDark ? 44 : 74) * (hue !== null && hue > 70 && hue < 200 ? 0.7 : 1);
@@ -68,7 +90,7 @@ export function shortName(func) {
 
 /** @param {number} func */
 export function libraryName(func) {
-  return data.libraries[data.functions[func]?.library ?? -1] ?? "";
+  return data.libraries[data.functions[func]?.library ?? -1]?.name ?? "";
 }
 
 /** @param {number} func */
@@ -113,11 +135,15 @@ export function remark(func) {
 /**
  * The lines of a tooltip.
  * @param {number} func
- * @param {number} [here] The cost of one path to it.
+ * @param {Branch} [here] One path to it.
+ * @param {number} [waits] The blocked time on that path, or else on all.
  */
-export function describe(func, here) {
+export function describe(func, here, waits = waiting()?.total[func] ?? 0) {
   const both = (/** @type {number} */ cost) => `${percent(cost)} (${amount(cost)})`;
-  if (func < 0) return [html("b", {}, "All samples"), both(costs().whole)];
+  const cost = here?.total ?? costs().total[func];
+  const parts = waiting() && `${amount(cost - waits)} running, ${amount(waits)} waiting`;
+  if (func < 0) return [html("b", {}, "All samples"), both(costs().whole), parts];
+  const about = data.estimated ? ", estimated" : "";
   const { name } = data.functions[func];
   return [
     html("b", {}, name.length > 400 ? `${name.slice(0, 400)}…` : name),
@@ -128,7 +154,8 @@ export function describe(func, here) {
       libraryName(func),
       remark(func) && ` (${remark(func)})`,
     ),
-    here !== undefined && `Here: ${both(here)}`,
+    here !== undefined && `Here: ${both(cost)}${here.isRecursive ? ", recursive" : ""}${about}`,
+    parts,
     `Everywhere: ${both(costs().total[func])}, itself ${both(costs().self[func])}`,
   ];
 }

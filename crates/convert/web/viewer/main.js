@@ -1,13 +1,16 @@
-// The frame around the views: heading, tabs, search and keys.
+// The frame around the views: heading, tabs, filters and search.
 
 import { data } from "#data";
-import { byId, fill, html, toggle } from "#dom";
+import { byId, fill, html, refill, toggle } from "#dom";
 import * as flame from "#flame";
 import * as graph from "#graph";
-import { amount, percent, seconds, shortName } from "#look";
+import * as keys from "#keys";
+import { seconds } from "#link";
+import { amount, percent, shortName } from "#look";
 import * as panel from "#panel";
+import { whyNoSamples } from "#reasons";
 import * as source from "#source";
-import { INITIAL, costs, marked, onChange, state, update } from "#state";
+import { INITIAL, costs, marked, matches, onChange, state, update, waiting } from "#state";
 import * as table from "#table";
 import * as timeline from "#timeline";
 import * as treemap from "#treemap";
@@ -29,7 +32,7 @@ const invert = (/** @type {boolean} */ upward) => update({ upward, zoom: [] });
 
 /** A button that undoes each filter. */
 function chips() {
-  const { time, threads, focus, zoom } = state;
+  const { time, threads, focus, zoom, unfolded } = state;
   const { isTree } = currentView();
   /** @type {[keyof State, string | false][]} */
   const all = [
@@ -39,20 +42,24 @@ function chips() {
       threads.length > 1 ? `${threads.length} threads` : threads.map(timeline.threadName).join(),
     ],
     ["focus", isTree && focus >= 0 && shortName(focus)],
+    ["unfolded", isTree && unfolded && "Recursion unfolded"],
     ["zoom", isTree && zoom.length > 0 && "Zoom"],
   ];
   return all.map(([key, text]) => {
-    const onclick = () => update({ [key]: INITIAL[key], ...(key === "focus" && { zoom: [] }) });
+    const onclick = () =>
+      update({ [key]: INITIAL[key], ...((key === "focus" || key === "unfolded") && { zoom: [] }) });
     return text && html("button", { className: "clipped", title: `Undo ${text}`, onclick }, text);
   });
 }
 
 function notice() {
   const { id, isTree } = currentView();
-  if (costs().whole === 0) return "There are no samples here.";
+  if (costs().whole === 0) return whyNoSamples();
   if (data.estimated && (isTree || !data.exact))
     return "A call graph has no stacks, so these costs are estimated from its calls.";
+  if (isTree && waiting()) return "The hatched part of a box is time spent waiting.";
   if (id !== "graph") return "";
+  if (!data.hasCallers) return "The recording was made without call stacks.";
   const isNarrowed = state.selected >= 0 && !data.exact;
   const scope = isNarrowed
     ? `Only the samples with ${shortName(state.selected)} on their stack. `
@@ -60,24 +67,39 @@ function notice() {
   return `${scope}A dashed call goes by way of other functions.`;
 }
 
+function summary() {
+  const [event, { whole }, waits] = [data.events[state.event], costs(), waiting()?.whole];
+  if (!event) return data.summary;
+  const chosen = state.time.length + state.threads.length > 0 ? " chosen" : "";
+  const parts =
+    waits === undefined ? "" : `: ${amount(whole - waits)} running, ${amount(waits)} waiting`;
+  return `${amount(whole)} ${event.isTime ? "of " : ""}${event.name}${chosen}${parts} · ${data.summary}`;
+}
+
+/** The share of the stacks that have a match. A call graph states it only for one function. */
+function matchedShare() {
+  const [found, marks] = [matches(), marked()];
+  if (!found || !marks) return "";
+  const totals = costs().total.filter((total, func) => found[func] && total > 0);
+  if (data.exact && totals.length <= 1) return percent(totals[0] ?? 0);
+  const cost = totals.reduce((a, b) => Math.max(a, b), costs().sumWithin(marks));
+  return `${data.estimated ? "~" : ""}${percent(cost)}`;
+}
+
 function render() {
   const view = currentView();
-  const isFiltered = state.time.length + state.threads.length > 0;
-  const event = data.events[state.event];
-  const total = event && `${amount(costs().whole)} ${event.isTime ? "of " : ""}${event.name}`;
-  byId("summary").textContent = [total && `${total}${isFiltered ? " chosen" : ""}`, data.summary]
-    .filter(Boolean)
-    .join(" · ");
+  Object.assign(byId("summary"), { textContent: summary(), title: summary() });
   VIEWS.forEach(({ id }, index) => {
     byId(id).hidden = id !== view.id;
     byId("tabs").children[index].ariaSelected = String(id === view.id);
   });
-  fill(byId("chips"), chips());
-  fill(byId("direction"), toggle(["Top down", "Bottom up"], state.upward, invert)).hidden =
+  refill(byId("chips"), chips());
+  refill(byId("direction"), toggle(["Top down", "Bottom up"], state.upward, invert)).hidden =
     !view.isTree;
   fill(byId("notice"), [notice()]).hidden = notice() === "";
-  const marks = state.search && marked();
-  byId("matched").textContent = marks ? percent(costs().sumWithin(marks)) : "";
+  const share = matchedShare();
+  const title = `The share of the stacks that have a match${share[0] === "~" ? ", estimated" : ""}`;
+  Object.assign(byId("matched"), { textContent: share, title });
   if (search.value !== state.search) search.value = state.search;
   events.selectedIndex = state.event;
   timeline.render();
@@ -91,56 +113,10 @@ function setTheme(isDark) {
   render();
 }
 
-/** Undoes one thing, the most passing first. */
-function undo() {
-  /** @type {(keyof State)[][]} */
-  const steps = [["zoom"], ["search"], ["selected"], ["focus"], ["time", "threads"]];
-  const keys = steps.find((keys) =>
-    keys.some((key) => String(state[key]) !== String(INITIAL[key])),
-  );
-  update(Object.fromEntries((keys ?? []).map((key) => [key, INITIAL[key]])));
-}
-
-/** @type {Record<string, (() => unknown) | undefined>} */
-const KEYS = {
-  ...Object.fromEntries(VIEWS.map(({ id }, index) => [index + 1, () => update({ view: id })])),
-  "/": () => (search.focus(), search.select()),
-  "?": () => byId("help").togglePopover(),
-  "[": () => timeline.stepTime(-1),
-  "]": () => timeline.stepTime(1),
-  ",": () => timeline.stepThread(-1),
-  ".": () => timeline.stepThread(1),
-  a: () => update({ indirect: !state.indirect }),
-  f: panel.focusOnSelected,
-  i: () => invert(!state.upward),
-  t: () => setTheme(),
-  escape: undo,
-};
-
-addEventListener("keydown", (event) => {
-  const { key, target, ctrlKey, metaKey, altKey } = event;
-  if (target === search) return searchKey(key);
-  const isTaken =
-    target === events || (key === "Escape" && document.querySelector(":popover-open"));
-  const pressesButton =
-    key === "Enter" && target instanceof Element && target.matches("button:focus-visible");
-  // Some keyboards need AltGr for brackets, which arrives as Ctrl and Alt together.
-  if (isTaken || pressesButton || metaKey || ctrlKey !== altKey) return;
-  const action = KEYS[key.toLowerCase()];
-  action?.();
-  if (action || currentView().press(key)) event.preventDefault();
-});
-
-/** @param {string} key */
-function searchKey(key) {
-  if (key !== "Enter" && key !== "Escape") return;
-  search.blur();
-  update(key === "Escape" ? { search: "" } : {});
-}
-
-// A button that kept the focus after a click would take Enter from the view.
-addEventListener("click", ({ target, detail }) => {
-  if (detail > 0 && target instanceof HTMLButtonElement) target.blur();
+keys.listen((key) => {
+  const view = VIEWS[Number(key) - 1];
+  if (view) update({ view: view.id });
+  return view !== undefined || currentView().press(key);
 });
 
 document.title = `${data.title} · rprof`;
@@ -162,8 +138,11 @@ fill(
     html("button", { role: "tab", onclick: () => update({ view: id }) }, title),
   ),
 );
-events.onchange = () => update({ event: events.selectedIndex });
-search.oninput = () => update({ search: search.value, selected: -1 }, "passing");
+events.onchange = () => {
+  update({ event: events.selectedIndex });
+  events.blur();
+};
+search.oninput = () => update({ search: search.value, selected: -1 }, "typing");
 byId("theme").onclick = () => setTheme();
 
 const darkness = matchMedia("(prefers-color-scheme: dark)");

@@ -1,11 +1,22 @@
 // The side panel: the selected function with its callers and callees, or else what stands out.
 
 import { data } from "#data";
-import { byId, fill, html, ruler, toggle } from "#dom";
+import { byId, html, refill, ruler, toggle } from "#dom";
 import { fit } from "#labels";
-import { amount, bar, grouped, libraryName, percent, remark, shortName, swatch } from "#look";
+import {
+  amount,
+  bar,
+  callCount,
+  grouped,
+  libraryName,
+  percent,
+  remark,
+  shortName,
+  swatch,
+} from "#look";
+import { whyNoRelatives, whyNoSamples, whyPartsExceedTotal } from "#reasons";
 import { relatives } from "#relatives";
-import { costs, derived, matches, state, update } from "#state";
+import { costs, derived, matches, state, update, waiting } from "#state";
 
 /** @import { Relative, Side } from "#relatives" */
 
@@ -13,24 +24,26 @@ import { costs, derived, matches, state, update } from "#state";
 const [FEW, MORE] = [12, 200];
 const NAME_PIXELS = 240;
 
+const panel = byId("panel");
+
 /**
  * @param {Omit<Relative, "distance"> & { distance?: number }} relative
  * @param {number} full The cost that fills the bar.
  */
 function row({ func, cost, distance = 1, count }, full) {
-  const note = count !== undefined ? `${grouped(count)}×` : distance > 1 && `${distance} away`;
+  const aside = count !== undefined ? `${grouped(count)}×` : distance > 1 && `${distance} away`;
   const { name, short } = data.functions[func];
-  const room = NAME_PIXELS - (note ? ruler.measureText(note).width + 8 : 0);
+  const room = NAME_PIXELS - (aside ? ruler.measureText(aside).width + 8 : 0);
   return html(
     "button",
     { className: "row", title: name, onclick: () => update({ selected: func }) },
     bar("span", cost, full),
     html("span", { className: "clipped" }, swatch(func), fit(ruler, short, room)),
-    note && html("span", { className: "muted" }, note),
+    aside && html("span", { className: "muted" }, aside),
   );
 }
 
-/** @type {(items: Parameters<typeof row>[0][], length: number, full?: number) => Element[]} */
+/** @type {(items: Parameters<typeof row>[0][], length: number, full?: number) => HTMLElement[]} */
 function list(items, length, full = items[0]?.cost) {
   const rows = items.slice(0, length).map((item) => row(item, full));
   if (items.length <= length) return rows;
@@ -39,7 +52,11 @@ function list(items, length, full = items[0]?.cost) {
     { className: "row muted" },
     `${grouped(items.length - length)} more…`,
   );
-  more.onclick = () => more.replaceWith(...list(items.slice(length), MORE, full));
+  more.onclick = () => {
+    const rest = list(items.slice(length), MORE, full);
+    more.replaceWith(...rest);
+    rest[0].focus();
+  };
   return [...rows, more];
 }
 
@@ -57,7 +74,8 @@ function results(found) {
 }
 
 function overview() {
-  const { self } = costs();
+  const { self, whole } = costs();
+  if (whole === 0) return [];
   const hottest = costs()
     .ranked(self)
     .filter((func) => self[func] > 0)
@@ -85,12 +103,19 @@ function overview() {
 function family(func, side) {
   const items = relatives(costs(), func, side, state.indirect);
   const title = state.indirect ? `All ${side}${data.exact ? " (estimated)" : ""}` : side;
-  const none = items.length > 0 ? [] : [html("p", { className: "muted" }, "None")];
+  if (items.length === 0 && costs().total[func] === 0) return [];
+  const isExplained = items.length === 0 || (side === "callers" && !data.hasCallers);
+  const none = isExplained ? [note(whyNoRelatives(func, side))] : [];
   return [
     html("h3", {}, title),
     ...list(items, side === "callers" && !state.indirect ? FEW / 2 : FEW, costs().total[func]),
     ...none,
   ];
+}
+
+/** @param {string} text */
+function note(text) {
+  return html("p", { className: "note" }, text);
 }
 
 /** Lets a name wrap between its parts. @param {string} name */
@@ -100,13 +125,15 @@ function breakable(name) {
 
 /** @param {number} func */
 function details(func) {
-  const { name, short, file, calls } = data.functions[func];
+  const { name, short, file } = data.functions[func];
+  const [total, waits, calls] = [costs().total[func], waiting()?.total[func], callCount(func)];
+  const caveat = total === 0 ? whyNoSamples(func) : whyPartsExceedTotal(func);
   const path = data.files[file ?? -1]?.path;
   const place = [
     libraryName(func),
     path?.split("/").at(-1),
     remark(func),
-    calls !== null && `${data.callsMissed ? "at least " : ""}${grouped(calls)} calls`,
+    calls && `${calls} call${calls === "1" ? "" : "s"}`,
   ];
   /** @type {(title: string, cost: number) => Element} */
   const tile = (title, cost) => html("div", {}, title, html("b", {}, percent(cost)), amount(cost));
@@ -116,16 +143,19 @@ function details(func) {
     name !== short && html("p", { className: "signature" }, ...breakable(name)),
     html(
       "p",
-      { className: "place clipped", title: path ?? "" },
+      { className: "place", title: path ?? "" },
       swatch(func),
       place.filter(Boolean).join(" · "),
     ),
     html(
       "div",
       { className: "tiles" },
-      tile("Total", costs().total[func]),
+      tile("Total", total),
       tile("Self", costs().self[func]),
+      waits !== undefined && tile("Running", total - waits),
+      waits !== undefined && tile("Waiting", waits),
     ),
+    caveat && note(caveat),
     html(
       "div",
       { className: "actions" },
@@ -150,13 +180,36 @@ export function focusOnSelected() {
   });
 }
 
+const rows = () => [...panel.querySelectorAll("button")].filter((it) => it.matches(".row:enabled"));
+
+/** Gives the panel the keyboard's focus. */
+export function enter() {
+  rows()[0]?.focus();
+}
+
+/** Returns whether the panel has the focus, and the key meant something there. @param {string} key */
+export function press(key) {
+  const focused = document.activeElement;
+  if (!(focused instanceof HTMLButtonElement) || !panel.contains(focused)) return false;
+  if (key === "Escape") focused.blur();
+  else if (key === "ArrowDown") rows()[rows().indexOf(focused) + 1]?.focus();
+  else if (key === "ArrowUp") rows()[rows().indexOf(focused) - 1]?.focus();
+  else return false;
+  return true;
+}
+
+const rewind = derived(
+  () => [matches(), state.selected],
+  () => (panel.scrollTop = 0),
+);
+
 export const render = derived(
   () => [costs(), matches(), state.selected, state.indirect, document.documentElement.className],
   () => {
     const found = matches();
-    fill(
-      byId("panel"),
-      state.selected >= 0 ? details(state.selected) : found ? results(found) : overview(),
-    );
+    const parts =
+      state.selected >= 0 ? details(state.selected) : found ? results(found) : overview();
+    refill(panel, parts, ".row:enabled");
+    rewind();
   },
 );

@@ -19,29 +19,20 @@ import { data, tree } from "#data";
  * @returns {Relative[]}
  */
 export function relatives(costs, subject, side, indirect) {
-  const found =
-    data.exact && !indirect
-      ? stated(costs, subject, side)
-      : sampled(costs, subject, side, indirect);
-  return found.sort((a, b) => b.cost - a.cost || a.distance - b.distance);
-}
-
-/** @type {(costs: Costs, subject: number, side: Side) => Relative[]} */
-function stated({ event }, subject, side) {
-  /** @type {Map<number, Required<Relative>>} */
-  const found = new Map();
-  for (const { caller, callee, count, costs } of data.exact?.calls ?? []) {
-    const [near, func] = side === "callers" ? [callee, caller] : [caller, callee];
+  const found = data.exact && !indirect ? [] : sampled(costs, subject, side, indirect);
+  const byFunction = new Map(found.map((relative) => [relative.func, relative]));
+  for (const call of indirect ? [] : costs.calls) {
+    const [near, func] =
+      side === "callers" ? [call.callee, call.caller] : [call.caller, call.callee];
     if (near !== subject) continue;
-    const known = found.get(func) ?? { cost: 0, count: 0 };
-    found.set(func, {
-      func,
-      distance: 1,
-      cost: known.cost + costs[event],
-      count: known.count + count,
-    });
+    const relative = byFunction.get(func) ?? { func, cost: 0, distance: 1 };
+    relative.count = (relative.count ?? 0) + call.count;
+    relative.cost += call.costs?.[costs.column] ?? 0;
+    byFunction.set(func, relative);
   }
-  return [...found.values()];
+  return [...byFunction.values()].sort(
+    (a, b) => b.cost - a.cost || a.distance - b.distance || (b.count ?? 0) - (a.count ?? 0),
+  );
 }
 
 /** @type {typeof relatives} */
@@ -113,7 +104,7 @@ function above(total, subject) {
  * @param {Costs} costs
  * @param {number} subject
  */
-export function linesOf({ nodes: { own, total }, event }, subject) {
+export function linesOf({ nodes: { own, total }, column }, subject) {
   /** @type {Map<number | null, Map<number, Line>>} */
   const files = new Map();
   /** @type {(file: number | null, number: number) => Line} */
@@ -148,9 +139,9 @@ export function linesOf({ nodes: { own, total }, event }, subject) {
     }
   }
   for (const { caller, callee, file, line, costs } of data.exact?.calls ?? []) {
-    if (caller !== subject || costs[event] === 0) continue;
-    call(lineAt(file, line), callee, costs[event]);
-    lineAt(file, line).total += costs[event];
+    if (caller !== subject || costs[column] === 0) continue;
+    call(lineAt(file, line), callee, costs[column]);
+    lineAt(file, line).total += costs[column];
   }
   return files;
 }

@@ -3,14 +3,16 @@
 import { data } from "#data";
 import { byId, fill, html } from "#dom";
 import { percent, shortName, swatch } from "#look";
+import { whyNoLines, whyNoSamples, whyPartsExceedTotal } from "#reasons";
 import { linesOf } from "#relatives";
-import { costs, state, update } from "#state";
+import { costs, derived, state, update } from "#state";
 
 /** @import { Line } from "#relatives" */
 
 /** The lines that are shown on each side of one with cost. */
 const CONTEXT = 8;
-const MOST_CALLS = 4;
+/** The calls that are shown under a line before it is opened. */
+const FEW_CALLS = 8;
 
 const scroller = byId("source");
 let shown = -1;
@@ -29,7 +31,7 @@ function rowsOf(number, text, line, whole) {
     html("td", { className: "number muted" }, number > 0 ? String(number) : "?"),
     html("td", {}, text),
   );
-  const calls = [...(line?.calls ?? [])].sort((a, b) => b[1] - a[1]).slice(0, MOST_CALLS);
+  const calls = [...(line?.calls ?? [])].sort((a, b) => b[1] - a[1]);
   const indent = /^\s*/.exec(text)?.[0] ?? "";
   const callRows = calls.map(([callee, cost]) =>
     html(
@@ -51,20 +53,35 @@ function rowsOf(number, text, line, whole) {
       ),
     ),
   );
-  return [row, ...callRows];
+  if (calls.length <= FEW_CALLS + 1) return [row, ...callRows];
+  const rest = callRows.splice(FEW_CALLS);
+  const more = html(
+    "tr",
+    { className: "call" },
+    figure(0),
+    figure(0),
+    figure(0),
+    html(
+      "td",
+      {},
+      html("span", { style: "font-family: var(--mono)" }, `${indent}  `),
+      `${rest.length} more…`,
+    ),
+  );
+  more.onclick = () => {
+    rest[0].classList.toggle("selected", more.classList.contains("selected"));
+    more.replaceWith(...rest);
+  };
+  return [row, ...callRows, more];
 }
 
-/** @type {(file: number | null, lines: Map<number, Line>, whole: number) => (Element | false)[]} */
-function section(file, lines, whole) {
+/** @type {(func: number, file: number | null, lines: Map<number, Line>) => Element} */
+function section(func, file, lines) {
   const {
     path,
     lines: text,
     problem,
-  } = data.files[file ?? -1] ?? {
-    path: "Unknown source",
-    lines: {},
-    problem: "This code has no line information. Build it with -g, or get its debug file.",
-  };
+  } = data.files[file ?? -1] ?? { path: "", lines: {}, problem: whyNoLines(func) };
   const around = [...lines.keys()].flatMap((number) => {
     const near = Array.from({ length: 2 * CONTEXT + 1 }, (_, index) => number + index - CONTEXT);
     return near.filter((other) => other === number || (number > 0 && other in text));
@@ -75,54 +92,86 @@ function section(file, lines, whole) {
       numbers[index - 1] < number - 1 &&
       number in text &&
       html("tr", {}, html("td", { colSpan: 3, className: "number muted" }, "⋮")),
-    ...rowsOf(number, text[number] ?? "", lines.get(number), whole),
+    ...rowsOf(number, text[number] ?? "", lines.get(number), costs().total[func]),
   ]);
   const headings = ["Self", "Total", "Line", ""].map((title) =>
     html("th", { className: title && "number" }, title),
   );
-  return [
-    html("h3", {}, path),
-    problem !== null && html("p", { className: "muted" }, problem),
+  const notes = [problem, whyPartsExceedTotal(func)];
+  return html(
+    "section",
+    {},
+    heading(func, path),
+    ...notes.map((note) => note && html("p", { className: "note" }, note)),
     html(
       "table",
       {},
       html("thead", {}, html("tr", {}, ...headings)),
       fill(html("tbody", {}), rows),
     ),
-  ];
+  );
 }
 
-export function render() {
-  const func = state.selected >= 0 ? state.selected : (costs().ranked(costs().self)[0] ?? -1);
-  const isOwn = (/** @type {number | null} */ file) => Number(file === data.functions[func].file);
-  const files = func < 0 ? [] : [...linesOf(costs(), func)].sort(([a], [b]) => isOwn(b) - isOwn(a));
-  fill(
-    scroller,
-    files.flatMap(([file, lines]) => section(file, lines, costs().total[func])),
+/** @type {(func: number, path: string) => Element} */
+function heading(func, path) {
+  const start = path.lastIndexOf("/") + 1;
+  return html(
+    "h3",
+    { title: `${data.functions[func].name}\n${path}` },
+    html("span", { className: "clipped" }, swatch(func), shortName(func)),
+    html("span", { className: "file" }, path.slice(start)),
+    html("span", { className: "folder clipped muted" }, path.slice(0, start)),
   );
-  if (func !== shown) hottest()?.scrollIntoView({ block: "center" });
-  shown = func;
+}
+
+/** @param {number} func */
+function sections(func) {
+  const isOwn = (/** @type {number | null} */ file) => Number(file === data.functions[func].file);
+  const files = [...linesOf(costs(), func)].sort(([a], [b]) => isOwn(b) - isOwn(a));
+  if (files.length > 0) return files.map(([file, lines]) => section(func, file, lines));
+  return [heading(func, ""), html("p", { className: "note" }, whyNoSamples(func))];
+}
+
+export const render = derived(
+  () => [costs(), state.selected, document.documentElement.className],
+  () => {
+    const func = state.selected >= 0 ? state.selected : (costs().ranked(costs().self)[0] ?? -1);
+    fill(scroller, func < 0 ? [] : sections(func));
+    if (func !== shown) reveal(hottest());
+    shown = func;
+  },
+);
+
+/** Scrolls up or down only, since a row is wider than the window. @param {Element | undefined} row */
+function reveal(row) {
+  const below = (row?.getBoundingClientRect().top ?? 0) - scroller.getBoundingClientRect().top;
+  scroller.scrollTo(0, row ? scroller.scrollTop + below - scroller.clientHeight / 2 : 0);
 }
 
 function hottest() {
   const heat = (/** @type {HTMLElement} */ row) => parseFloat(row.style.getPropertyValue("--heat"));
-  return spentRows().sort((a, b) => heat(b) - heat(a))[0];
+  return rowsLike(".spent").sort((a, b) => heat(b) - heat(a))[0];
 }
 
-function spentRows() {
-  return [.../** @type {NodeListOf<HTMLElement>} */ (scroller.querySelectorAll(".spent"))];
+/** @param {string} selector */
+function rowsLike(selector) {
+  return [.../** @type {NodeListOf<HTMLElement>} */ (scroller.querySelectorAll(selector))];
 }
 
-/** Moves among the lines that have cost, and into their first call. @param {string} key */
+/** Moves among the lines that have cost and their calls, and follows a call. @param {string} key */
 export function press(key) {
-  const rows = spentRows();
+  const rows = rowsLike(".spent, .call");
   const index = rows.findIndex((row) => row.classList.contains("selected"));
-  const call = rows[index]?.nextElementSibling;
-  if (key === "Enter" && call instanceof HTMLElement) call.click();
+  // On a line, that is its largest call.
+  if (key === "Enter" && index >= 0)
+    rows
+      .slice(index, index + 2)
+      .find((row) => row.onclick)
+      ?.click();
   if (key !== "ArrowDown" && key !== "ArrowUp") return key === "Enter";
   const next =
     index < 0 ? hottest() : (rows[index + (key === "ArrowDown" ? 1 : -1)] ?? rows[index]);
   rows.forEach((row) => row.classList.toggle("selected", row === next));
-  next?.scrollIntoView({ block: "center" });
+  reveal(next);
   return true;
 }

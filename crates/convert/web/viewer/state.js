@@ -3,11 +3,16 @@
 
 import { Branch } from "#branches";
 import { Costs, stacksWith } from "#costs";
-import { data } from "#data";
+import { data, tracksOf } from "#data";
+import { fromLink, toLink } from "#link";
+import { asPattern } from "#pattern";
 
 export const INITIAL = {
   view: "flame",
-  event: 0,
+  event: Math.max(
+    0,
+    data.events.findIndex((_, event) => tracksOf(event).length > 0),
+  ),
   /** None stands for all. @type {number[]} */
   threads: [],
   /** The first slot and the one after the last, or nothing. @type {number[]} */
@@ -16,15 +21,27 @@ export const INITIAL = {
   /** The function whose calls are the root of the trees. */
   focus: -1,
   upward: false,
+  /** Whether each direct call of a function to itself has a box. */
+  unfolded: false,
   /** The path that fills the width. @type {number[]} */
   zoom: [],
   indirect: false,
   search: "",
+  /** The title of a column of the table. */
+  sort: "Self",
 };
 
 /** @typedef {typeof INITIAL} State */
 
-export let state = fromAddress();
+/** Browsers refuse to change the address as often as a key repeats. */
+const ADDRESS_MILLISECONDS = 100;
+
+export let state = fromLink(location.hash.slice(1), INITIAL);
+
+/** Of the last change. @type {unknown} */
+let lastGesture;
+/** The timer that will bring the address up to date. @type {number | undefined} */
+let lateAddress;
 
 /** @type {(() => void)[]} */
 const listeners = [];
@@ -36,45 +53,37 @@ export function onChange(listener) {
 
 /**
  * @param {Partial<State>} changes
- * @param {"step" | "passing"} [kind] A passing change is no step for Back to retrace.
+ * @param {unknown} [gesture] Changes in a row with the same one are a single step for Back.
  */
-export function update(changes, kind = "step") {
-  state = { ...state, ...changes };
+export function update(changes, gesture) {
+  const goesOn = gesture !== undefined && gesture === lastGesture;
+  if (!goesOn && lateAddress) setAddress("replaceState");
+  show({ ...state, ...changes });
+  if (goesOn) lateAddress ??= setTimeout(setAddress, ADDRESS_MILLISECONDS, "replaceState");
+  else lastGesture = setAddress("pushState") ? gesture : undefined;
+}
+
+/** @param {State} next */
+function show(next) {
+  state = next;
   listeners.forEach((listener) => listener());
-  if (kind === "step" && location.hash.slice(1) !== toAddress())
-    history.pushState(null, "", `#${toAddress()}`);
 }
 
-addEventListener("popstate", () => update(fromAddress(), "passing"));
-
-function toAddress() {
-  const fields = Object.entries(state).map(([key, value]) => [key, String(value)]);
-  const chosen = fields.filter(
-    ([key, value]) => value !== String(INITIAL[/** @type {keyof State} */ (key)]),
-  );
-  return String(new URLSearchParams(chosen)).replaceAll("%2C", ",");
+/** Returns whether it changed. @param {"pushState" | "replaceState"} method */
+function setAddress(method) {
+  clearTimeout(lateAddress);
+  lateAddress = undefined;
+  const link = toLink(state, INITIAL);
+  const differs = link !== location.hash.slice(1);
+  if (differs) history[method](null, "", `#${link}`);
+  return differs;
 }
 
-/** The address may be that of an earlier page of the same name. @returns {State} */
-function fromAddress() {
-  const fields = new URLSearchParams(location.hash.slice(1));
-  /** @type {(key: keyof State, limit: number) => number[]} */
-  const indices = (key, limit) =>
-    (fields.get(key)?.match(/\d+/g) ?? []).map(Number).filter((it) => it < limit);
-  const time = data.estimated ? [] : indices("time", data.slots + 1);
-  return {
-    view: fields.get("view") ?? INITIAL.view,
-    event: indices("event", data.events.length)[0] ?? 0,
-    threads: data.estimated ? [] : indices("threads", data.threads.length),
-    time: time[0] < time[1] ? time.slice(0, 2) : [],
-    selected: indices("selected", data.functions.length)[0] ?? -1,
-    focus: indices("focus", data.functions.length)[0] ?? -1,
-    upward: fields.has("upward"),
-    zoom: indices("zoom", data.functions.length),
-    indirect: fields.has("indirect"),
-    search: fields.get("search") ?? "",
-  };
-}
+addEventListener("popstate", () => {
+  clearTimeout(lateAddress);
+  lateAddress = lastGesture = undefined;
+  show(fromLink(location.hash.slice(1), INITIAL));
+});
 
 /**
  * Computes a value again only when what it depends on has changed.
@@ -96,21 +105,44 @@ export function derived(inputs, compute) {
 
 export const costs = derived(
   () => [state.event, String(state.threads), String(state.time)],
-  () => Costs.of(state),
+  () => Costs.of(data.events[state.event]?.columns ?? [], state),
 );
 
-export const root = derived(
-  () => [costs(), state.upward, state.focus],
-  () => Branch.root(costs(), state.upward, state.focus),
+/** The blocked time among those costs, if they are of running time too. */
+export const waiting = derived(
+  () => [costs()],
+  () => {
+    const { columns = [], waiting = null } = data.events[state.event] ?? {};
+    return waiting !== null && columns.length > 1 ? Costs.of([waiting], state) : null;
+  },
 );
+
+/**
+ * The call tree of some costs, in the chosen form.
+ * @template {Costs | null} T
+ * @param {() => T} source
+ */
+export function treeOf(source) {
+  return derived(
+    () => [source(), state.upward, state.unfolded, state.focus],
+    () => {
+      const [costs, { upward, unfolded, focus }] = [source(), state];
+      const tree = costs && Branch.root({ costs, upward, unfolded }, focus);
+      return /** @type {T extends null ? null : Branch} */ (tree);
+    },
+  );
+}
+
+export const root = treeOf(costs);
 
 /** Whether each function matches the search, if there is one. */
 export const matches = derived(
-  () => [state.search],
+  () => [state.search.trim()],
   () => {
-    if (state.search === "") return null;
     const pattern = asPattern(state.search);
-    return data.functions.map(({ name, short }) => pattern.test(name) || pattern.test(short));
+    return (
+      pattern && data.functions.map(({ name, short }) => pattern.test(name) || pattern.test(short))
+    );
   },
 );
 
@@ -123,13 +155,3 @@ export const marked = derived(
     return selected < 0 ? null : stacksWith((func) => func === selected);
   },
 );
-
-/** @param {string} search */
-function asPattern(search) {
-  const literal = search.replace(/[^\w\s]/g, "\\$&");
-  try {
-    return new RegExp(/^\/(.+)\/$/.exec(search)?.[1] ?? literal, "i");
-  } catch {
-    return new RegExp(literal, "i");
-  }
-}

@@ -12,6 +12,7 @@ import { relatives } from "#relatives";
 
 const MOST_FUNCTIONS = 18;
 const [MOST_CALLERS, MOST_CALLEES] = [4, 6];
+const MOST_MATCHES = 6;
 /** Shares of the cost that is drawn. */
 const [LEAST_NODE, LEAST_EDGE] = [0.005, 0.02];
 
@@ -64,8 +65,9 @@ function edgesBetween({ nodes: { total } }, functions) {
  * The functions that matter most, in all samples or in those that have one function.
  * @param {Costs} all
  * @param {number} subject
+ * @param {boolean[] | null} matches The largest of these are drawn too.
  */
-export function subgraph(all, subject) {
+export function subgraph(all, subject, matches) {
   const costs = subject < 0 ? all : all.within(stacksWith((func) => func === subject));
   /** @type {(side: "callers" | "callees", most: number) => number[]} */
   const near = (side, most) => {
@@ -79,11 +81,13 @@ export function subgraph(all, subject) {
       ? []
       : [subject, ...near("callers", MOST_CALLERS), ...near("callees", MOST_CALLEES)];
   const scores = interest(costs).map((score, func) => Math.min(score, costs.total[func]));
-  const ranked = costs.ranked(scores);
+  const ranked = costs.ranked(scores).filter((func) => costs.total[func] > 0);
+  const found = matches ? costs.ranked(costs.total).filter((func) => matches[func]) : [];
   const notable = ranked.filter((func) => scores[func] >= LEAST_NODE * costs.whole);
   // A small graph has room for the functions that only lead to others.
   const rest = ranked.length <= MOST_FUNCTIONS ? ranked : [];
-  const functions = [...new Set([...family, ...notable, ...rest])].slice(0, MOST_FUNCTIONS);
+  const wanted = [...family, ...found.slice(0, MOST_MATCHES)];
+  const functions = [...new Set([...wanted, ...notable, ...rest])].slice(0, MOST_FUNCTIONS);
 
   // Each function keeps its chief caller, however small.
   const called = new Set();

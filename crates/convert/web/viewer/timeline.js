@@ -1,24 +1,28 @@
 // Cost over time, for all threads and for each. What is chosen here filters every other view.
 
-import { data, samples } from "#data";
+import { data, samples, tracksOf } from "#data";
 import { begin, byId, windowOn } from "#dom";
 import { fit } from "#labels";
-import { amount, seconds, showTooltip, themed } from "#look";
+import { seconds } from "#link";
+import { amount, showTooltip, themed } from "#look";
 import { derived, marked, state, update } from "#state";
 
 /**
  * @import { Track } from "#data"
- * @typedef {{ all: Float64Array, marked: Float64Array }} Bins
+ * @typedef {{ thread: number, tracks: Track[], running: number, waiting: number }} Lane
+ * @typedef {{ all: Float64Array, marked: Float64Array }} Layer
+ * @typedef {{ running: Layer, waiting: Layer }} Bins Cost that is no blocked time counts as running.
  */
 
 const LANE = 16;
 const AXIS = 18;
 /** The room for the names of threads, and at the other end for the scroll bar. */
-const [LEFT, RIGHT] = [170, 14];
+const [LEFT, RIGHT] = [190, 14];
 const BIN_PIXELS = 3;
 /** If the views take longer than this to follow a drag, they wait for its end. */
 const PATIENCE_MILLISECONDS = 60;
 
+const { first: firstSlot, slots, step } = data.axis;
 const overview = /** @type {HTMLCanvasElement} */ (byId("overview"));
 const scroller = byId("lanes");
 const sheet = windowOn(scroller, drawLanes);
@@ -27,21 +31,41 @@ let dragged = null;
 
 let plotWidth = 1;
 
-const xOf = (/** @type {number} */ slot) =>
-  LEFT + (plotWidth * Math.min(slot, data.slots)) / data.slots;
+const xOf = (/** @type {number} */ slot) => LEFT + (plotWidth * Math.min(slot, slots)) / slots;
 const slotAt = (/** @type {number} */ x) =>
-  Math.max(0, Math.min(data.slots, Math.round(((x - LEFT) / plotWidth) * data.slots)));
-const slotsInBin = () => Math.ceil((BIN_PIXELS * data.slots) / plotWidth);
+  Math.max(0, Math.min(slots, Math.round(((x - LEFT) / plotWidth) * slots)));
+const slotsInBin = () => Math.ceil((BIN_PIXELS * slots) / plotWidth);
+
+/** @param {Track} track */
+const kindOf = ({ column }) =>
+  column === data.events[state.event].waiting ? "waiting" : "running";
+const isMixed = () => data.events[state.event].columns.length > 1;
 
 /** The busiest first. */
 const lanes = derived(
   () => [state.event],
   () => {
-    const cost = (/** @type {Track} */ { start, end }) =>
-      samples.weight.subarray(start, end).reduce((a, b) => a + b, 0);
-    const tracks = data.tracks.filter(({ event }) => event === state.event);
-    return tracks.map((track) => ({ ...track, cost: cost(track) })).sort((a, b) => b.cost - a.cost);
+    /** @type {Map<number, Lane>} */
+    const byThread = new Map();
+    for (const track of tracksOf(state.event)) {
+      const { thread, start, end } = track;
+      const lane = byThread.get(thread) ?? { thread, tracks: [], running: 0, waiting: 0 };
+      let cost = 0;
+      for (let row = start; row < end; row++) cost += samples.weight[row];
+      lane[kindOf(track)] += cost;
+      lane.tracks.push(track);
+      byThread.set(thread, lane);
+    }
+    return [...byThread.values()].sort((a, b) => b.running - a.running || b.waiting - a.waiting);
   },
+);
+
+/** The names that several threads have. */
+const sharedNames = new Set(
+  data.threads
+    .map(({ name }) => name)
+    .sort()
+    .filter((name, index, all) => name === all[index - 1]),
 );
 
 /** By thread, or -1 for all. They are filled as they come into view. */
@@ -55,13 +79,15 @@ function histogram(key, tracks) {
   const known = histograms().get(key);
   if (known) return known;
   const [size, marks, { slot, node, weight }] = [slotsInBin(), marked(), samples];
-  const count = Math.ceil(data.slots / size);
-  const bins = { all: new Float64Array(count), marked: new Float64Array(count) };
-  for (const { start, end } of tracks) {
+  const count = Math.ceil(slots / size);
+  const layer = () => ({ all: new Float64Array(count), marked: new Float64Array(count) });
+  const bins = { running: layer(), waiting: layer() };
+  for (const track of tracks) {
+    const [{ all, marked }, { start, end }] = [bins[kindOf(track)], track];
     for (let row = start; row < end; row++) {
       const bin = Math.floor(slot[row] / size);
-      bins.all[bin] += weight[row];
-      if (marks?.[node[row]]) bins.marked[bin] += weight[row];
+      all[bin] += weight[row];
+      if (marks?.[node[row]]) marked[bin] += weight[row];
     }
   }
   histograms().set(key, bins);
@@ -69,24 +95,29 @@ function histogram(key, tracks) {
 }
 
 /** @type {(pen: CanvasRenderingContext2D, bins: Bins, bottom: number, height: number) => void} */
-function drawBins(pen, bins, bottom, height) {
+function drawBins(pen, { running, waiting }, bottom, height) {
   const size = slotsInBin();
   // A thread fills its lane when it runs all the time.
-  const busy = data.events[state.event].isTime ? size * data.step : 0;
-  const peak = height < LANE && busy > 0 ? busy : Math.max(busy, ...bins.all);
-  for (const [name, values] of /** @type {const} */ ([
-    ["activity", bins.all],
-    ["accent", bins.marked],
-  ])) {
+  const busy = data.events[state.event].isTime ? size * step : 0;
+  const highest = Math.max(...(isMixed() ? running.all : [...running.all, ...waiting.all]));
+  const peak = height < LANE && busy > 0 ? busy : Math.max(busy, highest);
+  const riseOf = (/** @type {number} */ value) => height * Math.min(1, value / peak);
+  /** @type {(colour: string, values: Float64Array, floors?: Float64Array) => void} */
+  const draw = (colour, values, floors) => {
     pen.beginPath();
     values.forEach((value, bin) => {
-      const rise = Math.max(1, height * Math.min(1, value / peak));
-      if (value > 0)
-        pen.rect(xOf(bin * size), bottom - rise, xOf((bin + 1) * size) - xOf(bin * size), rise);
+      if (value === 0) return;
+      const [left, floor] = [xOf(bin * size), floors?.[bin] ?? 0];
+      const rise = Math.max(1, riseOf(floor + value));
+      pen.rect(left, bottom - rise, xOf((bin + 1) * size) - left, rise - riseOf(floor));
     });
-    pen.fillStyle = themed(name);
+    pen.fillStyle = themed(colour);
     pen.fill();
-  }
+  };
+  draw("waiting", waiting.all, running.all);
+  draw("waiting-accent", waiting.marked, running.all);
+  draw("activity", running.all);
+  draw("accent", running.marked);
 }
 
 /** @type {(pen: CanvasRenderingContext2D, top: number, height: number) => void} */
@@ -108,20 +139,29 @@ function drawOverview() {
   pen.fillText(
     lanes().length > 1 ? "All threads" : threadName(lanes()[0].thread),
     12,
-    36,
+    isMixed() ? 28 : 36,
     LEFT - 20,
   );
   pen.fillStyle = themed("muted");
   pen.font = pen.font.replace("12px", "11px");
   pen.fillText("Drag to choose a time", 12, 10);
-  const least = (90 * data.slots * data.step) / plotWidth;
+  (isMixed() ? ["running", "waiting"] : []).forEach((kind, index) => {
+    pen.fillText(kind, 25 + 66 * index, 45);
+    pen.save();
+    pen.fillStyle = themed(["activity", "waiting"][index]);
+    pen.fillRect(12 + 66 * index, 40, 9, 9);
+    pen.restore();
+  });
+  const least = (90 * slots * step) / plotWidth;
   const power = 10 ** Math.floor(Math.log10(least));
   const tick = [1, 2, 5, 10].map((it) => it * power).find((it) => it >= least) ?? least;
-  for (let time = 0; xOf(time / data.step) < LEFT + plotWidth - 30; time += tick) {
-    pen.fillRect(xOf(time / data.step), 5, 1, 10);
-    pen.fillText(`${time / 1e9} s`, xOf(time / data.step) + 4, 10);
+  const xAt = (/** @type {number} */ time) => xOf(time / step - firstSlot);
+  const earliest = Math.ceil((firstSlot * step) / tick) * tick;
+  for (let time = earliest; xAt(time) < LEFT + plotWidth - 30; time += tick) {
+    pen.fillRect(xAt(time), 5, 1, 10);
+    pen.fillText(`${time / 1e9} s`, xAt(time) + 4, 10);
   }
-  drawBins(pen, histogram(-1, lanes()), height - 3, height - AXIS - 3);
+  drawBins(pen, histogram(-1, tracksOf(state.event)), height - 3, height - AXIS - 3);
   drawChosenTime(pen, AXIS, height);
 }
 
@@ -138,12 +178,15 @@ function drawLanes() {
       pen.fillRect(0, y, width, isChosen ? LANE : 0.5);
       pen.globalAlpha = isChosen || state.threads.length === 0 ? 1 : 0.35;
       pen.fillStyle = themed("muted");
-      const cost = amount(lane.cost);
+      const cost = amount(isMixed() ? lane.running : lane.running + lane.waiting);
       const room = LEFT - 10 - pen.measureText(cost).width;
       pen.fillText(cost, room, y + LANE / 2 + 1);
       pen.fillStyle = themed("text");
-      pen.fillText(fit(pen, data.threads[lane.thread].name, room - 18), 12, y + LANE / 2 + 1);
-      drawBins(pen, histogram(lane.thread, [lane]), y + LANE - 1, LANE - 4);
+      const { name, tid } = data.threads[lane.thread];
+      const id = sharedNames.has(name) ? ` ${tid}` : "";
+      const label = fit(pen, name, room - 18 - pen.measureText(id).width) + id;
+      pen.fillText(label, 12, y + LANE / 2 + 1);
+      drawBins(pen, histogram(lane.thread, lane.tracks), y + LANE - 1, LANE - 4);
       pen.globalAlpha = 1;
     });
   drawChosenTime(pen, 0, height);
@@ -165,15 +208,22 @@ export function threadName(thread) {
 }
 
 /** @param {MouseEvent} event */
-function threadAt({ target, offsetY }) {
+function laneAt({ target, offsetY }) {
   return target === overview
     ? undefined
-    : lanes()[Math.floor((offsetY + scroller.scrollTop) / LANE)]?.thread;
+    : lanes()[Math.floor((offsetY + scroller.scrollTop) / LANE)];
+}
+
+/** @param {Lane} lane */
+function describeLane({ thread, running, waiting }) {
+  const { process, pid } = data.threads[thread];
+  const parts = isMixed() && `${amount(running)} running, ${amount(waiting)} waiting`;
+  return [`${threadName(thread)} of ${process} (${pid})`, parts];
 }
 
 /** @param {PointerEvent} event */
 function clicked(event) {
-  const thread = threadAt(event);
+  const thread = laneAt(event)?.thread;
   if (thread === undefined) return update(event.offsetX < LEFT ? { threads: [] } : { time: [] });
   const adds = event.shiftKey || event.ctrlKey || event.metaKey;
   const others = state.threads.filter((other) => other !== thread);
@@ -185,33 +235,32 @@ for (const canvas of [overview, sheet.canvas]) {
   /** @type {number | null} */
   let anchor = null;
   let isSlow = false;
+  let gesture = {};
   canvas.addEventListener("pointerdown", (event) => {
     if (event.button !== 0) return;
-    [anchor, isSlow] = [event.offsetX, false];
+    [anchor, isSlow, gesture] = [event.offsetX, false, {}];
     canvas.setPointerCapture(event.pointerId);
   });
   canvas.addEventListener("pointermove", (event) => {
-    const [thread, slot] = [threadAt(event), slotAt(event.offsetX)];
+    const [lane, slot] = [laneAt(event), slotAt(event.offsetX)];
     if (
       anchor === null ||
       slot === slotAt(anchor) ||
       (!dragged && Math.abs(event.offsetX - anchor) < 4)
     ) {
-      const { process, pid } = data.threads[thread ?? -1] ?? {};
-      const owner = thread !== undefined && `${threadName(thread)} of ${process} (${pid})`;
-      return showTooltip(event, [owner, `${seconds(slot)} s`]);
+      return showTooltip(event, [...(lane ? describeLane(lane) : []), `${seconds(slot)} s`]);
     }
     dragged = [slotAt(anchor), slot].sort((a, b) => a - b);
     showTooltip(event, [`${dragged.map(seconds).join(" to ")} s`]);
     if (isSlow) return render();
     const began = performance.now();
-    update({ time: dragged }, "passing");
+    update({ time: dragged }, gesture);
     isSlow = performance.now() - began > PATIENCE_MILLISECONDS;
   });
   canvas.addEventListener("pointerup", (event) => {
     const [time, wasPressed] = [dragged, anchor !== null];
     dragged = anchor = null;
-    if (time) update({ time });
+    if (time) update({ time }, gesture);
     else if (wasPressed) clicked(event);
   });
   canvas.addEventListener("pointercancel", () => (dragged = anchor = null));
@@ -221,9 +270,9 @@ for (const canvas of [overview, sheet.canvas]) {
 /** Moves the chosen time by its length, which is a tenth at first. @param {1 | -1} way */
 export function stepTime(way) {
   if (data.estimated) return;
-  const tenth = Math.ceil(data.slots / 10);
+  const tenth = Math.ceil(slots / 10);
   const [from = -tenth, to = 0] = state.time;
-  const start = Math.max(0, Math.min(data.slots - (to - from), from + way * (to - from)));
+  const start = Math.max(0, Math.min(slots - (to - from), from + way * (to - from)));
   update({ time: [start, start + to - from] });
 }
 

@@ -1,10 +1,10 @@
 // The treemap: each function is a box around what it calls, and its area is its cost.
 
-import { listen, outline, steer } from "#boxes";
+import { hatch, listen, outline, steer } from "#boxes";
 import { begin, byId, html } from "#dom";
 import { fit } from "#labels";
-import { colour, percent, shortName, themed } from "#look";
-import { root, state } from "#state";
+import { colour, matchColour, percent, shortName, themed } from "#look";
+import { costs, derived, marked, matches, root, state, treeOf } from "#state";
 
 /**
  * @import { Box } from "#boxes"
@@ -22,13 +22,23 @@ const canvas = byId("treemap").appendChild(html("canvas", {}));
 /** @type {(Box & { via: number })[]} */
 let boxes = [];
 
+const matchingTree = treeOf(
+  derived(
+    () => [costs(), matches()],
+    () => {
+      const marks = matches() && marked();
+      return marks && costs().within(marks);
+    },
+  ),
+);
+
 listen(canvas, () => boxes, false);
 
 /**
- * Divides an area into strips of boxes that are nearly square. What is left over is self cost.
+ * Divides an area into strips of boxes that are nearly square. The rest is self cost, and
+ * callees that are too small.
  * @param {Branch} parent
  * @param {Area} area
- * @returns {Box[]}
  */
 function divide(parent, { x, y, width, height }) {
   const scale = (width * height) / parent.total;
@@ -61,7 +71,7 @@ function divide(parent, { x, y, width, height }) {
     else [y, height] = [y + thickness, height - thickness];
     first = next;
   }
-  return placed;
+  return { callees: placed, rest: { x, y, width, height } };
 }
 
 /**
@@ -70,12 +80,37 @@ function divide(parent, { x, y, width, height }) {
  */
 function shortcut(box) {
   let { branch } = box;
-  while (branch.func !== state.selected || branch.func < 0) {
+  while (branch.func !== state.selected && !matches()?.[branch.func]) {
     const [next] = branch.children;
     if (!next || next.total < PASSING * box.branch.total || state.upward) break;
+    if (matchesWithin(next) < matchesWithin(branch)) break;
     branch = next;
   }
   return { ...box, branch, via: branch.depth - box.branch.depth };
+}
+
+/**
+ * The cost of the samples that reach a box and have a match.
+ * @param {Branch} branch
+ */
+function matchesWithin(branch) {
+  return matchingTree()?.twinOf(branch)?.total ?? 0;
+}
+
+/**
+ * Colours a part of an area for the matches in it that have no box.
+ * @type {(pen: CanvasRenderingContext2D, branch: Branch, callees: Box[], area: Area) => void}
+ */
+function markMatches(pen, branch, callees, { x, y, width, height }) {
+  const found = matches();
+  if (!found || [root().func, ...branch.path].some((func) => found[func])) return;
+  const left = (/** @type {(branch: Branch) => number} */ cost) =>
+    callees.reduce((left, callee) => left - cost(callee.branch), cost(branch));
+  const part = left(matchesWithin) / left(({ total }) => total);
+  if (!(part > 0)) return;
+  const rise = Math.max(2, part * (height - 1));
+  pen.fillStyle = matchColour();
+  pen.fillRect(x, y + height - 1 - rise, Math.max(2, width - 1), rise);
 }
 
 const hasHeading = (/** @type {Area} */ { width, height }) => width >= 56 && height >= 2 * HEADING;
@@ -92,7 +127,8 @@ export function render() {
     const { branch, x, y, width, height, via } = box;
     const heading = hasHeading(box) ? HEADING : 2;
     const inside = { x: x + 2, y: y + heading, width: width - 4, height: height - heading - 2 };
-    const callees = Math.min(inside.width, inside.height) >= 14 ? divide(branch, inside) : [];
+    const hasRoom = Math.min(inside.width, inside.height) >= 14;
+    const { callees, rest } = hasRoom ? divide(branch, inside) : { callees: [], rest: box };
     // A small box with a name says more than one that is filled with boxes without.
     const isOpen = callees.length > 0 && (hasHeading(box) || width < 40 || height < 16);
     if (isOpen) for (const callee of callees) boxes.push(shortcut(callee));
@@ -101,6 +137,8 @@ export function render() {
     pen.roundRect(x, y, width - 1, height - 1, Math.min(3, width / 8, height / 8));
     pen.fillStyle = colour(branch.func, isOpen && branch.depth % 2 === 1 ? 0.35 : 0);
     pen.fill();
+    markMatches(pen, branch, isOpen ? callees : [], isOpen ? rest : box);
+    hatch(pen, isOpen ? { ...box, height: heading } : box);
     pen.strokeStyle = border;
     pen.stroke();
     if (width < 40 || height < 16) continue;

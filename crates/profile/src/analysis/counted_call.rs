@@ -5,7 +5,9 @@ use crate::{CallCostId, CallCount};
 
 /// How often one place called one function.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct CountedCall {
+pub struct CountedCall {
+    /// Of the first of the calls.
+    pub time: u64,
     pub caller: Site,
     pub callee: Site,
     pub count: u64,
@@ -13,12 +15,12 @@ pub(super) struct CountedCall {
 }
 
 impl CountedCall {
-    pub fn new(code: &Code, call: &CallCount) -> Option<Self> {
+    pub(super) fn new(code: &Code, call: &CallCount) -> Option<Self> {
         let mut frames = code.profile().stacks.frames(call.stack);
         let callee = code.sites_at(frames.next()?)[0];
         let caller =
             frames.next().map_or(PseudoFrame::Unknown.sites(), |frame| code.sites_of(frame));
         let caller = *code.site(caller.end - 1);
-        Some(Self { caller, callee, count: call.count, costs: call.costs })
+        Some(Self { time: call.time, caller, callee, count: call.count, costs: call.costs })
     }
 }

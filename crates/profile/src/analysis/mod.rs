@@ -47,6 +47,7 @@ pub use call_graph::{Call, CallGraph, Depth, Node, NodeId, NodeJump, Position, S
 pub use call_tree::{Branch, CallTree, Direction};
 pub use code::{Code, Inlining, PseudoFrame, Site, SourceLine, SymbolId};
 pub use cost::{Cost, Costs, share};
+pub use counted_call::CountedCall;
 pub(crate) use demangle::without_parameters;
 pub use demangle::{Parameters, demangle};
 pub use estimate::{PlacedCost, estimate_stacks};

@@ -125,6 +125,11 @@ impl<'a> Selection<'a> {
         stacks.map(|(row, &(thread, stack))| (thread, stack, &self.costs[row]))
     }
 
+    /// The calls that were counted, or that a call graph states.
+    pub fn calls(&self) -> &[(ThreadId, CountedCall)] {
+        &self.calls
+    }
+
     /// Each sample and the column of its event, for views that need times. It reads them all again.
     pub fn samples(&self) -> impl Iterator<Item = (usize, Sample)> {
         let kept = self.filter.samples(self.code);

@@ -54,7 +54,7 @@ impl<'a> Comparison<'a> {
         let mut level: BTreeMap<Name, Branches> = BTreeMap::new();
         for (run, parent) in parents {
             let stacks = &self.prepared[run].stacks;
-            let tree = CallTree { stacks, direction: Direction::TopDown, fold_recursion: false };
+            let tree = CallTree { stacks, direction: Direction::TopDown, fold_recursion: true };
             for branch in tree.branches(parent) {
                 level
                     .entry(Name::of(stacks.code(), branch.symbol))

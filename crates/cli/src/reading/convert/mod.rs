@@ -110,7 +110,10 @@ impl Args {
         if let Some(path) = self.output.as_deref().filter(|_| pprof || firefox) {
             output::refuse_terminal(path)?;
         }
-        let profile = self.input.load()?;
+        // The page adds up running and waiting time by itself, and so can tell them apart.
+        let shows_waits = html && !self.filter.names_events();
+        let profile =
+            if shows_waits { self.input.load_with_waits()? } else { self.input.load()? };
         if callgrind {
             return self.write_callgrind(profile);
         }
