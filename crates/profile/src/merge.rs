@@ -230,7 +230,9 @@ impl Merger {
             same_name.push(functions.next_idx());
             return functions.push(function);
         };
-        functions[id].file = functions[id].file.or(function.file);
+        if functions[id].file.is_none() {
+            (functions[id].file, functions[id].line) = (function.file, function.line);
+        }
         id
     }
 

@@ -152,7 +152,8 @@ impl Builder {
         let word = word.trim_start_matches('+').split('@').next().unwrap_or_default();
         let (name, line) = word.split_once(':').unwrap_or((word, "1"));
         let file = Some(FileId::new(library.index()));
-        let function = Function { library, symbol: Some(name.to_owned()), file, address: None };
+        let function =
+            Function { library, symbol: Some(name.to_owned()), file, line: 0, address: None };
         let functions = &mut self.profile.functions;
         let function: FunctionId = functions
             .position(|known| *known == function)

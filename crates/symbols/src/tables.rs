@@ -101,6 +101,11 @@ impl Tables {
     }
 
     pub fn function(&mut self, library: LibraryId, named: Named) -> FunctionId {
+        self.declared_function(library, named, 0)
+    }
+
+    /// The same, for one that begins on `line` of its file.
+    pub fn declared_function(&mut self, library: LibraryId, named: Named, line: u32) -> FunctionId {
         let Named { name, scope, file, address } = named;
         let name = &name[..name.len().min(MAX_NAME)];
         let by_name = self.same_name.entry(library).or_default();
@@ -110,7 +115,7 @@ impl Tables {
         }
         let address = same_name.iter().any(|other| other.file == file).then_some(address);
         let symbol = Some(String::from_utf8_lossy(name).into_owned());
-        self.new.functions.push(Function { library, symbol, file, address });
+        self.new.functions.push(Function { library, symbol, file, line, address });
         let id = self.has_symbol.push(true);
         by_name.entry(name.into()).or_default().push(ScopedFunction { scope, file, id });
         id
@@ -119,7 +124,8 @@ impl Tables {
     /// A function that is known only by where it starts.
     pub fn stripped_function(&mut self, library: LibraryId, address: u64) -> FunctionId {
         *self.stripped.entry((library, address)).or_insert_with(|| {
-            let function = Function { library, symbol: None, file: None, address: Some(address) };
+            let function =
+                Function { library, symbol: None, file: None, line: 0, address: Some(address) };
             self.new.functions.push(function);
             self.has_symbol.push(false)
         })

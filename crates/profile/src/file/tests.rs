@@ -53,7 +53,7 @@ fn records(seconds: &[Second]) -> Vec<Record> {
             names.files.push(format!("/src/{number}.c"));
             let symbol = (small % 5 > 0).then(|| format!("f{small}"));
             let address = (small % 7 > 3).then_some(number);
-            names.functions.push(Function { library, symbol, file, address });
+            names.functions.push(Function { library, symbol, file, line: small / 2, address });
             names.locations.push(Location {
                 function: FunctionId::new(b.index(rows + 1)),
                 file,

@@ -12,6 +12,8 @@ pub struct Function {
     pub symbol: Option<String>,
     /// Where it is declared.
     pub file: Option<FileId>,
+    /// Its first line in that file, or 0 if unknown.
+    pub line: u32,
     /// Where it starts, if that is needed to tell it from another function.
     pub address: Option<u64>,
 }

@@ -123,6 +123,7 @@ mod tests {
             library: 0.into(),
             symbol: Some(name.into()),
             file: None,
+            line: 0,
             address: None,
         };
         let somewhere =

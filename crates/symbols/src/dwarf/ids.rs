@@ -118,7 +118,9 @@ impl<'a> Ids<'a> {
         };
         let public = if is_c && is_external { elf.public_name(&symbol) } else { None };
         let name = public.as_deref().unwrap_or(&symbol);
-        Some(tables.function(self.library, Named { name, scope, file, address: instance.start }))
+        let named = Named { name, scope, file, address: instance.start };
+        let line = declared.and(declaration.line).unwrap_or(0);
+        Some(tables.declared_function(self.library, named, line))
     }
 
     pub fn file(&mut self, unit: &Unit, index: u64, tables: &mut Tables) -> Option<FileId> {

@@ -130,7 +130,7 @@ impl File {
         *self.functions.entry((library, file, name)).or_insert_with(|| {
             self.kept_bytes += self.texts[name].len();
             let symbol = Some(self.texts[name].to_string());
-            self.profile.functions.push(Function { library, symbol, file, address: None })
+            self.profile.functions.push(Function { library, symbol, file, line: 0, address: None })
         })
     }
 

@@ -326,6 +326,7 @@ impl Builder<'_> {
             symbol: None,
             library: None,
             file: None,
+            line: 0,
             inclusive,
             positions: vec![(position, cost::zero(self.columns))],
             calls,

@@ -39,6 +39,8 @@ pub struct Node {
     pub library: Option<LibraryId>,
     /// Its own source file. Some positions may be in others, which that one includes.
     pub file: Option<FileId>,
+    /// Its first line in that file, or 0 if unknown.
+    pub line: u32,
     pub inclusive: Costs,
     /// Self costs, sorted. Every position that has a call or a jump is among them.
     pub positions: Vec<(Position, Costs)>,

@@ -61,6 +61,7 @@ impl NodeBuilder {
             symbol: Some(symbol),
             library,
             file,
+            line: code.function(symbol).filter(|it| it.file == file).map_or(0, |it| it.line),
             inclusive: self.inclusive,
             positions,
             calls,

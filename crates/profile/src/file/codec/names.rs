@@ -44,6 +44,9 @@ impl History {
         columns.extend(self.encode_functions(&names.functions));
         columns.extend(self.encode_locations(&names.locations));
         columns.extend(self.callees.encode(names, stacks));
+        let mut first_lines = Column::default();
+        names.functions.iter().for_each(|function| first_lines.push(function.line.into()));
+        columns.push(first_lines);
         columns
     }
 
@@ -64,6 +67,11 @@ impl History {
         // Format 1 ends here.
         if let Ok([.., a, b, c, d, e, f, g, h]) = Cursor::split::<21>(payload) {
             self.callees.decode([a, b, c, d, e, f, g, h], stacks, &mut names)?;
+        }
+        if let Ok([.., mut first_lines]) = Cursor::split::<22>(payload) {
+            for function in &mut names.functions {
+                function.line = narrow(first_lines.number()?)?;
+            }
         }
         while files.has_more() {
             names.files.push(files.text()?);
@@ -115,6 +123,7 @@ impl History {
                 symbol: (shape & 1 != 0).then(|| symbols.text()).transpose()?,
                 address: address.transpose()?,
                 file: file_of(files.next(&mut previous_file)?)?,
+                line: 0,
             });
             self.latest_lines.push((previous_file, 0));
         }
