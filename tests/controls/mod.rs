@@ -1,12 +1,14 @@
 //! Callgrind's controls. Where Callgrind has the same, both run one phased program.
 
 mod counts;
+mod kept;
 mod outside;
 mod record;
 mod safety;
 mod stand_in;
 mod tail_calls;
 mod triggers;
+mod waiting;
 
 use std::collections::BTreeMap;
 use std::fs;

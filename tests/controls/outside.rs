@@ -53,6 +53,26 @@ fn a_recording_is_listed_and_inspected_under_the_profiled_pid() {
 }
 
 #[test]
+fn a_backtrace_shows_where_idle_threads_wait() {
+    for flags in ["", "-O0"] {
+        let Some(scratch) = &phased(flags) else { return };
+        let Some(user) = scratch.as_ordinary_user() else { return };
+        let program = "./phased first[ a ] park[ ] second[ wait ]";
+        let mut running = scratch.start(&format!("{user} ./rprof record -q {program}"));
+        assert_eq!(running.read_line(), "waiting");
+        let mut text = String::new();
+        crate::support::wait_until("both threads wait", || {
+            text = scratch.run("rprof control backtrace").stdout;
+            text.matches("), waiting:").count() == 2 && text.contains("pause")
+        });
+        assert!(text.contains("app::second") && text.contains(" main"), "{flags}: {text}");
+        assert!(!text.contains("app::first"), "{text}");
+        running.finish();
+        assert!(scratch.recording().has("phase_a"));
+    }
+}
+
+#[test]
 fn killing_saves_the_recording_and_spares_what_rprof_did_not_start() {
     let Some(scratch) = &phased("") else { return };
     let (mut running, pid) = record(scratch, "./phased a wait");

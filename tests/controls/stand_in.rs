@@ -28,6 +28,47 @@ fn qt_creator_finds_every_dump_in_its_one_file() {
 }
 
 #[test]
+fn qt_creator_gets_first_lines_and_events_that_it_does_not_rename() {
+    let Some(scratch) = &have(&["gcc"]).then(Scratch::new) else { return };
+    let source =
+        "#include \"busy.h\"\nKEEP void work(void)\n{\n\nSPIN(30);\n}\nint main() { work(); }";
+    fs::write(scratch.path("lines.c"), source).unwrap();
+    scratch.run("gcc -O2 -g -I$W lines.c -o lines");
+    scratch.run(&format!("{RPROF} --callgrind-out-file=callgrind.out.f1 ./lines"));
+    let text = &files(scratch)["callgrind.out.f1"];
+    let (before, _) = text.split_once(") work\n").unwrap();
+    let block =
+        text.split_once(&format!("\nfn=({})", before.rsplit_once('(').unwrap().1)).unwrap().1;
+    assert_eq!(block.lines().nth(1), Some("2 0 0"), "{text}");
+    assert!(text.contains("\nevents: T S\n"), "{text}");
+}
+
+#[test]
+fn other_tools_are_the_real_valgrinds() {
+    let Some(scratch) = &have(&["valgrind"]).then(Scratch::new) else { return };
+    scratch.run(
+        "mkdir link script; ln -s $(command -v rprof) link/valgrind; \
+         printf '#!/bin/sh\\nexec rprof \"$@\"' > script/valgrind; chmod +x script/valgrind",
+    );
+    for (command, tool) in [
+        ("rprof --smc-check=stack --tool=memcheck", "Memcheck"),
+        ("rprof --tool=callgrind --tool=none", "Nulgrind"),
+        ("valgrind", "Memcheck"),
+    ] {
+        let line =
+            format!("PATH=$PWD/link:$PWD/script:$PATH; {command} sh -c 'exit 7' --tool=callgrind");
+        let finished = scratch.try_run(&line);
+        assert!(finished.code == Some(7) && finished.stderr.contains(tool), "{}", finished.stderr);
+    }
+    let alone = scratch.try_run("PATH=$PWD/link; valgrind --tool=memcheck true");
+    assert!(
+        alone.code == Some(1) && alone.stderr.contains("no other valgrind"),
+        "{}",
+        alone.stderr
+    );
+}
+
+#[test]
 fn kcachegrind_can_open_the_base_file_before_any_dump() {
     let Some(scratch) = &phased("") else { return };
     outcome(scratch, &format!("{RPROF} ./phased a wait"), |running| {
@@ -45,14 +86,12 @@ fn the_program_keeps_its_arguments_streams_and_status() {
     assert_eq!((finished.code, &*finished.stdout), (Some(7), "in\n"));
     assert_eq!(finished.stderr, "--tool=other --collect-jumps=yes\n");
     assert!(scratch.run("cat log.*").stdout.starts_with("rprof: ignoring --collect-jumps: "));
-    assert!(!scratch.path("rprof.data").exists());
 }
 
 #[test]
 fn a_mistake_is_refused_before_the_program_runs() {
     let scratch = &Scratch::new();
     for (options, cause) in [
-        ("--tool=memcheck", "callgrind"),
         ("--tool=callgrind --dump-befor=f", "--dump-before"),
         ("--tool=callgrind --instr-atstart=later", "--instr-atstart"),
         ("--tool=callgrind --callgrind-out-file=%q{UNSET}", "\"UNSET\" is not set"),

@@ -191,13 +191,22 @@ impl Controller for TriggerController {
         };
         probes.clear_wakeups();
         let stopped = controller.exec_stop().and_then(|stop| stop.has_caught().then_some(stop.pid));
-        session.drain();
+        let awaits_dump =
+            stopped.is_some() && controller.exec_stop().is_some_and(|it| it.is_at_probe());
+        if awaits_dump {
+            session.drain_all()
+        } else {
+            session.drain()
+        }
         if let Some(pid) = stopped {
             examine_stopped(session, Task { pid, tid: pid });
         }
         watch_calls_and_arm(session);
         if let Some(stop) = session.controller_mut().exec_stop().filter(|_| stopped.is_some()) {
-            stop.release();
+            let resume = stop.release();
+            if awaits_dump {
+                session.inspect_in_turn(move |_| drop(resume));
+            }
         }
         end_overwritten_calls(session);
     }

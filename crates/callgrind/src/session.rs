@@ -64,7 +64,7 @@ impl Session {
             return Err(Error::CannotProbe);
         }
         // A run whose costs would be lost does not begin.
-        if destination.is_none() {
+        if is_valgrind {
             files.check(std::process::id())?;
         }
         let mut probes = None;

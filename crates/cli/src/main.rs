@@ -48,7 +48,7 @@ fn main() -> ExitCode {
     env_logger::Builder::from_env(env_logger::Env::new().filter_or("RPROF_LOG", "off")).init();
     rprof_symbols::install_sigbus_handler();
     let outcome = match recording::Valgrind::from_command_line() {
-        Some(valgrind) => valgrind.run(),
+        Some(valgrind) => valgrind.and_then(recording::Valgrind::run),
         None => match Cli::parse_from(command_line()).command {
             Command::Recording(command) => command.run(),
             Command::Top(top) => top.run().map(|()| ExitCode::SUCCESS),

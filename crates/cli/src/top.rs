@@ -138,7 +138,7 @@ impl Pace {
             if session.elapsed() >= next_update {
                 next_update = session.elapsed().saturating_add(self.delay.max(TICK));
                 let updates = updates.clone();
-                session.inspect(move |profile, _| send(&updates, profile.clone()));
+                session.inspect(move |profile| send(&updates, profile.clone()));
                 if self.zero {
                     session.end_part(Action::Zero);
                 }

@@ -47,7 +47,7 @@ pub struct Status {
     pub dumps: u32,
     /// Single words.
     pub events: Vec<String>,
-    /// The living threads that have been sampled.
+    /// The living threads that have been sampled or are blocked.
     pub threads: Vec<ThreadStatus>,
 }
 
@@ -56,7 +56,9 @@ pub struct ThreadStatus {
     pub tid: u32,
     pub name: String,
     pub costs: Vec<u64>,
-    /// That of its latest sample, outermost first.
+    #[serde(default)]
+    pub is_blocked: bool,
+    /// Where it is blocked, or else that of its latest sample. Outermost first.
     pub stack: Vec<StackEntry>,
 }
 

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 pub use export::{export, part_path};
 pub use file_name::{Error as FileNameError, FileName};
-use rprof_convert::callgrind::{Options, Part};
+use rprof_convert::callgrind::{Options, Origin, Part};
 use rprof_output::{Error, Output};
 use rprof_profile::analysis::{Code, Filter, Inlining, Selection};
 use rprof_profile::{Action, PartBoundary, Profile, Scope};
@@ -19,6 +19,7 @@ use rprof_sampler::live::{Controller, Diagnostic, Session};
 use rprof_symbols::DebugFileLocator;
 
 use crate::error::describe;
+use crate::triggers::CLIENT_REQUEST;
 
 /// Which files there are to be.
 pub struct DumpFiles {
@@ -57,12 +58,18 @@ struct Log {
     diagnostics: Vec<Diagnostic>,
     latest: Option<Written>,
     count: u32,
+    /// How many parts the recording has ended. A cumulative dump ends none.
+    ended_parts: u32,
+    /// See [`Dumps::copy_for_program`].
+    copies: Vec<PathBuf>,
 }
 
 pub struct Dumps {
     files: DumpFiles,
     /// The pid by which the first target is known, in its files and to `callgrind_control`.
     pub pid: u32,
+    /// The name of the recording, if it is kept in the folder of the files.
+    recording: Option<String>,
     /// How many parts have been written, by the pid in the files. Only the writer takes this lock.
     parts: Mutex<BTreeMap<u32, u32>>,
     log: Mutex<Log>,
@@ -71,7 +78,10 @@ pub struct Dumps {
 impl Dumps {
     /// Has the session show it each part, on the writer's thread.
     pub fn start(files: DumpFiles, pid: u32, session: &mut Session<impl Controller>) -> Arc<Self> {
-        let dumps = Arc::new(Self { files, pid, parts: Mutex::default(), log: Mutex::default() });
+        let recording =
+            session.path.as_deref().and_then(|it| name_beside(it, &files.name.path(pid)));
+        let (parts, log) = Default::default();
+        let dumps = Arc::new(Self { files, pid, recording, parts, log });
         let reader = dumps.clone();
         session.part_reader =
             Some(Arc::new(move |profile, boundary| reader.read_part(profile, boundary)));
@@ -86,7 +96,7 @@ impl Dumps {
     pub fn request(self: &Arc<Self>, session: &mut Session<impl Controller>, trigger: String) {
         if self.files.is_cumulative {
             let dumps = self.clone();
-            session.inspect(move |profile, _| dumps.dump(profile, Scope::All, Some(&trigger)));
+            session.inspect(move |profile| dumps.dump(profile, Scope::All, Some(&trigger)));
         } else {
             session.end_part(Action::Dump { trigger });
         }
@@ -127,8 +137,10 @@ impl Dumps {
         match boundary {
             Some(PartBoundary { scope, action: Action::Dump { trigger }, .. }) => {
                 self.dump(profile, *scope, Some(trigger));
+                self.log().ended_parts += 1;
             }
             None if self.files.is_always_written || self.count() > 0 => {
+                take(&mut self.log().copies).iter().for_each(|copy| drop(fs::remove_file(copy)));
                 self.dump(profile, Scope::All, None);
             }
             _ => {}
@@ -176,26 +188,47 @@ impl Dumps {
             if let Some(trigger) = trigger {
                 options.trigger = trigger.to_owned();
             }
+            options.origin = self.origin(profile, &filter);
             let base = self.files.name.path(pid);
             let is_appended = self.files.is_combined || is_stream(&base);
-            let stem = match is_numbered {
-                true => base.with_added_extension(options.part.to_string()),
-                false => base.clone(),
+            let stem = |pid| match is_numbered {
+                true => self.files.name.path(pid).with_added_extension(options.part.to_string()),
+                false => self.files.name.path(pid),
             };
             let selection = Selection::new(&code, &filter);
             let (locator, by_thread) = (DebugFileLocator::default(), self.files.by_thread);
             export(&selection, &options, &locator, by_thread, |part| {
-                let path = if is_appended { base.clone() } else { part_path(&stem, &part) };
+                let path = if is_appended { base.clone() } else { part_path(&stem(pid), &part) };
                 if is_appended {
                     append(&path, &part)?
                 } else {
-                    self.replace(&path, Some(&part))?
+                    self.replace(&path, Some(&part))?;
+                    if let [own_pid] = filter.pids[..]
+                        && let copy = part_path(&stem(own_pid), &part)
+                        && copy != path
+                        && options.trigger.starts_with(CLIENT_REQUEST)
+                    {
+                        self.copy_for_program(copy, &part);
+                    }
                 }
                 written.push(path);
                 Ok(())
             })?;
         }
         Ok(())
+    }
+
+    fn origin(&self, profile: &Profile, filter: &Filter) -> Option<Origin> {
+        let (run, part) = (profile.run.clock_start, self.log().ended_parts + 1);
+        Some(Origin { name: self.recording.clone()?, run, part, pid: filter.pids.first().copied() })
+    }
+
+    /// Under Valgrind a program's pid is the one that was started. Here the two differ, so a dump
+    /// that the program asked for is also under the program's own, for as long as that runs.
+    fn copy_for_program(&self, path: PathBuf, part: &Part) {
+        if self.replace(&path, Some(part)).is_ok() {
+            self.log().copies.push(path);
+        }
     }
 
     /// Before the first part of a process. A base file from `convert` would be counted twice.
@@ -250,6 +283,14 @@ impl Dumps {
         }
         .map(drop)
     }
+}
+
+/// The name of `file`, if it is in the same folder as `other`.
+fn name_beside(file: &Path, other: &Path) -> Option<String> {
+    let name = file.file_name()?;
+    let is_beside =
+        fs::canonicalize(other.with_file_name(name)).ok()? == fs::canonicalize(file).ok()?;
+    name.to_str().filter(|_| is_beside).map(str::to_owned)
 }
 
 /// Whether it is a device or a pipe, which can have no numbered files beside it.

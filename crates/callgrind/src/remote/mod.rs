@@ -117,7 +117,8 @@ fn tell_status(session: &mut LiveSession, dumps: Arc<Dumps>, reply: Reply) {
     let (paused, milliseconds) =
         (controller::is_paused(session), session.elapsed().as_millis() as u64);
     let counts = session.counts();
-    session.inspect(move |profile, latest| {
+    let backtraces = session.backtraces(|it, task| !it.triggers.is_left_out(task.pid));
+    session.inspect(move |profile| {
         let names = profile.events.iter().map(|it| it.name.replace(char::is_whitespace, "_"));
         reply.send(Answer::Status(Status {
             paused,
@@ -126,7 +127,7 @@ fn tell_status(session: &mut LiveSession, dumps: Arc<Dumps>, reply: Reply) {
             lost: counts.lost,
             dumps: dumps.count(),
             events: names.collect(),
-            threads: status::threads(profile, latest),
+            threads: status::threads(profile, &backtraces),
         }));
     });
 }

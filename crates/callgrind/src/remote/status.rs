@@ -1,19 +1,21 @@
-//! Where each thread was last seen, and what it has cost since the latest dump.
+//! Where each thread waits or was last seen, and what it has cost since the latest dump.
 
 use std::collections::HashMap;
 
 use rprof_control::{StackEntry, ThreadStatus};
 use rprof_profile::analysis::{Code, Inlining, Site, plain};
 use rprof_profile::{IndexVec, Profile, Sample, StackId, ThreadId};
+use rprof_sampler::live::Backtrace;
 
-pub fn threads(profile: &Profile, latest: &[(ThreadId, StackId)]) -> Vec<ThreadStatus> {
+pub fn threads(profile: &Profile, backtraces: &[Backtrace]) -> Vec<ThreadStatus> {
     let code = Code::new(profile, Inlining::Shown);
     let mut samples: IndexVec<ThreadId, Vec<&Sample>> = vec![vec![]; profile.threads.len()].into();
     profile.samples.iter().for_each(|sample| samples[sample.thread].push(sample));
-    latest.iter().map(|&(id, stack)| thread(&code, id, stack, &samples[id])).collect()
+    backtraces.iter().map(|&it| thread(&code, it, &samples[it.thread])).collect()
 }
 
-fn thread(code: &Code, id: ThreadId, stack: StackId, samples: &[&Sample]) -> ThreadStatus {
+fn thread(code: &Code, backtrace: Backtrace, samples: &[&Sample]) -> ThreadStatus {
+    let Backtrace { thread: id, stack, is_blocked } = backtrace;
     let Profile { stacks, threads, events, files, .. } = code.profile();
     let callers = |stack| std::iter::successors(Some(stack), |&it| Some(stacks.get(it)?.parent));
     // From the innermost frame to the root, which stands for the whole thread.
@@ -36,5 +38,11 @@ fn thread(code: &Code, id: ThreadId, stack: StackId, samples: &[&Sample]) -> Thr
         entries.extend(sites.iter().rev().map(entry));
     }
     entries.reverse();
-    ThreadStatus { tid: threads[id].tid, name: threads[id].name.clone(), costs, stack: entries }
+    ThreadStatus {
+        tid: threads[id].tid,
+        name: threads[id].name.clone(),
+        costs,
+        is_blocked,
+        stack: entries,
+    }
 }

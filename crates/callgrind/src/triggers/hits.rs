@@ -7,7 +7,7 @@ use rprof_sampler::{Callchain, Hit, Task};
 use rprof_symbols::sites::{Operand, Request};
 
 use super::site_index::{Function, Site};
-use super::{Call, ProbeSiteIndex, Role, Thread, Triggers, holds, returns_from};
+use super::{CLIENT_REQUEST, Call, ProbeSiteIndex, Role, Thread, Triggers, holds, returns_from};
 
 /// Of the text of `CALLGRIND_DUMP_STATS_AT`.
 const LONGEST_HINT: usize = 1024;
@@ -97,7 +97,7 @@ impl Triggers {
     }
 
     fn dump_on_request(&mut self, task: Task, hint: &str) {
-        self.dump(Scope::Process(task.pid), format!("Client Request{hint}"));
+        self.dump(Scope::Process(task.pid), format!("{CLIENT_REQUEST}{hint}"));
     }
 
     fn thread(&mut self, task: Task) -> &mut Thread {
@@ -107,7 +107,7 @@ impl Triggers {
     }
 }
 
-/// The program has gone on since the hit, so its memory is the last resort.
+/// The program may have gone on since the hit, so its memory is the last resort.
 fn hint(operand: Operand, &Hit { task, user, chain }: &Hit, site_index: &ProbeSiteIndex) -> String {
     let address = match operand {
         Operand::Register(register) => user.registers.value(register).unwrap_or(0),

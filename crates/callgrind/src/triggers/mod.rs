@@ -25,6 +25,9 @@ use site_index::{ProbeGroup, ProbeSiteIndex};
 
 use crate::rules::{Role, Rules};
 
+/// How the trigger of a macro's dump begins.
+pub const CLIENT_REQUEST: &str = "Client Request";
+
 /// Something that the probes or the user have to know of.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Discovery {
@@ -151,7 +154,7 @@ impl Triggers {
         groups.into_iter().map(ProbeGroup::into_request).collect()
     }
 
-    fn is_left_out(&self, pid: u32) -> bool {
+    pub fn is_left_out(&self, pid: u32) -> bool {
         self.children.get(&pid) == Some(&true)
     }
 

@@ -60,11 +60,11 @@ impl ProbeGroup {
 }
 
 pub fn probe_at_call_end<A>(address: A) -> Probe<A> {
-    Probe { address, needs_stack: false, wakes: true }
+    Probe { address, needs_stack: false, wakes: true, holds: false }
 }
 
 fn probe(address: LinkAddress, needs_stack: bool) -> Probe<LinkAddress> {
-    Probe { address, needs_stack, wakes: needs_stack }
+    Probe { address, needs_stack, wakes: needs_stack, holds: false }
 }
 
 /// The functions of one name, in whichever library.
@@ -183,10 +183,8 @@ impl ProbeSiteIndex {
         let mut probe_groups = Vec::new();
         for region in regions.iter() {
             let place = |&ProbeGroup { ref name, purpose, only_ends_parts, ref probes }| {
-                let probes = probes.iter().map(|&Probe { address, needs_stack, wakes }| Probe {
-                    address: region.bias.runtime(address),
-                    needs_stack,
-                    wakes,
+                let probes = probes.iter().map(|&Probe { address, needs_stack, wakes, holds }| {
+                    Probe { address: region.bias.runtime(address), needs_stack, wakes, holds }
                 });
                 let probes = probes.filter(|it| region.addresses().contains(&it.address)).collect();
                 (
@@ -280,8 +278,10 @@ impl LibrarySites {
         if is_trigger || needs_entry_probe {
             let needs_stack = is_trigger
                 && (rules.has(Role::ToggleCollect) || roles.iter().any(|role| role.ends_parts()));
-            let entry =
-                |address| Probe { address, needs_stack, wakes: needs_stack || needs_entry_probe };
+            let entry = |address| Probe {
+                wakes: needs_stack || needs_entry_probe,
+                ..probe(address, needs_stack)
+            };
             entries.iter().for_each(|&it| self.sites.entry(it).or_default().enters = Some(index));
             let mut probes: BTreeMap<LinkAddress, Probe<_>> =
                 entries.iter().map(|&it| (it, entry(it))).collect();
@@ -333,11 +333,14 @@ impl LibrarySites {
                 self.sites.entry(site.address).or_default().request = Some(site.request);
             }
             let has_text = |site: &RequestSite| matches!(site.request, Request::DumpAt(_));
+            // A program may read its dump as soon as the macro returns, as Qt Test does.
+            let holds = matches!(group[0].request, Request::Dump | Request::DumpAt(_));
+            let probe = |site: &RequestSite| Probe { holds, ..probe(site.address, has_text(site)) };
             self.probe_groups.push(ProbeGroup {
                 name: name(&group[0]).to_owned(),
                 purpose: Purpose::Trigger,
                 only_ends_parts: ends_parts(group[0].request),
-                probes: group.iter().map(|it| probe(it.address, has_text(it))).collect(),
+                probes: group.iter().map(probe).collect(),
             });
         }
     }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use clap::builder::ArgPredicate;
 use rprof_api::load::{Contents, Format, InputFile, join_events};
 use rprof_api::{Error, LoadOptions};
 use rprof_profile::Profile;
@@ -53,12 +54,16 @@ pub struct Args {
     /// Accepted as perf's; rprof reads any user's recording
     #[arg(short, long, hide = true)]
     force: bool,
+
+    /// Read a dump as it stands, even if the recording that it was made from is beside it
+    #[arg(long, default_value_if("event", ArgPredicate::IsPresent, "true"))]
+    pub no_recording: bool,
 }
 
 impl Args {
     /// For the commands that name several files.
     pub fn of(path: &Path, split: bool) -> Self {
-        Self { file: Some(path.to_owned()), split, ..Self::default() }
+        Self { file: Some(path.to_owned()), split, no_recording: true, ..Self::default() }
     }
 
     /// Takes a word that stood in another's place as the file to read, unless one was named.
@@ -120,6 +125,9 @@ impl Args {
             LoadOptions { parts: self.part.clone(), split_events, debug_files: self.finder() };
         let Contents { mut profile, damage } = read(input, &options.debug_files)?;
         damage.iter().for_each(warn);
+        if (!self.no_recording || !self.debug_dir.is_empty()) && self.part.is_empty() {
+            profile = super::origin::samples_of(&profile, path).unwrap_or(profile);
+        }
         let mut line = StatusLine::new(false);
         options.apply(&mut profile, &mut |progress| line.tell(progress))?;
         line.clear();

@@ -8,6 +8,7 @@ mod filter;
 mod input;
 mod merge;
 pub mod notation;
+mod origin;
 pub mod output;
 mod report;
 mod script;

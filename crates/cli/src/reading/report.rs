@@ -112,6 +112,8 @@ impl Args {
         if let Some(file) = self.call_graph.as_mut().and_then(|spec| spec.file.take()) {
             ensure!(self.input.take_file(&file), "`{}` is not a value of -g", file.display());
         }
+        // Scripts rely on a Callgrind file's own events and calls.
+        self.input.no_recording |= self.json;
         let profile = self.input.load()?;
         let code = self.filter.code(&profile);
         let mut filter = self.filter.resolve(&profile)?;

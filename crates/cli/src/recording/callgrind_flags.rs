@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::builder::BoolishValueParser;
 use rprof_callgrind::{DumpFiles, FileName, Interval, Role, Rules, Settings};
+use rprof_convert::callgrind::Options;
 use rprof_profile::analysis::Pattern;
 
 use crate::callgrind_files::Detail;
@@ -155,7 +156,7 @@ impl Flags {
             is_cumulative: for_qt_creator,
             is_combined: self.combine_dumps == Some(true),
             by_thread,
-            options: self.detail.options(0),
+            options: Options { for_qt_creator, ..self.detail.options(0) },
         };
         let vgdb_prefix =
             self.vgdb_prefix.unwrap_or_else(|| std::env::temp_dir().join("vgdb-pipe"));

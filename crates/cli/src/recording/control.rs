@@ -27,7 +27,7 @@ enum Verb {
     List,
     /// Show how a recording is going, and each thread's cost since the latest dump
     Status,
-    /// Show the stack of each thread's latest sample
+    /// Show where each thread waits, or else the stack of its latest sample
     Backtrace,
     /// Write the costs since the latest dump to callgrind.out.PID.N
     Dump {
@@ -143,7 +143,8 @@ fn backtrace(out: &mut impl Write, status: &Status) -> io::Result<()> {
         say("no living thread has been sampled");
     }
     for thread in &status.threads {
-        writeln!(out, "Thread {} ({}), at its latest sample:", thread.tid, plain(&thread.name))?;
+        let moment = if thread.is_blocked { "waiting" } else { "at its latest sample" };
+        writeln!(out, "Thread {} ({}), {moment}:", thread.tid, plain(&thread.name))?;
         for (depth, entry) in thread.stack.iter().rev().enumerate() {
             let source = entry.source.as_ref().map_or(String::new(), |it| format!(" at {it}"));
             writeln!(out, "  #{depth:<3} {}{}", plain(&entry.function), plain(&source))?;

@@ -24,7 +24,7 @@ pub struct Job {
     pub options: Options,
     pub controls: Settings,
     /// The recording itself, if it is kept.
-    pub output: Option<PathBuf>,
+    pub output: Option<Destination>,
     pub delay: Option<Duration>,
     pub duration: Option<Duration>,
     pub verbose: bool,
@@ -44,11 +44,19 @@ struct Reporter {
 
 impl Job {
     pub fn run(self, line: StatusLine) -> Result<ExitCode> {
+        self.run_and_tell(line, |_| ())
+    }
+
+    /// `started` is told the path of the recording, once that is in place.
+    pub fn run_and_tell(self, line: StatusLine, started: impl FnOnce(&Path)) -> Result<ExitCode> {
         let mut signals = Signals::catch()?;
-        let destination = self.output.as_deref().map(Destination::prepare).transpose()?;
         let is_valgrind = self.controls.is_valgrind;
         let (mut session, launched) =
-            Session::start(self.target, &self.options, destination, self.controls)?;
+            Session::start(self.target, &self.options, self.output, self.controls)?;
+        let output = session.live().path.clone();
+        if let Some(path) = &output {
+            started(path);
+        }
         // Under Valgrind, the pid that was started is the program's.
         signals.pass_on_to(launched.as_ref(), is_valgrind);
 
@@ -78,7 +86,7 @@ impl Job {
             }
             None => Patience::Wait,
         };
-        let saved = reporter.finish(session, self.output.as_deref(), patience);
+        let saved = reporter.finish(session, output.as_deref(), patience);
         // Whatever became of the recording, the command is not left behind.
         let status =
             launched.map_or(Ok(ExitCode::SUCCESS), |child| signals.wait_for(child, reason));

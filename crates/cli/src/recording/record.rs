@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use rprof_output::Destination;
 use rprof_sampler::live::Options;
 
 use super::branch_flags::BranchFlags;
@@ -20,9 +21,9 @@ use crate::messages::StatusLine;
 #[command(override_usage = "rprof record [OPTIONS] [--] COMMAND [ARGS]...\n       \
                             rprof record [OPTIONS] -p PID [-- sleep SECONDS]")]
 pub struct Record {
-    /// The file to write. An earlier one gets `.old` added to its name
+    /// The file to write, with %p for the profiled pid. An earlier one gets `.old` added to its name
     #[arg(short, long, value_name = "FILE", default_value = "rprof.data")]
-    output: PathBuf,
+    pub output: PathBuf,
 
     /// Stop after sampling for this long: seconds, or a time such as 500ms or 2min
     #[arg(long, value_name = "TIME", value_parser = flags::seconds)]
@@ -34,11 +35,11 @@ pub struct Record {
 
     /// Print nothing but errors
     #[arg(short, long)]
-    quiet: bool,
+    pub quiet: bool,
 
     /// Say how sampling is set up, which libraries are loaded and which dumps are made
     #[arg(short, long, action = clap::ArgAction::Count)]
-    verbose: u8,
+    pub verbose: u8,
 
     /// Accepted as in perf: an earlier file is never in the way
     #[arg(short = 'f', long = "force", hide_short_help = true)]
@@ -78,6 +79,11 @@ pub struct Record {
 
 impl Record {
     pub fn run(self) -> anyhow::Result<ExitCode> {
+        let line = StatusLine::new(self.quiet);
+        self.into_job()?.run(line)
+    }
+
+    pub fn into_job(self) -> anyhow::Result<Job> {
         anyhow::ensure!(
             self.output.as_os_str() != "-",
             "standard output is the command's: give -o a file or a named pipe"
@@ -94,12 +100,12 @@ impl Record {
             },
             target: self.target.resolve()?,
             controls,
-            output: Some(self.output),
+            output: Some(Destination::prepare(&self.output)?),
             delay: self.delay,
             duration: self.duration,
             verbose: self.verbose > 0,
         };
         self.topdown.add_to(&mut job.options, &job.target)?;
-        job.run(StatusLine::new(self.quiet))
+        Ok(job)
     }
 }

@@ -2,6 +2,8 @@
 //! gprof2dot and Qt Creator agree.
 
 mod call_instruction;
+mod letters;
+mod origin;
 mod reader;
 mod siblings;
 mod writer;
@@ -13,6 +15,7 @@ use rprof_profile::{FrameId, FrameKind, IndexVec, Library, LibraryId, Profile, S
 pub use rprof_unwind::Image;
 use rustc_hash::FxHashMap;
 
+pub use self::origin::Origin;
 pub use self::reader::{Error, Fault, Loaded, read};
 pub use self::siblings::Siblings;
 
@@ -30,6 +33,9 @@ pub struct Options {
     /// Whether to write the jumps that branch records have.
     pub jumps: bool,
     pub separation: Separation,
+    /// Whether each event is named by one letter.
+    pub for_qt_creator: bool,
+    pub origin: Option<Origin>,
 }
 
 impl Options {
@@ -42,6 +48,8 @@ impl Options {
             instructions: true,
             jumps: false,
             separation: Separation::default(),
+            for_qt_creator: false,
+            origin: None,
         }
     }
 }

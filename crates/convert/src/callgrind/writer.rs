@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::io::{self, Write};
 
-use rprof_profile::analysis::{Call, Cost, Node, NodeId, NodeJump, Position, plain};
+use rprof_profile::analysis::{Call, Cost, Node, NodeId, NodeJump, Position, SourceLine, plain};
 use rprof_profile::{Basis, Event, FileId, LibraryId, Recursion, Unit};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Part;
+use super::{Part, letters};
 
 /// Qt Creator reads signed numbers.
 const LARGEST: u64 = i64::MAX as u64;
@@ -118,8 +118,15 @@ impl<W: Write> Writer<'_, W> {
                 None => {}
             }
         }
+        if let Some(origin) = &options.origin {
+            writeln!(out, "desc: {}", plain(&origin.to_string()))?;
+        }
+        let mut columns = column_names(&graph.events, self.has_samples);
+        if options.for_qt_creator {
+            writeln!(out, "desc: {}", letters::abbreviate(&mut columns))?;
+        }
         writeln!(out, "positions: {}line", if options.instructions { "instr " } else { "" })?;
-        writeln!(out, "events: {}", column_names(&graph.events, self.has_samples).join(" "))?;
+        writeln!(out, "events: {}", columns.join(" "))?;
         write!(out, "summary:")?;
         self.costs(&graph.total)
     }
@@ -129,6 +136,12 @@ impl<W: Write> Writer<'_, W> {
         self.object("ob", node.library)?;
         self.file("fl", node.file)?;
         self.name("fn", id)?;
+        if let Some(first) = self.first_line(node)
+            && node.positions.first().is_none_or(|(position, _)| *position != first)
+        {
+            self.position(&first)?;
+            self.costs(&vec![Cost::default(); node.inclusive.len()])?;
+        }
         let mut file = node.file;
         let mut calls = node.calls.iter().peekable();
         let mut jumps = node.jumps.iter().peekable();
@@ -150,6 +163,14 @@ impl<W: Write> Writer<'_, W> {
         Ok(())
     }
 
+    /// Qt Creator shows a function's cost on the first line that the file has of it. With addresses
+    /// there is none to give, since KCachegrind would move that instruction to this line.
+    fn first_line(&self, node: &Node) -> Option<Position> {
+        let source = SourceLine { file: node.file, line: node.line };
+        (node.line > 0 && !self.part.options.instructions)
+            .then_some(Position { source, address: 0 })
+    }
+
     fn call(&mut self, caller: NodeId, call: &Call) -> io::Result<()> {
         let callee = &self.part.graph.nodes[call.callee];
         self.object("cob", callee.library)?;
@@ -159,7 +180,7 @@ impl<W: Write> Writer<'_, W> {
         write!(self.out, "calls={} ", call.count.clamp(1, LARGEST))?;
         let mut positions = callee.positions.iter().map(|&(position, _)| position);
         let entry = positions.find(|position| position.source.file == callee.file);
-        self.position(&entry.unwrap_or_default())?;
+        self.position(&self.first_line(callee).or(entry).unwrap_or_default())?;
         writeln!(self.out)?;
         self.position(&call.position)?;
         // gprof2dot fails an assertion on a cycle with calls that cost nothing, as repeated calls
@@ -322,6 +343,24 @@ totals: 9000000 9
         profile.locations[1].file = Some(profile.files.push("/src/cases.inc".to_owned()));
         let text = text(&profile, &Options { instructions: false, ..Options::new(1) });
         assert!(text.contains("main\n2 1000000 1\nfi=(2) /src/cases.inc\n90 1000000 1\n"));
+    }
+
+    #[test]
+    fn a_function_begins_with_its_first_line() {
+        let mut profile = testing::profile("main:12;leaf:5 1");
+        (profile.functions[0].line, profile.functions[1].line) = (10, 5);
+        let text = text(&profile, &Options { instructions: false, ..Options::new(1) });
+        assert!(text.contains("fn=(1) main\n10 0 0\n12 0 0\n"), "{text}");
+        assert!(text.contains("fn=(2)\n5 1000000 1\n\n"), "{text}");
+    }
+
+    #[test]
+    fn qt_creators_events_are_letters_that_read_back_as_names() {
+        let profile = testing::profile("main:2 1");
+        let text = text(&profile, &Options { for_qt_creator: true, ..Options::new(1) });
+        assert!(text.contains("\nevents: T S\n"), "{text}");
+        let events = crate::callgrind::read(text.as_bytes()).unwrap().profile.events;
+        assert!(events.iter().map(|it| &it.name).eq(["cpuClockNs", "Samples"]));
     }
 
     #[test]

@@ -66,6 +66,20 @@ impl Profile {
         })
     }
 
+    /// Drops all but what one part has of `scope`. The profile is then no longer divided.
+    pub fn keep_part_of(&mut self, part: u32, scope: Scope) {
+        self.keep_parts(|it| it == part);
+        self.boundaries.clear();
+        let Profile { samples, calls, branch_stacks, threads, status, .. } = self;
+        let before = samples.len();
+        samples.retain(|sample| scope.holds(&threads[sample.thread]));
+        calls.retain(|call| scope.holds(&threads[call.thread]));
+        branch_stacks.retain(|stack| scope.holds(&threads[stack.thread]));
+        if samples.len() < before {
+            status.forget_counts();
+        }
+    }
+
     /// Drops what was zeroed, and the parts whose numbers are not `wanted`.
     pub fn keep_parts(&mut self, mut wanted: impl FnMut(u32) -> bool) {
         let mut part = 0;

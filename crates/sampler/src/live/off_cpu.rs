@@ -2,7 +2,7 @@
 //! when sampling began and, without the right to sample the kernel, all others too.
 
 use rprof_address::RuntimeAddress;
-use rprof_profile::{EventId, Unwinding};
+use rprof_profile::{EventId, StackId, ThreadId, Unwinding};
 use rprof_unwind::{Piece, Registers, WordSize};
 
 use super::deep_stacks::TargetMemory;
@@ -26,7 +26,7 @@ const RELISTING: u64 = 500_000_000;
 pub struct OffCpuStacks {
     /// `None` unless blocked time is recorded.
     event: Option<EventId>,
-    thread_map: ThreadMap,
+    pub thread_map: ThreadMap,
     unwinding: Unwinding,
     top: Vec<u8>,
     rest: BlockedStack,
@@ -81,18 +81,41 @@ impl OffCpuStacks {
             self.list(recorder, host);
         }
         for task in recorder.waits.unexplained(horizon) {
-            let Some(registers) = registers(task) else { continue };
-            self.top.resize(FIRST_READ, 0);
-            let length = proc::read_memory(task.tid, registers.sp(), &mut self.top);
+            let Some(sample) = read_sample(task, self.unwinding, &mut self.top) else { continue };
             self.rest.read_by = now();
-            let (ip, stack) = (RuntimeAddress(registers.ip()), &self.top[..length]);
-            let user = UserState { registers, stack, stopped_early: false, in_system_call: false };
-            let user = (self.unwinding != Unwinding::None).then_some(user);
-            let sample = RawSample { ip, user, ..RawSample::default() };
             recorder.synthesize(task, host);
             recorder.explain_wait(task, &sample, &mut self.rest, |rest| rest.read_by);
         }
     }
+
+    /// The stack of a thread, if it stays blocked while that is read.
+    pub fn backtrace(
+        &mut self,
+        task: Task,
+        recorder: &mut Recorder<impl Hooks>,
+        host: &mut LiveHost,
+    ) -> Option<(ThreadId, StackId)> {
+        let switches = || {
+            ["voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"]
+                .map(|key| proc::status_field(task.tid, key))
+        };
+        let before = is_blocked(task).then(switches)?;
+        recorder.synthesize(task, host);
+        let sample = read_sample(task, self.unwinding, &mut self.top)?;
+        let backtrace = recorder.backtrace(task, &sample, &mut self.rest);
+        (is_blocked(task) && switches() == before).then_some(backtrace)
+    }
+}
+
+/// What a sample of a blocked thread would hold. `top` gets the top of its stack.
+fn read_sample(task: Task, unwinding: Unwinding, top: &mut Vec<u8>) -> Option<RawSample<'_>> {
+    let registers = registers(task)?;
+    top.resize(FIRST_READ, 0);
+    let length = proc::read_memory(task.tid, registers.sp(), top);
+    let (ip, stack) = (RuntimeAddress(registers.ip()), &top[..length]);
+    let user = UserState { registers, stack, stopped_early: false, in_system_call: false };
+    let user = (unwinding != Unwinding::None).then_some(user);
+    Some(RawSample { ip, user, ..RawSample::default() })
 }
 
 /// Reads the rest of a deep stack. It stays as it is for as long as its thread sleeps.

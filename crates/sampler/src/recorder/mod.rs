@@ -2,6 +2,7 @@
 //! beyond the records it asks of a [`Host`].
 
 mod address_spaces;
+mod backtrace;
 mod batch;
 mod branches;
 mod calls;

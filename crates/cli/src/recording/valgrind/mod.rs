@@ -1,14 +1,17 @@
 //! `rprof --tool=callgrind`, which takes Valgrind's command line.
 
 mod options;
+mod other_tools;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
 use rprof_callgrind::FileName;
+use rprof_output::Destination;
 use rprof_sampler::live::{Options, Target, real_counters};
 use rprof_sampler::spec;
 
@@ -26,8 +29,12 @@ use crate::messages::StatusLine;
 // The flags for sampling refer to one that only other targets have.
 #[command(group = clap::ArgGroup::new("cpus"))]
 pub struct Valgrind {
-    #[arg(long, value_parser = ["callgrind"], hide = true)]
+    #[arg(long, hide = true)]
     tool: String,
+
+    /// The recording, with %p for the pid; /dev/null keeps none [default: rprof.data, beside the Callgrind files]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<OsString>,
 
     /// Print nothing but errors
     #[arg(short, long)]
@@ -76,19 +83,25 @@ pub struct Valgrind {
 }
 
 impl Valgrind {
-    /// `None` unless a `--tool` comes before the first word that is no option.
-    pub fn from_command_line() -> Option<Valgrind> {
+    /// `None` unless a `--tool` comes before the first word that is no option. For any other tool
+    /// than Callgrind, it returns only if the real Valgrind cannot be run.
+    pub fn from_command_line() -> Option<Result<Valgrind>> {
         let mut words: Vec<OsString> = std::env::args_os().collect();
         let is_option =
             |word: &&OsString| word.as_encoded_bytes().starts_with(b"-") && *word != "--";
         let end = 1 + words.iter().skip(1).take_while(is_option).count();
-        let is_tool = |word: &OsString| word.as_encoded_bytes().starts_with(b"--tool=");
-        words.get(1..end)?.iter().any(is_tool).then_some(())?;
+        let is_tool = |word: &&OsString| word.as_encoded_bytes().starts_with(b"--tool=");
+        match words.get(1..end)?.iter().rfind(is_tool) {
+            Some(tool) if tool == "--tool=callgrind" => {}
+            // Under that name, no tool means Memcheck.
+            None if !Path::new(&words[0]).ends_with("valgrind") => return None,
+            _ => return Some(Err(other_tools::exec(&words[1..]))),
+        }
         let reads_defaults = !words[1..end].iter().any(|word| word == "--command-line-only=yes");
         let defaults = if reads_defaults { options::defaults() } else { Vec::new() };
         let (options, remarks) = options::translate(&[&defaults, &words[1..end]].concat());
         words.splice(1..end, options);
-        Some(Valgrind { remarks, ..Valgrind::parse_from(words) })
+        Some(Ok(Valgrind { remarks, ..Valgrind::parse_from(words) }))
     }
 
     pub fn run(self) -> Result<ExitCode> {
@@ -107,15 +120,17 @@ impl Valgrind {
         controls.rules.skips_other_programs = self.trace_children != Some(true);
         let command = inherited::command(&self.program[0], &self.program[1..]);
         let (target, verbose) = (Target::Command(command), self.verbose > 0);
-        Job { target, options, controls, output: None, delay: None, duration: None, verbose }
-            .run(line)
+        let output = match &self.output {
+            Some(name) => Some(Destination::prepare(&own_path(name, "--output")?)?),
+            None => usual_recording(&controls.files.name),
+        };
+        Job { target, options, controls, output, delay: None, duration: None, verbose }.run(line)
     }
 
     fn log(&self) -> Result<Option<File>> {
         match (&self.log_file, self.log_fd) {
             (Some(name), _) => {
-                let name = FileName::parse(name).context("--log-file is not understood")?;
-                Ok(Some(rprof_output::create(&name.path(std::process::id()), |_| Ok(()))?))
+                Ok(Some(rprof_output::create(&own_path(name, "--log-file")?, |_| Ok(()))?))
             }
             (None, None | Some(2)) => Ok(None),
             (None, Some(fd)) => {
@@ -123,6 +138,24 @@ impl Valgrind {
             }
         }
     }
+}
+
+fn own_path(pattern: &OsStr, flag: &str) -> Result<PathBuf> {
+    let name = FileName::parse(pattern).with_context(|| format!("{flag} is not understood"))?;
+    Ok(name.path(std::process::id()))
+}
+
+/// Valgrind has no such file, so a run must not fail for the sake of it: not when several run in one
+/// folder, and not when the Callgrind file is a device.
+fn usual_recording(files: &FileName) -> Option<Destination> {
+    let pid = std::process::id();
+    let base = files.path(pid);
+    let is_device = base.metadata().is_ok_and(|file| !file.is_file())
+        || base.is_symlink() && base.starts_with("/dev");
+    let path =
+        Some(base.with_file_name("rprof.data")).filter(|path| !is_device && *path != base)?;
+    let destination = Destination::prepare_either(&path, format!("rprof.{pid}.data").into());
+    destination.inspect_err(|error| log::debug!("keeping no recording: {error}")).ok()
 }
 
 fn add_real_counters(options: &mut Options, [caches, branches]: [bool; 2], line: &mut StatusLine) {

@@ -66,6 +66,9 @@ impl Parser {
     pub fn finish(mut self) -> Option<File> {
         self.file.sections.push(self.section);
         (self.file.events, self.file.negated) = (self.events.names, self.events.negated);
+        if self.file.creator.starts_with("rprof") {
+            crate::callgrind::letters::expand(&mut self.file.events, &mut self.file.notes);
+        }
         (!self.file.events.is_empty()).then_some(self.file)
     }
 

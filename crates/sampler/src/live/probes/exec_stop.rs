@@ -1,8 +1,7 @@
-//! Holds a launched program whenever it has new code, until that is probed.
+//! Holds a launched program whenever it has new code, until that is probed, and at its [`Holds`].
 //!
-//! A [`StopEvent`] is a perf event whose overflow has the kernel send SIGSTOP to the thread that caused it.
-//! One is at the first page fault after exec, and one at the function by which the dynamic loader
-//! tells debuggers of libraries. Only rprof's own child is held, since a parent can see a stop.
+//! One [`StopEvent`] is at the first page fault after exec, and one at the function by which the
+//! dynamic loader tells debuggers of libraries. Only rprof's own child is held, since a parent can see a stop.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -14,54 +13,14 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
-use perf_event_open_sys::bindings::{PERF_COUNT_SW_PAGE_FAULTS, perf_event_attr};
 use rprof_address::RuntimeAddress;
 use rustc_hash::FxHashMap;
 
-use super::events;
+use super::holds::Holds;
 use super::resume_on_death::ResumeOnDeath;
-use crate::live::events::attrs;
+use super::stop_event::StopEvent;
 use crate::live::proc;
-use crate::sys::{Counter, EventTarget, process};
-
-struct StopEvent {
-    counter: Counter,
-    /// How often it had been reached at the latest release.
-    passed: u64,
-}
-
-impl StopEvent {
-    fn open(attr: &perf_event_attr, scope: EventTarget) -> nix::Result<StopEvent> {
-        let counter = Counter::open(attr, scope, None)?;
-        if let EventTarget::Thread(tid) = scope {
-            process::send_signals_to(counter.as_fd(), tid)?;
-        }
-        process::signal_on_activity(counter.as_fd(), Signal::SIGSTOP)?;
-        Ok(StopEvent { counter, passed: 0 })
-    }
-
-    fn at_exec(scope: EventTarget) -> nix::Result<StopEvent> {
-        let mut attr = attrs::dummy();
-        attr.config = PERF_COUNT_SW_PAGE_FAULTS.into();
-        attr.sample_period = 1;
-        attr.set_disabled(1);
-        attr.set_enable_on_exec(1);
-        attr.set_inherit(matches!(scope, EventTarget::CallingThread).into());
-        StopEvent::open(&attr, scope)
-    }
-
-    fn is_newly_reached(&mut self) -> bool {
-        let [count] = self.counter.read().unwrap_or([self.passed]);
-        std::mem::replace(&mut self.passed, count) < count
-    }
-
-    /// Returns whether it has stopped the program since the latest release. Dropping it is not
-    /// enough, since another child of rprof has a copy of the descriptor until its exec is over.
-    fn close(mut self) -> bool {
-        self.counter.set_enabled(false).ok();
-        self.is_newly_reached()
-    }
-}
+use crate::sys::{EventTarget, process};
 
 pub struct ExecStop {
     pub pid: u32,
@@ -72,6 +31,7 @@ pub struct ExecStop {
     loader: Option<RuntimeAddress>,
     /// By thread. Each takes a debug register.
     loads: FxHashMap<u32, StopEvent>,
+    pub(super) holds: Holds,
     /// From an exec until the first release after it.
     is_starting: bool,
     /// How often the program has been held at the loader since then.
@@ -95,6 +55,7 @@ impl ExecStop {
             exec: Some(exec),
             loader: None,
             loads: FxHashMap::default(),
+            holds: Holds::default(),
             is_starting: true,
             load_stops: 0,
             outlasts_threads: false,
@@ -132,7 +93,13 @@ impl ExecStop {
             self.needs_sigcont = true;
         }
         self.loads.values_mut().for_each(|event| self.needs_sigcont |= event.is_newly_reached());
+        self.needs_sigcont |= self.holds.poll();
         self.needs_sigcont
+    }
+
+    /// Whether it has been caught at a probe that holds.
+    pub fn is_at_probe(&self) -> bool {
+        self.holds.is_reached
     }
 
     /// Whether the program is held before the first instruction after an exec.
@@ -140,21 +107,21 @@ impl ExecStop {
         self.exec.is_none()
     }
 
-    pub fn release(&mut self) {
+    /// The program goes on when the result is dropped.
+    pub fn release(&mut self) -> Resume {
+        let was_at_probe = std::mem::take(&mut self.holds.is_reached);
         if self.is_at_start() {
             let log = |errno: &_| log::debug!("the next exec will not be held: {errno}");
             self.exec = StopEvent::at_exec(EventTarget::Thread(self.pid)).inspect_err(log).ok();
             (self.is_starting, self.load_stops) = (false, 0);
-        } else {
+        } else if !was_at_probe {
             self.load_stops += 1;
         }
-        self.resume();
+        self.resume()
     }
 
-    fn resume(&mut self) {
-        if std::mem::take(&mut self.needs_sigcont) && self.pid != 0 {
-            kill(Pid::from_raw(self.pid as i32), Signal::SIGCONT).ok();
-        }
+    fn resume(&mut self) -> Resume {
+        Resume((std::mem::take(&mut self.needs_sigcont) && self.pid != 0).then_some(self.pid))
     }
 
     /// Whether code that this thread maps cannot run before a release.
@@ -178,8 +145,7 @@ impl ExecStop {
     fn add_event(&mut self, tid: u32) {
         if let Some(loader) = self.loader
             && !self.loads.contains_key(&tid)
-            && let attr = events::breakpoint(attrs::dummy(), loader)
-            && let Ok(event) = StopEvent::open(&attr, EventTarget::Thread(tid))
+            && let Ok(event) = StopEvent::at(loader, tid)
         {
             self.loads.insert(tid, event);
         }
@@ -189,7 +155,12 @@ impl ExecStop {
     /// threads is held only if `awaits_library`.
     pub fn thread_forked(&mut self, tid: u32, awaits_library: bool) {
         self.outlasts_threads |= awaits_library;
-        if self.outlasts_threads { self.add_event(tid) } else { self.set_loader(None) }
+        if self.outlasts_threads {
+            self.add_event(tid)
+        } else {
+            self.set_loader(None)
+        }
+        self.holds.thread_forked(tid);
     }
 
     /// Says that a library has something to probe. If it is a plugin, it may be loaded again.
@@ -200,9 +171,11 @@ impl ExecStop {
 
     pub(super) fn thread_exited(&mut self, tid: u32) {
         self.needs_sigcont |= self.loads.remove(&tid).is_some_and(StopEvent::close);
+        self.holds.thread_exited(tid);
     }
 
     pub(super) fn executed(&mut self) {
+        self.holds.retain(|_| false);
         self.set_loader(None);
         (self.is_starting, self.outlasts_threads) = (true, false);
     }
@@ -212,6 +185,20 @@ impl Drop for ExecStop {
     fn drop(&mut self) {
         self.set_loader(None);
         self.needs_sigcont |= self.exec.take().is_some_and(StopEvent::close);
-        self.resume();
+        self.holds.retain(|_| false);
+        self.needs_sigcont |= self.holds.is_reached;
+        drop(self.resume());
+    }
+}
+
+/// Sends SIGCONT to a held program when it is dropped, on whichever thread.
+#[must_use]
+pub struct Resume(Option<u32>);
+
+impl Drop for Resume {
+    fn drop(&mut self) {
+        if let Some(pid) = self.0 {
+            kill(Pid::from_raw(pid as i32), Signal::SIGCONT).ok();
+        }
     }
 }

@@ -3,8 +3,10 @@
 
 mod events;
 mod exec_stop;
+mod holds;
 mod request;
 mod resume_on_death;
+mod stop_event;
 mod uprobes;
 mod wakeup_rings;
 
@@ -14,7 +16,9 @@ use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 
 use events::LossTracked;
-pub use exec_stop::ExecStop;
+pub use exec_stop::{ExecStop, Resume};
+use holds::Holds;
+use nix::errno::Errno;
 pub use request::{Probe, ProbeRequest, Refusal};
 use rprof_address::RuntimeAddress;
 use rprof_profile::EventId;
@@ -132,6 +136,9 @@ impl Probes {
         self.ids.contains(&stamp.id).then_some(())?;
         let record = self.layout.decode(raw, EventId::new(0))?;
         let Payload::Sample(hit) = &record.payload else { return Some(record) };
+        if let Some(stop) = &mut self.exec_stop {
+            stop.holds.hit(stamp.task.pid, hit.ip);
+        }
         let first = self.first_ids.entry(stamp.task.tid).or_default().entry((cpu, hit.ip));
         (*first.or_insert(stamp.id) == stamp.id).then_some(record)
     }
@@ -232,18 +239,32 @@ impl Probes {
                 ..request.clone()
             }
         };
-        let requests: Vec<ProbeRequest> = requests.iter().map(unmet).collect();
+        let mut requests: Vec<ProbeRequest> = requests.iter().map(unmet).collect();
 
         let registers = self.registers(pid, &requests, rings);
+        // Only a register can hold, while a uprobe serves the others as well.
+        let holds = |request: &ProbeRequest| request.probes.iter().any(|probe| probe.holds);
+        if self.holds(pid).is_some()
+            && requests.iter().any(holds)
+            && requests.iter().map(|request| request.probes.len()).sum::<usize>() > registers
+            && self.uprobes(rings).is_some()
+        {
+            requests.sort_by_key(|request| !holds(request));
+        }
         let (fitting, mut rest) = assign_registers(&requests, registers);
         let is_requested = |probe| fitting.iter().any(|request| request.probes.contains(&probe));
         process.breakpoints.retain(|breakpoint| is_requested(breakpoint.probe));
+        self.holds(pid).into_iter().for_each(|holds| holds.retain(is_requested));
         let mut refused = Vec::new();
         for request in fitting {
-            match self.set_breakpoints(pid, &mut process, request, rings) {
+            let mut outcome = self.set_breakpoints(pid, &mut process, request, rings);
+            if outcome == Err(Errno::ENOSPC) && self.holds(pid).is_some_and(Holds::free_registers) {
+                outcome = self.set_breakpoints(pid, &mut process, request, rings);
+            }
+            match outcome {
                 Ok(()) => {}
                 // A debugger may have taken the register.
-                Err(nix::errno::Errno::ENOSPC) => rest.push(request),
+                Err(Errno::ENOSPC) => rest.push(request),
                 Err(errno) => refused.push((Refusal::Kernel(errno.desc().into()), request)),
             }
         }
@@ -259,12 +280,18 @@ impl Probes {
             }
             None => refused.extend(rest.into_iter().map(|request| (Refusal::NoRegister, request))),
         }
+        self.holds(pid).into_iter().for_each(|holds| holds.arm(pid, &process.breakpoints));
         self.processes.insert(pid, process);
         refused.retain(|(_, request)| request.is_essential);
         self.is_armed |= requests.iter().filter(|it| it.is_essential).count() > refused.len();
         Some(
             refused.into_iter().map(|(refusal, request)| (refusal, request.name.clone())).collect(),
         )
+    }
+
+    /// `None` unless it is the launched process.
+    fn holds(&mut self, pid: u32) -> Option<&mut Holds> {
+        self.exec_stop.as_mut().filter(|stop| stop.pid == pid).map(|stop| &mut stop.holds)
     }
 
     /// How many are free for probes. The [`ExecStop`] gives up its own if nothing else will do.

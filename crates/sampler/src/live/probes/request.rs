@@ -22,6 +22,9 @@ pub struct Probe<Address = RuntimeAddress> {
     pub needs_stack: bool,
     /// Whether a hit is to wake the recorder, since it may end a part or call for other probes.
     pub wakes: bool,
+    /// Whether a launched program is to stop at a hit, until it is released. That takes a debug
+    /// register, and so not a uprobe.
+    pub holds: bool,
 }
 
 /// Why a request went without its probes.

@@ -1,6 +1,7 @@
 //! A recording in progress.
 
 mod attach;
+mod backtrace;
 mod controller;
 mod poller;
 mod protected;
@@ -13,13 +14,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use backtrace::Backtrace;
 pub use controller::Controller;
 use poller::{Awaited, LONGEST_WAIT, Poller};
 use protected::Protected;
 use rprof_address::RuntimeAddress;
-use rprof_profile::{
-    Action, Event, PartBoundary, Profile, Record, Run, Scope, StackId, Status, ThreadId,
-};
+use rprof_profile::{Action, Event, PartBoundary, Profile, Record, Run, Scope, Status};
 use rprof_symbols::Progress;
 
 use super::host::LiveHost;
@@ -56,6 +56,8 @@ pub struct Session<C = NoHooks> {
     /// Those that the caller has not taken yet.
     pub diagnostics: Vec<Diagnostic>,
     pub part_reader: Option<PartReader>,
+    /// Of the recording, if it is kept.
+    pub path: Option<PathBuf>,
     /// Time zero, on the clock of the samples.
     clock_start: u64,
     poller: Poller,
@@ -66,7 +68,6 @@ pub struct Session<C = NoHooks> {
     off_cpu_stacks: OffCpuStacks,
     protected: Protected,
     output: Output,
-    path: Option<PathBuf>,
     /// Whether the sampling events are enabled.
     is_sampling: bool,
     /// Whether the target was launched, and sampled from its start.
@@ -370,15 +371,11 @@ impl<C: Controller> Session<C> {
     }
 
     /// Shows `inspect` the current part up to now, once it is named and all earlier parts have been
-    /// read. It also gets the latest stack of each living thread.
-    pub fn inspect(
-        &mut self,
-        inspect: impl FnOnce(&Profile, &[(ThreadId, StackId)]) + Send + 'static,
-    ) {
+    /// read.
+    pub fn inspect(&mut self, inspect: impl FnOnce(&Profile) + Send + 'static) {
         self.drain();
         self.flush();
-        let stacks = self.recorder.latest_stacks();
-        self.inspect_in_turn(move |profile| inspect(profile, &stacks));
+        self.inspect_in_turn(inspect);
     }
 
     /// Runs `inspect` straight after what has been passed on to the writer so far.
@@ -449,6 +446,12 @@ impl<C: Controller> Session<C> {
     /// The code that a process has, as far as the records have been read.
     pub fn regions(&self, pid: u32) -> Option<&Regions> {
         self.recorder.regions(pid)
+    }
+
+    /// [`Session::drain`], however long that takes.
+    pub fn drain_all(&mut self) {
+        self.deadline = u64::MAX;
+        self.drain();
     }
 
     /// See [`Recorder::synthesize`].

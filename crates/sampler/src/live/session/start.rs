@@ -88,7 +88,7 @@ impl<C: Controller> Session<C> {
         let path = destination.as_ref().map(|it| it.path().to_owned());
         let output =
             start_output(destination.as_ref(), options.debug_files.clone(), own_clock_start);
-        let output = output.map_err(|error| write_error(path.clone(), error))?;
+        let output = output.map_err(|error| write_error(path, error))?;
 
         if let (Some(probes), Target::Command(command)) = (controller.probes(), &mut target) {
             let exec_stop =
@@ -155,7 +155,7 @@ impl<C: Controller> Session<C> {
             rings,
             sampling,
             output,
-            path,
+            path: None,
         };
         if child.is_none() {
             // Files are opened while nothing fills the rings, and then only new ones are left.
@@ -169,7 +169,8 @@ impl<C: Controller> Session<C> {
             let timer = child.insert(target::spawn(&mut timer)?);
             session.poller.timer = Some(target::watch_exit(timer.id())?);
         }
-        destination.map(Destination::commit).transpose()?;
+        let pid = session.run.pids.first().copied().unwrap_or(std::process::id());
+        session.path = destination.map(|it| it.commit(pid)).transpose()?;
         let is_patient = session.poller.wakes_at_each_record;
         process::ask_for_wakeups(if is_patient { Wakeups::Patient } else { Wakeups::Prompt });
         Ok((session, child))
