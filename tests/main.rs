@@ -1,5 +1,6 @@
 //! Tests that drive the real executable.
 
+mod cargo;
 mod controls;
 mod exports;
 mod names;

@@ -2,6 +2,7 @@
 
 mod branch_flags;
 mod callgrind_flags;
+mod cargo;
 mod control;
 pub mod flags;
 #[allow(unsafe_code)]
@@ -19,6 +20,9 @@ pub use valgrind::Valgrind;
 #[allow(clippy::large_enum_variant, reason = "there is only ever one")]
 pub enum Command {
     Record(record::Record),
+    Cargo(cargo::Cargo),
+    #[command(name = cargo::RUNNER, hide = true)]
+    Runner(cargo::Runner),
     Control(control::Control),
 }
 
@@ -26,6 +30,8 @@ impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Command::Record(record) => record.run(),
+            Command::Cargo(cargo) => cargo.run(),
+            Command::Runner(runner) => runner.run(),
             Command::Control(control) => control.run(),
         }
     }
