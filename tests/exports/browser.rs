@@ -3,7 +3,7 @@
 
 use std::fs;
 
-use rprof_profile::{Profile, RUNNING, Unit, Unwinding, WAITING, testing};
+use rprof_profile::{Profile, RUNNING, Record, Stack, StackId, Unit, Unwinding, WAITING, testing};
 
 use super::{CYCLE, VARIED, hostile_to_markup, web};
 use crate::reading::saved;
@@ -29,6 +29,7 @@ fn drive(browser: &str) {
         ("counted", testing::profile(COUNTED)),
         ("recursive", testing::profile(RECURSIVE)),
         ("wide", wide()),
+        ("huge", huge()),
         ("deep", deep()),
         ("tangled", tangled()),
         ("names", names()),
@@ -81,6 +82,17 @@ const RECURSIVE: &str = "main;f;other 30 \n main;f;f;leaf 20 \n main;f;f;f;leaf 
 fn wide() -> Profile {
     let calls = (0..2000).map(|n| format!("main:2;dispatch:3;small{n};malloc;inner{n} 1\n"));
     testing::profile(&(String::from_iter(calls) + "main:1;passes;big 18000"))
+}
+
+/// The same with more stacks than an SVG holds, though the added ones have no samples.
+fn huge() -> Profile {
+    let mut profile = wide();
+    let frames = profile.frames.indices().cycle();
+    let first = profile.stacks.id_count();
+    let parents = (first - 1..first + 500_000).map(StackId::new);
+    let stacks = parents.zip(frames).map(|(parent, frame)| Stack { parent, frame });
+    profile.apply(Record::Stacks(stacks.collect())).unwrap();
+    profile
 }
 
 /// `level299` is 300 rows down, on the narrower side.

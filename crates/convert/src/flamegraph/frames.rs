@@ -1,4 +1,4 @@
-//! The whole call tree, packed for the picture's script. A search has to count the boxes that are
+//! The call tree, packed for the picture's script. A search has to count the boxes that are
 //! too thin to draw too.
 
 use std::io::{self, Write};
@@ -10,6 +10,13 @@ use serde::Serialize;
 use crate::appearance::short_name;
 use crate::bytes::gzip;
 use crate::table::Table;
+
+pub struct Tree<'a> {
+    pub frames: Vec<Frame<'a>>,
+    /// The share of each function, if `frames` lacks the boxes that are not drawn.
+    pub totals: Vec<(&'a str, f64)>,
+    pub is_estimated: bool,
+}
 
 /// One box. Its start and width are shares of the whole.
 pub struct Frame<'a> {
@@ -33,25 +40,34 @@ struct Data<'a> {
     estimated: bool,
     names: Vec<(&'a str, String)>,
     looks: Vec<Option<&'a Look>>,
+    totals: Vec<(u32, f32)>,
     depth: Vec<usize>,
     width: Vec<f32>,
     name: Vec<u32>,
     look: Vec<u32>,
 }
 
-/// Writes `frames`, which are in depth-first order, as JSON in gzip in Base64.
-pub fn write(out: &mut impl Write, frames: &[Frame], estimated: bool) -> io::Result<()> {
-    let (mut names, mut looks) = (Table::default(), Table::default());
-    let data = Data {
-        estimated,
-        depth: frames.iter().map(|frame| frame.depth).collect(),
-        width: frames.iter().map(|frame| frame.width as f32).collect(),
-        name: frames.iter().map(|frame| names.id(frame.name)).collect(),
-        look: frames.iter().map(|frame| looks.id(frame.look.as_ref())).collect(),
-        names: names.rows().iter().map(|&name| (name, short_name(name).into_owned())).collect(),
-        looks: looks.into_rows(),
-    };
-    let mut encoder = EncoderWriter::new(out, &STANDARD);
-    gzip(&mut encoder, |out| Ok(serde_json::to_writer(out, &data)?))?;
-    encoder.finish().map(drop)
+impl Tree<'_> {
+    pub fn sort_depth_first(&mut self) {
+        self.frames.sort_by(|a, b| a.start.total_cmp(&b.start).then(a.depth.cmp(&b.depth)));
+    }
+
+    /// Writes JSON in gzip in Base64. The frames must have been sorted.
+    pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        let Self { frames, totals, is_estimated } = self;
+        let (mut names, mut looks) = (Table::default(), Table::default());
+        let data = Data {
+            estimated: *is_estimated,
+            totals: totals.iter().map(|&(name, total)| (names.id(name), total as f32)).collect(),
+            depth: frames.iter().map(|frame| frame.depth).collect(),
+            width: frames.iter().map(|frame| frame.width as f32).collect(),
+            name: frames.iter().map(|frame| names.id(frame.name)).collect(),
+            look: frames.iter().map(|frame| looks.id(frame.look.as_ref())).collect(),
+            names: names.rows().iter().map(|&name| (name, short_name(name).into_owned())).collect(),
+            looks: looks.into_rows(),
+        };
+        let mut encoder = EncoderWriter::new(out, &STANDARD);
+        gzip(&mut encoder, |out| Ok(serde_json::to_writer(out, &data)?))?;
+        encoder.finish().map(drop)
+    }
 }

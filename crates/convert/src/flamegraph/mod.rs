@@ -5,16 +5,22 @@ mod svg;
 
 use std::io::{self, Write};
 
-use rprof_profile::analysis::{Branch, CallTree, Direction, Selection, share};
-use rprof_profile::diff::{Change, Comparison, Path, Scale, Verdict};
+use rprof_profile::analysis::{
+    Branch, CallTree, Direction, FlatProfile, FlatRow, Selection, SortKey, share,
+};
+use rprof_profile::diff::{Change, Comparison, FunctionChange, Path, Scale, Verdict};
 use rprof_text::{change, numbers};
 
-use self::frames::{Frame, Look};
+use self::frames::{Frame, Look, Tree};
 use self::svg::Picture;
 use crate::appearance::{self, hue, shade};
 
 /// The percentage below which a box is a fraction of a pixel.
 pub const DEFAULT_THRESHOLD: f64 = 0.02;
+
+/// With more distinct stacks, the boxes that are not drawn would take megabytes and seconds. The
+/// picture then has each function's total instead.
+const MOST_STACKS: usize = 500_000;
 
 /// Draws the stacks of the first selected event, but for boxes under `threshold` percent. As in
 /// the report, a function and its direct calls to itself are one.
@@ -32,6 +38,7 @@ pub fn write(out: &mut impl Write, selection: &Selection, threshold: f64) -> io:
             fill: hue(code, symbol).map_or(GREY.to_owned(), |hue| rgb(hue.into(), 0.62, lightness)),
         }
     };
+    let is_pruned = code.profile().stacks.id_count() > MOST_STACKS;
     let mut frames = Vec::new();
     let mut pending = vec![(None, 0, 0)];
     while let Some((parent, depth, mut start)) = pending.pop() {
@@ -40,19 +47,28 @@ pub fn write(out: &mut impl Write, selection: &Selection, threshold: f64) -> io:
         for branch in branches {
             let weight = branch.total[0].weight;
             let width = share(weight, whole);
+            let is_drawn = 100.0 * width >= threshold;
+            if is_pruned && !is_drawn {
+                break;
+            }
             frames.push(Frame {
                 name: code.name(branch.symbol),
                 depth,
                 start: share(start, whole),
                 width,
-                look: (100.0 * width >= threshold).then(|| look(&branch)),
+                look: is_drawn.then(|| look(&branch)),
             });
             pending.push((Some(branch), depth + 1, start));
             start = start.saturating_add(weight);
         }
     }
+    let total =
+        |row: &FlatRow| Some((code.name(row.key.symbol?), share(row.inclusive[0].weight, whole)));
+    let functions = is_pruned.then(|| FlatProfile::of_tree(&stacks, &[SortKey::Symbol]));
+    let totals = functions.iter().flat_map(|it| &it.rows).filter_map(total).collect();
+    let tree = Tree { frames, totals, is_estimated: code.profile().graph.is_some() };
     let (title, subtitle) = (&appearance::title(selection), &appearance::total(selection));
-    Picture { title, subtitle, is_estimated: code.profile().graph.is_some() }.write(out, frames)
+    Picture { title, subtitle, tree }.write(out)
 }
 
 /// Draws the paths of two sides together, in the colour of their change.
@@ -82,8 +98,15 @@ pub fn write_diff(
         Scale::Shares => "Red has a larger share, blue a smaller",
     };
     let key = "grey is within noise. Width is old and new cost together";
-    let frames = comparison.paths(0.0).into_iter().map(frame).collect();
-    Picture { title, subtitle: &format!("{colours}, {key}"), is_estimated }.write(out, frames)
+    let is_pruned = comparison.stack_count() > MOST_STACKS;
+    let paths = comparison.paths(if is_pruned { DEFAULT_THRESHOLD } else { 0.0 });
+    let both = |change: &Change| change.old + change.new;
+    let total = |&FunctionChange { name, ref inclusive, .. }| {
+        (name.function, both(inclusive) / both(&comparison.total))
+    };
+    let totals = comparison.rows.iter().filter(|_| is_pruned).map(total).collect();
+    let tree = Tree { frames: paths.into_iter().map(frame).collect(), totals, is_estimated };
+    Picture { title, subtitle: &format!("{colours}, {key}"), tree }.write(out)
 }
 
 const GREY: &str = "#d9dce1";

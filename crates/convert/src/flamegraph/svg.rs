@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use rprof_text::shorten;
 
-use super::frames::{self, Frame};
+use super::frames::{Frame, Tree};
 use crate::appearance::{Markup, short_name};
 
 /// Each after those that it imports.
@@ -28,20 +28,21 @@ const LABELLED: f64 = 0.02;
 pub struct Picture<'a> {
     pub title: &'a str,
     pub subtitle: &'a str,
-    pub is_estimated: bool,
+    pub tree: Tree<'a>,
 }
 
 impl Picture<'_> {
     /// The elements are for viewers that run no script. The script draws its own from the data.
-    pub fn write(&self, out: &mut impl Write, mut frames: Vec<Frame>) -> io::Result<()> {
-        frames.sort_by(|a, b| a.start.total_cmp(&b.start).then(a.depth.cmp(&b.depth)));
+    pub fn write(mut self, out: &mut impl Write) -> io::Result<()> {
+        self.tree.sort_depth_first();
+        let frames = &self.tree.frames;
         let visible = || frames.iter().filter(|it| it.width >= VISIBLE && it.look.is_some());
         let rows = visible().map(|frame| frame.depth + 1).max().unwrap_or(0);
         let height = HEADER + ROW * (rows + 1);
         let title = shorten::elide(self.title, 100, 60);
         let (title, subtitle) = (Markup(&title), Markup(self.subtitle));
         let caveat =
-            if self.is_estimated { ". Stacks are estimated from a call graph" } else { "" };
+            if self.tree.is_estimated { ". Stacks are estimated from a call graph" } else { "" };
         write!(
             out,
             r##"<?xml version="1.0" encoding="UTF-8"?>
@@ -64,7 +65,7 @@ impl Picture<'_> {
 </g>
 <metadata id="data">"##
         )?;
-        frames::write(out, &frames, self.is_estimated)?;
+        self.tree.write(out)?;
         let script = script();
         write!(out, "</metadata>\n<script><![CDATA[\n{{\n{script}\n}}\n]]></script>\n</svg>\n")
     }

@@ -33,9 +33,9 @@ const STYLE: &str = concat!(
     include_str!("../../web/viewer/panels.css"),
 );
 const MODULES: &[(&str, &str)] = &modules!(
-    "boxes" "branches" "costs" "data" "dom" "edges" "flame" "graph" "keys" "labels" "layers" "link"
-    "look" "main" "panel" "pattern" "reasons" "relatives" "source" "state" "subgraph" "table"
-    "timeline" "treemap" "unpack"
+    "boxes" "branches" "costs" "data" "dom" "edges" "flame" "graph" "keys" "labels" "lanes" "layers"
+    "link" "look" "main" "nodes" "panel" "pattern" "reasons" "relatives" "source" "state" "subgraph"
+    "table" "timeline" "treemap" "unpack"
 );
 
 /// Writes the page. All text from the profile is inside its compressed data, so none is markup.

@@ -9,6 +9,7 @@ import { unpack } from "#unpack";
  * @property {boolean} estimated
  * @property {[full: string, short: string][]} names
  * @property {({ note: string, fill: string } | null)[]} looks None if the box is left out.
+ * @property {[name: number, share: number][]} totals Only if boxes that are left out have no entry.
  * @property {number[]} depth
  * @property {number[]} width A share of the whole.
  * @property {number[]} name
@@ -18,16 +19,17 @@ import { unpack } from "#unpack";
 const [HEADER, ROW] = [64, 18];
 /** The widths in pixels that can be seen, and that have room for a few letters. */
 const [VISIBLE, LABELLED] = [0.5, 24];
-/** The usual width of a letter, in pixels. */
-const LETTER = 6.5;
-/** Measuring thousands of labels would make zooming slow. */
-const pen = { measureText: (/** @type {string} */ text) => ({ width: text.length * LETTER }) };
 
 const picture = document.documentElement;
 const [frames, header, title, details, search] = /** @type {SVGTextElement[]} */ (
   ["frames", "header", "title", "details", "search"].map((id) => document.querySelector(`#${id}`))
 );
 const [command, subtitle] = [title.textContent, details.textContent];
+
+const pen = /** @type {OffscreenCanvasRenderingContext2D} */ (
+  new OffscreenCanvas(1, 1).getContext("2d")
+);
+pen.font = `12px ${getComputedStyle(details).fontFamily}`;
 
 /** @type {Data} */
 let data;
@@ -65,7 +67,7 @@ function drawBox(box, x, width) {
           place,
           tooltip,
           create("rect", { width: "100%", height: "100%", fill }),
-          create("text", { x: 4, y: 13 }, fit(pen, short, width - 4)),
+          create("text", { x: 4, y: 13 }, fit(pen, short, width - 6)),
         );
   boxOf.set(element, box);
   return element;
@@ -89,6 +91,7 @@ function draw() {
     drawing.append(drawBox(box, left, shown));
   });
   frames.replaceChildren(drawing);
+  frames.classList.toggle("searched", query !== "");
   picture.setAttribute("height", String(HEADER + ROW * (reached.length + 1)));
   search.textContent = query ? `“${cut(query, 32)}”: ${found()}` : "Search ( / )";
   write(title, command, room - search.getComputedTextLength() - 16);
@@ -112,9 +115,21 @@ function found() {
     outermost = matches[data.name[box]] ? depth : Infinity;
     if (outermost === depth) sum += 100 * data.width[box];
   });
-  if (sum === 0) return "no match";
-  const share = sum < 0.05 ? "under 0.1%" : `${sum.toFixed(1)}%`;
-  return `${share} of the total${data.estimated ? " (estimated)" : ""}`;
+  const totals = data.totals.filter(([name]) => matches[name]).map(([, share]) => 100 * share);
+  // Nothing then tells how many of the stacks that were left out have several matches.
+  const least = totals.reduce((a, b) => Math.max(a, b), sum);
+  const most = Math.max(
+    least,
+    Math.min(
+      100,
+      totals.reduce((a, b) => a + b, 0),
+    ),
+  );
+  if (most === 0) return "no match";
+  const range = new Set(
+    [least, most].map((it) => (it < 0.05 ? "under 0.1%" : `${it.toFixed(1)}%`)),
+  );
+  return `${[...range].join(" to ")} of the total${data.estimated ? " (estimated)" : ""}`;
 }
 
 /** @param {string} text */

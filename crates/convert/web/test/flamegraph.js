@@ -60,6 +60,14 @@ inBrowser("a search of an SVG counts the boxes that are too thin to draw", async
     assert.equal(await search(tab, "malloc"), "“malloc”: 10.0% of the total");
     assert.notDeepEqual(await boxesOf(tab, "malloc"), []);
   }
+  for (const command of ["convert --flamegraph huge", "diff huge huge --flamegraph"]) {
+    await tab.load(exported(command));
+    assert.equal(await search(tab, "malloc"), "“malloc”: 10.0% of the total");
+    assert.equal(
+      await search(tab, "/malloc|small/"),
+      "“/malloc|small/”: 10.0% to 20.0% of the total",
+    );
+  }
   // That is 6,000 boxes.
   assert.ok(statSync(exported("convert --flamegraph wide --node-thres 0")).size < 100_000);
 });

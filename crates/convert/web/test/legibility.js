@@ -50,7 +50,7 @@ inBrowser("boxes that are thinner than a pixel still fill their row", async (tab
   assert.match(await tab.flameAt(0.97, 1), /^inner\d+ /);
 });
 
-inBrowser("a search shows its matches in the treemap and the call graph", async (tab) => {
+inBrowser("a search shows its matches however small they are", async (tab) => {
   await tab.open("wide", { link: "#view=treemap" });
   assert.ok(!(await tab.drawnText("#treemap canvas")).join().includes("passes"));
   await tab.search("passes");
@@ -64,22 +64,18 @@ inBrowser("a search shows its matches in the treemap and the call graph", async 
   const found = await Promise.all(rows.map((down) => tab.colours("#treemap canvas", down)));
   assert.ok(found.flat().some(isOrange));
 
-  await tab.press("Enter", "3");
+  await tab.press("Enter", "1");
+  assert.ok((await tab.colours("#flame canvas", 16 + 20 * 5)).some(isOrange));
+
+  await tab.press("3");
   assert.ok((await tab.texts("#graph .node")).some((text) => text.startsWith("inner1234")));
 });
 
 inBrowser("the labels of the call graph cover nothing", async (tab) => {
   await tab.open("tangled", { link: "#view=graph" });
-  const labels = await tab.boxes("#graph .label");
+  const labels = await tab.boxes("#graph .label rect");
   assert.ok(labels.length > 5);
-  // Their boxes have room for accents and descenders, and Firefox adds the outline.
-  const ink = ({ left, right, top, bottom }) => ({
-    left: left + 4,
-    right: right - 4,
-    top: top + 5,
-    bottom: bottom - 5,
-  });
-  assertApart([...labels, ...(await tab.boxes("#graph .node"))].map(ink));
+  assertApart([...labels, ...(await tab.boxes("#graph .node rect"))]);
 });
 
 inBrowser("what is missing has a reason", async (tab) => {

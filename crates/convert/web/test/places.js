@@ -74,5 +74,5 @@ inBrowser("the source names its function and file, however far it is scrolled", 
   assert.equal(await tab.text("#source h3"), "longapp.c/src/");
   assert.ok((await tab.scrollTop("#source")) > 500);
   const [source, heading] = await tab.boxes("#source, #source h3");
-  assert.equal(Math.round(heading.top - source.top), 0);
+  assert.ok(Math.abs(heading.top - source.top) < 2);
 });

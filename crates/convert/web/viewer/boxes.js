@@ -1,8 +1,9 @@
 // What the flame graph and the treemap share: each box is a branch, to point at or move to.
 
-import { stacksWith } from "#costs";
+import { data } from "#data";
 import { describe, hatching, showTooltip } from "#look";
-import { costs, derived, root, state, treeOf, update, waiting } from "#state";
+import { stacksWith } from "#nodes";
+import { costs, derived, matches, root, state, treeOf, update, waiting } from "#state";
 
 /**
  * @import { Branch } from "#branches"
@@ -13,26 +14,32 @@ import { costs, derived, root, state, treeOf, update, waiting } from "#state";
 let cursorPath = [];
 
 const waitingTree = treeOf(waiting);
-const selectedTree = treeOf(
+const wantedTree = treeOf(
   derived(
-    () => [costs(), state.selected],
-    () => costs().within(stacksWith((func) => func === state.selected)),
+    () => [costs(), state.selected, matches()],
+    () => costs().within(stacksWith([...data.functions.keys()].filter(isWanted))),
   ),
 );
+
+/** Whether it is selected, or else matches the search. @param {number} func */
+export function isWanted(func) {
+  return func >= 0 && (state.selected >= 0 ? func === state.selected : matches()?.[func] === true);
+}
+
+/** A large box of a wanted function, at or under another box. @param {Branch} start */
+export function wantedUnder(start) {
+  // Every stack of that tree has such a function, so its widest boxes lead to one.
+  let branch = wantedTree().twinOf(start);
+  while (branch && !isWanted(branch.func)) branch = branch.children[0];
+  return branch && root().follow(branch.path);
+}
 
 /** A box of the selected function, wherever that was selected. */
 export function cursor() {
   const last = root().follow(cursorPath);
   if (last.func === state.selected) return last;
   const zoomed = root().follow(state.zoom);
-  if (state.selected < 0) return zoomed;
-  // Every stack of that tree has the function, so its widest boxes lead there.
-  for (const start of [selectedTree().twinOf(zoomed), selectedTree()]) {
-    let branch = start;
-    while (branch && branch.func !== state.selected) branch = branch.children[0];
-    if (branch) return root().follow(branch.path);
-  }
-  return zoomed;
+  return state.selected < 0 ? zoomed : (wantedUnder(zoomed) ?? wantedUnder(root()) ?? zoomed);
 }
 
 /**

@@ -1,6 +1,7 @@
 // Call trees by function, which grow only where they are looked at.
 
 import { tree } from "#data";
+import { outermostNodesOf } from "#nodes";
 
 /**
  * @import { Costs } from "#costs"
@@ -50,13 +51,7 @@ export class Branch {
    */
   static root(source, func) {
     const root = new Branch(source, func, null);
-    for (
-      let node = 0;
-      node < tree.size;
-      node = tree.func[node] === func ? tree.end[node] : node + 1
-    ) {
-      if (tree.func[node] === func) root.#add(node, source.costs.nodes.total[node]);
-    }
+    for (const node of outermostNodesOf(func)) root.#add(node, source.costs.nodes.total[node]);
     return root;
   }
 

@@ -39,7 +39,9 @@ export class Costs {
   constructor(column, own, calls = []) {
     const { size, parent, end, func } = tree;
     const total = own.slice();
-    for (let node = size - 1; node > 0; node--) total[parent[node]] += total[node];
+    for (let node = size - 1; node > 0; node--) {
+      if (total[node] > 0) total[parent[node]] += total[node];
+    }
     const self = new Float64Array(data.functions.length);
     const inclusive = new Sums(self.length);
     for (let node = 1; node < size; node = total[node] > 0 ? node + 1 : end[node]) {
@@ -120,18 +122,4 @@ export class Costs {
     const all = data.libraries.map(({ name }, library) => ({ name, cost: costs[library] }));
     return all.filter(({ cost }) => cost > 0).sort((a, b) => b.cost - a.cost);
   }
-}
-
-/**
- * Marks the nodes whose stacks have a wanted function.
- * @param {(func: number) => unknown} isWanted
- */
-export function stacksWith(isWanted) {
-  const marks = new Uint8Array(tree.size);
-  for (let node = 1; node < tree.size; node++) {
-    if (!isWanted(tree.func[node])) continue;
-    marks.fill(1, node, tree.end[node]);
-    node = tree.end[node] - 1;
-  }
-  return marks;
 }

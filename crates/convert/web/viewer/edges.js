@@ -102,7 +102,13 @@ export function drawArrows(arrows, boxes) {
     const patch = [0, 1].flatMap((most) => free.filter((it) => crossings(it) <= most))[0];
     if (!patch || !arrow.label) return null;
     taken.push(patch);
-    return svg("text", { class: "label", x: patch.x, y: patch.y + 4 }, arrow.label);
+    const { x, y, width, height } = patch;
+    return svg(
+      "g",
+      { class: "label" },
+      svg("rect", { x: x - width / 2, y: y - height / 2, width, height, rx: 4 }),
+      svg("text", { x, y: y + 4 }, arrow.label),
+    );
   });
   return [...arrows.map(line), ...labels];
 }

@@ -1,6 +1,6 @@
 // The flame graph. Its root is at the top, so that deep stacks begin in view.
 
-import { cursor, hatch, listen, outline, steer } from "#boxes";
+import { cursor, hatch, isWanted, listen, outline, steer, wantedUnder } from "#boxes";
 import { byId, windowOn } from "#dom";
 import { fit } from "#labels";
 import { colour, percent, shortName, themed } from "#look";
@@ -28,6 +28,8 @@ const sheet = windowOn(scroller, () => draw());
 let boxes = [];
 /** Of those that are selected or match the search. @type {Branch | undefined} */
 let widestWanted;
+/** The path to a wanted box, which is drawn however thin it is. @type {Set<Branch>} */
+const pinned = new Set();
 /** The costs at the left and right edges. */
 let span = [0, 1];
 let glide = {
@@ -40,11 +42,6 @@ let glide = {
 };
 
 listen(sheet.canvas, () => boxes, true);
-
-/** @param {Branch} branch */
-function isWanted({ func }) {
-  return func >= 0 && (state.selected >= 0 ? func === state.selected : matches()?.[func]);
-}
 
 /** Returns the height of the rows. @param {number} top Where the window is. */
 function layOut(top) {
@@ -62,9 +59,10 @@ function layOut(top) {
     let [left, right] = [xOf(branch.start), xOf(branch.start + branch.total)];
     const isThin = right - left < THIN;
     if (isThin) [left, right] = [Math.round(left), Math.round(right)];
+    if (left === right && pinned.has(branch)) [left, right] = left > 0 ? [left - 1, left] : [0, 1];
     if (left === right) continue;
     deepest = Math.max(deepest, branch.depth);
-    if (isWanted(branch) && branch.total > (widestWanted?.total ?? 0)) widestWanted = branch;
+    if (isWanted(branch.func) && branch.total > (widestWanted?.total ?? 0)) widestWanted = branch;
     if (branch.depth >= first && branch.depth <= last) {
       boxes.push({
         branch,
@@ -77,6 +75,8 @@ function layOut(top) {
     if (branch.depth > last + (isThin ? THIN_ROWS_AHEAD : ROWS_AHEAD)) continue;
     for (const child of branch.children) pending.push(child);
   }
+  if (pinned.size > 0)
+    boxes.sort((a, b) => Number(pinned.has(a.branch)) - Number(pinned.has(b.branch)));
   return 2 * MARGIN + (deepest + 1) * ROW;
 }
 
@@ -143,8 +143,13 @@ function topFor(depth) {
 const revealWanted = derived(
   () => [matches(), state.selected],
   () => {
-    if (widestWanted && !boxes.some(({ branch }) => isWanted(branch)))
-      reveal(widestWanted.depth, true);
+    pinned.clear();
+    draw();
+    const isSought = matches() || state.selected >= 0;
+    if (!isSought || boxes.some(({ branch }) => isWanted(branch.func))) return;
+    const wanted = widestWanted ?? wantedUnder(root().follow(state.zoom));
+    for (let step = wanted ?? null; step; step = step.parent) pinned.add(step);
+    if (wanted) reveal(wanted.depth, true);
   },
 );
 
@@ -153,9 +158,10 @@ export function render() {
   const to = [start, start + total];
   const isNewTree = glide.root !== root();
   if (!isNewTree && String(to) === String(glide.to) && depth === glide.depth) {
-    draw();
-    return revealWanted();
+    revealWanted();
+    return draw();
   }
+  pinned.clear();
   glide = {
     root: root(),
     from: span,

@@ -42,8 +42,8 @@ export function fit(pen, name, room) {
   // Code without a name is told apart by its address, and not by its library.
   const address = /(?<=^|\+)0x[\da-f]+(?:'\d+)?$/.exec(name)?.[0].replace(/x0+\B/, "x");
   if (address) {
-    const digits = Math.floor((address.length * room) / width(`${address}…`));
-    return width(address) <= room ? address : digits > 2 ? `…${address.slice(-digits)}` : "";
+    const endings = Array.from(address.slice(2, -2), (_, cut) => `…${address.slice(2 + cut)}`);
+    return [address, ...endings].find((text) => width(text) <= room) ?? "";
   }
   const parts = partsOf(name);
   const plain = parts.map(plainest);

@@ -10,7 +10,17 @@ import { amount, percent, shortName } from "#look";
 import * as panel from "#panel";
 import { whyNoSamples } from "#reasons";
 import * as source from "#source";
-import { INITIAL, costs, marked, matches, onChange, state, update, waiting } from "#state";
+import {
+  INITIAL,
+  costs,
+  isFiltered,
+  marked,
+  matches,
+  onChange,
+  state,
+  update,
+  waiting,
+} from "#state";
 import * as table from "#table";
 import * as timeline from "#timeline";
 import * as treemap from "#treemap";
@@ -70,7 +80,7 @@ function notice() {
 function summary() {
   const [event, { whole }, waits] = [data.events[state.event], costs(), waiting()?.whole];
   if (!event) return data.summary;
-  const chosen = state.time.length + state.threads.length > 0 ? " chosen" : "";
+  const chosen = isFiltered() ? " chosen" : "";
   const parts =
     waits === undefined ? "" : `: ${amount(whole - waits)} running, ${amount(waits)} waiting`;
   return `${amount(whole)} ${event.isTime ? "of " : ""}${event.name}${chosen}${parts} · ${data.summary}`;

@@ -2,7 +2,7 @@
 
 import { data, tracksOf } from "#data";
 import { shortName } from "#look";
-import { state } from "#state";
+import { isFiltered, state } from "#state";
 
 /** @type {Record<string, string | undefined>} */
 const PSEUDO_FRAMES = {
@@ -24,10 +24,9 @@ const WITHOUT_LINES = {
 export function whyNoSamples(func) {
   if (data.tracks.length === 0)
     return "There are no samples: the target did not run for long enough.";
-  const isFiltered =
-    tracksOf(state.event).length > 0 && state.time.length + state.threads.length > 0;
   const subject = func === undefined ? "There are" : `${shortName(func)} has`;
-  const where = isFiltered ? " in the chosen time and threads" : "";
+  const where =
+    isFiltered() && tracksOf(state.event).length > 0 ? " in the chosen time and threads" : "";
   return `${subject} no samples of ${data.events[state.event].name}${where}.`;
 }
 

@@ -2,6 +2,7 @@
 
 import { Sums } from "#costs";
 import { data, tree } from "#data";
+import { nodesCalledBy, nodesOf } from "#nodes";
 
 /**
  * @import { Costs } from "#costs"
@@ -52,12 +53,10 @@ function sampled(costs, subject, side, indirect) {
     for (let node = 1; node < size; node++) {
       if (distances[node] > 0) add(func[node], node, shared[node], distances[node]);
     }
+  } else if (side === "callers") {
+    for (const node of nodesOf(subject)) add(func[parent[node]], node, total[node], 1);
   } else {
-    for (let node = 1; node < size; node++) {
-      const caller = func[parent[node]];
-      if (side === "callers" && func[node] === subject) add(caller, node, total[node], 1);
-      if (side === "callees" && caller === subject) add(func[node], node, total[node], 1);
-    }
+    for (const node of nodesCalledBy(subject)) add(func[node], node, total[node], 1);
   }
   const all = Array.from(sums.costs, (cost, func) => ({ func, cost, distance: nearest[func] }));
   return all.filter(({ cost }) => cost > 0);
@@ -121,22 +120,18 @@ export function linesOf({ nodes: { own, total }, column }, subject) {
   /** @type {(line: Line, callee: number, cost: number) => void} */
   const call = (line, callee, cost) => line.calls.set(callee, (line.calls.get(callee) ?? 0) + cost);
 
-  for (let node = 1; node < tree.size; node++) {
-    if (total[node] === 0) continue;
-    const caller = tree.parent[node];
-    if (tree.func[caller] === subject && !data.exact) {
-      const [, file, number] = data.places[tree.place[caller]];
-      const callee = tree.func[node];
-      if (isNew(`${file}:${number}>${callee}`, node))
-        call(lineAt(file, number), callee, total[node]);
-    }
-    if (tree.func[node] === subject) {
-      const [, file, number] = data.places[tree.place[node]];
-      const line = lineAt(file, number);
-      line.self += own[node];
-      if (data.exact) line.total += own[node];
-      else if (isNew(`${file}:${number}`, node)) line.total += total[node];
-    }
+  for (const node of nodesOf(subject).filter((node) => total[node] > 0)) {
+    const [, file, number] = data.places[tree.place[node]];
+    const line = lineAt(file, number);
+    line.self += own[node];
+    if (data.exact) line.total += own[node];
+    else if (isNew(`${file}:${number}`, node)) line.total += total[node];
+  }
+  for (const node of data.exact ? [] : nodesCalledBy(subject)) {
+    const [, file, number] = data.places[tree.place[tree.parent[node]]];
+    const callee = tree.func[node];
+    if (total[node] > 0 && isNew(`${file}:${number}>${callee}`, node))
+      call(lineAt(file, number), callee, total[node]);
   }
   for (const { caller, callee, file, line, costs } of data.exact?.calls ?? []) {
     if (caller !== subject || costs[column] === 0) continue;

@@ -97,19 +97,12 @@ function section(func, file, lines) {
   const headings = ["Self", "Total", "Line", ""].map((title) =>
     html("th", { className: title && "number" }, title),
   );
-  const notes = [problem, whyPartsExceedTotal(func)];
-  return html(
-    "section",
-    {},
-    heading(func, path),
-    ...notes.map((note) => note && html("p", { className: "note" }, note)),
-    html(
-      "table",
-      {},
-      html("thead", {}, html("tr", {}, ...headings)),
-      fill(html("tbody", {}), rows),
-    ),
+  const notes = [problem, whyPartsExceedTotal(func)].map(
+    (note) => note && html("p", { className: "note" }, note),
   );
+  const title = html("th", { colSpan: headings.length }, heading(func, path), ...notes);
+  const head = html("thead", {}, html("tr", {}, title), html("tr", {}, ...headings));
+  return html("table", {}, head, fill(html("tbody", {}), rows));
 }
 
 /** @type {(func: number, path: string) => Element} */

@@ -2,9 +2,10 @@
 // link shows the same picture.
 
 import { Branch } from "#branches";
-import { Costs, stacksWith } from "#costs";
+import { Costs } from "#costs";
 import { data, tracksOf } from "#data";
 import { fromLink, toLink } from "#link";
+import { stacksWith } from "#nodes";
 import { asPattern } from "#pattern";
 
 export const INITIAL = {
@@ -103,9 +104,19 @@ export function derived(inputs, compute) {
   };
 }
 
+const columns = () => data.events[state.event]?.columns ?? [];
+
+/** They are kept, since a filter is so often undone. */
+const unfiltered = derived(
+  () => [state.event],
+  () => Costs.of(columns(), INITIAL),
+);
+
+export const isFiltered = () => state.time.length + state.threads.length > 0;
+
 export const costs = derived(
   () => [state.event, String(state.threads), String(state.time)],
-  () => Costs.of(data.events[state.event]?.columns ?? [], state),
+  () => (isFiltered() ? Costs.of(columns(), state) : unfiltered()),
 );
 
 /** The blocked time among those costs, if they are of running time too. */
@@ -151,7 +162,7 @@ export const marked = derived(
   () => [matches() ?? state.selected],
   () => {
     const [found, { selected }] = [matches(), state];
-    if (found) return stacksWith((func) => found[func]);
-    return selected < 0 ? null : stacksWith((func) => func === selected);
+    if (found) return stacksWith([...found.keys()].filter((func) => found[func]));
+    return selected < 0 ? null : stacksWith([selected]);
   },
 );

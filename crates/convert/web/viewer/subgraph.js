@@ -1,7 +1,8 @@
 // The part of the call graph that is worth drawing.
 
-import { Sums, stacksWith } from "#costs";
+import { Sums } from "#costs";
 import { data, tree } from "#data";
+import { stacksWith } from "#nodes";
 import { relatives } from "#relatives";
 
 /**
@@ -68,7 +69,7 @@ function edgesBetween({ nodes: { total } }, functions) {
  * @param {boolean[] | null} matches The largest of these are drawn too.
  */
 export function subgraph(all, subject, matches) {
-  const costs = subject < 0 ? all : all.within(stacksWith((func) => func === subject));
+  const costs = subject < 0 ? all : all.within(stacksWith([subject]));
   /** @type {(side: "callers" | "callees", most: number) => number[]} */
   const near = (side, most) => {
     const found = relatives(costs, subject, side, false).filter(

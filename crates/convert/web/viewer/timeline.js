@@ -1,18 +1,14 @@
 // Cost over time, for all threads and for each. What is chosen here filters every other view.
 
-import { data, samples, tracksOf } from "#data";
+import { data, tracksOf } from "#data";
 import { begin, byId, windowOn } from "#dom";
 import { fit } from "#labels";
+import { allBins, isMixed, lanes, markedBins } from "#lanes";
 import { seconds } from "#link";
 import { amount, showTooltip, themed } from "#look";
-import { derived, marked, state, update } from "#state";
+import { marked, state, update } from "#state";
 
-/**
- * @import { Track } from "#data"
- * @typedef {{ thread: number, tracks: Track[], running: number, waiting: number }} Lane
- * @typedef {{ all: Float64Array, marked: Float64Array }} Layer
- * @typedef {{ running: Layer, waiting: Layer }} Bins Cost that is no blocked time counts as running.
- */
+/** @import { Lane } from "#lanes" */
 
 const LANE = 16;
 const AXIS = 18;
@@ -36,30 +32,6 @@ const slotAt = (/** @type {number} */ x) =>
   Math.max(0, Math.min(slots, Math.round(((x - LEFT) / plotWidth) * slots)));
 const slotsInBin = () => Math.ceil((BIN_PIXELS * slots) / plotWidth);
 
-/** @param {Track} track */
-const kindOf = ({ column }) =>
-  column === data.events[state.event].waiting ? "waiting" : "running";
-const isMixed = () => data.events[state.event].columns.length > 1;
-
-/** The busiest first. */
-const lanes = derived(
-  () => [state.event],
-  () => {
-    /** @type {Map<number, Lane>} */
-    const byThread = new Map();
-    for (const track of tracksOf(state.event)) {
-      const { thread, start, end } = track;
-      const lane = byThread.get(thread) ?? { thread, tracks: [], running: 0, waiting: 0 };
-      let cost = 0;
-      for (let row = start; row < end; row++) cost += samples.weight[row];
-      lane[kindOf(track)] += cost;
-      lane.tracks.push(track);
-      byThread.set(thread, lane);
-    }
-    return [...byThread.values()].sort((a, b) => b.running - a.running || b.waiting - a.waiting);
-  },
-);
-
 /** The names that several threads have. */
 const sharedNames = new Set(
   data.threads
@@ -68,38 +40,14 @@ const sharedNames = new Set(
     .filter((name, index, all) => name === all[index - 1]),
 );
 
-/** By thread, or -1 for all. They are filled as they come into view. */
-const histograms = derived(
-  () => [state.event, marked(), slotsInBin()],
-  () => /** @type {Map<number, Bins>} */ (new Map()),
-);
-
-/** @type {(key: number, tracks: Track[]) => Bins} */
-function histogram(key, tracks) {
-  const known = histograms().get(key);
-  if (known) return known;
-  const [size, marks, { slot, node, weight }] = [slotsInBin(), marked(), samples];
-  const count = Math.ceil(slots / size);
-  const layer = () => ({ all: new Float64Array(count), marked: new Float64Array(count) });
-  const bins = { running: layer(), waiting: layer() };
-  for (const track of tracks) {
-    const [{ all, marked }, { start, end }] = [bins[kindOf(track)], track];
-    for (let row = start; row < end; row++) {
-      const bin = Math.floor(slot[row] / size);
-      all[bin] += weight[row];
-      if (marks?.[node[row]]) marked[bin] += weight[row];
-    }
-  }
-  histograms().set(key, bins);
-  return bins;
-}
-
-/** @type {(pen: CanvasRenderingContext2D, bins: Bins, bottom: number, height: number) => void} */
-function drawBins(pen, { running, waiting }, bottom, height) {
+/** @type {(pen: CanvasRenderingContext2D, lane: Pick<Lane, "thread" | "tracks">, bottom: number, height: number) => void} */
+function drawBins(pen, { thread, tracks }, bottom, height) {
   const size = slotsInBin();
+  const { running, waiting } = allBins(thread, tracks, size);
+  const found = marked() && markedBins(thread, tracks, size);
   // A thread fills its lane when it runs all the time.
   const busy = data.events[state.event].isTime ? size * step : 0;
-  const highest = Math.max(...(isMixed() ? running.all : [...running.all, ...waiting.all]));
+  const highest = Math.max(...(isMixed() ? running : [...running, ...waiting]));
   const peak = height < LANE && busy > 0 ? busy : Math.max(busy, highest);
   const riseOf = (/** @type {number} */ value) => height * Math.min(1, value / peak);
   /** @type {(colour: string, values: Float64Array, floors?: Float64Array) => void} */
@@ -114,10 +62,10 @@ function drawBins(pen, { running, waiting }, bottom, height) {
     pen.fillStyle = themed(colour);
     pen.fill();
   };
-  draw("waiting", waiting.all, running.all);
-  draw("waiting-accent", waiting.marked, running.all);
-  draw("activity", running.all);
-  draw("accent", running.marked);
+  draw("waiting", waiting, running);
+  if (found) draw("waiting-accent", found.waiting, running);
+  draw("activity", running);
+  if (found) draw("accent", found.running);
 }
 
 /** @type {(pen: CanvasRenderingContext2D, top: number, height: number) => void} */
@@ -161,7 +109,7 @@ function drawOverview() {
     pen.fillRect(xAt(time), 5, 1, 10);
     pen.fillText(`${time / 1e9} s`, xAt(time) + 4, 10);
   }
-  drawBins(pen, histogram(-1, tracksOf(state.event)), height - 3, height - AXIS - 3);
+  drawBins(pen, { thread: -1, tracks: tracksOf(state.event) }, height - 3, height - AXIS - 3);
   drawChosenTime(pen, AXIS, height);
 }
 
@@ -186,7 +134,7 @@ function drawLanes() {
       const id = sharedNames.has(name) ? ` ${tid}` : "";
       const label = fit(pen, name, room - 18 - pen.measureText(id).width) + id;
       pen.fillText(label, 12, y + LANE / 2 + 1);
-      drawBins(pen, histogram(lane.thread, lane.tracks), y + LANE - 1, LANE - 4);
+      drawBins(pen, lane, y + LANE - 1, LANE - 4);
       pen.globalAlpha = 1;
     });
   drawChosenTime(pen, 0, height);

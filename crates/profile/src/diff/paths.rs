@@ -23,6 +23,11 @@ pub struct Path<'a> {
 type Branches = Vec<(usize, Branch)>;
 
 impl<'a> Comparison<'a> {
+    /// How many distinct stacks the runs have between them, with those of callers.
+    pub fn stack_count(&self) -> usize {
+        self.prepared.iter().map(|it| it.run.profile().stacks.id_count()).sum()
+    }
+
     /// The paths that are at least `threshold` percent wide.
     pub fn paths(&self, threshold: f64) -> Vec<Path<'a>> {
         let mut paths = Vec::new();
