@@ -26,6 +26,7 @@ fn drive(browser: &str) {
         ("varied", varied(&scratch)),
         ("hostile", hostile_to_markup()),
         ("waits", waits()),
+        ("early", early_wait()),
         ("counted", testing::profile(COUNTED)),
         ("recursive", testing::profile(RECURSIVE)),
         ("wide", wide()),
@@ -60,6 +61,13 @@ fn waits() -> Profile {
     let mut profile = testing::profile(&text);
     profile.events.iter_mut().for_each(|event| event.unit = Unit::Nanoseconds);
     profile.run.off_cpu = true;
+    profile
+}
+
+/// The wait began a second before the recording.
+fn early_wait() -> Profile {
+    let mut profile = waits();
+    profile.samples[2].weight = 3_000_000_000;
     profile
 }
 

@@ -32,4 +32,10 @@ impl Axis {
         let step = step.expect("steps grow without end");
         Self { step, first: start / step, slots: end / step - start / step + 1 }
     }
+
+    /// The place on the axis of a slot of the recording. A wait that began before the recording is
+    /// heavier than it is long, and so its part can reach outside.
+    pub fn place(&self, slot: u64) -> u64 {
+        slot.saturating_sub(self.first).min(self.slots - 1)
+    }
 }

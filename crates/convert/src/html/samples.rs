@@ -39,7 +39,7 @@ impl Samples {
         let samples = selection.samples_in_slots(axis.step).filter(|it| it.2.weight > 0);
         for (column, slot, sample) in samples {
             let row = SlotCost {
-                slot: (slot - axis.first) as u32,
+                slot: axis.place(slot) as u32,
                 node: tree.ends[sample.stack],
                 weight: sample.weight,
             };

@@ -175,7 +175,7 @@ impl Index<'_> {
         for (thread, call) in selection.calls() {
             let [caller, callee] =
                 [call.caller, call.callee].map(|it| self.functions.id(it.symbol));
-            let slot = call.time / axis.step - axis.first;
+            let slot = axis.place(call.time / axis.step);
             let count = counts.entry((slot, thread.index(), caller, callee)).or_default();
             *count = count.saturating_add(call.count);
         }

@@ -54,6 +54,8 @@ inBrowser("the axis is the time that was converted", async (tab) => {
   await tab.press(..."]".repeat(6));
   assert.equal(await tab.text("#chips"), "3 to 3.02 s");
   await agrees(tab, "varied --time 3,3.02");
+  await tab.open("early --time 1.5,2");
+  await agrees(tab, "early --time 1.5,2");
 });
 
 inBrowser(
