@@ -68,6 +68,7 @@ fn only_criterion_is_told_to_leave_out_its_statistics() {
     let scratch = &workspace();
     let said = scratch.run(&format!("{CARGO} bench -p app")).stdout;
     assert!(said.contains("like_criterion [\"--bench\", \"--profile-time=5\"]"), "{said}");
+    assert!(said.contains("/target/criterion\n"), "{said}");
     let line = format!("{CARGO} bench --bench like_criterion -- --list");
     assert!(scratch.run(&line).stdout.starts_with("like_criterion [\"--list\", \"--bench\"]"));
 }

@@ -6,7 +6,7 @@ fn main() {
     let (name, checks) = (env!("CARGO_CRATE_NAME"), cfg!(debug_assertions));
     println!("{name} {arguments:?} checks={checks}");
     if env!("CARGO_CRATE_NAME") == "like_criterion" {
-        std::hint::black_box("CRITERION_HOME");
+        println!("results in {}", std::env::var("CRITERION_HOME").unwrap());
     }
     std::process::exit(if arguments.contains(&"fail".to_owned()) { 7 } else { 0 });
 }

@@ -26,9 +26,13 @@ pub fn runner_variables() -> [String; TARGETS.len()] {
     TARGETS.map(|target| format!("CARGO_TARGET_{target}_RUNNER"))
 }
 
+/// The one that has started rprof, if any has.
+pub fn cargo() -> OsString {
+    std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into())
+}
+
 pub fn command(arguments: &Arguments) -> Result<Command> {
-    let cargo = std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into());
-    let mut command = inherited::command(&cargo, &[arguments.verb.name().into()]);
+    let mut command = inherited::command(&cargo(), &[arguments.verb.name().into()]);
     let usual = if arguments.verb == Verb::Bench { "bench" } else { "release" };
     let parent = arguments.profile.as_deref().unwrap_or(usual);
     // With line tables alone, an inlined function has neither its path nor its first line.

@@ -33,6 +33,7 @@ use crate::messages::say;
 /// Flags before the verb are those of `rprof record`. So are those after it that Cargo does not
 /// have, such as -o and --freq.
 #[derive(clap::Args)]
+#[command(version, arg_required_else_help = true)]
 #[command(override_usage = "cargo rprof [RECORD'S OPTIONS] [--no-report] run|test|bench \
                             [CARGO'S OPTIONS] [-- ARGS]")]
 pub struct Cargo {
@@ -61,34 +62,32 @@ impl Cargo {
             SharedFolder::create(&flags, is_merged).context("cannot make a temporary folder")?;
         let mut cargo = build::command(&arguments)?;
         let (code, stop) = wait(cargo.env(shared_folder::VARIABLE, folder.path()), &signals)?;
-        let paths = folder.finish(|pid| _ = wait_for_exit(pid, stop, &signals))?;
+        let mut paths = folder.finish(|pid| _ = wait_for_exit(pid, stop, &signals))?;
         if paths.is_empty() {
             say("no program was recorded");
             return Ok(code.into());
         }
 
-        let is_reported = arguments.is_reported && stop != Some(Stop::Other);
-        let whole = match &paths[..] {
-            _ if is_merged => recordings::save(&paths, &output, &arguments.title(), is_quiet),
-            [only] => Ok(only.clone()),
-            _ if is_reported => {
-                recordings::save(&paths, &folder.path().join("all"), &arguments.title(), true)
+        let title = arguments.title();
+        if is_merged {
+            match recordings::save(&paths, &output, &title, is_quiet) {
+                Ok(sum) => paths = vec![sum],
+                Err(error) => {
+                    let kept = folder.keep();
+                    return Err(error.context(format!("the recordings are in {}", kept.display())));
+                }
             }
-            _ => return Ok(code.into()),
-        };
-        let whole = match whole {
-            Err(error) if is_merged => {
-                return Err(error
-                    .context(format!("the recordings are left in {}", folder.keep().display())));
-            }
-            whole => whole?,
-        };
-        if !is_reported {
+        }
+        if !arguments.is_reported || stop == Some(Stop::Other) {
             return Ok(code.into());
         }
-        let rprof = std::env::current_exe()?;
-        let mut report = inherited::command(rprof.as_os_str(), &["report".into(), "--".into()]);
-        let (report_code, _) = wait(report.arg(whole), &signals)?;
+        let whole = match &paths[..] {
+            [only] => only.clone(),
+            _ => recordings::save(&paths, &folder.path().join("all"), &title, true)?,
+        };
+        let (rprof, words) =
+            (std::env::current_exe()?, ["report".into(), "--".into(), whole.into()]);
+        let (report_code, _) = wait(&mut inherited::command(rprof.as_os_str(), &words), &signals)?;
         Ok(if code == 0 { report_code } else { code }.into())
     }
 }

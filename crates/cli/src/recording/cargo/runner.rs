@@ -22,10 +22,11 @@ pub struct Runner {
 impl Runner {
     pub fn run(mut self) -> Result<ExitCode> {
         let (mut entry, flags) = Entry::create().context("`cargo rprof` is not running")?;
-        let is_criterion = criterion::wants_profile_time(&self.program);
-        self.program.extend(is_criterion.then(|| criterion::PROFILE_TIME.into()));
+        let is_criterion = criterion::is_harness_of(&self.program[0]);
+        let is_timed = is_criterion && criterion::allows_profile_time(&self.program[1..]);
+        self.program.extend(is_timed.then(|| criterion::PROFILE_TIME.into()));
         let mut record = arguments::record(&flags, &self.program);
-        if is_criterion {
+        if is_timed {
             StatusLine::new(record.quiet).say(format_args!(
                 "giving Criterion {}, so that its statistics are not profiled",
                 criterion::PROFILE_TIME
@@ -37,8 +38,10 @@ impl Runner {
         }
         let line = StatusLine::new(record.quiet);
         let mut job = record.into_job()?;
-        // A test may run Cargo itself.
         if let Target::Command(command) = &mut job.target {
+            let home = is_criterion.then(criterion::unknown_home).flatten();
+            command.envs(home.map(|home| (criterion::HOME, home)));
+            // A test may run Cargo itself.
             for variable in build::runner_variables().iter().map(String::as_str).chain([VARIABLE]) {
                 command.env_remove(variable);
             }
