@@ -206,6 +206,7 @@ impl Dumps {
                     if let [own_pid] = filter.pids[..]
                         && let copy = part_path(&stem(own_pid), &part)
                         && copy != path
+                        && self.files.by_process
                         && options.trigger.starts_with(CLIENT_REQUEST)
                     {
                         self.copy_for_program(copy, &part);

@@ -357,10 +357,10 @@ totals: 9000000 9
     #[test]
     fn qt_creators_events_are_letters_that_read_back_as_names() {
         let profile = testing::profile("main:2 1");
-        let text = text(&profile, &Options { for_qt_creator: true, ..Options::new(1) });
-        assert!(text.contains("\nevents: T S\n"), "{text}");
-        let events = crate::callgrind::read(text.as_bytes()).unwrap().profile.events;
-        assert!(events.iter().map(|it| &it.name).eq(["cpuClockNs", "Samples"]));
+        let short = text(&profile, &Options { for_qt_creator: true, ..Options::new(1) });
+        assert!(short.contains("\nevents: T S\n"), "{short}");
+        let events = |text: &str| crate::callgrind::read(text.as_bytes()).unwrap().profile.events;
+        assert_eq!(events(&short), events(&text(&profile, &Options::new(1))));
     }
 
     #[test]
