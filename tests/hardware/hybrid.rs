@@ -32,7 +32,8 @@ fn check(kernel: &str) {
     scratch.run("rprof report --stdio").does_not_say("L1-dcache-load-miss ");
     guest.run(&format!("rprof record -e cpu_core/L1-dcache-loads/,{misses} {on_both}"));
     let report = scratch.run("rprof report --stdio").stdout;
-    let row = report.lines().find(|line| line.contains("in_loop")).unwrap();
+    let mut functions = report.lines().skip_while(|&line| line != "Functions");
+    let row = functions.find(|line| line.contains("in_loop")).unwrap();
     let is_rate = |word: &str| {
         word.strip_suffix('%')
             .and_then(|it| it.parse().ok())

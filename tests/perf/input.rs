@@ -89,7 +89,7 @@ fn a_rebuilt_binary_gives_no_names_but_perfs_copy_does() {
         let report = scratch.run(&format!("HOME=$PWD rprof report {file}")).stdout;
         assert!(!report.contains("impostor") && report.contains("[unknown in counts]"), "{report}");
     }
-    let report = scratch.run("mv copy .debug && HOME=$PWD rprof report cached").stdout;
+    let report = scratch.run("mv copy .debug && HOME=$PWD rprof report cached -g").stdout;
     assert!(report.contains("in_work") && report.contains("_start"), "{report}");
 }
 

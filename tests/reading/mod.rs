@@ -4,6 +4,7 @@ mod annotate;
 mod callgrind;
 mod calls;
 mod convert;
+mod hot_lines;
 mod live;
 mod readers;
 mod report;

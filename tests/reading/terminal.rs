@@ -51,10 +51,11 @@ fn the_report_follows_keys_and_the_window_and_cleans_up() {
     if !have(&["tmux"]) {
         return;
     }
-    let scratch = recorded("main;parse;memcpy@libc.so 3 \n main;eval 1");
+    let scratch = recorded("main;parse:2;memcpy@libc.so 3 \n main;eval 1");
     let tmux = Tmux::start(&scratch);
-    tmux.expect("'rprof report' Enter", "4 functions, by self cost");
+    tmux.expect("'rprof report' Enter", "100% of it in memcpy");
     assert!(tmux.has_colours());
+    tmux.expect("1", "4 functions, by self cost");
     tmux.expect("Enter", "Callees: none");
     tmux.expect("Down Enter BSpace BSpace Down 3", "▸ parse");
     tmux.command("resize-window -x 40 -y 12");

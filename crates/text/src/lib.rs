@@ -2,6 +2,7 @@
 
 pub mod change;
 pub mod events;
+pub mod hot_lines;
 pub mod numbers;
 pub mod quality;
 pub mod shorten;

@@ -25,6 +25,17 @@ pub fn function(name: &str, room: usize) -> Cow<'_, str> {
     elide(&shorter, room, room / 4).into_owned().into()
 }
 
+/// `name` without any template arguments or parameters, for a sentence.
+pub fn brief(name: &str) -> String {
+    let name = simplify(name, 0).replace("::<…>", "").replace("<…>", "").replace("(…)", "");
+    name.trim_end_matches(" const").to_owned()
+}
+
+/// The last folder and the name, since a name such as `mod.rs` says little alone.
+pub fn path(path: &str) -> &str {
+    path.rmatch_indices('/').nth(1).map_or(path, |(slash, _)| &path[slash + 1..])
+}
+
 /// `name` for a box of a flame graph. Scopes go from the front until it fits, since the last part
 /// says most, but a short name such as `run` says nothing without its class.
 pub fn for_box(name: &str, room: usize) -> String {

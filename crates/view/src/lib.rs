@@ -2,6 +2,7 @@
 
 pub mod annotate;
 pub mod diff;
+mod hot_lines;
 pub mod interactive;
 mod notation;
 pub mod report;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use rprof_profile::Unit;
-use rprof_profile::analysis::share;
+use rprof_profile::analysis::{Code, SymbolId, share};
 use rprof_text::numbers::{grouped, precise_duration};
 use rprof_text::shorten;
 
@@ -12,6 +12,8 @@ pub struct Notation {
     pub scale: Scale,
     /// Whether template arguments and parameters are left out even where they fit.
     pub short_names: bool,
+    /// Whether functions have their [readable names](Code::readable_name).
+    pub readable_names: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,6 +45,16 @@ impl Scale {
 }
 
 impl Notation {
+    pub(crate) fn name<'c>(self, code: &'c Code, symbol: SymbolId) -> &'c str {
+        if self.readable_names { code.readable_name(symbol) } else { code.name(symbol) }
+    }
+
+    /// The same without a C++ parameter list.
+    pub(crate) fn bare_name<'c>(self, code: &'c Code, symbol: SymbolId) -> &'c str {
+        let name = self.name(code, symbol);
+        if name == code.name(symbol) { code.bare_name(symbol) } else { name }
+    }
+
     /// A function's name followed by the notes that hold, within `room`.
     pub(crate) fn function(self, name: &str, notes: &[(bool, &str)], room: usize) -> String {
         let (name, notes) = self.parts(name, notes, room);

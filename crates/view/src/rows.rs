@@ -2,7 +2,7 @@
 
 use crossterm::style::Stylize;
 use rprof_profile::Unit;
-use rprof_profile::analysis::{Code, Link, StackTree, SymbolId, share};
+use rprof_profile::analysis::{Code, Link, SourceLine, StackTree, SymbolId, share};
 use rprof_text::numbers::grouped;
 use rprof_text::{plain, shorten};
 
@@ -27,6 +27,8 @@ pub struct ListRow {
     /// It comes before the function's name.
     pub text: Line,
     pub symbol: Option<SymbolId>,
+    /// Set if it stands for a line of source.
+    pub source: Option<SourceLine>,
     pub calls: Option<u64>,
     pub inlined: bool,
     pub tail_call: bool,
@@ -42,6 +44,14 @@ impl ListRow {
     /// In the column of names, without costs.
     pub fn remark(text: Span) -> Self {
         Self { costs: Some([0, 0]), ..Self::heading(text) }
+    }
+
+    pub fn heated(&self, text: String) -> Span {
+        match self.heat {
+            0.1.. => text.red().bold(),
+            0.02.. => text.dark_yellow(),
+            _ => text.stylize(),
+        }
     }
 
     /// A call of, or from, a function that costs `parent` in all.
@@ -93,6 +103,14 @@ impl<'a> Painter<'a> {
         if weight == 0 { String::new() } else { scale.cost(weight, whole, self.unit) }
     }
 
+    pub fn cost_width(&self) -> usize {
+        self.notation.scale.width(self.total, self.unit)
+    }
+
+    pub fn name(&self, symbol: SymbolId) -> &'a str {
+        self.notation.name(self.code, symbol)
+    }
+
     pub fn heading(&self, title: &str) -> Line {
         let cells = ["Self", "Total", "", "Calls", "Library"].map(|text| text.to_owned().bold());
         let mut line = self.columns(cells);
@@ -102,14 +120,9 @@ impl<'a> Painter<'a> {
 
     pub fn row(&self, row: &ListRow, indent: usize) -> Line {
         let Some([own, total]) = row.costs else { return row.text.clone() };
-        let heated = |text: String| match row.heat {
-            0.1.. => text.red().bold(),
-            0.02.. => text.dark_yellow(),
-            _ => text.stylize(),
-        };
         let library = row.symbol.map_or("", |symbol| self.code.library_name(symbol));
         let mut line = self.columns([
-            heated(self.cost(own, row.parent)),
+            row.heated(self.cost(own, row.parent)),
             self.cost(total, row.parent).stylize(),
             bar(share(total, self.total)).dark_cyan(),
             row.calls.map(grouped).unwrap_or_default().stylize(),
@@ -129,7 +142,7 @@ impl<'a> Painter<'a> {
                 (calls.is_some(), &count),
             ];
             let room = self.width.saturating_sub(line.width()).max(2);
-            let (name, notes) = self.notation.parts(self.code.name(symbol), &notes, room);
+            let (name, notes) = self.notation.parts(self.name(symbol), &notes, room);
             line.push(name.stylize());
             line.push(notes.dim());
         }
@@ -137,7 +150,7 @@ impl<'a> Painter<'a> {
     }
 
     fn columns(&self, [own, total, bar, calls, library]: [Span; 5]) -> Line {
-        let cost = self.notation.scale.width(self.total, self.unit);
+        let cost = self.cost_width();
         let right = |span: Span, width: usize| (format!("{:>width$}", span.content()), span);
         let left = |span: Span, width: usize| (format!("{:<width$}", span.content()), span);
         let cells = [

@@ -36,6 +36,6 @@ impl Args {
             Cost::Absolute => Scale::Absolute,
             Cost::Parent => Scale::Parent,
         };
-        Notation { scale, short_names: self.short_names }
+        Notation { scale, short_names: self.short_names, readable_names: false }
     }
 }

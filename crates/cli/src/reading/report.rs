@@ -122,7 +122,8 @@ impl Args {
             filter = filter.for_one_event(&profile);
         }
         let selection = progress::during("filtering", || filter::Args::apply(&filter, &code))?;
-        let options = self.options();
+        let files = self.files.resolve(self.input.finder())?;
+        let options = Options { sources: files.sources.clone(), ..self.options() };
         if !self.wants_text(&options) && !selection.is_empty() && interactive::is_possible() {
             drop(selection);
             let settings = Settings {
@@ -131,7 +132,7 @@ impl Args {
                 project: self.filter.project,
                 notation: options.notation,
                 by_total: self.children,
-                files: self.files.resolve(self.input.finder())?,
+                files,
             };
             return Ok(interactive::run(profile, &settings, None)?);
         }
@@ -169,6 +170,7 @@ impl Args {
             show_weights: self.show_total_period || spec.show_weights,
             width: (!self.full_names).then(notation::width),
             notation: self.notation.resolve(),
+            ..Options::default()
         }
     }
 

@@ -4,7 +4,7 @@
 //! Profile -> Code (what addresses mean) -> Selection (a Filter's samples) -> FlatProfile
 //!         -> Quality                                   \-> StackTree -> CallTree | CallGraph
 //!                                                                     | Neighbours | Annotation
-//!                                                                     | Branches
+//!                                                                     | Branches | Overview
 //! ```
 //!
 //! Samples are read once, and then only distinct stacks, which share their callers. So no step
@@ -24,9 +24,11 @@ mod estimate;
 mod exact_costs;
 mod filter;
 mod flat;
+mod hot_lines;
 mod inclusive_sums;
 mod labels;
 mod neighbours;
+mod overview;
 mod pattern;
 mod plain;
 mod project;
@@ -54,7 +56,9 @@ pub use estimate::{PlacedCost, estimate_stacks};
 pub use exact_costs::{Cycle, Cycles, ExactCosts, FunctionCosts, outer_name};
 pub use filter::{Filter, Mismatch};
 pub use flat::{FlatProfile, FlatRow, Key, SortKey};
+pub use hot_lines::HotLine;
 pub use neighbours::{Link, Neighbours};
+pub use overview::Overview;
 pub use pattern::Pattern;
 pub use plain::plain;
 pub use project::Project;

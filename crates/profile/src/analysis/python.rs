@@ -8,6 +8,8 @@ use crate::{EventId, FrameId, Function, IndexVec, Library, LibraryKind, Profile,
 const EVALUATOR: &str = "_PyEval_EvalFrameDefault";
 
 pub(super) struct PythonFunction<'p> {
+    /// Such as `Index.add` or `<module>`.
+    pub name: &'p str,
     pub file: &'p str,
 }
 
@@ -16,9 +18,9 @@ pub(super) fn function<'p>(
     profile: &Profile,
     function: &'p Function,
 ) -> Option<PythonFunction<'p>> {
-    let (_, file) = function.symbol.as_deref()?.strip_prefix("py::")?.split_once(':')?;
+    let (name, file) = function.symbol.as_deref()?.strip_prefix("py::")?.split_once(':')?;
     let is_generated = profile.libraries[function.library].kind == LibraryKind::Jit;
-    is_generated.then_some(PythonFunction { file })
+    is_generated.then_some(PythonFunction { name, file })
 }
 
 pub(super) fn is_interpreter(library: &Library) -> bool {

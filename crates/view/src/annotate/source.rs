@@ -55,8 +55,11 @@ impl Listing<'_> {
                 None => ("?".to_owned(), String::new()),
             };
             let indent = 8 + (text.len() - text.trim_start().len()).min(40);
-            rows.push(self.row(spot, format!("{place:>6}  "), text));
             let line = SourceLine { file: lines[0].0.file, line: number as u32 };
+            rows.push(ListRow {
+                source: Some(line),
+                ..self.row(spot, format!("{place:>6}  "), text)
+            });
             rows.extend(self.jumps.of_line(line, indent));
             rows.extend(spot.iter().flat_map(|it| &it.calls).map(|link| self.call(link, indent)));
         };

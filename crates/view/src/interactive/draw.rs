@@ -34,6 +34,7 @@ impl View<'_> {
             _ if self.flat.rows.is_empty() => {
                 vec![" There are no samples.".to_owned().dim().into()]
             }
+            Page::Lines => self.draw_lines(height),
             Page::Flame => self.draw_flame(height),
             Page::Functions if height >= 18 => {
                 let below = (height / 3).min(12);
@@ -49,7 +50,7 @@ impl View<'_> {
         lines.into_iter().map(|line| line.fit(self.width)).collect()
     }
 
-    fn painter(&self) -> Painter<'_> {
+    pub fn painter(&self) -> Painter<'_> {
         Painter::new(self.stacks, self.state.notation, self.width)
     }
 
@@ -63,9 +64,11 @@ impl View<'_> {
         }
         facts.extend(switches.thread.map(|tid| format!("thread {tid}")));
         facts.extend(switches.part.map(|part| format!("part {part}")));
-        let is_tree = matches!(state.place.page, Page::TopDown | Page::BottomUp | Page::Flame);
+        let is_tree =
+            matches!(state.place.page, Page::Lines | Page::TopDown | Page::BottomUp | Page::Flame);
         let is_graph = profile.graph.is_some();
         let notes = [
+            (switches.everything, "all frames"),
             (switches.project, "project only"),
             (switches.inlining == Inlining::Hidden, "no inlining"),
             (state.notation.scale == Scale::Parent, "% of parent"),
@@ -88,11 +91,12 @@ impl View<'_> {
 
     fn tabs(&self) -> Line {
         let mut line = Line::default();
-        for ((page, long, short), key) in Page::ALL.into_iter().zip(1..) {
+        for ((page, long, short), key) in Page::ALL.into_iter().zip(0..) {
             let is_shown = page == self.state.place.page;
             let tab = match self.width {
-                ROOMY.. => format!(" {key} {long} "),
-                _ if self.width >= 56 || is_shown => format!(" {key} {short} "),
+                WIDE.. => format!(" {key} {long} "),
+                ROOMY.. if page != Page::Instructions => format!(" {key} {long}"),
+                _ if self.width >= 64 || is_shown => format!(" {key} {short} "),
                 _ => format!(" {key} "),
             };
             line.push(if is_shown { tab.dark_cyan().reverse().bold() } else { tab.dark_cyan() });
@@ -107,6 +111,7 @@ impl View<'_> {
         }
         let keys = match state.place.page {
             _ if state.menu.is_some() => "Enter choose|Esc close",
+            Page::Lines => "Enter source|/ search",
             Page::Functions => "Enter calls|s sort|/ search",
             Page::Calls => "Enter go|[ back|] forward",
             Page::TopDown | Page::BottomUp => "→ open|← close|* hottest|/ search",
@@ -114,8 +119,9 @@ impl View<'_> {
             Page::Source | Page::Instructions => "n next cost|Enter go|[ back|/ search",
         };
         let live = if state.is_live { "Space freeze|z zero|" } else { "" };
-        let more =
-            format!("? help|q quit|{keys}|{live}e event|t thread|p part|% costs|o project|< short");
+        let more = format!(
+            "? help|q quit|{keys}|{live}a all|e event|t thread|p part|% costs|o project|< short"
+        );
         let mut line = Line::default();
         if !state.place.query.is_empty() {
             line.push(format!(" /{} ", plain(&state.place.query)).magenta().bold());
@@ -146,7 +152,7 @@ impl View<'_> {
         let title = match (page, self.function()) {
             (Page::Source | Page::Instructions, Some(function)) => {
                 let room = self.width.saturating_sub(painter.heading("").width()).max(2);
-                painter.notation.function(painter.code.name(function), &[], room)
+                painter.notation.function(painter.name(function), &[], room)
             }
             (Page::Functions, _) => {
                 let order = if self.state.by_total { "total" } else { "self" };
@@ -173,7 +179,7 @@ impl View<'_> {
         else {
             return Vec::new();
         };
-        let Neighbours { callers, callees } = Neighbours::of(self.stacks, symbol);
+        let Neighbours { callers, callees } = Neighbours::of(self.stacks_with(symbol), symbol);
         let (mut painter, half) = (self.painter(), self.width / 2);
         (painter.width, painter.extras.no_self) = (half.saturating_sub(1), true);
         let pane = |title: &str, links: &[Link], index: usize| match index.checked_sub(1) {
@@ -205,10 +211,10 @@ impl View<'_> {
             let bars = bars.filter(|(_, (row, _))| row.depth == depth);
             let bars = bars.filter_map(|(index, (row, columns))| {
                 let (symbol, is_selected) = (row.symbol?, index == cursor);
-                let is_found = self.is_found(code.name(symbol));
+                let is_found = self.is_sought(symbol);
                 Some(Bar { symbol, columns: columns.clone(), is_selected, is_found })
             });
-            flame::paint(code, bars)
+            flame::paint(code, self.state.notation, bars)
         };
         let selected = [painter.heading("Function"), painter.row(selected, 0)];
         selected.into_iter().chain(shown.map(level)).collect()
@@ -226,7 +232,7 @@ impl View<'_> {
 }
 
 /// The rows to show. A step keeps a few beyond the cursor in sight, and a jump centres it.
-fn scroll(top: &mut usize, cursor: usize, count: usize, height: usize) -> Range<usize> {
+pub fn scroll(top: &mut usize, cursor: usize, count: usize, height: usize) -> Range<usize> {
     let margin = (height / 4).min(3);
     if cursor + 1 < *top || cursor > *top + height {
         *top = cursor.saturating_sub(height / 2);

@@ -7,6 +7,7 @@ use rprof_profile::analysis::{Branch, CallTree, Code, SymbolId};
 use rprof_text::shorten;
 use rustc_hash::FxBuildHasher;
 
+use crate::Notation;
 use crate::rows::ListRow;
 use crate::styled::Line;
 
@@ -69,12 +70,12 @@ pub struct Bar {
 }
 
 /// The bars of one depth, from left to right.
-pub fn paint(code: &Code, bars: impl Iterator<Item = Bar>) -> Line {
+pub fn paint(code: &Code, notation: Notation, bars: impl Iterator<Item = Bar>) -> Line {
     let (mut line, mut column) = (Line::default(), 0);
     for Bar { symbol, columns, is_selected, is_found } in bars {
         line.push(" ".repeat(columns.start.saturating_sub(column)).stylize());
         column = columns.end;
-        let label = shorten::for_box(code.bare_name(symbol), columns.len() - 1);
+        let label = shorten::for_box(notation.bare_name(code, symbol), columns.len() - 1);
         let text = Line::from(format!("▏{label}").stylize()).fit(columns.len()).text();
         let shades: &[u8] = if code.is_system(symbol) { &SYSTEM } else { &PROGRAM };
         let hash = std::hash::BuildHasher::hash_one(&FxBuildHasher, code.bare_name(symbol));

@@ -54,7 +54,7 @@ impl View<'_> {
         let state = &mut *self.state;
         let switches = &mut state.switches;
         match code {
-            Char(digit @ '1'..='7') => self.turn_to(digit as usize - '1' as usize),
+            Char(digit @ '0'..='7') => self.turn_to(digit as usize - '0' as usize),
             Tab => self.turn_to(page + 1),
             BackTab => self.turn_to(page + Page::ALL.len() - 1),
             Esc if !state.place.query.is_empty() => self.change(|state| state.place.query.clear()),
@@ -80,6 +80,7 @@ impl View<'_> {
                 }
             }
             Char('<') => state.notation.short_names ^= true,
+            Char('a') => switches.everything ^= true,
             Char('o') => switches.project ^= true,
             Char('i') if switches.inlining == Inlining::Shown => {
                 switches.inlining = Inlining::Hidden
@@ -109,6 +110,8 @@ impl View<'_> {
         let is_tree = matches!(page, Page::TopDown | Page::BottomUp);
         let is_flame = page == Page::Flame;
         let target = match code {
+            Enter | Right | Char('l') if page == Page::Lines => self.open_line(),
+
             Enter if is_tree => self.fold(!is_open),
             Right | Char('l') if is_tree && !is_open => self.fold(true),
             Left | Char('h') if is_tree && is_open => self.fold(false),
@@ -174,18 +177,18 @@ impl View<'_> {
 
     /// Goes on by one match, in the direction of `step`. With 0 it stays at a match.
     fn find(&mut self, step: isize) {
-        let (code, page) = (self.stacks.code(), self.state.place.page);
+        let page = self.state.place.page;
         let next = |from: usize, count: usize, is_match: &dyn Fn(usize) -> bool| {
             let order =
                 (0..count).map(|it| if step < 0 { count - 1 - it } else { it + step as usize });
             order.map(|offset| (from + offset) % count).find(|&it| is_match(it))
         };
-        if page.has_subject() || page == Page::Functions {
+        if page.has_subject() || matches!(page, Page::Lines | Page::Functions) {
             let is_match = |row: usize| match &self.rows[row] {
                 row if self.state.place.query.is_empty() => {
                     row.symbol.is_none() && row.costs.is_some_and(|[_, total]| total > 0)
                 }
-                ListRow { symbol: Some(symbol), .. } => self.is_found(code.name(*symbol)),
+                ListRow { symbol: Some(symbol), .. } => self.is_sought(*symbol),
                 row => self.is_found(&row.text.text()),
             };
             if let Some(row) = next(self.cursor(), self.rows.len(), &is_match) {
@@ -199,7 +202,7 @@ impl View<'_> {
         let symbols: Vec<_> = rows.filter_map(|row| row.key.symbol).collect();
         let current =
             symbols.iter().position(|&it| step != 0 && Some(it) == self.state.place.function);
-        let is_match = |at: usize| self.is_found(code.name(symbols[at]));
+        let is_match = |at: usize| self.is_sought(symbols[at]);
         if let Some(found) = next(current.unwrap_or(0), symbols.len(), &is_match) {
             let function = Some(symbols[found]);
             self.change(|state| (state.place.function, state.place.cursor) = (function, None));
@@ -213,6 +216,12 @@ impl View<'_> {
 
     fn turn_to(&mut self, index: usize) {
         let (page, function) = (Page::ALL[index % Page::ALL.len()].0, self.state.place.function);
+        // Until the cursor moves, no function is selected.
+        let hottest = self
+            .rows
+            .first()
+            .filter(|_| self.state.place.page == Page::Lines && page.has_subject());
+        let function = function.or(hottest.and_then(|row| row.symbol));
         if page != self.state.place.page {
             self.change(|state| state.go(page, function));
         }
@@ -231,7 +240,7 @@ impl View<'_> {
     fn open_hottest(&mut self) -> Option<usize> {
         let is_upward = self.state.place.page == Page::BottomUp;
         let direction = if is_upward { Direction::BottomUp } else { Direction::TopDown };
-        let tree = CallTree { stacks: self.stacks, direction, fold_recursion: true };
+        let tree = CallTree { stacks: self.paths(), direction, fold_recursion: true };
         let (mut path, mut branch, mut least) = (Vec::new(), None, 0);
         loop {
             let wanted = self.state.place.path.get(path.len());

@@ -8,7 +8,7 @@ use super::pages::View;
 use super::state::{Menu, Switches};
 
 const HELP: &str = "\
-1-7, Tab        show the selected function on another page
+0-7, Tab        show the selected function on another page
 ↑ ↓ PgUp PgDn   move; also k j, and g G for the ends
 Enter           go to the function; open or close a branch; zoom in on a bar
 ← →             close and open (* opens the hottest path); move among bars
@@ -17,7 +17,7 @@ Backspace, [ ]  back, and forward
 s               sort by self or by total cost
 e  t  p         choose the event, thread or part
 %               relative, relative-to-parent or absolute costs
-o               only this project's code
+a  o            all frames, with nothing folded; only this project's code
 <               short names
 i               inlined functions
 c               cycle detection, for a Callgrind file

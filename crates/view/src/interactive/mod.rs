@@ -6,6 +6,7 @@
 mod draw;
 mod flame;
 mod keys;
+mod lines;
 mod menu;
 mod pages;
 mod ratios;
@@ -24,7 +25,7 @@ use std::sync::mpsc::Receiver;
 use crossterm::event::KeyEvent;
 use crossterm::style::Stylize;
 use rprof_profile::Profile;
-use rprof_profile::analysis::{Code, Filter, Inlining, Project, Selection};
+use rprof_profile::analysis::{Code, Filter, Inlining, Overview, Project, Selection};
 
 use self::pages::View;
 use self::ratios::Ratios;
@@ -127,10 +128,14 @@ fn show_once(
     let filter = switches.narrow(&settings.filter, &profile);
     let of_all_events = Filter { events: settings.filter.events.clone(), ..filter.clone() };
     let has_several = profile.events.len() > 1 && profile.graph.is_none();
-    let ratios = has_several.then(|| Ratios::of(&Selection::new(&code, &of_all_events))).flatten();
+    let ratios = has_several
+        .then(|| Ratios::of(&Selection::new(&code, &of_all_events), switches.everything))
+        .flatten();
     let selection = Selection::new(&code, &filter);
     let stacks = selection.tree();
-    let mut view = View::new(&selection, &stacks, ratios, settings, state, console.size());
+    let overview = (!switches.everything).then(|| Overview::of(&stacks));
+    let mut view =
+        View::new(&selection, &stacks, overview.as_ref(), ratios, settings, state, console.size());
     loop {
         if !console.is_behind() {
             console.draw(view.draw())?;

@@ -4,13 +4,14 @@ use std::ops::Range;
 
 use crossterm::style::Stylize;
 use rprof_profile::analysis::{
-    self, CallTree, Direction, FlatProfile, Link, Neighbours, Quality, Selection, SortKey,
-    StackTree, SymbolId, share,
+    self, CallTree, Direction, FlatProfile, HotLine, Link, Neighbours, Overview, Quality,
+    Selection, SortKey, StackTree, SymbolId, share,
 };
+use rprof_text::hot_lines::Describer;
 use rprof_text::quality;
 
 use super::ratios::Ratios;
-use super::state::{Page, State};
+use super::state::{HistoryEntry, Page, State};
 use super::{Settings, flame, tree};
 use crate::annotate::Listing;
 use crate::rows::ListRow;
@@ -20,7 +21,13 @@ const CONTEXT: usize = 200;
 
 pub struct View<'a> {
     pub selection: &'a Selection<'a>,
+    /// With every frame.
     pub stacks: &'a StackTree<'a>,
+    /// `None` if everything is shown.
+    pub overview: Option<&'a Overview<'a>>,
+    /// The hottest lines for that case.
+    all_lines: Vec<HotLine>,
+    pub describer: Describer<'a>,
     pub ratios: Option<Ratios>,
     pub settings: &'a Settings,
     pub state: &'a mut State,
@@ -37,6 +44,7 @@ impl<'a> View<'a> {
     pub fn new(
         selection: &'a Selection<'a>,
         stacks: &'a StackTree<'a>,
+        overview: Option<&'a Overview<'a>>,
         ratios: Option<Ratios>,
         settings: &'a Settings,
         state: &'a mut State,
@@ -48,11 +56,19 @@ impl<'a> View<'a> {
             // The first says that the recording is unfinished.
             warnings.remove(0);
         }
-        let flat = FlatProfile::of_tree(stacks, &[SortKey::Symbol]);
+        let flat =
+            FlatProfile::of_tree(overview.map_or(stacks, |it| &it.functions), &[SortKey::Symbol]);
+        state.notation.readable_names = overview.is_some();
+        if state.place.page == Page::Lines && overview.is_some_and(|it| it.lines.is_empty()) {
+            state.place = HistoryEntry::default();
+        }
         let (rows, columns) = (Vec::new(), Vec::new());
         let mut view = Self {
             selection,
             stacks,
+            overview,
+            all_lines: if overview.is_some() { Vec::new() } else { HotLine::of_all_code(stacks) },
+            describer: Describer::new(selection.code(), &settings.files.sources),
             ratios,
             settings,
             state,
@@ -74,6 +90,22 @@ impl<'a> View<'a> {
         }
     }
 
+    pub fn lines(&self) -> &[HotLine] {
+        self.overview.map_or(&self.all_lines, |overview| &overview.lines)
+    }
+
+    /// The stacks for the trees and the flame graph.
+    pub fn paths(&self) -> &'a StackTree<'a> {
+        self.overview.map_or(self.stacks, |overview| &overview.paths)
+    }
+
+    /// The stacks for the callers and callees of `symbol`. A tree can lead to an inlined system
+    /// function, which the table does not have.
+    pub fn stacks_with(&self, symbol: SymbolId) -> &'a StackTree<'a> {
+        let is_listed = self.flat.rows.iter().any(|row| row.key.symbol == Some(symbol));
+        self.overview.filter(|_| is_listed).map_or(self.stacks, |overview| &overview.functions)
+    }
+
     pub fn cursor(&self) -> usize {
         self.state.place.cursor.unwrap_or(0)
     }
@@ -87,6 +119,13 @@ impl<'a> View<'a> {
     pub fn is_found(&self, text: &str) -> bool {
         let query = &self.state.place.query;
         !query.is_empty() && text.to_lowercase().contains(&query.to_lowercase())
+    }
+
+    /// Whether the query is in either name of a function.
+    pub fn is_sought(&self, symbol: SymbolId) -> bool {
+        let code = self.stacks.code();
+        !self.state.place.query.is_empty()
+            && (self.is_found(code.name(symbol)) || self.is_found(code.readable_name(symbol)))
     }
 
     /// The functions in the chosen order.
@@ -111,9 +150,10 @@ impl<'a> View<'a> {
     /// Makes the rows of the current page, and puts the cursor back where it was.
     pub fn refresh(&mut self) {
         let (page, function) = (self.state.place.page, self.function());
-        let subject = self.flat.rows.iter().find(|row| row.key.symbol == function);
-        let subject = subject.map(|row| self.function_row(row)).zip(function);
+        let subject =
+            function.filter(|_| page.has_subject()).and_then(|it| Some((self.subject(it)?, it)));
         let (rows, start) = match (page, subject) {
+            (Page::Lines, _) => return self.list_lines(),
             (Page::Functions, _) => return self.list_functions(),
             (Page::TopDown | Page::BottomUp | Page::Flame, _) => return self.list_tree(),
             (_, None) => {
@@ -136,6 +176,16 @@ impl<'a> View<'a> {
         self.move_to(self.state.place.cursor.unwrap_or(start));
     }
 
+    fn subject(&self, symbol: SymbolId) -> Option<ListRow> {
+        let find = |flat: &FlatProfile| {
+            flat.rows
+                .iter()
+                .find(|row| row.key.symbol == Some(symbol))
+                .map(|it| self.function_row(it))
+        };
+        find(&self.flat).or_else(|| find(&FlatProfile::of_tree(self.stacks, &[SortKey::Symbol])))
+    }
+
     pub fn function_row(&self, row: &analysis::FlatRow) -> ListRow {
         ListRow {
             costs: Some([row.own[0].weight, row.inclusive[0].weight]),
@@ -149,10 +199,8 @@ impl<'a> View<'a> {
     }
 
     fn list_functions(&mut self) {
-        let code = self.stacks.code();
         let is_listed = |row: &&analysis::FlatRow| {
-            self.state.place.query.is_empty()
-                || row.key.symbol.is_some_and(|it| self.is_found(code.name(it)))
+            self.state.place.query.is_empty() || row.key.symbol.is_some_and(|it| self.is_sought(it))
         };
         self.rows = self.table().filter(is_listed).map(|row| self.function_row(row)).collect();
         let function = self.state.place.function;
@@ -166,14 +214,14 @@ impl<'a> View<'a> {
     }
 
     fn list_tree(&mut self) {
+        let stacks = self.paths();
         let State { place, folds, .. } = &mut *self.state;
         let (page, function) = (place.page, place.function);
         let is_upward = page == Page::BottomUp;
         let folds = &mut folds[usize::from(is_upward)];
         let sought = function.filter(|_| place.cursor.is_none());
         if let Some(function) = sought {
-            place.path =
-                if is_upward { vec![function] } else { self.stacks.hottest_path_to(function) };
+            place.path = if is_upward { vec![function] } else { stacks.hottest_path_to(function) };
             place.path.dedup();
             place.zoom = 0;
             if page != Page::Flame {
@@ -181,7 +229,7 @@ impl<'a> View<'a> {
             }
         }
         let direction = if is_upward { Direction::BottomUp } else { Direction::TopDown };
-        let tree = CallTree { stacks: self.stacks, direction, fold_recursion: true };
+        let tree = CallTree { stacks, direction, fold_recursion: true };
         if page == Page::Flame {
             let zoom = &place.path[..place.zoom.min(place.path.len())];
             (self.rows, self.columns) = flame::layout(tree, zoom, self.width);
@@ -194,7 +242,7 @@ impl<'a> View<'a> {
     }
 
     fn calls(&self, mut subject: ListRow, symbol: SymbolId) -> Vec<ListRow> {
-        let Neighbours { callers, callees } = Neighbours::of(self.stacks, symbol);
+        let Neighbours { callers, callees } = Neighbours::of(self.stacks_with(symbol), symbol);
         let [_, total] = subject.costs.unwrap_or_default();
         let section = |title: &str, links: &[Link]| {
             let title = if links.is_empty() { format!("{title}: none") } else { title.to_owned() };

@@ -11,9 +11,10 @@ pub struct Ratios {
 
 impl Ratios {
     /// `None` if the selected events give no such figure.
-    pub fn of(selection: &Selection) -> Option<Self> {
+    pub fn of(selection: &Selection, everything: bool) -> Option<Self> {
         let ratios = Some(Ratio::all(selection)).filter(|all| !all.is_empty())?;
         let stacks = selection.tree();
+        let stacks = if everything { stacks } else { stacks.fold_system_inlining() };
         let rows = FlatProfile::of_tree(&stacks, &[SortKey::Symbol]).rows.into_iter();
         let own_costs = rows.filter_map(|row| Some((row.key.symbol?, row.own))).collect();
         Some(Self { ratios, own_costs })

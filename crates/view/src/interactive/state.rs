@@ -9,6 +9,7 @@ use crate::Notation;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Page {
+    Lines,
     #[default]
     Functions,
     Calls,
@@ -21,7 +22,8 @@ pub enum Page {
 
 impl Page {
     /// In the order of their keys, each with a long and a short title.
-    pub const ALL: [(Page, &str, &str); 7] = [
+    pub const ALL: [(Page, &str, &str); 8] = [
+        (Page::Lines, "Lines", "Lines"),
         (Page::Functions, "Functions", "Fns"),
         (Page::Calls, "Calls", "Calls"),
         (Page::TopDown, "Top-down", "Down"),
@@ -44,6 +46,8 @@ pub struct Switches {
     pub thread: Option<u32>,
     pub part: Option<u32>,
     pub project: bool,
+    /// Whether nothing is folded, and names are exact.
+    pub everything: bool,
     pub inlining: Inlining,
     pub cycles: Cycles,
 }
@@ -111,14 +115,17 @@ impl State {
             thread: None,
             part: None,
             project: project.is_some(),
+            everything: false,
             inlining: *inlining,
             cycles: filter.cycles,
         };
+        // A live view has no samples yet, by which to tell whether there is a project.
+        let page = if is_live || *by_total { Page::Functions } else { Page::Lines };
         Self {
             switches,
             notation: *notation,
             by_total: *by_total,
-            place: HistoryEntry::default(),
+            place: HistoryEntry { page, ..HistoryEntry::default() },
             back: Vec::new(),
             forward: Vec::new(),
             folds: Default::default(),

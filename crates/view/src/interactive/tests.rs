@@ -70,9 +70,13 @@ fn play(
     script.screen
 }
 
-/// What is between the tabs and the line of keys.
+/// What is between the tabs and the line of keys, if they are typed on the page of functions.
 fn body(typed: &str) -> String {
-    let screen = play(testing::profile(STACKS), (60, 16), keys(typed));
+    body_of(STACKS, &format!("1{typed}"))
+}
+
+fn body_of(stacks: &str, typed: &str) -> String {
+    let screen = play(testing::profile(stacks), (60, 16), keys(typed));
     format!("\n{}\n", screen[2..15].join("\n").trim_end())
 }
 
@@ -81,17 +85,57 @@ fn ratios_follow_the_cursor() {
     let stacks =
         "event cycles \n main;f 90 \n main;g 10 \n event instructions \n main;f 45 \n main;g 30";
     let line = |typed| play(testing::profile(stacks), (60, 16), keys(typed)).swap_remove(2);
-    assert_eq!(line(""), " Self: IPC 0.50");
-    assert_eq!(line("j"), " Self: IPC 3.00");
-    assert_eq!(line("jj"), " Self: too few samples to compare events");
+    assert_eq!(line("1"), " Self: IPC 0.50");
+    assert_eq!(line("1j"), " Self: IPC 3.00");
+    assert_eq!(line("1jj"), " Self: too few samples to compare events");
 }
 
 #[test]
-fn the_first_screen() {
-    let screen = play(testing::profile(STACKS), (100, 21), keys("jj")).join("\n");
+fn the_report_opens_with_the_hottest_lines() {
+    let expected = "
+   Cost  Your hottest lines, with the libraries that they ca
+  45.0%  eval  src/app.c:31
+  30.0%  peek  src/app.c:20
+  15.0%  run  src/app.c:1
+           100% of it in memcpy
+  10.0%  parse  src/app.c:11
+           100% of it in memcpy
+";
+    assert_eq!(body_of(STACKS, ""), expected);
+    assert_eq!(body_of(STACKS, "j2"), body("j2"));
+    assert!(body_of("main@libc.so 1", "").contains("1 function, by self cost"));
+}
+
+#[test]
+fn a_line_leads_to_its_place_in_the_source() {
+    // The next Enter follows the call under the line.
+    assert!(body_of(STACKS, "jjj\nj\n").contains("Total  memcpy"));
+    assert_eq!(body_of(STACKS, "jjj\n[\n"), body_of(STACKS, "jjj\n"));
+    assert!(body_of("main 1 \n idle@libc.so 3", "\n").contains("75.0%      idle"));
+    assert!(body_of("main;big 2 \n main;f:5;a@libc.so 3", "2").contains("60.0%  f\n"));
+}
+
+#[test]
+fn one_key_shows_every_frame() {
+    let stacks = "start@libc.so;main;f;sin@libm.so;+round:7 1";
+    let mut profile = testing::profile(stacks);
+    profile.functions[2].symbol = Some("main::{{closure}}".to_owned());
+    let screen = |typed: String| play(profile.clone(), (60, 16), keys(&typed)).join("\n");
+    for page in ["1", "3", "5"] {
+        let (folded, whole) = (screen(page.to_owned()), screen(format!("a{page}")));
+        assert!(folded.contains("main (closure)") && !folded.contains("round"), "{folded}");
+        assert!(whole.contains("main::{{closure}}") && whole.contains("round"), "{whole}");
+        assert_eq!(folded.contains("start"), page == "1");
+    }
+    assert!(screen("a".to_owned()).contains("100.0%  round  src/libm.so.c:7"));
+}
+
+#[test]
+fn the_page_of_functions() {
+    let screen = play(testing::profile(STACKS), (100, 21), keys("1jj")).join("\n");
     let expected = "
  app                                                              100 ms of cpu-clock · 100 samples
- 1 Functions  2 Calls  3 Top-down  4 Bottom-up  5 Flame  6 Source  7 Instructions
+ 0 Lines  1 Functions  2 Calls  3 Top-down  4 Bottom-up  5 Flame  6 Source  7 Instructions
    Self   Total            Library             6 functions, by self cost
   45.0%   45.0%  ███▋      app                 eval
   30.0%   30.0%  ██▍       app                 peek (inlined)
@@ -110,13 +154,13 @@ fn the_first_screen() {
 
 
 
- ? help  q quit  Enter calls  s sort  / search  e event  t thread  p part  % costs  o project";
+ ? help  q quit  Enter calls  s sort  / search  a all  e event  t thread  p part  % costs  o project";
     assert_eq!(format!("\n{screen}"), expected);
 }
 
 #[test]
 fn a_function_too_narrow_for_the_flame_graph_stays_selected() {
-    let screen = play(testing::profile("main;wide 999 \n main;thin 1"), (60, 16), keys("j52"));
+    let screen = play(testing::profile("main;wide 999 \n main;thin 1"), (60, 16), keys("1j52"));
     assert_eq!(screen[3], "   0.1%    0.1%  thin");
 }
 
@@ -247,7 +291,7 @@ fn switches_change_the_numbers() {
 #[test]
 fn a_live_view_keeps_its_place() {
     let grown = testing::profile(&format!("{STACKS} \n run;inflate@libz.so 1"));
-    let inputs = keys("j3").chain([Input::Grown(Box::new(grown))]).chain(keys("2"));
+    let inputs = keys("1j3").chain([Input::Grown(Box::new(grown))]).chain(keys("2"));
     assert_eq!(
         play(testing::profile(STACKS), (60, 16), inputs)[2..15].join("\n").trim(),
         body("j2").trim()
@@ -257,7 +301,7 @@ fn a_live_view_keeps_its_place() {
 proptest! {
     #[test]
     fn any_keys_in_any_window_give_plain_text_that_fits(
-        typed in "[1-7jjkhlgGnNsetpoicz%<*?/\\[\\]\n\n\t\x1b\x08 名]{0,40}",
+        typed in "[0-7ajjkhlgGnNsetpoicz%<*?/\\[\\]\n\n\t\x1b\x08 名]{0,40}",
         size in (1..130usize, 1..30usize),
         stacks in prop::sample::select(&[STACKS, "", "...;?;f\x1b[2J名前;g\u{9b} 1 \n 2"][..]),
     ) {

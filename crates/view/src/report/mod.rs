@@ -6,6 +6,7 @@ mod cycles;
 mod estimates;
 mod header;
 pub mod json;
+mod lines;
 mod outline;
 mod table;
 #[cfg(test)]
@@ -16,8 +17,9 @@ use std::io::{self, Write};
 
 use rprof_profile::Unwinding;
 use rprof_profile::analysis::{
-    Costs, Direction, FlatProfile, FlatRow, Selection, SortKey, StackTree,
+    Costs, Direction, FlatProfile, FlatRow, Overview, Selection, SortKey, StackTree,
 };
+use rprof_text::source::SourceLocator;
 use rustc_hash::FxHashSet;
 
 use self::columns::Columns;
@@ -39,9 +41,18 @@ pub struct Options {
     /// Names are shortened to keep lines within this.
     pub width: Option<usize>,
     pub notation: Notation,
+    pub sources: SourceLocator,
 }
 
 impl Options {
+    /// Whether some flag asks for a table or tree with every function, under its exact name.
+    fn is_exact(&self) -> bool {
+        self.sort.is_some()
+            || self.percent_limit.is_some()
+            || self.calls.is_some()
+            || self.children != Children::Shown
+    }
+
     fn sorted_cost<'r>(&self, row: &'r FlatRow) -> &'r Costs {
         if self.children == Children::SortedBy { &row.inclusive } else { &row.own }
     }
@@ -94,25 +105,27 @@ pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> 
     } else if selection.is_empty() {
         return writeln!(out, "\nThere are no samples: the target did not run for long enough.");
     }
+    let notation = Notation { readable_names: !options.is_exact(), ..options.notation };
+    let options = &Options { notation, ..options.clone() };
     let report = Report { selection, options, columns: Columns::new(selection, options) };
     let stacks = selection.tree();
+    let overview =
+        (options.sort.is_none() && options.calls.is_none()).then(|| Overview::of(&stacks));
     match &options.sort {
         Some(keys) => {
             let limit = options.percent_limit.map_or(Limit::First(TOP_SORTED), Limit::Percent);
             report.table(out, None, keys, FlatProfile::new(selection, keys), limit)?;
         }
-        None => report.overview(out, &stacks)?,
+        None => report.overview(out, &stacks, overview.as_ref().filter(|_| !options.is_exact()))?,
     }
     counts::write(out, &report, &stacks)?;
     estimates::write(out, &report, &stacks)?;
     cycles::write(out, &report, &stacks)?;
     let has_callers = profile.run.unwinding != Unwinding::None;
-    match options.calls {
-        Some(calls) => tree::write(out, &report, &stacks, calls),
-        None if options.sort.is_none() && has_callers => {
-            tree::write_hot_paths(out, &report, &stacks.fold_rounds())
-        }
-        None => Ok(()),
+    match (options.calls, overview) {
+        (Some(calls), _) => tree::write(out, &report, &stacks, calls),
+        (None, Some(overview)) if has_callers => tree::write_hot_paths(out, &report, overview),
+        (None, _) => Ok(()),
     }
 }
 
@@ -123,7 +136,13 @@ struct Report<'a> {
 }
 
 impl Report<'_> {
-    fn overview(&self, out: &mut impl Write, stacks: &StackTree) -> io::Result<()> {
+    fn overview(
+        &self,
+        out: &mut impl Write,
+        stacks: &StackTree,
+        folded: Option<&Overview>,
+    ) -> io::Result<()> {
+        folded.map_or(Ok(()), |overview| lines::write(out, self, overview))?;
         let few = Limit::First(TOP_OTHERS);
         let names: FxHashSet<&str> = self.selection.threads().map(|thread| &*thread.name).collect();
         if names.len() > 1 {
@@ -131,7 +150,8 @@ impl Report<'_> {
             self.table(out, Some("Threads"), keys, FlatProfile::new(self.selection, keys), few)?;
         }
         let keys: [&[_]; 2] = [&[SortKey::Library], &[SortKey::Library, SortKey::Symbol]];
-        let [libraries, functions] = FlatProfile::several(stacks, keys);
+        let [libraries, functions] =
+            folded.map_or_else(|| FlatProfile::several(stacks, keys), |it| it.tables(stacks));
         self.table(out, Some("Libraries"), keys[0], libraries, few)?;
         let limit = self.options.percent_limit.map_or(Limit::First(TOP_FUNCTIONS), Limit::Percent);
         self.table(out, Some("Functions"), keys[1], functions, limit)
@@ -150,6 +170,11 @@ impl Report<'_> {
             writeln!(out, "{title}")?;
         }
         Table { report: self, keys }.write(out, flat, limit)
+    }
+
+    /// For the title of what is computed from stacks.
+    fn caveat(&self) -> &'static str {
+        if self.selection.code().profile().graph.is_some() { ", estimated" } else { "" }
     }
 
     /// The room for a name after `used` columns. A very narrow terminal has to wrap.

@@ -40,6 +40,15 @@ pub enum Fork {
 
 impl<'a> Outline<'a> {
     pub fn grow(tree: CallTree<'a>, calls: Calls) -> Self {
+        Self::grow_where(tree, calls, |_, _| true)
+    }
+
+    /// `is_shown` is given a parent and a branch under it.
+    pub fn grow_where(
+        tree: CallTree<'a>,
+        calls: Calls,
+        is_shown: impl Fn(&Branch, &Branch) -> bool,
+    ) -> Self {
         let total = tree.stacks.total();
         let mut entries: Vec<Entry> = Vec::new();
         let mut pending = Vec::new();
@@ -49,8 +58,9 @@ impl<'a> Outline<'a> {
             let whole = above.as_ref().filter(|_| calls.layout == Layout::Fractal);
             let whole = whole.map_or(total.into(), |branch| branch.total.clone());
             let mut branches = tree.branches(above.as_deref());
-            if let Some(branch) = above {
-                branch.close();
+            if let Some(above) = above {
+                branches.retain(|branch| is_shown(above, branch));
+                above.close();
             }
             branches.retain(|branch| largest_percent(&branch.total, &whole) >= calls.threshold);
             if let Some(parent) = parent.filter(|_| depth >= calls.depth) {

@@ -125,7 +125,8 @@ impl Table<'_> {
         let task = |id: u32, names: &FxHashMap<u32, &str>| format!("{id}:{}", names[&id]);
         let text = match key {
             SortKey::Symbol => {
-                let name = row.key.symbol.map_or("", |symbol| code.name(symbol));
+                let name =
+                    row.key.symbol.map_or("", |it| self.report.options.notation.name(code, it));
                 let cycle = format!("cycle {}", row.cycle.unwrap_or(0));
                 let notes = [(row.inlined, "inlined"), (row.cycle.is_some(), &cycle)];
                 return self.report.function(name, &notes, room);
@@ -137,7 +138,7 @@ impl Table<'_> {
                 row.key.library.map(|id| code.profile().libraries[id].name().to_owned())
             }
             SortKey::SourceLine => row.key.source.and_then(|SourceLine { file, line }| {
-                Some(format!("{}:{line}", folder_and_name(&code.profile().files[file?])))
+                Some(format!("{}:{line}", shorten::path(&code.profile().files[file?])))
             }),
         };
         let head = if key == SortKey::SourceLine { 0 } else { room / 2 };
@@ -154,9 +155,4 @@ fn title(key: SortKey) -> &'static str {
         SortKey::Symbol => "Function",
         SortKey::SourceLine => "Line",
     }
-}
-
-/// A name such as `mod.rs` says little without its folder.
-fn folder_and_name(path: &str) -> &str {
-    path.rmatch_indices('/').nth(1).map_or(path, |(slash, _)| &path[slash + 1..])
 }

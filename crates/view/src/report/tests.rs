@@ -21,13 +21,20 @@ fn chain(prefix: &str, length: usize) -> String {
     (0..length).map(|n| format!("{prefix}{n}")).collect::<Vec<_>>().join(";")
 }
 
+/// Moves the frames of `stacks` to a system library.
+fn in_library(stacks: &str) -> String {
+    let lines =
+        stacks.lines().map(|line| line.trim().replace(';', "@libc.so;").replace(' ', "@libc.so "));
+    Vec::from_iter(lines).join("\n")
+}
+
 #[test]
 fn the_overview() {
     let profile = testing::profile(
         "thread 7 7 app
-         main;parse;+peek 30
-         main;parse;memcpy@libc.so 10
-         main;eval;eval;eval 45
+         main;parse;+peek:20 30
+         main;parse:11;memcpy@libc.so 10
+         main;eval;eval;eval:30 45
          thread 7 8 worker
          ...;memcpy@libc.so 15",
     );
@@ -38,6 +45,15 @@ app  (pid 7, 2 threads)
 Warning: 15.0% of stacks are cut in libc.so: they go on past the 64 KiB that
   were copied, or in another stack. Record as root, on Linux 5.17 or later, to
   get them whole.
+
+Your hottest lines, with the libraries that they call
+    Cost  Function and line
+   45.0%  eval  src/app.c:30
+   30.0%  peek  src/app.c:20
+   15.0%  [truncated]
+            100% of it in memcpy
+   10.0%  parse  src/app.c:11
+            100% of it in memcpy
 
 Threads
     Self  Name
@@ -70,7 +86,7 @@ Hot paths (1% or more; -g shows the whole tree)
 }
 
 #[test]
-fn hot_paths_skip_calls_that_only_pass_cost_on() {
+fn hot_paths_without_a_project_skip_calls_that_only_pass_cost_on() {
     let (outer, inner) = (chain("a", 30), chain("b", 30));
     let expected = "\
 Hot paths (1% or more; -g shows the whole tree)
@@ -83,7 +99,51 @@ Hot paths (1% or more; -g shows the whole tree)
    75.0%   75.0%  │ b29
    25.0%   25.0%  └ leaf
 ";
-    assert_eq!(hot_paths(&format!("{outer};main;{inner} 3 \n {outer};main;leaf 1")), expected);
+    let stacks = format!("{outer};main;{inner} 3 \n {outer};main;leaf 1");
+    assert_eq!(hot_paths(&in_library(&stacks)), expected);
+}
+
+#[test]
+fn hot_paths_never_skip_a_function_of_the_project() {
+    let (start, own) = (in_library(&format!("{};", chain("s", 30))), chain("f", 60));
+    let text = hot_paths(&format!("{start}{own};slow 9 \n {start}{own};rare 1"));
+    let names = text.lines().skip(2).filter_map(|line| line.rsplit(' ').next());
+    assert_eq!(Vec::from_iter(names).join(";"), format!("{own};slow;rare"));
+}
+
+#[test]
+fn hot_paths_follow_only_the_main_path_within_a_library() {
+    let stacks = in_library("sort;merge 6 \n sort;swap 3 ").replace("sort", "main;sort");
+    assert!(
+        hot_paths(&stacks).ends_with("  main\n       -  100.0%  sort\n   66.7%   66.7%  merge\n")
+    );
+}
+
+#[test]
+fn a_project_without_lines_is_told_how_to_get_them() {
+    let mut profile = testing::profile("main;parse;memcpy@libc.so 3 \n main 1");
+    profile.locations.iter_mut().for_each(|it| (it.file, it.line) = (None, 0));
+    let expected = "
+    Cost  Function and line
+   75.0%  parse
+            100% of it in memcpy
+   25.0%  main
+For lines, build with -g. For Rust, use `cargo rprof run` or `debug = true`.
+";
+    assert!(report(&profile, &Options::default()).contains(expected));
+    profile.libraries[0].path = "/usr/bin/app".to_owned();
+    assert!(report(&profile, &Options::default()).contains("install the debug package of app"));
+}
+
+#[test]
+fn flags_for_tables_keep_every_function_and_its_exact_name() {
+    let mut profile = testing::profile("main;f;sin@libm.so;+set_rounding 1");
+    profile.functions[1].symbol = Some("main::{{closure}}".to_owned());
+    let text = report(&profile, &Options::default());
+    assert!(text.contains("main (closure)") && !text.contains("set_rounding"), "{text}");
+    let text = report(&profile, &Options { percent_limit: Some(0.0), ..Options::default() });
+    assert!(text.contains("  100.0%  100.0%  libm.so  set_rounding (inlined)\n"), "{text}");
+    assert!(text.contains("main::{{closure}}") && !text.contains("hottest lines"), "{text}");
 }
 
 #[test]
@@ -105,7 +165,7 @@ fn hot_paths_fit_a_screen_however_deep_or_wide_the_tree() {
     let deep = format!("main{};{} 1", ";a;b".repeat(25_000), chain("f", 500));
     let wide: String = (0..90).map(|n| format!("main;f{n} 1\n")).collect();
     let ladder: String = (1..90).map(|n| format!("{};leaf 1\n", chain("f", n))).collect();
-    for stacks in [deep, wide, ladder] {
+    for stacks in [in_library(&deep), in_library(&ladder), wide] {
         assert!((3..=42).contains(&hot_paths(&stacks).lines().count()));
     }
 }
@@ -129,7 +189,7 @@ fn long_names_keep_within_the_width() {
     let text = report(&profile, &Options { width: Some(60), ..Options::default() });
     assert!(text.lines().all(|line| line.chars().count() <= 60), "{text}");
     assert!(text.contains("ns::Map<…>::insert(…) (inlined)"));
-    assert_eq!(report(&profile, &Options::default()).matches(&name).count(), 3);
+    assert_eq!(report(&profile, &Options::default()).matches(&name).count(), 4);
 }
 
 #[test]

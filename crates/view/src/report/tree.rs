@@ -2,10 +2,11 @@
 
 use std::io::{self, Write};
 
-use rprof_profile::analysis::{Branch, CallTree, Cost, Direction, StackTree};
+use rprof_profile::analysis::{Branch, CallTree, Cost, Direction, Overview, StackTree};
 use rprof_text::numbers::counted;
 use rprof_text::shorten;
 
+use super::columns::largest_percent;
 use super::outline::{Fork, Line, Outline};
 use super::{Calls, Layout, Report};
 use crate::Scale;
@@ -17,26 +18,37 @@ const HOT_LINES: usize = 40;
 /// Deeper forks get a number in place of more indentation.
 const MOST_INDENTS: usize = 24;
 
-/// A top-down tree that fits a screen, however deep the stacks are.
+/// A top-down tree that fits a screen, unless the project's own calls are deeper than that.
 pub fn write_hot_paths(
     out: &mut impl Write,
     report: &Report,
-    stacks: &StackTree,
+    overview: Overview,
 ) -> io::Result<()> {
-    let mut least = HOT_THRESHOLDS[0];
+    let (has_project, stacks) = (!overview.lines.is_empty(), &overview.paths.fold_rounds());
+    let (code, mut least) = (stacks.code(), HOT_THRESHOLDS[0]);
     let (layout, direction) = (Layout::Graph, Direction::TopDown);
     let calls =
         Calls { layout, direction, threshold: least, depth: usize::MAX, breadth: usize::MAX };
-    let outline = Outline::grow(CallTree { stacks, direction, fold_recursion: true }, calls);
-    let is_main = |branch: &Branch| stacks.code().matches(branch.symbol, &"main".into());
+    // Lines are scarce, so within a library only the main path gets them.
+    let is_shown = |parent: &Branch, branch: &Branch| {
+        let in_library = code.is_system(parent.symbol) && code.library(parent.symbol).is_some();
+        !(has_project && in_library) || largest_percent(&branch.total, &parent.total) > 50.0
+    };
+    let tree = CallTree { stacks, direction, fold_recursion: true };
+    let outline = Outline::grow_where(tree, calls, is_shown);
+    let is_landmark =
+        |it: &Branch| !code.is_system(it.symbol) || code.matches(it.symbol, &"main".into());
+    let height = |lines: &[Line]| lines.len() + lines.iter().filter(|it| it.skipped > 0).count();
+    let trunk = outline.main_lines(HOT_THRESHOLDS[HOT_THRESHOLDS.len() - 1], is_landmark);
+    let room = HOT_LINES.max(height(&trunk) + HOT_LINES / 2);
     let mut lines = outline.lines(least);
     for threshold in HOT_THRESHOLDS {
-        if lines.len() + lines.iter().filter(|line| line.skipped > 0).count() <= HOT_LINES {
+        if height(&lines) <= room {
             break;
         }
-        (lines, least) = (outline.main_lines(threshold, is_main), threshold);
+        (lines, least) = (outline.main_lines(threshold, is_landmark), threshold);
     }
-    writeln!(out, "\nHot paths{} ({least}% or more; -g shows the whole tree)", caveat(report))?;
+    writeln!(out, "\nHot paths{} ({least}% or more; -g shows the whole tree)", report.caveat())?;
     write_lines(out, report, &outline, &lines, layout)
 }
 
@@ -56,7 +68,7 @@ pub fn write(
                 Direction::BottomUp => "Callers, from the running function",
             };
             let whole = if layout == Layout::Fractal { " of the parent" } else { "" };
-            writeln!(out, "\n{title}{} ({threshold}% or more{whole})", caveat(report))?;
+            writeln!(out, "\n{title}{} ({threshold}% or more{whole})", report.caveat())?;
             let outline =
                 Outline::grow(CallTree { stacks, direction, fold_recursion: true }, calls);
             write_lines(out, report, &outline, &outline.lines(0.0), layout)
@@ -125,7 +137,7 @@ fn write_stacks(
     ends.retain(|end| columns.percent(&end.branch.own) >= calls.threshold);
     ends.sort_by(|a, b| b.branch.own.cmp(&a.branch.own));
 
-    writeln!(out, "\nStacks{} ({}% or more)", caveat(report), calls.threshold)?;
+    writeln!(out, "\nStacks{} ({}% or more)", report.caveat(), calls.threshold)?;
     columns.write_heading(out, &["Self"], "Stack")?;
     let (separator, room) = match calls.layout {
         Layout::Folded => (";".to_owned(), usize::MAX),
@@ -144,15 +156,12 @@ fn write_stacks(
     Ok(())
 }
 
-fn caveat(report: &Report) -> &'static str {
-    if report.selection.code().profile().graph.is_some() { ", estimated" } else { "" }
-}
-
 fn name(report: &Report, branch: &Branch, room: usize) -> String {
     let notes = [
         (branch.inlined, "inlined"),
         (branch.tail_call, "tail call"),
         (branch.recursive, "recursive"),
     ];
-    report.function(report.selection.code().name(branch.symbol), &notes, room)
+    let name = report.options.notation.name(report.selection.code(), branch.symbol);
+    report.function(name, &notes, room)
 }

@@ -1,13 +1,16 @@
 //! What each frame means to a reader: its functions, their names and their lines.
 
 mod names;
+mod readable;
+mod roles;
 
 use std::cell::OnceCell;
 use std::ops::Range;
 
+use self::roles::Role;
 use super::Project;
 use super::labels::{self, Label};
-use super::project::{Members, is_library_source};
+use super::project::is_library_source;
 use crate::{FileId, FrameId, Function, FunctionId, IndexVec, LibraryId, Profile};
 
 index_vec::define_index_type! {
@@ -49,7 +52,7 @@ pub enum PseudoFrame {
     Truncated = 0,
     /// Stands for a stack without frames.
     Unknown = 1,
-    /// Stands for a frame that is not the project's, if only the project is shown.
+    /// Stands for the frames that are not the project's, where those are left out.
     Outside = 2,
 }
 
@@ -86,9 +89,11 @@ pub struct Code<'p> {
     starts: Vec<u32>,
     names: IndexVec<SymbolId, OnceCell<Box<str>>>,
     bare_names: IndexVec<SymbolId, OnceCell<Box<str>>>,
+    readable_names: IndexVec<SymbolId, OnceCell<Option<Box<str>>>>,
+    callers: OnceCell<IndexVec<SymbolId, Option<SymbolId>>>,
     labels: OnceCell<IndexVec<SymbolId, Label>>,
     library_sources: OnceCell<IndexVec<FileId, bool>>,
-    members: OnceCell<Members>,
+    roles: OnceCell<IndexVec<SymbolId, Role>>,
     is_narrowed: bool,
 }
 
@@ -100,7 +105,6 @@ impl<'p> Code<'p> {
     /// With a project, other functions leave the stacks, and their cost goes to their callers.
     pub fn of_project(profile: &'p Profile, inlining: Inlining, project: Option<&Project>) -> Self {
         let members = project.map(|project| project.members(profile));
-        let first_function = PSEUDO_FRAME_NAMES.len() + profile.libraries.len();
         let nowhere = |symbol, frame| Site {
             symbol: SymbolId::new(symbol),
             source: SourceLine::default(),
@@ -120,7 +124,7 @@ impl<'p> Code<'p> {
                     members.as_ref().is_none_or(|it| it.functions[location.function])
                 });
             sites.extend(shown.map(|location| Site {
-                symbol: SymbolId::new(first_function + location.function.index()),
+                symbol: function_symbol(profile, location.function),
                 source: SourceLine { file: location.file, line: location.line },
                 frame: Some(id),
                 inlined: location.inlined_into.is_some(),
@@ -136,18 +140,24 @@ impl<'p> Code<'p> {
             sites[start..].reverse();
             starts.push(sites.len() as u32);
         }
-        let unset = || (0..first_function + profile.functions.len()).map(|_| OnceCell::new());
-        Self {
+        let symbols = function_symbol(profile, profile.functions.next_idx()).index();
+        let mut code = Self {
             profile,
             sites,
             starts,
-            names: unset().collect(),
-            bare_names: unset().collect(),
+            names: unset(symbols),
+            bare_names: unset(symbols),
+            readable_names: unset(symbols),
+            callers: OnceCell::new(),
             labels: OnceCell::new(),
             library_sources: OnceCell::new(),
-            members: members.map_or_else(OnceCell::new, OnceCell::from),
+            roles: OnceCell::new(),
             is_narrowed: project.is_some(),
+        };
+        if let Some(members) = members {
+            code.roles = code.find_roles(&members).into();
         }
+        code
     }
 
     pub fn profile(&self) -> &'p Profile {
@@ -174,17 +184,6 @@ impl<'p> Code<'p> {
         self.function(symbol)?.file
     }
 
-    /// Whether it is not the user's own code: it comes with the system, the toolchain or a package,
-    /// is outside the project that was asked for, or is no code at all.
-    pub fn is_system(&self, symbol: SymbolId) -> bool {
-        let members = self.members.get_or_init(|| Project::Guessed.members(self.profile));
-        match self.symbol(symbol) {
-            Symbol::PseudoFrame(_) => true,
-            Symbol::Unnamed(library) => !members.libraries[library],
-            Symbol::Function(id, _) => !members.functions[id],
-        }
-    }
-
     /// Whether only a project's functions are shown.
     pub fn is_narrowed(&self) -> bool {
         self.is_narrowed
@@ -196,14 +195,29 @@ impl<'p> Code<'p> {
 
     /// The sites of a frame, without the library code that was inlined into the user's last line.
     pub(super) fn charged(&self, sites: &Range<u32>) -> Range<u32> {
-        let find = || self.profile.files.iter().map(|path| is_library_source(path)).collect();
         let is_users = |site: &u32| {
-            let is_users = |file: FileId| !self.library_sources.get_or_init(find)[file];
+            let is_users = |file: FileId| !self.is_library_file(file);
             // Compilers give some instructions of an inlined function a line of its caller.
             let Site { symbol, source, .. } = *self.site(*site);
             source.file.is_some_and(is_users) && self.file(symbol).is_none_or(is_users)
         };
         sites.start..sites.clone().rfind(is_users).map_or(sites.end, |last| last + 1)
+    }
+
+    /// The line of a site, unless it is a library's line in the user's function. A Callgrind file
+    /// has those for inlined code, and does not tell which line called it.
+    pub(super) fn own_line(&self, site: &Site) -> SourceLine {
+        match (site.source.file, self.file(site.symbol)) {
+            (Some(file), Some(own)) if self.is_library_file(file) && !self.is_library_file(own) => {
+                SourceLine { file: Some(own), line: 0 }
+            }
+            _ => site.source,
+        }
+    }
+
+    fn is_library_file(&self, file: FileId) -> bool {
+        let find = || self.profile.files.iter().map(|path| is_library_source(path)).collect();
+        self.library_sources.get_or_init(find)[file]
     }
 
     /// The first call demangles every name.
@@ -243,4 +257,12 @@ impl<'p> Code<'p> {
             Some(index) => Symbol::Function(FunctionId::new(index), &self.profile.functions[index]),
         }
     }
+}
+
+fn function_symbol(profile: &Profile, function: FunctionId) -> SymbolId {
+    SymbolId::new(PSEUDO_FRAME_NAMES.len() + profile.libraries.len() + function.index())
+}
+
+fn unset<T>(symbols: usize) -> IndexVec<SymbolId, OnceCell<T>> {
+    (0..symbols).map(|_| OnceCell::new()).collect()
 }

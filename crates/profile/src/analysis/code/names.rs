@@ -51,18 +51,26 @@ impl<'p> Code<'p> {
     }
 
     /// Those of `symbols` that a user means by `name`. If it matches none as it is, it may lack
-    /// its scope or its template arguments.
+    /// its scope or its template arguments, or be a [readable name](Self::readable_name).
     pub fn meant_by(
         &self,
         name: &Pattern,
         symbols: impl Iterator<Item = SymbolId> + Clone,
     ) -> Vec<SymbolId> {
         let forms = [("", ""), ("*::", ""), ("", "<*>"), ("*::", "<*>"), ("*::", "::<*>")];
-        let matching = |(before, after)| {
+        let tests = [Self::matches, Self::matches_readable_name];
+        let attempts = tests.into_iter().flat_map(|test| forms.map(|form| (test, form)));
+        let mut found = attempts.map(|(test, (before, after))| {
             let pattern = name.between(before, after);
-            Vec::from_iter(symbols.clone().filter(|&symbol| self.matches(symbol, &pattern)))
-        };
-        forms.into_iter().map(matching).find(|found| !found.is_empty()).unwrap_or_default()
+            Vec::from_iter(symbols.clone().filter(|&symbol| test(self, symbol, &pattern)))
+        });
+        found.find(|found| !found.is_empty()).unwrap_or_default()
+    }
+
+    fn matches_readable_name(&self, symbol: SymbolId, pattern: &Pattern) -> bool {
+        self.source_name(symbol).is_some_and(|(name, _)| {
+            pattern.matches(name) || pattern.matches(self.readable_name(symbol))
+        })
     }
 
     fn spell(&self, symbol: SymbolId, parameters: Parameters) -> Box<str> {

@@ -12,7 +12,7 @@ use std::time::Duration;
 use cpp_demangle::error::Error;
 use cpp_demangle::{BorrowedSymbol, DemangleOptions, ParseOptions};
 
-pub(super) use self::scope::{lambda_owner, outermost_scope};
+pub(super) use self::scope::{calls_lambda, lambda_owner, outermost_scope};
 
 /// A few hundred bytes of symbol can stand for gigabytes of name, so names end here.
 const LONGEST_NAME: usize = 16 * 1024;

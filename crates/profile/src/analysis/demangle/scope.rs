@@ -40,6 +40,12 @@ fn identifier(text: &str) -> Option<&str> {
     rest.get(..length.parse().ok()?)
 }
 
+/// Whether a mangled symbol is of the function by which `std::function`, `std::thread` or Qt calls
+/// a lambda. Without debug information, that is all there is of a lambda that was inlined.
+pub fn calls_lambda(symbol: &str) -> bool {
+    ["9_M_invokeE", "6_M_runE", "4implEiPNS_15QSlotObjectBase"].iter().any(|it| symbol.contains(it))
+}
+
 /// The function in which the first lambda of a demangled C++ name is written, with any parameters.
 pub fn lambda_owner(name: &str) -> Option<&str> {
     // The second is clang's.

@@ -7,7 +7,9 @@ use rustc_hash::FxHashSet;
 
 use super::any_word;
 use crate::Profile;
-use crate::analysis::demangle::{Parameters, demangle, lambda_owner, outermost_scope};
+use crate::analysis::demangle::{
+    Parameters, calls_lambda, demangle, lambda_owner, outermost_scope,
+};
 
 const NAMESPACES: &str = "std __gnu_cxx __cxxabiv1 __gnu_pbds __pstl boost absl fmt tbb Eigen \
     nlohmann spdlog asio folly google testing benchmark pybind11";
@@ -29,9 +31,6 @@ const PREFIXES: &str = "__ _dl_ _IO_ _int_ _Unwind_ _rjem_ _Zn _Zdl _Zda runtime
 /// In the names that V8 and HotSpot give to their own code and libraries.
 const RUNTIME_PREFIXES: &str = "Builtin: BytecodeHandler: Stub: Interpreter StubRoutines";
 const RUNTIME_PARTS: [&str; 5] = [" node:", "/node_modules/", " java.", " jdk.", " sun."];
-
-/// Without debug information, these are all that is left of a lambda that was inlined into them.
-const LAMBDA_CALLERS: &str = "9_M_invokeE 6_M_runE SlotObjectI QCallableObjectI";
 
 pub struct Scopes {
     known: FxHashSet<&'static str>,
@@ -68,8 +67,7 @@ impl Scopes {
 
     fn holds_own_lambda(&self, symbol: &str) -> bool {
         let is_own = |name: String| lambda_owner(&name).is_some_and(|it| !self.is_system_name(it));
-        any_word(LAMBDA_CALLERS, |part| symbol.contains(part))
-            && demangle(symbol, Parameters::Hidden).is_some_and(is_own)
+        calls_lambda(symbol) && demangle(symbol, Parameters::Hidden).is_some_and(is_own)
     }
 
     /// In `<Type as Trait>::method`, either may be the user's. A type without a crate is built in.

@@ -2,8 +2,7 @@
 
 use std::cell::OnceCell;
 
-use super::{StackRow, StackTree, TOP};
-use crate::analysis::cost::{self, CostTable};
+use super::{StackTree, TOP};
 use crate::analysis::counted_call::CountedCall;
 use crate::analysis::{Code, Cost, Cycles, PseudoFrame};
 use crate::{EventId, Root, StackId, Stacks};
@@ -36,21 +35,13 @@ impl<'a> Builder<'a> {
         exact: Option<Cycles>,
     ) -> StackTree<'a> {
         let mut tree = StackTree {
-            code: self.code,
-            events: events.to_vec(),
-            rows: Vec::with_capacity(self.room),
-            own: CostTable::with_room(events.len(), self.room),
-            inclusive: CostTable::with_room(events.len(), 0),
             counted_calls,
-            branches: Default::default(),
             exact: exact.map(|cycles| (cycles, OnceCell::new())),
+            ..StackTree::empty(self.code, events, self.room)
         };
-        tree.rows.push(StackRow::default());
-        tree.own.push_zero();
         for (stack, costs) in stacks {
-            let row = self.place(&mut tree, stack) as usize;
-            tree.rows[row].sampled = true;
-            cost::add(tree.own.row_mut(row), costs.as_ref());
+            let row = self.place(&mut tree, stack);
+            tree.add_cost(row, costs.as_ref());
         }
         tree.add_up();
         for stack in self.placed.drain(..) {

@@ -1,6 +1,8 @@
 //! Selected stacks as a tree of frames, with the cost of each subtree.
 
 mod builder;
+mod inlining;
+mod plumbing;
 mod recursion;
 
 use std::cell::OnceCell;
@@ -158,6 +160,36 @@ impl<'a> StackTree<'a> {
         })
     }
 
+    pub(super) fn row_count(&self) -> u32 {
+        self.rows.len() as u32
+    }
+
+    pub(super) fn is_project(&self, site: u32) -> bool {
+        !self.code.is_system(self.code.site(site).symbol)
+    }
+
+    /// It starts with `room` for so many rows, since growing would copy them.
+    fn empty(code: &'a Code<'a>, events: &[EventId], room: usize) -> Self {
+        let mut tree = Self {
+            code,
+            events: events.to_vec(),
+            rows: Vec::with_capacity(room),
+            own: CostTable::with_room(events.len(), room),
+            inclusive: CostTable::with_room(events.len(), 0),
+            counted_calls: Vec::new(),
+            branches: Branches::default(),
+            exact: None,
+        };
+        tree.rows.push(StackRow::default());
+        tree.own.push_zero();
+        tree
+    }
+
+    fn add_cost(&mut self, row: u32, costs: &[Cost]) {
+        self.rows[row as usize].sampled = true;
+        cost::add(self.own.row_mut(row as usize), costs);
+    }
+
     fn add_row(&mut self, parent: u32, sites: Range<u32>) -> u32 {
         let row = self.rows.len() as u32;
         let first_child = &mut self.rows[parent as usize].first_child;
@@ -173,4 +205,13 @@ impl<'a> StackTree<'a> {
             self.inclusive.add_to_earlier(*parent as usize, row);
         }
     }
+}
+
+/// The unbroken runs of those `sites` that are kept.
+fn runs(sites: &Range<u32>, is_kept: impl Fn(u32) -> bool) -> impl Iterator<Item = Range<u32>> {
+    let mut rest = sites.clone();
+    std::iter::from_fn(move || {
+        let start = rest.find(|&site| is_kept(site))?;
+        Some(start..rest.find(|&site| !is_kept(site)).unwrap_or(rest.end))
+    })
 }

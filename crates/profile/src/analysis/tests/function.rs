@@ -16,7 +16,7 @@ fn spell(code: &Code, links: &[Link]) -> String {
 }
 
 /// The functions whose names begin with `std` are from a system header.
-fn with_header(stacks: &str) -> Profile {
+pub fn with_header(stacks: &str) -> Profile {
     let mut profile = testing::profile(stacks);
     profile.libraries[0].path = "/opt/app".to_owned();
     let header = Some(profile.files.push("/usr/include/c++/12/vector".to_owned()));

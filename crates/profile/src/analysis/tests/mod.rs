@@ -2,6 +2,7 @@
 
 mod exact;
 mod function;
+mod overview;
 mod properties;
 
 use std::collections::BTreeMap;
@@ -32,20 +33,21 @@ fn paths(
     direction: Direction,
     fold_recursion: bool,
 ) -> BTreeMap<String, [u64; 2]> {
-    with_stacks(profile, |stacks| {
-        let tree = CallTree { stacks, direction, fold_recursion };
-        let mut paths = BTreeMap::new();
-        let mut pending = vec![(String::new(), None)];
-        while let Some((prefix, parent)) = pending.pop() {
-            for branch in tree.branches(parent.as_ref()) {
-                let mark = if branch.recursive { "*" } else { "" };
-                let path = format!("{prefix}{}{mark}", stacks.code().name(branch.symbol));
-                paths.insert(path.clone(), [branch.own[0].samples, branch.total[0].samples]);
-                pending.push((path + ";", Some(branch)));
-            }
+    with_stacks(profile, |stacks| paths_of(CallTree { stacks, direction, fold_recursion }))
+}
+
+fn paths_of(tree: CallTree) -> BTreeMap<String, [u64; 2]> {
+    let mut paths = BTreeMap::new();
+    let mut pending = vec![(String::new(), None)];
+    while let Some((prefix, parent)) = pending.pop() {
+        for branch in tree.branches(parent.as_ref()) {
+            let mark = if branch.recursive { "*" } else { "" };
+            let path = format!("{prefix}{}{mark}", tree.stacks.code().name(branch.symbol));
+            paths.insert(path.clone(), [branch.own[0].samples, branch.total[0].samples]);
+            pending.push((path + ";", Some(branch)));
         }
-        paths
-    })
+    }
+    paths
 }
 
 fn graph(profile: &Profile, separation: &Separation) -> CallGraph {
