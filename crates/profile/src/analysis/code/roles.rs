@@ -5,10 +5,11 @@ use crate::analysis::project::{Members, any_word};
 use crate::analysis::{Project, python};
 use crate::{IndexVec, LibraryId};
 
-/// How the names begin of what starts a thread, enters the kernel or forwards to the allocator.
+/// How the names begin of what starts a thread, enters the kernel or V8's runtime, or forwards to
+/// the allocator.
 const DISPATCH_PREFIXES: &str = "_start __libc_start_ start_thread clone3 __clone \
     execute_native_thread_routine entry_SYSCALL do_syscall_ x64_sys_call asm_ irqentry_ \
-    exit_to_user_mode syscall_exit_ __rust_ __rdl_ _dl_runtime_resolve";
+    exit_to_user_mode syscall_exit_ __rust_ __rdl_ _dl_runtime_resolve Builtins_CEntry";
 
 /// Parts of the names of PLT stubs, the shims of closures, and Rust's allocator.
 const DISPATCH_PARTS: &str = "@plt [plt] call_once call_mut 7___rustc";

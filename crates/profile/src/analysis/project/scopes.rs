@@ -24,9 +24,12 @@ const CRATES: &str = "core alloc __rustc test compiler_builtins panic_unwind has
 
 /// Of the C library and allocators, for when they are linked statically, and of Go's runtime.
 const FUNCTIONS: &str = "_start _init _fini start_thread clone clone3 malloc calloc realloc free \
-    cfree memcpy memmove memset memcmp strlen rust_begin_unwind rust_panic";
-const PREFIXES: &str = "__ _dl_ _IO_ _int_ _Unwind_ _rjem_ _Zn _Zdl _Zda runtime. internal/ sync. \
-    syscall.";
+    cfree memcpy memmove memset memcmp memchr strlen strcmp strncmp strchr strstr strcpy strdup \
+    strtol strtoul strtod atoi atol atof rand random qsort qsort_r printf fprintf sprintf snprintf \
+    vsnprintf sscanf puts fputs fgets fread fwrite fflush read write syscall sin cos tan exp log \
+    pow rust_begin_unwind rust_panic";
+const PREFIXES: &str = "__ _dl_ _IO_ _int_ _Unwind_ _rjem_ _Zn _Zdl _Zda pthread_ runtime. \
+    internal/ sync. syscall.";
 
 /// In the names that V8 and HotSpot give to their own code and libraries.
 const RUNTIME_PREFIXES: &str = "Builtin: BytecodeHandler: Stub: Interpreter StubRoutines";

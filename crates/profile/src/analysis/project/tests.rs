@@ -93,6 +93,7 @@ fn without_a_source_the_crate_or_namespace_decides() {
         "_ZNSt6vectorIN3app2IdESaIS1_EE5clearEv",
         "void std::sort<app::Id*>(app::Id*, app::Id*)",
         "_Znwm",
+        "strtol",
         "__memmove_avx_unaligned_erms",
     ]);
     assert_divides(&own, &system);

@@ -39,7 +39,7 @@ struct Folder<'t> {
 impl<'a> StackTree<'a> {
     /// Keeps every function of the project, with its exact total, and drops the system functions
     /// that lead to one. After the last, it keeps the function that was called, the first of each
-    /// further library, and the one that was running. So no system function has the project under it.
+    /// further library, and the one that was running. No system function has the project under it.
     ///
     /// Stacks without the project go under `[outside the project]`.
     pub fn fold_plumbing(&self) -> Self {
@@ -107,7 +107,7 @@ impl Folder<'_> {
         }
     }
 
-    /// A function of the project is not under `[outside the project]`, but may be under `[truncated]`.
+    /// A function of the project may be under `[truncated]`, but not `[outside the project]`.
     fn parent_of_project(&self, place: Place) -> u32 {
         let is_outside = self.rows[place.caller as usize].1 == PseudoFrame::Outside.sites();
         if is_outside { TOP } else { place.caller }
