@@ -10,3 +10,4 @@ mod record;
 mod release;
 mod stacks;
 mod support;
+mod times;

@@ -8,9 +8,9 @@ use crate::support::Scratch;
 
 #[test]
 fn every_output_has_the_part_of_a_wait() {
-    let mut profile = testing::profile("main 1 \n main 1 \n main 1 \n main;wait 3000");
-    profile.events[0].name = "wall-clock".into();
-    profile.run.off_cpu = true;
+    let mut profile =
+        testing::profile("main 1 \n main 1 \n main 1 \n event waiting \n main;wait 3000");
+    (profile.events[0].name, profile.run.off_cpu) = ("running".into(), true);
     let scratch = saved(&profile);
     assert_eq!(report(&scratch, "--time 0.6,0.9")["wait"], [300_000_000; 2]);
     for command in ["convert --folded", "convert --callgrind -o -", "script"] {

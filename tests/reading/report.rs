@@ -77,7 +77,7 @@ fn a_filter_that_matches_nothing_says_so() {
     let scratch = recorded(STACKS);
     for (flags, reason) in [
         ("-S nope", ": no function is called `nope`"),
-        ("--time 9,", ": the recording ends after 3.000 s"),
+        ("--time 9,", ": the recording ends after 3.000 s, and began at 0.000 on CLOCK_MONOTONIC"),
         ("--tid 2 -S parse", ""),
     ] {
         let finished = scratch.try_run(&format!("rprof report {flags}"));

@@ -63,9 +63,11 @@ echo >&3
 exec 3>&-
 wait";
 
+/// Held by whichever test is using the CPUs.
+pub static ALONE: Mutex<()> = Mutex::new(());
+
 /// Returns nothing if the test has to be skipped.
 pub fn run(machine: Machine, mut runs: Vec<Run>) -> Vec<Outcome> {
-    static ALONE: Mutex<()> = Mutex::new(());
     let _alone = ALONE.lock();
     let scratch = Scratch::new();
     scratch.run("cc -O2 -pthread $W/shares/known.c -o known");

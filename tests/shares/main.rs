@@ -1,7 +1,9 @@
 //! Programs whose profile is known, recorded with default settings: as root and as an ordinary user,
 //! launched and attached, on this machine's clock and on a simulated PMU.
 
+mod blame;
 mod job;
+mod latency;
 #[allow(dead_code, unused_imports, reason = "the other tests use the rest")]
 #[path = "../support/mod.rs"]
 mod support;

@@ -14,12 +14,22 @@ impl Scratch {
         Folded(stacks.map(|(stack, weight)| (stack.into(), weight.parse().unwrap())).collect())
     }
 
+    pub fn json(&self, flags: &str) -> serde_json::Value {
+        serde_json::from_str(&self.run(&format!("rprof report --json {flags}")).stdout).unwrap()
+    }
+
     pub fn counts(&self, line: &str) -> BTreeMap<String, String> {
         self.run(&line.replacen(" stat ", " stat -x '|' ", 1)).counts()
     }
 }
 
 impl Finished {
+    /// What follows `name` on a line of the output.
+    pub fn printed(&self, name: &str) -> &str {
+        let value = self.stdout.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+        value.unwrap_or_else(|| panic!("{name} is not in {}", self.stdout))
+    }
+
     /// The first field of each line of `rprof stat -x '|'`, by event.
     pub fn counts(&self) -> BTreeMap<String, String> {
         let rows = self.stderr.lines().map(|line| Vec::from_iter(line.split('|')));

@@ -4,13 +4,15 @@ use std::io;
 use std::path::PathBuf;
 
 use rprof_convert::callgrind;
-use rprof_profile::analysis::Mismatch;
+use rprof_profile::analysis::{Mismatch, Unweighable, Weighting};
 use rprof_profile::file;
 use rprof_sampler::{live, perf_data, spec};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
+    #[error("cannot weigh the profile by {}", weighting.name())]
+    Weigh { weighting: Weighting, source: Unweighable },
     #[error("cannot open {}", path.display())]
     Open { path: PathBuf, source: io::Error },
     #[error("cannot read {}", path.display())]

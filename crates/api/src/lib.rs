@@ -21,6 +21,6 @@ pub use error::{Error, FormatError};
 pub use load::LoadOptions;
 pub use profiler::{Profiler, ProfilerOptions};
 pub use recording::{CallCost, FunctionCost, Recording};
-pub use rprof_profile::analysis::{Filter, Mismatch, Pattern};
+pub use rprof_profile::analysis::{Filter, Mismatch, Pattern, ThreadState, Unweighable, Weighting};
 pub use rprof_profile::{Event, Profile, Unit};
 pub use rprof_symbols::DebugFileLocator;

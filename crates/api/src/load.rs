@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rprof_convert::callgrind;
+use rprof_profile::analysis::Weighting;
 use rprof_profile::{Profile, file};
 use rprof_sampler::perf_data;
 use rprof_symbols::{DebugFileLocator, Progress};
@@ -107,6 +108,8 @@ pub struct LoadOptions {
     pub parts: Vec<u32>,
     /// Keep apart the events that [`join_events`] would add up.
     pub split_events: bool,
+    /// Another way to weigh the samples.
+    pub weighting: Option<Weighting>,
     /// Where to look for the binaries and debug files that improve the names.
     pub debug_files: DebugFileLocator,
 }
@@ -114,7 +117,7 @@ pub struct LoadOptions {
 impl Default for LoadOptions {
     fn default() -> Self {
         let debug_files = DebugFileLocator { debuginfod: None, ..DebugFileLocator::default() };
-        Self { parts: Vec::new(), split_events: false, debug_files }
+        Self { parts: Vec::new(), split_events: false, weighting: None, debug_files }
     }
 }
 
@@ -137,8 +140,13 @@ impl LoadOptions {
         if debuginfod.is_some() || symfs.is_some() || !debug_dirs.is_empty() {
             rprof_symbols::rename(profile, &self.debug_files, progress);
         }
-        Ok(())
+        self.weighting.map_or(Ok(()), |weighting| weigh(profile, weighting))
     }
+}
+
+/// To be called once the profile has its names.
+pub fn weigh(profile: &mut Profile, weighting: Weighting) -> Result<(), Error> {
+    weighting.apply(profile).map_err(|source| Error::Weigh { weighting, source })
 }
 
 /// Adds up the events that are parts of one whole: running and waiting time, and the copies of an

@@ -8,11 +8,10 @@ use std::time::Duration;
 use rprof_profile::{Action, Sample, Scope};
 use rprof_sampler::live::probes::{ExecStop, Probes};
 use rprof_sampler::live::{self, Controller, Diagnostic};
-use rprof_sampler::{Callchain, Hit, Hooks, NewMapping, RawSample, Regions, Task};
+use rprof_sampler::{Callchain, Hit, HitMeaning, Hooks, NewMapping, RawSample, Regions, Task};
 
 use crate::error::describe;
 use crate::messages;
-use crate::rules::Role;
 use crate::triggers::{self, Discovery, Triggers};
 
 /// Moving a breakpoint interrupts every thread. Beyond the first few, return addresses get theirs
@@ -151,7 +150,7 @@ impl Hooks for TriggerController {
         }
     }
 
-    fn hit(&mut self, hit: &Hit) -> bool {
+    fn hit(&mut self, hit: &Hit) -> HitMeaning {
         self.triggers.hit(hit)
     }
 
@@ -171,7 +170,7 @@ impl Controller for TriggerController {
     }
 
     fn may_have_missed_calls(&self) -> bool {
-        self.triggers.rules().has(Role::CountCalls)
+        self.triggers.rules().functions.iter().any(|(role, _)| role.counts())
             && (self.was_late || self.has_lost_hits() || !self.watched.is_disjoint(&self.unwatched))
     }
 

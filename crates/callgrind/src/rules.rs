@@ -48,11 +48,16 @@ pub enum Role {
     ZeroBefore,
     ToggleCollect,
     CountCalls,
+    TimeCalls,
 }
 
 impl Role {
     pub fn needs_probes(self) -> bool {
         self != Role::ToggleCollect
+    }
+
+    pub fn counts(self) -> bool {
+        matches!(self, Role::CountCalls | Role::TimeCalls)
     }
 
     pub fn ends_parts(self) -> bool {
@@ -68,6 +73,7 @@ impl fmt::Display for Role {
             Role::ZeroBefore => "--zero-before",
             Role::ToggleCollect => "--toggle-collect",
             Role::CountCalls => "--count-calls",
+            Role::TimeCalls => "--time-calls",
         })
     }
 }

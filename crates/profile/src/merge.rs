@@ -6,14 +6,15 @@ use index_vec::Idx;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    Basis, BranchId, BranchStack, BuildId, CallCount, Event, EventId, FileId, Frame, FrameId,
-    Function, FunctionId, IndexVec, Library, LibraryId, LibraryKind, Location, LocationId,
-    NameQuality, Names, Profile, Record, Sample, Stack, StackId, StackInterner, Stacks,
-    TakenBranch, Tally, Thread, ThreadId, Unit, Unwinding,
+    Activity, Basis, BranchId, BranchStack, BuildId, CallCount, Event, EventId, FileId, Frame,
+    FrameId, Function, FunctionId, IndexVec, Library, LibraryId, LibraryKind, Location, LocationId,
+    NameQuality, Names, Process, Profile, Record, Sample, Stack, StackId, StackInterner, Stacks,
+    TakenBranch, Tally, Thread, ThreadId, TimedCall, Unit, Unwinding, Wait, Waker, WakeupSource,
 };
 
 /// The most rows in one record, which keeps it far below the size of a chunk.
 const BATCH: usize = 1 << 18;
+const PROCESS_BATCH: usize = 1 << 10;
 
 /// Why a profile cannot be added to the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -98,6 +99,7 @@ impl Merger {
             self.calls.push((callee, CallCount { time, stack, thread, ..*call }));
             self.counted_in.entry(callee).or_default().insert(self.recordings);
         }
+        self.add_times(profile, &stacks, &threads);
         self.add_branches(profile, &frames, &threads, &events);
         let last = profile.samples.iter().map(|sample| sample.time.saturating_add(1)).max();
         self.sum.status.duration =
@@ -132,6 +134,8 @@ impl Merger {
             }
         }
         let sum = self.sum;
+        let processes = Vec::from_iter(sum.processes.into_values());
+        let processes = Vec::from_iter(processes.chunks(PROCESS_BATCH).map(Vec::from));
         let named = sum.frame_locations.iter_enumerated();
         let names = Names {
             frames: named.filter_map(|(frame, &location)| Some((frame, location?))).collect(),
@@ -153,9 +157,60 @@ impl Merger {
             .chain(batches(self.stacks.take_new(), Record::Stacks))
             .chain(batches(sum.samples, Record::Samples))
             .chain(batches(calls, Record::Calls))
+            .chain(batches(sum.timed_calls, Record::TimedCalls))
+            .chain(batches(sum.activity, Record::Activity))
+            .chain(batches(sum.waits, Record::Waits))
+            .chain(processes.into_iter().map(Record::Processes))
             .chain(batches(sum.branches.raw, Record::Branches))
             .chain(batches(sum.branch_stacks, Record::BranchStacks))
             .chain([Record::Status(sum.status)])
+    }
+
+    fn add_times(
+        &mut self,
+        profile: &Profile,
+        stacks: &IndexVec<StackId, StackId>,
+        threads: &IndexVec<ThreadId, ThreadId>,
+    ) {
+        let (sum, status) = (&mut self.sum, &profile.status);
+        let offset = sum.status.duration;
+        let moved = |time: u64| offset.saturating_add(time);
+        for process in profile.processes.values() {
+            let (start, end) = (moved(process.start), process.end.unwrap_or(status.duration));
+            let process = Process { start, end: Some(moved(end)), ..process.clone() };
+            sum.processes.insert((process.pid, start), process);
+        }
+        sum.activity
+            .extend(profile.activity.iter().map(|it| Activity { start: moved(it.start), ..*it }));
+        sum.timed_calls.extend(profile.timed_calls.iter().map(|call| TimedCall {
+            start: moved(call.start),
+            stack: stacks[call.stack],
+            thread: threads[call.thread],
+            ..*call
+        }));
+        let waker = |Waker { time, thread, stack }| Waker {
+            time: moved(time),
+            thread: threads[thread],
+            stack: stacks[stack],
+        };
+        sum.waits.extend(profile.waits.iter().map(|wait| Wait {
+            start: moved(wait.start),
+            end: moved(wait.end),
+            thread: threads[wait.thread],
+            waker: wait.waker.map(waker),
+            ..*wait
+        }));
+        // What one recording lacks, the sum lacks.
+        sum.run.wakeups = match (sum.run.wakeups, profile.run.wakeups) {
+            (Some(WakeupSource::Tracepoint), other) | (_, other @ None) => other,
+            (own, _) => own,
+        };
+        let (times, more) = (&mut sum.status.time_by_parallelism, &status.time_by_parallelism);
+        let is_known = !more.is_empty() && (self.recordings == 0 || !times.is_empty());
+        times.resize(if is_known { times.len().max(more.len()) } else { 0 }, 0);
+        times.iter_mut().zip(more).for_each(|(time, more)| *time = time.saturating_add(*more));
+        sum.status.without_switches =
+            sum.status.without_switches.saturating_add(status.without_switches);
     }
 
     fn add_branches(

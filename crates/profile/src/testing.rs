@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use crate::{
     CallCount, Event, EventId, FileId, Frame, FrameId, FrameKind, Function, FunctionId, Library,
     LibraryId, LibraryKind, Location, LocationId, NameQuality, Profile, Rate, Record, Root, Sample,
-    StackInterner, Thread, ThreadId, Truncation, Unit,
+    StackInterner, Thread, ThreadId, Truncation, Unit, WAITING,
 };
 
 /// The weight of a sample: one millisecond.
@@ -31,7 +31,7 @@ pub fn profile(text: &str) -> Profile {
     for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
         match line.split(' ').collect::<Vec<_>>()[..] {
             ["thread", pid, tid, name] => builder.add_thread(number(pid), number(tid), name),
-            ["event", name] => builder.add_event(name, Unit::Count),
+            ["event", name] => _ = builder.profile.events.push(event(name, Unit::Count)),
             ["calls", stack, count] => builder.add_calls(stack, number(count)),
             [stack, count] => builder.add_sample(stack, number(count)),
             [count] => builder.add_sample("", number(count)),
@@ -45,6 +45,11 @@ pub fn profile(text: &str) -> Profile {
     profile.run.stack_copy = 64 * 1024;
     profile.status.finished = true;
     profile
+}
+
+/// It is sampled every [`PERIOD`].
+pub fn event(name: &str, unit: Unit) -> Event {
+    Event { name: name.to_owned(), unit, rate: Rate::Period(PERIOD), user_only: false, cpus: None }
 }
 
 fn number(text: &str) -> u32 {
@@ -65,23 +70,12 @@ impl Builder {
         self.profile.threads.push(Thread { pid, tid, name: name.to_owned(), process });
     }
 
-    fn add_event(&mut self, name: &str, unit: Unit) {
-        let rate = Rate::Period(PERIOD);
-        self.profile.events.push(Event {
-            name: name.to_owned(),
-            unit,
-            rate,
-            user_only: false,
-            cpus: None,
-        });
-    }
-
     fn add_sample(&mut self, text: &str, count: u32) {
         if self.profile.threads.is_empty() {
             self.add_thread(100, 100, "app");
         }
         if self.profile.events.is_empty() {
-            self.add_event("cpu-clock", Unit::Nanoseconds);
+            self.profile.events.push(event("cpu-clock", Unit::Nanoseconds));
         }
         let words: Vec<&str> = text.split_terminator(';').collect();
         let (root, words) = match &words[..] {
@@ -103,6 +97,8 @@ impl Builder {
             stack,
             thread: ThreadId::new(self.profile.threads.len() - 1),
             event: EventId::new(self.profile.events.len() - 1),
+            parallelism: 0,
+            is_wait: self.profile.events.last().is_some_and(|event| event.name == WAITING),
         });
         self.profile.status.duration += 1_000_000_000;
     }

@@ -15,8 +15,8 @@ mod sys;
 
 pub use decode::RawBranches;
 pub use output::Patience;
-pub use perf_record::{Mapping, Payload, PerfRecord, RawSample, Switch, Task, UserState};
+pub use perf_record::{Mapping, Payload, PerfRecord, RawSample, Switch, Task, UserState, Wakee};
 pub use recorder::{
-    Backing, Batch, Callchain, Hit, Hooks, Host, LibraryIndex, NewMapping, NoHooks, RawFrame,
-    Recorder, Region, Regions, RestOfStack, Walk,
+    Backing, Batch, Callchain, Hit, HitMeaning, Hooks, Host, LibraryIndex, NewMapping, NoHooks,
+    RawFrame, Recorder, Region, Regions, RestOfStack, Walk,
 };

@@ -50,6 +50,21 @@ pub enum Payload<'a> {
     Lost(u64),
     Throttle,
     Switch(Switch<'a>),
+    /// The thread wakes another, with this stack.
+    Wakeup(Wakee, RawSample<'a>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wakee {
+    Thread {
+        tid: u32,
+        in_softirq: bool,
+    },
+    /// Up to `count` of those that wait on an address.
+    Futex {
+        address: u64,
+        count: u32,
+    },
 }
 
 /// A thread leaves its CPU, or gets one.
@@ -77,6 +92,8 @@ pub struct RawSample<'a> {
     pub is_precise: bool,
     /// The kernel's own walk, innermost first, in little-endian words with its context markers.
     pub chain: &'a [[u8; 8]],
+    /// The fields of a tracepoint.
+    pub raw: &'a [u8],
     pub branches: RawBranches<'a>,
     pub user: Option<UserState<'a>>,
 }

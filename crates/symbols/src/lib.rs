@@ -24,7 +24,7 @@ pub use find::{
     undeleted,
 };
 pub use jit::Runtime;
-pub use kernel::{KernelLookup, KernelOrigin};
+pub use kernel::{KernelFunctions, KernelLookup, KernelOrigin};
 pub use rename::rename;
 pub use source::{SourceQueue, SymbolSource};
 pub use symbolizer::Symbolizer;

@@ -19,6 +19,7 @@ pub fn regression(
         Scale::Shares => "the share of ",
         Scale::Absolute if comparison.gates_running_time() => "the running time of ",
         Scale::Absolute => "",
+        Scale::PerCall => "the cost per call of ",
     };
     let (subject, figures) = match subject {
         Subject::Elapsed => ("the elapsed time".to_owned(), Figures::Time),

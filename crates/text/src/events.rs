@@ -22,6 +22,9 @@ pub fn marked_name(profile: &Profile, id: EventId) -> String {
 /// What follows an event's total of `weight`, such as `sampled at 999 Hz`.
 pub fn method(profile: &Profile, id: EventId, weight: u64) -> String {
     let (event, tally) = (&profile.events[id], tally(profile, id));
+    if let Some(weighting) = profile.weighting {
+        return crate::latency::method(weighting).to_owned();
+    }
     match event.name.as_str() {
         WALL_CLOCK if profile.run.off_cpu => {
             let (running, waiting) = (weight.saturating_sub(tally.waiting), tally.waiting);
@@ -70,7 +73,13 @@ pub(crate) fn warnings(profile: &Profile) -> Vec<String> {
             plain(&profile.run.unverified.join(", "))
         )
     });
-    scaled.into_iter().chain(starved).chain(unverified).chain(of_waiting(profile)).collect()
+    scaled
+        .into_iter()
+        .chain(starved)
+        .chain(unverified)
+        .chain(of_waiting(profile))
+        .chain(crate::latency::warning(profile))
+        .collect()
 }
 
 fn of_waiting(profile: &Profile) -> Vec<String> {

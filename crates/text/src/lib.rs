@@ -3,7 +3,9 @@
 pub mod change;
 pub mod events;
 pub mod hot_lines;
+pub mod latency;
 pub mod numbers;
+pub mod processes;
 pub mod quality;
 pub mod shorten;
 pub mod source;

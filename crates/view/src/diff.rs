@@ -83,6 +83,7 @@ fn write_header(
                 )?;
             }
         }
+        Scale::PerCall => writeln!(out, "Total {name} per call: {}", sentence(total, comparison))?,
         Scale::Shares => {
             writeln!(out, "Shares of {name}. When one shrinks, all others grow.")?;
         }
@@ -197,6 +198,7 @@ pub fn json(comparison: &Comparison, failed: Option<bool>) -> Value {
         "confidence": 1.0 - RISK,
         "failed": failed,
         "shares": comparison.scale == Scale::Shares,
+        "per_call": comparison.scale == Scale::PerCall,
         "elapsed": elapsed,
         "total": change(&comparison.total),
     });

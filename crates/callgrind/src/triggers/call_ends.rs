@@ -9,7 +9,7 @@ use rprof_sampler::live::read_memory;
 use rustc_hash::FxHashMap;
 
 use super::site_index::{ProbeGroup, Purpose, probe_at_call_end};
-use super::{Discovery, Role, Triggers, holds};
+use super::{Discovery, Role, Rules, Triggers, holds};
 
 /// There are no more debug registers.
 const MOST_RETURN_ADDRESSES: usize = 4;
@@ -35,12 +35,12 @@ impl SharedProbes {
     }
 
     /// Adds its own to a process's groups, and takes the withdrawn ones away.
-    pub fn amend(&self, groups: &mut Vec<ProbeGroup>) {
+    pub fn amend(&self, groups: &mut Vec<ProbeGroup>, rules: &Rules) {
         groups.extend(self.return_addresses.iter().map(|&address| ProbeGroup {
             name: String::new(),
             purpose: Purpose::SeenCallSite,
             only_ends_parts: false,
-            probes: vec![probe_at_call_end(address)],
+            probes: vec![probe_at_call_end(address, rules)],
         }));
         for group in groups.iter_mut().filter(|it| it.purpose.is_shared()) {
             group.probes.retain(|probe| !self.is_withdrawn(probe.address));

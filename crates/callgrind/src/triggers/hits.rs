@@ -3,7 +3,7 @@
 use rprof_address::RuntimeAddress;
 use rprof_profile::{Root, Scope};
 use rprof_sampler::live::read_memory;
-use rprof_sampler::{Callchain, Hit, Task};
+use rprof_sampler::{Callchain, Hit, HitMeaning, Task};
 use rprof_symbols::sites::{Operand, Request};
 
 use super::site_index::{Function, Site};
@@ -20,11 +20,10 @@ fn may_be_within(hit: &Hit, call: &Call) -> bool {
 }
 
 impl Triggers {
-    /// Returns whether the hit is a call to count.
-    pub fn hit(&mut self, hit: &Hit) -> bool {
+    pub fn hit(&mut self, hit: &Hit) -> HitMeaning {
         let (task, registers) = (hit.task, &hit.user.registers);
         if self.is_left_out(task.pid) {
-            return false;
+            return HitMeaning::default();
         }
         let mut ended = self.end_calls(task, |_, call| call.sp < registers.sp());
         let site = self.site_index.site(hit.chain.regions, RuntimeAddress(registers.ip()));
@@ -44,14 +43,17 @@ impl Triggers {
         if site.is_shared {
             self.note_shared_hit(task.pid, RuntimeAddress(registers.ip()), ended.is_some());
         }
-        counts
+        let is_timed =
+            |function: usize| self.site_index.functions[function].roles.contains(&Role::TimeCalls);
+        HitMeaning { counts, is_timed: entered.is_some_and(is_timed), returns: site.returns }
     }
 
     fn enter(&mut self, function: usize, hit @ &Hit { task, user, chain }: &Hit) -> bool {
         let Function { ref roles, is_followed, .. } = self.site_index.functions[function];
-        let [dumps_before, zeroes, toggles, counts] =
-            [Role::DumpBefore, Role::ZeroBefore, Role::ToggleCollect, Role::CountCalls]
+        let [dumps_before, zeroes, toggles] =
+            [Role::DumpBefore, Role::ZeroBefore, Role::ToggleCollect]
                 .map(|role| roles.contains(&role));
+        let counts = roles.iter().any(|role| role.counts());
         let callers = Callchain { frames: &chain.frames[1..], ..chain };
         let is_on_stack = self.site_index.functions_in(callers).any(|caller| caller == function);
         let is_running = |call: &Call| call.function == function && may_be_within(hit, call);

@@ -147,7 +147,7 @@ impl Triggers {
         }
         let mut groups = self.site_index.probe_groups(regions);
         if let Some(shared) = self.shared.get(&pid) {
-            shared.amend(&mut groups);
+            shared.amend(&mut groups, &self.rules);
         }
         groups.retain(|group| !group.probes.is_empty());
         groups.sort_by_key(|group| group.purpose);

@@ -59,8 +59,13 @@ impl ProbeGroup {
     }
 }
 
-pub fn probe_at_call_end<A>(address: A) -> Probe<A> {
-    Probe { address, needs_stack: false, wakes: true, holds: false }
+/// A function with more `ret`s than this may find no debug registers for them.
+const MOST_RETURNS: usize = 2;
+
+pub fn probe_at_call_end<A>(address: A, rules: &Rules) -> Probe<A> {
+    // The end of a call that is only timed can wait to be read.
+    let wakes = rules.has(Role::DumpAfter) || rules.has(Role::ToggleCollect);
+    Probe { address, needs_stack: false, wakes, holds: false }
 }
 
 fn probe(address: LinkAddress, needs_stack: bool) -> Probe<LinkAddress> {
@@ -124,11 +129,13 @@ impl ProbeSiteIndex {
         };
         if let Some(binary) = &binary {
             let has_end = |role: &Role| matches!(role, Role::ToggleCollect | Role::DumpAfter);
-            let leaving = functions.iter_mut().filter(|it| it.jumps_away);
-            find_references(
-                binary,
-                leaving.filter(|it| roles_of(it).iter().any(has_end)).collect(),
-            );
+            let needs_callers = |sites: &&mut FunctionSites| match roles_of(sites) {
+                roles if roles.contains(&Role::TimeCalls) => {
+                    sites.jumps_away || sites.returns.len() > MOST_RETURNS
+                }
+                roles => sites.jumps_away && roles.iter().any(has_end),
+            };
+            find_references(binary, functions.iter_mut().filter(needs_callers).collect());
         }
         let mut library = self.libraries.remove(&region.library.0).unwrap_or_default();
         for sites in functions {
@@ -268,9 +275,11 @@ impl LibrarySites {
             && sites.jumps_away
             && !sites.has_only_direct_calls;
         let dumps_after = roles.contains(&Role::DumpAfter);
-        function.is_followed |= needs_entry_probe || dumps_after;
+        let is_timed = roles.contains(&Role::TimeCalls);
+        let is_followed = needs_entry_probe || dumps_after || is_timed;
+        function.is_followed |= is_followed;
         function.jumps_away |= sites.jumps_away;
-        let only_ends_parts = !needs_entry_probe && !roles.contains(&Role::CountCalls);
+        let only_ends_parts = !needs_entry_probe && !roles.iter().any(|role| role.counts());
         let mut request = |purpose, probes| {
             let name = name.clone();
             self.probe_groups.push(ProbeGroup { name, purpose, only_ends_parts, probes });
@@ -296,21 +305,21 @@ impl LibrarySites {
             let purpose = if is_trigger { Purpose::Trigger } else { Purpose::Toggle };
             request(purpose, probes.into_values().collect());
         }
-        if needs_entry_probe || dumps_after {
+        let at_end = |address| probe_at_call_end(address, rules);
+        if is_followed {
             returns.iter().for_each(|&it| self.sites.entry(it).or_default().returns = true);
             request(Purpose::OwnReturn, returns.iter().map(|&it| probe(it, false)).collect());
             for &address in &tail_returns {
                 let site = self.sites.entry(address).or_default();
                 (site.returns, site.is_shared) = (true, true);
             }
-            request(
-                Purpose::CalleeReturn,
-                tail_returns.into_iter().map(probe_at_call_end).collect(),
-            );
+            request(Purpose::CalleeReturn, tail_returns.into_iter().map(at_end).collect());
         }
-        for address in call_sites.into_iter().filter(|_| dumps_after) {
-            self.sites.entry(address).or_default();
-            request(Purpose::DirectCallSite, vec![probe_at_call_end(address)]);
+        // Where a `ret` has timed the call already, these only cost time, and are withdrawn.
+        let purpose = if dumps_after { Purpose::DirectCallSite } else { Purpose::SeenCallSite };
+        for address in call_sites.into_iter().filter(|_| dumps_after || is_timed) {
+            self.sites.entry(address).or_default().is_shared |= purpose.is_shared();
+            request(purpose, vec![at_end(address)]);
         }
     }
 

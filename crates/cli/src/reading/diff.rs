@@ -44,6 +44,13 @@ pub struct Args {
     #[arg(long)]
     shares: bool,
 
+    /// Compare the cost for each call of FUNCTION, which --count-calls has counted
+    #[arg(long, value_name = "FUNCTION", conflicts_with = "shares")]
+    per: Option<String>,
+
+    #[command(flatten)]
+    weighting: input::WeightingFlags,
+
     /// List total costs, which include callees, in place of self costs
     #[arg(long)]
     children: bool,
@@ -126,9 +133,11 @@ impl Args {
         let old = Side::new(&self.old, self.old_path.as_ref(), "rprof.data.old")?;
         let new = Side::new(&self.new, self.new_path.as_ref(), "rprof.data")?;
         let paths: Vec<&Path> = old.paths.iter().chain(&new.paths).map(PathBuf::as_path).collect();
+        // A server's waits depend on its load, so its cost for a call is what it runs.
+        let split = self.filter.wants_split() || self.per.is_some() && !self.filter.names_events();
         let mut profiles = paths
             .iter()
-            .map(|path| load(path, self.filter.wants_split()))
+            .map(|path| load(path, split, self.weighting))
             .collect::<Result<Vec<_>>>()?;
         progress::during("matching functions", || diff::align(&mut profiles, old.paths.len()));
         let codes = Vec::from_iter(profiles.iter().map(|profile| self.filter.code(profile)));
@@ -136,9 +145,19 @@ impl Args {
             self.filter.select(code).with_context(|| format!("in {}", path.display()))
         };
         let selections = codes.iter().zip(&paths).map(select).collect::<Result<Vec<_>>>()?;
-        let runs = runs_of_one_event(&selections, &paths)?;
+        let mut runs = runs_of_one_event(&selections, &paths)?;
+        if let Some(name) = &self.per {
+            for (run, path) in runs.iter_mut().zip(&paths) {
+                run.calls = calls_of(name, run.selection)
+                    .with_context(|| format!("in {}", path.display()))?;
+            }
+        }
         let (old_runs, new_runs) = runs.split_at(old.paths.len());
-        let scale = if self.shares { Scale::Shares } else { Scale::Absolute };
+        let scale = match self.per {
+            Some(_) => Scale::PerCall,
+            None if self.shares => Scale::Shares,
+            None => Scale::Absolute,
+        };
         let comparison =
             progress::during("comparing", || Comparison::new(old_runs, new_runs, scale));
 
@@ -171,12 +190,18 @@ impl Args {
     }
 }
 
-fn load(path: &Path, split: bool) -> Result<Profile> {
-    let mut profile = input::Args::of(path, true).load()?;
-    diff::mark_waits(&mut profile);
-    if !split {
-        rprof_api::load::join_events(&mut profile);
-    }
+fn calls_of(name: &str, selection: &Selection) -> Result<u64> {
+    ensure!(!selection.code().profile().status.calls_missed, "some calls went uncounted");
+    let calls = selection.calls_of(&name.into()).filter(|&calls| calls > 0);
+    calls.with_context(|| {
+        format!("no call of {0} was counted: record with --count-calls={0}", plain(name))
+    })
+}
+
+fn load(path: &Path, split: bool, weighting: input::WeightingFlags) -> Result<Profile> {
+    let mut input = input::Args::of(path, split);
+    input.weighting = weighting;
+    let profile = input.load()?;
     // It would pass any gate.
     ensure!(!profile.samples.is_empty(), "{} has no samples to compare", path.display());
     let lost = profile.status.tallies.iter().any(|tally| tally.lost + tally.throttled > 0);
@@ -209,7 +234,7 @@ fn runs_of_one_event<'a>(selections: &'a [Selection<'a>], paths: &[&Path]) -> Re
         if event.user_only != wanted.user_only {
             warn(format!("only one of {path} and {last} has the cost in the kernel"));
         }
-        let run = Run { selection, column };
+        let run = Run { selection, column, calls: 1 };
         ensure!(
             run.can_be_judged(),
             "{path} was sampled, and its numbers of samples are missing or filtered out: \

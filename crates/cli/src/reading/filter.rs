@@ -2,12 +2,15 @@
 
 use std::convert::Infallible;
 use std::ops::Range;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use rprof_profile::analysis::{Code, Cycles, Filter, Inlining, Pattern, Project, Selection, plain};
 use rprof_profile::{Profile, RUNNING, WAITING};
+use rprof_text::numbers::precise_duration;
 
 use crate::messages::warn;
+use crate::recording::flags;
 
 #[derive(clap::Args)]
 #[group(id = "filter_flags")]
@@ -33,8 +36,21 @@ pub struct Args {
     #[arg(short = 'S', long, value_name = "NAMES", alias = "symbol", value_parser = names)]
     symbols: Vec<Names>,
 
-    /// Keep a time: seconds into the recording (1.5,3 or 1.5, or ,3), a part of it (0%-10%), or
-    /// its second tenth (10%/2)
+    /// Leave out these threads and processes, and these functions with what they call
+    #[arg(short = 'x', long, value_name = "NAMES", value_parser = names)]
+    exclude: Vec<Names>,
+
+    /// Leave out the time in which threads only wait for work
+    #[arg(long)]
+    no_idle: bool,
+
+    /// Keep what happened within the calls of --time-calls that took longer: milliseconds, or a time
+    /// such as 200us
+    #[arg(long, value_name = "TIME", value_parser = flags::milliseconds)]
+    slower_than: Option<Duration>,
+
+    /// Keep a time: seconds into the recording or on CLOCK_MONOTONIC (1.5,3 or 1.5, or ,3), a part of
+    /// it (0%-10%), or its second tenth (10%/2)
     #[arg(long, value_name = "SPANS", value_parser = spans)]
     time: Vec<Spans>,
 
@@ -96,8 +112,12 @@ impl Args {
     pub fn resolve(&self, profile: &Profile) -> Result<Filter> {
         let has_clock = profile.graph.is_none();
         ensure!(has_clock || self.time.is_empty(), "a Callgrind file has no times: use --part");
-        let duration = profile.status.duration;
-        let in_nanoseconds = |span: &Range<Moment>| span.start.of(duration)..span.end.of(duration);
+        ensure!(
+            self.slower_than.is_none() || !profile.timed_calls.is_empty(),
+            "no call was timed: record with --time-calls=FUNCTION"
+        );
+        let (start, duration) = (profile.run.clock_start, profile.status.duration);
+        let in_nanoseconds = |span| in_recording(span, start..start.saturating_add(duration));
         Ok(Filter {
             pids: self.pid.clone(),
             tids: self.tid.clone(),
@@ -106,6 +126,10 @@ impl Args {
             symbols: self.symbols.concat(),
             times: self.time.iter().flatten().map(in_nanoseconds).collect(),
             events: self.event.concat(),
+            excluded: self.exclude.concat(),
+            without_idle: self.no_idle,
+            state: None,
+            slower_than: self.slower_than.map(|it| it.as_nanos().try_into().unwrap_or(u64::MAX)),
             cycles: if self.no_cycles { Cycles::Ignored } else { Cycles::Detected },
         })
     }
@@ -131,7 +155,14 @@ impl Args {
             return Ok(selection);
         }
         if filter.times.iter().any(|span| span.start >= duration) {
-            reasons.push(format!("the recording ends after {:.3} s", duration as f64 / 1e9));
+            let [length, start] = [duration, profile.run.clock_start].map(|it| it as f64 / 1e9);
+            reasons.push(format!(
+                "the recording ends after {length:.3} s, and began at {start:.3} on CLOCK_MONOTONIC"
+            ));
+        }
+        let slowest = profile.timed_calls.iter().map(|call| call.duration).max();
+        if let Some(slowest) = slowest.filter(|&it| filter.slower_than >= Some(it)) {
+            reasons.push(format!("the slowest call took {}", precise_duration(slowest as f64)));
         }
         if let [event] = *selection.events()
             && !profile.samples.iter().any(|sample| sample.event == event)
@@ -141,6 +172,19 @@ impl Args {
         let colon = if reasons.is_empty() { "" } else { ": " };
         bail!("no sample matches the filter{colon}{}", reasons.join("; "))
     }
+}
+
+/// In nanoseconds since the start of `recording`, which is on CLOCK_MONOTONIC. A span is on that clock
+/// too if it could not be meant otherwise.
+fn in_recording(span: &Range<Moment>, recording: Range<u64>) -> Range<u64> {
+    let duration = recording.end - recording.start;
+    let (start, end) = (span.start.of(duration), span.end.of(duration));
+    let is_monotonic = match start {
+        0 => end > duration && recording.contains(&end),
+        _ => start > duration && start < recording.end && end > recording.start,
+    };
+    let origin = if is_monotonic { recording.start } else { 0 };
+    start.saturating_sub(origin)..end - origin
 }
 
 impl Moment {
@@ -228,6 +272,22 @@ mod tests {
     fn commas_within_a_name_do_not_split_it() {
         let expected = ["f<int, int>(char, char)", "A::operator->", "g"].map(Pattern::from);
         assert_eq!(names("f<int, int>(char, char),A::operator->, g").unwrap(), expected);
+    }
+
+    #[test]
+    fn a_time_past_the_end_may_be_on_the_monotonic_clock() {
+        let seconds = |text| {
+            let span = in_recording(&spans(text).unwrap()[0], 500_000_000_000..510_000_000_000);
+            [span.start, span.end].map(|it| (it / 1_000_000_000).min(999))
+        };
+        assert_eq!(
+            ["502,503", "490,503", ",503", "502,"].map(seconds),
+            [[2, 3], [0, 3], [0, 3], [2, 999]]
+        );
+        assert_eq!(
+            ["2,3", "2,503", "20,30", "600,700"].map(seconds),
+            [[2, 3], [2, 503], [20, 30], [600, 700]]
+        );
     }
 
     #[test]

@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use clap::builder::ArgPredicate;
-use rprof_api::load::{Contents, Format, InputFile, join_events};
+use rprof_api::load::{Contents, Format, InputFile, join_events, weigh};
 use rprof_api::{Error, LoadOptions};
 use rprof_profile::Profile;
+use rprof_profile::analysis::Weighting;
 use rprof_symbols::DebugFileLocator;
 use rprof_text::source::SourceLocator;
 
@@ -43,6 +44,9 @@ pub struct Args {
     #[arg(long, default_value_ifs = ["running", "waiting"].map(|name| ("event", name, "true")))]
     split: bool,
 
+    #[command(flatten)]
+    pub weighting: WeightingFlags,
+
     /// Look for debug files in DIR too, and use them to improve the names
     #[arg(long, value_name = "DIR")]
     debug_dir: Vec<PathBuf>,
@@ -58,6 +62,23 @@ pub struct Args {
     /// Read a dump as it stands, even if the recording that it was made from is beside it
     #[arg(long, default_value_if("event", ArgPredicate::IsPresent, "true"))]
     pub no_recording: bool,
+}
+
+#[derive(clap::Args, Clone, Copy, Default)]
+pub struct WeightingFlags {
+    /// Share each moment of elapsed time among the threads that ran then, so that serial phases stand out
+    #[arg(long, conflicts_with = "event")]
+    latency: bool,
+
+    /// Put the waits of an --off-cpu recording under the stacks that caused them, such as a lock's holder
+    #[arg(long, conflicts_with_all = ["latency", "event", "slower_than"])]
+    blame: bool,
+}
+
+impl WeightingFlags {
+    pub fn resolve(self) -> Option<Weighting> {
+        self.latency.then_some(Weighting::Latency).or(self.blame.then_some(Weighting::Blame))
+    }
 }
 
 impl Args {
@@ -91,11 +112,16 @@ impl Args {
     }
 
     pub fn load(&self) -> Result<Profile> {
-        self.load_events(self.split)
+        let mut profile = self.load_events(self.split)?;
+        self.weighting.resolve().map_or(Ok(()), |weighting| weigh(&mut profile, weighting))?;
+        Ok(profile)
     }
 
     /// The same, with running and waiting time apart in any case.
     pub fn load_with_waits(&self) -> Result<Profile> {
+        if self.weighting.resolve().is_some() {
+            return self.load();
+        }
         let mut profile = self.load_events(true)?;
         if !self.split && profile.waiting_event().is_none() {
             join_events(&mut profile);
@@ -121,8 +147,12 @@ impl Args {
             }
             input => input?,
         };
-        let options =
-            LoadOptions { parts: self.part.clone(), split_events, debug_files: self.finder() };
+        let options = LoadOptions {
+            parts: self.part.clone(),
+            split_events,
+            weighting: None,
+            debug_files: self.finder(),
+        };
         let Contents { mut profile, damage } = read(input, &options.debug_files)?;
         damage.iter().for_each(warn);
         if (!self.no_recording || !self.debug_dir.is_empty()) && self.part.is_empty() {

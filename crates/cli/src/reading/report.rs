@@ -1,8 +1,10 @@
 //! `rprof report`.
 
 use std::io::{self, Write};
+use std::mem::take;
 
 use anyhow::{Result, ensure};
+use rprof_api::Error;
 use rprof_profile::analysis::{Direction, SortKey};
 use rprof_view::interactive::{self, Settings};
 use rprof_view::report::{self, Calls, Children, Layout, Options};
@@ -114,7 +116,13 @@ impl Args {
         }
         // Scripts rely on a Callgrind file's own events and calls.
         self.input.no_recording |= self.json;
+        let may_interact = !self.wants_text(&self.options()) && interactive::is_possible();
+        // The interactive report weighs by itself, since a key changes that.
+        let weighting = may_interact.then(|| take(&mut self.input.weighting).resolve()).flatten();
         let profile = self.input.load()?;
+        if let Some(weighting) = weighting {
+            weighting.source(&profile).map_err(|source| Error::Weigh { weighting, source })?;
+        }
         let code = self.filter.code(&profile);
         let mut filter = self.filter.resolve(&profile)?;
         // Callgrind has up to twenty events, which no line has room for.
@@ -124,10 +132,11 @@ impl Args {
         let selection = progress::during("filtering", || filter::Args::apply(&filter, &code))?;
         let files = self.files.resolve(self.input.finder())?;
         let options = Options { sources: files.sources.clone(), ..self.options() };
-        if !self.wants_text(&options) && !selection.is_empty() && interactive::is_possible() {
+        if may_interact && !selection.is_empty() {
             drop(selection);
             let settings = Settings {
                 filter,
+                weighting,
                 inlining: self.filter.inlining(),
                 project: self.filter.project,
                 notation: options.notation,

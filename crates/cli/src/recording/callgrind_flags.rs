@@ -39,6 +39,10 @@ pub struct Flags {
     #[arg(long, value_name = "FUNCTION")]
     count_calls: Vec<String>,
 
+    /// Time every call of FUNCTION, for `report --slower-than`. It implies --off-cpu
+    #[arg(long, value_name = "FUNCTION")]
+    time_calls: Vec<String>,
+
     /// Whether a thread collects at first [default: yes, but no with --toggle-collect]
     #[arg(long, value_name = "yes|no", value_parser = yes_or_no(), hide_possible_values = true)]
     collect_atstart: Option<bool>,
@@ -107,6 +111,10 @@ fn every(text: &str) -> Result<Every> {
 }
 
 impl Flags {
+    pub fn times_calls(&self) -> bool {
+        !self.time_calls.is_empty()
+    }
+
     pub fn starts_paused(&self) -> bool {
         self.instr_atstart == Some(false)
     }
@@ -128,6 +136,7 @@ impl Flags {
             (Role::ZeroBefore, &self.zero_before),
             (Role::ToggleCollect, &self.toggle_collect),
             (Role::CountCalls, &self.count_calls),
+            (Role::TimeCalls, &self.time_calls),
         ];
         let functions = lists.into_iter().flat_map(|(role, names)| {
             names.iter().map(move |name| (role, Pattern::from(name.as_str())))

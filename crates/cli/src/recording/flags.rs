@@ -126,7 +126,7 @@ pub struct SamplingFlags {
 
     /// Record where threads are blocked too, and so wall-clock time
     #[arg(long, conflicts_with = "cpus")]
-    off_cpu: bool,
+    pub off_cpu: bool,
 
     /// Record call stacks, as is done anyway
     #[arg(short = 'g')]

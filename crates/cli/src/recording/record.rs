@@ -83,11 +83,13 @@ impl Record {
         self.into_job()?.run(line)
     }
 
-    pub fn into_job(self) -> anyhow::Result<Job> {
+    pub fn into_job(mut self) -> anyhow::Result<Job> {
         anyhow::ensure!(
             self.output.as_os_str() != "-",
             "standard output is the command's: give -o a file or a named pipe"
         );
+        // A call may be slow because it waits.
+        self.sampling.off_cpu |= self.controls.times_calls();
         let paused = self.delay.is_some() || self.controls.starts_paused();
         let mut controls = self.controls.resolve(false)?;
         controls.rules.client_requests = self.client_requests;

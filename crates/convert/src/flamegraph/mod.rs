@@ -94,7 +94,7 @@ pub fn write_diff(
         Frame { name, depth, start, width, look }
     };
     let colours = match comparison.scale {
-        Scale::Absolute => "Red costs more, blue costs less",
+        Scale::Absolute | Scale::PerCall => "Red costs more, blue costs less",
         Scale::Shares => "Red has a larger share, blue a smaller",
     };
     let key = "grey is within noise. Width is old and new cost together";

@@ -1,11 +1,13 @@
 //! Which samples a view is about.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::code::PseudoFrame;
-use super::timespan::{self, Timespans};
+use super::timespan::{Timespans, Windows};
+use super::waits::WaitIndex;
 use super::{Code, Cycles, Pattern, SymbolId};
-use crate::{BranchStack, Profile, Root};
+use crate::{BranchStack, Profile, Root, TimedCall};
 use crate::{CallCount, EventId, IndexVec, Library, Sample, StackId, Stacks, Thread, ThreadId};
 
 /// A sample is kept if it passes every list that is not empty, by matching any of its entries.
@@ -22,8 +24,22 @@ pub struct Filter {
     /// Nanoseconds since the recording began. A wait counts for its part within them.
     pub times: Vec<Range<u64>>,
     pub events: Vec<Pattern>,
+    /// Functions anywhere on the stack, threads and processes whose samples are left out.
+    pub excluded: Vec<Pattern>,
+    /// Leaves out the waits for work: see [`WaitTable`](super::WaitTable).
+    pub without_idle: bool,
+    pub state: Option<ThreadState>,
+    /// Keeps only what threads did within timed calls of more nanoseconds than this. `times` then
+    /// choose among those calls.
+    pub slower_than: Option<u64>,
     /// Only a call graph is affected.
     pub cycles: Cycles,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ThreadState {
+    Running,
+    Waiting,
 }
 
 /// An entry of a filter that names nothing in the profile.
@@ -41,6 +57,8 @@ pub enum Mismatch {
     Symbol(Pattern),
     #[error("no event is called `{0}`")]
     Event(Pattern),
+    #[error("no function, thread or process is called `{0}`")]
+    Excluded(Pattern),
 }
 
 impl Filter {
@@ -61,12 +79,15 @@ impl Filter {
         let libraries = unmatched(&self.libraries, libraries.iter(), names_library);
         let symbols = self.symbols.iter().filter(|name| functions(code, name).is_empty());
         let events = unmatched(&self.events, events.iter(), |name, e| name.matches(&e.name));
+        let mut excluded = unmatched(&self.excluded, threads.iter(), names_thread);
+        excluded.retain(|name| functions(code, name).is_empty());
         (pids.into_iter().map(Mismatch::Pid))
             .chain(tids.into_iter().map(Mismatch::Tid))
             .chain(comms.into_iter().map(Mismatch::Comm))
             .chain(libraries.into_iter().map(Mismatch::Library))
             .chain(symbols.cloned().map(Mismatch::Symbol))
             .chain(events.into_iter().map(Mismatch::Event))
+            .chain(excluded.into_iter().map(Mismatch::Excluded))
             .collect()
     }
 
@@ -93,39 +114,72 @@ impl Filter {
         self
     }
 
-    /// The samples of all events that pass, each clipped to `times`.
+    /// The samples of all events that pass, each clipped to `times` or to the slow calls.
     pub(super) fn samples<'a>(&self, code: &'a Code) -> impl Iterator<Item = Sample> + use<'a> {
-        let (keeps, spans) = (self.compile(code), Timespans::of(code.profile()));
-        let windows = timespan::union(&self.times);
-        let mut kept =
-            code.profile().samples.iter().filter(move |sample| keeps(sample.thread, sample.stack));
-        // The sample that is being clipped, and its next window.
-        let mut current = None;
+        let profile = code.profile();
+        let windows = match self.slower_than {
+            Some(limit) => Windows::of_calls(
+                profile,
+                self.timed_calls(profile).filter(|it| it.duration > limit),
+            ),
+            None => Windows::of_times(&self.times),
+        };
+        self.samples_within(code, windows)
+    }
+
+    /// The same with other windows.
+    pub(super) fn samples_within<'a>(
+        &self,
+        code: &'a Code,
+        windows: Windows,
+    ) -> impl Iterator<Item = Sample> + use<'a> {
+        let (profile, keeps) = (code.profile(), self.compile(code));
+        let wants_waits = self.state.map(|state| state == ThreadState::Waiting);
+        let mut idle = self.without_idle.then(|| WaitIndex::new(code));
+        let mut kept = profile.samples.iter().filter(move |sample| {
+            keeps(sample.thread, sample.stack)
+                && wants_waits.is_none_or(|it| it == sample.is_wait)
+                && !(sample.is_wait && idle.as_mut().is_some_and(|index| index.is_idle(sample)))
+        });
+        let (spans, mut parts) = (Timespans::of(profile), VecDeque::new());
         std::iter::from_fn(move || {
-            if windows.is_empty() {
+            if let Windows::All = windows {
                 return kept.next().copied();
             }
-            loop {
-                let (sample, next) = current.take().or_else(|| Some((kept.next()?, 0)))?;
-                let span = spans.span(sample);
-                let mut rest = windows.iter().enumerate().skip(next);
-                let clip = |(at, window)| Some((at, timespan::clip(sample, &span, window)?));
-                if let Some((at, part)) = rest.find_map(clip) {
-                    current = Some((sample, at + 1));
-                    return Some(part);
-                }
+            while parts.is_empty() {
+                let sample = kept.next()?;
+                parts.extend(spans.parts(*sample, windows.of(&profile.threads[sample.thread])));
             }
+            parts.pop_front()
         })
     }
 
-    /// The counted calls that pass.
-    pub(super) fn calls<'a>(&self, code: &'a Code) -> impl Iterator<Item = &'a CallCount> {
-        let keeps = self.compile(code);
-        let is_in_time = |call: &CallCount| passes(&self.times, |times| times.contains(&call.time));
-        code.profile()
-            .calls
-            .iter()
-            .filter(move |call| keeps(call.thread, call.stack) && is_in_time(call))
+    /// The timed calls that pass by their threads, and that overlap `times`.
+    pub(super) fn timed_calls<'a>(
+        &self,
+        profile: &'a Profile,
+    ) -> impl Iterator<Item = &'a TimedCall> {
+        let threads = self.kept_threads(profile);
+        profile.timed_calls.iter().filter(move |call| {
+            let overlaps =
+                |times: &Range<u64>| call.start < times.end && call.span().end >= times.start;
+            threads[call.thread] && passes(&self.times, overlaps)
+        })
+    }
+
+    /// A counted call has no whole stack and no length, so nothing tells whether some filters would
+    /// keep it.
+    pub(super) fn applies_to_counts(&self) -> bool {
+        [&self.symbols, &self.libraries, &self.excluded].iter().all(|names| names.is_empty())
+            && self.slower_than.is_none()
+    }
+
+    /// The counted calls that pass by their threads and times.
+    pub(super) fn calls<'a>(&self, profile: &'a Profile) -> impl Iterator<Item = &'a CallCount> {
+        let threads = self.kept_threads(profile);
+        profile.calls.iter().filter(move |call| {
+            threads[call.thread] && passes(&self.times, |times| times.contains(&call.time))
+        })
     }
 
     /// The branch stacks of all events that pass by their threads and times. They have no callers,
@@ -134,8 +188,7 @@ impl Filter {
         &self,
         profile: &'a Profile,
     ) -> impl Iterator<Item = &'a BranchStack> {
-        let threads: IndexVec<ThreadId, bool> =
-            profile.threads.iter().map(|thread| self.keeps_thread(thread)).collect();
+        let threads = self.kept_threads(profile);
         profile.branch_stacks.iter().filter(move |stack| {
             threads[stack.thread] && passes(&self.times, |times| times.contains(&stack.time))
         })
@@ -144,21 +197,26 @@ impl Filter {
     /// A test of all but the event and the time. It matches each name once, however many samples
     /// it sees.
     fn compile(&self, code: &Code) -> impl Fn(ThreadId, StackId) -> bool + use<> {
-        let threads: IndexVec<ThreadId, bool> =
-            code.profile().threads.iter().map(|thread| self.keeps_thread(thread)).collect();
+        let threads = self.kept_threads(code.profile());
         let in_library = (!self.libraries.is_empty()).then(|| self.stacks_in_libraries(code));
-        let with_symbol = (!self.symbols.is_empty()).then(|| self.stacks_with_symbols(code));
+        let [with_symbol, excluded] = [&self.symbols, &self.excluded]
+            .map(|names| (!names.is_empty()).then(|| stacks_with_symbols(code, names)));
         move |thread, stack| {
             threads[thread]
                 && in_library.as_ref().is_none_or(|stacks| stacks[stack])
                 && with_symbol.as_ref().is_none_or(|stacks| stacks[stack])
+                && excluded.as_ref().is_none_or(|stacks| !stacks[stack])
         }
     }
 
-    fn keeps_thread(&self, thread: &Thread) -> bool {
-        passes(&self.pids, |&pid| pid == thread.pid)
-            && passes(&self.tids, |&tid| tid == thread.tid)
-            && passes(&self.comms, |pattern| names_thread(pattern, thread))
+    fn kept_threads(&self, profile: &Profile) -> IndexVec<ThreadId, bool> {
+        let is_kept = |thread: &Thread| {
+            passes(&self.pids, |&pid| pid == thread.pid)
+                && passes(&self.tids, |&tid| tid == thread.tid)
+                && passes(&self.comms, |pattern| names_thread(pattern, thread))
+                && !self.excluded.iter().any(|pattern| names_thread(pattern, thread))
+        };
+        profile.threads.iter().map(is_kept).collect()
     }
 
     fn stacks_in_libraries(&self, code: &Code) -> IndexVec<StackId, bool> {
@@ -168,24 +226,24 @@ impl Filter {
         let libraries = profile.stacks.iter().map(|(_, stack)| profile.frames[stack.frame].library);
         [false; Stacks::ROOTS].into_iter().chain(libraries.map(|id| wanted[id.index()])).collect()
     }
+}
 
-    fn stacks_with_symbols(&self, code: &Code) -> IndexVec<StackId, bool> {
-        let mut wanted = IndexVec::<SymbolId, _>::from_vec(vec![false; code.symbol_count()]);
-        self.symbols.iter().flat_map(|name| functions(code, name)).for_each(|id| wanted[id] = true);
-        let any_wanted = |mut sites: Range<u32>| sites.any(|site| wanted[code.site(site).symbol]);
-        let stacks = &code.profile().stacks;
-        let is_cut = |id| matches!(stacks.root(StackId::new(id)), Root::Truncated(_));
-        let mut kept: IndexVec<StackId, bool> = (0..Stacks::ROOTS)
-            .map(|id| is_cut(id) && any_wanted(PseudoFrame::Truncated.sites()))
-            .collect();
-        for (_, stack) in stacks.iter() {
-            kept.push(kept[stack.parent] || any_wanted(code.sites_of(stack.frame)));
-        }
-        if any_wanted(PseudoFrame::Unknown.sites()) {
-            kept.raw[..Stacks::ROOTS].fill(true);
-        }
-        kept
+fn stacks_with_symbols(code: &Code, names: &[Pattern]) -> IndexVec<StackId, bool> {
+    let mut wanted = IndexVec::<SymbolId, _>::from_vec(vec![false; code.symbol_count()]);
+    names.iter().flat_map(|name| functions(code, name)).for_each(|id| wanted[id] = true);
+    let any_wanted = |mut sites: Range<u32>| sites.any(|site| wanted[code.site(site).symbol]);
+    let stacks = &code.profile().stacks;
+    let is_cut = |id| matches!(stacks.root(StackId::new(id)), Root::Truncated(_));
+    let mut kept: IndexVec<StackId, bool> = (0..Stacks::ROOTS)
+        .map(|id| is_cut(id) && any_wanted(PseudoFrame::Truncated.sites()))
+        .collect();
+    for (_, stack) in stacks.iter() {
+        kept.push(kept[stack.parent] || any_wanted(code.sites_of(stack.frame)));
     }
+    if any_wanted(PseudoFrame::Unknown.sites()) {
+        kept.raw[..Stacks::ROOTS].fill(true);
+    }
+    kept
 }
 
 fn passes<E>(entries: &[E], matches: impl FnMut(&E) -> bool) -> bool {

@@ -11,6 +11,7 @@
 //! costs samples times depth, and none recurses without a bound.
 
 mod annotation;
+mod blame;
 mod branches;
 mod call_counts;
 mod call_graph;
@@ -27,6 +28,7 @@ mod flat;
 mod hot_lines;
 mod inclusive_sums;
 mod labels;
+mod latency;
 mod neighbours;
 mod overview;
 mod pattern;
@@ -39,8 +41,11 @@ mod selection;
 mod stack_tree;
 #[cfg(test)]
 mod tests;
+mod timed_calls;
 mod timespan;
 pub mod topdown;
+mod waits;
+mod weighting;
 
 pub use annotation::{Annotation, Spot};
 pub use branches::{BranchCount, Branches, Coverage, EstimatedCalls, Jump, Loop};
@@ -54,9 +59,10 @@ pub(crate) use demangle::without_parameters;
 pub use demangle::{Parameters, demangle};
 pub use estimate::{PlacedCost, estimate_stacks};
 pub use exact_costs::{Cycle, Cycles, ExactCosts, FunctionCosts, outer_name};
-pub use filter::{Filter, Mismatch};
+pub use filter::{Filter, Mismatch, ThreadState};
 pub use flat::{FlatProfile, FlatRow, Key, SortKey};
 pub use hot_lines::HotLine;
+pub use latency::{Elapsed, threads_running};
 pub use neighbours::{Link, Neighbours};
 pub use overview::Overview;
 pub use pattern::Pattern;
@@ -66,3 +72,6 @@ pub use quality::{EventQuality, Quality, TruncatedStacks};
 pub use ratio::Ratio;
 pub use selection::Selection;
 pub use stack_tree::StackTree;
+pub use timed_calls::{CallTimes, Contrast};
+pub use waits::{Place, WaitRow, WaitTable};
+pub use weighting::{Unweighable, Weighting};

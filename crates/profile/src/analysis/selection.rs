@@ -1,6 +1,6 @@
 //! The samples that a filter keeps, added up by thread and stack.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
@@ -9,7 +9,7 @@ use super::cost::{self, CostTable};
 use super::counted_call::CountedCall;
 use super::stack_tree::Builder;
 use super::timespan::{self, Timespans};
-use super::{Code, Cost, Costs, Cycles, Filter, StackTree};
+use super::{Code, Cost, Costs, Cycles, Filter, Pattern, StackTree};
 use crate::{EventId, Sample, StackId, Thread, ThreadId};
 
 /// A thread's waits follow one another. Past this many times over, as in a damaged file, they are
@@ -64,11 +64,9 @@ impl<'a> Selection<'a> {
             costs.row_mut(row as usize - 1)[column] += Cost::from(&sample);
             total[column] += Cost::from(&sample);
         }
-        // A counted call has no whole stack, so nothing tells whether these filters would keep it.
-        let counts_apply =
-            filter.symbols.is_empty() && filter.libraries.is_empty() && !code.is_narrowed();
+        let counts_apply = filter.applies_to_counts() && !code.is_narrowed();
         let exact = (counts_apply && profile.graph.is_some()).then_some(filter.cycles);
-        let calls = counts_apply.then(|| filter.calls(code)).into_iter().flatten();
+        let calls = counts_apply.then(|| filter.calls(profile)).into_iter().flatten();
         let calls = calls.filter_map(|call| Some((call.thread, CountedCall::new(code, call)?)));
         Self {
             code,
@@ -117,6 +115,16 @@ impl<'a> Selection<'a> {
             sampled[thread.index()] = true;
         }
         threads.iter().zip(sampled).filter_map(|(thread, sampled)| sampled.then_some(thread))
+    }
+
+    /// How often the functions that `name` means were called, if that was counted.
+    pub fn calls_of(&self, name: &Pattern) -> Option<u64> {
+        let calls = self.filter.calls(self.code.profile());
+        let calls = Vec::from_iter(calls.filter_map(|call| CountedCall::new(self.code, call)));
+        let counted = BTreeSet::from_iter(calls.iter().map(|call| call.callee.symbol));
+        let meant = self.code.meant_by(name, counted.iter().copied());
+        let calls = calls.iter().filter(|call| meant.contains(&call.callee.symbol));
+        calls.map(|call| call.count).reduce(u64::saturating_add)
     }
 
     /// The costs of each distinct thread and stack.

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use crate::{EventId, IndexVec, Profile, Sample, Unit};
+use rustc_hash::FxHashMap;
+
+use crate::{EventId, IndexVec, Profile, Sample, Thread, TimedCall, Unit};
 
 /// Which samples cover the time before them, for as long as their weight. The others are instants.
 pub(super) struct Timespans(IndexVec<EventId, Covering>);
@@ -10,9 +12,8 @@ pub(super) struct Timespans(IndexVec<EventId, Covering>);
 #[derive(Clone, Copy)]
 enum Covering {
     None,
-    /// Those with a count of 0, which are time that was measured and not sampled.
+    /// Waits, and samples with a count of 0: time that was measured and not sampled.
     Measured,
-    /// Running and waiting time are treated alike, so that joining them changes no sum.
     All,
 }
 
@@ -20,7 +21,7 @@ impl Timespans {
     pub fn of(profile: &Profile) -> Self {
         let covering = profile.events.iter().map(|event| match event.name.as_str() {
             _ if event.unit != Unit::Nanoseconds || profile.graph.is_some() => Covering::None,
-            name if profile.run.off_cpu || name.starts_with("offcpu-time") => Covering::All,
+            name if name.starts_with("offcpu-time") => Covering::All,
             _ => Covering::Measured,
         });
         Self(covering.collect())
@@ -28,11 +29,24 @@ impl Timespans {
 
     /// Empty for an instant.
     pub fn span(&self, sample: &Sample) -> Range<u64> {
-        let length = match (self.0[sample.event], sample.count) {
-            (Covering::All, _) | (Covering::Measured, 0) => sample.weight,
+        let length = match self.0[sample.event] {
+            Covering::All => sample.weight,
+            Covering::Measured if sample.is_wait || sample.count == 0 => sample.weight,
             _ => 0,
         };
         sample.time.saturating_sub(length)..sample.time
+    }
+
+    /// The parts of a sample within `windows`, which are in order and apart.
+    pub fn parts<'w>(
+        &self,
+        sample: Sample,
+        windows: &'w [Range<u64>],
+    ) -> impl Iterator<Item = Sample> + use<'w> {
+        let span = self.span(&sample);
+        let later = &windows[windows.partition_point(|window| window.end <= span.start)..];
+        let overlapping = later.iter().take_while(move |window| window.start <= sample.time);
+        overlapping.filter_map(move |window| clip(&sample, &span, window))
     }
 }
 
@@ -55,9 +69,52 @@ pub(super) fn clip(sample: &Sample, span: &Range<u64>, window: &Range<u64>) -> O
     })
 }
 
-/// The same times as `windows`, in order and without overlaps.
-pub(super) fn union(windows: &[Range<u64>]) -> Vec<Range<u64>> {
-    let mut windows = windows.to_vec();
+/// The times that count. Each list is in order, without overlaps.
+pub(super) enum Windows {
+    All,
+    Shared(Vec<Range<u64>>),
+    ByTid(FxHashMap<u32, Vec<Range<u64>>>),
+}
+
+impl Windows {
+    /// No times at all stand for the whole recording.
+    pub fn of_times(times: &[Range<u64>]) -> Self {
+        let mut times = times.to_vec();
+        unite(&mut times);
+        if times.is_empty() { Windows::All } else { Windows::Shared(times) }
+    }
+
+    pub fn of_calls<'c>(profile: &Profile, calls: impl Iterator<Item = &'c TimedCall>) -> Self {
+        let mut by_tid: FxHashMap<u32, Vec<_>> = FxHashMap::default();
+        calls.for_each(|it| {
+            by_tid.entry(profile.threads[it.thread].tid).or_default().push(it.span())
+        });
+        by_tid.values_mut().for_each(unite);
+        Windows::ByTid(by_tid)
+    }
+
+    pub fn of(&self, thread: &Thread) -> &[Range<u64>] {
+        match self {
+            Windows::All => &[Range { start: 0, end: u64::MAX }],
+            Windows::Shared(windows) => windows,
+            Windows::ByTid(by_tid) => by_tid.get(&thread.tid).map_or(&[], Vec::as_slice),
+        }
+    }
+
+    /// Of those that threads have of their own.
+    pub fn count_and_length(&self) -> (usize, f64) {
+        let Windows::ByTid(by_tid) = self else { return (0, 0.0) };
+        let all = || by_tid.values().flatten();
+        (all().count(), all().map(|window| (window.end - window.start) as f64).sum())
+    }
+
+    pub fn contain(&self, thread: &Thread, time: u64) -> bool {
+        let windows = self.of(thread);
+        windows.get(windows.partition_point(|it| it.end <= time)).is_some_and(|it| it.start <= time)
+    }
+}
+
+fn unite(windows: &mut Vec<Range<u64>>) {
     windows.sort_by_key(|window| window.start);
     windows.dedup_by(|next, last| {
         let is_joined = next.start <= last.end;
@@ -66,7 +123,6 @@ pub(super) fn union(windows: &[Range<u64>]) -> Vec<Range<u64>> {
         }
         is_joined
     });
-    windows
 }
 
 #[cfg(test)]
@@ -94,7 +150,7 @@ mod tests {
     fn long(event: &str, count: u32) -> Profile {
         let mut profile = testing::profile("sleep 3000");
         profile.events[0].name = event.to_owned();
-        profile.run.off_cpu = event != "cpu-clock";
+        profile.samples[0].is_wait = event != "cpu-clock";
         (profile.samples[0].time, profile.samples[0].count) = (3 * SECOND, count);
         profile
     }

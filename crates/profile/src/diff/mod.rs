@@ -17,8 +17,8 @@ pub use change::{Change, RISK, Verdict};
 pub use elapsed::{Elapsed, Evidence};
 pub use gate::Subject;
 pub use paths::Path;
+pub use run::Run;
 use run::{Amount, PreparedRun};
-pub use run::{Run, mark_waits};
 
 use crate::analysis::{Code, FlatProfile, SortKey, SymbolId};
 use crate::{Event, LibraryKind};
@@ -38,6 +38,8 @@ pub enum Scale {
     Absolute,
     /// Each run is scaled to the mean total of the old ones.
     Shares,
+    /// Each run is divided by its [`Run::calls`].
+    PerCall,
 }
 
 /// What a function is matched by.
@@ -101,6 +103,9 @@ impl<'a> Comparison<'a> {
             let usual = totals.sum::<f64>() / old.len() as f64;
             prepared.iter_mut().for_each(|it| it.factor = usual / it.total.weight.max(1.0));
         }
+        if scale == Scale::PerCall {
+            prepared.iter_mut().for_each(|it| it.factor = 1.0 / it.run.calls.max(1) as f64);
+        }
         let none = Change { old: 0.0, new: 0.0, margin: 0.0 };
         let mut comparison = Self {
             elapsed: None,
@@ -130,7 +135,7 @@ impl<'a> Comparison<'a> {
     fn compare(&mut self) {
         let costs = self.costs_by_function();
         let hot = self.changes_of_hot_functions(&costs);
-        if self.runs == [1, 1] && self.is_sampled() && self.scale == Scale::Absolute {
+        if self.runs == [1, 1] && self.is_sampled() && self.scale != Scale::Shares {
             self.drift = common_change(&hot, 0.0).clamp(-GREATEST_DRIFT, GREATEST_DRIFT);
         }
         let totals = Vec::from_iter(self.prepared.iter().map(|prepared| prepared.total));
@@ -144,6 +149,7 @@ impl<'a> Comparison<'a> {
                     self.more_work = common_change(&hot, 0.0).max(0.0);
                 }
             }
+            Scale::PerCall => {}
             Scale::Shares => {
                 let mean = new.iter().map(|it| it.total.weight).sum::<f64>() / new.len() as f64;
                 let of_same_cost = self.total.old / mean.max(1.0) - 1.0;

@@ -4,20 +4,15 @@ use rustc_hash::FxHashMap;
 
 use super::change::Measurement;
 use crate::analysis::{Cost, Filter, Selection, StackTree};
-use crate::{Event, EventId, FrameId, LibraryKind, Profile, Recursion, Sample, Unit, WALL_CLOCK};
+use crate::{Event, EventId, Profile, Recursion, Sample, WALL_CLOCK};
 
 /// The samples of one run, and which of their events is compared.
 #[derive(Clone, Copy)]
 pub struct Run<'a> {
     pub selection: &'a Selection<'a>,
     pub column: usize,
-}
-
-/// Gives each wait a count of 0, since it was measured and has no sampling noise. Nothing else
-/// tells it from running time after [`Profile::join_wall_clock`].
-pub fn mark_waits(profile: &mut Profile) {
-    let waiting = profile.waiting_event();
-    profile.samples.iter_mut().filter(|it| Some(it.event) == waiting).for_each(|it| it.count = 0);
+    /// How much work it did, for [`Scale::PerCall`](super::Scale::PerCall).
+    pub calls: u64,
 }
 
 impl<'a> Run<'a> {
@@ -59,8 +54,7 @@ impl<'a> Run<'a> {
     /// The nanoseconds that the program took, if the costs are times and are of all of that.
     pub(super) fn elapsed(&self) -> Option<u64> {
         let (Profile { run, status, .. }, event) = (self.profile(), self.event());
-        let is_time =
-            event.unit == Unit::Nanoseconds || event.name.split(':').next() == Some("cycles");
+        let is_time = event.measures_time();
         // The count is forgotten when parts or triggers leave samples out.
         let is_whole = status.finished
             && !status.partial
@@ -103,22 +97,17 @@ pub(super) struct PreparedRun<'a> {
 
 impl<'a> PreparedRun<'a> {
     pub fn new(run: Run<'a>) -> Self {
-        let Run { selection, column } = run;
+        let Run { selection, column, .. } = run;
         let samples = || selection.samples().filter(|it| it.0 == column).map(|(_, sample)| sample);
-        let period = |it: &Sample| u128::from(it.weight.checked_div(it.count.into()).unwrap_or(0));
+        // A wait was measured, and has no sampling noise.
+        let count = |it: &Sample| if it.is_wait { 0 } else { it.count };
+        let period = |it: &Sample| u128::from(it.weight.checked_div(count(it).into()).unwrap_or(0));
         let longest = samples().map(|sample| period(&sample)).max();
         let bound = longest.unwrap_or(0) * u128::from(selection.total()[column].weight);
         let square_unit = (bound >> 62).max(1);
 
         let (profile, has_waits) = (run.profile(), run.has_waits());
-        let is_unsampled = |sample: &Sample| {
-            let library = |frame: FrameId| profile.libraries[profile.frames[frame].library].kind;
-            profile.stacks.frames(sample.stack).take(1).map(library).eq([LibraryKind::Unsampled])
-        };
-        let running = |sample: &Sample| {
-            let is_wait = has_waits && sample.count == 0 && !is_unsampled(sample);
-            if is_wait { 0 } else { sample.weight }
-        };
+        let running = |it: &Sample| if has_waits && it.is_wait { 0 } else { it.weight };
         // A column of a tree is most of the memory, so the squares take the place of the number of
         // samples, and running time gets a column only where it differs from the weight.
         let figures = |sample: &Sample| {

@@ -19,13 +19,16 @@ fn compare_as<T>(
     look: impl FnOnce(&Comparison) -> T,
 ) -> T {
     for profile in &mut profiles {
-        mark_waits(profile);
         profile.join_wall_clock();
     }
     align(&mut profiles, old);
     let codes = Vec::from_iter(profiles.iter().map(|it| Code::new(it, Inlining::Shown)));
     let selections = Vec::from_iter(codes.iter().map(|it| Selection::new(it, &Filter::default())));
-    let runs = Vec::from_iter(selections.iter().map(|selection| Run { selection, column: 0 }));
+    let runs = Vec::from_iter(selections.iter().map(|selection| Run {
+        selection,
+        column: 0,
+        calls: selection.calls_of(&"*".into()).unwrap_or(0),
+    }));
     look(&Comparison::new(&runs[..old], &runs[old..], scale))
 }
 

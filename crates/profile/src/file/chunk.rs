@@ -18,6 +18,10 @@ pub enum Kind {
     PartBoundary = 10,
     Branches = 11,
     BranchStacks = 12,
+    Processes = 13,
+    Activity = 14,
+    Waits = 15,
+    TimedCalls = 16,
 }
 
 impl Kind {
@@ -36,8 +40,21 @@ impl Kind {
             PartBoundary,
             Branches,
             BranchStacks,
+            Processes,
+            Activity,
+            Waits,
+            TimedCalls,
         ];
         kinds.into_iter().find(|&kind| kind as u8 == code)
+    }
+
+    /// Whether later chunks may build on one of this kind.
+    pub fn defines(self) -> bool {
+        use Kind::*;
+        matches!(
+            self,
+            Run | Events | Threads | Libraries | Stacks | Names | PartBoundary | Branches
+        )
     }
 }
 

@@ -71,10 +71,7 @@ pub fn read(mut input: impl BufRead) -> Result<Loaded, Error> {
 /// Whether later chunks mean the same without this damaged one.
 fn is_self_contained(header: &Header, payload: &[u8]) -> bool {
     let kind_is_damaged = (0..=u8::MAX).any(|kind| header.with_kind(kind).matches(payload));
-    [Kind::Samples, Kind::Calls, Kind::BranchStacks, Kind::Status]
-        .map(|kind| kind as u8)
-        .contains(&header.kind)
-        && !kind_is_damaged
+    Kind::from_code(header.kind).is_some_and(|kind| !kind.defines()) && !kind_is_damaged
 }
 
 fn read_version(input: &mut impl Read) -> Result<u32, Error> {

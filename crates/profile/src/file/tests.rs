@@ -48,6 +48,8 @@ fn records(seconds: &[Second]) -> Vec<Record> {
                 stack: StackId::new(b.index(Stacks::ROOTS + rows + 1)),
                 thread: ThreadId::new(a.index(2)),
                 event: EventId::new(small as usize % 2),
+                parallelism: small as u8 % 3,
+                is_wait: false,
             });
             let file = (small % 3 > 0).then(|| FileId::new(a.index(rows + 1)));
             names.files.push(format!("/src/{number}.c"));
@@ -98,10 +100,47 @@ fn records(seconds: &[Second]) -> Vec<Record> {
             costs: None,
         };
         records.push(Record::Calls(samples.iter().map(call).collect()));
+        records.extend(times_of(&samples));
         records.extend([Record::Branches(branches), Record::BranchStacks(branch_stacks)]);
         records.extend([Record::Samples(samples), Record::Names(names)]);
     }
     records
+}
+
+/// A process, a stretch of activity, a wait and a timed call for each sample.
+fn times_of(samples: &[Sample]) -> [Record; 4] {
+    let ticks = |number: u64| number % (1 << 50) * 1000 / 4000 * 1000;
+    let process = |it: &Sample| Process {
+        pid: it.count % 4,
+        start: it.time % 3,
+        end: Some(it.weight),
+        command: vec![it.weight.to_string()],
+    };
+    let activity = |it: &Sample| {
+        let [start, duration, blocked, runnable, running] =
+            [it.time, it.weight, it.count.into(), it.time >> 9, it.weight >> 9].map(ticks);
+        Activity { start, duration, blocked, runnable, running }
+    };
+    let wait = |&Sample { time, weight, count, stack, thread, .. }: &Sample| Wait {
+        start: ticks(weight),
+        end: time,
+        thread,
+        kind: WaitKind::ALL[count as usize % WaitKind::ALL.len()],
+        futex: weight * u64::from(count % 2),
+        waker: (count % 3 > 0).then(|| Waker { time: ticks(time), thread, stack }),
+    };
+    let call = |&Sample { time, weight, stack, thread, .. }: &Sample| TimedCall {
+        start: time,
+        duration: ticks(weight),
+        stack,
+        thread,
+    };
+    [
+        Record::Processes(samples.iter().map(process).collect()),
+        Record::Activity(samples.iter().map(activity).collect()),
+        Record::Waits(samples.iter().map(wait).collect()),
+        Record::TimedCalls(samples.iter().map(call).collect()),
+    ]
 }
 
 /// The file, and where each chunk ends.

@@ -36,12 +36,19 @@ pub struct Aggregator {
 impl Aggregator {
     pub fn apply(&mut self, record: Record) -> Result<(), Undefined> {
         self.stop_showing();
-        if let Record::PartBoundary(boundary) = record {
-            self.samples.close(&boundary, &self.profile);
-            self.close_calls(&boundary);
-            self.close_branches(&boundary);
-            return Ok(());
+        match record {
+            Record::PartBoundary(boundary) => self.close(&boundary),
+            // These cannot be folded, and only a file's reader has use for them.
+            Record::Processes(_)
+            | Record::TimedCalls(_)
+            | Record::Activity(_)
+            | Record::Waits(_) => {}
+            record => self.add(record)?,
         }
+        Ok(())
+    }
+
+    fn add(&mut self, record: Record) -> Result<(), Undefined> {
         self.profile.apply(record)?;
         let Profile { stacks, frames, libraries, .. } = &self.profile;
         for id in self.is_generated.len()..stacks.id_count() {
@@ -81,6 +88,8 @@ impl Aggregator {
         self.dumped_branches.extend(self.open_branches.0.into_values());
         self.profile.branch_stacks = self.dumped_branches.0.into_values().collect();
         let Aggregator { mut profile, samples, open_calls, dumped_calls: mut calls, .. } = self;
+        // Folded samples no longer tell how many threads ran.
+        profile.status.time_by_parallelism.clear();
         if samples.has_dropped {
             profile.status.forget_counts();
         }
@@ -92,19 +101,14 @@ impl Aggregator {
         profile
     }
 
-    fn close_calls(&mut self, boundary: &PartBoundary) {
-        let is_claimed =
-            |call: &CallCount| boundary.scope.holds(&self.profile.threads[call.thread]);
-        let claimed = self.open_calls.0.extract_if(.., |_, call| is_claimed(call));
-        let is_dump = boundary.action != Action::Zero;
-        self.dumped_calls.extend(claimed.map(|(_, call)| call).filter(|_| is_dump));
-    }
-
-    fn close_branches(&mut self, boundary: &PartBoundary) {
+    fn close(&mut self, boundary: &PartBoundary) {
+        self.samples.close(boundary, &self.profile);
         let is_claimed = |thread: ThreadId| boundary.scope.holds(&self.profile.threads[thread]);
-        let claimed = self.open_branches.0.extract_if(.., |_, stack| is_claimed(stack.thread));
         let is_dump = boundary.action != Action::Zero;
-        self.dumped_branches.extend(claimed.map(|(_, stack)| stack).filter(|_| is_dump));
+        let calls = self.open_calls.0.extract_if(.., |_, call| is_claimed(call.thread));
+        self.dumped_calls.extend(calls.map(|(_, call)| call).filter(|_| is_dump));
+        let stacks = self.open_branches.0.extract_if(.., |_, stack| is_claimed(stack.thread));
+        self.dumped_branches.extend(stacks.map(|(_, stack)| stack).filter(|_| is_dump));
     }
 
     /// Takes back what [`Self::profile`] did, since later records continue the ids of earlier ones.

@@ -1,9 +1,11 @@
 //! What a recording holds: tables that refer to each other by typed index.
 
+mod activity;
 mod aggregator;
 mod branches;
 mod code;
 mod graph;
+mod labels;
 mod names;
 mod parts;
 mod record;
@@ -11,8 +13,13 @@ mod reuse;
 mod rewrite;
 mod run;
 mod stacks;
+mod waits;
 mod wall_clock;
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+pub use activity::Activity;
 pub use aggregator::Aggregator;
 pub use branches::{Basis, BranchKind, BranchStack, Prediction, TakenBranch};
 pub use code::{BuildId, Frame, FrameKind, Library, LibraryKind, NameQuality};
@@ -23,6 +30,7 @@ pub use parts::{Action, PartBoundary, Scope};
 pub use record::{Record, Undefined};
 pub use run::*;
 pub use stacks::{Root, Stack, StackInterner, Stacks, Truncation};
+pub use waits::{Wait, WaitKind, Waker};
 pub use wall_clock::{RUNNING, WAITING, WALL_CLOCK};
 
 macro_rules! ids {
@@ -56,6 +64,17 @@ pub struct Sample {
     pub stack: StackId,
     pub thread: ThreadId,
     pub event: EventId,
+    /// How many of the target's threads had a CPU at that moment, up to 255. 0 if unknown.
+    pub parallelism: u8,
+    /// Whether it is time in which its thread was blocked. [`Profile::apply`] sets it.
+    pub is_wait: bool,
+}
+
+impl Default for Sample {
+    fn default() -> Self {
+        let (stack, thread, event) = (Root::Unchecked.stack(), ThreadId::new(0), EventId::new(0));
+        Self { time: 0, weight: 0, count: 0, stack, thread, event, parallelism: 0, is_wait: false }
+    }
 }
 
 /// How often one thread called one function from one place. It is counted, not sampled.
@@ -71,6 +90,26 @@ pub struct CallCount {
     pub costs: Option<CallCostId>,
 }
 
+/// A call that was seen both to begin and to return. It is among the [`CallCount`]s too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TimedCall {
+    /// Nanoseconds since the recording began.
+    pub start: u64,
+    pub duration: u64,
+    /// As in [`CallCount::stack`].
+    pub stack: StackId,
+    pub thread: ThreadId,
+}
+
+impl TimedCall {
+    /// Timing more calls in a second than this costs a thread over 5%.
+    pub const HARMLESS_RATE: f64 = 3000.0;
+
+    pub fn span(&self) -> Range<u64> {
+        self.start..self.start.saturating_add(self.duration)
+    }
+}
+
 /// A whole recording. [`Profile::apply`] builds it, and keeps every index in it valid.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
@@ -78,16 +117,25 @@ pub struct Profile {
     pub status: Status,
     pub events: IndexVec<EventId, Event>,
     pub threads: IndexVec<ThreadId, Thread>,
+    /// By id and start, since ids are used again.
+    pub processes: BTreeMap<(u32, u64), Process>,
     pub libraries: IndexVec<LibraryId, Library>,
     pub frames: IndexVec<FrameId, Frame>,
     pub stacks: Stacks,
     pub samples: Vec<Sample>,
     /// Those of the functions that `--count-calls` named, or all those of a call graph.
     pub calls: Vec<CallCount>,
+    pub timed_calls: Vec<TimedCall>,
+    /// In order of time. There is none for a pause, or without PERF_RECORD_SWITCH.
+    pub activity: Vec<Activity>,
+    /// The waits that the samples of blocked time are parts of.
+    pub waits: Vec<Wait>,
     pub branches: IndexVec<BranchId, TakenBranch>,
     pub branch_stacks: Vec<BranchStack>,
     /// Set if it was read from a call graph, which has no stacks of its own.
     pub graph: Option<Graph>,
+    /// Set if the samples no longer have the weights that were recorded.
+    pub weighting: Option<crate::analysis::Weighting>,
     /// Paths of source files.
     pub files: IndexVec<FileId, String>,
     pub functions: IndexVec<FunctionId, Function>,
@@ -100,6 +148,11 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// The latest process that had an id.
+    pub fn process(&self, pid: u32) -> Option<&Process> {
+        self.processes.range((pid, 0)..=(pid, u64::MAX)).next_back().map(|(_, process)| process)
+    }
+
     /// The functions at a frame: the innermost inlined one first, the real one last.
     /// There are none if the frame has no name.
     pub fn locations_of(&self, frame: FrameId) -> impl Iterator<Item = &Location> {

@@ -51,6 +51,7 @@ pub(super) struct PlacedBoundary {
     pub boundary: PartBoundary,
     pub samples: usize,
     pub calls: usize,
+    pub timed_calls: usize,
     pub branch_stacks: usize,
 }
 
@@ -69,15 +70,20 @@ impl Profile {
     /// Drops all but what one part has of `scope`. The profile is then no longer divided.
     pub fn keep_part_of(&mut self, part: u32, scope: Scope) {
         self.keep_parts(|it| it == part);
-        self.boundaries.clear();
-        let Profile { samples, calls, branch_stacks, threads, status, .. } = self;
+        self.forget_parts();
+        let Profile { samples, calls, timed_calls, branch_stacks, threads, status, .. } = self;
         let before = samples.len();
         samples.retain(|sample| scope.holds(&threads[sample.thread]));
         calls.retain(|call| scope.holds(&threads[call.thread]));
+        timed_calls.retain(|call| scope.holds(&threads[call.thread]));
         branch_stacks.retain(|stack| scope.holds(&threads[stack.thread]));
         if samples.len() < before {
             status.forget_counts();
         }
+    }
+
+    pub(crate) fn forget_parts(&mut self) {
+        self.boundaries.clear();
     }
 
     /// Drops what was zeroed, and the parts whose numbers are not `wanted`.
@@ -104,6 +110,12 @@ impl Profile {
         retain(
             calls,
             boundaries.iter_mut().map(|it| (it.boundary.scope, &mut it.calls)),
+            &kept,
+            |call| &threads[call.thread],
+        );
+        retain(
+            &mut self.timed_calls,
+            boundaries.iter_mut().map(|it| (it.boundary.scope, &mut it.timed_calls)),
             &kept,
             |call| &threads[call.thread],
         );
@@ -162,13 +174,7 @@ mod tests {
     /// four are dumps, and the last four zero.
     fn records(steps: &[usize]) -> Vec<Record> {
         let thread = |(pid, tid)| Thread { pid, tid, name: "t".into(), process: "p".into() };
-        let event = Event {
-            name: "e".into(),
-            unit: Unit::Count,
-            rate: Rate::Period(1),
-            user_only: true,
-            cpus: None,
-        };
+        let event = testing::event("e", Unit::Count);
         let threads = [(1, 1), (1, 2), (3, 3)].map(thread).into();
         let mut records = vec![Record::Events(vec![event]), Record::Threads(threads)];
         records.extend(one_branch());
@@ -183,7 +189,8 @@ mod tests {
                 }));
             } else {
                 let (stack, thread, event) = (Root::Whole.stack(), step.into(), 0.into());
-                let sample = Sample { time: 0, weight: 1 << bit, count: 1, stack, thread, event };
+                let sample =
+                    Sample { weight: 1 << bit, count: 1, stack, thread, ..Sample::default() };
                 let call = CallCount { time: 0, count: 1 << bit, stack, thread, costs: None };
                 records.extend([Record::Samples(vec![sample]), Record::Calls(vec![call])]);
                 let (weight, basis, branches) = (1 << bit, Basis::Branches, [0.into()].into());

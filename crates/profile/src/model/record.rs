@@ -2,8 +2,8 @@
 
 use super::parts::PlacedBoundary;
 use super::{
-    BranchStack, CallCount, Event, Frame, Library, Names, PartBoundary, Profile, Run, Sample,
-    Stack, Status, TakenBranch, Thread,
+    Activity, BranchStack, CallCount, Event, Frame, Library, Names, PartBoundary, Process, Profile,
+    Run, Sample, Stack, Status, TakenBranch, Thread, TimedCall, Wait,
 };
 
 /// A piece of a profile. Lists continue their table, and refer only to what came before.
@@ -12,11 +12,16 @@ pub enum Record {
     Run(Run),
     Events(Vec<Event>),
     Threads(Vec<Thread>),
+    /// One with the id and start of an earlier one replaces it.
+    Processes(Vec<Process>),
     Libraries(Vec<Library>),
     Frames(Vec<Frame>),
     Stacks(Vec<Stack>),
     Samples(Vec<Sample>),
     Calls(Vec<CallCount>),
+    TimedCalls(Vec<TimedCall>),
+    Activity(Vec<Activity>),
+    Waits(Vec<Wait>),
     Branches(Vec<TakenBranch>),
     BranchStacks(Vec<BranchStack>),
     PartBoundary(PartBoundary),
@@ -49,14 +54,28 @@ impl Profile {
             Record::Events(events) => self.events.extend(events),
             Record::Threads(threads) => self.threads.extend(threads),
             Record::Libraries(libraries) => self.libraries.extend(libraries),
-            Record::Samples(samples) => self.samples.extend(samples),
+            Record::Processes(processes) => {
+                self.processes.extend(processes.into_iter().map(|it| ((it.pid, it.start), it)));
+            }
+            Record::Samples(samples) => {
+                let waiting = self.waiting_event();
+                let mark = |it: Sample| Sample { is_wait: Some(it.event) == waiting, ..it };
+                self.samples.extend(samples.into_iter().map(mark));
+            }
+            Record::TimedCalls(calls) => self.timed_calls.extend(calls),
+            Record::Activity(activity) => self.activity.extend(activity),
+            Record::Waits(waits) => self.waits.extend(waits),
             Record::Calls(calls) => self.calls.extend(calls),
             Record::Branches(branches) => self.branches.extend(branches),
             Record::BranchStacks(stacks) => self.branch_stacks.extend(stacks),
             Record::PartBoundary(boundary) => {
-                let (samples, calls) = (self.samples.len(), self.calls.len());
-                let branch_stacks = self.branch_stacks.len();
-                self.boundaries.push(PlacedBoundary { boundary, samples, calls, branch_stacks });
+                self.boundaries.push(PlacedBoundary {
+                    boundary,
+                    samples: self.samples.len(),
+                    calls: self.calls.len(),
+                    timed_calls: self.timed_calls.len(),
+                    branch_stacks: self.branch_stacks.len(),
+                });
             }
             Record::Frames(frames) => {
                 self.frames.extend(frames);
@@ -110,6 +129,16 @@ impl Profile {
                 defined("stack", self.stacks.id_count(), samples.iter().map(|s| s.stack))?;
                 defined("thread", self.threads.len(), samples.iter().map(|s| s.thread))?;
                 defined("event", self.events.len(), samples.iter().map(|s| s.event))
+            }
+            Record::TimedCalls(calls) => {
+                defined("stack", self.stacks.id_count(), calls.iter().map(|call| call.stack))?;
+                defined("thread", self.threads.len(), calls.iter().map(|call| call.thread))
+            }
+            Record::Waits(waits) => {
+                let wakers = || waits.iter().filter_map(|wait| wait.waker);
+                let threads = waits.iter().map(|it| it.thread).chain(wakers().map(|it| it.thread));
+                defined("stack", self.stacks.id_count(), wakers().map(|waker| waker.stack))?;
+                defined("thread", self.threads.len(), threads)
             }
             Record::Branches(branches) => {
                 let frames = |it: &TakenBranch| [it.from, it.to].into_iter().chain(it.block_start);

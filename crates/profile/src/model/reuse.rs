@@ -39,7 +39,7 @@ impl Profile {
         if reuses.is_empty() {
             return;
         }
-        let Profile { frames, frame_locations, stacks, samples, .. } = self;
+        let Profile { frames, frame_locations, stacks, samples, waits, .. } = self;
         let mut affected = vec![false; stacks.id_count()];
         for (id, stack) in stacks.iter() {
             affected[id.index()] =
@@ -51,22 +51,24 @@ impl Profile {
             .filter_map(|(id, stack)| affected[id.index()].then_some((stack, id)))
             .collect();
         let mut inner = Vec::new();
-        for sample in samples {
-            while affected[sample.stack.index()]
-                && let Some(stack) = stacks.get(sample.stack)
+        let wakers =
+            waits.iter_mut().flat_map(|it| &mut it.waker).map(|it| (it.time, &mut it.stack));
+        for (time, id) in samples.iter_mut().map(|it| (it.time, &mut it.stack)).chain(wakers) {
+            while affected[id.index()]
+                && let Some(stack) = stacks.get(*id)
             {
                 inner.push(stack.frame);
-                sample.stack = stack.parent;
+                *id = stack.parent;
             }
             while let Some(mut frame) = inner.pop() {
-                if let Some((_, location)) = reuses.latest(frame, sample.time) {
+                if let Some((_, location)) = reuses.latest(frame, time) {
                     frame = *successors.entry((frame, location)).or_insert_with(|| {
                         frame_locations.push(Some(location));
                         frames.push(frames[frame])
                     });
                 }
-                let stack = Stack { parent: sample.stack, frame };
-                sample.stack = *ids.entry(stack).or_insert_with(|| stacks.push(stack));
+                let stack = Stack { parent: *id, frame };
+                *id = *ids.entry(stack).or_insert_with(|| stacks.push(stack));
             }
         }
     }

@@ -92,9 +92,10 @@ impl Profile {
             ids.push(if is_kept { id } else { self.stacks.push(stack) });
         }
         let sampled = self.samples.iter_mut().map(|sample| &mut sample.stack);
-        for stack in sampled.chain(self.calls.iter_mut().map(|call| &mut call.stack)) {
-            *stack = ids[*stack];
-        }
+        let counted = self.calls.iter_mut().map(|call| &mut call.stack);
+        let timed = self.timed_calls.iter_mut().map(|call| &mut call.stack);
+        let waking = self.waits.iter_mut().flat_map(|wait| &mut wait.waker).map(|it| &mut it.stack);
+        sampled.chain(counted).chain(timed).chain(waking).for_each(|stack| *stack = ids[*stack]);
     }
 }
 
@@ -139,15 +140,8 @@ mod tests {
             let parent = stacks.intern(Root::Whole.stack(), caller.into());
             (2..6).for_each(|callee| _ = stacks.intern(parent, callee.into()));
         }
-        let event = Event {
-            name: "e".into(),
-            unit: Unit::Count,
-            rate: Rate::Period(1),
-            user_only: true,
-            cpus: None,
-        };
         vec![
-            Record::Events(vec![event]),
+            Record::Events(vec![testing::event("e", Unit::Count)]),
             Record::Threads(vec![Thread { pid: 1, tid: 1, name: "t".into(), process: "p".into() }]),
             Record::Libraries(vec![
                 Library::new("app", LibraryKind::Binary, Some(BuildId(vec![1]))),
@@ -161,7 +155,7 @@ mod tests {
 
     fn sample(caller: usize, callee: usize, time: u64) -> Sample {
         let stack = StackId::new(Stacks::ROOTS + 5 * caller + callee - 1);
-        Sample { time, weight: 1, count: 1, stack, thread: 0.into(), event: 0.into() }
+        Sample { time, weight: 1, count: 1, stack, ..Sample::default() }
     }
 
     fn calls() -> Record {

@@ -25,11 +25,23 @@ pub struct Run {
     pub by_root: bool,
     /// Whether blocked time was recorded: see [`Profile::join_wall_clock`](super::Profile).
     pub off_cpu: bool,
+    /// How it was learned who ended each wait, if that was recorded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wakeups: Option<WakeupSource>,
     /// Whether perf recorded it, and not rprof.
     pub by_perf: bool,
     /// The files named with `--symfs` that nothing ties to the recording.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unverified: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WakeupSource {
+    /// `sched:sched_waking` told of each one by a thread of the target.
+    Tracepoint,
+    /// Breakpoints told of some futex wakes.
+    Breakpoints,
 }
 
 /// How callers are found.
@@ -56,6 +68,13 @@ pub struct Event {
     /// The CPUs that count it, if some of the target's do not, as on a hybrid CPU.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cpus: Option<Vec<u32>>,
+}
+
+impl Event {
+    /// Whether it is a clock, or counts cycles.
+    pub fn measures_time(&self) -> bool {
+        self.unit == Unit::Nanoseconds || self.name.split(':').next() == Some("cycles")
+    }
 }
 
 /// What the weight of a sample measures.
@@ -86,6 +105,21 @@ pub struct Thread {
     pub process: String,
 }
 
+/// A process, from its fork to its exit.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Process {
+    pub pid: u32,
+    /// Nanoseconds since the recording began, or 0 if it was there before.
+    pub start: u64,
+    /// `None` if it outlived the recording.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub end: Option<u64>,
+    /// Of its latest program. It is empty if the process was gone before that could be read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
+}
+
 /// The state of a recording at its latest flush.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -106,6 +140,12 @@ pub struct Status {
     /// The names of the children that were still there when the target had ended.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub outliving: Vec<String>,
+    /// The nanoseconds for which exactly one thread ran, then two, and so on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub time_by_parallelism: Vec<u64>,
+    /// The nanoseconds in which context switches were too frequent to record.
+    #[serde(skip_serializing_if = "is_default")]
+    pub without_switches: u64,
     /// One for each event, or fewer if the rest are unknown.
     pub tallies: Vec<Tally>,
 }
@@ -114,6 +154,7 @@ impl Status {
     /// For when samples were left out on purpose, and so cannot be checked against the counts.
     pub fn forget_counts(&mut self) {
         self.tallies.iter_mut().for_each(|tally| tally.counted = None);
+        self.time_by_parallelism.clear();
     }
 }
 

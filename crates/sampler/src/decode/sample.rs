@@ -35,10 +35,8 @@ impl Layout {
         let count = values.first().copied().map(u64::from_le_bytes);
         let depth = self.optional(PERF_SAMPLE_CALLCHAIN, &mut fields)?;
         let chain = fields.words(depth as usize)?;
-        if self.has(PERF_SAMPLE_RAW) {
-            let size = fields.u32()?;
-            fields.bytes(size as usize)?;
-        }
+        let size = if self.has(PERF_SAMPLE_RAW) { fields.u32()? } else { 0 };
+        let raw = fields.bytes(size as usize)?;
         let branches = match self.has(PERF_SAMPLE_BRANCH_STACK) {
             true => self.branches(&mut fields)?,
             false => RawBranches::default(),
@@ -63,6 +61,7 @@ impl Layout {
             in_kernel,
             is_precise,
             chain,
+            raw,
             branches,
             user,
         })

@@ -92,6 +92,21 @@ pub fn cpu_time(pids: impl Iterator<Item = u32>) -> CpuTime {
     sum
 }
 
+/// What the scheduler has counted of a thread.
+#[derive(Clone, Copy)]
+pub struct SchedStat {
+    /// In nanoseconds.
+    pub run_time: u64,
+    pub switches: u64,
+}
+
+/// A kernel that keeps no such figures gives zeros.
+pub fn schedstat(task: Task) -> Option<SchedStat> {
+    let text = read_text(task_file(task, "schedstat"))?;
+    let mut numbers = text.split_whitespace().map(|number| number.parse().ok());
+    Some(SchedStat { run_time: numbers.next()??, switches: numbers.nth(1)?.filter(|&it| it > 0)? })
+}
+
 /// Whether a task has not begun to exit. Unlike [`is_running`], it takes no right to inspect it.
 pub fn is_alive(task: Task) -> bool {
     const PF_EXITING: u32 = 4;

@@ -126,6 +126,9 @@ impl<'e> Replay<'e> {
             // A process that perf found running has long lost its parent's mappings.
             Payload::Fork { parent }
                 if flags & PERF_RECORD_MISC_FORK_EXEC != 0 && parent.pid != task.pid => {}
+            Payload::Exit if task.tid == task.pid => {
+                self.recorder.lifetimes.exited(task.pid, perf_record.time)
+            }
             // A CPU's samples of a thread go on after its exit. Its id's next owner replaces it.
             Payload::Exit | Payload::Switch(_) => {}
             Payload::Lost(count) if kind == PERF_RECORD_LOST_SAMPLES && !has_time => {
@@ -215,6 +218,11 @@ impl<'e> Replay<'e> {
         let start = self.start.unwrap_or(0);
         profile.samples.iter_mut().for_each(|it| it.time = it.time.saturating_sub(start));
         profile.branch_stacks.iter_mut().for_each(|it| it.time = it.time.saturating_sub(start));
+        for mut process in std::mem::take(&mut profile.processes).into_values() {
+            process.start = process.start.saturating_sub(start);
+            process.end = process.end.map(|end| end.saturating_sub(start));
+            profile.processes.insert((process.pid, process.start), process);
+        }
         let (duration, finished) = (host.time.saturating_sub(start), host.description.is_finished);
         profile.status = Status { duration, finished, tallies, ..Status::default() };
         let damaged = host.description.damaged;

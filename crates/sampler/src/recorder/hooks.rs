@@ -35,9 +35,8 @@ pub trait Hooks {
     /// A sample has been added to the profile.
     fn kept(&mut self, _sample: &Sample) {}
 
-    /// Returns whether the hit is a call to count.
-    fn hit(&mut self, _hit: &Hit) -> bool {
-        false
+    fn hit(&mut self, _hit: &Hit) -> HitMeaning {
+        HitMeaning::default()
     }
 
     /// The parts that end here. It is asked after each of the other calls.
@@ -55,7 +54,7 @@ pub struct NoHooks;
 
 impl Hooks for NoHooks {}
 
-/// ProcessModules that a process has mapped.
+/// Code that a process has mapped.
 pub struct NewMapping {
     pub task: Task,
     pub mapping: Mapping,
@@ -80,4 +79,14 @@ pub struct Hit<'a> {
     pub user: &'a UserState<'a>,
     /// It goes as far as the hit's copy of the stack.
     pub chain: Callchain<'a>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct HitMeaning {
+    /// It is at the entry of a call to count.
+    pub counts: bool,
+    /// That call is to be timed too.
+    pub is_timed: bool,
+    /// It is at a `ret`.
+    pub returns: bool,
 }

@@ -79,6 +79,15 @@ pub trait Host {
         None
     }
 
+    fn command_line(&mut self, _task: Task) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// The function of the kernel that holds an address.
+    fn kernel_function(&mut self, _address: u64) -> Option<String> {
+        None
+    }
+
     fn code_reader(&mut self, _task: Task) -> CodeReader {
         Box::new(|_, _| 0)
     }

@@ -1,6 +1,7 @@
 //! [`PerfRecord`]s in, profile records out. It reads no clock and opens no file: what it needs
 //! beyond the records it asks of a [`Host`].
 
+mod activity;
 mod address_spaces;
 mod backtrace;
 mod batch;
@@ -9,22 +10,27 @@ mod calls;
 mod hooks;
 mod host;
 mod interning;
+mod lifetimes;
 mod parts;
+mod scheduling;
 mod stack;
 #[cfg(test)]
 mod tests;
+mod timed_calls;
 mod waits;
 
 use std::mem::take;
 
+pub use activity::ActivityTracker;
 use address_spaces::AddressSpaces;
 pub use address_spaces::{LibraryIndex, Region, Regions};
 pub use batch::{Batch, Unnamed};
 use branches::BranchInterner;
 use calls::CallCounter;
-pub use hooks::{Callchain, Hit, Hooks, NewMapping, NoHooks};
+pub use hooks::{Callchain, Hit, HitMeaning, Hooks, NewMapping, NoHooks};
 pub use host::{Backing, Host, RestOfStack, Walk};
 use interning::Interner;
+use lifetimes::Lifetimes;
 use parts::Parts;
 use rprof_profile::{
     Action, EventId, IndexVec, PartBoundary, Record, Root, Sample, Scope, StackId, Tally, ThreadId,
@@ -32,9 +38,11 @@ use rprof_profile::{
 };
 pub use stack::RawFrame;
 use stack::{SampleContext, StackWalker, Unwound};
-use waits::Waits;
+use timed_calls::CallTimer;
+pub use waits::Reason;
+use waits::{KernelPaths, Waits};
 
-use crate::{Payload, PerfRecord, RawSample, Switch, Task, UserState};
+use crate::{Payload, PerfRecord, RawSample, Task, UserState};
 
 pub struct Recorder<H = NoHooks> {
     pub hooks: H,
@@ -44,7 +52,11 @@ pub struct Recorder<H = NoHooks> {
     walker: StackWalker,
     interner: Interner,
     pub(crate) waits: Waits,
+    kernel_paths: KernelPaths,
+    pub(crate) activity: ActivityTracker,
+    pub(crate) lifetimes: Lifetimes,
     calls: CallCounter,
+    pub(crate) timer: CallTimer,
     branches: BranchInterner,
     parts: Parts,
     new_samples: Vec<Sample>,
@@ -76,7 +88,11 @@ impl<H: Hooks> Recorder<H> {
             walker: StackWalker::new(unwinding),
             interner: Interner::default(),
             waits: Waits::default(),
+            kernel_paths: KernelPaths::default(),
+            activity: ActivityTracker::new(clock_start),
+            lifetimes: Lifetimes::default(),
             calls: CallCounter::default(),
+            timer: CallTimer::default(),
             branches: BranchInterner::default(),
             parts: Parts::default(),
             new_samples: Vec::new(),
@@ -101,12 +117,16 @@ impl<H: Hooks> Recorder<H> {
                 }
             }
             Payload::Switch(switch) => self.switch(time, task, event, switch, host),
+            Payload::Wakeup(wakee, sample) => self.wakeup(time, task, wakee, sample, host),
             Payload::Mmap(mapping) => {
                 self.spaces.map(task, &mapping, host);
                 self.report_mappings();
             }
             Payload::Fork { parent } => {
                 self.spaces.processes.forked(task, parent);
+                if task.pid != parent.pid {
+                    self.lifetimes.forked(task.pid, parent.pid, self.since_start(time));
+                }
                 if let Some(process) = self.spaces.processes.get(parent.pid) {
                     self.hooks.forked(time, task, parent, &process.regions);
                     self.number_new_thread(task, host);
@@ -115,13 +135,19 @@ impl<H: Hooks> Recorder<H> {
             Payload::Comm { name, exec } => {
                 self.spaces.processes.named(task, name, exec, host);
                 if exec {
+                    self.lifetimes.executed(task.pid);
+                    self.timer.forget_thread(task.tid);
                     self.hooks.executed(task);
                     self.number_new_thread(task, host);
                 }
             }
             Payload::Exit => {
                 self.waits.forget(task);
+                self.timer.forget_thread(task.tid);
                 let is_last_thread = self.spaces.exited(task);
+                if is_last_thread {
+                    self.lifetimes.exited(task.pid, self.since_start(time));
+                }
                 self.hooks.exited(task, is_last_thread);
             }
             Payload::Throttle => self.tallies[event].throttled += 1,
@@ -133,20 +159,37 @@ impl<H: Hooks> Recorder<H> {
         self.apply_boundaries(time);
     }
 
-    /// Takes the hit of a probe, in its place in time among the records.
-    pub fn hit(&mut self, time: u64, task: Task, user: &UserState, host: &mut impl Host) {
+    /// Takes the hit of a probe, in its place in time among the records. The probe has been there
+    /// from `since` on.
+    pub fn hit(
+        &mut self,
+        [since, time]: [u64; 2],
+        task: Task,
+        user: &UserState,
+        host: &mut impl Host,
+    ) {
         self.synthesize(task, host);
         let thread = self.spaces.processes.thread_id(task, host);
         let AddressSpaces { processes, libraries, .. } = &mut self.spaces;
         let regions = &processes.of(task, host).regions;
         let chain = self.calls.walk(user, regions, libraries);
-        let is_counted = self.hooks.hit(&Hit { task, user, chain });
-        let call = is_counted.then(|| self.calls.intern(&mut self.interner, regions, libraries));
+        let meaning = self.hooks.hit(&Hit { task, user, chain });
+        let call =
+            meaning.counts.then(|| self.calls.intern(&mut self.interner, regions, libraries));
         self.apply_boundaries(time);
+        let time = self.since_start(time);
         if let Some(stack) = call {
-            self.calls.count(time.saturating_sub(self.clock_start), thread, stack);
+            self.calls.count(time, thread, stack);
             self.parts.note_cost();
+            if meaning.is_timed {
+                self.timer.begin(task.tid, time, user, (thread, stack));
+            }
         }
+        self.timer.end(task.tid, [self.since_start(since), time], user, meaning.returns);
+    }
+
+    fn since_start(&self, time: u64) -> u64 {
+        time.saturating_sub(self.clock_start)
     }
 
     /// Asks the host what no record has told of a thread and its process, as perf does for a target
@@ -205,7 +248,9 @@ impl<H: Hooks> Recorder<H> {
         let stack = self.interner.intern(root, frames, &mut thread.latest, regions, libraries);
         let thread = thread.id.unwrap_or_else(|| processes.thread_id(task, host));
         self.apply_boundaries(time);
-        let sample = Sample { time, weight: sample.weight, count: 1, stack, thread, event };
+        let (weight, parallelism) = (sample.weight, self.activity.parallelism(task.tid));
+        let sample =
+            Sample { time, weight, count: 1, stack, thread, event, parallelism, is_wait: false };
         Unwound { sample, root, counts }
     }
 
@@ -214,7 +259,7 @@ impl<H: Hooks> Recorder<H> {
             self.dropped_count += 1;
             return;
         }
-        sample.time = sample.time.saturating_sub(self.clock_start);
+        sample.time = self.since_start(sample.time);
         self.parts.note_cost();
         self.hooks.kept(&sample);
         self.new_samples.push(sample);
@@ -235,42 +280,6 @@ impl<H: Hooks> Recorder<H> {
         );
     }
 
-    fn switch(
-        &mut self,
-        time: u64,
-        task: Task,
-        event: EventId,
-        switch: Switch,
-        host: &mut impl Host,
-    ) {
-        if self.waits.is_watching(time) {
-            let sample = self.waits.sample_for(task, &switch);
-            let unwound = sample.map(|sample| self.unwind(time, task, event, &sample, host));
-            self.tallies[event].preempted += self.waits.switch(time, task, &switch, unwound);
-            self.keep_waits();
-        }
-    }
-
-    /// Offers the stack of a blocked thread. `read_by` tells when `host` last read any of it.
-    pub fn explain_wait<S: Host>(
-        &mut self,
-        task: Task,
-        sample: &RawSample,
-        host: &mut S,
-        read_by: impl FnOnce(&S) -> u64,
-    ) {
-        if let Some((since, event)) = self.waits.blocked(task) {
-            let unwound = self.unwind(since, task, event, sample, host);
-            self.waits.offer(task, unwound, read_by(host));
-        }
-    }
-
-    fn keep_waits(&mut self) {
-        while let Some(wait) = self.waits.samples.pop_front() {
-            self.keep(wait);
-        }
-    }
-
     /// The id of a thread, if the hooks would keep a sample of it that has no stack.
     pub fn collected_thread(&mut self, task: Task, host: &mut impl Host) -> Option<ThreadId> {
         let regions = &self.spaces.processes.of(task, host).regions;
@@ -282,12 +291,15 @@ impl<H: Hooks> Recorder<H> {
     /// Adds cost that is known and has no sample. It gets a count of 0, and a frame that says why.
     pub fn add_unsampled(
         &mut self,
-        (thread, event, time): (ThreadId, EventId, u64),
+        (task, thread): (Task, ThreadId),
+        (event, time): (EventId, u64),
         cause: Unsampled,
         weight: u64,
     ) {
         let stack = self.interner.unsampled(cause, &mut self.spaces.libraries);
-        let sample = Sample { time, weight, count: 0, stack, thread, event };
+        let parallelism = self.activity.parallelism(task.tid);
+        let sample =
+            Sample { time, weight, count: 0, stack, thread, event, parallelism, is_wait: false };
         self.keep(Unwound { sample, root: Root::Unchecked, counts: true });
     }
 
@@ -303,7 +315,7 @@ impl<H: Hooks> Recorder<H> {
         self.waits.settle(time);
         self.keep_waits();
         if self.parts.end(scope, &action) {
-            let (time, batch) = (time.saturating_sub(self.clock_start), self.flush());
+            let (time, batch) = (self.since_start(time), self.flush());
             self.parts.ended.push((batch, PartBoundary { time, scope, action }));
         }
     }
@@ -327,13 +339,19 @@ impl<H: Hooks> Recorder<H> {
         let announced = self.spaces.libraries.take_announced().into_iter();
         let (libraries, sources) = announced.map(|(id, lib, source)| (lib, (id, source))).unzip();
         let (frames, stacks) = self.interner.take_new();
+        let threads = take(&mut self.spaces.processes.new_threads);
+        let processes = self.lifetimes.take(&threads);
         let records = [
-            record(Record::Threads, take(&mut self.spaces.processes.new_threads)),
+            record(Record::Threads, threads),
+            record(Record::Processes, processes),
             record(Record::Libraries, libraries),
             record(Record::Frames, frames.iter().map(|&(_, frame)| frame).collect()),
             record(Record::Stacks, stacks.clone()),
+            record(Record::Activity, self.activity.take()),
+            record(Record::Waits, self.take_waits()),
             record(Record::Samples, take(&mut self.new_samples)),
             record(Record::Calls, self.calls.take()),
+            record(Record::TimedCalls, self.timer.take()),
             record(Record::Branches, take(&mut self.branches.new_branches)),
             record(Record::BranchStacks, take(&mut self.branches.new_stacks)),
         ];

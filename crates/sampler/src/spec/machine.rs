@@ -11,7 +11,7 @@ pub struct Machine {
     sysfs: PathBuf,
     pub(super) pmus: Vec<Pmu>,
     /// The folder of tracepoints, if it may be read.
-    pub(super) tracing: Option<PathBuf>,
+    pub(crate) tracing: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,5 +1,6 @@
 //! An open perf event.
 
+use std::ffi::CStr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use nix::errno::Errno;
@@ -99,6 +100,13 @@ impl Counter {
         let program = program.as_raw_fd() as u32;
         // SAFETY: the argument is no pointer.
         Errno::result(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program) }).map(drop)
+    }
+
+    /// Has a tracepoint skip the hits that fail `filter`.
+    pub fn set_filter(&self, filter: &CStr) -> nix::Result<()> {
+        // SAFETY: the kernel only reads the string, which ends with a NUL.
+        Errno::result(unsafe { ioctls::SET_FILTER(self.0.as_raw_fd(), filter.as_ptr().cast_mut()) })
+            .map(drop)
     }
 
     /// The count, and then whatever `read_format` asks for. Words past that are 0.

@@ -5,6 +5,7 @@ pub mod bpf;
 mod counter;
 pub mod process;
 mod ring;
+pub mod tracefs;
 
 use std::os::fd::{FromRawFd, OwnedFd};
 

@@ -3,6 +3,8 @@
 mod kallsyms;
 mod origin;
 
+use std::cell::LazyCell;
+
 use rprof_profile::{FrameId, FunctionId, LibraryId, NameQuality};
 use rustc_hash::FxHashMap;
 
@@ -26,6 +28,27 @@ pub(crate) struct KernelNames {
     modules: Vec<String>,
     /// The start of the first function of each name that was met. Others with that name are static.
     first: FxHashMap<Vec<u8>, u64>,
+}
+
+/// Names a few addresses of the running kernel at once, outside of any profile.
+pub struct KernelFunctions {
+    lookup: KernelLookup,
+    symbols: LazyCell<Option<Kallsyms>>,
+}
+
+impl KernelFunctions {
+    pub fn new(lookup: KernelLookup) -> Self {
+        Self { lookup, symbols: LazyCell::new(|| Some(KernelOrigin::Running.symbols().ok()?.0)) }
+    }
+
+    pub fn name(&mut self, address: u64) -> Option<String> {
+        let printed = (self.lookup)(address);
+        let symbol = match &printed {
+            Some(printed) => Symbol::parse(printed, address),
+            None => LazyCell::force_mut(&mut self.symbols).as_mut()?.find(address),
+        };
+        Some(String::from_utf8_lossy(symbol?.name).into_owned())
+    }
 }
 
 #[derive(Debug, PartialEq)]

@@ -3,6 +3,7 @@
 
 mod calls;
 mod functions;
+mod futex;
 mod references;
 mod requests;
 
@@ -11,6 +12,7 @@ use rprof_unwind::Image;
 
 pub use calls::find_calls;
 pub use functions::{FunctionSites, find_functions, find_symbol};
+pub use futex::find_futex_wakes;
 pub use references::find_references;
 pub use requests::{Operand, Request, RequestSite, constant_text, find_requests};
 

@@ -62,6 +62,7 @@ impl View<'_> {
             facts.push(amount(total.weight, &profile.events[event]));
             facts.extend((total.samples > 0).then(|| counted(total.samples, "sample")));
         }
+        facts.extend(switches.measure.note());
         facts.extend(switches.thread.map(|tid| format!("thread {tid}")));
         facts.extend(switches.part.map(|part| format!("part {part}")));
         let is_tree =
@@ -120,7 +121,7 @@ impl View<'_> {
         };
         let live = if state.is_live { "Space freeze|z zero|" } else { "" };
         let more = format!(
-            "? help|q quit|{keys}|{live}a all|e event|t thread|p part|% costs|o project|< short"
+            "? help|q quit|{keys}|{live}a all|e event|t thread|p part|% costs|o project|w weigh|< short"
         );
         let mut line = Line::default();
         if !state.place.query.is_empty() {

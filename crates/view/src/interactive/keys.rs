@@ -91,6 +91,8 @@ impl View<'_> {
             Char('e') => self.state.menu = Some(self.events()),
             Char('t') => self.state.menu = Some(self.threads()),
             Char('p') => self.state.menu = Some(self.parts()),
+            Char('w') => self.state.menu = Some(self.measures()),
+            Char('W') => self.state.menu = Some(self.times()),
             Char('?') | F(1) => self.state.menu = Some(self.help()),
             Char(' ') => state.is_frozen ^= state.is_live,
             Char('z') => {

@@ -16,6 +16,8 @@ Backspace, [ ]  back, and forward
 /               search; n N for the next and previous match, or costly line
 s               sort by self or by total cost
 e  t  p         choose the event, thread or part
+w               running or waiting time, latency, blame, or only the slow calls
+W               the tables of waits, timed calls and processes
 %               relative, relative-to-parent or absolute costs
 a  o            all frames, with nothing folded; only this project's code
 <               short names
@@ -70,7 +72,11 @@ impl View<'_> {
         self.menu("Part", [("All parts".to_owned(), all)].into_iter().chain(parts))
     }
 
-    fn menu(&self, title: &'static str, items: impl Iterator<Item = (String, Switches)>) -> Menu {
+    pub fn menu(
+        &self,
+        title: &'static str,
+        items: impl Iterator<Item = (String, Switches)>,
+    ) -> Menu {
         let items: Vec<_> = items.collect();
         let cursor = items.iter().position(|(_, it)| *it == self.state.switches).unwrap_or(0);
         Menu { title, items, cursor, top: 0 }

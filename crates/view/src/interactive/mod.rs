@@ -14,6 +14,7 @@ mod state;
 mod terminal;
 #[cfg(test)]
 mod tests;
+mod times;
 mod tree;
 
 use std::borrow::Cow;
@@ -25,7 +26,7 @@ use std::sync::mpsc::Receiver;
 use crossterm::event::KeyEvent;
 use crossterm::style::Stylize;
 use rprof_profile::Profile;
-use rprof_profile::analysis::{Code, Filter, Inlining, Overview, Project, Selection};
+use rprof_profile::analysis::{Code, Filter, Inlining, Overview, Project, Selection, Weighting};
 
 use self::pages::View;
 use self::ratios::Ratios;
@@ -41,6 +42,7 @@ const SLOW: usize = 1_000_000;
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub filter: Filter,
+    pub weighting: Option<Weighting>,
     pub inlining: Inlining,
     pub project: Option<Project>,
     pub notation: Notation,
@@ -123,6 +125,9 @@ fn show_once(
     if let Some(part) = part {
         profile.to_mut().keep_parts(|number| number == part);
     }
+    if let Some(weighting) = switches.measure.weighting() {
+        weighting.apply(profile.to_mut()).map_err(io::Error::other)?;
+    }
     let project = project.then(|| settings.project.as_ref().unwrap_or(&Project::Guessed));
     let code = Code::of_project(&profile, inlining, project);
     let filter = switches.narrow(&settings.filter, &profile);
@@ -142,7 +147,13 @@ fn show_once(
         }
         match console.next(view.state.is_frozen)? {
             Input::Key(key) if view.press(key, console.live()).is_break() => return Ok(Input::End),
-            input @ Input::Key(_) if view.state.switches != switches => return Ok(input),
+            input @ Input::Key(_) if view.state.switches != switches => {
+                // A weighting adds rows of its own, which renumbers the functions.
+                if view.state.switches.measure.weighting() != switches.measure.weighting() {
+                    view.state.forget_functions();
+                }
+                return Ok(input);
+            }
             Input::Key(_) => {}
             Input::Resized => view.resize(console.size()),
             input => return Ok(input),

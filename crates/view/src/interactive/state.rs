@@ -4,6 +4,7 @@ use rprof_profile::analysis::{Cycles, Filter, Inlining, SymbolId};
 use rprof_profile::{EventId, Profile};
 
 use super::Settings;
+use super::times::Measure;
 use super::tree::Folds;
 use crate::Notation;
 
@@ -43,6 +44,7 @@ impl Page {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Switches {
     pub event: EventId,
+    pub measure: Measure,
     pub thread: Option<u32>,
     pub part: Option<u32>,
     pub project: bool,
@@ -54,13 +56,12 @@ pub struct Switches {
 
 impl Switches {
     pub fn narrow(&self, filter: &Filter, profile: &Profile) -> Filter {
+        let event = profile.events.get(self.event).or(profile.events.first());
         Filter {
-            events: Vec::from_iter(
-                profile.events.get(self.event).map(|it| it.name.as_str().into()),
-            ),
+            events: Vec::from_iter(event.map(|it| it.name.as_str().into())),
             tids: self.thread.map_or(filter.tids.clone(), |tid| vec![tid]),
             cycles: self.cycles,
-            ..filter.clone()
+            ..self.measure.narrow(filter)
         }
     }
 }
@@ -105,6 +106,8 @@ pub struct State {
     /// Whether a live view takes no updates.
     pub is_frozen: bool,
     pub menu: Option<Menu>,
+    /// Those that the recording allows.
+    pub measures: Vec<Measure>,
 }
 
 impl State {
@@ -112,6 +115,7 @@ impl State {
         let Settings { filter, inlining, project, notation, by_total, .. } = settings;
         let switches = Switches {
             event: filter.leading_event(profile).unwrap_or(EventId::new(0)),
+            measure: settings.weighting.map_or(Measure::Recorded, Measure::Weighed),
             thread: None,
             part: None,
             project: project.is_some(),
@@ -133,6 +137,7 @@ impl State {
             is_live,
             is_frozen: false,
             menu: None,
+            measures: Measure::all(profile, is_live),
         }
     }
 
@@ -146,6 +151,11 @@ impl State {
         let Self { back, forward, place, .. } = self;
         let (from, to) = if backwards { (back, forward) } else { (forward, back) };
         to.extend(from.pop().map(|next| std::mem::replace(place, next)));
+    }
+
+    pub fn forget_functions(&mut self) {
+        self.place = HistoryEntry { page: self.place.page, ..HistoryEntry::default() };
+        (self.back, self.forward, self.folds) = Default::default();
     }
 
     pub fn rename(&mut self, new: impl Fn(SymbolId) -> SymbolId) {

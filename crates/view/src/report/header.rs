@@ -2,13 +2,14 @@
 
 use std::io::{self, Write};
 
-use rprof_profile::analysis::{Quality, Ratio, Selection};
+use rprof_profile::analysis::{Elapsed, Quality, Ratio, Selection, share, threads_running};
 use rprof_profile::{Graph, Profile};
 use rprof_text::numbers::{amount, counted, percent, ratios};
-use rprof_text::{plain, quality, shorten};
+use rprof_text::{latency, plain, quality, shorten};
 use rustc_hash::FxHashSet;
 
 use super::Options;
+use super::processes::real_threads;
 
 pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> io::Result<()> {
     let profile = selection.code().profile();
@@ -43,10 +44,32 @@ pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> 
     if let Some(figures) = ratios(&Ratio::all(selection), selection.total()) {
         write_wrapped(out, &figures, width)?;
     }
+    write_activity(out, selection, options)?;
     for warning in quality::warnings_of(profile, &quality) {
         write_wrapped(out, &format!("Warning: {warning}"), width)?;
     }
     Ok(())
+}
+
+/// A chart of how many threads ran, and what follows from it.
+pub fn write_activity(
+    out: &mut impl Write,
+    selection: &Selection,
+    options: &Options,
+) -> io::Result<()> {
+    const COLUMNS: usize = 40;
+    const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    let profile = selection.code().profile();
+    if let Some(Elapsed { peak: peak @ 2.., running, total, .. }) = latency::elapsed(profile) {
+        let means = threads_running(profile, 0..profile.status.duration, COLUMNS);
+        let bar = |mean: f64| {
+            BARS[((8.0 * mean / peak as f64).round() as usize).clamp((mean > 0.0).into(), 8)]
+        };
+        let (bars, mean) = (String::from_iter(means.into_iter().map(bar)), share(running, total));
+        writeln!(out, "Threads running ▕{bars}▏ mean {mean:.1}, at most {peak}")?;
+    }
+    let advice = latency::advice(profile).filter(|_| options.sort.is_none());
+    advice.map_or(Ok(()), |advice| write_wrapped(out, &advice, options.width.unwrap_or(usize::MAX)))
 }
 
 fn write_graph(
@@ -86,8 +109,8 @@ fn parts(profile: &Profile) -> Option<String> {
 
 /// Such as `  (pid 42, 3 threads)`.
 fn tasks(selection: &Selection) -> String {
-    let pids: FxHashSet<u32> = selection.threads().map(|thread| thread.pid).collect();
-    let tids: FxHashSet<u32> = selection.threads().map(|thread| thread.tid).collect();
+    let pids: FxHashSet<u32> = real_threads(selection).map(|thread| thread.pid).collect();
+    let tids: FxHashSet<u32> = real_threads(selection).map(|thread| thread.tid).collect();
     let processes = match Vec::from_iter(&pids)[..] {
         [] => return String::new(),
         [pid] => format!("pid {pid}"),

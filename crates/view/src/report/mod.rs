@@ -8,10 +8,13 @@ mod header;
 pub mod json;
 mod lines;
 mod outline;
+mod processes;
 mod table;
 #[cfg(test)]
 mod tests;
+mod timed_calls;
 mod tree;
+mod waits;
 
 use std::io::{self, Write};
 
@@ -116,7 +119,10 @@ pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> 
             let limit = options.percent_limit.map_or(Limit::First(TOP_SORTED), Limit::Percent);
             report.table(out, None, keys, FlatProfile::new(selection, keys), limit)?;
         }
-        None => report.overview(out, &stacks, overview.as_ref().filter(|_| !options.is_exact()))?,
+        None => {
+            report.times(out)?;
+            report.overview(out, &stacks, overview.as_ref().filter(|_| !options.is_exact()))?;
+        }
     }
     counts::write(out, &report, &stacks)?;
     estimates::write(out, &report, &stacks)?;
@@ -129,6 +135,18 @@ pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> 
     }
 }
 
+/// The parts of the overview that are about time, and not about code.
+pub(crate) fn write_times(
+    out: &mut impl Write,
+    selection: &Selection,
+    options: &Options,
+) -> io::Result<()> {
+    let report = Report { selection, options, columns: Columns::new(selection, options) };
+    header::write_activity(out, selection, options)?;
+    report.times(out)?;
+    report.processes(out, Limit::First(TOP_SORTED))
+}
+
 struct Report<'a> {
     selection: &'a Selection<'a>,
     options: &'a Options,
@@ -136,6 +154,21 @@ struct Report<'a> {
 }
 
 impl Report<'_> {
+    fn times(&self, out: &mut impl Write) -> io::Result<()> {
+        timed_calls::write(out, self)?;
+        waits::write(out, self)
+    }
+
+    fn processes(&self, out: &mut impl Write, limit: Limit) -> io::Result<()> {
+        let keys = &[SortKey::Pid];
+        if processes::count(self.selection) < 2
+            || self.selection.code().profile().processes.is_empty()
+        {
+            return Ok(());
+        }
+        self.table(out, Some("Processes"), keys, FlatProfile::new(self.selection, keys), limit)
+    }
+
     fn overview(
         &self,
         out: &mut impl Write,
@@ -149,6 +182,7 @@ impl Report<'_> {
             let keys = &[SortKey::Comm];
             self.table(out, Some("Threads"), keys, FlatProfile::new(self.selection, keys), few)?;
         }
+        self.processes(out, few)?;
         let keys: [&[_]; 2] = [&[SortKey::Library], &[SortKey::Library, SortKey::Symbol]];
         let [libraries, functions] =
             folded.map_or_else(|| FlatProfile::several(stacks, keys), |it| it.tables(stacks));

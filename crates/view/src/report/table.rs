@@ -4,10 +4,11 @@ use std::io::{self, Write};
 
 use rprof_profile::analysis::{Cost, FlatProfile, FlatRow, SortKey, SourceLine};
 use rprof_text::numbers::grouped;
+use rprof_text::processes::Commands;
 use rprof_text::{plain, shorten};
 use rustc_hash::FxHashMap;
 
-use super::{Children, Report};
+use super::{Children, Report, processes};
 
 /// Which rows are listed.
 #[derive(Clone, Copy)]
@@ -25,6 +26,7 @@ pub struct Table<'a> {
 struct TaskNames<'a> {
     processes: FxHashMap<u32, &'a str>,
     threads: FxHashMap<u32, &'a str>,
+    commands: Option<Commands<'a>>,
 }
 
 impl Table<'_> {
@@ -65,10 +67,11 @@ impl Table<'_> {
 
     fn write_rows(&self, out: &mut impl Write, rows: &[&FlatRow]) -> io::Result<()> {
         let Report { selection, columns, .. } = self.report;
-        let measures = self.measures();
+        let (measures, profile) = (self.measures(), selection.code().profile());
         let names = TaskNames {
             processes: selection.threads().map(|thread| (thread.pid, &*thread.process)).collect(),
             threads: selection.threads().map(|thread| (thread.tid, &*thread.name)).collect(),
+            commands: self.keys.contains(&SortKey::Pid).then(|| Commands::of(profile)),
         };
         let mut heading = String::new();
         let mut lines = vec![String::new(); rows.len()];
@@ -79,6 +82,13 @@ impl Table<'_> {
                 .iter()
                 .map(|row| format!("{:>width$}  ", grouped(row.calls.unwrap_or(0))))
                 .collect();
+        }
+        if self.keys == [SortKey::Pid] && !profile.processes.is_empty() {
+            heading = processes::heading();
+            let lifetime = |row: &&FlatRow| {
+                processes::lifetime(profile, row.key.pid.and_then(|pid| profile.process(pid)))
+            };
+            lines = rows.iter().map(lifetime).collect();
         }
         for (index, &key) in self.keys.iter().enumerate() {
             let room = self.room(index, columns.width(measures.len()) + heading.len());
@@ -132,7 +142,13 @@ impl Table<'_> {
                 return self.report.function(name, &notes, room);
             }
             SortKey::Comm => row.key.comm.map(str::to_owned),
-            SortKey::Pid => row.key.pid.map(|pid| task(pid, &names.processes)),
+            SortKey::Pid => row.key.pid.map(|pid| {
+                let known = code.profile().process(pid).zip(names.commands.as_ref());
+                let arguments = known.map(|(process, commands)| commands.arguments(process));
+                format!("{} {}", task(pid, &names.processes), arguments.unwrap_or_default())
+                    .trim_end()
+                    .to_owned()
+            }),
             SortKey::Tid => row.key.tid.map(|tid| task(tid, &names.threads)),
             SortKey::Library => {
                 row.key.library.map(|id| code.profile().libraries[id].name().to_owned())
@@ -141,7 +157,11 @@ impl Table<'_> {
                 Some(format!("{}:{line}", shorten::path(&code.profile().files[file?])))
             }),
         };
-        let head = if key == SortKey::SourceLine { 0 } else { room / 2 };
+        let head = match key {
+            SortKey::SourceLine => 0,
+            SortKey::Pid => room - 1,
+            _ => room / 2,
+        };
         shorten::elide(&plain(text.as_deref().unwrap_or("[unknown]")), room, head).into_owned()
     }
 }

@@ -208,12 +208,11 @@ impl File {
                 self.profile.threads.push(thread(&self.command, section.pid, section.thread))
             });
             let sample = |event, (stack, weight)| Sample {
-                time: 0,
                 weight,
-                count: 0,
                 stack,
                 thread,
                 event: EventId::new(event),
+                ..Sample::default()
             };
             for (event, costs) in section.costs.iter().enumerate() {
                 let weighted = estimate_stacks(costs, grains[event], &mut stacks);

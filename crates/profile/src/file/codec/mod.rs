@@ -1,5 +1,6 @@
 //! Records to columns and back. Each module keeps the two directions of one record side by side.
 
+mod activity;
 mod branches;
 mod call_counts;
 mod callees;
@@ -8,6 +9,8 @@ mod leaves;
 mod names;
 mod samples;
 mod stacks;
+mod timed_calls;
+mod waits;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -52,6 +55,10 @@ impl Codec {
             Record::Stacks(stacks) => self.encode_stacks(stacks),
             Record::Samples(samples) => (Kind::Samples, self.samples.encode(samples, &self.leaves)),
             Record::Calls(calls) => (Kind::Calls, call_counts::encode(calls)),
+            Record::Processes(processes) => (Kind::Processes, to_json(processes)),
+            Record::TimedCalls(calls) => (Kind::TimedCalls, timed_calls::encode(calls)),
+            Record::Activity(stretches) => (Kind::Activity, activity::encode(stretches)),
+            Record::Waits(waits) => (Kind::Waits, waits::encode(waits)),
             Record::PartBoundary(boundary) => (Kind::PartBoundary, to_json(boundary)),
             Record::BranchStacks(stacks) => (Kind::BranchStacks, branches::encode_stacks(stacks)),
             Record::Names(_) | Record::Branches(_) if !self.waiting_frames.is_empty() => {
@@ -94,6 +101,10 @@ impl Codec {
                 Record::Calls(samples.map(call_counts::from_format_1).collect())
             }
             Kind::Calls => Record::Calls(call_counts::decode(payload)?),
+            Kind::Processes => Record::Processes(from_json(payload)?),
+            Kind::TimedCalls => Record::TimedCalls(timed_calls::decode(payload)?),
+            Kind::Activity => Record::Activity(activity::decode(payload)?),
+            Kind::Waits => Record::Waits(waits::decode(payload)?),
             Kind::PartBoundary => Record::PartBoundary(from_json(payload)?),
             Kind::Branches => Record::Branches(branches::decode(payload)?),
             Kind::BranchStacks => Record::BranchStacks(branches::decode_stacks(payload)?),

@@ -120,7 +120,12 @@ impl History {
                 }
             }
         }
-        columns.into()
+        // The last value holds for the rest, so a serial program needs one byte.
+        let mut parallelism = Vec::from_iter(samples.iter().map(|sample| sample.parallelism));
+        let last = parallelism.last().copied();
+        parallelism
+            .truncate(parallelism.iter().rposition(|&it| Some(it) != last).map_or(1, |at| at + 2));
+        columns.into_iter().chain([Column { bytes: parallelism }]).collect()
     }
 }
 
@@ -136,6 +141,7 @@ pub fn decode(payload: &[u8], leaves: Option<&Leaves>) -> Result<Vec<Sample>, Ma
         None => narrow(number).map(StackId::from_raw),
     };
     let mut low_bytes = low_bytes.0.iter();
+    let parallelism = Cursor::split::<10>(payload).map_or(&[][..], |[.., last]| last.0);
     let mut series = Series::default();
     let mut samples = Vec::new();
     while threads.has_more() {
@@ -164,6 +170,8 @@ pub fn decode(payload: &[u8], leaves: Option<&Leaves>) -> Result<Vec<Sample>, Ma
             stack,
             thread,
             event,
+            parallelism: parallelism.get(samples.len()).or(parallelism.last()).map_or(0, |&it| it),
+            is_wait: false,
         };
         series.note(&sample);
         samples.push(sample);

@@ -64,6 +64,17 @@ pub fn ask_for_samples(attr: &mut perf_event_attr, rate: Rate, unwinding: Unwind
     attr.set_exclude_callchain_kernel(attr.exclude_kernel());
 }
 
+/// For an event of the scheduler. Its own address says nothing, so it needs at least one of the user's.
+pub fn ask_for_every_stack(attr: &mut perf_event_attr, unwinding: Unwinding) {
+    if unwinding == Unwinding::None {
+        ask_for_samples(attr, Rate::Period(1), Unwinding::FramePointer);
+        attr.sample_max_stack = 1;
+        attr.set_exclude_callchain_kernel(1);
+    } else {
+        ask_for_samples(attr, Rate::Period(1), unwinding);
+    }
+}
+
 /// Before Linux 6.15, PEBS gives its own registers only with PERF_SAMPLE_REGS_INTR. Without, a sample
 /// has those of the interrupt, many instructions later. The kernel's lockdown forbids it.
 pub fn ask_for_precise_registers(attr: &mut perf_event_attr) {

@@ -8,6 +8,7 @@ use super::branches::{BranchRequest, NoBranches};
 use super::negotiation::{EventConfig, Negotiator};
 use super::pmu_check::{self, PmuFault};
 use crate::decode::{Layout, MAX_BRANCH_STACK};
+use crate::live::off_cpu::SchedWaking;
 use crate::live::{Diagnostic, Error, Options, proc};
 use crate::spec::{self, EventSpec};
 use crate::sys::EventTarget;
@@ -24,6 +25,8 @@ pub struct EventPlan {
     pub tracking: Option<perf_event_attr>,
     /// The event whose samples are stacks at which a thread left its CPU.
     pub waiting: Option<EventId>,
+    /// The last event, if its samples are stacks that wake a thread. It is no event of the profile.
+    pub waking: Option<(EventId, SchedWaking)>,
     /// Whether the hits of probes are among the samples.
     pub has_probes: bool,
     /// Why the default event is cpu-clock, and not cycles.
@@ -52,6 +55,9 @@ impl EventPlan {
         options.events.iter().try_for_each(|spec| plan.add(spec, options, &negotiator))?;
         if let Some(request) = options.branches {
             plan.add_branches(request, &negotiator)?;
+        }
+        if options.off_cpu && !plan.reads_blocked_stacks() {
+            plan.add_waking(options.unwinding, &negotiator);
         }
         negotiator.check_groups(&mut plan.events.raw)?;
         // Estimated cycles would have no instructions to go with them, and so would lower the IPC.
@@ -107,22 +113,26 @@ impl EventPlan {
 
     /// Without the right to sample the kernel, it still tells when threads leave and come back.
     fn add_waiting(&mut self, options: &Options, negotiator: &Negotiator) -> Result<(), Error> {
-        let rate = Rate::Period(1);
-        let ask = |attr: &mut perf_event_attr| {
-            if options.unwinding == Unwinding::None {
-                ask_for_samples(attr, rate, Unwinding::FramePointer);
-                attr.sample_max_stack = 1;
-            } else {
-                ask_for_samples(attr, rate, options.unwinding);
-            }
-            // Every wait ends in the scheduler. What tells them apart is the call that was made.
-            attr.set_exclude_callchain_kernel(1);
-        };
+        let ask = |attr: &mut _| attrs::ask_for_every_stack(attr, options.unwinding);
         let attempt = |name| negotiator.run(&spec::generic(name), ask);
         let mut config = attempt("context-switches").or_else(|_| attempt("context-switches:u"))?;
         config.event = Event { name: WAITING.into(), unit: Unit::Nanoseconds, ..config.event };
         self.waiting = Some(self.events.push(config));
         Ok(())
+    }
+
+    fn add_waking(&mut self, unwinding: Unwinding, negotiator: &Negotiator) {
+        let Some((spec, tracepoint)) = SchedWaking::find() else { return };
+        let ask = |attr: &mut perf_event_attr| {
+            attrs::ask_for_every_stack(attr, unwinding);
+            attr.sample_type |= u64::from(PERF_SAMPLE_RAW);
+        };
+        self.waking = negotiator.run(&spec, ask).ok().map(|it| (self.events.push(it), tracepoint));
+    }
+
+    /// The events that the profile has.
+    pub fn recorded(&self) -> &[EventConfig] {
+        &self.events.raw[..self.events.len() - usize::from(self.waking.is_some())]
     }
 
     fn add_branches(

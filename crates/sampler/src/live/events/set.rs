@@ -209,9 +209,18 @@ impl EventSet {
     }
 
     pub fn set_enabled(&self, enabled: bool) -> nix::Result<()> {
+        self.switch(enabled, |it| it.leads)
+    }
+
+    /// The same for the tracking events alone.
+    pub fn set_tracking(&self, enabled: bool) -> nix::Result<()> {
+        self.switch(enabled, |it| it.event.is_none())
+    }
+
+    fn switch(&self, enabled: bool, is_meant: fn(&&Opened) -> bool) -> nix::Result<()> {
         // A task that is being born copies its parent's state before it can be reached.
         let passes = [&self.open, &self.open].into_iter().flatten();
-        passes.filter(|it| it.leads).try_for_each(|it| it.counter.set_enabled(enabled))
+        passes.filter(is_meant).try_for_each(|it| it.counter.set_enabled(enabled))
     }
 
     pub fn descriptors(&self) -> usize {

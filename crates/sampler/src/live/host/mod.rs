@@ -4,13 +4,14 @@ mod files;
 mod moved_text;
 mod still_mapped;
 
+use std::cell::LazyCell;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use rprof_address::{LoadBias, RuntimeAddress};
-use rprof_symbols::{Binary, Process, sites, undeleted};
+use rprof_symbols::{Binary, KernelFunctions, KernelLookup, Process, sites, undeleted};
 use rprof_unwind::CodeReader;
 use rustc_hash::FxHashMap;
 
@@ -18,18 +19,30 @@ use self::files::Files;
 use self::still_mapped::StillMapped;
 use super::deep_stacks::DeepStacks;
 use super::proc;
+use crate::sys::bpf::SymbolPrinter;
 use crate::{Backing, Host, Mapping, RestOfStack, Task, Walk};
 
 pub struct LiveHost {
     files: Files,
     /// By whether it is the one for 64-bit processes.
     vdsos: FxHashMap<bool, Arc<Binary>>,
+    kernel: KernelFunctions,
     pub deep: DeepStacks,
+}
+
+/// Has BPF print the kernel's addresses, from the first one on.
+pub fn kernel_lookup() -> KernelLookup {
+    let log = |errno: &_| {
+        log::debug!("reading /proc/kallsyms, since BPF cannot name the kernel: {errno}")
+    };
+    let printer = LazyCell::new(move || SymbolPrinter::new().inspect_err(log).ok());
+    Box::new(move |address| printer.as_ref()?.print(address))
 }
 
 impl LiveHost {
     pub fn new(deep: DeepStacks) -> Self {
-        Self { files: Files::default(), vdsos: FxHashMap::default(), deep }
+        let kernel = KernelFunctions::new(kernel_lookup());
+        Self { files: Files::default(), vdsos: FxHashMap::default(), kernel, deep }
     }
 
     /// See [`Session::loader_hook`](super::Session::loader_hook).
@@ -40,6 +53,19 @@ impl LiveHost {
         let Backing::Binary(binary) = self.files.open(task.pid, &loader) else { return None };
         let hook = sites::find_symbol(&binary, b"_dl_debug_state")?;
         Some(loader.bias_of(&binary)?.runtime(hook))
+    }
+
+    /// The instructions that wake futexes, in the library that has the instruction at `waiter`.
+    pub fn futex_wakes(
+        &mut self,
+        task: Task,
+        waiter: RuntimeAddress,
+    ) -> Option<Vec<RuntimeAddress>> {
+        let mapping =
+            self.mappings(task).into_iter().find(|it| it.addresses().contains(&waiter))?;
+        let Backing::Binary(binary) = self.files.open(task.pid, &mapping) else { return None };
+        let bias = mapping.bias_of(&binary)?;
+        Some(sites::find_futex_wakes(&binary).into_iter().map(|it| bias.runtime(it)).collect())
     }
 
     /// All processes of a word size have the same one, and rprof's own cannot exit meanwhile.
@@ -104,6 +130,14 @@ impl Host for LiveHost {
 
     fn thread_name(&mut self, task: Task) -> Option<String> {
         proc::thread_name(task)
+    }
+
+    fn command_line(&mut self, task: Task) -> Vec<String> {
+        proc::command_line(task)
+    }
+
+    fn kernel_function(&mut self, address: u64) -> Option<String> {
+        self.kernel.name(address)
     }
 
     fn code_reader(&mut self, task: Task) -> CodeReader {

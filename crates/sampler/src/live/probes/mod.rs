@@ -1,7 +1,7 @@
 //! Has the kernel report each time that a thread comes to certain instructions: by the four debug
 //! registers, which change nothing in the program and which a child inherits, and then by uprobes.
 
-mod events;
+pub(super) mod events;
 mod exec_stop;
 mod holds;
 mod request;
@@ -124,6 +124,12 @@ impl Probes {
 
     pub fn pids(&self) -> impl Iterator<Item = u32> {
         self.processes.keys().copied()
+    }
+
+    /// Since when a process has had its breakpoint at an address.
+    pub(super) fn since(&self, pid: u32, address: RuntimeAddress) -> Option<u64> {
+        let breakpoints = &self.processes.get(&pid)?.breakpoints;
+        breakpoints.iter().find(|it| it.probe.address == address).map(|it| it.since)
     }
 
     /// Decodes a record, unless it is not of a probe's event or repeats a hit.

@@ -75,12 +75,29 @@ pub enum Entry<'a> {
 impl Rings {
     /// Maps rings of the best size that the limits on locked memory allow.
     pub fn map(cpus: &[u32], options: &Options, plan: &EventPlan) -> Result<Rings, Error> {
+        // The stack of a thread that blocks has to be read at once, so the ring that tells of that
+        // wakes the recorder with each record.
+        let is_prompt = plan.reads_blocked_stacks();
+        let rings =
+            Rings::map_for_samples(cpus, options, plan, false)?.with_side_band(cpus, is_prompt);
+        if !is_prompt || !rings.are_shared() {
+            return Ok(rings);
+        }
+        drop(rings);
+        Rings::map_for_samples(cpus, options, plan, true)
+    }
+
+    fn map_for_samples(
+        cpus: &[u32],
+        options: &Options,
+        plan: &EventPlan,
+        is_prompt: bool,
+    ) -> Result<Rings, Error> {
         let mut rings = Rings::of(cpus.len()).map_err(Error::system("reserve memory"))?;
         let mut size = options.ring_size.unwrap_or_else(|| best_size(cpus.len(), options, plan));
         size = size.max(PAGE).next_power_of_two();
         loop {
-            // The stack of a thread that blocks has to be read at once.
-            let watermark = if plan.reads_blocked_stacks() { 1 } else { size / 4 };
+            let watermark = if is_prompt { 1 } else { size / 4 };
             let longest = slot(options).min(size / 2).max(PAGE / 2);
             let sizes = RecordSizes {
                 longest,
@@ -92,18 +109,21 @@ impl Rings {
                     log::debug!("too little lockable memory for rings of {size} bytes");
                     size /= 2;
                 }
-                outcome => break outcome?,
+                outcome => return outcome.map(|()| rings),
             }
         }
+    }
+
+    fn with_side_band(mut self, cpus: &[u32], is_prompt: bool) -> Rings {
         let sizes = RecordSizes { longest: PAGE, before_stack: None, stub: None };
-        let add = |size| rings.add(cpus, size, SIDE_BAND_WATERMARK, sizes).is_ok();
-        if !plan.reads_blocked_stacks() && SIDE_BAND_SIZES.into_iter().any(add) {
-            for (index, CpuRing { origin, .. }) in rings.rings.iter_mut().enumerate() {
+        let watermark = if is_prompt { 1 } else { SIDE_BAND_WATERMARK };
+        if SIDE_BAND_SIZES.into_iter().any(|size| self.add(cpus, size, watermark, sizes).is_ok()) {
+            for (index, CpuRing { origin, .. }) in self.rings.iter_mut().enumerate() {
                 origin.has_samples = index < cpus.len();
                 origin.has_side_band = !origin.has_samples;
             }
         }
-        Ok(rings)
+        self
     }
 
     fn of(cpus: usize) -> std::io::Result<Rings> {
@@ -160,6 +180,12 @@ impl Rings {
     pub fn by_cpu(&self) -> impl Iterator<Item = (u32, BorrowedFd<'_>)> {
         let all = self.all().filter(|(origin, _)| origin.has_samples);
         all.map(|(origin, ring)| (origin.cpu, ring))
+    }
+
+    /// The ring of a CPU for samples, or else for side-band records.
+    pub fn for_event(&self, cpu: u32, takes_samples: bool) -> BorrowedFd<'_> {
+        let suits = |it: Origin| if takes_samples { it.has_samples } else { it.has_side_band };
+        self.all().find(|&(it, _)| it.cpu == cpu && suits(it)).expect("each CPU has rings").1
     }
 
     pub fn all(&self) -> impl Iterator<Item = (Origin, BorrowedFd<'_>)> {

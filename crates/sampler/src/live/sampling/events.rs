@@ -13,6 +13,7 @@ use crate::live::events::attrs;
 use crate::live::events::plan::{self, EventPlan};
 use crate::live::events::set::{EventSet, Generation};
 use crate::live::now;
+use crate::live::off_cpu::SchedWaking;
 use crate::live::rings::Rings;
 use crate::sys::{Counter, EventTarget};
 
@@ -159,13 +160,12 @@ impl Events {
         let (mut ids, generation) = (Vec::new(), generation.number);
         for opened in new {
             let cpu = opened.cpu.expect("each is on one CPU");
-            let mut rings = event_output.rings.all().filter(|(ring, _)| ring.cpu == cpu);
-            let is_for_it = |has_samples, has_side_band| match opened.event {
-                Some(_) => has_samples,
-                None => has_side_band,
-            };
-            let ring = rings.find(|(ring, _)| is_for_it(ring.has_samples, ring.has_side_band));
-            opened.counter.write_to(ring.expect("each CPU has rings").1)?;
+            opened.counter.write_to(event_output.rings.for_event(cpu, opened.event.is_some()))?;
+            if plan.waking.is_some_and(|(event, _)| opened.event == Some(event))
+                && let Err(errno) = opened.counter.set_filter(SchedWaking::FILTER)
+            {
+                log::debug!("PERF_EVENT_IOC_SET_FILTER failed: {errno}");
+            }
             // Tracepoints take another kind of program, and do without.
             match opened.event.and(event_output.program).map(|it| opened.counter.run_program(it)) {
                 Some(Ok(())) => self.has_run_program = true,
@@ -208,6 +208,22 @@ impl Events {
             );
         }
         Ok(())
+    }
+
+    /// Opens tracking events that write no PERF_RECORD_SWITCH.
+    pub fn open_without_switches(&mut self, tid: u32, rings: &Rings) -> nix::Result<Vec<Counter>> {
+        let mut attr = self.plan.tracking.expect("a recording has a tracking event");
+        attr.set_context_switch(0);
+        attr.set_disabled(0);
+        let open = |(cpu, _)| {
+            let counter = Counter::open(&attr, EventTarget::Thread(tid), Some(cpu))?;
+            counter.write_to(rings.for_event(cpu, false))?;
+            let info =
+                EventInfo { event: None, generation: 0, is_replaceable: false, dithered: None };
+            self.by_id.insert(counter.id()?, info);
+            Ok(counter)
+        };
+        rings.by_cpu().map(open).collect()
     }
 
     /// Closes the other generation. `is_successor` if the kept one is the newer.

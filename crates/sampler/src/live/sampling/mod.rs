@@ -7,13 +7,15 @@
 //! - [`tuner`] shortens them while tasks are short, and has long-lived threads get events of their
 //!   own, for which [`inheritance`] knows who has inherited what;
 //! - [`accounting`] weighs each sample, and finds the running time that has none;
-//! - [`unsampled`] turns that time into rows of the profile.
+//! - [`unsampled`] turns that time into rows of the profile;
+//! - [`switch_limit`] does without PERF_RECORD_SWITCH while that would slow the target.
 
 mod accounting;
 mod events;
 mod inheritance;
 mod period;
 mod scaling;
+mod switch_limit;
 mod tuner;
 mod unsampled;
 
@@ -26,6 +28,7 @@ use inheritance::Inheritance;
 use nix::errno::Errno;
 use rprof_profile::{EventId, IndexVec, Rate, Record, Tally, Unit};
 use scaling::Scaling;
+use switch_limit::SwitchLimit;
 use tuner::PeriodTuner;
 pub use unsampled::Totals;
 use unsampled::UnsampledCost;
@@ -35,6 +38,7 @@ use super::events::set::{Generation, is_replaceable};
 use super::rings::{Origin, Rings};
 use super::{Error, now};
 use crate::decode::{Layout, Raw, Stamp};
+use crate::recorder::ActivityTracker;
 use crate::sys::EventTarget;
 use crate::{Hooks, Host, Payload, PerfRecord, Recorder, Switch, Task};
 
@@ -59,6 +63,7 @@ pub struct Sampling {
     tuner: PeriodTuner,
     unsampled: UnsampledCost,
     scaling: Scaling,
+    switch_limit: SwitchLimit,
     flushes: usize,
     /// Only if events belong to CPUs. See [`EXITS_HELD`].
     held_exits: Option<VecDeque<Task>>,
@@ -93,6 +98,7 @@ impl Sampling {
             events: Events::new(plan),
             inheritance: Inheritance::default(),
             scaling: Scaling::default(),
+            switch_limit: SwitchLimit::default(),
             flushes: 0,
             tuner: PeriodTuner::new(nominal, cpus.len()),
             held_exits: is_wide.then(VecDeque::new),
@@ -190,6 +196,7 @@ impl Sampling {
         stamp: Stamp,
         raw: Raw<'r>,
         stands_for: u64,
+        activity: &mut ActivityTracker,
     ) -> Option<PerfRecord<'r>> {
         let event = self.event(stamp.id);
         let layout =
@@ -198,8 +205,11 @@ impl Sampling {
         let PerfRecord { task, time, .. } = record;
         let is_left_out = self.only_pids.as_ref().is_some_and(|pids| !pids.contains(&task.pid));
         let is_wide = self.held_exits.is_some();
-        if !matches!(record.payload, Payload::Switch(_)) && !is_left_out {
-            self.accounting.note_running(cpu, stamp.task, time);
+        if !is_left_out && self.accounting.has_switches() {
+            follow(activity, cpu, stamp, &record);
+            if !matches!(record.payload, Payload::Switch(_)) {
+                self.accounting.note_running(cpu, stamp.task, time);
+            }
         }
         record.payload = match record.payload {
             Payload::Sample(sample) if is_left_out => {
@@ -219,12 +229,15 @@ impl Sampling {
                     }
                 }
                 sample.weight = Some(weighed?.0 * stands_for).filter(|_| stands_for > 0)?;
-                if Some(event) == self.plan().waiting {
-                    Payload::Switch(Switch::Leaving(sample))
-                } else {
-                    Payload::Sample(sample)
+                match self.plan().waking {
+                    Some((id, it)) if id == event => Payload::Wakeup(it.wakee(sample.raw)?, sample),
+                    _ if Some(event) == self.plan().waiting => {
+                        Payload::Switch(Switch::Leaving(sample))
+                    }
+                    _ => Payload::Sample(sample),
                 }
             }
+            Payload::Switch(_) if !self.accounting.has_switches() => return None,
             Payload::Switch(switch) => {
                 let is_in = matches!(switch, Switch::Resumed);
                 if is_in && !is_wide {
@@ -235,6 +248,7 @@ impl Sampling {
                 Payload::Switch(switch)
             }
             Payload::Fork { parent } => {
+                self.switch_limit.have_tasks_changed = true;
                 match &mut self.held_exits {
                     Some(held) => held.retain(|it| it.tid != task.tid),
                     None => {
@@ -270,7 +284,9 @@ impl Sampling {
 
     /// Says that a thread's events have ended. Returns whether it was known to be alive.
     pub fn exited(&mut self, task: Task, time: u64) -> bool {
+        self.switch_limit.have_tasks_changed = true;
         let is_known = self.inheritance.exit(task.tid);
+        self.accounting.note_run_time(task, time, None);
         let run_time = self.accounting.run_time_of(task.tid);
         self.accounting.hidden.extend(is_known.then(|| Hidden::exit(task, time, run_time)));
         self.accounting.close(task.tid, time);
@@ -303,7 +319,8 @@ impl Sampling {
     pub fn samples_lost(&mut self, cpu: u32, stamp: Stamp, count: u64) -> EventId {
         let event = self.event(stamp.id);
         self.accounting.samples_lost(cpu, event, stamp.time, count);
-        event
+        let is_recorded = event.index() < self.plan().recorded().len();
+        self.plan().waiting.filter(|_| !is_recorded).unwrap_or(event)
     }
 
     /// Says that every record up to `time` has been read.
@@ -433,6 +450,24 @@ impl Sampling {
                 tally.lost = tally.lost.min(reading.lost);
             }
         }
+    }
+}
+
+/// Tells `activity` what a record shows of the threads on a CPU.
+fn follow(
+    activity: &mut ActivityTracker,
+    cpu: u32,
+    Stamp { task, time, .. }: Stamp,
+    record: &PerfRecord,
+) {
+    match record.payload {
+        Payload::Switch(Switch::Blocked) => activity.leaves(cpu, task.tid, time, false),
+        Payload::Switch(Switch::Preempted) => activity.leaves(cpu, task.tid, time, true),
+        Payload::Exit => activity.vacate(cpu, time),
+        _ => activity.runs(cpu, task.tid, time),
+    }
+    if let Payload::Fork { .. } = record.payload {
+        activity.is_born(record.task.tid, time);
     }
 }
 

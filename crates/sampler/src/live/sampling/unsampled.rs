@@ -219,8 +219,8 @@ fn spread(
 }
 
 fn give(recorder: &mut Recorder<impl Hooks>, thread: Option<ThreadId>, gap: &Gap, weight: u64) {
-    let Gap { event, cause, time, .. } = *gap;
+    let Gap { task, event, cause, time, .. } = *gap;
     if let Some(thread) = thread.filter(|_| weight > 0) {
-        recorder.add_unsampled((thread, event, time), cause, weight);
+        recorder.add_unsampled((task, thread), (event, time), cause, weight);
     }
 }

@@ -5,6 +5,7 @@ mod backtrace;
 mod controller;
 mod poller;
 mod protected;
+mod reading;
 mod start;
 
 use std::io;
@@ -19,17 +20,17 @@ pub use controller::Controller;
 use poller::{Awaited, LONGEST_WAIT, Poller};
 use protected::Protected;
 use rprof_address::RuntimeAddress;
-use rprof_profile::{Action, Event, PartBoundary, Profile, Record, Run, Scope, Status};
+use rprof_profile::{Action, Event, PartBoundary, Profile, Record, Run, Scope, Status, TimedCall};
 use rprof_symbols::Progress;
 
 use super::host::LiveHost;
-use super::off_cpu::OffCpuStacks;
+use super::off_cpu::{FutexProbes, OffCpuStacks};
 use super::probes::{ProbeRequest, Refusal};
-use super::rings::{Entry, Rings};
+use super::rings::Rings;
 use super::sampling::{EventOutput, Sampling};
 use super::{Diagnostic, Error, now, proc};
 use crate::output::{Output, Patience};
-use crate::{NoHooks, Payload, PerfRecord, Recorder, Regions, Switch, Task};
+use crate::{NoHooks, Recorder, Regions, Task};
 
 /// The first flush comes early, so that debug files are opened while the target still runs.
 const FIRST_FLUSH: Duration = Duration::from_millis(100);
@@ -66,6 +67,8 @@ pub struct Session<C = NoHooks> {
     recorder: Recorder<C>,
     host: LiveHost,
     off_cpu_stacks: OffCpuStacks,
+    /// Only for blocked time, if the scheduler's tracepoint cannot be had.
+    futex_probes: Option<FutexProbes>,
     protected: Protected,
     output: Output,
     /// Whether the sampling events are enabled.
@@ -78,6 +81,8 @@ pub struct Session<C = NoHooks> {
     deadline: u64,
     is_behind: bool,
     next_flush: Duration,
+    /// When calls were last counted, and how many had been timed. `None` once they were too many.
+    timed_calls: Option<(Duration, u64)>,
     exits_afterwards: bool,
     /// Those that have events or were warned of, unless the user chose some.
     cpus: Option<Vec<u32>>,
@@ -120,19 +125,32 @@ impl<C: Controller> Session<C> {
     }
 
     fn switch_events(&mut self, on: bool) -> Result<(), Error> {
+        if !on {
+            self.drain();
+            self.sampling.record_switches(self.horizon, &mut self.recorder.activity);
+        }
         self.sampling.set_enabled(on).map_err(Error::system("switch the events"))?;
         let time = now();
         if on {
             // Disabled events report no mappings.
             self.recorder.mark_mappings_stale();
+            self.follow_activity(time);
         }
         self.is_sampling = on;
         self.off_cpu_stacks.set_sampling(on, &mut self.recorder, &mut self.host);
         if !on {
             self.drain();
             self.sampling.disabled(time);
+            self.recorder.activity.stop(time);
         }
         Ok(())
+    }
+
+    /// The events of a CPU do not tell which of its threads are the target's.
+    fn follow_activity(&mut self, time: u64) {
+        if !self.run.pids.is_empty() {
+            self.recorder.activity.start(time);
+        }
     }
 
     /// Records for a moment: at most for `limit`, or until one of `wakers` is readable.
@@ -159,6 +177,7 @@ impl<C: Controller> Session<C> {
             self.flush();
             self.write_status();
             self.look_for_new_cpus();
+            self.warn_of_frequent_calls(elapsed);
         }
         Ok(())
     }
@@ -184,6 +203,7 @@ impl<C: Controller> Session<C> {
     fn adapt(&mut self) {
         if self.is_sampling {
             self.examine_detached();
+            self.limit_switches();
             if self.sampling.is_replaceable() && self.host.deep.adapt(self.sampling.drops_samples())
             {
                 self.sampling.demand_replacement();
@@ -208,6 +228,28 @@ impl<C: Controller> Session<C> {
         }
     }
 
+    fn warn_of_frequent_calls(&mut self, elapsed: Duration) {
+        let Some((then, before)) = self.timed_calls else { return };
+        let count = self.recorder.timer.count;
+        let rate = (count - before) as f64 / (elapsed - then).as_secs_f64();
+        self.timed_calls = (rate <= TimedCall::HARMLESS_RATE).then_some((elapsed, count));
+        self.diagnostics.extend(self.timed_calls.is_none().then(|| {
+            Diagnostic::warning(format!(
+                "timing {rate:.0} calls a second slows the target, by up to 20 us each: time a caller"
+            ))
+        }));
+    }
+
+    fn limit_switches(&mut self) {
+        let had_all = self.sampling.time_without_switches() == 0;
+        self.sampling.limit_switches(self.horizon, &self.rings, &mut self.recorder.activity);
+        if had_all && self.sampling.time_without_switches() > 0 {
+            self.diagnostics.push(Diagnostic::notice(
+                "the target switches too often for each switch to be recorded, so --latency will be rough",
+            ));
+        }
+    }
+
     fn look_for_new_cpus(&mut self) {
         let Some(known) = &mut self.cpus else { return };
         for cpu in proc::online_cpus().unwrap_or_default() {
@@ -228,82 +270,6 @@ impl<C: Controller> Session<C> {
         {
             self.synthesize(task);
         }
-    }
-
-    /// Gives the recorder what the rings hold now.
-    pub fn drain(&mut self) {
-        let horizon = now();
-        self.sampling.forecast(&self.rings);
-        self.rings.look();
-        self.host.deep.begin_round();
-        let Session { rings, sampling, recorder, host, poller, .. } = self;
-        self.horizon =
-            rings.drain((horizon, self.deadline), &sampling.layout(), |origin, entry| {
-                let Entry::Record(stamp, raw, stands_for) = entry else {
-                    return sampling.lost(origin, None);
-                };
-                poller.side_band_records += u32::from(!origin.has_samples);
-                if let Some(count) = raw.lost() {
-                    sampling.lost(origin, Some(stamp.time));
-                    self.off_cpu_stacks.has_lost = true;
-                    if origin.has_samples {
-                        recorder.tallies[sampling.samples_lost(origin.cpu, stamp, count)].lost +=
-                            count;
-                    }
-                    // Probes have side-band records of their own, among the samples.
-                    if origin.has_side_band || !self.is_sampling {
-                        recorder.mark_mappings_stale();
-                    }
-                    return;
-                }
-                let is_of_probe = !sampling.owns(stamp.id);
-                let record = if is_of_probe {
-                    if raw.is_sample() {
-                        sampling.probe_hit(origin.cpu, stamp.time);
-                    }
-                    recorder.hooks.probes().and_then(|probes| probes.decode(origin.cpu, stamp, raw))
-                } else {
-                    sampling.admit(origin.cpu, stamp, raw, stands_for)
-                };
-                if let Some(PerfRecord { time, task, ref payload, .. }) = record {
-                    match payload {
-                        Payload::Exit => {
-                            host.deep.forget(task.tid);
-                            if sampling.exited(task, time) && task.tid == task.pid {
-                                self.protected.detached.push(task);
-                            }
-                        }
-                        Payload::Fork { .. } | Payload::Comm { exec: true, .. } => {
-                            host.deep.forget(task.tid)
-                        }
-                        Payload::Switch(Switch::Blocked) => poller.rounds_without_waits = 0,
-                        _ => {}
-                    }
-                }
-                sampling.pass_on_gaps(recorder, host);
-                host.deep.cpu = origin.cpu;
-                match record {
-                    Some(PerfRecord { payload: Payload::Sample(hit), time, task, .. })
-                        if is_of_probe =>
-                    {
-                        if let Some(user) = &hit.user {
-                            recorder.hit(time, task, user, host);
-                        }
-                    }
-                    Some(record) => recorder.observe(record, host),
-                    None => {}
-                }
-            });
-        if self.is_sampling && self.horizon == horizon {
-            sampling.end_round(horizon);
-        }
-        sampling.pass_on_gaps(recorder, host);
-        self.off_cpu_stacks.read_blocked(self.horizon, recorder, host);
-        let lost = self.counts().lost;
-        if let Some(probes) = self.recorder.hooks.probes() {
-            probes.examine_losses(lost, &self.rings);
-        }
-        self.pass_on_ended();
     }
 
     fn flush(&mut self) {
@@ -353,7 +319,12 @@ impl<C: Controller> Session<C> {
                 || self.recorder.dropped_count > 0
                 || !self.poller.awaited.is_empty(),
             protected: self.protected.programs.clone(),
-            tallies: self.recorder.tallies.raw.clone(),
+            time_by_parallelism: match self.recorder.dropped_count {
+                0 => self.recorder.activity.time_by_parallelism.clone(),
+                _ => Vec::new(),
+            },
+            without_switches: self.sampling.time_without_switches(),
+            tallies: self.recorder.tallies.raw[..self.sampling.plan().recorded().len()].to_vec(),
             ..Status::default()
         }
     }
@@ -393,6 +364,7 @@ impl<C: Controller> Session<C> {
         if let Some(probes) = self.recorder.hooks.probes() {
             probes.close();
         }
+        self.futex_probes = None;
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 
 use crate::Task;
-use crate::live::rings::Rings;
+use crate::live::rings::{Origin, Rings};
 use crate::live::{now, proc};
 
 pub const LONGEST_WAIT: Duration = Duration::from_millis(100);
@@ -67,13 +67,15 @@ impl Poller {
             false => self.pause,
         };
         let pause = Duration::from_nanos(pause).min(timeout);
-        let with_rings = |has_all: bool, has_samples: bool| {
-            let rings = rings.all().filter(move |(it, _)| has_all || has_samples && it.has_samples);
+        let is_prompt = |ring: Origin| self.wakes_at_each_record && ring.has_side_band;
+        let with_rings = |has_all: bool| {
+            let rings = rings.all().filter(|&(it, _)| has_all || it.has_samples && !is_prompt(it));
             Vec::from_iter(rings.map(|(_, ring)| ring).chain(wakers.iter().copied()))
         };
-        if pause.is_zero() || !self.poll(&with_rings(false, !self.wakes_at_each_record), pause)? {
+        let (filling, all) = (with_rings(false), with_rings(true));
+        if pause.is_zero() || !self.poll(&filling, pause)? {
             let left = timeout.saturating_sub(Duration::from_nanos(now() - began));
-            self.poll(&with_rings(true, true), left)?;
+            self.poll(&all, left)?;
         }
         Ok(())
     }

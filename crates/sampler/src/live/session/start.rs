@@ -1,11 +1,10 @@
 //! Sets a recording up.
 
-use std::cell::LazyCell;
 use std::io;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use rprof_output::Destination;
-use rprof_profile::{Record, Run};
+use rprof_profile::{Record, Run, WakeupSource};
 use rprof_symbols::{DebugFileLocator, Symbolizer};
 
 use super::attach::{Attached, attach};
@@ -15,8 +14,8 @@ use crate::live::clock::CLOCK_OFFSET;
 use crate::live::deep_stacks::DeepStacks;
 use crate::live::events::attrs::MAX_STACK_COPY;
 use crate::live::events::plan::EventPlan;
-use crate::live::host::LiveHost;
-use crate::live::off_cpu::OffCpuStacks;
+use crate::live::host::{self, LiveHost};
+use crate::live::off_cpu::{FutexProbes, OffCpuStacks};
 use crate::live::probes::ExecStop;
 use crate::live::rings::Rings;
 use crate::live::sampling::{EventOutput, Sampling};
@@ -24,7 +23,6 @@ use crate::live::target::{self, Child, Target};
 use crate::live::{Diagnostic, Error, Options, now};
 use crate::output::Output;
 use crate::sys::EventTarget;
-use crate::sys::bpf::SymbolPrinter;
 use crate::sys::process::{self, Wakeups};
 use crate::{Recorder, Task};
 
@@ -121,7 +119,13 @@ impl<C: Controller> Session<C> {
         let mut poller = Poller::default();
         (poller.awaited, poller.wakes_at_each_record) = (awaited, plan.reads_blocked_stacks());
         poller.awaited.extend(options.wait_for_children.then_some(Awaited::Descendants));
+        // Other probes need the debug registers more.
+        let futex_probes =
+            (options.off_cpu && plan.waking.is_none() && !plan.has_probes && !is_wide)
+                .then(FutexProbes::new);
+        let wakeups = plan.waking.map(|_| WakeupSource::Tracepoint);
         let run = Run {
+            wakeups: wakeups.or(options.off_cpu.then_some(WakeupSource::Breakpoints)),
             command,
             pids,
             clock_start: own_clock_start,
@@ -132,7 +136,7 @@ impl<C: Controller> Session<C> {
             ..here_and_now()
         };
         output.write(Record::Run(run.clone()));
-        output.write(Record::Events(plan.events.iter().map(|it| it.event.clone()).collect()));
+        output.write(Record::Events(plan.recorded().iter().map(|it| it.event.clone()).collect()));
 
         let mut session = Session {
             run,
@@ -151,12 +155,18 @@ impl<C: Controller> Session<C> {
             next_flush: FIRST_FLUSH,
             exits_afterwards: options.exits_afterwards,
             cpus: is_on_all_cpus.then_some(cpus),
+            futex_probes,
+            timed_calls: Some((Duration::ZERO, 0)),
             poller,
             rings,
             sampling,
             output,
             path: None,
         };
+        threads.iter().for_each(|task| session.recorder.lifetimes.found(task.pid));
+        if session.is_sampling {
+            session.follow_activity(clock_start);
+        }
         if child.is_none() {
             // Files are opened while nothing fills the rings, and then only new ones are left.
             threads.iter().for_each(|&task| session.synthesize(task));
@@ -208,11 +218,7 @@ fn start_output(
 ) -> io::Result<Output> {
     let cancelled = locator.debuginfod.as_ref().map(|it| it.cancelled.clone()).unwrap_or_default();
     let mut symbolizer = Symbolizer::new(locator, clock_start);
-    let log = |errno: &_| {
-        log::debug!("reading /proc/kallsyms, since BPF cannot name the kernel: {errno}")
-    };
-    let printer = LazyCell::new(move || SymbolPrinter::new().inspect_err(log).ok());
-    symbolizer.set_kernel_lookup(Box::new(move |address| printer.as_ref()?.print(address)));
+    symbolizer.set_kernel_lookup(host::kernel_lookup());
     Output::start(destination.map(Destination::file).transpose()?, symbolizer, cancelled)
 }
 

@@ -5,6 +5,7 @@ mod hidden;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod without_switches;
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
@@ -59,6 +60,8 @@ struct Account {
     cpus: Vec<OnCpu>,
     /// How often it has got a CPU since its latest [`Hidden`] time.
     switches: u64,
+    /// By clock: the weight of its samples without switches, less the running time that is known.
+    advance: FxHashMap<EventId, u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -96,7 +99,8 @@ pub struct Accounting {
     pub starts: Vec<Task>,
     /// Of all threads.
     pub run_time: u64,
-    switches: u64,
+    pub switches: u64,
+    lacks_switches: bool,
     /// The weight of each event's samples, and of those that were dropped but are in its count.
     pub sampled: IndexVec<EventId, u64>,
     pub dropped: IndexVec<EventId, u64>,
@@ -276,7 +280,8 @@ impl Accounting {
         overflow: Overflow,
     ) -> Option<(u64, u32)> {
         self.advance(cpu, time);
-        let (kind, is_wide) = (self.kinds[overflow.event], self.is_wide);
+        let (kind, is_wide, lacks_switches) =
+            (self.kinds[overflow.event], self.is_wide, self.lacks_switches);
         let lost_until = self.cpus[cpu as usize].lost_until;
         let owner = if is_wide { Task::default() } else { task };
         let (OnCpu { run_time, streams, .. }, _) = self.on_cpu(owner, cpu);
@@ -287,6 +292,9 @@ impl Accounting {
             let is_counted = overflow.generation == stream.generation;
             self.dropped[overflow.event] += if is_counted { overflow.period } else { 0 };
             return None;
+        }
+        if lacks_switches {
+            return Some(self.weigh_by_period(cpu, task, time, overflow));
         }
         let cause = kind.cause(lost_until > stream.time);
         let is_steady =
@@ -408,7 +416,7 @@ impl Accounting {
 
 impl Account {
     fn new(task: Task, period: u64) -> Self {
-        Self { task, period, cpus: Vec::new(), switches: 0 }
+        Self { task, period, cpus: Vec::new(), switches: 0, advance: FxHashMap::default() }
     }
 
     fn take_switches(&mut self, time: u64) -> Option<Hidden> {

@@ -100,11 +100,15 @@ impl Stream {
             Some(_) => (self.accounted + weight + missing).min(run_time + 2 * overflow.period),
             None => run_time,
         };
-        self.samples =
-            if is_same_event && self.period == overflow.period { self.samples + 1 } else { 1 };
+        self.remember(overflow);
+        (weight, missing)
+    }
+
+    pub fn remember(&mut self, overflow: Overflow) {
+        let is_same = (self.id, self.period) == (overflow.id, overflow.period);
+        self.samples = if is_same { self.samples + 1 } else { 1 };
         (self.id, self.generation) = (overflow.id, overflow.generation);
         (self.period, self.count) = (overflow.period, overflow.count.unwrap_or(0));
-        (weight, missing)
     }
 
     /// What the time since the latest sample stands for, and the most events that it can hold.

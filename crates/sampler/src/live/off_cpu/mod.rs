@@ -1,14 +1,21 @@
 //! Reads the stacks of blocked threads for which the kernel gave none: those that were asleep
 //! when sampling began and, without the right to sample the kernel, all others too.
 
+mod futex_probes;
+mod sched_waking;
+mod system_call;
+
+pub use futex_probes::FutexProbes;
 use rprof_address::RuntimeAddress;
 use rprof_profile::{EventId, StackId, ThreadId, Unwinding};
-use rprof_unwind::{Piece, Registers, WordSize};
+use rprof_unwind::Piece;
+pub use sched_waking::SchedWaking;
 
 use super::deep_stacks::TargetMemory;
 use super::host::LiveHost;
 use super::target::ThreadMap;
 use super::{now, proc};
+use crate::recorder::Reason;
 use crate::{
     Backing, Hooks, Host, Mapping, Payload, PerfRecord, RawSample, Recorder, RestOfStack, Switch,
     Task, UserState, Walk,
@@ -34,12 +41,24 @@ pub struct OffCpuStacks {
     /// Whether records have been lost since then.
     pub has_lost: bool,
     is_paused: bool,
+    /// Threads that have been found on a futex, each with its instruction.
+    pub futex_waiters: Vec<(Task, RuntimeAddress)>,
 }
 
 impl OffCpuStacks {
     pub fn new(event: Option<EventId>, thread_map: ThreadMap, unwinding: Unwinding) -> Self {
-        let (top, rest, listed_at, has_lost) = Default::default();
-        Self { event, thread_map, unwinding, top, rest, listed_at, has_lost, is_paused: false }
+        let (top, rest, listed_at, has_lost, is_paused, futex_waiters) = Default::default();
+        Self {
+            event,
+            thread_map,
+            unwinding,
+            top,
+            rest,
+            listed_at,
+            has_lost,
+            is_paused,
+            futex_waiters,
+        }
     }
 
     /// To be called once the events have been switched.
@@ -81,10 +100,13 @@ impl OffCpuStacks {
             self.list(recorder, host);
         }
         for task in recorder.waits.unexplained(horizon) {
-            let Some(sample) = read_sample(task, self.unwinding, &mut self.top) else { continue };
+            let Some((sample, reason)) = read_sample(task, self.unwinding, &mut self.top) else {
+                continue;
+            };
             self.rest.read_by = now();
             recorder.synthesize(task, host);
-            recorder.explain_wait(task, &sample, &mut self.rest, |rest| rest.read_by);
+            recorder.explain_wait(task, (&sample, reason), &mut self.rest, |rest| rest.read_by);
+            self.futex_waiters.extend((reason.futex != 0).then_some((task, sample.ip)));
         }
     }
 
@@ -101,21 +123,25 @@ impl OffCpuStacks {
         };
         let before = is_blocked(task).then(switches)?;
         recorder.synthesize(task, host);
-        let sample = read_sample(task, self.unwinding, &mut self.top)?;
+        let (sample, _) = read_sample(task, self.unwinding, &mut self.top)?;
         let backtrace = recorder.backtrace(task, &sample, &mut self.rest);
         (is_blocked(task) && switches() == before).then_some(backtrace)
     }
 }
 
 /// What a sample of a blocked thread would hold. `top` gets the top of its stack.
-fn read_sample(task: Task, unwinding: Unwinding, top: &mut Vec<u8>) -> Option<RawSample<'_>> {
-    let registers = registers(task)?;
+fn read_sample(
+    task: Task,
+    unwinding: Unwinding,
+    top: &mut Vec<u8>,
+) -> Option<(RawSample<'_>, Reason)> {
+    let (registers, reason) = system_call::read(task)?;
     top.resize(FIRST_READ, 0);
     let length = proc::read_memory(task.tid, registers.sp(), top);
     let (ip, stack) = (RuntimeAddress(registers.ip()), &top[..length]);
     let user = UserState { registers, stack, stopped_early: false, in_system_call: false };
     let user = (unwinding != Unwinding::None).then_some(user);
-    Some(RawSample { ip, user, ..RawSample::default() })
+    Some((RawSample { ip, user, ..RawSample::default() }, reason))
 }
 
 /// Reads the rest of a deep stack. It stays as it is for as long as its thread sleeps.
@@ -143,13 +169,4 @@ impl Host for BlockedStack {
 /// Kernel threads have no program, and nobody waits for them.
 fn is_blocked(task: Task) -> bool {
     matches!(proc::state(task), Some('S' | 'D' | 'T' | 't')) && proc::is_running(task)
-}
-
-/// The file says `running`, or ends with the stack pointer and the instruction pointer.
-fn registers(task: Task) -> Option<Registers> {
-    let line = proc::read_text(proc::task_file(task, "syscall"))?;
-    let mut words = line.split_whitespace().rev().map(crate::spec::number);
-    let (ip, sp) = (words.next()??, words.next()??);
-    let word = if ip.max(sp) > u32::MAX.into() { WordSize::Bits64 } else { WordSize::Bits32 };
-    (sp != 0).then(|| Registers::new(word, ip, sp))
 }

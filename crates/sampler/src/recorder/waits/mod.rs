@@ -1,18 +1,29 @@
-//! Turns the times at which threads leave and get a CPU into samples, weighted by the time between.
+//! Turns the times at which threads leave and get a CPU into samples, weighted by the time between,
+//! and into waits, with what each was for and who ended it.
+
+mod futex_wakes;
+mod kernel_path;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::mem::{replace, take};
 
-use rprof_profile::{EventId, Root};
+use futex_wakes::FutexWakes;
+pub use kernel_path::KernelPaths;
+use rprof_profile::{EventId, Root, WaitKind, Waker};
 use rustc_hash::FxHashMap;
 
 use super::stack::Unwound;
-use crate::{RawSample, Switch, Task};
+use crate::{RawSample, Switch, Task, Wakee};
 
+/// Times are on the clock of the samples.
 #[derive(Default)]
 pub struct Waits {
     /// The waits, or parts of waits, that are ready for the profile.
     pub(super) samples: VecDeque<Unwound>,
+    pub(super) ended: Vec<rprof_profile::Wait>,
+    futex_wakes: FutexWakes,
     /// By thread id.
     off: FxHashMap<u32, Off>,
     /// Those that have blocked without a stack since anyone asked.
@@ -23,10 +34,19 @@ pub struct Waits {
     span: (u64, Option<u64>),
 }
 
+/// What a thread waits for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reason {
+    pub kind: WaitKind,
+    /// Its address, or 0.
+    pub futex: u64,
+    pub has_timeout: bool,
+}
+
 /// A thread that has no CPU.
 enum Off {
     /// `None` if it has no user side: it is a kernel thread, or is exiting.
-    Leaving(Option<Unwound>),
+    Leaving(Option<Wait>),
     Preempted {
         since: u64,
     },
@@ -35,24 +55,47 @@ enum Off {
 
 #[derive(Clone, Copy)]
 struct Wait {
+    start: u64,
     /// The time before this has been accounted for.
     since: u64,
     unwound: Unwound,
-    /// A stack that was read up to this time. It is this wait's only if that lasts longer.
-    candidate: Option<(Unwound, u64)>,
+    reason: Reason,
+    /// What was read of it up to this time. That is this wait's only if it lasts longer.
+    candidate: Option<(Unwound, Reason, u64)>,
+    waker: Option<Waker>,
 }
 
 impl Wait {
+    fn new(start: u64, (unwound, reason): (Unwound, Reason)) -> Self {
+        Wait { start, since: start, unwound, reason, candidate: None, waker: None }
+    }
+
     /// The sample for the time from `since` to `until`.
     fn account(&mut self, until: u64) -> Option<Unwound> {
-        if let Some((unwound, _)) = self.candidate.take_if(|&mut (_, read_by)| read_by < until) {
-            self.unwound = unwound;
+        if let Some((unwound, reason, _)) =
+            self.candidate.take_if(|&mut (.., read_by)| read_by < until)
+        {
+            (self.unwound, self.reason) = (unwound, reason);
         }
         (until > self.since).then(|| {
             let mut unwound = self.unwound;
             unwound.sample.time = until;
             unwound.sample.weight = until - replace(&mut self.since, until);
             unwound
+        })
+    }
+
+    /// All that has been accounted for.
+    fn whole(&self) -> Option<rprof_profile::Wait> {
+        let Wait { start, since: end, reason: Reason { kind, futex, .. }, waker, .. } = *self;
+        let thread = self.unwound.sample.thread;
+        (self.unwound.counts && start < end).then_some(rprof_profile::Wait {
+            start,
+            end,
+            thread,
+            kind,
+            futex,
+            waker,
         })
     }
 }
@@ -106,22 +149,29 @@ impl Waits {
         time: u64,
         task: Task,
         switch: &Switch,
-        unwound: Option<Unwound>,
+        found: Option<(Unwound, Reason)>,
     ) -> u64 {
-        let blocked = |unwound| Off::Blocked(Wait { since: time, unwound, candidate: None });
-        let off = match (switch, self.off.remove(&task.tid), unwound) {
-            (Switch::Leaving(_), ..) => Off::Leaving(unwound),
+        let new = found.map(|found| Wait::new(time, found));
+        let off = match (switch, self.off.remove(&task.tid), new) {
+            (Switch::Leaving(_), ..) => Off::Leaving(new),
             (Switch::Blocked | Switch::Asleep, _, Some(mut empty)) => {
                 self.unexplained.push(task);
-                empty.sample.stack = Root::Unchecked.stack();
-                blocked(empty)
+                empty.unwound.sample.stack = Root::Unchecked.stack();
+                Off::Blocked(empty)
             }
             (Switch::Asleep, Some(known), _) => known,
-            (Switch::Blocked, Some(Off::Leaving(Some(unwound))), _) => blocked(unwound),
+            (Switch::Blocked, Some(Off::Leaving(Some(wait))), _) => {
+                Off::Blocked(Wait { start: time, since: time, ..wait })
+            }
             (Switch::Preempted, Some(Off::Leaving(None)), _) => return 0,
             (Switch::Preempted, ..) => Off::Preempted { since: time },
             (Switch::Resumed, Some(Off::Blocked(mut wait)), _) => {
                 self.samples.extend(wait.account(time));
+                let Reason { futex, has_timeout, .. } = wait.reason;
+                let claim =
+                    || self.futex_wakes.claim((task.pid, futex), (wait.start, time), has_timeout);
+                wait.waker = wait.waker.or_else(claim);
+                self.ended.extend(wait.whole());
                 return 0;
             }
             (Switch::Resumed, Some(Off::Preempted { since }), _) => {
@@ -139,9 +189,29 @@ impl Waits {
         Some((wait.since, wait.unwound.sample.event))
     }
 
-    pub(super) fn offer(&mut self, task: Task, stack: Unwound, read_by: u64) {
+    pub(super) fn offer(&mut self, task: Task, stack: Unwound, reason: Reason, read_by: u64) {
         if let Some(Off::Blocked(wait)) = self.off.get_mut(&task.tid) {
-            wait.candidate = Some((stack, read_by));
+            wait.candidate = Some((stack, reason, read_by));
+        }
+    }
+
+    /// Whether a wakeup is worth unwinding. Most are of threads outside the target.
+    pub(super) fn awaits(&self, wakee: Wakee) -> bool {
+        match wakee {
+            Wakee::Thread { tid, .. } => self.off.contains_key(&tid),
+            Wakee::Futex { .. } => true,
+        }
+    }
+
+    pub(super) fn wake(&mut self, pid: u32, wakee: Wakee, waker: Waker) {
+        match wakee {
+            Wakee::Futex { address, count } => self.futex_wakes.add((pid, address), waker, count),
+            Wakee::Thread { tid, .. } => {
+                if let Some(Off::Blocked(wait) | Off::Leaving(Some(wait))) = self.off.get_mut(&tid)
+                {
+                    wait.waker = Some(waker);
+                }
+            }
         }
     }
 
@@ -154,7 +224,7 @@ impl Waits {
         for (&tid, off) in &mut self.off {
             // A stack is worth the delay until the next flush, if there is to be one.
             let is_awaited = |wait: &Wait| match wait.candidate {
-                Some((_, read_by)) => read_by >= until,
+                Some((.., read_by)) => read_by >= until,
                 None => self.unexplained.iter().any(|task| task.tid == tid),
             };
             if let Off::Blocked(wait) = off
@@ -163,88 +233,21 @@ impl Waits {
                 self.samples.extend(wait.account(until));
             }
         }
+        self.futex_wakes.forget_stale(until);
         if Some(until) == end {
-            self.off.clear();
+            for (_, off) in self.off.drain() {
+                if let Off::Blocked(wait) = off {
+                    self.ended.extend(wait.whole());
+                }
+            }
         }
     }
 }
 
-/// The sample without the scheduler's own address.
-fn user_side(mut sample: RawSample) -> Option<RawSample> {
-    sample.in_kernel = false;
+/// The sample without the kernel's frames. Every wait and wakeup ends in the scheduler, and what tells
+/// them apart is the call that was made.
+pub(super) fn user_side(mut sample: RawSample) -> Option<RawSample> {
+    (sample.in_kernel, sample.chain) = (false, kernel_path::split(sample.chain).1);
     let has_stack = sample.user.as_ref().is_some_and(|user| !user.stack.is_empty());
     (has_stack || !sample.chain.is_empty()).then_some(sample)
-}
-
-#[cfg(test)]
-mod tests {
-    use rprof_profile::{Record, Stacks, Unwinding};
-
-    use super::*;
-    use crate::{Backing, Host, Mapping, Payload, PerfRecord, Recorder};
-
-    const THREAD: Task = Task { pid: 7, tid: 8 };
-
-    struct Nowhere;
-
-    impl Host for Nowhere {
-        fn open(&mut self, _: Task, _: &Mapping) -> Backing {
-            Backing::unknown()
-        }
-    }
-
-    fn sample() -> RawSample<'static> {
-        RawSample { chain: &[[1, 0, 0, 0, 0, 0, 0, 0]], ..RawSample::default() }
-    }
-
-    fn replay<const N: usize>(recorder: &mut Recorder, switches: [(u64, Switch); N]) {
-        for (time, switch) in switches {
-            let (event, payload) = (EventId::new(0), Payload::Switch(switch));
-            recorder.observe(PerfRecord { time, task: THREAD, event, payload }, &mut Nowhere);
-        }
-    }
-
-    /// The weight of each new sample, and whether its stack is known.
-    fn flushed(recorder: &mut Recorder, horizon: u64) -> Vec<(u64, bool)> {
-        recorder.waits.unexplained(horizon);
-        let Some(Record::Samples(samples)) = recorder.flush().records.pop() else { return vec![] };
-        samples.iter().map(|it| (it.weight, it.stack.index() >= Stacks::ROOTS)).collect()
-    }
-
-    #[test]
-    fn blocked_time_is_charged_to_the_stack_that_left() {
-        use Switch::*;
-        let recorder = &mut Recorder::new(Unwinding::FramePointer, 1, 0);
-        replay(recorder, [(9, Leaving(sample())), (10, Blocked), (40, Resumed)]);
-        replay(recorder, [(49, Leaving(sample())), (50, Preempted), (57, Resumed)]);
-        replay(recorder, [(59, Leaving(sample())), (60, Blocked), (70, Asleep)]);
-        assert_eq!(flushed(recorder, 100), [(30, true), (40, true)]);
-        assert_eq!(recorder.tallies[0].preempted, 7);
-        // A thread that has exited leaves for good, and has no stack by then.
-        replay(recorder, [(105, Resumed), (109, Leaving(RawSample::default())), (110, Blocked)]);
-        assert_eq!(flushed(recorder, 200), [(5, true)]);
-    }
-
-    #[test]
-    fn a_stack_that_was_read_afterwards_counts_only_if_the_thread_slept_on() {
-        let recorder = &mut Recorder::new(Unwinding::FramePointer, 1, 0);
-        for (start, resumed, is_known) in [(0, 15, false), (100, 125, true)] {
-            replay(recorder, [(start + 10, Switch::Blocked)]);
-            assert_eq!(recorder.waits.unexplained(start + 12), [THREAD]);
-            recorder.explain_wait(THREAD, &sample(), &mut Nowhere, |_| start + 20);
-            assert_eq!(flushed(recorder, start + 12), []);
-            replay(recorder, [(resumed, Switch::Resumed)]);
-            assert_eq!(flushed(recorder, start + 50), [(resumed - start - 10, is_known)]);
-        }
-    }
-
-    #[test]
-    fn a_pause_ends_every_wait() {
-        let recorder = &mut Recorder::new(Unwinding::FramePointer, 1, 0);
-        replay(recorder, [(9, Switch::Leaving(sample())), (10, Switch::Blocked)]);
-        recorder.waits.set_watching(false, 30);
-        recorder.waits.set_watching(true, 80);
-        replay(recorder, [(25, Switch::Blocked), (90, Switch::Resumed)]);
-        assert_eq!(flushed(recorder, 100), [(20, true)]);
-    }
 }

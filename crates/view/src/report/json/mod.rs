@@ -1,5 +1,7 @@
 //! The report for other programs. Costs are absolute, with one number for each event.
 
+mod times;
+
 use std::io::{self, Write};
 
 use rprof_profile::analysis::{
@@ -41,6 +43,10 @@ pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> 
     report["estimated_calls"] =
         EstimatedCalls::all(&stacks).iter().map(|it| estimates(code, it)).collect();
     report["calls_missed"] = profile.status.calls_missed.into();
+    report["elapsed"] = times::elapsed(profile);
+    report["processes"] = times::processes(profile);
+    report["waits"] = times::waits(selection);
+    report["timed_calls"] = times::timed_calls(selection);
     if let Some(calls) = options.calls.filter(|calls| calls.layout != Layout::None) {
         report["tree"] = tree(&stacks, calls);
     }

@@ -1,0 +1,60 @@
+//! The kernel knows only that a thread waits on a futex. The functions that led there tell why.
+
+use super::sites;
+use crate::analysis::Code;
+use crate::{StackId, WaitKind};
+
+/// Words in the names of the C library's, C++'s, Rust's and Go's functions, in lower case. The first
+/// kind that has a match holds: a lock is taken on the way out of a condition variable, too.
+const WORDS: [(WaitKind, &[&str]); 3] = [
+    (WaitKind::Lock, &["mutex", "rwlock", "lll_lock"]),
+    (WaitKind::Child, &["pthread_join", "pthread_clockjoin", "thread::join", "thread::scope"]),
+    (
+        WaitKind::Condition,
+        &[
+            "cond",
+            "park",
+            "sem_wait",
+            "sem_timedwait",
+            "barrier",
+            "recv",
+            "future",
+            "notesleep",
+            "notetsleep",
+            "gomp",
+        ],
+    ),
+];
+
+/// What waits is among the innermost functions. Those further out only run the program's task.
+const DEPTH: usize = 12;
+
+pub fn refine(code: &Code, stack: StackId, recorded: WaitKind) -> WaitKind {
+    if recorded != WaitKind::Lock {
+        return recorded;
+    }
+    let library = sites(code, stack).take_while(|site| code.is_system(site.symbol));
+    let names = Vec::from_iter(
+        library.take(DEPTH).map(|site| without_arguments(code.bare_name(site.symbol))),
+    );
+    let is_named =
+        |words: &[&str]| words.iter().any(|word| names.iter().any(|name| name.contains(word)));
+    WORDS.iter().find(|(_, words)| is_named(words)).map_or(recorded, |&(kind, _)| kind)
+}
+
+/// In lower case, and without what is between the angle brackets of a template: `Condvar::wait` is
+/// generic over a mutex.
+fn without_arguments(name: &str) -> String {
+    let mut depth = 0_usize;
+    let is_kept = |&(at, character): &(usize, char)| {
+        let was_outside = depth == 0;
+        match character {
+            // Rust puts the type of a method in brackets.
+            '<' if at > 0 => depth += 1,
+            '>' => depth = depth.saturating_sub(1),
+            _ => return was_outside,
+        }
+        false
+    };
+    name.char_indices().filter(is_kept).map(|(_, it)| it.to_ascii_lowercase()).collect()
+}

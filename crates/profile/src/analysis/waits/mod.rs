@@ -1,0 +1,92 @@
+//! Where threads wait, and for what.
+
+mod kinds;
+mod table;
+
+use rustc_hash::FxHashMap;
+
+pub use self::table::{Place, WaitRow, WaitTable};
+use super::{Code, Site};
+use crate::{IndexVec, Root, Sample, StackId, ThreadId, WaitKind};
+
+/// A thread that spends all but this part of its time in one wait does nothing else.
+const NEGLIGIBLE: f64 = 0.01;
+
+/// Finds the wait that a sample is a part of, and what sort it is.
+pub(super) struct WaitIndex<'a> {
+    code: &'a Code<'a>,
+    /// Positions in the profile's waits, by their ends.
+    by_thread: IndexVec<ThreadId, Vec<u32>>,
+    /// The stack of each thread that does nothing but wait there.
+    only_stacks: IndexVec<ThreadId, Option<StackId>>,
+    /// The kind that a stack makes of a recorded one, and whether it is all library code.
+    known: FxHashMap<(StackId, WaitKind), (WaitKind, bool)>,
+}
+
+impl<'a> WaitIndex<'a> {
+    pub fn new(code: &'a Code<'a>) -> Self {
+        let profile = code.profile();
+        let mut by_thread = IndexVec::from_vec(vec![Vec::new(); profile.threads.len()]);
+        profile.waits.iter().zip(0..).for_each(|(wait, at)| by_thread[wait.thread].push(at));
+        for waits in &mut by_thread {
+            waits.sort_by_key(|&at| profile.waits[at as usize].end);
+        }
+        let mut totals = IndexVec::<ThreadId, _>::from_vec(vec![0.0; profile.threads.len()]);
+        let mut by_stack: FxHashMap<_, f64> = FxHashMap::default();
+        for sample in profile.samples.iter().filter(|it| it.is_wait || it.event == 0) {
+            totals[sample.thread] += sample.weight as f64;
+            if sample.is_wait {
+                *by_stack.entry((sample.thread, sample.stack)).or_default() += sample.weight as f64;
+            }
+        }
+        let mut only_stacks = IndexVec::from_vec(vec![None; totals.len()]);
+        for ((thread, stack), time) in by_stack {
+            if time >= (1.0 - NEGLIGIBLE) * totals[thread] {
+                only_stacks[thread] = Some(stack);
+            }
+        }
+        Self { code, by_thread, only_stacks, known: FxHashMap::default() }
+    }
+
+    /// The position of a sample's wait. One that outlasted a recorder which was killed has none.
+    pub fn wait_of(&self, sample: &Sample) -> Option<usize> {
+        let (waits, own) = (&self.code.profile().waits, &self.by_thread[sample.thread]);
+        let at =
+            *own.get(own.partition_point(|&at| waits[at as usize].end < sample.time))? as usize;
+        (waits[at].start <= sample.time).then_some(at)
+    }
+
+    pub fn kind(&mut self, sample: &Sample) -> WaitKind {
+        self.describe(sample).0
+    }
+
+    /// Whether a runtime's own code waits for tasks, as an idle worker of tokio or rayon does.
+    pub fn is_in_scheduler(&mut self, sample: &Sample) -> bool {
+        matches!(self.describe(sample), (WaitKind::Condition | WaitKind::Poll, true))
+    }
+
+    /// The same, or whether the thread does nothing but wait here for something to do.
+    pub fn is_idle(&mut self, sample: &Sample) -> bool {
+        self.is_in_scheduler(sample)
+            || self.only_stacks[sample.thread] == Some(sample.stack)
+                && matches!(
+                    self.kind(sample),
+                    WaitKind::Condition | WaitKind::Poll | WaitKind::Signal
+                )
+    }
+
+    fn describe(&mut self, sample: &Sample) -> (WaitKind, bool) {
+        let (code, profile) = (self.code, self.code.profile());
+        let recorded = self.wait_of(sample).map_or(WaitKind::Unknown, |at| profile.waits[at].kind);
+        *self.known.entry((sample.stack, recorded)).or_insert_with(|| {
+            let is_whole = profile.stacks.root(sample.stack) == Root::Whole;
+            let is_system = sites(code, sample.stack).all(|site| code.is_system(site.symbol));
+            (kinds::refine(code, sample.stack, recorded), is_whole && is_system)
+        })
+    }
+}
+
+/// The functions of a stack, innermost first.
+pub(super) fn sites<'c>(code: &'c Code, stack: StackId) -> impl Iterator<Item = &'c Site> {
+    code.profile().stacks.frames(stack).flat_map(|frame| code.sites_at(frame).iter().rev())
+}

@@ -1,0 +1,127 @@
+//! The selected waits by the user's call site and their kind.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustc_hash::FxHashMap;
+
+use super::{WaitIndex, sites};
+use crate::analysis::blame::{Blame, Cause};
+use crate::analysis::{Code, Selection, SourceLine, SymbolId};
+use crate::{StackId, ThreadId, WaitKind};
+
+/// How many callers of a call site tell its uses apart.
+const CALLERS: usize = 4;
+
+/// The innermost line of the user's code on a stack. Without such code, it is the innermost line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Place {
+    pub function: SymbolId,
+    pub source: SourceLine,
+}
+
+/// Times are nanoseconds, and lists have the longest time first.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct WaitRow {
+    pub kind: WaitKind,
+    /// `None` if the stack is unknown.
+    pub place: Option<Place>,
+    /// The library function that it calls there.
+    pub callee: Option<SymbolId>,
+    pub total: u64,
+    pub count: u64,
+    pub longest: u64,
+    /// The user's functions that lead there, innermost first.
+    pub callers: Vec<(Vec<SymbolId>, u64)>,
+    /// Where other threads ended these waits, with the time that is blamed on each.
+    pub wakers: Vec<(Place, u64)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct WaitTable {
+    /// The longest total first.
+    pub rows: Vec<WaitRow>,
+    /// The time in which threads only waited for work: in a runtime's scheduler, or in the one
+    /// place where a thread spent 99% of its time, on a condition, a poll or a signal.
+    pub idle: u64,
+    pub idle_threads: BTreeSet<ThreadId>,
+}
+
+/// What is added up for one kind of wait on one stack, and then for a row.
+#[derive(Default)]
+struct Sums {
+    /// By position among the profile's waits.
+    by_wait: FxHashMap<Option<usize>, u64>,
+    by_waker: FxHashMap<StackId, u64>,
+}
+
+impl WaitTable {
+    /// Unless it `folds_idle`, the waits for work are rows like any other.
+    pub fn new(selection: &Selection, folds_idle: bool) -> Self {
+        let code = selection.code();
+        let (mut index, blame) = (WaitIndex::new(code), Blame::new(code));
+        let (mut table, mut by_stack) = (Self::default(), FxHashMap::<_, Sums>::default());
+        for (_, sample) in selection.samples().filter(|(_, sample)| sample.is_wait) {
+            if folds_idle && index.is_idle(&sample) {
+                table.idle = table.idle.saturating_add(sample.weight);
+                table.idle_threads.insert(sample.thread);
+                continue;
+            }
+            let sums = by_stack.entry((index.kind(&sample), sample.stack)).or_default();
+            add(sums.by_wait.entry(index.wait_of(&sample)).or_default(), sample.weight);
+            for (cause, span) in blame.causes(&mut index, &sample) {
+                if let Cause::Thread(_, stack) = cause {
+                    add(sums.by_waker.entry(stack).or_default(), span.end - span.start);
+                }
+            }
+        }
+        let mut rows: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for ((kind, stack), sums) in by_stack {
+            let (callee, place, callers) = split(code, stack);
+            rows.entry((kind, place, callee)).or_default().push((callers, sums));
+        }
+        let row =
+            |((kind, place, callee), parts)| WaitRow { kind, place, callee, ..add_up(code, parts) };
+        table.rows = rows.into_iter().map(row).collect();
+        table.rows.sort_by_key(|row| Reverse(row.total));
+        table
+    }
+}
+
+fn add_up(code: &Code, parts: Vec<(Vec<SymbolId>, Sums)>) -> WaitRow {
+    let (mut row, mut callers, mut wakers) = (WaitRow::default(), BTreeMap::new(), BTreeMap::new());
+    for (chain, Sums { by_wait, by_waker }) in parts {
+        let total = by_wait.values().copied().fold(0, u64::saturating_add);
+        add(&mut row.total, total);
+        add(callers.entry(chain).or_default(), total);
+        row.count += by_wait.len() as u64;
+        row.longest = by_wait.into_values().fold(row.longest, u64::max);
+        for (place, time) in
+            by_waker.into_iter().filter_map(|(it, time)| Some((split(code, it).1?, time)))
+        {
+            add(wakers.entry(place).or_default(), time);
+        }
+    }
+    WaitRow { callers: longest_first(callers), wakers: longest_first(wakers), ..row }
+}
+
+/// The library function that the user's code calls, the place of that call, and its callers.
+fn split(code: &Code, stack: StackId) -> (Option<SymbolId>, Option<Place>, Vec<SymbolId>) {
+    let sites = Vec::from_iter(sites(code, stack));
+    let at = sites.iter().position(|site| !code.is_system(site.symbol)).unwrap_or(0);
+    let place = sites.get(at).map(|site| Place { function: site.symbol, source: site.source });
+    let callers =
+        sites.iter().skip(at + 1).map(|site| site.symbol).filter(|&it| !code.is_system(it));
+    let callers = callers.take(CALLERS).collect();
+    (at.checked_sub(1).map(|inner| sites[inner].symbol), place, callers)
+}
+
+fn add(sum: &mut u64, time: u64) {
+    *sum = sum.saturating_add(time);
+}
+
+fn longest_first<K>(times: BTreeMap<K, u64>) -> Vec<(K, u64)> {
+    let mut times = Vec::from_iter(times);
+    times.sort_by_key(|&(_, time)| Reverse(time));
+    times
+}

@@ -1,0 +1,102 @@
+//! What the kernel's functions on a stack say of a wait or a wakeup.
+
+use perf_event_open_sys::bindings::{PERF_CONTEXT_MAX, PERF_CONTEXT_USER};
+use rprof_profile::WaitKind::{self, *};
+use rustc_hash::FxHashMap;
+
+use crate::{Host, RawSample};
+
+/// Parts of the names of functions that serve one kind of wait only.
+const KINDS: [(WaitKind, &[&str]); 10] = [
+    (Lock, &["futex", "semtimedop", "sys_flock", "fcntl_setlk"]),
+    (Sleep, &["nanosleep", "timerfd_read"]),
+    (PageFault, &["page_fault", "handle_mm_fault"]),
+    (Child, &["do_wait", "sys_wait", "kernel_wait", "kernel_clone"]),
+    (Pipe, &["pipe_read", "pipe_write", "pipe_wait", "fifo_open", "eventfd_read"]),
+    (Terminal, &["tty_read", "tty_write"]),
+    (Poll, &["ep_poll", "epoll_", "do_sys_poll", "do_select", "io_cqring_wait", "io_getevents"]),
+    (Signal, &["sigsuspend", "sigtimedwait", "sys_pause", "signalfd_read", "get_signal"]),
+    (
+        Socket,
+        &[
+            "sock_",
+            "unix_stream",
+            "unix_dgram",
+            "tcp_",
+            "inet_",
+            "sys_recv",
+            "sys_send",
+            "sys_accept",
+            "sys_connect",
+        ],
+    ),
+    (
+        File,
+        &[
+            "vfs_",
+            "fsync",
+            "sys_sync",
+            "sys_msync",
+            "path_openat",
+            "filename_",
+            "iterate_dir",
+            "sys_read",
+            "sys_write",
+            "sys_pread",
+            "sys_pwrite",
+            "__fput",
+        ],
+    ),
+];
+
+#[derive(Clone, Copy, Default)]
+struct Role {
+    kind: Option<WaitKind>,
+    is_interrupt: bool,
+    /// It delivers what was sent over the loopback device.
+    is_backlog: bool,
+}
+
+#[derive(Default)]
+pub struct KernelPaths(FxHashMap<u64, Role>);
+
+impl KernelPaths {
+    /// The innermost function that tells decides: a `read` may wait for a socket, or for a page.
+    pub fn kind(&mut self, sample: &RawSample, host: &mut impl Host) -> WaitKind {
+        self.roles(sample, host).find_map(|role| role.kind).unwrap_or_default()
+    }
+
+    /// Whether a softirq works for the thread that it runs on, which has sent a packet to this machine.
+    pub fn is_loopback(&mut self, sample: &RawSample, host: &mut impl Host) -> bool {
+        let mut outer = self.roles(sample, host).skip_while(|role| !role.is_backlog);
+        outer
+            .find(|role| role.is_interrupt || role.kind.is_some())
+            .is_some_and(|it| it.kind == Some(Socket))
+    }
+
+    fn roles(&mut self, sample: &RawSample, host: &mut impl Host) -> impl Iterator<Item = Role> {
+        let addresses = split(sample.chain).0.iter().map(|&word| u64::from_le_bytes(word));
+        addresses.filter(|&address| address < PERF_CONTEXT_MAX).map(|address| {
+            let name = || role(&host.kernel_function(address - 1).unwrap_or_default());
+            *self.0.entry(address).or_insert_with(name)
+        })
+    }
+}
+
+fn role(name: &str) -> Role {
+    let is_named = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
+    Role {
+        kind: KINDS.iter().find(|(_, parts)| is_named(parts)).map(|&(kind, _)| kind),
+        is_interrupt: is_named(&["irq_exit", "sysvec_", "common_interrupt"]),
+        is_backlog: name.starts_with("process_backlog"),
+    }
+}
+
+/// The kernel's part of a call chain, and the user's.
+pub fn split(chain: &[[u8; 8]]) -> (&[[u8; 8]], &[[u8; 8]]) {
+    let is_kernel = |&word: &[u8; 8]| {
+        let word = u64::from_le_bytes(word);
+        word != PERF_CONTEXT_USER && (word as i64) < 0
+    };
+    chain.split_at(chain.iter().take_while(|word| is_kernel(word)).count())
+}
