@@ -11,3 +11,4 @@ mod release;
 mod stacks;
 mod support;
 mod times;
+mod walkthrough;
