@@ -106,6 +106,8 @@ impl Merger {
             start.saturating_add(profile.status.duration.max(last.unwrap_or(0)));
         self.sum.status.finished &= profile.status.finished;
         self.sum.status.calls_missed |= profile.status.calls_missed;
+        self.sum.status.dropped_copies =
+            self.sum.status.dropped_copies.saturating_add(profile.status.dropped_copies);
         self.sum.status.partial |= profile.status.partial;
         for program in &profile.status.protected {
             if !self.sum.status.protected.contains(program) {

@@ -146,6 +146,9 @@ pub struct Status {
     /// The nanoseconds in which context switches were too frequent to record.
     #[serde(skip_serializing_if = "is_default")]
     pub without_switches: u64,
+    /// How often the BPF ring buffer had no room for a part of a deep stack, or was locked.
+    #[serde(skip_serializing_if = "is_default")]
+    pub dropped_copies: u64,
     /// One for each event, or fewer if the rest are unknown.
     pub tallies: Vec<Tally>,
 }

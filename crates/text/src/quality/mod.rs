@@ -181,6 +181,10 @@ fn truncation(profile: &Profile, group: &TruncatedStacks) -> String {
             "perf copied too little of them. Use `rprof record`, or `--call-graph dwarf,65528`."
         }
         Truncation::NoUnwindInfo if run.by_perf && library.is_some_and(is_missing) => NOT_HERE,
+        Truncation::TooDeep if profile.status.dropped_copies > 0 => &format!(
+            "they go on where rprof could not copy them, and BPF's ring buffer refused a copy {}. Lower -F.",
+            counted(profile.status.dropped_copies, "time")
+        ),
         Truncation::TooDeep if run.deep_stacks || run.by_root => {
             "they go on where rprof could not copy them. Their inner frames are right."
         }

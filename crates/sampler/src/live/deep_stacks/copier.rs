@@ -70,6 +70,7 @@ pub struct BpfCopier {
     program: OwnedFd,
     bounds_map: BpfMap<[u64; CopyBounds::WORDS]>,
     ringbuf: BpfRingBuf,
+    drops: BpfMap<u64>,
     /// Edge-triggered, since the ring buffer itself is readable for as long as a copy awaits its sample.
     waker: Epoll,
     /// By CPU, the oldest first.
@@ -88,7 +89,9 @@ impl BpfCopier {
         let ringbuf = BpfRingBuf::new(size)?;
         let waker = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         waker.add(&ringbuf, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0))?;
+        let drops = BpfMap::counter()?;
         let program = Program {
+            drops: drops.as_fd(),
             bounds_map: bounds_map.as_fd(),
             ringbuf: ringbuf.as_fd(),
             size: size as i32,
@@ -96,11 +99,26 @@ impl BpfCopier {
         };
         let program = program.load()?;
         let (copies, unreleased, latest, threads) = Default::default();
-        Ok(BpfCopier { program, bounds_map, ringbuf, waker, copies, unreleased, latest, threads })
+        Ok(BpfCopier {
+            program,
+            bounds_map,
+            ringbuf,
+            drops,
+            waker,
+            copies,
+            unreleased,
+            latest,
+            threads,
+        })
     }
 
     pub fn program(&self) -> BorrowedFd<'_> {
         self.program.as_fd()
+    }
+
+    /// How many records the program could not write.
+    pub fn drops(&self) -> u64 {
+        self.drops.count().unwrap_or(0)
     }
 
     pub fn waker(&self) -> BorrowedFd<'_> {
@@ -183,5 +201,28 @@ impl BpfCopier {
             // It has no entry if the map was full.
             self.bounds_map.remove(key).ok();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use perf_event_open_sys::bindings::PERF_COUNT_SW_CPU_CLOCK;
+
+    use super::*;
+    use crate::live::events::attrs;
+    use crate::sys::{Counter, EventTarget};
+
+    #[test]
+    fn records_that_a_full_ring_buffer_refuses_are_counted() {
+        let Ok(copier) = BpfCopier::new(0, 1) else { return eprintln!("SKIPPED: no BPF") };
+        let mut attr = attrs::dummy();
+        (attr.config, attr.sample_period) = (PERF_COUNT_SW_CPU_CLOCK.into(), 100_000);
+        let clock = Counter::open(&attr, EventTarget::CallingThread, None).unwrap();
+        assert_eq!(copier.drops(), 0);
+        clock.run_program(copier.program()).unwrap();
+        // Nothing reads the copies of this thread's stack.
+        let filled = (0..100_000)
+            .any(|_| (0..20_000).map(std::hint::black_box).count() > 0 && copier.drops() > 0);
+        assert!(filled);
     }
 }

@@ -56,6 +56,8 @@ pub struct DeepStacks {
     /// been given up.
     retry_after: u64,
     failures: u32,
+    /// Those of the programs that were given up.
+    earlier_drops: u64,
     /// When each hole was filled, by its process and last page, and when the first was.
     holes: (FxHashMap<(u32, u64), u64>, u64),
 }
@@ -76,7 +78,8 @@ impl DeepStacks {
     /// is in a BPF call of its own, the kernel runs no program for a sample, and drops the sample.
     /// Returns whether the program has changed, for which the events have to be replaced.
     pub fn adapt(&mut self, drops_samples: bool) -> bool {
-        if drops_samples && self.copier.take().is_some() {
+        if let Some(copier) = self.copier.take_if(|_| drops_samples) {
+            self.earlier_drops += copier.drops();
             log::debug!("no longer copying stacks by BPF, since the kernel drops samples");
             (self.need_for_copies, self.failures) = (0, self.failures + 1);
             self.retry_after = FIRST_RETRY.saturating_mul(self.failures.pow(3).into());
@@ -109,6 +112,11 @@ impl DeepStacks {
         let idle = 0u64;
         watch::watchpoint(EventTarget::CallingThread, &raw const idle as u64, WordSize::Bits64)
             .is_ok()
+    }
+
+    /// How many records of copies the BPF ring buffer has refused.
+    pub fn drops(&self) -> u64 {
+        self.earlier_drops + self.copier.as_ref().map_or(0, BpfCopier::drops)
     }
 
     /// To be run at each sample.

@@ -106,6 +106,8 @@ const fn at(word: usize) -> i16 {
 pub struct Program<'a> {
     pub bounds_map: BorrowedFd<'a>,
     pub ringbuf: BorrowedFd<'a>,
+    /// Counts the records for which the ring buffer had no room, or was locked.
+    pub drops: BorrowedFd<'a>,
     /// Of the ring buffer. The reader is woken when an eighth of it is used.
     pub size: i32,
     /// The kernel copies at least this much of a stack that has no missing page.
@@ -280,6 +282,9 @@ impl Program<'_> {
             asm.call(Helper::RingbufReserve);
             jumps.push(asm.jump_if(R0, Condition::Unequal, 0));
         }
+        asm.set_to_value(R1, self.drops);
+        asm.set(R2, 1);
+        asm.add_atomically(R1, R2);
         asm.exit(1);
         jumps.into_iter().for_each(|jump| asm.land(jump));
     }

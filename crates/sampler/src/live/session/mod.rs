@@ -323,6 +323,7 @@ impl<C: Controller> Session<C> {
                 0 => self.recorder.activity.time_by_parallelism.clone(),
                 _ => Vec::new(),
             },
+            dropped_copies: self.host.deep.drops(),
             without_switches: self.sampling.time_without_switches(),
             tallies: self.recorder.tallies.raw[..self.sampling.plan().recorded().len()].to_vec(),
             ..Status::default()

@@ -115,6 +115,11 @@ impl Assembler {
         self.emit(0x79, target, base as u8, offset, 0);
     }
 
+    /// Adds to the word that `base` points to, as one step for all CPUs.
+    pub fn add_atomically(&mut self, base: Reg, source: Reg) {
+        self.emit(0xdb, base, source as u8, 0, 0);
+    }
+
     pub fn store(&mut self, base: Reg, offset: i16, value: impl Into<Operand>) {
         match value.into() {
             Operand::Reg(source) => self.emit(0x7b, base, source as u8, offset, 0),

@@ -42,6 +42,13 @@ commands! {
         max_entries: u32,
         map_flags: u32,
     }
+    /// BPF_MAP_LOOKUP_ELEM
+    MapLookup = 1 {
+        map_fd: u32,
+        padding: u32,
+        key: u64,
+        value: u64,
+    }
     /// BPF_MAP_UPDATE_ELEM
     MapUpdate = 2 {
         map_fd: u32,

@@ -56,6 +56,21 @@ impl<V: Copy> BpfMap<V> {
     }
 }
 
+impl BpfMap<u64> {
+    /// One number, under key 0, for a program to add to.
+    pub fn counter() -> nix::Result<Self> {
+        Self::new(BPF_MAP_TYPE_ARRAY, 1, 0)
+    }
+
+    pub fn count(&self) -> nix::Result<u64> {
+        let (first, mut count) = (0_u32, 0_u64);
+        let (key, value) = (&raw const first as u64, &raw mut count as u64);
+        // SAFETY: the key and the value have the sizes that the map was made with.
+        unsafe { MapLookup { map_fd: self.descriptor(), padding: 0, key, value }.call() }?;
+        Ok(count)
+    }
+}
+
 impl<V> AsFd for BpfMap<V> {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()

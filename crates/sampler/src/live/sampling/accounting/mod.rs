@@ -101,6 +101,8 @@ pub struct Accounting {
     pub run_time: u64,
     pub switches: u64,
     lacks_switches: bool,
+    /// What was spent on rprof's behalf.
+    deducted: u64,
     /// The weight of each event's samples, and of those that were dropped but are in its count.
     pub sampled: IndexVec<EventId, u64>,
     pub dropped: IndexVec<EventId, u64>,
@@ -212,6 +214,7 @@ impl Accounting {
         self.catch_up(cpu, time);
         if let Current::Running { since, .. } = &mut self.cpus[cpu as usize].current {
             *since = time + nanoseconds;
+            self.deducted += nanoseconds;
         }
     }
 
@@ -395,7 +398,8 @@ impl Accounting {
     /// A clock starts before the kernel writes PERF_RECORD_SWITCH, and stops after. What it counts
     /// there is mostly the cost of its own timer, and no part of the target's.
     pub fn without_switches(&self, count: u64) -> u64 {
-        count.saturating_sub(self.switches * hidden::LONGEST_SWITCH).max(self.run_time.min(count))
+        let foreign = self.switches * hidden::LONGEST_SWITCH + self.deducted;
+        count.saturating_sub(foreign).max(self.run_time.min(count))
     }
 
     /// The cycles in a nanosecond, which the periods show that had no time in the kernel.
