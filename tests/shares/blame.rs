@@ -58,7 +58,7 @@ fn rusts_locks_and_channels() {
             check(
                 &scratch,
                 &rprof,
-                &format!("./tests --exact blame::with_{means} --ignored --nocapture"),
+                &format!("./tests --exact blame::with_{means} --ignored --test-threads 1"),
             );
         }
     }

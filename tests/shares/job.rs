@@ -69,7 +69,7 @@ pub static ALONE: Mutex<()> = Mutex::new(());
 /// Returns nothing if the test has to be skipped.
 pub fn run(machine: Machine, mut runs: Vec<Run>) -> Vec<Outcome> {
     let _alone = ALONE.lock();
-    let scratch = Scratch::new();
+    let scratch = Scratch::new().on_clock();
     scratch.run("cc -O2 -pthread $W/shares/known.c -o known");
     let (ordinary, rprof, command) = match machine {
         Machine::Host => {

@@ -9,7 +9,7 @@ fn phases_get_their_elapsed_time() {
         return skip("it needs two CPUs");
     }
     let _alone = ALONE.lock();
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     scratch.run("cc -O2 -pthread $W/times/phases.c -o phases");
     for (_, rprof) in scratch.as_each_user() {
         for (arguments, slack) in [("100000 5", 0.02), ("200 3000", 0.04)] {
@@ -40,12 +40,12 @@ fn phases_get_their_elapsed_time() {
 #[test]
 fn switches_that_would_cost_too_much_are_not_recorded() {
     let _alone = ALONE.lock();
-    let scratch = Scratch::new();
+    let scratch = Scratch::new().on_clock();
     scratch.run("cc -O2 -w -pthread $W/times/switches.c -o switches");
     for (_, rprof) in scratch.as_each_user() {
         let run = scratch.run(&format!("rm -f rprof.data*; setsid -w {rprof} record ./switches"));
         let status = scratch.recording().0.status;
-        if run.printed("rate").parse::<f64>().unwrap() < 100_000.0 {
+        if run.printed("rate").parse::<f64>().unwrap() < 60_000.0 {
             return skip("this machine switches too slowly");
         }
         assert!(run.stderr.contains("switches too often"), "{}", run.stderr);

@@ -2,7 +2,7 @@ use super::{list, number};
 use crate::support::Scratch;
 
 fn with_calls() -> Scratch {
-    let scratch = Scratch::new();
+    let scratch = Scratch::new().on_clock();
     scratch.run("c++ -O2 -g -w $W/times/calls.cc -o calls");
     scratch
 }

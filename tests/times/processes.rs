@@ -3,7 +3,7 @@ use crate::support::Scratch;
 
 #[test]
 fn processes_keep_their_arguments_and_their_times() {
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     // Each stays until the recorder has had time to ask for its arguments.
     let work = r#"i=0; while [ $i -lt 30000 ]; do i=$((i+1)); done; until rprof report --json | grep -q "$0.,.same"; do sleep 0.1; done"#;
     std::fs::write(

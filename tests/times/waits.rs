@@ -82,7 +82,10 @@ fn filters_leave_out_functions_threads_and_waits_for_work() {
             .contains("no function, thread or process is called `nothing`")
     );
 
-    assert_eq!(scratch.folded("--blame").weight(""), scratch.folded("-e waiting").weight(""));
+    assert_eq!(
+        scratch.folded("--blame").weight(""),
+        scratch.folded("-e waiting --no-idle").weight("")
+    );
     for format in ["callgrind", "pprof", "firefox", "flamegraph", "dot", "html"] {
         for flag in ["--blame", "--latency"] {
             scratch

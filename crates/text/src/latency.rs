@@ -10,7 +10,7 @@ const SHORTEST: u64 = 100_000_000;
 
 /// From these shares on, weighing by elapsed time changes what a reader concludes.
 const NOTABLE_SERIAL: f64 = 0.12;
-const NOTABLE_IDLE: f64 = 0.25;
+const NOTABLE_PART: f64 = 0.25;
 
 /// `None` if there is too little to go by.
 pub fn elapsed(profile: &Profile) -> Option<Elapsed> {
@@ -20,10 +20,11 @@ pub fn elapsed(profile: &Profile) -> Option<Elapsed> {
 /// Says where elapsed time differs much from CPU time.
 pub fn advice(profile: &Profile) -> Option<String> {
     let elapsed @ Elapsed { total, blocked, runnable, serial, running, .. } = elapsed(profile)?;
-    let is_idle = |time| share(time, total) >= NOTABLE_IDLE;
-    let is_blocked = is_idle(blocked) && !profile.run.off_cpu;
+    let is_notable = |time| share(time, total) >= NOTABLE_PART;
+    let is_blocked = is_notable(blocked) && !profile.run.off_cpu;
+    let is_serial = is_notable(serial) && elapsed.understated_serial_share() >= NOTABLE_SERIAL;
     let parts = [
-        (elapsed.understated_serial_share() >= NOTABLE_SERIAL).then(|| {
+        is_serial.then(|| {
             format!(
                 "{} with one thread running alone, on {} of the CPU time",
                 percent(serial, total),
@@ -36,7 +37,7 @@ pub fn advice(profile: &Profile) -> Option<String> {
                 percent(blocked, total)
             )
         }),
-        is_idle(runnable).then(|| format!("{} waiting for a CPU", percent(runnable, total))),
+        is_notable(runnable).then(|| format!("{} waiting for a CPU", percent(runnable, total))),
     ];
     let parts = Vec::from_iter(parts.into_iter().flatten());
     (!parts.is_empty() && profile.weighting.is_none())
@@ -47,7 +48,7 @@ pub fn advice(profile: &Profile) -> Option<String> {
 pub(crate) fn method(weighting: Weighting) -> &'static str {
     match weighting {
         Weighting::Latency => "the elapsed time shared among the threads that ran",
-        Weighting::Blame => "each wait under the stack that released the lock or woke the thread",
+        Weighting::Blame => "each wait under the stack that ended it, without the waits for work",
     }
 }
 

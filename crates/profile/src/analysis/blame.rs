@@ -18,7 +18,6 @@ use crate::{Profile, Sample, StackId, ThreadId, Wait, WaitKind, Waker, WakeupSou
 
 const TIMER: &str = "[timer]";
 const CHILD: &str = "[waiting for a child]";
-const WORK: &str = "[waiting for work]";
 const OUTSIDE: &str = "[device, timeout or other process]";
 const UNKNOWN: &str = "[waker unknown]";
 
@@ -82,18 +81,26 @@ impl<'a> Blame<'a> {
         Self { profile, by_tid, by_futex }
     }
 
-    /// The pieces of the time that a sample of a wait covers, the latest first.
+    /// The pieces of the time that a sample of a wait covers, the latest first. A wait for work
+    /// has no cause.
     pub fn causes(&self, index: &mut WaitIndex, sample: &Sample) -> Vec<(Cause, Range<u64>)> {
         let span = sample.time.saturating_sub(sample.weight)..sample.time;
         let wait = index.wait_of(sample).map(|at| &self.profile.waits[at]);
+        let half = self.profile.status.duration / 2;
         let label = match (index.kind(sample), wait) {
-            _ if index.is_in_scheduler(sample) => WORK,
+            _ if index.is_in_scheduler(sample) => return Vec::new(),
+            // It has had nothing to do, and is woken only to end.
+            (_, Some(wait))
+                if wait.end.saturating_sub(wait.start) > half && index.is_idle(sample) =>
+            {
+                return Vec::new();
+            }
             (WaitKind::Child, _) => CHILD,
             (_, Some(wait @ &Wait { waker: Some(waker), .. })) => {
                 return self.follow(wait, waker, span);
             }
             (WaitKind::Sleep, _) => TIMER,
-            _ if index.is_idle(sample) => WORK,
+            _ if index.is_idle(sample) => return Vec::new(),
             // A lock's holder may still have it when the recording ends.
             (WaitKind::Unknown | WaitKind::Lock, _) => UNKNOWN,
             _ if self.profile.run.wakeups == Some(WakeupSource::Tracepoint) => OUTSIDE,
@@ -163,8 +170,7 @@ fn summarise(pieces: &[(Cause, Range<u64>)], span: Range<u64>) -> Vec<(Cause, Ra
 /// The waits of a profile, each under its cause.
 pub(super) fn samples(profile: &mut Profile) -> Vec<Sample> {
     let no_thread = profile.add_no_thread();
-    let labels =
-        [RUNNABLE, TIMER, CHILD, WORK, OUTSIDE, UNKNOWN].map(|it| (it, profile.add_label(it)));
+    let labels = [RUNNABLE, TIMER, CHILD, OUTSIDE, UNKNOWN].map(|it| (it, profile.add_label(it)));
     let labels = BTreeMap::from(labels);
     let code = Code::new(profile, Inlining::Shown);
     let (mut index, blame) = (WaitIndex::new(&code), Blame::new(&code));

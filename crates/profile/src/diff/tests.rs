@@ -42,6 +42,17 @@ fn rows(old: Profile, new: Profile) -> Vec<String> {
 }
 
 #[test]
+fn a_server_is_compared_by_its_cost_for_a_call() {
+    let run = |samples, calls| {
+        testing::profile(&format!("main;serve {samples} \n calls main;serve {calls}"))
+    };
+    for (new, verdict) in [(run(3000, 300), Verdict::Noise), (run(1000, 50), Verdict::More)] {
+        let total = compare_as(Scale::PerCall, vec![run(1000, 100), new], 1, |it| it.total);
+        assert_eq!((total.old, total.verdict()), (10.0 * testing::PERIOD as f64, verdict));
+    }
+}
+
+#[test]
 fn a_renamed_library_is_known_by_its_functions() {
     let old = testing::profile("main@v1;f@v1 1 \n main@v1;f@libz.1;g@libz.1 2 \n ?@v1 3");
     let new = testing::profile("main@v2;f@libz.2;g@libz.2 4 \n main@v2;f@v2 5 \n ?@v2 9");

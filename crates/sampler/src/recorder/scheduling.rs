@@ -48,10 +48,9 @@ impl<H: Hooks> Recorder<H> {
         sample: RawSample,
         host: &mut impl Host,
     ) {
-        // An interrupt borrows the stack of whichever thread is running.
-        let is_softirq = matches!(wakee, Wakee::Thread { in_softirq: true, .. });
+        let in_softirq = matches!(wakee, Wakee::Thread { in_softirq: true, .. });
         if self.waits.awaits(wakee)
-            && (!is_softirq || self.kernel_paths.is_loopback(&sample, host))
+            && self.kernel_paths.is_own_wakeup(&sample, in_softirq, host)
             && let Some(sample) = waits::user_side(sample)
         {
             let unwound = self.unwind(time, task, EventId::new(0), &sample, host);

@@ -115,7 +115,9 @@ impl State {
         let Settings { filter, inlining, project, notation, by_total, .. } = settings;
         let switches = Switches {
             event: filter.leading_event(profile).unwrap_or(EventId::new(0)),
-            measure: settings.weighting.map_or(Measure::Recorded, Measure::Weighed),
+            measure: settings
+                .weighting
+                .map_or_else(|| Measure::first(profile, is_live), Measure::Weighed),
             thread: None,
             part: None,
             project: project.is_some(),

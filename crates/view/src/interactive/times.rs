@@ -18,6 +18,16 @@ pub enum Measure {
 }
 
 impl Measure {
+    /// Idle threads would fill the first screen, unless there is nothing else.
+    pub fn first(profile: &Profile, is_live: bool) -> Measure {
+        let has_run = || profile.samples.iter().any(|sample| !sample.is_wait);
+        if profile.run.off_cpu && !is_live && has_run() {
+            Measure::WithoutIdle
+        } else {
+            Measure::Recorded
+        }
+    }
+
     /// A live profile has folded its samples, and keeps no times.
     pub fn all(profile: &Profile, is_live: bool) -> Vec<Measure> {
         let mut all = vec![Measure::Recorded];

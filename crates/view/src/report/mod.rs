@@ -20,7 +20,8 @@ use std::io::{self, Write};
 
 use rprof_profile::Unwinding;
 use rprof_profile::analysis::{
-    Costs, Direction, FlatProfile, FlatRow, Overview, Selection, SortKey, StackTree,
+    Costs, Direction, Filter, FlatProfile, FlatRow, Overview, Selection, SortKey, StackTree,
+    Weighting,
 };
 use rprof_text::source::SourceLocator;
 use rustc_hash::FxHashSet;
@@ -111,6 +112,26 @@ pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> 
     let notation = Notation { readable_names: !options.is_exact(), ..options.notation };
     let options = &Options { notation, ..options.clone() };
     let report = Report { selection, options, columns: Columns::new(selection, options) };
+    if options.sort.is_none() {
+        report.times(out)?;
+    }
+    // Idle threads would fill the overview, and the table of waits has told of them.
+    let busy = (profile.run.off_cpu && !options.is_exact()).then(|| {
+        Selection::new(
+            selection.code(),
+            &Filter { without_idle: true, ..selection.filter().clone() },
+        )
+    });
+    let busy = busy.as_ref().filter(|busy| !busy.is_empty() && busy.total() != selection.total());
+    if busy.is_some() {
+        writeln!(out, "What follows is without the waits for work; --percent-limit 0 has them.")?;
+    }
+    write_costs(out, busy.unwrap_or(selection), options)
+}
+
+fn write_costs(out: &mut impl Write, selection: &Selection, options: &Options) -> io::Result<()> {
+    let profile = selection.code().profile();
+    let report = Report { selection, options, columns: Columns::new(selection, options) };
     let stacks = selection.tree();
     let overview =
         (options.sort.is_none() && options.calls.is_none()).then(|| Overview::of(&stacks));
@@ -119,10 +140,7 @@ pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> 
             let limit = options.percent_limit.map_or(Limit::First(TOP_SORTED), Limit::Percent);
             report.table(out, None, keys, FlatProfile::new(selection, keys), limit)?;
         }
-        None => {
-            report.times(out)?;
-            report.overview(out, &stacks, overview.as_ref().filter(|_| !options.is_exact()))?;
-        }
+        None => report.overview(out, &stacks, overview.as_ref().filter(|_| !options.is_exact()))?,
     }
     counts::write(out, &report, &stacks)?;
     estimates::write(out, &report, &stacks)?;
@@ -175,14 +193,21 @@ impl Report<'_> {
         stacks: &StackTree,
         folded: Option<&Overview>,
     ) -> io::Result<()> {
-        folded.map_or(Ok(()), |overview| lines::write(out, self, overview))?;
         let few = Limit::First(TOP_OTHERS);
+        // What holds a build up is a process, more than a line.
+        let is_latency = self.selection.code().profile().weighting == Some(Weighting::Latency);
+        if is_latency {
+            self.processes(out, few)?;
+        }
+        folded.map_or(Ok(()), |overview| lines::write(out, self, overview))?;
         let names: FxHashSet<&str> = self.selection.threads().map(|thread| &*thread.name).collect();
         if names.len() > 1 {
             let keys = &[SortKey::Comm];
             self.table(out, Some("Threads"), keys, FlatProfile::new(self.selection, keys), few)?;
         }
-        self.processes(out, few)?;
+        if !is_latency {
+            self.processes(out, few)?;
+        }
         let keys: [&[_]; 2] = [&[SortKey::Library], &[SortKey::Library, SortKey::Symbol]];
         let [libraries, functions] =
             folded.map_or_else(|| FlatProfile::several(stacks, keys), |it| it.tables(stacks));

@@ -104,7 +104,7 @@ fn idle(report: &Report, table: &WaitTable) -> String {
     let names = by_name.iter().take(IDLE_NAMES).map(|name| plain(name));
     let names = Vec::from_iter(names.chain((by_name.len() > IDLE_NAMES).then_some("…".into())));
     format!(
-        "{:>11}  waiting for work, in {} ({}); --no-idle leaves it out",
+        "{:>11}  waiting for work, in {} ({})",
         precise_duration(table.idle as f64),
         counted(table.idle_threads.len() as u64, "thread"),
         names.join(", ")

@@ -4,6 +4,7 @@ mod exact;
 mod function;
 mod overview;
 mod properties;
+mod waits;
 
 use std::collections::BTreeMap;
 

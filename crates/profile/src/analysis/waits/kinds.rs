@@ -1,4 +1,4 @@
-//! The kernel knows only that a thread waits on a futex. The functions that led there tell why.
+//! The kernel knows only that a thread waits on a futex, or polls. The functions that led there tell why.
 
 use super::sites;
 use crate::analysis::Code;
@@ -28,18 +28,32 @@ const WORDS: [(WaitKind, &[&str]); 3] = [
 
 /// What waits is among the innermost functions. Those further out only run the program's task.
 const DEPTH: usize = 12;
+const OWN_DEPTH: usize = 6;
 
 pub fn refine(code: &Code, stack: StackId, recorded: WaitKind) -> WaitKind {
-    if recorded != WaitKind::Lock {
-        return recorded;
+    match if recorded == WaitKind::Lock { of_futex(code, stack) } else { recorded } {
+        WaitKind::Condition | WaitKind::Poll if is_own_lock(code, stack) => WaitKind::Lock,
+        kind => kind,
     }
+}
+
+/// A program may build locks of its own on those, as databases do.
+fn is_own_lock(code: &Code, stack: StackId) -> bool {
+    let own = sites(code, stack).map(|site| site.symbol).filter(|&it| !code.is_system(it));
+    own.take(OWN_DEPTH).any(|symbol| {
+        let name = code.bare_name(symbol).rsplit("::").next().unwrap_or_default();
+        name.contains("Lock") || name.split('_').any(|word| word == "lock")
+    })
+}
+
+fn of_futex(code: &Code, stack: StackId) -> WaitKind {
     let library = sites(code, stack).take_while(|site| code.is_system(site.symbol));
     let names = Vec::from_iter(
         library.take(DEPTH).map(|site| without_arguments(code.bare_name(site.symbol))),
     );
     let is_named =
         |words: &[&str]| words.iter().any(|word| names.iter().any(|name| name.contains(word)));
-    WORDS.iter().find(|(_, words)| is_named(words)).map_or(recorded, |&(kind, _)| kind)
+    WORDS.iter().find(|(_, words)| is_named(words)).map_or(WaitKind::Lock, |&(kind, _)| kind)
 }
 
 /// In lower case, and without what is between the angle brackets of a template: `Condvar::wait` is

@@ -12,6 +12,10 @@ use crate::{IndexVec, Root, Sample, StackId, ThreadId, WaitKind};
 /// A thread that spends all but this part of its time in one wait does nothing else.
 const NEGLIGIBLE: f64 = 0.01;
 
+/// One that is there for less than this part of the recording may have been started for a task, and
+/// be stuck in that.
+const THROUGHOUT: f64 = 0.9;
+
 /// Finds the wait that a sample is a part of, and what sort it is.
 pub(super) struct WaitIndex<'a> {
     code: &'a Code<'a>,
@@ -40,8 +44,9 @@ impl<'a> WaitIndex<'a> {
             }
         }
         let mut only_stacks = IndexVec::from_vec(vec![None; totals.len()]);
+        let longest = totals.iter().copied().fold(0.0, f64::max);
         for ((thread, stack), time) in by_stack {
-            if time >= (1.0 - NEGLIGIBLE) * totals[thread] {
+            if time >= (1.0 - NEGLIGIBLE) * totals[thread] && time >= THROUGHOUT * longest {
                 only_stacks[thread] = Some(stack);
             }
         }

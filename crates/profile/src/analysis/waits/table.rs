@@ -42,7 +42,7 @@ pub struct WaitTable {
     /// The longest total first.
     pub rows: Vec<WaitRow>,
     /// The time in which threads only waited for work: in a runtime's scheduler, or in the one
-    /// place where a thread spent 99% of its time, on a condition, a poll or a signal.
+    /// place where a thread spent nearly all of the recording, on a condition, a poll or a signal.
     pub idle: u64,
     pub idle_threads: BTreeSet<ThreadId>,
 }

@@ -35,6 +35,7 @@ const KINDS: [(WaitKind, &[&str]); 10] = [
         &[
             "vfs_",
             "fsync",
+            "fdatasync",
             "sys_sync",
             "sys_msync",
             "path_openat",
@@ -53,6 +54,8 @@ const KINDS: [(WaitKind, &[&str]); 10] = [
 struct Role {
     kind: Option<WaitKind>,
     is_interrupt: bool,
+    /// It kills the other threads of a process.
+    is_exit: bool,
     /// It delivers what was sent over the loopback device.
     is_backlog: bool,
 }
@@ -66,12 +69,22 @@ impl KernelPaths {
         self.roles(sample, host).find_map(|role| role.kind).unwrap_or_default()
     }
 
-    /// Whether a softirq works for the thread that it runs on, which has sent a packet to this machine.
-    pub fn is_loopback(&mut self, sample: &RawSample, host: &mut impl Host) -> bool {
-        let mut outer = self.roles(sample, host).skip_while(|role| !role.is_backlog);
-        outer
-            .find(|role| role.is_interrupt || role.kind.is_some())
-            .is_some_and(|it| it.kind == Some(Socket))
+    /// Whether a wakeup ends a wait for what this thread has done. An exit only ends the waiter. A
+    /// softirq borrows the stack of any thread, unless that has sent a packet to this machine.
+    pub fn is_own_wakeup(
+        &mut self,
+        sample: &RawSample,
+        in_softirq: bool,
+        host: &mut impl Host,
+    ) -> bool {
+        let mut roles = self.roles(sample, host);
+        if !in_softirq {
+            return !roles.any(|role| role.is_exit);
+        }
+        let cause = roles
+            .skip_while(|role| !role.is_backlog)
+            .find(|it| it.is_interrupt || it.kind.is_some());
+        cause.is_some_and(|role| role.kind == Some(Socket))
     }
 
     fn roles(&mut self, sample: &RawSample, host: &mut impl Host) -> impl Iterator<Item = Role> {
@@ -88,6 +101,7 @@ fn role(name: &str) -> Role {
     Role {
         kind: KINDS.iter().find(|(_, parts)| is_named(parts)).map(|&(kind, _)| kind),
         is_interrupt: is_named(&["irq_exit", "sysvec_", "common_interrupt"]),
+        is_exit: is_named(&["zap_other_threads", "group_exit", "exit_group"]),
         is_backlog: name.starts_with("process_backlog"),
     }
 }

@@ -5,7 +5,7 @@ use crate::{Backing, Host, Mapping, Payload, PerfRecord, Recorder};
 
 const THREAD: Task = Task { pid: 7, tid: 8 };
 
-const KERNEL: [&str; 8] = [
+const KERNEL: [&str; 9] = [
     "schedule",
     "futex_wait",
     "unix_stream_read_generic",
@@ -14,6 +14,7 @@ const KERNEL: [&str; 8] = [
     "__irq_exit_rcu",
     "tcp_sendmsg",
     "exc_page_fault",
+    "do_group_exit",
 ];
 
 struct Nowhere;
@@ -117,13 +118,14 @@ fn the_innermost_telling_function_of_the_kernel_gives_the_kind() {
 }
 
 #[test]
-fn a_softirq_is_blamed_on_its_thread_only_for_what_that_has_sent() {
+fn a_thread_is_no_waker_for_an_interrupt_or_its_exit() {
     let recorder = &mut Recorder::new(Unwinding::FramePointer, 1, 0);
     for (in_softirq, functions, woken) in [
         (false, &["schedule"][..], Some(30)),
         (true, &["process_backlog", "tcp_sendmsg"], Some(30)),
         (true, &["process_backlog", "__irq_exit_rcu", "tcp_sendmsg"], None),
         (true, &["tcp_sendmsg"], None),
+        (false, &["schedule", "do_group_exit"], None),
     ] {
         replay(recorder, [(9, Switch::Leaving(sample())), (10, Switch::Blocked)]);
         wake(recorder, 30, Wakee::Thread { tid: THREAD.tid, in_softirq }, functions);

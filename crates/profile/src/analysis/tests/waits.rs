@@ -1,0 +1,266 @@
+//! Latency, waits, blame and timed calls, on scripted times.
+
+use std::collections::BTreeMap;
+
+use proptest::prelude::*;
+
+use crate::analysis::*;
+use crate::testing::{self, PERIOD as MS};
+use crate::*;
+
+/// Self cost by function, in milliseconds.
+fn costs(profile: &Profile, filter: &Filter) -> BTreeMap<String, u64> {
+    let code = Code::new(profile, Inlining::Shown);
+    let rows = FlatProfile::new(&Selection::new(&code, filter), &[SortKey::Symbol]).rows;
+    let cost = |row: FlatRow| {
+        (code.name(row.key.symbol.unwrap()).to_owned(), (row.own[0].weight + MS / 2) / MS)
+    };
+    rows.into_iter().map(cost).filter(|&(_, cost)| cost > 0).collect()
+}
+
+#[track_caller]
+fn assert_weighed(mut profile: Profile, weighting: Weighting, expected: &[(&str, u64)]) {
+    weighting.apply(&mut profile).unwrap();
+    let expected =
+        BTreeMap::from_iter(expected.iter().map(|&(name, cost)| (name.to_owned(), cost)));
+    assert_eq!(costs(&profile, &Filter::default()), expected);
+}
+
+#[test]
+fn each_number_of_running_threads_shares_its_own_time() {
+    // The weights could be cycles, at a higher clock rate while one thread runs alone.
+    let mut profile = testing::profile("parse 90 \n link 30 \n compile 160");
+    profile.samples.iter_mut().zip([1, 1, 4]).for_each(|(it, threads)| it.parallelism = threads);
+    profile.status.time_by_parallelism = vec![80 * MS, 3 * MS, 0, 40 * MS];
+    profile.activity = vec![Activity {
+        start: 0,
+        duration: 140 * MS,
+        blocked: 12 * MS,
+        runnable: 5 * MS,
+        running: 246 * MS,
+    }];
+    let idle = [("[all threads blocked]", 12), ("[waiting for a CPU]", 5), ("[unsampled]", 3)];
+    assert_weighed(
+        profile,
+        Weighting::Latency,
+        &[&[("parse", 60), ("link", 20), ("compile", 40)][..], &idle].concat(),
+    );
+}
+
+#[test]
+fn without_switches_the_times_of_samples_tell_latency() {
+    let mut profile = testing::profile("serial 1 \n parallel 1");
+    let [serial, parallel] = profile.samples[..] else { unreachable!() };
+    let at = |sample: Sample| move |ms| Sample { time: ms * MS, ..sample };
+    profile.samples =
+        (0..160).map(at(serial)).chain((0..4).flat_map(|_| 320..400).map(at(parallel))).collect();
+    profile.status.duration = 400 * MS;
+    assert_weighed(
+        profile,
+        Weighting::Latency,
+        &[("serial", 160), ("parallel", 80), ("[no thread sampled]", 160)],
+    );
+}
+
+/// The threads of [`with_waits`], each with one function.
+const THREADS: [&str; 4] = ["culprit", "first", "second", "worker"];
+
+/// A thread, when it waited, on which futex, and who woke it when.
+type Script = (usize, [u64; 2], u64, Option<(usize, u64)>);
+
+/// Times are milliseconds. A wait without a futex is a sleep.
+fn with_waits(waits: &[Script]) -> Profile {
+    let threads =
+        (1..).zip(THREADS).map(|(tid, name)| format!("thread 1 {tid} {name} \n {name} 1"));
+    let text = format!("event running \n event waiting \n {}", Vec::from_iter(threads).join("\n"));
+    let mut profile = testing::profile(&text);
+    (profile.run.off_cpu, profile.run.wakeups) = (true, Some(WakeupSource::Tracepoint));
+    profile.events.iter_mut().for_each(|event| event.unit = Unit::Nanoseconds);
+    let own = std::mem::take(&mut profile.samples);
+    for &(thread, [start, end], futex, waker) in waits {
+        let waker = waker.map(|(by, ms): (usize, u64)| Waker {
+            time: ms * MS,
+            thread: own[by].thread,
+            stack: own[by].stack,
+        });
+        let kind = if futex == 0 { WaitKind::Sleep } else { WaitKind::Lock };
+        profile.waits.push(Wait {
+            start: start * MS,
+            end: end * MS,
+            thread: own[thread].thread,
+            kind,
+            futex,
+            waker,
+        });
+        // A flush divides each wait.
+        let middle = start.midpoint(end);
+        let piece = |[from, to]: [u64; 2]| Sample {
+            time: to * MS,
+            weight: (to - from) * MS,
+            ..own[thread]
+        };
+        profile.samples.extend(
+            [[start, middle], [middle, end]].map(piece).into_iter().filter(|it| it.weight > 0),
+        );
+    }
+    profile.join_wall_clock();
+    profile
+}
+
+#[test]
+fn a_lock_that_passes_from_victim_to_victim_is_blamed_on_its_first_holder() {
+    // With one futex for the lock, and with one for each waiter.
+    for other in [8, 16] {
+        let waits = [
+            (1, [0, 52], 8, Some((0, 50))),
+            (2, [10, 56], other, Some((1, 55))),
+            (3, [0, 30], 0, None),
+        ];
+        let expected = [
+            ("culprit", 50 + 40),
+            ("first", 3),
+            ("[waiting for a CPU]", 2 + 2 + 1),
+            ("[timer]", 30),
+        ];
+        assert_weighed(with_waits(&waits), Weighting::Blame, &expected);
+    }
+}
+
+#[test]
+fn a_thread_that_takes_a_lock_out_of_turn_is_blamed_only_from_then_on() {
+    let waits = [(1, [0, 53], 8, Some((0, 50))), (2, [0, 52], 8, Some((3, 51)))];
+    assert_weighed(
+        with_waits(&waits),
+        Weighting::Blame,
+        &[("culprit", 100), ("worker", 1), ("[waiting for a CPU]", 4)],
+    );
+}
+
+#[test]
+fn a_row_of_waits_counts_each_once_and_only_within_the_filter() {
+    let profile = with_waits(&[
+        (1, [0, 40], 8, Some((0, 40))),
+        (1, [50, 60], 8, Some((0, 58))),
+        (1, [70, 75], 0, None),
+    ]);
+    let code = Code::new(&profile, Inlining::Shown);
+    let rows = |filter: &Filter| {
+        let rows = WaitTable::new(&Selection::new(&code, filter), true).rows.into_iter();
+        Vec::from_iter(rows.map(|it| {
+            (
+                it.kind,
+                it.total / MS,
+                it.count,
+                it.longest / MS,
+                it.wakers.first().map(|it| it.1 / MS),
+            )
+        }))
+    };
+    assert_eq!(
+        rows(&Filter::default()),
+        [(WaitKind::Lock, 50, 2, 40, Some(48)), (WaitKind::Sleep, 5, 1, 5, None)]
+    );
+    let times = std::iter::once(35 * MS..56 * MS).collect();
+    assert_eq!(
+        rows(&Filter { times, ..Filter::default() }),
+        [(WaitKind::Lock, 11, 2, 6, Some(11))]
+    );
+}
+
+#[test]
+fn the_functions_of_a_stack_tell_what_a_wait_is_for() {
+    for (stack, recorded, expected) in [
+        ("main;pthread_cond_wait@libc.so.6", WaitKind::Lock, Some(WaitKind::Condition)),
+        (
+            "main;pthread_cond_wait@libc.so.6;__lll_lock_wait@libc.so.6",
+            WaitKind::Lock,
+            Some(WaitKind::Lock),
+        ),
+        ("main;pthread_join@libc.so.6", WaitKind::Lock, Some(WaitKind::Child)),
+        ("main;LockAcquire;WaitLatch;epoll_wait@libc.so.6", WaitKind::Poll, Some(WaitKind::Lock)),
+        ("main;read_block;poll@libc.so.6", WaitKind::Poll, Some(WaitKind::Poll)),
+        ("start_thread@libc.so.6;pthread_cond_wait@libc.so.6", WaitKind::Lock, None),
+    ] {
+        let mut profile =
+            testing::profile(&format!("event running \n main 100 \n event waiting \n {stack} 100"));
+        let Sample { time: end, thread, .. } = profile.samples[1];
+        profile.waits.push(Wait {
+            start: end - 100 * MS,
+            end,
+            thread,
+            kind: recorded,
+            futex: 0,
+            waker: None,
+        });
+        let code = Code::new(&profile, Inlining::Shown);
+        let table = WaitTable::new(&Selection::new(&code, &Filter::default()), true);
+        assert_eq!(
+            (table.rows.first().map(|row| row.kind), table.idle > 0),
+            (expected, expected.is_none()),
+            "{stack}"
+        );
+    }
+}
+
+#[test]
+fn slow_calls_keep_their_own_samples_and_show_where_they_differ() {
+    let mut profile =
+        testing::profile("main;serve;parse 1 \n main;serve;lookup 1 \n calls main;serve 101");
+    let ([parse, lookup], CallCount { stack, thread, .. }) =
+        ([0, 1].map(|at| profile.samples[at]), profile.calls[0]);
+    profile.samples.clear();
+    for (start, length) in (0..100).map(|call| (100 * call, if call == 40 { 30 } else { 2 })) {
+        profile.timed_calls.push(TimedCall {
+            start: start * MS,
+            duration: length * MS,
+            stack,
+            thread,
+        });
+        let sample = |ms| Sample {
+            time: (start + ms) * MS,
+            ..if ms == 0 || ms == length { parse } else { lookup }
+        };
+        profile.samples.extend((0..=length).map(sample));
+    }
+    let filter = Filter { slower_than: Some(10 * MS), ..Filter::default() };
+    assert_eq!(
+        costs(&profile, &filter),
+        [("lookup".to_owned(), 29), ("parse".to_owned(), 1)].into()
+    );
+
+    let code = Code::new(&profile, Inlining::Shown);
+    let selection = Selection::new(&code, &filter);
+    let [times] = &CallTimes::all(&selection)[..] else { panic!("one function is timed") };
+    assert_eq!(
+        ([50, 99, 100].map(|it| times.percentile(it) / MS), times.unfinished),
+        ([2, 2, 30], 1)
+    );
+    assert_eq!(
+        Vec::from_iter(times.histogram().iter().map(|(it, calls)| (it.start / MS, *calls))),
+        [(2, 99), (5, 0), (10, 0), (20, 1)]
+    );
+    let contrast = times.contrast(&selection, 10 * MS).unwrap();
+    let extra =
+        |it: &Contrast| (it.function.map(|it| code.name(it)), (it.extra() / MS as f64).round());
+    assert_eq!(
+        [extra(&contrast), extra(&contrast.callees[0])],
+        [(Some("serve"), 28.0), (Some("lookup"), 28.0)]
+    );
+}
+
+proptest! {
+    #[test]
+    fn blame_keeps_the_total_of_any_waits(
+        waits in proptest::collection::vec((0..4usize, 1..50u64, 0..3u64, proptest::option::of((0..4usize, 0..900u64))), 0..60)
+    ) {
+        let mut ends = [0; 4];
+        let mut script = |(thread, length, futex, waker): (usize, u64, u64, _)| {
+            ends[thread] += length + 1;
+            (thread, [ends[thread] - length, ends[thread]], futex, waker)
+        };
+        let mut profile = with_waits(&Vec::from_iter(waits.iter().map(|&it| script(it))));
+        Weighting::Blame.apply(&mut profile).unwrap();
+        let total: u64 = profile.samples.iter().map(|sample| sample.weight).sum();
+        prop_assert_eq!(total, waits.iter().map(|wait| wait.1 * MS).sum::<u64>());
+    }
+}
