@@ -11,7 +11,7 @@ use crate::support::{Scratch, wait_until};
 const CARGO: &str = "env -u CARGO_TARGET_DIR CARGO_HOME=$PWD/home cargo rprof";
 
 fn workspace() -> Scratch {
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     scratch.run("sh $W/cargo/make");
     scratch
 }

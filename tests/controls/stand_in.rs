@@ -29,7 +29,7 @@ fn qt_creator_finds_every_dump_in_its_one_file() {
 
 #[test]
 fn qt_creator_gets_first_lines_and_events_that_it_does_not_rename() {
-    let Some(scratch) = &have(&["gcc"]).then(Scratch::new) else { return };
+    let Some(scratch) = &have(&["gcc"]).then(|| Scratch::new().on_clock()) else { return };
     let source =
         "#include \"busy.h\"\nKEEP void work(void)\n{\n\nSPIN(30);\n}\nint main() { work(); }";
     fs::write(scratch.path("lines.c"), source).unwrap();

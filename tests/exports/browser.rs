@@ -21,7 +21,7 @@ fn the_pages_work_in_firefox() {
 
 fn drive(browser: &str) {
     let Some(web) = web(&["node", browser]) else { return };
-    let scratch = Scratch::new();
+    let scratch = Scratch::new().on_clock();
     for (name, profile) in [
         ("varied", varied(&scratch)),
         ("hostile", hostile_to_markup()),

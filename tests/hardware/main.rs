@@ -20,7 +20,7 @@ const LOOP: &str = "./counts 50000000";
 
 /// A directory with `counts.c` built in it.
 fn with_counts() -> Scratch {
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     scratch.run("cc -O2 -g -static $W/perf/counts.c -o counts");
     scratch
 }

@@ -20,7 +20,7 @@ fn check_dlclose(user: &str, flags: &str) {
     if !user.is_empty() && !have_root() {
         return;
     }
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     scratch.run(&format!(
         "gcc -O2 $W/names/plugins.c -o program && {PLUGIN} {flags} -o plugin.so && cp $(command -v rprof) . \
          && objcopy --only-keep-debug plugin.so plugin.dbg && objcopy -S --add-gnu-debuglink plugin.dbg plugin.so"
@@ -59,7 +59,7 @@ fn programs_that_were_built_run_and_deleted() {
     if !have(&["gcc"]) {
         return;
     }
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     let script = "for name in one two three; do gcc -O2 -g -DLEAF=$name $W/names/chain.c -o passing \
         && ./passing && read line && rm passing; done; echo deleted; read line";
     let mut recorder = scratch.start(&format!("rprof record sh -c '{script}'"));
@@ -76,7 +76,7 @@ fn a_library_that_is_mapped_stays_open_however_long_it_rests() {
     if !have(&["gcc", "setpriv"]) || !have_root() {
         return;
     }
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     scratch.run(&format!("{} && cp $(command -v rprof) .", super::symbols::BUILD_LIBRARY));
     // Once the other program is closed, so would the library be.
     let script = "cp /bin/sleep other; ./other 0.2 && echo ready; ./program wait";
@@ -96,7 +96,7 @@ fn the_target_can_unmount() {
     if !have(&["gcc", "unshare"]) || !have_root() {
         return;
     }
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     scratch.run("mkdir mounted && gcc -O2 -g $W/names/chain.c -o program");
     let script = "mount -t tmpfs none mounted && cp program mounted && mounted/program \
         && until grep -q leaf folded; do rprof convert --folded -o - > folded; sleep 0.1; done \
@@ -110,7 +110,7 @@ fn a_mount_namespace_ends_with_its_processes_though_others_share_its_libraries()
     if !have(&["gcc", "unshare"]) || !have_root() {
         return;
     }
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     scratch.run(super::symbols::BUILD_LIBRARY);
     let script = "unshare --mount ./program wait; ./program wait";
     let mut recorder = scratch.start(&format!("rprof record sh -c '{script}'"));

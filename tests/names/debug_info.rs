@@ -85,7 +85,7 @@ fn a_fifo_in_place_of_a_debug_file_does_not_block() {
     if !have(&["gcc"]) {
         return;
     }
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     scratch.run("gcc -O2 $W/names/chain.c -o program && mkfifo program.debug");
     scratch.run("timeout 100 rprof record ./program");
     Recording::load(&scratch).assert_calls("main;outer;leaf");

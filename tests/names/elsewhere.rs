@@ -21,7 +21,7 @@ const IN_PROGRAM: &str = "-rdynamic -fno-ipa-icf $W/names/library.c";
 const IN_LIBRARY: &str = "-Wl,--no-as-needed -L. -lwork -Wl,-rpath,$PWD";
 
 fn check_moved(work: &str, flags: &str, memory: &str) {
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     scratch.run(&format!(
         "gcc -O2 {flags} -fPIC -shared $W/names/library.c -o libwork.so \
          && gcc -O2 {flags} $W/names/moved_text.c {work} -o program"
@@ -61,7 +61,7 @@ fn generated_code_gets_no_names_from_a_library_that_was_there() {
     if !have(&["gcc"]) {
         return;
     }
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     scratch.run(
         "gcc -O2 $W/names/plugins.c -o program && gcc -O2 -fPIC -shared $W/names/library.c -o plugin.so \
          && echo ./plugin.so generate | rprof record ./program",
@@ -71,7 +71,7 @@ fn generated_code_gets_no_names_from_a_library_that_was_there() {
 }
 
 fn check_embedded(outer: &str, flags: &str) {
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     let build =
         format!("gcc -O2 -g {flags} -fPIC -shared -nostdlib -e work $W/names/freestanding.c");
     scratch.run(&format!(
@@ -101,7 +101,7 @@ fn check_private_mount(flags: &str) {
     if File::open("/dev/fuse").is_err() {
         return skip("there is no FUSE");
     }
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     scratch.run(&format!(
         "mkdir files mounted && cd files && gcc -O2 -g {flags} $W/names/chain.c -o program \
          && objcopy --only-keep-debug program program.debug \
@@ -130,7 +130,7 @@ fn check_debug_link(owner: u32, is_read: bool) {
     if !have_root() {
         return;
     }
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     scratch.run(&format!(
         "gcc -O2 -g $W/names/chain.c -o full && strip full -o program && mkdir -m 700 private \
          && mv full private/program.debug && chown -R {owner} private \
@@ -153,7 +153,7 @@ fn call_frames_come_from_a_debug_file_before_any_walk() {
     if !have(&["gcc"]) {
         return;
     }
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     scratch.run(
         "gcc -O2 -g -fno-asynchronous-unwind-tables $W/names/chain.c -o full && strip full -o program \
          && mkdir symbols && objcopy --only-keep-debug full symbols/program.debug",

@@ -136,7 +136,7 @@ fn a_container_has_its_own_pids_and_its_own_tmp() {
     if !have(&["gcc", "unshare"]) || !have_root() {
         return;
     }
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     scratch.run(BUILD);
     let script = "mount -t tmpfs none /tmp && exec ./program late";
     let mut target = scratch.start(&format!("unshare --mount --pid --kill-child sh -c '{script}'"));
@@ -149,7 +149,7 @@ fn a_container_has_its_own_pids_and_its_own_tmp() {
 }
 
 fn check_runtime(command: &str, function: &str, line: Option<u32>) {
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     scratch.run(&format!("rprof record {command}"));
     let recording = Recording::load(&scratch);
     let _map = PerfMap::of(recording.0.run.pids[0]);

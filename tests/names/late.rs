@@ -15,7 +15,7 @@ fn build(scratch: &Scratch) {
 }
 
 fn check(deliver: &str, option: &str, calls: &str) {
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     build(&scratch);
     scratch.run(&format!("rprof record ./program && rm program && {deliver}"));
     let folded = scratch.run(&format!("rprof convert --folded -o - {option} later")).stdout;
@@ -53,7 +53,7 @@ fn record_asks_debuginfod_and_leaves_the_file_in_the_usual_cache() {
     if !have(&["gcc", "dwz", "debuginfod", "curl", "ip", "unshare"]) || !have_root() {
         return;
     }
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     build(&scratch);
     // The shared file is not where the link says, so it has to be fetched too.
     scratch
@@ -71,7 +71,7 @@ fn reading_a_recording_asks_debuginfod() {
     if !have(&["gcc", "debuginfod", "curl", "ip", "unshare"]) || !have_root() {
         return;
     }
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     build(&scratch);
     scratch.run("rprof record ./program && rm program && mv full later");
     let folded = with_debuginfod(&scratch, "rprof convert --folded -o -");
@@ -83,7 +83,7 @@ fn a_silent_server_is_given_up_on() {
     if !have(&["gcc"]) {
         return;
     }
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     build(&scratch);
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     let finished = scratch.run(&format!(

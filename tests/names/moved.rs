@@ -8,7 +8,7 @@ const BUILD: &str = "gcc -O2 -g $W/names/chain.c -o program";
 
 /// `before` and `during` change the files, as the program waits.
 fn check(flags: &str, before: &str, during: &str) {
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     scratch.run(&format!("{BUILD} {flags}"));
     let mut target = start_ready(&scratch, "./program wait");
     let rebuild = format!("rebuild() {{ {BUILD} {flags} -DLEAF=wrong; }}");
@@ -34,7 +34,7 @@ fn check_as_user(build: &str, command: &str, calls: &str) {
     if !have_root() {
         return;
     }
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     scratch.run(&format!("{BUILD_LIBRARY} && {build} && cp $(command -v rprof) ."));
     let target = start_ready(&scratch, &format!("{AS_NOBODY} {command}"));
     scratch.run("rm program libwork.so");
@@ -54,7 +54,7 @@ fn debug_files_are_found_in_the_targets_mount_namespace() {
     if !have(&["gcc", "unshare"]) || !have_root() {
         return;
     }
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     scratch.run(&format!("{BUILD} -Wl,--build-id=0x0123456789abcdef && mkdir inside"));
     let script = "mount -t tmpfs none inside && mount -t tmpfs none /usr/lib/debug \
         && mkdir -p /usr/lib/debug/.build-id/01 && strip program -o inside/program \
@@ -68,7 +68,7 @@ fn a_file_on_overlayfs_is_known_by_its_inode() {
     if !have(&["gcc", "unshare"]) || !have_root() {
         return;
     }
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     scratch.run(&format!("{BUILD} -Wl,--build-id=none && mkdir lower upper merged"));
     scratch.run(
         "unshare --mount sh -c 'mount -t tmpfs none lower && cp program lower \
@@ -82,7 +82,7 @@ fn a_library_that_is_overwritten_in_place_lends_no_names() {
     if !have(&["gcc"]) {
         return;
     }
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     scratch.run(&format!(
         "{BUILD_LIBRARY} && gcc -O2 -Dexported=wrong -Dunexported=worse -fPIC -shared $W/names/library.c -o other.so"
     ));

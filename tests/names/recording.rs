@@ -19,7 +19,7 @@ pub struct Recording(pub Profile);
 impl Recording {
     /// Runs `build`, and records the `program` that it makes.
     pub fn of(build: &str) -> Self {
-        let scratch = Scratch::with_default_event();
+        let scratch = Scratch::new();
         scratch.run(&format!("{build} && rprof record ./program"));
         Self::load(&scratch)
     }

@@ -33,7 +33,7 @@ fn names<'a>(
 
 /// `last` is the offset of a stub's last instruction, or near it.
 fn check_stubs(flags: &str, last: u64, expected: &[&str]) {
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     let listing = scratch.run(&format!(
         "gcc -O1 {flags} $W/names/stubs.c -o program && objdump --disassemble=calls program"
     ));
@@ -75,7 +75,7 @@ table! { check_stubs:
 
 /// Names the symbols that match `pattern`, once `afterwards` has run.
 fn check_pieces(build: &str, pattern: &str, afterwards: &str, expected: &[&str]) {
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     let symbols = scratch
         .run(&format!("{build} -o program && nm program | grep -E '{pattern}' && {afterwards}"));
     let addresses = symbols.stdout.lines().filter_map(|line| line.split(' ').next());

@@ -30,7 +30,7 @@ fn a_stripped_function_is_known_by_its_start() {
     if !have(&["gcc"]) {
         return;
     }
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     let symbol = scratch.run(&format!("{BUILD_LIBRARY} && nm libwork.so | grep unexported")).stdout;
     scratch.run("strip libwork.so && rprof record ./program");
     let recording = Recording::load(&scratch);

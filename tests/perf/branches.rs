@@ -175,7 +175,7 @@ fn an_lbr_call_stack_gives_the_callers() {
 
 #[test]
 fn one_line_says_why_there_are_no_jumps() {
-    let scratch = Scratch::new();
+    let scratch = Scratch::new().on_clock();
     for flag in ["-b", "-j any_call,u"] {
         let refused = scratch.try_run(&format!("rprof record {flag} touch ran"));
         assert!(refused.stderr.contains("cannot record branches: "), "{}", refused.stderr);

@@ -18,7 +18,7 @@ fn check_calls(tools: &[&str], compiler: &str) {
     if !have(tools) {
         return;
     }
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     scratch.run(&format!("{compiler} -fno-builtin -pthread $W/stacks/calls.c -o calls"));
     scratch.run("rprof record -F 4000 ./calls");
     let recording = scratch.recording();
@@ -59,7 +59,7 @@ toolchains! {
 
 #[test]
 fn assembly_with_missing_or_wrong_cfi() {
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     scratch.run("cc -O2 -fno-omit-frame-pointer $W/stacks/assembly.c -o assembly");
     scratch.run("rprof record -F 4000 ./assembly");
     let recording = scratch.recording();
@@ -76,7 +76,7 @@ fn assembly_of_openssl() {
     if !have(&["openssl"]) {
         return;
     }
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     scratch.run("rprof record openssl speed -seconds 1 -bytes 4096 sha256 rsa2048");
     let recording = scratch.recording();
     recording.assert_whole(99, &recording.0.samples);
@@ -84,7 +84,7 @@ fn assembly_of_openssl() {
 
 #[test]
 fn plugins_that_take_turns_at_one_address() {
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     for (name, frame) in [("first", 200), ("second", 900)] {
         scratch.run(&format!(
             "cc -O2 -shared -fPIC -DNAME={name} -DFRAME={frame} $W/stacks/plugin.c -o {name}.so"
@@ -103,7 +103,7 @@ fn plugins_that_take_turns_at_one_address() {
 
 #[test]
 fn the_other_modes_claim_no_more_than_they_know() {
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     scratch.run("cc -O0 -fno-builtin -pthread $W/stacks/calls.c -o calls");
     let record = |mode: &str| {
         scratch.run(&format!("rprof record --call-graph {mode} ./calls"));

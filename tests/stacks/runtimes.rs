@@ -7,7 +7,7 @@ fn check_go(user: User) {
     if !have(&["go"]) {
         return;
     }
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     scratch.run("go build -o mixed $W/stacks/mixed.go");
     let Some(recording) = record_as(user, &scratch, "./mixed") else { return };
     recording.assert_callers(&[
@@ -40,7 +40,7 @@ fn check_stripped_go(flags: &str) {
     if !have(&["go"]) {
         return;
     }
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     scratch.run(&format!("go build -ldflags='-s -w' {flags} -o mixed $W/stacks/mixed.go"));
     scratch.run("rprof record ./mixed");
     let recording = scratch.recording();
@@ -63,7 +63,7 @@ fn a_go_function_without_a_frame_is_no_root() {
     if !have(&["go"]) {
         return;
     }
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     scratch.run("go build -o barrier $W/stacks/barrier.go && rprof record ./barrier");
     let recording = scratch.recording();
     let whole = recording.0.samples.iter().filter(|sample| recording.is_whole(sample));
@@ -91,7 +91,7 @@ fn node() {
     if !have(&["node"]) {
         return;
     }
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     let node = "node --perf-basic-prof --no-turbo-inlining $W/stacks/mixed.js";
     scratch.run(&format!("rprof record -F 2000 {node}"));
     let recording = scratch.recording();
@@ -105,7 +105,7 @@ fn java() {
     if !have(&["java", "javac"]) {
         return;
     }
-    let scratch = Scratch::with_default_event();
+    let scratch = Scratch::new();
     scratch.run("javac -d . $W/stacks/Mixed.java");
     scratch.run(
         "rprof record -F 2000 java -XX:+PreserveFramePointer -XX:-Inline \

@@ -10,12 +10,14 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use costs::Folded;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 pub use recording::Recording;
+use rprof_sampler::live::real_counters;
 use time_limit::TimeLimit;
 
 /// Says that the current test leaves something out. It bypasses the harness's capture, so that
@@ -67,14 +69,14 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    /// It samples time, which means the same with and without hardware counters.
+    /// It samples cycles wherever there is a PMU, as users do.
     pub fn new() -> Self {
         Self::with_limit(time_limit::LIMIT)
     }
 
-    /// For tests that weigh no time. They sample cycles wherever there is a PMU.
-    pub fn with_default_event() -> Self {
-        Self { event: "", ..Self::new() }
+    /// For tests that weigh time.
+    pub fn on_clock(self) -> Self {
+        Self { event: "cpu-clock", ..self }
     }
 
     pub fn with_limit(limit: Duration) -> Self {
@@ -82,7 +84,9 @@ impl Scratch {
         // Tests that run as root also run commands here as an ordinary user.
         fs::set_permissions(dir.path(), fs::Permissions::from_mode(0o1777)).unwrap();
         let limit = TimeLimit::new(dir.path().canonicalize().unwrap(), limit);
-        Self { dir, _limit: limit, event: "cpu-clock" }
+        // Without a PMU the clock is the default, and naming it spares each run the notice.
+        static HAS_PMU: LazyLock<bool> = LazyLock::new(|| !real_counters(false, true).is_empty());
+        Self { dir, _limit: limit, event: if *HAS_PMU { "" } else { "cpu-clock" } }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
