@@ -9,7 +9,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::latency::RUNNABLE;
 use super::waits::WaitIndex;
@@ -57,10 +57,12 @@ impl<'a> Blame<'a> {
         let mut index = WaitIndex::new(code);
         // Whoever gave a worker its task did not make it hold anything.
         let mut is_for_work = vec![false; profile.waits.len()];
+        let mut idle_threads = FxHashSet::default();
         for sample in profile.samples.iter().filter(|sample| sample.is_wait) {
             if let Some(at) = index.wait_of(sample) {
                 is_for_work[at] |= index.is_in_scheduler(sample);
             }
+            idle_threads.extend(index.is_idle_throughout(sample).then_some(sample.thread));
         }
         let (mut by_tid, mut by_futex) =
             (FxHashMap::<_, Vec<_>>::default(), FxHashMap::<_, Vec<_>>::default());
@@ -68,6 +70,12 @@ impl<'a> Blame<'a> {
             let (thread, Some(waker)) = (&profile.threads[wait.thread], wait.waker) else {
                 continue;
             };
+            // A supervisor that passes a signal on has not been at work in the meantime.
+            if idle_threads.contains(&waker.thread)
+                && profile.threads[waker.thread].pid != thread.pid
+            {
+                continue;
+            }
             let wakeup = Wakeup { waker, tid: thread.tid, end: wait.end };
             by_tid.entry(thread.tid).or_default().push(wakeup);
             if wait.futex != 0 {

@@ -137,6 +137,15 @@ fn a_thread_that_takes_a_lock_out_of_turn_is_blamed_only_from_then_on() {
 }
 
 #[test]
+fn an_idle_process_that_passes_a_signal_on_is_not_blamed_for_a_lock() {
+    let waits =
+        [(1, [0, 50], 8, Some((0, 50))), (0, [39, 40], 16, Some((3, 40))), (3, [0, 60], 0, None)];
+    let mut profile = with_waits(&waits);
+    (profile.threads[3].pid, profile.waits[2].kind) = (2, WaitKind::Poll);
+    assert_weighed(profile, Weighting::Blame, &[("culprit", 50), ("worker", 1)]);
+}
+
+#[test]
 fn a_row_of_waits_counts_each_once_and_only_within_the_filter() {
     let profile = with_waits(&[
         (1, [0, 40], 8, Some((0, 40))),

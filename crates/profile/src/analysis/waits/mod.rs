@@ -70,14 +70,14 @@ impl<'a> WaitIndex<'a> {
         matches!(self.describe(sample), (WaitKind::Condition | WaitKind::Poll, true))
     }
 
-    /// The same, or whether the thread does nothing but wait here for something to do.
+    /// Whether the thread does nothing but wait here for something to do.
+    pub fn is_idle_throughout(&mut self, sample: &Sample) -> bool {
+        self.only_stacks[sample.thread] == Some(sample.stack)
+            && matches!(self.kind(sample), WaitKind::Condition | WaitKind::Poll | WaitKind::Signal)
+    }
+
     pub fn is_idle(&mut self, sample: &Sample) -> bool {
-        self.is_in_scheduler(sample)
-            || self.only_stacks[sample.thread] == Some(sample.stack)
-                && matches!(
-                    self.kind(sample),
-                    WaitKind::Condition | WaitKind::Poll | WaitKind::Signal
-                )
+        self.is_in_scheduler(sample) || self.is_idle_throughout(sample)
     }
 
     fn describe(&mut self, sample: &Sample) -> (WaitKind, bool) {
