@@ -9,6 +9,7 @@ import peers
 import sampling
 import scale
 import slowdown
+import waits
 from programs import PROGRAMS
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -24,6 +25,7 @@ def main() -> None:
     instead.add_argument("--scale", action="store_true", help="instead, commands on large inputs")
     instead.add_argument("--accuracy", action="store_true", help="instead, errors in known shares")
     instead.add_argument("--slowdown", action="store_true", help="instead, the cost to the target")
+    instead.add_argument("--waits", action="store_true", help="instead, that of a wait or a call")
     arguments = parser.parse_args()
     if not arguments.rprof:
         subprocess.run(["cargo", "build", "--release", "--locked"], cwd=ROOT, check=True)
@@ -34,6 +36,8 @@ def main() -> None:
         accuracy.run(executable, arguments.runs)
     elif arguments.slowdown:
         slowdown.run(executable, arguments.runs)
+    elif arguments.waits:
+        waits.run(executable, arguments.runs)
     elif arguments.scale:
         scale.run(executable)
     else:

@@ -7,12 +7,12 @@ from collections import Counter
 from pathlib import Path
 from statistics import median
 
-from harness import prepare, print_table
+from harness import ORDINARY_USER, prepare, print_table
 from profilers import PEERS, Profiler, rprof
 from programs import WORKLOADS
 
 KNOWN = WORKLOADS.parents[2] / "tests/workloads/shares/known.c"
-ORDINARY_USER = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+
 
 CASES = {
     "Threads of 0.5 ms beside their parent": "threads 500 1000",

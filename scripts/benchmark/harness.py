@@ -10,6 +10,7 @@ from programs import WORKLOADS
 
 # Long enough for any profiler to attach. They are idle for the rest of it.
 ATTACH_SECONDS = 1.5
+ORDINARY_USER = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 
 
 class Process:
