@@ -28,7 +28,7 @@ fn check(scratch: &Scratch, rprof: &str, command: &str) {
         "{report} {:?}",
         blame.0
     );
-    std::io::stderr().write_all(format!("{report}\n").as_bytes()).unwrap();
+    eprintln!("{report}");
 }
 
 #[test]

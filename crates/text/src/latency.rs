@@ -26,22 +26,23 @@ pub fn advice(profile: &Profile) -> Option<String> {
     let parts = [
         is_serial.then(|| {
             format!(
-                "{} with one thread running alone, on {} of the CPU time",
+                "one thread ran alone for {}, on {} of the CPU time",
                 percent(serial, total),
                 percent(serial, running)
             )
         }),
         is_blocked.then(|| {
             format!(
-                "{} with all threads blocked (record with --off-cpu to see where)",
+                "all threads were blocked for {} (record with --off-cpu to see where)",
                 percent(blocked, total)
             )
         }),
-        is_notable(runnable).then(|| format!("{} waiting for a CPU", percent(runnable, total))),
+        is_notable(runnable)
+            .then(|| format!("{} went to waiting for a CPU", percent(runnable, total))),
     ];
     let parts = Vec::from_iter(parts.into_iter().flatten());
     (!parts.is_empty() && profile.weighting.is_none())
-        .then(|| format!("--latency weighs by elapsed time, which went {}.", parts.join("; ")))
+        .then(|| format!("Of the elapsed time, {}. --latency weighs by that.", parts.join("; ")))
 }
 
 /// What follows the total.

@@ -65,7 +65,7 @@ impl Args {
             say("this machine has no hardware counters, or you may not use them");
         }
         if !machine.shows_tracepoints() && (self.filters.is_empty() || listed.is_empty()) {
-            say("tracepoints are listed only for root, and with tracefs mounted");
+            say("tracepoints are not listed: /sys/kernel/tracing is not mounted, or is root's");
         }
         ensure!(!listed.is_empty() || lacks_hardware, "no event matches");
         Ok(())

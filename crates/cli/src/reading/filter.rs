@@ -116,6 +116,10 @@ impl Args {
             self.slower_than.is_none() || !profile.timed_calls.is_empty(),
             "no call was timed: record with --time-calls=FUNCTION"
         );
+        ensure!(
+            !self.no_idle || profile.run.off_cpu || profile.weighting.is_some(),
+            "--no-idle leaves out waits, and there are none: record with --off-cpu"
+        );
         let (start, duration) = (profile.run.clock_start, profile.status.duration);
         let in_nanoseconds = |span| in_recording(span, start..start.saturating_add(duration));
         Ok(Filter {

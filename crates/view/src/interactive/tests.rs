@@ -289,6 +289,20 @@ fn switches_change_the_numbers() {
 }
 
 #[test]
+fn one_key_chooses_which_time_counts_and_another_lists_the_waits() {
+    let mut profile =
+        testing::profile("event running \n main;work:2 25 \n event waiting \n main;nap 75");
+    profile.run.off_cpu = true;
+    profile.events.iter_mut().for_each(|event| event.unit = rprof_profile::Unit::Nanoseconds);
+    profile.join_wall_clock();
+    let screen = |typed| play(profile.clone(), (80, 16), keys(typed)).join("\n");
+    assert!(screen("").contains("75.0%  nap"), "{}", screen(""));
+    assert!(screen("wgj\n").contains("100.0%  work"), "{}", screen("wgj\n"));
+    assert!(screen("wgjj\n").contains("100.0%  nap"), "{}", screen("wgjj\n"));
+    assert!(screen("W").contains("75.0 ms"), "{}", screen("W"));
+}
+
+#[test]
 fn a_live_view_keeps_its_place() {
     let grown = testing::profile(&format!("{STACKS} \n run;inflate@libz.so 1"));
     let inputs = keys("1j3").chain([Input::Grown(Box::new(grown))]).chain(keys("2"));
@@ -301,7 +315,7 @@ fn a_live_view_keeps_its_place() {
 proptest! {
     #[test]
     fn any_keys_in_any_window_give_plain_text_that_fits(
-        typed in "[0-7ajjkhlgGnNsetpoicz%<*?/\\[\\]\n\n\t\x1b\x08 名]{0,40}",
+        typed in "[0-7ajjkhlgGnNsetpoiczwW%<*?/\\[\\]\n\n\t\x1b\x08 名]{0,40}",
         size in (1..130usize, 1..30usize),
         stacks in prop::sample::select(&[STACKS, "", "...;?;f\x1b[2J名前;g\u{9b} 1 \n 2"][..]),
     ) {
