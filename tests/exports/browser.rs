@@ -24,6 +24,7 @@ fn drive(browser: &str) {
     let scratch = Scratch::new().on_clock();
     for (name, profile) in [
         ("varied", varied(&scratch)),
+        ("layered", testing::profile(LAYERED)),
         ("hostile", hostile_to_markup()),
         ("waits", waits()),
         ("early", early_wait()),
@@ -40,8 +41,30 @@ fn drive(browser: &str) {
         fs::copy(saved(&profile).path("rprof.data"), scratch.path(name)).unwrap();
     }
     fs::write(scratch.path("cycle"), CYCLE).unwrap();
+    record_times(&scratch);
     scratch.run(&format!("node '{}/test/all.js' {browser} >&2", web.display()));
 }
+
+/// Waits with their wakers, timed calls, and processes that differ only in their arguments.
+fn record_times(scratch: &Scratch) {
+    scratch.run("cc -O2 -g -w -pthread $W/times/holders.c -o holders");
+    scratch.run("c++ -O2 -g -w $W/times/calls.cc -o calls");
+    scratch.run("rprof record -o locks --off-cpu ./holders mutex");
+    scratch.run("rprof record -o requests --time-calls=request ./calls request");
+    let steps = "./calls forwards & ./calls recurses; wait; ./calls jumps '<img src=x>'; true";
+    scratch.run(&format!("rprof record -e cpu-clock -o build sh -c \"{steps}\""));
+}
+
+/// Libraries before, between and after the project's functions, and stacks without those.
+const LAYERED: &str = "
+    _start@libc.so;main:3;sort@libc.so;merge@libc.so;compare:7 30
+    _start@libc.so;main:3;sort@libc.so;merge@libc.so;__memcpy_avx_unaligned@libc.so 20
+    _start@libc.so;main:4;+save:9;deflate@libz.so;fill@libz.so;malloc@libc.so;+bin 25
+    _start@libc.so;main:4;+save:9 5
+    thread 100 101 worker
+    start_thread@libc.so;main:3;sort@libc.so;merge@libc.so 12
+    start_thread@libc.so;collect@libgc.so;mark@libgc.so 6
+    ...;merge@libc.so;compare:8 2";
 
 /// With source files, and a second event.
 fn varied(sources: &Scratch) -> Profile {
@@ -60,6 +83,8 @@ fn waits() -> Profile {
     let text = format!("event {RUNNING}\nmain 0\nmain;work 500\nevent {WAITING}\nmain;wait 500");
     let mut profile = testing::profile(&text);
     profile.events.iter_mut().for_each(|event| event.unit = Unit::Nanoseconds);
+    // Time that was measured, and not sampled, covers its length.
+    profile.samples[1].count = 0;
     profile.run.off_cpu = true;
     profile
 }

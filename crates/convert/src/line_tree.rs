@@ -35,9 +35,12 @@ pub struct LineTree {
 
 impl LineTree {
     pub fn new(selection: &Selection) -> Self {
-        let code = selection.code();
+        Self::of_stacks(selection.code(), &Vec::from_iter(selection.stacks().map(|it| it.1)))
+    }
+
+    pub fn of_stacks(code: &Code, selected: &[StackId]) -> Self {
         let profile = code.profile();
-        let needed = needed_stacks(selection);
+        let needed = needed_stacks(&profile.stacks, selected);
         let mut builder = Builder {
             code,
             places: Table::default(),
@@ -60,7 +63,7 @@ impl LineTree {
             let call = |parent, &place: &u32| builder.node(Node { parent, place });
             ends[id] = places.iter().fold(ends[stack.parent], call);
         }
-        let stand_ins = selection.stacks().filter_map(|(_, id, _)| {
+        let stand_ins = selected.iter().filter_map(|&id| {
             let unknown = (id.index() < Stacks::ROOTS).then_some(PseudoFrame::Unknown);
             let frame = unknown.or((ends[id] == TOP).then_some(PseudoFrame::Outside))?;
             Some((id, builder.pseudo_frame(ends[id], frame)))
@@ -100,10 +103,9 @@ pub fn shown_sites<'c>(code: &'c Code, frame: FrameId) -> &'c [Site] {
 }
 
 /// The selected stacks and those of their callers.
-fn needed_stacks(selection: &Selection) -> IndexVec<StackId, bool> {
-    let stacks = &selection.code().profile().stacks;
+fn needed_stacks(stacks: &Stacks, selected: &[StackId]) -> IndexVec<StackId, bool> {
     let mut needed = IndexVec::from_vec(vec![false; stacks.id_count()]);
-    selection.stacks().for_each(|(_, id, _)| needed[id] = true);
+    selected.iter().for_each(|&id| needed[id] = true);
     for (id, stack) in stacks.iter().rev() {
         needed[stack.parent] |= needed[id];
     }

@@ -1,5 +1,7 @@
 //! The timeline's axis: the selected time, in equal slots.
 
+use std::ops::Range;
+
 use rprof_profile::analysis::Selection;
 use serde::Serialize;
 
@@ -31,6 +33,11 @@ impl Axis {
         let step = steps.find(|step| end / step - start / step < MOST_SLOTS);
         let step = step.expect("steps grow without end");
         Self { step, first: start / step, slots: end / step - start / step + 1 }
+    }
+
+    /// In nanoseconds.
+    pub fn span(&self) -> Range<u64> {
+        self.first * self.step..(self.first + self.slots).saturating_mul(self.step)
     }
 
     /// The place on the axis of a slot of the recording. A wait that began before the recording is

@@ -2,9 +2,14 @@
 //! `web/viewer`, where `data.js` reads what is written here.
 
 mod axis;
+mod folds;
+mod processes;
 mod samples;
 mod sources;
 mod tables;
+mod timed_calls;
+mod waits;
+mod weightings;
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
@@ -16,7 +21,9 @@ use base64::write::EncoderWriter;
 use rprof_profile::analysis::Selection;
 use rprof_text::source::SourceLocator;
 
+use self::folds::Folds;
 use self::samples::Samples;
+pub use self::weightings::weigh;
 use crate::bytes::{gzip, push_varint};
 use crate::line_tree::LineTree;
 
@@ -30,26 +37,31 @@ const PAGE: &str = include_str!("../../web/viewer/page.html");
 const STYLE: &str = concat!(
     include_str!("../../web/viewer/page.css"),
     include_str!("../../web/viewer/views.css"),
+    include_str!("../../web/viewer/lists.css"),
     include_str!("../../web/viewer/panels.css"),
 );
 const MODULES: &[(&str, &str)] = &modules!(
-    "boxes" "branches" "costs" "data" "dom" "edges" "flame" "graph" "keys" "labels" "lanes" "layers"
-    "link" "look" "main" "nodes" "panel" "pattern" "reasons" "relatives" "source" "state" "subgraph"
-    "table" "timeline" "treemap" "unpack"
+    "boxes" "branches" "calls" "costs" "data" "dom" "edges" "flame" "graph" "hottest" "keys"
+    "labels" "lanes" "layers" "lines" "link" "look" "main" "nodes" "panel" "pattern" "processes"
+    "reasons" "relatives" "source" "state" "subgraph" "table" "timeline" "treemap" "trees" "unpack"
+    "waits"
 );
 
 /// Writes the page. All text from the profile is inside its compressed data, so none is markup.
 /// Returns the source files that it quotes, which are none without `files`.
+///
+/// `weighed` are the same filter's selections of the profiles that [`weigh`] gave.
 pub fn write(
     out: &mut impl Write,
     selection: &Selection,
+    weighed: &[Selection],
     files: Option<&SourceLocator>,
 ) -> io::Result<BTreeSet<PathBuf>> {
     let (head, body) = PAGE.split_once("</head>").expect("the page has a head");
     writeln!(out, "{head}<style>\n{STYLE}</style>\n</head>{body}")?;
     write!(out, r#"<script id="data" type="application/gzip">"#)?;
     let mut encoder = EncoderWriter::new(&mut *out, &STANDARD);
-    let quoted = gzip(&mut encoder, |out| write_data(out, selection, files))?;
+    let quoted = gzip(&mut encoder, |out| write_data(out, selection, weighed, files))?;
     let out = encoder.finish()?;
     writeln!(out, "</script>\n<script type=\"importmap\">{}</script>", import_map())?;
     writeln!(out, "<script type=\"module\">import \"#main\";</script>\n</body>\n</html>")?;
@@ -60,15 +72,20 @@ pub fn write(
 fn write_data(
     out: &mut impl Write,
     selection: &Selection,
+    weighed: &[Selection],
     files: Option<&SourceLocator>,
 ) -> io::Result<BTreeSet<PathBuf>> {
-    let tree = LineTree::new(selection);
-    let samples = Samples::new(selection, &tree);
-    let tables = tables::of(selection, &tree, &samples, files);
+    let all = std::iter::once(selection).chain(weighed);
+    let stacks = Vec::from_iter(all.flat_map(Selection::stacks).map(|it| it.1));
+    let mut tree = LineTree::of_stacks(selection.code(), &stacks);
+    let folds = Folds::new(selection, &stacks, &mut tree);
+    let samples = Samples::new(selection, weighed, &tree);
+    let tables = tables::of(selection, weighed, (&tree, &folds), &samples, files);
     serde_json::to_writer(&mut *out, &tables)?;
     writeln!(out)?;
     tree_columns(&tree)
         .iter()
+        .chain(folds.columns.as_flattened())
         .chain(&samples.columns)
         .try_for_each(|column| out.write_all(column))?;
     Ok(tables.files.into_iter().filter_map(|file| file.quoted).collect())

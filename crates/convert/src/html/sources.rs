@@ -16,6 +16,7 @@ const LONGEST_LINE: usize = 400;
 #[derive(Serialize)]
 pub struct Excerpt {
     path: String,
+    short: String,
     lines: BTreeMap<u32, String>,
     problem: Option<String>,
     /// The file that the lines are from, if there are any.
@@ -51,6 +52,7 @@ impl Excerpt {
         };
         let lines: BTreeMap<_, _> = (1..).zip(lines).filter(is_near).map(cut).collect();
         let quoted = origin.filter(|_| !lines.is_empty());
-        Self { path: plain(path).into_owned(), lines, problem, quoted }
+        let [path, short] = [path, shorten::path(path)].map(|it| plain(it).into_owned());
+        Self { path, short, lines, problem, quoted }
     }
 }

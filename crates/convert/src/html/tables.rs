@@ -4,20 +4,23 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use rprof_profile::analysis::{
-    CallGraph, Code, Costs, Selection, Separation, SourceLine, StackTree, SymbolId, plain,
+    CallGraph, Code, Costs, HotLine, Selection, Separation, Site, SourceLine, StackTree, SymbolId,
+    plain,
 };
 use rprof_profile::{FileId, Library, LibraryId, Thread, Unit, Unwinding, WALL_CLOCK};
-use rprof_text::quality;
 use rprof_text::source::SourceLocator;
+use rprof_text::{latency, quality, shorten};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::axis::Axis;
+use super::folds::Folds;
 use super::samples::Samples;
 use super::sources::Excerpt;
+use super::{processes, timed_calls, waits, weightings};
 use crate::appearance::{self, hash, hue, shade, short_name};
-use crate::line_tree::LineTree;
+use crate::line_tree::{FunctionLine, LineTree};
 use crate::table::Table;
 
 /// The tables that can be long are not made into a `Value`.
@@ -25,12 +28,21 @@ use crate::table::Table;
 pub struct Tables<'a> {
     #[serde(flatten)]
     short: Value,
+    #[serde(flatten)]
+    samples: &'a Samples,
+    folds: &'a Folds,
     functions: Vec<Function<'a>>,
-    places: Vec<(u32, Option<u32>, u32)>,
+    places: Vec<Place>,
     pub files: Vec<Excerpt>,
     exact: Option<Exact>,
     counts: Vec<Count>,
+    waits: Value,
+    #[serde(rename = "timedCalls")]
+    timed_calls: Value,
 }
+
+/// A function, a file, a line, and whether the project's hottest lines list it as such.
+type Place = (u32, Option<u32>, u32, bool);
 
 #[derive(Serialize)]
 struct Function<'a> {
@@ -38,6 +50,11 @@ struct Function<'a> {
     key: u32,
     name: &'a str,
     short: Cow<'a, str>,
+    /// As the source has it, if that differs.
+    readable: Option<Cow<'a, str>>,
+    /// A system function's name as a callee of one of the hottest lines. Unnamed code has none.
+    brief: Option<String>,
+    system: bool,
     library: Option<LibraryId>,
     file: Option<u32>,
     hue: Option<u16>,
@@ -71,22 +88,24 @@ struct Call {
 
 pub fn of<'a>(
     selection: &Selection<'a>,
-    tree: &LineTree,
-    samples: &Samples,
+    weighed: &[Selection],
+    (tree, folds): (&LineTree, &'a Folds),
+    samples: &'a Samples,
     files: Option<&SourceLocator>,
 ) -> Tables<'a> {
     let code = selection.code();
     let profile = code.profile();
     let mut index =
         Index { code, functions: Table::default(), files: Table::default(), lines: Vec::new() };
-    let places = (tree.places.iter())
-        .map(|it| (index.functions.id(it.symbol), index.line(it.symbol, it.source), it.source.line))
-        .collect();
+    let places = tree.places.iter().map(|place| index.place(place)).collect();
     let is_exact = profile.graph.is_some() && !selection.is_estimated();
     let stacks = is_exact.then(|| selection.tree());
     let stated = |symbol: SymbolId| Some(&stacks.as_ref()?.exact()?.functions[symbol]);
     let exact = stacks.as_ref().map(|stacks| index.exact(stacks));
     let counts = if is_exact { Vec::new() } else { index.counts(selection, &samples.axis) };
+    let mut number = |symbol| index.functions.id(symbol);
+    let waits = waits::of(selection, &mut number);
+    let timed_calls = timed_calls::of(selection, &samples.axis, &mut number);
 
     let mut inlined = FxHashMap::default();
     for place in &tree.places {
@@ -104,6 +123,13 @@ pub fn of<'a>(
         key: key(symbol),
         name: code.name(symbol),
         short: short_name(code.bare_name(symbol)),
+        readable: Some(code.readable_name(symbol))
+            .filter(|&it| it != code.name(symbol))
+            .map(short_name),
+        brief: (code.is_system(symbol)
+            && code.function(symbol).is_some_and(|it| it.symbol.is_some()))
+        .then(|| shorten::brief(code.readable_name(symbol))),
+        system: code.is_system(symbol),
         library: code.library(symbol),
         file: index.line(symbol, SourceLine { file: code.label(symbol).file, line: 0 }),
         hue: hue(code, symbol),
@@ -113,25 +139,35 @@ pub fn of<'a>(
         cycle: stated(symbol).and_then(|it| it.cycle),
     };
     let functions = symbols.into_iter().map(function).collect();
-    let short = short_tables(selection, tree, samples);
-    Tables { short, functions, places, files: index.excerpts(files), exact, counts }
+    let (short, files) =
+        (short_tables(selection, weighed, tree, &samples.axis), index.excerpts(files));
+    Tables { short, samples, folds, functions, places, files, exact, counts, waits, timed_calls }
 }
 
-fn short_tables(selection: &Selection, tree: &LineTree, samples: &Samples) -> Value {
+fn short_tables(
+    selection: &Selection,
+    weighed: &[Selection],
+    tree: &LineTree,
+    axis: &Axis,
+) -> Value {
     let profile = selection.code().profile();
+    let (warnings, mut events) = (quality::warnings(profile), events(selection));
+    let columns = (selection.events().len()..).zip(weighed);
+    events.extend(columns.map(|(column, it)| weightings::event(it, column, &warnings)));
     let library = |it: &Library| json!({ "name": plain(it.name()), "kind": it.kind });
     let thread = |Thread { pid, tid, name, process }: &Thread| json!({ "name": plain(name), "process": plain(process), "pid": pid, "tid": tid });
     json!({
         "title": appearance::title(selection),
         "summary": profile.graph.as_ref().map_or_else(|| quality::summary(profile), |_| "a Callgrind file".into()),
-        "warnings": quality::warnings(profile),
+        "warnings": warnings,
+        "latencyAdvice": latency::advice(profile).as_deref().map(|it| it.trim_start_matches('-')),
         "callsMissed": profile.status.calls_missed,
-        "events": events(selection),
+        "events": events,
         "threads": Value::from_iter(profile.threads.iter().map(thread)),
         "libraries": Value::from_iter(profile.libraries.iter().map(library)),
         "nodes": tree.nodes.len(),
-        "tracks": samples.tracks,
-        "axis": samples.axis,
+        "processes": processes::of(selection, axis),
+        "activity": processes::activity(profile, axis),
         "hasCallers": profile.run.unwinding != Unwinding::None,
         "estimated": profile.graph.is_some(),
     })
@@ -168,6 +204,13 @@ impl Index<'_> {
         self.lines.resize(self.files.rows().len(), (library, BTreeSet::new()));
         self.lines[id as usize].1.insert(source.line);
         Some(id)
+    }
+
+    fn place(&mut self, &FunctionLine { symbol, source, inline_depth }: &FunctionLine) -> Place {
+        let site =
+            Site { symbol, source, frame: None, inlined: inline_depth > 0, tail_call: false };
+        let has_line = HotLine::has_line(self.code, &site);
+        (self.functions.id(symbol), self.line(symbol, source), source.line, has_line)
     }
 
     fn counts(&mut self, selection: &Selection, axis: &Axis) -> Vec<Count> {

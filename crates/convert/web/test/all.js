@@ -4,6 +4,8 @@
 import "./controls.js";
 import "./costs.js";
 import "./flamegraph.js";
+import "./folds.js";
 import "./hostile.js";
 import "./legibility.js";
 import "./places.js";
+import "./times.js";

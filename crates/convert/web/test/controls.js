@@ -104,7 +104,7 @@ inBrowser("the keys reach the table, the events and the panel", async (tab) => {
   await tab.page.select("#event", "faults");
   await tab.press("ArrowDown");
   assert.equal(await tab.selected(), "main");
-  await tab.press("e");
+  await tab.press("e", "e");
   assert.match(await tab.text("#summary"), /^100 ms of cpu-clock/);
 
   await tab.press("p", "ArrowDown", "Enter");

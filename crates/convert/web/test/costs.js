@@ -25,7 +25,7 @@ inBrowser("the table and the panel have the costs of the report", async (tab) =>
   const direct = ["35.0% main", "20.0% f", "10.0% work", "8.0% [truncated]"];
   const callees = ["20.0% memcpy", "20.0% f", "10.0% [unknown in libz.so]"];
   assert.deepEqual((await tab.texts("#panel .row")).sort(), [...direct, ...callees].sort());
-  await tab.press("a");
+  await tab.press("d");
   assert.deepEqual(
     (await tab.texts("#panel .row")).sort(),
     [...direct, "10.0% start 2 away", ...callees].sort(),

@@ -13,7 +13,7 @@ inBrowser("hostile names stay text", async (tab) => {
   );
   assert.deepEqual(titles.sort(), names);
   for (let row = 0; row < names.length; row++) {
-    await tab.press("4", "ArrowDown", ..."1235");
+    await tab.press("4", "ArrowDown", ..."01235");
     const shown = await tab.page.$$eval(
       "#panel :is(h2, .signature)",
       (all) => all.at(-1).textContent,

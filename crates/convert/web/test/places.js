@@ -31,7 +31,7 @@ inBrowser("a drag, and a run of arrow keys, are each one step for Back", async (
   await tab.back();
   assert.equal(await tab.link(), link);
   await tab.back();
-  assert.equal(await tab.link(), "");
+  assert.equal(await tab.link(), "#view=flame");
 });
 
 inBrowser("a deep zoom opens on its box, and leaves no blank window", async (tab) => {

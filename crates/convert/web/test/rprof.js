@@ -12,8 +12,18 @@ export function reportJson(flags) {
 
 /** The self and total weight of each function. */
 export function report(flags) {
-  const rows = reportJson(flags).rows.filter((row) => row.total[0] > 0);
-  return Object.fromEntries(rows.map((row) => [row.function, [row.self[0], row.total[0]]]));
+  return byName(reportJson(flags).rows.map((row) => [row.function, row.self[0], row.total[0]]));
+}
+
+/** Functions of one name, as libc and the vDSO have, are added up. */
+export function byName(rows) {
+  const sums = new Map();
+  for (const [name, ...costs] of rows.filter(([, , total]) => total > 0))
+    sums.set(
+      name,
+      costs.map((cost, index) => cost + (sums.get(name)?.[index] ?? 0)),
+    );
+  return Object.fromEntries(sums);
 }
 
 /** Returns the file that a command such as `convert --html varied` writes. */

@@ -2,7 +2,7 @@
 
 import { pathToFileURL } from "node:url";
 
-import { exported } from "./rprof.js";
+import { byName, exported } from "./rprof.js";
 
 const HEIGHT = 800;
 
@@ -14,7 +14,7 @@ export class Tab {
   }
 
   /** The viewer of a recording, which may be followed by flags. */
-  async open(input, { link = "", width = 1400 } = {}) {
+  async open(input, { link = "#view=flame", width = 1400 } = {}) {
     await this.load(exported(`convert --html ${input}`), { link, width });
   }
 
@@ -143,12 +143,12 @@ export class Tab {
   }
 
   /** The same as `report`, from the numbers behind the viewer. */
-  costs() {
-    return this.page.evaluate(async () => {
-      const [{ data }, { costs }] = [await import("#data"), await import("#state")];
-      const { self, total } = costs();
-      const rows = data.functions.map(({ name }, func) => [name, [self[func], total[func]]]);
-      return Object.fromEntries(rows.filter(([, [, total]]) => total > 0));
+  async costs() {
+    const rows = await this.page.evaluate(async () => {
+      const [{ data }, { unfoldedCosts }] = [await import("#data"), await import("#state")];
+      const { self, total } = unfoldedCosts();
+      return data.functions.map(({ name }, func) => [name, self[func], total[func]]);
     });
+    return byName(rows);
   }
 }

@@ -3,27 +3,46 @@
 import { data } from "#data";
 import { describe, hatching, showTooltip } from "#look";
 import { stacksWith } from "#nodes";
-import { costs, derived, matches, root, state, treeOf, update, waiting } from "#state";
+import {
+  derived,
+  matches,
+  pathCosts,
+  pathWaiting,
+  root,
+  state,
+  treeOf,
+  unfoldedCosts,
+  update,
+} from "#state";
 
 /**
  * @import { Branch } from "#branches"
+ * @import { Costs } from "#costs"
  * @typedef {{ branch: Branch, x: number, y: number, width: number, height: number }} Box
  */
 
 /** The path that the arrow keys start from. @type {number[]} */
 let cursorPath = [];
 
-const waitingTree = treeOf(waiting);
+const waitingTree = treeOf(pathWaiting);
 const wantedTree = treeOf(
   derived(
-    () => [costs(), state.selected, matches()],
-    () => costs().within(stacksWith([...data.functions.keys()].filter(isWanted))),
+    () => [pathCosts(), state.selected, matches()],
+    () =>
+      pathCosts().within(stacksWith(pathCosts().tree, [...data.functions.keys()].filter(isWanted))),
   ),
 );
 
 /** Whether it is selected, or else matches the search. @param {number} func */
 export function isWanted(func) {
   return func >= 0 && (state.selected >= 0 ? func === state.selected : matches()?.[func] === true);
+}
+
+/** Whether there are wanted functions with cost, and all are folded out of the boxes. */
+export function isWantedFolded() {
+  const hasWanted = (/** @type {Costs} */ { total }) =>
+    total.some((cost, func) => cost > 0 && isWanted(func));
+  return hasWanted(unfoldedCosts()) && !hasWanted(pathCosts());
 }
 
 /** A large box of a wanted function, at or under another box. @param {Branch} start */

@@ -1,15 +1,15 @@
 // Call trees by function, which grow only where they are looked at.
 
-import { tree } from "#data";
 import { outermostNodesOf } from "#nodes";
 
 /**
  * @import { Costs } from "#costs"
+ * @import { Tree } from "#trees"
  * @typedef {{ costs: Costs, upward: boolean, unfolded: boolean }} Source
  */
 
-/** The nearest caller that is another function. @param {number} node */
-function callerOutside(node) {
+/** The nearest caller that is another function. @type {(tree: Tree, node: number) => number} */
+function callerOutside(tree, node) {
   const func = tree.func[node];
   while (tree.func[node] === func) node = tree.parent[node];
   return node;
@@ -51,7 +51,8 @@ export class Branch {
    */
   static root(source, func) {
     const root = new Branch(source, func, null);
-    for (const node of outermostNodesOf(func)) root.#add(node, source.costs.nodes.total[node]);
+    for (const node of outermostNodesOf(source.costs.tree, func))
+      root.#add(node, source.costs.nodes.total[node]);
     return root;
   }
 
@@ -124,7 +125,8 @@ export class Branch {
   }
 
   #grow() {
-    const { own, total } = this.source.costs.nodes;
+    const { tree, nodes } = this.source.costs;
+    const { own, total } = nodes;
     /** @type {Map<number, Branch>} */
     const found = new Map();
     /** @type {(node: number, flow: number) => void} */
@@ -132,7 +134,7 @@ export class Branch {
       if (node === 0 || flow === 0) return;
       if (tree.func[node] === this.func && !this.source.unfolded) {
         this.isRecursive = true;
-        if (this.source.upward) return reach(callerOutside(node), flow);
+        if (this.source.upward) return reach(callerOutside(tree, node), flow);
         // The loop below comes to this node too.
         return void this.#nodes.push(node);
       }

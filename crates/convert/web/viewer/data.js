@@ -1,5 +1,6 @@
 // What rprof put in the page. `src/html` writes it.
 
+import { foldTree, growTree } from "#trees";
 import { unpack } from "#unpack";
 
 /**
@@ -8,13 +9,18 @@ import { unpack } from "#unpack";
  * @property {boolean} isTime
  * @property {number[]} columns The columns of costs that it adds up.
  * @property {number | null} waiting The one of them that is blocked time.
+ * @property {string} [note] What it measures, if it is another weighting of the same samples.
  * @typedef {{ name: string, process: string, pid: number, tid: number }} Thread
- * @typedef {{ column: number, thread: number, start: number, end: number }} Track
- *   The rows of samples that one thread has of one column.
+ * @typedef {{ column: number, thread: number, start: number, end: number, scale: number | null }} Track
+ *   Some rows of samples that one thread has of one column. With a scale, they are those of
+ *   another track, and their weights are multiplied by it.
  * @typedef {object} Func
  * @property {number} key What a link knows it by.
  * @property {string} name
  * @property {string} short
+ * @property {string | null} readable As the source has it, if that differs.
+ * @property {string | null} brief A system function's name as a callee of a line, if it has one.
+ * @property {boolean} system Whether it is not the user's own.
  * @property {number | null} library
  * @property {number | null} file
  * @property {number | null} hue
@@ -22,7 +28,7 @@ import { unpack } from "#unpack";
  * @property {boolean} inlined
  * @property {boolean} jumped
  * @property {number | null} cycle Its total leaves out its calls within this cycle of a call graph.
- * @typedef {{ path: string, lines: Record<number, string>, problem: string | null }} File
+ * @typedef {{ path: string, short: string, lines: Record<number, string>, problem: string | null }} File
  * @typedef {{ caller: number, callee: number, file: number | null, line: number, count: number, costs: number[] }} Call
  * @typedef {{ totals: number[][], calls: Call[] }} Exact
  *   What a call graph states, where its stacks are only estimated.
@@ -36,15 +42,23 @@ import { unpack } from "#unpack";
  * @property {{ name: string, kind: string }[]} libraries
  * @property {File[]} files
  * @property {Func[]} functions
- * @property {[func: number, file: number | null, line: number][]} places
+ * @property {[func: number, file: number | null, line: number, isListed: boolean][]} places
+ *   The project's hottest lines list a place by its line, or else by its function.
  * @property {number} nodes
+ * @property {{ outside: number, hasProject: boolean, advice: string | null }} folds
  * @property {Track[]} tracks
+ * @property {number} rows
  * @property {{ first: number, slots: number, step: number }} axis Time in slots of `step`
  *   nanoseconds. Slot 0 is number `first` of the recording.
  * @property {[[slot: number, thread: number, caller: number, callee: number], count: number][]} counts
  * @property {boolean} hasCallers Whether stacks were recorded.
  * @property {boolean} estimated Whether it is from a call graph, which has neither stacks nor times.
  * @property {Exact | null} exact
+ * @property {string | null} latencyAdvice
+ * @property {import("#processes").Process[]} processes
+ * @property {import("#processes").Activity | null} activity
+ * @property {import("#waits").Waits | null} waits
+ * @property {import("#calls").CallTimes[]} timedCalls
  */
 
 /**
@@ -69,37 +83,12 @@ function fill(input, column) {
 }
 
 /**
- * Stacks as a tree of lines of functions. Node 0 is above all stacks, and has the function -1. A
- * node is followed by all that it calls, up to its `end`.
- * @param {Int32Array} rises How many levels above the node before it each node's parent is.
- * @param {Int32Array} place
- * @param {Tables["places"]} places
- */
-function growTree(rises, place, places) {
-  const size = place.length;
-  const parent = new Int32Array(size);
-  const end = new Int32Array(size).fill(size);
-  const func = new Int32Array(size).fill(-1);
-  const functions = Int32Array.from(places, ([func]) => func);
-  for (let node = 1; node < size; node++) {
-    let above = node - 1;
-    for (let rise = rises[node]; rise > 0; rise--) {
-      end[above] = node;
-      above = parent[above];
-    }
-    parent[node] = above;
-    func[node] = functions[place[node]];
-  }
-  return { size, parent, end, func, place };
-}
-
-/**
  * Slots are differences within a track, and nodes within a slot.
  * @param {{ slot: Int32Array, node: Int32Array }} columns
  * @param {Track[]} tracks
  */
 function addUp({ slot, node }, tracks) {
-  for (const { start, end } of tracks) {
+  for (const { start, end } of tracks.filter(({ scale }) => scale === null)) {
     for (let row = start + 1; row < end; row++) {
       if (slot[row] === 0) node[row] += node[row - 1];
       slot[row] += slot[row - 1];
@@ -113,8 +102,12 @@ async function load() {
   /** @type {Tables} */
   const data = JSON.parse(new TextDecoder().decode(bytes.subarray(0, input.offset)));
   const integers = (/** @type {number} */ length) => fill(input, new Int32Array(length));
-  const tree = growTree(integers(data.nodes), integers(data.nodes), data.places);
-  const rows = data.tracks.at(-1)?.end ?? 0;
+  const { nodes, rows } = data;
+  const functions = Int32Array.from(data.places, ([func]) => func);
+  const all = growTree(integers(nodes), integers(nodes), functions);
+  const fold = () => foldTree(all, integers(nodes), integers(nodes), data.folds.outside);
+  /** As in the report, tables count inlined system code as its holder, and paths fold plumbing. */
+  const trees = { all, functions: fold(), paths: fold() };
   const samples = {
     slot: integers(rows),
     node: integers(rows),
@@ -124,10 +117,10 @@ async function load() {
   const callees = data.exact ? data.functions.keys() : data.counts.map(([key]) => key[3]);
   /** The functions whose calls were counted. */
   const counted = new Set(callees);
-  return { data: { ...data, counted }, tree, samples };
+  return { data: { ...data, counted }, trees, samples };
 }
 
-export const { data, tree, samples } = await load();
+export const { data, trees, samples } = await load();
 
 /** @param {number} event */
 export function tracksOf(event) {

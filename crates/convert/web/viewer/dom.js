@@ -57,6 +57,18 @@ export function refill(element, children, fallback = "button") {
 }
 
 /**
+ * Lets the arrow keys move the focus among the buttons of a list.
+ * @type {(list: Element, key: string) => boolean} Returns whether the key meant something.
+ */
+export function moveFocus(list, key) {
+  if (key !== "ArrowDown" && key !== "ArrowUp") return false;
+  const buttons = [...list.querySelectorAll("button")].filter(({ disabled }) => !disabled);
+  const index = buttons.findIndex((button) => button === document.activeElement);
+  buttons[index + (key === "ArrowDown" ? 1 : -1)]?.focus();
+  return true;
+}
+
+/**
  * Two buttons, of which one is pressed.
  * @param {[string, string]} labels For off and on.
  * @param {boolean} isOn

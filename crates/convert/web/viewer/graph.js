@@ -7,7 +7,7 @@ import { fit } from "#labels";
 import { layOut } from "#layers";
 import { colour, describe, percent, shortName, showTooltip } from "#look";
 import { relatives } from "#relatives";
-import { costs, derived, matches, state, update } from "#state";
+import { costs, costsOf, derived, matches, state, update } from "#state";
 import { subgraph } from "#subgraph";
 
 /**
@@ -63,7 +63,7 @@ function box(func, { x, y, width }, name, figures) {
 
 const graph = derived(
   () => [costs(), state.selected, matches()],
-  () => subgraph(costs(), state.selected, matches()),
+  () => subgraph(costsOf(state.selected), state.selected, matches()),
 );
 
 /** A call graph states the cost of direct calls alone. @param {Edge} edge */

@@ -24,11 +24,11 @@ export const lanes = derived(
     /** @type {Map<number, Lane>} */
     const byThread = new Map();
     for (const track of tracksOf(state.event)) {
-      const { thread, start, end } = track;
+      const { thread, start, end, scale } = track;
       const lane = byThread.get(thread) ?? { thread, tracks: [], running: 0, waiting: 0 };
       let cost = 0;
       for (let row = start; row < end; row++) cost += samples.weight[row];
-      lane[kindOf(track)] += cost;
+      lane[kindOf(track)] += cost * (scale ?? 1);
       lane.tracks.push(track);
       byThread.set(thread, lane);
     }
@@ -63,9 +63,10 @@ function addUp(tracks, size, marks) {
   const count = Math.ceil(data.axis.slots / size);
   const bins = { running: new Float64Array(count), waiting: new Float64Array(count) };
   for (const track of tracks) {
-    const [costs, { start, end }] = [bins[kindOf(track)], track];
+    const [costs, { start, end, scale }] = [bins[kindOf(track)], track];
     for (let row = start; row < end; row++) {
-      if (!marks || marks[node[row]]) costs[Math.floor(slot[row] / size)] += weight[row];
+      if (!marks || marks[node[row]])
+        costs[Math.floor(slot[row] / size)] += weight[row] * (scale ?? 1);
     }
   }
   return bins;

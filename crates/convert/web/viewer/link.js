@@ -17,6 +17,9 @@ const text = { write: (value) => value, read: (text) => text };
 /** @type {Field<boolean>} */
 const flag = { write: String, read: (text) => text === "true" };
 
+/** @type {Field<number>} */
+const whole = { write: String, read: (text) => (/^\d+$/.test(text) ? Number(text) : undefined) };
+
 /** @type {(names: string[]) => Field<number>} */
 function oneOf(names) {
   const indices = new Map(names.map((name, index) => [name, index]));
@@ -69,7 +72,9 @@ const FIELDS = {
   event: oneOf(data.events.map(({ name }) => name)),
   threads: listOf(oneOf(data.estimated ? [] : threadIds())),
   time,
+  everything: flag,
   selected: func,
+  line: whole,
   focus: func,
   upward: flag,
   unfolded: flag,
@@ -82,7 +87,10 @@ const fields = /** @type {[keyof State, Field<unknown>][]} */ (Object.entries(FI
 
 /** @type {(state: State, initial: State) => string} */
 export function toLink(state, initial) {
-  const chosen = fields.filter(([key]) => String(state[key]) !== String(initial[key]));
+  const differs = (/** @type {keyof State} */ key) => String(state[key]) !== String(initial[key]);
+  if (!fields.some(([key]) => differs(key))) return "";
+  // Pages do not all open with the same view.
+  const chosen = fields.filter(([key]) => key === "view" || differs(key));
   const pairs = chosen.map(([key, field]) => [key, field.write(state[key])]);
   return String(new URLSearchParams(pairs)).replaceAll("%2C", ",");
 }
@@ -90,6 +98,8 @@ export function toLink(state, initial) {
 /** @type {(link: string, initial: State) => State} */
 export function fromLink(link, initial) {
   const pairs = new URLSearchParams(link);
+  // The links of earlier versions leave out the flame graph.
+  if (link && !pairs.has("view")) pairs.set("view", "flame");
   const values = fields.map(([key, field]) => {
     const text = pairs.get(key);
     return [key, (text === null ? undefined : field.read(text)) ?? initial[key]];

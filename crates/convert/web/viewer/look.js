@@ -2,7 +2,7 @@
 
 import { data } from "#data";
 import { byId, fill, html, ruler } from "#dom";
-import { costs, derived, matches, state, waiting } from "#state";
+import { costs, costsOf, derived, matches, state, waiting, waitingOf } from "#state";
 
 /**
  * @import { Branch } from "#branches"
@@ -85,7 +85,8 @@ export function colour(func, fade = 0) {
 
 /** @param {number} func */
 export function shortName(func) {
-  return data.functions[func]?.short ?? "all";
+  const { short = "all", readable = null } = data.functions[func] ?? {};
+  return state.everything ? short : (readable ?? short);
 }
 
 /** @param {number} func */
@@ -138,9 +139,10 @@ export function remark(func) {
  * @param {Branch} [here] One path to it.
  * @param {number} [waits] The blocked time on that path, or else on all.
  */
-export function describe(func, here, waits = waiting()?.total[func] ?? 0) {
+export function describe(func, here, waits = waitingOf(func) ?? 0) {
   const both = (/** @type {number} */ cost) => `${percent(cost)} (${amount(cost)})`;
-  const cost = here?.total ?? costs().total[func];
+  const { total, self } = costsOf(func);
+  const cost = here?.total ?? total[func];
   const parts = waiting() && `${amount(cost - waits)} running, ${amount(waits)} waiting`;
   if (func < 0) return [html("b", {}, "All samples"), both(costs().whole), parts];
   const about = data.estimated ? ", estimated" : "";
@@ -156,6 +158,6 @@ export function describe(func, here, waits = waiting()?.total[func] ?? 0) {
     ),
     here !== undefined && `Here: ${both(cost)}${here.isRecursive ? ", recursive" : ""}${about}`,
     parts,
-    `Everywhere: ${both(costs().total[func])}, itself ${both(costs().self[func])}`,
+    `Everywhere: ${both(total[func])}, itself ${both(self[func])}`,
   ];
 }

@@ -1,13 +1,17 @@
 // The frame around the views: heading, tabs, filters and search.
 
+import { isWantedFolded } from "#boxes";
+import * as calls from "#calls";
 import { data } from "#data";
 import { byId, fill, html, refill, toggle } from "#dom";
 import * as flame from "#flame";
 import * as graph from "#graph";
 import * as keys from "#keys";
+import * as lines from "#lines";
 import { seconds } from "#link";
 import { amount, percent, shortName } from "#look";
 import * as panel from "#panel";
+import * as processes from "#processes";
 import { whyNoSamples } from "#reasons";
 import * as source from "#source";
 import {
@@ -18,39 +22,47 @@ import {
   matches,
   onChange,
   state,
+  unfoldedCosts,
   update,
   waiting,
 } from "#state";
 import * as table from "#table";
 import * as timeline from "#timeline";
 import * as treemap from "#treemap";
+import * as waits from "#waits";
 
 /** @import { State } from "#state" */
 
+/** Each has the key of its place, so the keys are the same on every page. */
 const VIEWS = [
+  { id: "lines", title: "Hot lines", isTree: false, ...lines },
   { id: "flame", title: "Flame graph", isTree: true, ...flame },
   { id: "treemap", title: "Treemap", isTree: true, ...treemap },
   { id: "graph", title: "Call graph", isTree: false, ...graph },
   { id: "table", title: "Functions", isTree: false, ...table },
   { id: "source", title: "Source", isTree: false, ...source },
+  data.waits && { id: "waits", title: "Waits", isTree: false, ...waits },
+  data.timedCalls.length > 0 && { id: "calls", title: "Timed calls", isTree: false, ...calls },
+  data.processes.length > 0 && { id: "processes", title: "Processes", isTree: false, ...processes },
 ];
+const views = VIEWS.filter((view) => !!view);
 
 const search = /** @type {HTMLInputElement} */ (byId("search"));
 const events = /** @type {HTMLSelectElement} */ (byId("event"));
-const currentView = () => VIEWS.find(({ id }) => id === state.view) ?? VIEWS[0];
+const currentView = () => views.find(({ id }) => id === state.view) ?? views[0];
 const invert = (/** @type {boolean} */ upward) => update({ upward, zoom: [] });
+const showEverything = (/** @type {boolean} */ everything) => update({ everything, zoom: [] });
 
 /** A button that undoes each filter. */
 function chips() {
   const { time, threads, focus, zoom, unfolded } = state;
   const { isTree } = currentView();
+  // A thread has an entry for each name that it has had.
+  const tids = new Set(threads.map((thread) => data.threads[thread].tid)).size;
   /** @type {[keyof State, string | false][]} */
   const all = [
     ["time", time.length > 0 && `${time.map(seconds).join(" to ")} s`],
-    [
-      "threads",
-      threads.length > 1 ? `${threads.length} threads` : threads.map(timeline.threadName).join(),
-    ],
+    ["threads", tids > 1 ? `${tids} threads` : threads.slice(-1).map(timeline.threadName).join()],
     ["focus", isTree && focus >= 0 && shortName(focus)],
     ["unfolded", isTree && unfolded && "Recursion unfolded"],
     ["zoom", isTree && zoom.length > 0 && "Zoom"],
@@ -63,9 +75,18 @@ function chips() {
 }
 
 function notice() {
-  const { id, isTree } = currentView();
+  const { id } = currentView();
+  if (id === "waits" || id === "calls")
+    return "This is for the whole page. It does not follow the chosen time, threads or event.";
   if (costs().whole === 0) return whyNoSamples();
-  if (data.estimated && (isTree || !data.exact))
+  return [data.events[state.event].note, viewNotice()].filter(Boolean).join(" ");
+}
+
+function viewNotice() {
+  const { id, isTree } = currentView();
+  if (id === "processes" && state.time.length > 0) return "This does not follow the chosen time.";
+  if (isTree && isWantedFolded()) return "What you chose is folded away here. A shows every frame.";
+  if (data.estimated && (isTree || id === "lines" || !data.exact))
     return "A call graph has no stacks, so these costs are estimated from its calls.";
   if (isTree && waiting()) return "The hatched part of a box is time spent waiting.";
   if (id !== "graph") return "";
@@ -90,23 +111,25 @@ function summary() {
 function matchedShare() {
   const [found, marks] = [matches(), marked()];
   if (!found || !marks) return "";
-  const totals = costs().total.filter((total, func) => found[func] && total > 0);
+  const totals = unfoldedCosts().total.filter((total, func) => found[func] && total > 0);
   if (data.exact && totals.length <= 1) return percent(totals[0] ?? 0);
-  const cost = totals.reduce((a, b) => Math.max(a, b), costs().sumWithin(marks));
+  const cost = totals.reduce((a, b) => Math.max(a, b), unfoldedCosts().sumWithin(marks));
   return `${data.estimated ? "~" : ""}${percent(cost)}`;
 }
 
 function render() {
   const view = currentView();
   Object.assign(byId("summary"), { textContent: summary(), title: summary() });
-  VIEWS.forEach(({ id }, index) => {
+  views.forEach(({ id }, index) => {
     byId(id).hidden = id !== view.id;
     byId("tabs").children[index].ariaSelected = String(id === view.id);
   });
   refill(byId("chips"), chips());
   refill(byId("direction"), toggle(["Top down", "Bottom up"], state.upward, invert)).hidden =
     !view.isTree;
-  fill(byId("notice"), [notice()]).hidden = notice() === "";
+  refill(byId("frames"), toggle(["Folded", "Every frame"], state.everything, showEverything));
+  const text = notice();
+  fill(byId("notice"), [text]).hidden = text === "";
   const share = matchedShare();
   const title = `The share of the stacks that have a match${share[0] === "~" ? ", estimated" : ""}`;
   Object.assign(byId("matched"), { textContent: share, title });
@@ -124,9 +147,9 @@ function setTheme(isDark) {
 }
 
 keys.listen((key) => {
-  const view = VIEWS[Number(key) - 1];
+  const view = /^\d$/.test(key) && VIEWS[Number(key)];
   if (view) update({ view: view.id });
-  return view !== undefined || currentView().press(key);
+  return Boolean(view) || currentView().press(key);
 });
 
 document.title = `${data.title} · rprof`;
@@ -144,8 +167,16 @@ fill(
 ).hidden = data.events.length < 2;
 fill(
   byId("tabs"),
-  VIEWS.map(({ id, title }) =>
-    html("button", { role: "tab", onclick: () => update({ view: id }) }, title),
+  views.map((view) =>
+    html(
+      "button",
+      {
+        role: "tab",
+        title: `Key ${VIEWS.indexOf(view)}`,
+        onclick: () => update({ view: view.id }),
+      },
+      view.title,
+    ),
   ),
 );
 events.onchange = () => {

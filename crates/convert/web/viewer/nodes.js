@@ -1,10 +1,11 @@
 // Finds the nodes of a function without a pass over all nodes, of which there can be millions.
 
-import { data, tree } from "#data";
+import { data } from "#data";
 
-/** All nodes by function, and where those of each function begin. */
-function sortByFunction() {
-  const { size, func } = tree;
+/** @import { Tree } from "#trees" */
+
+/** All nodes by function, and where those of each function begin. @param {Tree} tree */
+function sortByFunction({ size, func }) {
   const starts = new Int32Array(data.functions.length + 1);
   for (let node = 1; node < size; node++) starts[func[node] + 1]++;
   for (let index = 1; index < starts.length; index++) starts[index] += starts[index - 1];
@@ -13,36 +14,47 @@ function sortByFunction() {
   return { nodes, starts };
 }
 
-/** @type {ReturnType<typeof sortByFunction> | undefined} */
-let index;
+/** @type {Map<Tree, ReturnType<typeof sortByFunction>>} */
+const indices = new Map();
 
-/** In order. The function -1 has the node above all stacks. @param {number} func */
-export function nodesOf(func) {
+/**
+ * In order. The function -1 has the node above all stacks.
+ * @type {(tree: Tree, func: number) => Int32Array}
+ */
+export function nodesOf(tree, func) {
   if (func < 0) return Int32Array.of(0);
-  const { nodes, starts } = (index ??= sortByFunction());
+  const index = indices.get(tree) ?? sortByFunction(tree);
+  indices.set(tree, index);
+  const { nodes, starts } = index;
   return nodes.subarray(starts[func], starts[func + 1]);
 }
 
-/** Those of them that are not within another. @param {number} func */
-export function outermostNodesOf(func) {
+/** Those of them that are not within another. @type {typeof nodesOf} */
+export function outermostNodesOf(tree, func) {
   let end = 0;
-  return nodesOf(func).filter((node) => node >= end && (end = tree.end[node]));
+  return nodesOf(tree, func).filter((node) => node >= end && (end = tree.end[node]));
 }
 
-/** The nodes that a function calls, in order. @param {number} func */
-export function nodesCalledBy(func) {
-  const called = [];
-  for (const node of nodesOf(func)) {
-    for (let child = node + 1; child < tree.end[node]; child = tree.end[child]) called.push(child);
-  }
-  return Int32Array.from(called).sort();
+/** @type {(tree: Tree, node: number) => number[]} */
+export function calleesOf({ end }, node) {
+  const callees = [];
+  for (let child = node + 1; child < end[node]; child = end[child]) callees.push(child);
+  return callees;
 }
 
-/** Marks the nodes whose stacks have one of some functions. @param {number[]} functions */
-export function stacksWith(functions) {
+/** The nodes that a function calls, in order. @type {typeof nodesOf} */
+export function nodesCalledBy(tree, func) {
+  return Int32Array.from([...nodesOf(tree, func)].flatMap((node) => calleesOf(tree, node))).sort();
+}
+
+/**
+ * Marks the nodes whose stacks have one of some functions.
+ * @type {(tree: Tree, functions: number[]) => Uint8Array}
+ */
+export function stacksWith(tree, functions) {
   const [marks, { end }] = [new Uint8Array(tree.size), tree];
   for (const func of functions) {
-    for (const node of nodesOf(func)) {
+    for (const node of nodesOf(tree, func)) {
       // What is marked already is a whole subtree.
       for (let inner = node; inner < end[node];) {
         if (marks[inner]) inner = end[inner];

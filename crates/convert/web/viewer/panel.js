@@ -16,7 +16,7 @@ import {
 } from "#look";
 import { whyNoRelatives, whyNoSamples, whyPartsExceedTotal } from "#reasons";
 import { relatives } from "#relatives";
-import { costs, derived, matches, state, update, waiting } from "#state";
+import { costs, costsOf, derived, matches, state, unfoldedCosts, update, waitingOf } from "#state";
 
 /** @import { Relative, Side } from "#relatives" */
 
@@ -32,13 +32,13 @@ const panel = byId("panel");
  */
 function row({ func, cost, distance = 1, count }, full) {
   const aside = count !== undefined ? `${grouped(count)}×` : distance > 1 && `${distance} away`;
-  const { name, short } = data.functions[func];
+  const { name } = data.functions[func];
   const room = NAME_PIXELS - (aside ? ruler.measureText(aside).width + 8 : 0);
   return html(
     "button",
     { className: "row", title: name, onclick: () => update({ selected: func }) },
     bar("span", cost, full),
-    html("span", { className: "clipped" }, swatch(func), fit(ruler, short, room)),
+    html("span", { className: "clipped" }, swatch(func), fit(ruler, shortName(func), room)),
     aside && html("span", { className: "muted" }, aside),
   );
 }
@@ -62,11 +62,11 @@ function list(items, length, full = items[0]?.cost) {
 
 /** @param {boolean[]} found */
 function results(found) {
-  const { total } = costs();
-  const items = costs()
-    .ranked(total)
+  const items = unfoldedCosts()
+    .ranked(unfoldedCosts().total)
     .filter((func) => found[func])
-    .map((func) => ({ func, cost: total[func] }));
+    .map((func) => ({ func, cost: costsOf(func).total[func] }))
+    .sort((a, b) => b.cost - a.cost);
   return [
     html("h3", {}, items.length > 0 ? "Matches, by total cost" : "No function matches"),
     ...list(items, 3 * FEW),
@@ -101,14 +101,18 @@ function overview() {
 
 /** @type {(func: number, side: Side) => Element[]} */
 function family(func, side) {
-  const items = relatives(costs(), func, side, state.indirect);
+  const items = relatives(costsOf(func), func, side, state.indirect);
   const title = state.indirect ? `All ${side}${data.exact ? " (estimated)" : ""}` : side;
-  if (items.length === 0 && costs().total[func] === 0) return [];
+  if (items.length === 0 && costsOf(func).total[func] === 0) return [];
   const isExplained = items.length === 0 || (side === "callers" && !data.hasCallers);
   const none = isExplained ? [note(whyNoRelatives(func, side))] : [];
   return [
     html("h3", {}, title),
-    ...list(items, side === "callers" && !state.indirect ? FEW / 2 : FEW, costs().total[func]),
+    ...list(
+      items,
+      side === "callers" && !state.indirect ? FEW / 2 : FEW,
+      costsOf(func).total[func],
+    ),
     ...none,
   ];
 }
@@ -125,8 +129,8 @@ function breakable(name) {
 
 /** @param {number} func */
 function details(func) {
-  const { name, short, file } = data.functions[func];
-  const [total, waits, calls] = [costs().total[func], waiting()?.total[func], callCount(func)];
+  const [{ name, file }, short] = [data.functions[func], shortName(func)];
+  const [total, waits, calls] = [costsOf(func).total[func], waitingOf(func), callCount(func)];
   const caveat = total === 0 ? whyNoSamples(func) : whyPartsExceedTotal(func);
   const path = data.files[file ?? -1]?.path;
   const place = [
@@ -151,7 +155,7 @@ function details(func) {
       "div",
       { className: "tiles" },
       tile("Total", total),
-      tile("Self", costs().self[func]),
+      tile("Self", costsOf(func).self[func]),
       waits !== undefined && tile("Running", total - waits),
       waits !== undefined && tile("Waiting", waits),
     ),

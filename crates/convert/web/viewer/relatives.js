@@ -1,11 +1,12 @@
 // The callers and callees of a function, and the costs of its lines.
 
 import { Sums } from "#costs";
-import { data, tree } from "#data";
+import { data } from "#data";
 import { nodesCalledBy, nodesOf } from "#nodes";
 
 /**
  * @import { Costs } from "#costs"
+ * @import { Tree } from "#trees"
  * @typedef {"callers" | "callees"} Side
  * @typedef {{ func: number, cost: number, distance: number, count?: number }} Relative
  * @typedef {{ self: number, total: number, calls: Map<number, number> }} Line
@@ -38,9 +39,10 @@ export function relatives(costs, subject, side, indirect) {
 
 /** @type {typeof relatives} */
 function sampled(costs, subject, side, indirect) {
+  const { tree } = costs;
   const { size, parent, func } = tree;
   const { total } = costs.nodes;
-  const sums = new Sums(data.functions.length);
+  const sums = new Sums(tree, data.functions.length);
   const nearest = new Int32Array(data.functions.length).fill(size);
   /** @type {(relative: number, node: number, cost: number, distance: number) => void} */
   const add = (relative, node, cost, distance) => {
@@ -49,14 +51,14 @@ function sampled(costs, subject, side, indirect) {
     nearest[relative] = Math.min(nearest[relative], distance);
   };
   if (indirect) {
-    const { distances, shared } = (side === "callers" ? above : below)(total, subject);
+    const { distances, shared } = (side === "callers" ? above : below)(tree, total, subject);
     for (let node = 1; node < size; node++) {
       if (distances[node] > 0) add(func[node], node, shared[node], distances[node]);
     }
   } else if (side === "callers") {
-    for (const node of nodesOf(subject)) add(func[parent[node]], node, total[node], 1);
+    for (const node of nodesOf(tree, subject)) add(func[parent[node]], node, total[node], 1);
   } else {
-    for (const node of nodesCalledBy(subject)) add(func[node], node, total[node], 1);
+    for (const node of nodesCalledBy(tree, subject)) add(func[node], node, total[node], 1);
   }
   const all = Array.from(sums.costs, (cost, func) => ({ func, cost, distance: nearest[func] }));
   return all.filter(({ cost }) => cost > 0);
@@ -64,10 +66,11 @@ function sampled(costs, subject, side, indirect) {
 
 /**
  * For each node under the subject, how far it is, and the cost that the two share.
+ * @param {Tree} tree
  * @param {Float64Array} total
  * @param {number} subject
  */
-function below(total, subject) {
+function below(tree, total, subject) {
   const distances = new Int32Array(tree.size);
   for (let node = 1; node < tree.size; node++) {
     const caller = tree.parent[node];
@@ -81,7 +84,7 @@ function below(total, subject) {
  * The same for each node over it.
  * @type {typeof below}
  */
-function above(total, subject) {
+function above(tree, total, subject) {
   const distances = new Int32Array(tree.size);
   const shared = new Float64Array(tree.size);
   for (let node = tree.size - 1; node > 0; node--) {
@@ -103,7 +106,7 @@ function above(total, subject) {
  * @param {Costs} costs
  * @param {number} subject
  */
-export function linesOf({ nodes: { own, total }, column }, subject) {
+export function linesOf({ tree, nodes: { own, total }, column }, subject) {
   /** @type {Map<number | null, Map<number, Line>>} */
   const files = new Map();
   /** @type {(file: number | null, number: number) => Line} */
@@ -120,14 +123,14 @@ export function linesOf({ nodes: { own, total }, column }, subject) {
   /** @type {(line: Line, callee: number, cost: number) => void} */
   const call = (line, callee, cost) => line.calls.set(callee, (line.calls.get(callee) ?? 0) + cost);
 
-  for (const node of nodesOf(subject).filter((node) => total[node] > 0)) {
+  for (const node of nodesOf(tree, subject).filter((node) => total[node] > 0)) {
     const [, file, number] = data.places[tree.place[node]];
     const line = lineAt(file, number);
     line.self += own[node];
     if (data.exact) line.total += own[node];
     else if (isNew(`${file}:${number}`, node)) line.total += total[node];
   }
-  for (const node of data.exact ? [] : nodesCalledBy(subject)) {
+  for (const node of data.exact ? [] : nodesCalledBy(tree, subject)) {
     const [, file, number] = data.places[tree.place[tree.parent[node]]];
     const callee = tree.func[node];
     if (total[node] > 0 && isNew(`${file}:${number}>${callee}`, node))

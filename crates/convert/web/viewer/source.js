@@ -5,7 +5,7 @@ import { byId, fill, html } from "#dom";
 import { percent, shortName, swatch } from "#look";
 import { whyNoLines, whyNoSamples, whyPartsExceedTotal } from "#reasons";
 import { linesOf } from "#relatives";
-import { costs, derived, state, update } from "#state";
+import { costs, costsOf, derived, state, update } from "#state";
 
 /** @import { Line } from "#relatives" */
 
@@ -15,7 +15,8 @@ const CONTEXT = 8;
 const FEW_CALLS = 8;
 
 const scroller = byId("source");
-let shown = -1;
+/** The function and the line that it was last scrolled to. */
+let shown = "";
 
 /** @type {(cost: number) => Element} */
 const figure = (cost) => html("td", { className: "number" }, cost > 0 && percent(cost));
@@ -92,7 +93,7 @@ function section(func, file, lines) {
       numbers[index - 1] < number - 1 &&
       number in text &&
       html("tr", {}, html("td", { colSpan: 3, className: "number muted" }, "⋮")),
-    ...rowsOf(number, text[number] ?? "", lines.get(number), costs().total[func]),
+    ...rowsOf(number, text[number] ?? "", lines.get(number), costsOf(func).total[func]),
   ]);
   const headings = ["Self", "Total", "Line", ""].map((title) =>
     html("th", { className: title && "number" }, title),
@@ -120,18 +121,22 @@ function heading(func, path) {
 /** @param {number} func */
 function sections(func) {
   const isOwn = (/** @type {number | null} */ file) => Number(file === data.functions[func].file);
-  const files = [...linesOf(costs(), func)].sort(([a], [b]) => isOwn(b) - isOwn(a));
+  const files = [...linesOf(costsOf(func), func)].sort(([a], [b]) => isOwn(b) - isOwn(a));
   if (files.length > 0) return files.map(([file, lines]) => section(func, file, lines));
   return [heading(func, ""), html("p", { className: "note" }, whyNoSamples(func))];
 }
 
 export const render = derived(
-  () => [costs(), state.selected, document.documentElement.className],
+  () => [costs(), state.selected, state.line, document.documentElement.className],
   () => {
     const func = state.selected >= 0 ? state.selected : (costs().ranked(costs().self)[0] ?? -1);
     fill(scroller, func < 0 ? [] : sections(func));
-    if (func !== shown) reveal(hottest());
-    shown = func;
+    const chosen = rowsLike(".spent").find(
+      ({ children }) => children[2].textContent === String(state.line),
+    );
+    chosen?.classList.add("selected");
+    if (shown !== `${func}:${state.line}`) reveal(chosen ?? hottest());
+    shown = `${func}:${state.line}`;
   },
 );
 

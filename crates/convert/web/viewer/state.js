@@ -3,13 +3,15 @@
 
 import { Branch } from "#branches";
 import { Costs } from "#costs";
-import { data, tracksOf } from "#data";
+import { data, tracksOf, trees } from "#data";
 import { fromLink, toLink } from "#link";
 import { stacksWith } from "#nodes";
 import { asPattern } from "#pattern";
 
+/** @import { Tree } from "#trees" */
+
 export const INITIAL = {
-  view: "flame",
+  view: data.folds.hasProject ? "lines" : "flame",
   event: Math.max(
     0,
     data.events.findIndex((_, event) => tracksOf(event).length > 0),
@@ -18,7 +20,11 @@ export const INITIAL = {
   threads: [],
   /** The first slot and the one after the last, or nothing. @type {number[]} */
   time: [],
+  /** Whether every frame is shown, under its exact name. */
+  everything: false,
   selected: -1,
+  /** The line of the selected function at which its source opens, or 0 for its hottest. */
+  line: 0,
   /** The function whose calls are the root of the trees. */
   focus: -1,
   upward: false,
@@ -59,7 +65,7 @@ export function onChange(listener) {
 export function update(changes, gesture) {
   const goesOn = gesture !== undefined && gesture === lastGesture;
   if (!goesOn && lateAddress) setAddress("replaceState");
-  show({ ...state, ...changes });
+  show({ ...state, ...("selected" in changes && { line: 0 }), ...changes });
   if (goesOn) lateAddress ??= setTimeout(setAddress, ADDRESS_MILLISECONDS, "replaceState");
   else lastGesture = setAddress("pushState") ? gesture : undefined;
 }
@@ -114,19 +120,43 @@ const unfiltered = derived(
 
 export const isFiltered = () => state.time.length + state.threads.length > 0;
 
-export const costs = derived(
+/** With every frame. */
+export const unfoldedCosts = derived(
   () => [state.event, String(state.threads), String(state.time)],
   () => (isFiltered() ? Costs.of(columns(), state) : unfiltered()),
 );
 
 /** The blocked time among those costs, if they are of running time too. */
-export const waiting = derived(
-  () => [costs()],
+const unfoldedWaiting = derived(
+  () => [unfoldedCosts()],
   () => {
     const { columns = [], waiting = null } = data.events[state.event] ?? {};
     return waiting !== null && columns.length > 1 ? Costs.of([waiting], state) : null;
   },
 );
+
+const functionsTree = () => (state.everything ? trees.all : trees.functions);
+
+/** The tree that tells of a function, even if tables leave it out. @param {number} func */
+function treeWith(func) {
+  const hasIt = (/** @type {Tree} */ tree) => unfoldedCosts().on(tree).total[func] > 0;
+  return (func >= 0 && [functionsTree(), trees.all, trees.paths].find(hasIt)) || functionsTree();
+}
+
+/** The fold of plumbing keeps only some calls of a system function, and a focus needs them all. */
+function pathsTree() {
+  if (data.functions[state.focus]?.system) return treeWith(state.focus);
+  return state.everything ? trees.all : trees.paths;
+}
+
+export const costs = () => unfoldedCosts().on(functionsTree());
+export const costsOf = (/** @type {number} */ func) => unfoldedCosts().on(treeWith(func));
+export const pathCosts = () => unfoldedCosts().on(pathsTree());
+
+export const waiting = () => unfoldedWaiting()?.on(functionsTree()) ?? null;
+export const waitingOf = (/** @type {number} */ func) =>
+  unfoldedWaiting()?.on(treeWith(func)).total[func];
+export const pathWaiting = () => unfoldedWaiting()?.on(pathsTree()) ?? null;
 
 /**
  * The call tree of some costs, in the chosen form.
@@ -144,7 +174,7 @@ export function treeOf(source) {
   );
 }
 
-export const root = treeOf(costs);
+export const root = treeOf(pathCosts);
 
 /** Whether each function matches the search, if there is one. */
 export const matches = derived(
@@ -152,17 +182,24 @@ export const matches = derived(
   () => {
     const pattern = asPattern(state.search);
     return (
-      pattern && data.functions.map(({ name, short }) => pattern.test(name) || pattern.test(short))
+      pattern &&
+      data.functions.map(({ name, short, readable }) =>
+        [name, short, readable].some((it) => it !== null && pattern.test(it)),
+      )
     );
   },
 );
 
-/** The nodes whose stacks have a match, or else the selected function. */
+/** The nodes of the unfolded tree whose stacks have a match, or else the selected function. */
 export const marked = derived(
   () => [matches() ?? state.selected],
   () => {
     const [found, { selected }] = [matches(), state];
-    if (found) return stacksWith([...found.keys()].filter((func) => found[func]));
-    return selected < 0 ? null : stacksWith([selected]);
+    if (found)
+      return stacksWith(
+        trees.all,
+        [...found.keys()].filter((func) => found[func]),
+      );
+    return selected < 0 ? null : stacksWith(trees.all, [selected]);
   },
 );

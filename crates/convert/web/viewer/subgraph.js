@@ -1,7 +1,7 @@
 // The part of the call graph that is worth drawing.
 
 import { Sums } from "#costs";
-import { data, tree } from "#data";
+import { data } from "#data";
 import { stacksWith } from "#nodes";
 import { relatives } from "#relatives";
 
@@ -21,7 +21,7 @@ const [LEAST_NODE, LEAST_EDGE] = [0.005, 0.02];
  * What each function does not just hand on to one callee: its own work, and its other branches.
  * @param {Costs} costs
  */
-function interest({ nodes: { total } }) {
+function interest({ tree, nodes: { total } }) {
   const calls = new Map();
   const [count, { size, parent, end, func }] = [data.functions.length, tree];
   const [scores, largest] = [new Float64Array(count), new Float64Array(count)];
@@ -43,12 +43,12 @@ function interest({ nodes: { total } }) {
  * @param {number[]} functions
  * @returns {Edge[]}
  */
-function edgesBetween({ nodes: { total } }, functions) {
+function edgesBetween({ tree, nodes: { total } }, functions) {
   const [count, { size, parent, end, func }] = [functions.length, tree];
   const places = new Int8Array(data.functions.length).fill(-1);
   functions.forEach((func, place) => (places[func] = place));
   const nearest = new Int8Array(size).fill(-1);
-  const [sums, indirect] = [new Sums(count ** 2), new Set()];
+  const [sums, indirect] = [new Sums(tree, count ** 2), new Set()];
   for (let node = 1; node < size; node = total[node] > 0 ? node + 1 : end[node]) {
     const [from, to] = [nearest[parent[node]], places[func[node]]];
     nearest[node] = to < 0 ? from : to;
@@ -69,7 +69,7 @@ function edgesBetween({ nodes: { total } }, functions) {
  * @param {boolean[] | null} matches The largest of these are drawn too.
  */
 export function subgraph(all, subject, matches) {
-  const costs = subject < 0 ? all : all.within(stacksWith([subject]));
+  const costs = subject < 0 ? all : all.within(stacksWith(all.tree, [subject]));
   /** @type {(side: "callers" | "callees", most: number) => number[]} */
   const near = (side, most) => {
     const found = relatives(costs, subject, side, false).filter(

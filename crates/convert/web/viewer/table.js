@@ -3,7 +3,7 @@
 import { data } from "#data";
 import { byId, fill, html, refill, ruler } from "#dom";
 import { fit } from "#labels";
-import { amount, bar, callCount, libraryName, remark, swatch } from "#look";
+import { amount, bar, callCount, libraryName, remark, shortName, swatch } from "#look";
 import { costs, derived, matches, state, update, waiting } from "#state";
 
 /**
@@ -46,11 +46,12 @@ function costColumns(title, values, need) {
 
 /** @param {number} func */
 function nameCell(func) {
-  const { name, short } = data.functions[func];
+  const [{ name, short }, shown] = [data.functions[func], shortName(func)];
   const note = remark(func) ? ` (${remark(func)})` : "";
   // The ruler's type is a size smaller.
   const room = ((nameWidth - AROUND_NAME) * 12) / 13 - ruler.measureText(note).width;
-  const label = ruler.measureText(name).width <= room ? name : fit(ruler, short, room);
+  const isWhole = shown === short && ruler.measureText(name).width <= room;
+  const label = isWhole ? name : fit(ruler, shown, room);
   const aside = note && html("span", { className: "muted" }, note);
   return html("td", { title: name }, swatch(func), label, aside);
 }

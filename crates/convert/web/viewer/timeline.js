@@ -32,6 +32,8 @@ const slotAt = (/** @type {number} */ x) =>
   Math.max(0, Math.min(slots, Math.round(((x - LEFT) / plotWidth) * slots)));
 const slotsInBin = () => Math.ceil((BIN_PIXELS * slots) / plotWidth);
 
+const processes = new Map(data.processes.map((process) => [process.pid, process]));
+
 /** The names that several threads have. */
 const sharedNames = new Set(
   data.threads
@@ -113,6 +115,18 @@ function drawOverview() {
   drawChosenTime(pen, AXIS, height);
 }
 
+/**
+ * What tells a thread from its namesakes: its process's arguments, or else its id.
+ * @type {(pen: CanvasRenderingContext2D, thread: number, room: number) => string}
+ */
+function laneLabel(pen, thread, room) {
+  const { name, pid, tid } = data.threads[thread];
+  if (!sharedNames.has(name) || tid === 0) return fit(pen, name, room);
+  const words = tid === pid && processes.get(pid)?.arguments.replace(/\S*\//g, "");
+  if (words) return fit(pen, `${name} ${words}`, room);
+  return `${fit(pen, name, room - pen.measureText(` ${tid}`).width)} ${tid}`;
+}
+
 function drawLanes() {
   const { pen, width, height, top } = sheet.begin(lanes().length * LANE);
   pen.font = pen.font.replace("12px", "11px");
@@ -130,10 +144,7 @@ function drawLanes() {
       const room = LEFT - 10 - pen.measureText(cost).width;
       pen.fillText(cost, room, y + LANE / 2 + 1);
       pen.fillStyle = themed("text");
-      const { name, tid } = data.threads[lane.thread];
-      const id = sharedNames.has(name) ? ` ${tid}` : "";
-      const label = fit(pen, name, room - 18 - pen.measureText(id).width) + id;
-      pen.fillText(label, 12, y + LANE / 2 + 1);
+      pen.fillText(laneLabel(pen, lane.thread, room - 18), 12, y + LANE / 2 + 1);
       drawBins(pen, lane, y + LANE - 1, LANE - 4);
       pen.globalAlpha = 1;
     });
@@ -166,7 +177,11 @@ function laneAt({ target, offsetY }) {
 function describeLane({ thread, running, waiting }) {
   const { process, pid } = data.threads[thread];
   const parts = isMixed() && `${amount(running)} running, ${amount(waiting)} waiting`;
-  return [`${threadName(thread)} of ${process} (${pid})`, parts];
+  return [
+    `${threadName(thread)} of ${process} (${pid})`,
+    processes.get(pid)?.arguments ?? null,
+    parts,
+  ];
 }
 
 /** @param {PointerEvent} event */

@@ -4,7 +4,8 @@ import { hatch, listen, outline, steer } from "#boxes";
 import { begin, byId, html } from "#dom";
 import { fit } from "#labels";
 import { colour, matchColour, percent, shortName, themed } from "#look";
-import { costs, derived, marked, matches, root, state, treeOf } from "#state";
+import { stacksWith } from "#nodes";
+import { derived, matches, pathCosts, root, state, treeOf } from "#state";
 
 /**
  * @import { Box } from "#boxes"
@@ -24,10 +25,18 @@ let boxes = [];
 
 const matchingTree = treeOf(
   derived(
-    () => [costs(), matches()],
+    () => [pathCosts(), matches()],
     () => {
-      const marks = matches() && marked();
-      return marks && costs().within(marks);
+      const [found, costs] = [matches(), pathCosts()];
+      return (
+        found &&
+        costs.within(
+          stacksWith(
+            costs.tree,
+            [...found.keys()].filter((it) => found[it]),
+          ),
+        )
+      );
     },
   ),
 );

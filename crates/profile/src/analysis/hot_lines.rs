@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::stack_tree::TOP;
-use super::{Costs, Site, SourceLine, StackTree, SymbolId, cost, share};
+use super::{Code, Costs, Site, SourceLine, StackTree, SymbolId, cost, share};
 
 /// A callee with less of a line's cost does not explain it.
 const NOTABLE_CALLEE: f64 = 0.25;
@@ -36,11 +36,20 @@ impl HotLine {
         lines(stacks, |_| false, |site| site.source)
     }
 
+    /// Whether the project's cost at `site` is listed under its line, and not under its function.
+    pub fn has_line(code: &Code, site: &Site) -> bool {
+        names_a_line(code.own_line(site))
+    }
+
     /// For a tree whose plumbing is folded.
     pub(super) fn of_project(stacks: &StackTree) -> Vec<Self> {
         let is_callee = |row| !stacks.is_project(stacks.row(row).sites.start);
         lines(stacks, is_callee, |site| stacks.code().own_line(site))
     }
+}
+
+fn names_a_line(SourceLine { file, line }: SourceLine) -> bool {
+    file.is_some() && line > 0
 }
 
 fn lines(
@@ -73,8 +82,7 @@ fn lines(
         (a.source, &b.costs, a.symbol).cmp(&(b.source, &a.costs, b.symbol))
     });
     parts.dedup_by(|part, first| {
-        let SourceLine { file, line } = part.line.source;
-        let is_same = first.line.source == part.line.source && file.is_some() && line > 0;
+        let is_same = first.line.source == part.line.source && names_a_line(part.line.source);
         if is_same {
             cost::add(&mut first.line.costs, &part.line.costs);
             first.callees.append(&mut part.callees);

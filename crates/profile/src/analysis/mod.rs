@@ -71,7 +71,7 @@ pub use project::Project;
 pub use quality::{EventQuality, Quality, TruncatedStacks};
 pub use ratio::Ratio;
 pub use selection::Selection;
-pub use stack_tree::StackTree;
+pub use stack_tree::{Fold, Origin, StackTree};
 pub use timed_calls::{CallTimes, Contrast};
 pub use waits::{Place, WaitRow, WaitTable};
 pub use weighting::{Unweighable, Weighting};

@@ -9,6 +9,7 @@ use anyhow::Result;
 use clap::ArgAction;
 use clap::builder::BoolishValueParser;
 use rprof_convert::{dot, firefox, flamegraph, folded, html, pprof};
+use rprof_profile::Profile;
 use rprof_profile::analysis::{Code, Selection, plain};
 use rprof_text::numbers::counted;
 
@@ -112,15 +113,20 @@ impl Args {
         }
         // The page adds up running and waiting time by itself, and so can tell them apart.
         let shows_waits = html && !self.filter.names_events();
-        let profile =
+        let mut profile =
             if shows_waits { self.input.load_with_waits()? } else { self.input.load()? };
         if callgrind {
             return self.write_callgrind(profile);
         }
+        let weighed = if html {
+            html::weigh(&self.filter.resolve(&profile)?, &mut profile)
+        } else {
+            Vec::new()
+        };
         let code = self.filter.code(&profile);
         let selection = &self.select(&code)?;
         if html {
-            return self.write_page(selection);
+            return self.write_page(selection, &weighed);
         }
         if pprof {
             return self.export("rprof.pb.gz", |out| pprof::write(out, selection));
@@ -159,12 +165,17 @@ impl Args {
         Ok(selection)
     }
 
-    fn write_page(&self, selection: &Selection) -> Result<()> {
+    fn write_page(&self, selection: &Selection, weighed: &[Profile]) -> Result<()> {
+        let codes = Vec::from_iter(weighed.iter().map(|profile| self.filter.code(profile)));
+        let weighed =
+            Vec::from_iter(codes.iter().map(|code| Selection::new(code, selection.filter())));
         let files =
             input::source_locator(&self.source_dir, &self.input.finder(), self.trust_paths)?;
         let files = (!self.no_source).then_some(&files);
         let mut quoted = BTreeSet::new();
-        self.export("rprof.html", |out| html::write(out, selection, files).map(|it| quoted = it))?;
+        self.export("rprof.html", |out| {
+            html::write(out, selection, &weighed, files).map(|it| quoted = it)
+        })?;
         if !quoted.is_empty() {
             let (count, list) = (counted(quoted.len() as u64, "source file"), by_folder(&quoted));
             say(format_args!(

@@ -63,22 +63,22 @@ impl<'a> Builder<'a> {
         let mut row = match (next, stacks.root(stack)) {
             (Some(id), _) => self.rows[id.index()],
             (None, Root::Whole | Root::Unchecked) => TOP,
-            (None, Root::Truncated(_)) => *self
-                .truncated
-                .get_or_insert_with(|| tree.add_row(TOP, PseudoFrame::Truncated.sites())),
+            (None, Root::Truncated(_)) => *self.truncated.get_or_insert_with(|| {
+                tree.add_row(TOP, PseudoFrame::Truncated.sites(), stack.raw())
+            }),
         };
         for &id in self.placed[known..].iter().rev() {
             let sites = stacks.get(id).map(|stack| self.code.sites_of(stack.frame));
             let sites = sites.unwrap_or(PseudoFrame::Unknown.sites());
             if !self.code.is_outside(&sites) {
-                row = tree.add_row(row, sites);
+                row = tree.add_row(row, sites, id.raw());
             }
             self.rows[id.index()] = row;
         }
         if row == TOP {
-            row = *self
-                .outside
-                .get_or_insert_with(|| tree.add_row(TOP, PseudoFrame::Outside.sites()));
+            row = *self.outside.get_or_insert_with(|| {
+                tree.add_row(TOP, PseudoFrame::Outside.sites(), stack.raw())
+            });
         }
         row
     }

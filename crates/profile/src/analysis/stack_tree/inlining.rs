@@ -21,11 +21,11 @@ impl<'a> StackTree<'a> {
             if !(in_python && code.is_interpreter(holder)) {
                 let is_kept = |site| site == row.sites.start || self.is_project(site);
                 for sites in super::runs(&row.sites, is_kept) {
-                    place = tree.add_row(place, sites);
+                    place = tree.add_row(place, sites, at);
                 }
             }
             if row.sampled {
-                tree.add_cost(place, self.own(at));
+                tree.move_cost(place, self, at);
             }
             places.push((place, in_python || code.is_python(holder)));
         }

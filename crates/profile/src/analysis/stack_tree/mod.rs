@@ -2,6 +2,7 @@
 
 mod builder;
 mod inlining;
+mod origins;
 mod plumbing;
 mod recursion;
 
@@ -10,6 +11,7 @@ use std::num::NonZeroU32;
 use std::ops::Range;
 
 pub(super) use self::builder::Builder;
+pub use self::origins::{Fold, Origin};
 use super::cost::{self, CostTable};
 use super::counted_call::CountedCall;
 use super::{Branches, Code, Cost, Costs, Cycles, ExactCosts, Site, SymbolId};
@@ -23,6 +25,8 @@ pub(super) struct StackRow {
     pub sites: Range<u32>,
     /// Always an earlier row.
     pub parent: u32,
+    /// The stack that it was made from, or in a folded tree the row of the unfolded one.
+    origin: u32,
     /// Whether some sample ends here.
     pub sampled: bool,
     /// Whether it was moved up to stand beside an outer call of its function.
@@ -43,6 +47,8 @@ pub struct StackTree<'a> {
     code: &'a Code<'a>,
     events: Vec<EventId>,
     rows: Vec<StackRow>,
+    /// In a folded tree: each sampled row of the unfolded one, and the row that has its cost.
+    ends: Vec<(u32, u32)>,
     own: CostTable,
     inclusive: CostTable,
     counted_calls: Vec<CountedCall>,
@@ -174,6 +180,7 @@ impl<'a> StackTree<'a> {
             code,
             events: events.to_vec(),
             rows: Vec::with_capacity(room),
+            ends: Vec::new(),
             own: CostTable::with_room(events.len(), room),
             inclusive: CostTable::with_room(events.len(), 0),
             counted_calls: Vec::new(),
@@ -190,11 +197,17 @@ impl<'a> StackTree<'a> {
         cost::add(self.own.row_mut(row as usize), costs);
     }
 
-    fn add_row(&mut self, parent: u32, sites: Range<u32>) -> u32 {
+    /// Gives `row` the cost of the samples that end in the row `old` of `unfolded`.
+    fn move_cost(&mut self, row: u32, unfolded: &Self, old: u32) {
+        self.add_cost(row, unfolded.own(old));
+        self.ends.push((old, row));
+    }
+
+    fn add_row(&mut self, parent: u32, sites: Range<u32>, origin: u32) -> u32 {
         let row = self.rows.len() as u32;
         let first_child = &mut self.rows[parent as usize].first_child;
         let next_sibling = std::mem::replace(first_child, NonZeroU32::new(row));
-        self.rows.push(StackRow { sites, parent, next_sibling, ..StackRow::default() });
+        self.rows.push(StackRow { sites, parent, origin, next_sibling, ..StackRow::default() });
         self.own.push_zero();
         row
     }

@@ -31,8 +31,10 @@ struct Place {
 struct Folder<'t> {
     stacks: &'t StackTree<'t>,
     code: &'t Code<'t>,
-    /// The parent and the sites of each.
-    rows: Vec<(u32, Range<u32>)>,
+    /// The parent, the sites and the origin of each.
+    rows: Vec<(u32, Range<u32>, u32)>,
+    /// The row of `stacks` that is being folded.
+    origin: u32,
     dispatches: IndexVec<SymbolId, Option<bool>>,
 }
 
@@ -47,6 +49,7 @@ impl<'a> StackTree<'a> {
             stacks: self,
             code: self.code,
             rows: Vec::with_capacity(self.rows.len()),
+            origin: TOP,
             dispatches: IndexVec::from_vec(vec![None; self.code.symbol_count()]),
         };
         folder.add(TOP, 0..0);
@@ -55,6 +58,7 @@ impl<'a> StackTree<'a> {
         places.push(Place { caller: outside, end: outside, ..Place::default() });
         let mut ends = Vec::new();
         for (at, row) in (0..).zip(&self.rows).skip(1) {
+            folder.origin = at;
             let place = folder.enter(places[row.parent as usize], row);
             if row.sampled {
                 ends.push((at, folder.end(place, row)));
@@ -65,18 +69,20 @@ impl<'a> StackTree<'a> {
     }
 
     /// A tree of those `rows` that lead to one of `ends`, which each have the cost of an old row.
-    fn with_rows(&self, rows: &[(u32, Range<u32>)], ends: &[(u32, u32)]) -> Self {
+    fn with_rows(&self, rows: &[(u32, Range<u32>, u32)], ends: &[(u32, u32)]) -> Self {
         let mut is_used = vec![false; rows.len()];
         ends.iter().for_each(|&(_, end)| is_used[end as usize] = true);
-        for (row, &(parent, _)) in rows.iter().enumerate().rev() {
+        for (row, &(parent, ..)) in rows.iter().enumerate().rev() {
             is_used[parent as usize] |= is_used[row];
         }
         let mut tree = Self::empty(self.code, &self.events, rows.len());
         let mut places = vec![TOP; rows.len()];
-        for (row, (parent, sites)) in rows.iter().enumerate().skip(1).filter(|it| is_used[it.0]) {
-            places[row] = tree.add_row(places[*parent as usize], sites.clone());
+        for (row, (parent, sites, origin)) in
+            rows.iter().enumerate().skip(1).filter(|it| is_used[it.0])
+        {
+            places[row] = tree.add_row(places[*parent as usize], sites.clone(), *origin);
         }
-        ends.iter().for_each(|&(old, end)| tree.add_cost(places[end as usize], self.own(old)));
+        ends.iter().for_each(|&(old, end)| tree.move_cost(places[end as usize], self, old));
         tree.add_up();
         tree
     }
@@ -158,7 +164,7 @@ impl Folder<'_> {
     }
 
     fn add(&mut self, parent: u32, sites: Range<u32>) -> u32 {
-        self.rows.push((parent, sites));
+        self.rows.push((parent, sites, self.origin));
         self.rows.len() as u32 - 1
     }
 

@@ -1,0 +1,73 @@
+//! The calls that `--time-calls` timed.
+
+use std::ops::Range;
+
+use rprof_profile::TimedCall;
+use rprof_profile::analysis::{CallTimes, Contrast, Selection, SymbolId};
+use rprof_text::numbers::{counted, precise_duration};
+use serde_json::{Value, json};
+
+use super::axis::Axis;
+
+const SLOWEST: usize = 10;
+
+/// A callee is listed if it has this part of what a slow call takes more.
+const LEAST_EXTRA: f64 = 0.05;
+
+/// `number` gives the page's number of a function.
+pub fn of(selection: &Selection, axis: &Axis, number: &mut impl FnMut(SymbolId) -> u32) -> Value {
+    let limit = selection.filter().slower_than;
+    let call = |call: &TimedCall| {
+        let [first, last] = [call.start, call.span().end].map(|it| axis.place(it / axis.step));
+        json!({
+            "duration": time(call.duration),
+            "start": call.start,
+            "time": [first, last + 1],
+            "thread": call.thread.index(),
+        })
+    };
+    let describe = |times: &CallTimes| {
+        let slow = limit.map_or(&times.calls[..], |limit| times.split(limit).0);
+        let mut rows = Vec::new();
+        if let Some(contrast) = limit.and_then(|limit| times.contrast(selection, limit)) {
+            add_rows(&mut rows, &contrast, (0, LEAST_EXTRA * contrast.extra()), number);
+        }
+        let bar = |(it, calls): (Range<u64>, _)| json!([bound(it.start), bound(it.end), calls]);
+        let over = |limit| json!({ "calls": slow.len(), "limit": time(limit), "contrast": rows });
+        json!({
+            "func": number(times.function),
+            "calls": counted(times.calls.len() as u64, "timed call"),
+            "unfinished": times.unfinished,
+            "percentiles": ([50, 99, 100].map(|percent| time(times.percentile(percent)))),
+            "histogram": Value::from_iter(times.histogram().into_iter().map(bar)),
+            "slowest": Value::from_iter(slow.iter().take(SLOWEST).map(call)),
+            "slow": limit.map(over),
+        })
+    };
+    CallTimes::all(selection).iter().map(describe).collect()
+}
+
+fn time(nanoseconds: u64) -> String {
+    precise_duration(nanoseconds as f64)
+}
+
+/// A bound of the histogram is a whole number of its unit.
+fn bound(nanoseconds: u64) -> String {
+    time(nanoseconds).replace(".000 ", " ").replace(".0 ", " ")
+}
+
+fn add_rows(
+    rows: &mut Vec<Value>,
+    contrast: &Contrast,
+    (depth, least): (usize, f64),
+    number: &mut impl FnMut(SymbolId) -> u32,
+) {
+    let times = [contrast.slow, contrast.usual, contrast.extra()];
+    let times = times.map(|time| (time > 0.0).then(|| precise_duration(time)));
+    rows.push(
+        json!({ "func": contrast.function.map(&mut *number), "depth": depth, "times": times }),
+    );
+    for callee in contrast.callees.iter().filter(|callee| callee.extra() >= least) {
+        add_rows(rows, callee, (depth + 1, least), number);
+    }
+}
