@@ -14,7 +14,11 @@ fn check(scratch: &Scratch, rprof: &str, command: &str) {
         scratch.run(&format!("rm -f rprof.data*; setsid -w {rprof} record --off-cpu {command}"));
     let [waited, due] = ["waited", "due"].map(|name| run.printed(name).parse::<f64>().unwrap());
     let blame = scratch.folded("--blame");
-    let share = |row| blame.weight(row) as f64 / waited;
+    // A victim that spins or yields, as parking_lot's do at first, is not blocked.
+    let blocked =
+        blame.weight("") - blame.weight("[timer]") - blame.weight("[waiting for a child]");
+    assert!(blocked as f64 > waited / 2.0, "{rprof} {command}: {blocked} of {waited}");
+    let share = |row| blame.weight(row) as f64 / blocked as f64;
     // Time that a woken victim spends without a CPU has a row of its own.
     let (truth, unblamed) = (due / waited, share("[waiting for a CPU]") + share("[waker unknown]"));
     let report = format!("{rprof} {command}: {truth:.3}, {:.3}, {unblamed:.3}", share("culprit"));
@@ -28,7 +32,6 @@ fn check(scratch: &Scratch, rprof: &str, command: &str) {
         "{report} {:?}",
         blame.0
     );
-    eprintln!("{report}");
 }
 
 #[test]

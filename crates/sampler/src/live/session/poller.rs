@@ -18,9 +18,10 @@ const MANY_RECORDS: u32 = 16;
 const SHORTEST_PAUSE: u64 = 500_000;
 
 /// Where any record wakes the recorder, so do those of its own preempting of the target. It pauses
-/// after this many rounds in which no thread has blocked.
+/// after this many rounds in which no thread has blocked. The pause doubles up to the longest.
 const FRUITLESS_ROUNDS: u32 = 8;
 const FRUITLESS_PAUSE: u64 = 20_000_000;
+const DOUBLINGS: u32 = 7;
 
 /// Something that has to end for the target to be gone.
 pub enum Awaited {
@@ -61,10 +62,11 @@ impl Poller {
             ..MANY_RECORDS => 0,
             _ => (2 * self.pause).min(self.longest_pause).max(SHORTEST_PAUSE),
         };
-        let pause = match self.wakes_at_each_record {
-            true if self.rounds_without_waits > FRUITLESS_ROUNDS => FRUITLESS_PAUSE,
-            true => 0,
-            false => self.pause,
+        let pause = match self.rounds_without_waits.checked_sub(FRUITLESS_ROUNDS) {
+            _ if !self.wakes_at_each_record => self.pause,
+            // It grows slowly, since a thread that yields a few times is about to block.
+            Some(more) => FRUITLESS_PAUSE >> DOUBLINGS.saturating_sub(more),
+            None => 0,
         };
         let pause = Duration::from_nanos(pause).min(timeout);
         let is_prompt = |ring: Origin| self.wakes_at_each_record && ring.has_side_band;
