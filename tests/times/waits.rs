@@ -108,6 +108,7 @@ fn what_a_recording_cannot_give_is_refused() {
     scratch.run("rprof record -e page-faults -c 1 true");
     for (flag, cause) in [
         ("--blame", "record with --off-cpu"),
+        ("--no-idle", "record with --off-cpu"),
         ("--latency", "none of its events tells the time"),
         ("--slower-than 5", "record with --time-calls"),
     ] {

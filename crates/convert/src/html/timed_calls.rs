@@ -11,9 +11,6 @@ use super::axis::Axis;
 
 const SLOWEST: usize = 10;
 
-/// A callee is listed if it has this part of what a slow call takes more.
-const LEAST_EXTRA: f64 = 0.05;
-
 /// `number` gives the page's number of a function.
 pub fn of(selection: &Selection, axis: &Axis, number: &mut impl FnMut(SymbolId) -> u32) -> Value {
     let limit = selection.filter().slower_than;
@@ -28,10 +25,9 @@ pub fn of(selection: &Selection, axis: &Axis, number: &mut impl FnMut(SymbolId) 
     };
     let describe = |times: &CallTimes| {
         let slow = limit.map_or(&times.calls[..], |limit| times.split(limit).0);
-        let mut rows = Vec::new();
-        if let Some(contrast) = limit.and_then(|limit| times.contrast(selection, limit)) {
-            add_rows(&mut rows, &contrast, (0, LEAST_EXTRA * contrast.extra()), number);
-        }
+        let contrast = limit.and_then(|limit| times.contrast(selection, limit));
+        let rows = contrast.iter().flat_map(Contrast::notable);
+        let rows = Vec::from_iter(rows.map(|it| row(it, number)));
         let bar = |(it, calls): (Range<u64>, _)| json!([bound(it.start), bound(it.end), calls]);
         let over = |limit| json!({ "calls": slow.len(), "limit": time(limit), "contrast": rows });
         json!({
@@ -56,18 +52,8 @@ fn bound(nanoseconds: u64) -> String {
     time(nanoseconds).replace(".000 ", " ").replace(".0 ", " ")
 }
 
-fn add_rows(
-    rows: &mut Vec<Value>,
-    contrast: &Contrast,
-    (depth, least): (usize, f64),
-    number: &mut impl FnMut(SymbolId) -> u32,
-) {
+fn row((depth, contrast): (usize, &Contrast), number: &mut impl FnMut(SymbolId) -> u32) -> Value {
     let times = [contrast.slow, contrast.usual, contrast.extra()];
     let times = times.map(|time| (time > 0.0).then(|| precise_duration(time)));
-    rows.push(
-        json!({ "func": contrast.function.map(&mut *number), "depth": depth, "times": times }),
-    );
-    for callee in contrast.callees.iter().filter(|callee| callee.extra() >= least) {
-        add_rows(rows, callee, (depth + 1, least), number);
-    }
+    json!({ "func": contrast.function.map(number), "depth": depth, "times": times })
 }

@@ -7,9 +7,6 @@ use rprof_text::numbers::{counted, percent, precise_duration};
 use rprof_text::shorten;
 use serde_json::{Value, json};
 
-/// A row lists the wakers and the callers that have at least this part of it.
-const LEAST_DETAIL: f64 = 0.1;
-
 /// Null without waits. `number` gives the page's number of a function.
 pub fn of(selection: &Selection, number: &mut impl FnMut(SymbolId) -> u32) -> Value {
     let profile = selection.code().profile();
@@ -22,9 +19,6 @@ pub fn of(selection: &Selection, number: &mut impl FnMut(SymbolId) -> u32) -> Va
         json!({ "func": func, "file": file, "line": source.line })
     };
     let row = |row: &WaitRow| {
-        let is_notable = |time: u64| share(time, row.total) >= LEAST_DETAIL;
-        let wakers = row.wakers.iter().filter(|it| is_notable(it.1));
-        let callers = row.callers.iter().filter(|it| is_notable(it.1) && !it.0.is_empty());
         json!({
             "kind": row.kind.name(),
             "site": row.place.map(|it| site(number(it.function), it)),
@@ -33,10 +27,10 @@ pub fn of(selection: &Selection, number: &mut impl FnMut(SymbolId) -> u32) -> Va
             "total": precise_duration(row.total as f64),
             "count": row.count,
             "longest": precise_duration(row.longest as f64),
-            "wakers": Value::from_iter(wakers.map(|&(it, time)| {
+            "wakers": Value::from_iter(row.notable_wakers().map(|&(it, time)| {
                 json!([percent(time, row.total), site(number(it.function), it)])
             })),
-            "callers": Value::from_iter(callers.map(|(chain, time)| {
+            "callers": Value::from_iter(row.notable_callers().map(|(chain, time)| {
                 let chain = Vec::from_iter(chain.iter().map(|&it| number(it)));
                 json!([percent(*time, row.total), chain])
             })),

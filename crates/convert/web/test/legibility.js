@@ -14,7 +14,7 @@ function assertApart(boxes) {
 
 inBrowser("names, threads and filters can be told apart at any width", async (tab) => {
   for (const width of [800, 1024, 1280]) {
-    await tab.open("names", { width, link: "#threads=1&time=0,1.999" });
+    await tab.open("names", { width, link: "#view=flame&threads=1&time=0,1.999" });
     assert.ok((await tab.drawnText("#lanes canvas")).includes("pool 2"));
     await tab.click("#flame canvas", 0.1, 36);
     await tab.press("r");
@@ -32,7 +32,7 @@ inBrowser("names, threads and filters can be told apart at any width", async (ta
   await tab.search("a search that is longer than its box");
   assertApart(await tab.boxes("#search, #matched"));
 
-  await tab.open("names", { link: "#threads=2&time=2,3.5" });
+  await tab.open("names", { link: "#view=flame&threads=2&time=2,3.5" });
   await tab.page.setViewport({ width: 400, height: 800 });
   await tab.page.waitForFunction(() => innerWidth === 400);
   assert.ok((await tab.drawnText("#flame canvas")).includes("0x12ab30"));
@@ -42,7 +42,7 @@ inBrowser("names, threads and filters can be told apart at any width", async (ta
 });
 
 inBrowser("boxes that are thinner than a pixel still fill their row", async (tab) => {
-  await tab.open("wide", { link: "#upward=true" });
+  await tab.open("wide", { link: "#view=flame&upward=true" });
   for (const row of [1, 2]) {
     const colours = (await tab.colours("#flame canvas", 16 + 20 * row)).slice(-100, -10);
     assert.ok(!colours.includes(BLANK));

@@ -98,8 +98,6 @@ export function toLink(state, initial) {
 /** @type {(link: string, initial: State) => State} */
 export function fromLink(link, initial) {
   const pairs = new URLSearchParams(link);
-  // The links of earlier versions leave out the flame graph.
-  if (link && !pairs.has("view")) pairs.set("view", "flame");
   const values = fields.map(([key, field]) => {
     const text = pairs.get(key);
     return [key, (text === null ? undefined : field.read(text)) ?? initial[key]];

@@ -46,8 +46,6 @@ const detail = (...parts) => html("p", { className: "muted" }, ...parts);
 
 /** @param {Wait} wait */
 function row({ kind, site, callee, share, total, count, longest, wakers, callers }) {
-  // One line of source says enough, unless there are several ways to it.
-  const ways = callers.length > 1 || !site?.file ? callers : [];
   return html(
     "tr",
     {},
@@ -61,7 +59,7 @@ function row({ kind, site, callee, share, total, count, longest, wakers, callers
       site ? link(site, "waiting") : "[unknown]",
       callee !== null && ` calls ${shortName(callee)}`,
       ...wakers.map(([share, site]) => detail(`${share} caused by `, link(site, "blame"))),
-      ...ways.map(([share, chain]) => detail(`${share} from ${chain.map(shortName).join(" < ")}`)),
+      ...callers.map(([share, chain]) => detail(`${share} from ${chain.map(shortName).join(" < ")}`)),
     ),
   );
 }

@@ -19,7 +19,8 @@ pub struct Overview<'a> {
 
 impl<'a> Overview<'a> {
     pub fn of(stacks: &StackTree<'a>) -> Self {
-        let (functions, paths) = (stacks.fold_system_inlining(), stacks.fold_plumbing());
+        // The first needs much room while it works.
+        let (paths, functions) = (stacks.fold_plumbing(), stacks.fold_system_inlining());
         let overview = Self { lines: HotLine::of_project(&paths), functions, paths };
         let matters = |(column, total): (usize, &Cost)| {
             share(weight(overview.own_lines(), column), total.weight) >= LEAST_PROJECT

@@ -34,6 +34,8 @@ pub struct Contrast {
 
 /// Callees below this depth count for their caller.
 const DEEPEST: usize = 48;
+/// A callee explains a slow call if it has this part of what that takes more.
+const NOTABLE: f64 = 0.05;
 
 impl CallTimes {
     /// For each timed function, the one with the slowest call first.
@@ -132,6 +134,17 @@ impl Contrast {
 
     pub fn extra(&self) -> f64 {
         self.slow - self.usual
+    }
+
+    /// Itself and the callees that explain it, depth first, each with its depth.
+    pub fn notable(&self) -> Vec<(usize, &Self)> {
+        let (mut rows, mut pending) = (Vec::new(), vec![(0, self)]);
+        while let Some(row @ (depth, contrast)) = pending.pop() {
+            let callees = contrast.callees.iter().filter(|it| it.extra() >= NOTABLE * self.extra());
+            pending.extend(callees.rev().map(|callee| (depth + 1, callee)));
+            rows.push(row);
+        }
+        rows
     }
 
     fn add(&mut self, path: &[SymbolId], times @ [slow, usual]: [f64; 2]) {

@@ -13,9 +13,6 @@ const FUNCTIONS: usize = 5;
 const SLOWEST: usize = 5;
 const BAR: usize = 40;
 
-/// A callee is listed if it has this part of what a slow call takes more.
-const LEAST_EXTRA: f64 = 0.05;
-
 pub fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
     let all = CallTimes::all(report.selection);
     let listed =
@@ -127,16 +124,15 @@ fn write_contrast(
     writeln!(out, "\n{} of {all} of {name} took over {}", grouped(slow.len() as u64), time(limit))?;
     if let Some(contrast) = times.contrast(report.selection, limit) {
         writeln!(out, "{:>11}{:>11}{:>11}  Mean time in a call", "Slow", "Usual", "Extra")?;
-        write_callees(out, report, &contrast, (0, LEAST_EXTRA * contrast.extra()))?;
+        contrast.notable().into_iter().try_for_each(|row| write_callee(out, report, row))?;
     }
     if slow.is_empty() { Ok(()) } else { write_slowest(out, report, slow) }
 }
 
-fn write_callees(
+fn write_callee(
     out: &mut impl Write,
     report: &Report,
-    contrast: &Contrast,
-    (depth, least): (usize, f64),
+    (depth, contrast): (usize, &Contrast),
 ) -> io::Result<()> {
     let time = |time: f64| if time > 0.0 { precise_duration(time) } else { "-".to_owned() };
     let [slow, usual, extra] = [contrast.slow, contrast.usual, contrast.extra()].map(time);
@@ -144,7 +140,5 @@ fn write_callees(
     let name = contrast.function.map_or("[not sampled, as when waiting for a CPU]", |it| {
         report.selection.code().readable_name(it)
     });
-    writeln!(out, "{start}{}", report.function(name, &[], report.room(start.len())))?;
-    let mut callees = contrast.callees.iter().filter(|callee| callee.extra() >= least);
-    callees.try_for_each(|callee| write_callees(out, report, callee, (depth + 1, least)))
+    writeln!(out, "{start}{}", report.function(name, &[], report.room(start.len())))
 }

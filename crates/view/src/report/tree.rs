@@ -24,7 +24,9 @@ pub fn write_hot_paths(
     report: &Report,
     overview: Overview,
 ) -> io::Result<()> {
-    let (has_project, stacks) = (!overview.lines.is_empty(), &overview.paths.fold_rounds());
+    let Overview { lines, functions, paths } = overview;
+    drop(functions);
+    let (has_project, stacks) = (!lines.is_empty(), &paths.fold_rounds());
     let (code, mut least) = (stacks.code(), HOT_THRESHOLDS[0]);
     let (layout, direction) = (Layout::Graph, Direction::TopDown);
     let calls =

@@ -12,9 +12,8 @@ use super::Report;
 const ROWS: usize = 8;
 const LEAST_PERCENT: f64 = 0.5;
 
-/// A row lists so many of its wakers and of its callers, each with at least this part of it.
+/// A row lists so many of its wakers and of its callers.
 const DETAILS: usize = 2;
-const LEAST_DETAIL: f64 = 0.1;
 
 const IDLE_NAMES: usize = 4;
 
@@ -62,22 +61,16 @@ fn write_row(out: &mut impl Write, report: &Report, row: &WaitRow) -> io::Result
     let call = row.callee.map(|callee| format!(" calls {}", name(callee))).unwrap_or_default();
     let mut lines =
         vec![row.place.map_or("[unknown]".to_owned(), |it| place(report, it, room)) + &call];
-    let is_notable = |time: u64| share(time, row.total) >= LEAST_DETAIL;
-    for &(waker, time) in row.wakers.iter().take(DETAILS).filter(|it| is_notable(it.1)) {
+    for &(waker, time) in row.notable_wakers().take(DETAILS) {
         lines.push(format!(
             "  {} caused by {}",
             percent(time, row.total),
             place(report, waker, room)
         ));
     }
-    // One line of source says enough, unless there are several ways to it.
-    if row.callers.len() > 1 || row.place.is_some_and(|it| it.source.file.is_none()) {
-        for (callers, time) in
-            row.callers.iter().take(DETAILS).filter(|it| is_notable(it.1) && !it.0.is_empty())
-        {
-            let names = Vec::from_iter(callers.iter().map(|&caller| name(caller)));
-            lines.push(format!("  {} from {}", percent(*time, row.total), names.join(" < ")));
-        }
+    for (callers, time) in row.notable_callers().take(DETAILS) {
+        let names = Vec::from_iter(callers.iter().map(|&caller| name(caller)));
+        lines.push(format!("  {} from {}", percent(*time, row.total), names.join(" < ")));
     }
     let mut starts = [&start].into_iter().chain(std::iter::repeat(&indent));
     lines.iter().zip(&mut starts).try_for_each(|(line, start)| {

@@ -65,6 +65,7 @@ impl<'a> StackTree<'a> {
             }
             places.push(place);
         }
+        drop(places);
         self.with_rows(&folder.rows, &ends)
     }
 

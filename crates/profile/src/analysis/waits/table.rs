@@ -7,11 +7,13 @@ use rustc_hash::FxHashMap;
 
 use super::{WaitIndex, sites};
 use crate::analysis::blame::{Blame, Cause};
-use crate::analysis::{Code, Selection, SourceLine, SymbolId};
+use crate::analysis::{Code, Selection, SourceLine, SymbolId, share};
 use crate::{StackId, ThreadId, WaitKind};
 
 /// How many callers of a call site tell its uses apart.
 const CALLERS: usize = 4;
+/// A waker or a caller with less of a row's time does not explain it.
+const NOTABLE: f64 = 0.1;
 
 /// The innermost line of the user's code on a stack. Without such code, it is the innermost line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -35,6 +37,19 @@ pub struct WaitRow {
     pub callers: Vec<(Vec<SymbolId>, u64)>,
     /// Where other threads ended these waits, with the time that is blamed on each.
     pub wakers: Vec<(Place, u64)>,
+}
+
+impl WaitRow {
+    pub fn notable_wakers(&self) -> impl Iterator<Item = &(Place, u64)> {
+        self.wakers.iter().filter(|it| share(it.1, self.total) >= NOTABLE)
+    }
+
+    /// One line of source says enough, unless there are several ways to it.
+    pub fn notable_callers(&self) -> impl Iterator<Item = &(Vec<SymbolId>, u64)> {
+        let tells = self.callers.len() > 1 || self.place.is_some_and(|it| it.source.file.is_none());
+        let notable = self.callers.iter().filter(|it| share(it.1, self.total) >= NOTABLE);
+        notable.filter(move |it| tells && !it.0.is_empty())
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
