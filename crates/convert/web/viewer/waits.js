@@ -59,7 +59,9 @@ function row({ kind, site, callee, share, total, count, longest, wakers, callers
       site ? link(site, "waiting") : "[unknown]",
       callee !== null && ` calls ${shortName(callee)}`,
       ...wakers.map(([share, site]) => detail(`${share} caused by `, link(site, "blame"))),
-      ...callers.map(([share, chain]) => detail(`${share} from ${chain.map(shortName).join(" < ")}`)),
+      ...callers.map(([share, chain]) =>
+        detail(`${share} from ${chain.map(shortName).join(" < ")}`),
+      ),
     ),
   );
 }
