@@ -84,7 +84,7 @@ fn waits() -> Profile {
     let mut profile = testing::profile(&text);
     profile.events.iter_mut().for_each(|event| event.unit = Unit::Nanoseconds);
     // Time that was measured, and not sampled, covers its length.
-    profile.samples[1].count = 0;
+    profile.samples.edit(|samples| samples[1].count = 0);
     profile.run.off_cpu = true;
     profile
 }
@@ -92,7 +92,7 @@ fn waits() -> Profile {
 /// The wait began a second before the recording.
 fn early_wait() -> Profile {
     let mut profile = waits();
-    profile.samples[2].weight = 3_000_000_000;
+    profile.samples.edit(|samples| samples[2].weight = 3_000_000_000);
     profile
 }
 

@@ -166,7 +166,7 @@ fn running_time_can_be_compared_apart_from_waiting() {
 #[test]
 fn what_cannot_be_compared_is_refused() {
     let mut empty = run(1, 1);
-    empty.samples.clear();
+    empty.samples = Default::default();
     let faults = testing::profile("event faults \n main 1");
     let scratch = runs(&[("time", run(1, 1)), ("faults", faults), ("empty", empty)]);
     for (flags, cause) in [
@@ -183,7 +183,7 @@ fn what_cannot_be_compared_is_refused() {
 #[test]
 fn hostile_names_stay_names() {
     let mut slower = hostile_to_markup();
-    slower.samples.iter_mut().for_each(|it| (it.weight, it.count) = (it.weight * 1000, 1000));
+    slower.samples.update(|it| (it.weight, it.count) = (it.weight * 1000, 1000));
     let scratch = runs(&[("old", hostile_to_markup()), ("new", slower)]);
     let finished = scratch.try_run("rprof diff old new --all --fail-above=1");
     assert_eq!(finished.code, Some(1));

@@ -180,7 +180,7 @@ fn a_call_within_a_cycle_is_drawn_without_its_repeated_cost() {
 #[test]
 fn every_format_takes_a_recording_without_samples() {
     let mut profile = testing::profile("main 1");
-    profile.samples.clear();
+    profile.samples = Default::default();
     let scratch = saved(&profile);
     for format in ["html", "flamegraph", "dot", "pprof", "firefox"] {
         scratch.run(&format!("rprof convert --{format} -o out && test -s out"));

@@ -66,6 +66,6 @@ impl Scratch {
         let recording = self.recording();
         assert_eq!(recording.0.events[0].name, event);
         assert!(recording.samples_in("in_loop").count() >= 20);
-        assert!(recording.samples_in("in_loop").all(|sample| recording.is_whole(sample)));
+        assert!(recording.samples_in("in_loop").all(|sample| recording.is_whole(&sample)));
     }
 }

@@ -146,7 +146,7 @@ fn parts_that_were_dumped_are_not_counted_twice() {
     writer
         .write(&Record::PartBoundary(PartBoundary { time: 0, scope: Scope::All, action }))
         .unwrap();
-    writer.write(&Record::Samples(profile.samples[..1].to_vec())).unwrap();
+    writer.write(&Record::Samples(profile.samples.iter().take(1).collect())).unwrap();
     let header = file::Writer::new(Vec::new()).unwrap().into_inner().len();
     let recording = fs::read(scratch.path("rprof.data")).unwrap();
     fs::write(scratch.path("rprof.data"), [&recording, &writer.into_inner()[header..]].concat())

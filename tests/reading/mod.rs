@@ -41,7 +41,7 @@ pub fn saved(profile: &Profile) -> Scratch {
         Record::Libraries(profile.libraries.raw.clone()),
         Record::Frames(profile.frames.raw.clone()),
         Record::Stacks(profile.stacks.iter().map(|(_, stack)| stack).collect()),
-        Record::Samples(profile.samples.clone()),
+        Record::Samples(profile.samples.iter().collect()),
         Record::Calls(profile.calls.clone()),
         Record::Names(names),
         Record::Status(profile.status.clone()),

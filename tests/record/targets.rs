@@ -137,7 +137,7 @@ fn an_ordinary_user_needs_no_locked_memory() {
     wait_until("it can record", || scratch.try_run(&record).code == Some(0));
     let recording = scratch.recording();
     assert!(recording.samples_in("first").count() > 20);
-    assert!(recording.samples_in("first").all(|sample| recording.is_whole(sample)));
+    assert!(recording.samples_in("first").all(|sample| recording.is_whole(&sample)));
 }
 
 #[test]
@@ -149,7 +149,7 @@ fn root_gets_kernel_frames_under_their_user_callers() {
     scratch.run("rprof record dd if=/dev/zero of=/dev/null bs=1M count=3000");
     let recording = scratch.recording();
     let profile = &recording.0;
-    let in_kernel = |sample: &&rprof_profile::Sample| {
+    let in_kernel = |sample: &rprof_profile::Sample| {
         let leaf = profile.stacks.frames(sample.stack).next().unwrap();
         profile.libraries[profile.frames[leaf].library].kind == LibraryKind::Kernel
     };

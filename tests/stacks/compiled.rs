@@ -122,6 +122,6 @@ fn the_other_modes_claim_no_more_than_they_know() {
     assert!(flat.has("never_returns"));
     assert!(flat.0.samples.iter().all(|sample| flat.0.stacks.frames(sample.stack).count() == 1));
     for recording in [chains, flat] {
-        assert!(!recording.0.samples.iter().any(|sample| recording.is_whole(sample)));
+        assert!(!recording.0.samples.iter().any(|sample| recording.is_whole(&sample)));
     }
 }

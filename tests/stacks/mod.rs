@@ -27,7 +27,7 @@ impl Recording {
             assert!(self.has(last), "{last} was never sampled");
         }
         let stacks: BTreeSet<_> =
-            self.0.samples.iter().map(|it| (it.stack, self.is_whole(it))).collect();
+            self.0.samples.iter().map(|it| (it.stack, self.is_whole(&it))).collect();
         for (stack, whole) in stacks {
             let names = self.names(stack);
             for (depth, name) in names.iter().enumerate() {
@@ -43,8 +43,8 @@ impl Recording {
     }
 
     #[track_caller]
-    fn assert_whole<'a>(&self, percent: usize, samples: impl IntoIterator<Item = &'a Sample>) {
-        let (whole, cut): (Vec<&Sample>, Vec<_>) =
+    fn assert_whole(&self, percent: usize, samples: impl IntoIterator<Item = Sample>) {
+        let (whole, cut): (Vec<Sample>, Vec<_>) =
             samples.into_iter().filter(|it| it.count > 0).partition(|it| self.is_whole(it));
         let mut examples: BTreeMap<String, usize> = BTreeMap::new();
         for sample in &cut {
@@ -63,7 +63,7 @@ impl Recording {
 
     /// Those in `function`, but for the first third. rprof learns from the first samples of a
     /// deep stack what it needs for the later ones.
-    fn settled_samples_in(&self, function: &str) -> Vec<&Sample> {
+    fn settled_samples_in(&self, function: &str) -> Vec<Sample> {
         let mut samples: Vec<_> = self.samples_in(function).collect();
         samples.split_off(samples.len() / 3)
     }

@@ -48,7 +48,7 @@ impl Recording {
         names
     }
 
-    pub fn samples_in(&self, function: &str) -> impl Iterator<Item = &Sample> {
+    pub fn samples_in(&self, function: &str) -> impl Iterator<Item = Sample> {
         self.0.samples.iter().filter(move |sample| self.names(sample.stack).contains(&function))
     }
 

@@ -84,12 +84,12 @@ impl Merger {
         }
 
         let start = self.sum.status.duration;
-        let moved = |sample: &Sample| Sample {
+        let moved = |sample: Sample| Sample {
             time: start.saturating_add(sample.time),
             stack: stacks[sample.stack],
             thread: threads[sample.thread],
             event: events[sample.event],
-            ..*sample
+            ..sample
         };
         self.sum.samples.extend(profile.samples.iter().map(moved));
         for call in &profile.calls {
@@ -120,15 +120,18 @@ impl Merger {
 
     /// The sum, ready for a [`Writer`](crate::file::Writer).
     pub fn into_records(mut self) -> impl Iterator<Item = Record> {
-        fn batches<T>(rows: Vec<T>, record: fn(Vec<T>) -> Record) -> impl Iterator<Item = Record> {
-            let mut rows = rows.into_iter();
+        fn batches<T>(
+            rows: impl IntoIterator<Item = T>,
+            record: fn(Vec<T>) -> Record,
+        ) -> impl Iterator<Item = Record> {
+            let mut rows = rows.into_iter().peekable();
             std::iter::from_fn(move || {
-                (rows.len() > 0).then(|| record(rows.by_ref().take(BATCH).collect()))
+                rows.peek().is_some().then(|| record(rows.by_ref().take(BATCH).collect()))
             })
         }
         // A count is exact only if every recording has it.
         self.calls.retain(|(callee, _)| self.counted_in[callee].len() == self.recordings);
-        let calls = self.calls.into_iter().map(|(_, call)| call).collect();
+        let calls = self.calls.into_iter().map(|(_, call)| call);
         // An estimate from some of the recordings would be too low for the costs of all.
         for stack in &mut self.sum.branch_stacks {
             if self.estimated_in.get(&stack.event) != Some(&self.recordings) {
@@ -157,7 +160,7 @@ impl Merger {
         ];
         (definitions.into_iter())
             .chain(batches(self.stacks.take_new(), Record::Stacks))
-            .chain(batches(sum.samples, Record::Samples))
+            .chain(batches(sum.samples.into_values(), Record::Samples))
             .chain(batches(calls, Record::Calls))
             .chain(batches(sum.timed_calls, Record::TimedCalls))
             .chain(batches(sum.activity, Record::Activity))

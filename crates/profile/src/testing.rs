@@ -105,7 +105,8 @@ impl Builder {
 
     fn add_calls(&mut self, stack: &str, count: u32) {
         self.add_sample(stack, 1);
-        let Sample { time, stack, thread, .. } = self.profile.samples.pop().expect("it was added");
+        let Sample { time, stack, thread, .. } =
+            self.profile.samples.edit(Vec::pop).expect("it was added");
         self.profile.calls.push(CallCount {
             time,
             count: count.into(),

@@ -9,12 +9,12 @@ use rprof_sampler::live::Backtrace;
 
 pub fn threads(profile: &Profile, backtraces: &[Backtrace]) -> Vec<ThreadStatus> {
     let code = Code::new(profile, Inlining::Shown);
-    let mut samples: IndexVec<ThreadId, Vec<&Sample>> = vec![vec![]; profile.threads.len()].into();
+    let mut samples: IndexVec<ThreadId, Vec<Sample>> = vec![vec![]; profile.threads.len()].into();
     profile.samples.iter().for_each(|sample| samples[sample.thread].push(sample));
     backtraces.iter().map(|&it| thread(&code, it, &samples[it.thread])).collect()
 }
 
-fn thread(code: &Code, backtrace: Backtrace, samples: &[&Sample]) -> ThreadStatus {
+fn thread(code: &Code, backtrace: Backtrace, samples: &[Sample]) -> ThreadStatus {
     let Backtrace { thread: id, stack, is_blocked } = backtrace;
     let Profile { stacks, threads, events, files, .. } = code.profile();
     let callers = |stack| std::iter::successors(Some(stack), |&it| Some(stacks.get(it)?.parent));

@@ -59,10 +59,10 @@ impl<'a> Blame<'a> {
         let mut is_for_work = vec![false; profile.waits.len()];
         let mut idle_threads = FxHashSet::default();
         for sample in profile.samples.iter().filter(|sample| sample.is_wait) {
-            if let Some(at) = index.wait_of(sample) {
-                is_for_work[at] |= index.is_in_scheduler(sample);
+            if let Some(at) = index.wait_of(&sample) {
+                is_for_work[at] |= index.is_in_scheduler(&sample);
             }
-            idle_threads.extend(index.is_idle_throughout(sample).then_some(sample.thread));
+            idle_threads.extend(index.is_idle_throughout(&sample).then_some(sample.thread));
         }
         let (mut by_tid, mut by_futex) =
             (FxHashMap::<_, Vec<_>>::default(), FxHashMap::<_, Vec<_>>::default());
@@ -184,13 +184,13 @@ pub(super) fn samples(profile: &mut Profile) -> Vec<Sample> {
     let (mut index, blame) = (WaitIndex::new(&code), Blame::new(&code));
     let mut samples = Vec::new();
     for sample in profile.samples.iter().filter(|sample| sample.is_wait) {
-        for (cause, span) in blame.causes(&mut index, sample) {
+        for (cause, span) in blame.causes(&mut index, &sample) {
             let (thread, stack, count) = match cause {
                 Cause::Thread(thread, stack) => (thread, stack, sample.count),
                 Cause::Label(label) => (no_thread, labels[label], 0),
             };
             let (time, weight) = (span.end, span.end - span.start);
-            samples.push(Sample { time, weight, count, stack, thread, ..*sample });
+            samples.push(Sample { time, weight, count, stack, thread, ..sample });
         }
     }
     samples.sort_by_key(|sample| sample.time);

@@ -144,11 +144,11 @@ impl Filter {
         let (spans, mut parts) = (Timespans::of(profile), VecDeque::new());
         std::iter::from_fn(move || {
             if let Windows::All = windows {
-                return kept.next().copied();
+                return kept.next();
             }
             while parts.is_empty() {
                 let sample = kept.next()?;
-                parts.extend(spans.parts(*sample, windows.of(&profile.threads[sample.thread])));
+                parts.extend(spans.parts(sample, windows.of(&profile.threads[sample.thread])));
             }
             parts.pop_front()
         })

@@ -84,7 +84,7 @@ pub(super) fn event(profile: &Profile) -> Option<EventId> {
 
 /// Takes the running samples of `event`, and gives them weights that add up to the elapsed time.
 pub(super) fn samples(profile: &mut Profile, event: EventId) -> Vec<Sample> {
-    let mut samples = std::mem::take(&mut profile.samples);
+    let mut samples = Vec::from(std::mem::take(&mut profile.samples));
     let is_idle = |sample: &Sample| profile.threads[sample.thread].tid == Thread::NONE;
     samples.retain(|sample| sample.event == event && !sample.is_wait && !is_idle(sample));
     let mut rows = match Elapsed::of(profile) {

@@ -62,7 +62,7 @@ impl Quality {
         let named: IndexVec<StackId, bool> =
             [true; Stacks::ROOTS].into_iter().chain(frames).collect();
         for sample in &profile.samples {
-            events[sample.event].sampled += sample.into();
+            events[sample.event].sampled += Cost::from(&sample);
             if sample.count == 0
                 && let Some(cause) = profile.unsampled(sample.stack)
             {
@@ -73,7 +73,7 @@ impl Quality {
                 && let Some(stack) = profile.stacks.get(sample.stack)
             {
                 let library = profile.frames[stack.frame].library;
-                *unnamed.entry((sample.event, library)).or_default() += sample.into();
+                *unnamed.entry((sample.event, library)).or_default() += Cost::from(&sample);
             }
         }
         for ((event, library), cost) in unnamed {

@@ -150,8 +150,8 @@ mod tests {
     fn long(event: &str, count: u32) -> Profile {
         let mut profile = testing::profile("sleep 3000");
         profile.events[0].name = event.to_owned();
-        profile.samples[0].is_wait = event != "cpu-clock";
-        (profile.samples[0].time, profile.samples[0].count) = (3 * SECOND, count);
+        let is_wait = event != "cpu-clock";
+        profile.samples.update(|it| *it = Sample { time: 3 * SECOND, count, is_wait, ..*it });
         profile
     }
 
@@ -178,7 +178,7 @@ mod tests {
         #[test]
         fn slots_hold_what_their_windows_would(time in 0..50 * SECOND, weight in 1..60 * SECOND) {
             let mut profile = long(WAITING, 1);
-            (profile.samples[0].time, profile.samples[0].weight) = (time, weight);
+            profile.samples.update(|it| (it.time, it.weight) = (time, weight));
             let code = Code::new(&profile, Inlining::Shown);
             let (all, mut sum) = (Selection::new(&code, &Filter::default()), 0);
             for (_, slot, sample) in all.samples_in_slots(SECOND) {

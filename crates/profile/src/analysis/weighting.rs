@@ -66,7 +66,8 @@ impl Weighting {
         let (name, unit) = (self.name().to_owned(), Unit::Nanoseconds);
         let event = Event { name, unit, ..profile.events[source].clone() };
         (profile.events, profile.status.tallies) = (vec![event].into(), vec![tally]);
-        (profile.samples, profile.waits, profile.branch_stacks) = (samples, Vec::new(), Vec::new());
+        profile.samples = samples.into_iter().collect();
+        (profile.waits, profile.branch_stacks) = (Vec::new(), Vec::new());
         if self == Weighting::Blame {
             // Their time now stands under other threads.
             (profile.calls, profile.timed_calls) = (Vec::new(), Vec::new());

@@ -171,7 +171,7 @@ fn a_function_is_followed_through_a_change_of_signature() {
 fn noise_follows_the_weights_of_the_samples() {
     let margin = |weights: &[(u64, u32)]| {
         let mut profile = testing::profile("g 2000 \n f 1");
-        let f = profile.samples.pop().unwrap();
+        let f = profile.samples.edit(Vec::pop).unwrap();
         let sample = |&(weight, count)| Sample { weight: weight * testing::PERIOD, count, ..f };
         profile.samples.extend(weights.iter().map(sample));
         compare(vec![profile; 2], 1, |it| it.rows[0].own.margin / testing::PERIOD as f64)
@@ -279,7 +279,8 @@ fn code_that_only_got_more_work_is_no_regression() {
 fn unsampled_cost_counts_through_the_total_alone() {
     let [old, new] = ["f 9000 \n lost@none 100", "f 8000 \n lost@none 1100"].map(|stacks| {
         let mut profile = timed(stacks, 9100);
-        (profile.libraries[1].kind, profile.samples[1].count) = (LibraryKind::Unsampled, 0);
+        profile.libraries[1].kind = LibraryKind::Unsampled;
+        profile.samples.edit(|samples| samples[1].count = 0);
         profile
     });
     assert_eq!(judged(Scale::Absolute, &[&old, &new]), "same");

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Action, Basis, BranchId, BranchStack, CallCount, EventId, LibraryKind, PartBoundary, Profile,
-    Record, Sample, StackId, Stacks, ThreadId, Undefined,
+    Record, Sample, Samples, StackId, Stacks, ThreadId, Undefined,
 };
 
 /// How many samples in generated code keep their own times. A [`Reuse`](super::Reuse) comes about a
@@ -57,7 +57,7 @@ impl Aggregator {
                     || libraries[frames[stack.frame].library].kind == LibraryKind::Jit
             }));
         }
-        for sample in take(&mut self.profile.samples) {
+        for sample in &take(&mut self.profile.samples) {
             self.samples.add(sample, self.is_generated[sample.stack.index()], &self.profile);
         }
         self.open_calls.extend(take(&mut self.profile.calls));
@@ -113,7 +113,7 @@ impl Aggregator {
 
     /// Takes back what [`Self::profile`] did, since later records continue the ids of earlier ones.
     fn stop_showing(&mut self) {
-        (self.profile.samples, self.profile.calls) = (Vec::new(), Vec::new());
+        (self.profile.samples, self.profile.calls) = Default::default();
         self.profile.branch_stacks = Vec::new();
         if let Some((stacks, frames)) = self.recorded.take() {
             self.profile.stacks = stacks;
@@ -238,8 +238,8 @@ impl Folded {
 }
 
 /// For samples whose stacks have been rewritten, so that their times no longer matter.
-fn fold(samples: &mut Vec<Sample>) {
+fn fold(samples: &mut Samples) {
     let mut folded = Folded::default();
-    samples.iter().for_each(|&sample| folded.add(sample, None));
-    *samples = folded.samples;
+    samples.iter().for_each(|sample| folded.add(sample, None));
+    *samples = folded.iter().collect();
 }

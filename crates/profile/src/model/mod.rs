@@ -12,6 +12,7 @@ mod record;
 mod reuse;
 mod rewrite;
 mod run;
+mod samples;
 mod stacks;
 mod waits;
 mod wall_clock;
@@ -29,6 +30,7 @@ pub use names::{Function, Location, Names, Reuse, TailCalls, Twin};
 pub use parts::{Action, PartBoundary, Scope};
 pub use record::{Record, Undefined};
 pub use run::*;
+pub use samples::Samples;
 pub use stacks::{Root, Stack, StackInterner, Stacks, Truncation};
 pub use waits::{Wait, WaitKind, Waker};
 pub use wall_clock::{RUNNING, WAITING, WALL_CLOCK};
@@ -122,7 +124,7 @@ pub struct Profile {
     pub libraries: IndexVec<LibraryId, Library>,
     pub frames: IndexVec<FrameId, Frame>,
     pub stacks: Stacks,
-    pub samples: Vec<Sample>,
+    pub samples: Samples,
     /// Those of the functions that `--count-calls` named, or all those of a call graph.
     pub calls: Vec<CallCount>,
     pub timed_calls: Vec<TimedCall>,

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Profile, Thread};
+use super::{IndexVec, Profile, Thread, ThreadId};
 
 /// It claims the samples, calls and branch stacks in its scope that were recorded before it, unless
 /// an earlier boundary has. That goes by the order of the records and not by time, so each has
@@ -101,55 +101,46 @@ impl Profile {
         }
         let Profile { samples, calls, branch_stacks, boundaries, threads, status, .. } = self;
         let before = samples.len();
-        retain(
-            samples,
-            boundaries.iter_mut().map(|it| (it.boundary.scope, &mut it.samples)),
-            &kept,
-            |sample| &threads[sample.thread],
-        );
-        retain(
-            calls,
-            boundaries.iter_mut().map(|it| (it.boundary.scope, &mut it.calls)),
-            &kept,
-            |call| &threads[call.thread],
-        );
-        retain(
-            &mut self.timed_calls,
-            boundaries.iter_mut().map(|it| (it.boundary.scope, &mut it.timed_calls)),
-            &kept,
-            |call| &threads[call.thread],
-        );
-        retain(
-            branch_stacks,
-            boundaries.iter_mut().map(|it| (it.boundary.scope, &mut it.branch_stacks)),
-            &kept,
-            |stack| &threads[stack.thread],
-        );
+        let mut claim = |position: fn(&mut PlacedBoundary) -> &mut usize, rows: Vec<ThreadId>| {
+            let boundaries = boundaries.iter_mut().map(|it| (it.boundary.scope, position(it)));
+            let mut keep = kept_rows(&rows, threads, boundaries, &kept).into_iter();
+            move || keep.next() == Some(true)
+        };
+        let mut keep = claim(|it| &mut it.samples, samples.iter().map(|it| it.thread).collect());
+        samples.retain(|_| keep());
+        let mut keep = claim(|it| &mut it.calls, calls.iter().map(|it| it.thread).collect());
+        calls.retain(|_| keep());
+        let rows = self.timed_calls.iter().map(|it| it.thread).collect();
+        let mut keep = claim(|it| &mut it.timed_calls, rows);
+        self.timed_calls.retain(|_| keep());
+        let rows = branch_stacks.iter().map(|it| it.thread).collect();
+        let mut keep = claim(|it| &mut it.branch_stacks, rows);
+        branch_stacks.retain(|_| keep());
         if samples.len() < before {
             status.forget_counts();
         }
     }
 }
 
-/// Keeps the rows whose boundary is `kept`, and moves each boundary's position to
-/// match. The last entry of `kept` is for those that no boundary claims.
-fn retain<'e, 't, T>(
-    rows: &mut Vec<T>,
+/// Whether the boundary of each row is `kept`, given the row's thread. Moves each boundary's position
+/// to match. The last entry of `kept` is for the rows that no boundary claims.
+fn kept_rows<'e>(
+    rows: &[ThreadId],
+    threads: &IndexVec<ThreadId, Thread>,
     boundaries: impl Iterator<Item = (Scope, &'e mut usize)>,
     kept: &[bool],
-    thread_of: impl Fn(&T) -> &'t Thread,
-) {
+) -> Vec<bool> {
     let boundaries: Vec<_> = boundaries.collect();
     let mut keep = vec![false; rows.len()];
     let mut next_boundaries = FxHashMap::default();
     let mut unmet = boundaries.iter().enumerate().rev().peekable();
-    for (index, row) in rows.iter().enumerate().rev() {
+    for (index, &thread) in rows.iter().enumerate().rev() {
         while let Some((boundary, (scope, _))) =
             unmet.next_if(|(_, (_, position))| **position > index)
         {
             next_boundaries.insert(*scope, boundary);
         }
-        let scopes = Scope::of(thread_of(row));
+        let scopes = Scope::of(&threads[thread]);
         let boundary = scopes.iter().filter_map(|scope| next_boundaries.get(scope)).min();
         keep[index] = kept[*boundary.unwrap_or(&boundaries.len())];
     }
@@ -158,8 +149,7 @@ fn retain<'e, 't, T>(
         new += keep[old..*position].iter().filter(|&&keep| keep).count();
         old = std::mem::replace(position, new);
     }
-    let mut keep = keep.into_iter();
-    rows.retain(|_| keep.next() == Some(true));
+    keep
 }
 
 #[cfg(test)]
@@ -218,7 +208,7 @@ mod tests {
         profile.branch_stacks.iter().map(|stack| stack.weight).sum()
     }
 
-    fn weight<'s>(samples: impl IntoIterator<Item = &'s Sample>) -> u64 {
+    fn weight(samples: impl IntoIterator<Item = Sample>) -> u64 {
         samples.into_iter().map(|sample| sample.weight).sum()
     }
 

@@ -51,9 +51,7 @@ impl Profile {
             .filter_map(|(id, stack)| affected[id.index()].then_some((stack, id)))
             .collect();
         let mut inner = Vec::new();
-        let wakers =
-            waits.iter_mut().flat_map(|it| &mut it.waker).map(|it| (it.time, &mut it.stack));
-        for (time, id) in samples.iter_mut().map(|it| (it.time, &mut it.stack)).chain(wakers) {
+        let mut split = |time: u64, id: &mut StackId| {
             while affected[id.index()]
                 && let Some(stack) = stacks.get(*id)
             {
@@ -70,6 +68,8 @@ impl Profile {
                 let stack = Stack { parent: *id, frame };
                 *id = *ids.entry(stack).or_insert_with(|| stacks.push(stack));
             }
-        }
+        };
+        samples.update(|sample| split(sample.time, &mut sample.stack));
+        waits.iter_mut().flat_map(|it| &mut it.waker).for_each(|it| split(it.time, &mut it.stack));
     }
 }

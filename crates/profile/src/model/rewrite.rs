@@ -91,11 +91,11 @@ impl Profile {
             let is_kept = id.index() < self.stacks.id_count() && self.stacks.get(id) == Some(stack);
             ids.push(if is_kept { id } else { self.stacks.push(stack) });
         }
-        let sampled = self.samples.iter_mut().map(|sample| &mut sample.stack);
+        self.samples.update(|sample| sample.stack = ids[sample.stack]);
         let counted = self.calls.iter_mut().map(|call| &mut call.stack);
         let timed = self.timed_calls.iter_mut().map(|call| &mut call.stack);
         let waking = self.waits.iter_mut().flat_map(|wait| &mut wait.waker).map(|it| &mut it.stack);
-        sampled.chain(counted).chain(timed).chain(waking).for_each(|stack| *stack = ids[*stack]);
+        counted.chain(timed).chain(waking).for_each(|stack| *stack = ids[*stack]);
     }
 }
 

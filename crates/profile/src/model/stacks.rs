@@ -59,7 +59,9 @@ pub struct Stack {
 /// Every stack of a profile.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Stacks {
-    rows: Vec<(Stack, Root)>,
+    rows: Vec<Stack>,
+    /// One for each row.
+    roots: Vec<Root>,
 }
 
 impl Stacks {
@@ -72,13 +74,15 @@ impl Stacks {
     }
 
     /// `None` for a stack without frames.
+    #[inline]
     pub fn get(&self, id: StackId) -> Option<Stack> {
-        self.row(id).map(|&(stack, _)| stack)
+        Self::row(id).map(|row| self.rows[row])
     }
 
+    #[inline]
     pub fn root(&self, id: StackId) -> Root {
-        match self.row(id) {
-            Some(&(_, root)) => root,
+        match Self::row(id) {
+            Some(row) => self.roots[row],
             None => *Root::ALL.get(id.index()).unwrap_or(&Root::Unchecked),
         }
     }
@@ -91,16 +95,17 @@ impl Stacks {
     /// Every stack that has frames, callers first.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (StackId, Stack)> {
         let rows = self.rows.iter().enumerate();
-        rows.map(|(index, &(stack, _))| (StackId::new(Self::ROOTS + index), stack))
+        rows.map(|(index, &stack)| (StackId::new(Self::ROOTS + index), stack))
     }
 
     pub(super) fn push(&mut self, stack: Stack) -> StackId {
-        self.rows.push((stack, self.root(stack.parent)));
+        self.roots.push(self.root(stack.parent));
+        self.rows.push(stack);
         StackId::new(self.id_count() - 1)
     }
 
-    fn row(&self, id: StackId) -> Option<&(Stack, Root)> {
-        id.index().checked_sub(Self::ROOTS).map(|index| &self.rows[index])
+    fn row(id: StackId) -> Option<usize> {
+        id.index().checked_sub(Self::ROOTS)
     }
 }
 

@@ -31,14 +31,13 @@ impl Profile {
 
     /// Removes an event, and gives its samples to an `earlier` one.
     pub fn fold_event(&mut self, event: EventId, earlier: EventId) {
-        let sampled = self.samples.iter_mut().map(|sample| &mut sample.event);
-        for id in sampled.chain(self.branch_stacks.iter_mut().map(|stack| &mut stack.event)) {
-            match (*id).cmp(&event) {
-                Ordering::Less => {}
-                Ordering::Equal => *id = earlier,
-                Ordering::Greater => *id -= 1,
-            }
-        }
+        let renumber = |id: &mut EventId| match (*id).cmp(&event) {
+            Ordering::Less => {}
+            Ordering::Equal => *id = earlier,
+            Ordering::Greater => *id -= 1,
+        };
+        self.samples.update(|sample| renumber(&mut sample.event));
+        self.branch_stacks.iter_mut().for_each(|stack| renumber(&mut stack.event));
         self.events.remove(event);
         let tallies = &mut self.status.tallies;
         tallies.resize(tallies.len().max(event.index() + 1), Tally::default());

@@ -216,7 +216,7 @@ impl<'e> Replay<'e> {
             tally.lost = self.lost_in_all.get(&EventId::new(event)).copied().unwrap_or(0);
         }
         let start = self.start.unwrap_or(0);
-        profile.samples.iter_mut().for_each(|it| it.time = it.time.saturating_sub(start));
+        profile.samples.update(|it| it.time = it.time.saturating_sub(start));
         profile.branch_stacks.iter_mut().for_each(|it| it.time = it.time.saturating_sub(start));
         for mut process in std::mem::take(&mut profile.processes).into_values() {
             process.start = process.start.saturating_sub(start);

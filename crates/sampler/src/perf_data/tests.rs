@@ -91,7 +91,7 @@ fn load(bytes: &[u8]) -> Result<Loaded, Error> {
 
 /// Each sample as its weight, thread and libraries.
 fn described(profile: &Profile) -> Vec<String> {
-    let describe = |sample: &rprof_profile::Sample| {
+    let describe = |sample: rprof_profile::Sample| {
         let frames = profile.stacks.frames(sample.stack).map(|frame| profile.frames[frame]);
         let libraries = Vec::from_iter(frames.map(|it| profile.libraries[it.library].name()));
         format!("{} {} {}", sample.weight, profile.threads[sample.thread].name, libraries.join(" "))
@@ -164,7 +164,7 @@ fn records_are_put_in_order_across_large_rounds() {
         let times = ring(number, 0).chain(ring(number - 1, 1));
         records.extend(times.flat_map(|time| sample(USER, 7, time, 0, &[])).chain(round()));
     }
-    let samples = load(&pipe_form(&records)).unwrap().profile.samples;
+    let samples = Vec::from(load(&pipe_form(&records)).unwrap().profile.samples);
     assert!(samples.len() as u64 == 10 * COUNT && samples.is_sorted_by_key(|sample| sample.weight));
 }
 

@@ -80,7 +80,7 @@ impl Replay {
             self.profile.apply(record).unwrap();
         }
         let profile = &self.profile;
-        let sample = profile.samples.last().unwrap();
+        let sample = profile.samples.iter().last().unwrap();
         let frames = profile.stacks.frames(sample.stack).map(|id| profile.frames[id]);
         let frames =
             frames.map(|it| format!(" {}+{:x}", profile.libraries[it.library].name(), it.address));
@@ -110,7 +110,8 @@ fn a_new_mapping_takes_over_its_addresses() {
         assert_eq!(replay.chain(PARENT, &[0x5008, 0x1020]), format!("demo/demo: {name}+8 demo+20"));
     }
     assert_eq!(replay.profile.libraries.len(), 3);
-    assert_eq!(replay.profile.samples[0].stack, replay.profile.samples[2].stack);
+    let samples = Vec::from_iter(&replay.profile.samples);
+    assert_eq!(samples[0].stack, samples[2].stack);
 }
 
 #[test]

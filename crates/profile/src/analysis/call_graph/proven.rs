@@ -149,7 +149,7 @@ mod tests {
         let address = |frame: crate::FrameId| profile.frames[frame].address;
         let CallGraph { nodes, .. } = CallGraph::with_proven_calls(
             &stacks,
-            profile.samples.iter().copied(),
+            profile.samples.iter(),
             false,
             &Separation::none(),
             address,

@@ -54,7 +54,7 @@ fn inlined_functions_can_be_part_of_their_host() {
 fn rows_follow_weight_and_events_are_columns() {
     let mut profile =
         testing::profile("main;many 9 \n main;heavy 1 \n event faults \n main;many 5");
-    profile.samples[1].weight = 20 * testing::PERIOD;
+    profile.samples.edit(|samples| samples[1].weight = 20 * testing::PERIOD);
     let code = Code::new(&profile, Inlining::Shown);
     let flat = FlatProfile::new(&Selection::new(&code, &Filter::default()), &[SortKey::Symbol]);
     let rows = flat.rows.iter().map(|row| {
@@ -201,7 +201,7 @@ fn namesakes_are_told_apart_whatever_is_selected() {
         names(&profile),
         ["[root]", "f", "f'2", "f'2 #2", "init", "init #2", "init [libz.so]"]
     );
-    profile.samples.remove(0);
+    profile.samples.edit(|samples| samples.remove(0));
     assert_eq!(names(&profile), ["init [libz.so]"]);
 }
 
@@ -209,7 +209,7 @@ fn namesakes_are_told_apart_whatever_is_selected() {
 fn a_very_deep_stack_with_a_sample_at_every_depth() {
     const DEPTH: u64 = 50_000;
     let mut profile = testing::profile(&format!("main{} 1", ";f".repeat(DEPTH as usize)));
-    let sample = profile.samples[0];
+    let sample = profile.samples.get(0).unwrap();
     profile.samples =
         profile.stacks.iter().map(|(stack, _)| crate::Sample { stack, ..sample }).collect();
 

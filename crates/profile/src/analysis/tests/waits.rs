@@ -30,7 +30,8 @@ fn assert_weighed(mut profile: Profile, weighting: Weighting, expected: &[(&str,
 fn each_number_of_running_threads_shares_its_own_time() {
     // The weights could be cycles, at a higher clock rate while one thread runs alone.
     let mut profile = testing::profile("parse 90 \n link 30 \n compile 160");
-    profile.samples.iter_mut().zip([1, 1, 4]).for_each(|(it, threads)| it.parallelism = threads);
+    let mut threads = [1, 1, 4].into_iter();
+    profile.samples.update(|it| it.parallelism = threads.next().unwrap_or(0));
     profile.status.time_by_parallelism = vec![80 * MS, 3 * MS, 0, 40 * MS];
     profile.activity = vec![Activity {
         start: 0,
@@ -50,7 +51,7 @@ fn each_number_of_running_threads_shares_its_own_time() {
 #[test]
 fn without_switches_the_times_of_samples_tell_latency() {
     let mut profile = testing::profile("serial 1 \n parallel 1");
-    let [serial, parallel] = profile.samples[..] else { unreachable!() };
+    let [serial, parallel] = [0, 1].map(|at| profile.samples.get(at).unwrap());
     let at = |sample: Sample| move |ms| Sample { time: ms * MS, ..sample };
     profile.samples =
         (0..160).map(at(serial)).chain((0..4).flat_map(|_| 320..400).map(at(parallel))).collect();
@@ -76,7 +77,7 @@ fn with_waits(waits: &[Script]) -> Profile {
     let mut profile = testing::profile(&text);
     (profile.run.off_cpu, profile.run.wakeups) = (true, Some(WakeupSource::Tracepoint));
     profile.events.iter_mut().for_each(|event| event.unit = Unit::Nanoseconds);
-    let own = std::mem::take(&mut profile.samples);
+    let own = Vec::from(std::mem::take(&mut profile.samples));
     for &(thread, [start, end], futex, waker) in waits {
         let waker = waker.map(|(by, ms): (usize, u64)| Waker {
             time: ms * MS,
@@ -192,7 +193,7 @@ fn the_functions_of_a_stack_tell_what_a_wait_is_for() {
     ] {
         let mut profile =
             testing::profile(&format!("event running \n main 100 \n event waiting \n {stack} 100"));
-        let Sample { time: end, thread, .. } = profile.samples[1];
+        let Sample { time: end, thread, .. } = profile.samples.get(1).unwrap();
         profile.waits.push(Wait {
             start: end - 100 * MS,
             end,
@@ -216,8 +217,8 @@ fn slow_calls_keep_their_own_samples_and_show_where_they_differ() {
     let mut profile =
         testing::profile("main;serve;parse 1 \n main;serve;lookup 1 \n calls main;serve 101");
     let ([parse, lookup], CallCount { stack, thread, .. }) =
-        ([0, 1].map(|at| profile.samples[at]), profile.calls[0]);
-    profile.samples.clear();
+        ([0, 1].map(|at| profile.samples.get(at).unwrap()), profile.calls[0]);
+    profile.samples = Default::default();
     for (start, length) in (0..100).map(|call| (100 * call, if call == 40 { 30 } else { 2 })) {
         profile.timed_calls.push(TimedCall {
             start: start * MS,

@@ -41,13 +41,11 @@ impl Scaling {
 
 #[cfg(test)]
 mod tests {
-    use rprof_profile::testing;
-
     use super::*;
 
     #[test]
     fn each_stretch_is_scaled_by_its_own_share() {
-        let sample = rprof_profile::Sample { weight: 100, ..testing::profile("f 1").samples[0] };
+        let sample = rprof_profile::Sample { weight: 100, count: 1, ..Default::default() };
         let (mut scaling, mut tallies) = (Scaling::default(), vec![Tally::default()].into());
         let mut weight_at = |available, running| {
             let readings = vec![Some(Reading { available, running, ..Reading::default() })].into();
