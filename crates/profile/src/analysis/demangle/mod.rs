@@ -1,13 +1,10 @@
 //! Turns the symbols of C++ and Rust back into the names of the source.
 
+mod deep;
 mod scope;
 mod simplify;
 
 use std::fmt::{self, Write};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
-use std::time::Duration;
 
 use cpp_demangle::error::Error;
 use cpp_demangle::{BorrowedSymbol, DemangleOptions, ParseOptions};
@@ -17,10 +14,9 @@ pub(super) use self::scope::{calls_lambda, lambda_owner, outermost_scope};
 /// A few hundred bytes of symbol can stand for gigabytes of name, so names end here.
 const LONGEST_NAME: usize = 16 * 1024;
 
-/// Limits on the nesting of a C++ symbol's grammar, and on the time for one that is deep.
+/// Limits on the nesting of a C++ symbol's grammar.
 const SHALLOW: u32 = 32;
 const DEEP: u32 = 256;
-const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Whether a C++ name has its parameter list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,29 +82,13 @@ fn cpp(symbol: &str, parameters: Parameters) -> Option<String> {
 }
 
 /// cpp_demangle backtracks, so a made-up symbol takes it a time that is exponential in its nesting,
-/// and it cannot be stopped. Few real symbols nest deeply: those get a thread that can be left behind.
+/// and it cannot be stopped. Few real symbols nest deeply: those go to a thread that can be left behind.
 fn cpp_demangle(symbol: &str, parameters: Parameters) -> Option<Demangled> {
-    static GAVE_UP: AtomicBool = AtomicBool::new(false);
-    let unparsed = |error: Error| log::debug!("cpp_demangle cannot parse {symbol:?}: {error}");
-    match cpp_within(SHALLOW, symbol, parameters) {
-        Err(Error::TooMuchRecursion) if !GAVE_UP.load(Ordering::Relaxed) => {}
-        outcome => return outcome.map_err(unparsed).ok()?,
-    }
-    let (sender, receiver) = mpsc::channel();
-    let copy = symbol.to_owned();
-    let work = move || sender.send(cpp_within(DEEP, &copy, parameters));
-    if let Err(error) = thread::Builder::new().stack_size(16 << 20).spawn(work) {
-        log::debug!("cannot start a thread to demangle {symbol:?}: {error}");
-        return None;
-    }
-    let outcome = receiver.recv_timeout(PATIENCE);
-    if let Err(RecvTimeoutError::Timeout) = outcome {
-        log::debug!(
-            "demangling {symbol:?} takes too long, so no deeply nested symbol is tried again"
-        );
-        GAVE_UP.store(true, Ordering::Relaxed);
-    }
-    outcome.ok()?.map_err(unparsed).ok()?
+    let outcome = match cpp_within(SHALLOW, symbol, parameters) {
+        Err(Error::TooMuchRecursion) => deep::demangle(symbol, parameters)?,
+        outcome => outcome,
+    };
+    outcome.map_err(|error| log::debug!("cpp_demangle cannot parse {symbol:?}: {error}")).ok()?
 }
 
 fn cpp_within(
