@@ -58,13 +58,29 @@ impl<'a> Cursor<'a> {
         !self.0.is_empty()
     }
 
+    #[inline]
     pub fn number(&mut self) -> Result<u64, Malformed> {
-        leb128::read::unsigned(&mut self.0).map_err(|_| SHORT)
+        match self.only_byte() {
+            Some(byte) => Ok(byte.into()),
+            None => leb128::read::unsigned(&mut self.0).map_err(|_| SHORT),
+        }
     }
 
+    #[inline]
     pub fn near(&mut self, base: u64) -> Result<u64, Malformed> {
-        let distance = leb128::read::signed(&mut self.0).map_err(|_| SHORT)?;
+        let distance = match self.only_byte() {
+            Some(byte) => ((byte << 1) as i8 >> 1).into(),
+            None => leb128::read::signed(&mut self.0).map_err(|_| SHORT)?,
+        };
         Ok(base.wrapping_add_signed(distance))
+    }
+
+    /// Takes the next number if it has one byte, as most have.
+    #[inline]
+    fn only_byte(&mut self) -> Option<u8> {
+        let (&byte, rest) = self.0.split_first().filter(|(byte, _)| **byte < 0x80)?;
+        self.0 = rest;
+        Some(byte)
     }
 
     pub fn next(&mut self, previous: &mut u64) -> Result<u64, Malformed> {

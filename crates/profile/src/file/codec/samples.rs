@@ -22,21 +22,30 @@ struct Previous {
     weight: u64,
 }
 
+type Stream = (ThreadId, EventId);
+
 #[derive(Default)]
 struct Series {
-    by_stream: FxHashMap<(ThreadId, EventId), Previous>,
-    /// Stands in for a stream's first sample.
+    /// All but the latest, which most samples continue.
+    by_stream: FxHashMap<Stream, Previous>,
+    stream: Option<Stream>,
+    /// It also stands in for a stream's first sample.
     latest: Previous,
 }
 
 impl Series {
-    fn previous(&self, stream: (ThreadId, EventId)) -> Previous {
-        self.by_stream.get(&stream).copied().unwrap_or(self.latest)
+    /// What the next sample, which is of `stream`, is compared with.
+    #[inline]
+    fn turn_to(&mut self, stream: Stream) -> Previous {
+        if let Some(other) = self.stream.replace(stream).filter(|&it| it != stream) {
+            self.by_stream.insert(other, self.latest);
+            return self.by_stream.get(&stream).copied().unwrap_or(self.latest);
+        }
+        self.latest
     }
 
     fn note(&mut self, sample: &Sample) {
         self.latest = Previous { tick: sample.time / TICK, weight: sample.weight };
-        self.by_stream.insert((sample.thread, sample.event), self.latest);
     }
 }
 
@@ -87,7 +96,7 @@ impl History {
         let mut series = Series::default();
         let mut gaps = Vec::with_capacity(samples.len());
         for sample in samples {
-            let previous = series.previous((sample.thread, sample.event));
+            let previous = series.turn_to((sample.thread, sample.event));
             series.note(sample);
             gaps.push((sample.time / TICK).wrapping_sub(previous.tick));
             threads.push_index(sample.thread.index());
@@ -143,11 +152,11 @@ pub fn decode(payload: &[u8], leaves: Option<&Leaves>) -> Result<Vec<Sample>, Ma
     let mut low_bytes = low_bytes.0.iter();
     let parallelism = Cursor::split::<10>(payload).map_or(&[][..], |[.., last]| last.0);
     let mut series = Series::default();
-    let mut samples = Vec::new();
+    let mut samples = Vec::with_capacity(threads.0.len().min(1 << 20));
     while threads.has_more() {
         let thread = ThreadId::from_raw(narrow(threads.number()?)?);
         let event = EventId::from_raw(narrow(events.number()?)?);
-        let previous = series.previous((thread, event));
+        let previous = series.turn_to((thread, event));
         let stack = match stacks.number()? {
             0 => match advances.number()? {
                 NO_LEAF => StackId::from_raw(narrow(advances.number()?)?),
