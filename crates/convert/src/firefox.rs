@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use rprof_profile::analysis::{Code, Selection, SymbolId, plain};
-use rprof_profile::{Library, LibraryKind, Profile, Thread, Unit};
+use rprof_profile::{Library, LibraryKind, Profile, Samples, Thread, Unit};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use crate::bytes::gzip;
+use crate::gzip::gzip;
 use crate::line_tree::{LineTree, TOP};
 use crate::table::Table;
 
@@ -38,10 +38,10 @@ pub fn write(out: &mut impl Write, selection: &Selection) -> io::Result<()> {
         prefix: Column(|| nodes().map(|node| stack_index(node.parent))),
         length: nodes().len(),
     };
-    let threads = by_thread(selection, &tree);
+    let threads = by_thread(selection);
     let threads = threads.iter().map(|(thread, samples)| ThreadEntry {
         description: describe(thread, samples),
-        samples: sample_table(samples, is_time, is_cpu),
+        samples: sample_table(samples, &tree, is_time, is_cpu),
     });
     let document = Document {
         meta: meta(selection, is_time),
@@ -104,20 +104,13 @@ struct SampleTable<S, T, W, C> {
     length: usize,
 }
 
-/// What a thread's table needs of a sample.
-struct TimedSample {
-    time: u64,
-    weight: u64,
-    node: u32,
-}
-
-fn sample_table(samples: &[TimedSample], is_time: bool, is_cpu: bool) -> impl Serialize {
+fn sample_table(samples: &Samples, tree: &LineTree, is_time: bool, is_cpu: bool) -> impl Serialize {
     let times = || samples.iter().map(|sample| sample.time);
     let weights = || samples.iter().map(|sample| sample.weight);
     let deltas = move || times().zip([0].into_iter().chain(times())).map(|(now, then)| now - then);
     let shown = move |weight| if is_time { milliseconds(weight) } else { weight as f64 };
     SampleTable {
-        stack: Column(|| samples.iter().map(|sample| stack_index(sample.node))),
+        stack: Column(|| samples.iter().map(|sample| stack_index(tree.ends[sample.stack]))),
         time_deltas: Column(move || deltas().map(milliseconds)),
         weight: Column(move || weights().map(shown)),
         weight_type: if is_time { "tracing-ms" } else { "samples" },
@@ -136,33 +129,28 @@ fn milliseconds(nanoseconds: u64) -> f64 {
 }
 
 /// The samples of each thread in order of time. A renamed thread goes by its last name.
-fn by_thread<'a>(
-    selection: &Selection<'a>,
-    tree: &LineTree,
-) -> Vec<(&'a Thread, Vec<TimedSample>)> {
+fn by_thread<'a>(selection: &Selection<'a>) -> Vec<(&'a Thread, Samples)> {
     let Profile { threads, status, samples, .. } = selection.code().profile();
     // The profiler takes a sample for an instant, so a long wait has to become many.
     let end = samples.iter().map(|sample| sample.time).fold(status.duration, u64::max);
     let step = (end / MOST_PARTS_OF_A_WAIT).max(SHORTEST_PART);
-    let mut by_id: Vec<Vec<_>> = threads.iter().map(|_| Vec::new()).collect();
+    let mut by_id = vec![Samples::default(); threads.len()];
     for (.., sample) in selection.samples_in_slots(step).filter(|&(column, ..)| column == 0) {
-        let (time, weight, node) = (sample.time, sample.weight, tree.ends[sample.stack]);
-        by_id[sample.thread.index()].push(TimedSample { time, weight, node });
+        by_id[sample.thread.index()].push(sample);
     }
-    let mut joined = BTreeMap::new();
+    let mut joined = BTreeMap::<_, (_, Samples)>::new();
     for (thread, mut samples) in threads.iter().zip(by_id).filter(|(_, it)| !it.is_empty()) {
-        if let Some((_, earlier)) = joined.remove(&(thread.pid, thread.tid)) {
-            samples.splice(..0, earlier);
+        if let Some((_, mut earlier)) = joined.remove(&(thread.pid, thread.tid)) {
+            earlier.extend(&samples);
+            samples = earlier;
         }
         joined.insert((thread.pid, thread.tid), (thread, samples));
     }
-    for (_, samples) in joined.values_mut() {
-        samples.sort_by_key(|sample| sample.time);
-    }
+    joined.values_mut().for_each(|(_, samples)| samples.sort_by_time());
     joined.into_values().collect()
 }
 
-fn describe(thread: &Thread, samples: &[TimedSample]) -> Value {
+fn describe(thread: &Thread, samples: &Samples) -> Value {
     json!({
         "name": plain(&thread.name),
         "processName": plain(&thread.process),
@@ -172,7 +160,7 @@ fn describe(thread: &Thread, samples: &[TimedSample]) -> Value {
         "processType": "default",
         "processStartupTime": 0,
         "processShutdownTime": null,
-        "registerTime": samples.first().map(|sample| milliseconds(sample.time)),
+        "registerTime": samples.get(0).map(|sample| milliseconds(sample.time)),
         "unregisterTime": null,
         "pausedRanges": [],
         "markers": empty_table(&["data", "name", "startTime", "endTime", "phase", "category"]),

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use rprof_profile::analysis::{Branch, CallTree, Direction, Selection, StackTree, plain};
+use rprof_profile::analysis::{Selection, StackTree, plain};
 
 /// Writes each distinct stack once, root first, with its weight in the first selected event.
 /// With `by_thread`, a frame `NAME-TID` comes before the root.
@@ -19,22 +19,20 @@ pub fn write(out: &mut impl Write, selection: &Selection, by_thread: bool) -> io
 }
 
 fn write_tree(out: &mut impl Write, stacks: &StackTree, mut line: String) -> io::Result<()> {
-    let tree = CallTree { stacks, direction: Direction::TopDown, fold_recursion: false };
     let name = |symbol| stacks.code().bare_name(symbol);
-    // Each branch waits with the length of its caller's line.
-    let under = |parent: Option<&Branch>, length: usize| {
-        tree.branches_by(parent, name).into_iter().rev().map(move |branch| (branch, length))
-    };
-    let mut pending: Vec<_> = under(None, line.len()).collect();
-    while let Some((branch, length)) = pending.pop() {
-        line.truncate(length);
-        push_frame(&mut line, name(branch.symbol));
-        if let Some(cost) = branch.own.first().filter(|cost| cost.weight > 0) {
-            writeln!(out, "{line} {}", cost.weight)?;
+    // For each depth of the path, the length of the line before its frame.
+    let (mut starts, mut number) = (vec![line.len()], itoa::Buffer::new());
+    stacks.try_for_each_branch(name, |depth, symbol, weight| {
+        starts.truncate(depth + 1);
+        line.truncate(starts[depth]);
+        push_frame(&mut line, name(symbol));
+        starts.push(line.len());
+        if weight == 0 {
+            return Ok(());
         }
-        pending.extend(under(Some(&branch), line.len()));
-    }
-    Ok(())
+        line.extend([" ", number.format(weight), "\n"]);
+        out.write_all(line.as_bytes())
+    })
 }
 
 /// The format has no escapes, and Rust's array types and Java's signatures hold semicolons.
@@ -42,7 +40,10 @@ fn push_frame(line: &mut String, name: &str) {
     if !line.is_empty() {
         line.push(';');
     }
-    line.push_str(&name.replace(';', ":"));
+    match name.bytes().any(|byte| byte == b';') {
+        true => line.push_str(&name.replace(';', ":")),
+        false => line.push_str(name),
+    }
 }
 
 #[cfg(test)]

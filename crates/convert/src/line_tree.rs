@@ -35,7 +35,7 @@ pub struct LineTree {
 
 impl LineTree {
     pub fn new(selection: &Selection) -> Self {
-        Self::of_stacks(selection.code(), &Vec::from_iter(selection.stacks().map(|it| it.1)))
+        Self::of_stacks(selection.code(), &selection.stacks())
     }
 
     pub fn of_stacks(code: &Code, selected: &[StackId]) -> Self {
@@ -54,9 +54,10 @@ impl LineTree {
         for id in roots().filter(|&id| matches!(profile.stacks.root(id), Root::Truncated(_))) {
             ends[id] = builder.pseudo_frame(TOP, PseudoFrame::Truncated);
         }
-        let mut frames: FxHashMap<_, Vec<u32>> = FxHashMap::default();
+        let mut frames =
+            IndexVec::<FrameId, Option<Vec<u32>>>::from_vec(vec![None; profile.frames.len()]);
         for (id, stack) in profile.stacks.iter().filter(|&(id, _)| needed[id]) {
-            let places = frames.entry(stack.frame).or_insert_with(|| {
+            let places = frames[stack.frame].get_or_insert_with(|| {
                 let sites = (0..).zip(shown_sites(code, stack.frame));
                 sites.map(|(depth, site)| builder.place(site, depth)).collect()
             });
@@ -70,6 +71,7 @@ impl LineTree {
         });
         Vec::from_iter(stand_ins).into_iter().for_each(|(id, node)| ends[id] = node);
 
+        drop((builder.first_children, builder.other_children, needed));
         let (places, nodes) = (builder.places.into_rows(), builder.nodes);
         let mut tree = Self { places, nodes, ends };
         tree.sort_depth_first();
@@ -81,18 +83,18 @@ impl LineTree {
         for (index, node) in self.nodes.iter().enumerate().skip(1).rev() {
             sizes[node.parent as usize] += sizes[index];
         }
-        let mut positions = vec![TOP; self.nodes.len()];
-        // Where the next child of each node goes.
-        let mut free = vec![TOP + 1; self.nodes.len()];
-        let mut sorted = vec![Node::default(); self.nodes.len()];
-        for (index, &Node { parent, place }) in self.nodes.iter().enumerate().skip(1) {
+        // A node's size gives way to where its next child goes, and its parent to its own position.
+        let (mut free, mut nodes) = (sizes, std::mem::take(&mut self.nodes));
+        free[TOP as usize] = TOP + 1;
+        self.nodes = vec![Node::default(); nodes.len()];
+        for index in 1..nodes.len() {
+            let Node { parent, place } = nodes[index];
             let position = free[parent as usize];
-            free[parent as usize] += sizes[index];
-            (positions[index], free[index]) = (position, position + 1);
-            sorted[position as usize] = Node { parent: positions[parent as usize], place };
+            free[parent as usize] += free[index];
+            (nodes[index].parent, free[index]) = (position, position + 1);
+            self.nodes[position as usize] = Node { parent: nodes[parent as usize].parent, place };
         }
-        self.nodes = sorted;
-        self.ends.iter_mut().for_each(|end| *end = positions[*end as usize]);
+        self.ends.iter_mut().for_each(|end| *end = nodes[*end as usize].parent);
     }
 }
 

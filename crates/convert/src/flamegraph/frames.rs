@@ -8,7 +8,7 @@ use base64::write::EncoderWriter;
 use serde::Serialize;
 
 use crate::appearance::short_name;
-use crate::bytes::gzip;
+use crate::gzip::gzip;
 use crate::table::Table;
 
 pub struct Tree<'a> {

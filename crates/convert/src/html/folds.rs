@@ -1,12 +1,12 @@
 //! The report's folded stacks, as steps up the page's one tree, which take little room.
 
 use rprof_profile::StackId;
-use rprof_profile::analysis::{Code, Fold, Origin, Overview, PseudoFrame, Selection, StackTree};
+use rprof_profile::analysis::{Code, Fold, Origin, Overview, PseudoFrame, Selection, Unfolded};
 use rprof_text::hot_lines::how_to_get_lines;
 use serde::Serialize;
 
-use crate::bytes::push_varint;
 use crate::line_tree::{FunctionLine, LineTree, Node, TOP};
+use crate::varint::push_varint;
 
 /// The steps. Any greater one leads up by as many levels as it exceeds `ITSELF`.
 const NOWHERE: u32 = 0;
@@ -20,7 +20,7 @@ pub struct Folds {
     outside: u32,
     has_project: bool,
     advice: Option<String>,
-    /// For [`Overview::functions`] and [`Overview::paths`]: each node's step to its caller, and its
+    /// For the tables and for [`Overview::paths`]: each node's step to its caller, and its
     /// step to the node that has the cost of its samples.
     #[serde(skip)]
     pub columns: [[Vec<u8>; 2]; 2],
@@ -29,14 +29,15 @@ pub struct Folds {
 impl Folds {
     /// `tree` is that of `stacks`. It is given a node for `[outside the project]`.
     pub fn new(selection: &Selection, stacks: &[StackId], tree: &mut LineTree) -> Self {
-        let unfolded = &StackTree::with_stacks(selection, stacks);
-        let overview = Overview::of(unfolded);
+        let unfolded = Unfolded::new(selection, stacks);
+        let has_project = Overview::has_project(&unfolded.tree);
         let nodes = Nodes::new(selection.code(), tree);
-        let columns = [&overview.functions, &overview.paths].map(|folded| {
-            let fold = Fold { unfolded, folded };
-            [nodes.steps(fold.callers()), nodes.steps(fold.ends())]
-        });
-        let (has_project, advice) = (!overview.lines.is_empty(), how_to_get_lines(&overview));
+        let steps = |fold: Fold| [nodes.steps(fold.callers()), nodes.steps(fold.ends())];
+        let functions = steps(unfolded.fold_system_inlining());
+        let paths = if has_project { steps(unfolded.fold_plumbing()) } else { functions.clone() };
+        let overview =
+            Overview::may_lack_lines(selection.code()).then(|| Overview::of(unfolded.tree));
+        let (advice, columns) = (overview.as_ref().and_then(how_to_get_lines), [functions, paths]);
         Self { outside: nodes.outside, has_project, advice, columns }
     }
 }

@@ -24,8 +24,9 @@ use rprof_text::source::SourceLocator;
 use self::folds::Folds;
 use self::samples::Samples;
 pub use self::weightings::weigh;
-use crate::bytes::{gzip, push_varint};
+use crate::gzip::gzip;
 use crate::line_tree::LineTree;
+use crate::varint::push_varint;
 
 macro_rules! modules {
     ($($name:literal)*) => {
@@ -76,7 +77,7 @@ fn write_data(
     files: Option<&SourceLocator>,
 ) -> io::Result<BTreeSet<PathBuf>> {
     let all = std::iter::once(selection).chain(weighed);
-    let stacks = Vec::from_iter(all.flat_map(Selection::stacks).map(|it| it.1));
+    let stacks = Vec::from_iter(all.flat_map(Selection::stacks));
     let mut tree = LineTree::of_stacks(selection.code(), &stacks);
     let folds = Folds::new(selection, &stacks, &mut tree);
     let samples = Samples::new(selection, weighed, &tree);

@@ -6,8 +6,8 @@ use rprof_profile::analysis::Selection;
 use serde::Serialize;
 
 use super::axis::Axis;
-use crate::bytes::push_varint;
 use crate::line_tree::LineTree;
+use crate::varint::push_varint;
 
 /// Weights that are in proportion differ by less than this part, since they were only rounded.
 const ROUNDING: f64 = 1e-4;

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use rprof_profile::analysis::{
-    CallGraph, Code, Costs, HotLine, Selection, Separation, Site, SourceLine, StackTree, SymbolId,
-    plain,
+    CallGraph, Code, Costs, HotLine, Quality, Selection, Separation, Site, SourceLine, StackTree,
+    SymbolId, plain,
 };
 use rprof_profile::{FileId, Library, LibraryId, Thread, Unit, Unwinding, WALL_CLOCK};
 use rprof_text::source::SourceLocator;
@@ -151,14 +151,15 @@ fn short_tables(
     axis: &Axis,
 ) -> Value {
     let profile = selection.code().profile();
-    let (warnings, mut events) = (quality::warnings(profile), events(selection));
+    let gaps = Quality::of(profile);
+    let (warnings, mut events) = (quality::warnings_of(profile, &gaps), events(selection));
     let columns = (selection.events().len()..).zip(weighed);
     events.extend(columns.map(|(column, it)| weightings::event(it, column, &warnings)));
     let library = |it: &Library| json!({ "name": plain(it.name()), "kind": it.kind });
     let thread = |Thread { pid, tid, name, process }: &Thread| json!({ "name": plain(name), "process": plain(process), "pid": pid, "tid": tid });
     json!({
         "title": appearance::title(selection),
-        "summary": profile.graph.as_ref().map_or_else(|| quality::summary(profile), |_| "a Callgrind file".into()),
+        "summary": profile.graph.as_ref().map_or_else(|| quality::summary_of(profile, &gaps), |_| "a Callgrind file".into()),
         "warnings": warnings,
         "latencyAdvice": latency::advice(profile).as_deref().map(|it| it.trim_start_matches('-')),
         "callsMissed": profile.status.calls_missed,

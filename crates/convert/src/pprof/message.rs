@@ -1,6 +1,6 @@
 //! Protobuf's wire format. Samples are written one by one, as a whole profile may not fit memory.
 
-use crate::bytes::push_varint;
+use crate::varint::push_varint;
 
 const VARINT: u64 = 0;
 const LENGTH_DELIMITED: u64 = 2;

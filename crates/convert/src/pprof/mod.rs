@@ -5,13 +5,14 @@ mod message;
 use std::borrow::Cow;
 use std::io::{self, Write};
 
-use rprof_profile::analysis::{Code, PseudoFrame, Selection, Site, SymbolId, plain};
+use rprof_profile::analysis::{Code, PseudoFrame, Selection, Site, StackCosts, SymbolId, plain};
 use rprof_profile::{FileId, Root, Thread, Unit};
 
 use self::message::Message;
-use crate::bytes::{gzip, push_varint};
+use crate::gzip::gzip;
 use crate::line_tree::shown_sites;
 use crate::table::Table;
+use crate::varint::push_varint;
 
 // The fields of `Profile`.
 const SAMPLE_TYPE: u64 = 1;
@@ -93,7 +94,7 @@ impl<'a> Writer<'a> {
         let mut used = vec![false; 1 + PSEUDO_FRAMES.len() + profile.frames.len()];
         let (mut locations, mut values) = (Vec::new(), Vec::new());
         let (mut sample, mut field) = (Message::default(), Message::default());
-        for (thread, stack, costs) in selection.stacks() {
+        for (thread, stack, costs) in StackCosts::of(selection).iter() {
             for buffer in [&mut locations, &mut values, &mut sample.0, &mut field.0] {
                 buffer.clear();
             }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::inclusive_sums::{InclusiveSums, Sum};
 use super::neighbours::links;
 use super::stack_tree::Visit;
-use super::{Costs, Link, Site, SourceLine, StackTree, SymbolId, cost};
+use super::{Cost, Costs, Link, Site, SourceLine, StackTree, SymbolId, cost};
 use crate::FrameId;
 
 /// The costs of a line or of an instruction.
@@ -95,24 +95,24 @@ impl Adder<'_> {
 
     fn enter(&mut self, at: u32) {
         let (stacks, code, symbol) = (self.stacks, self.stacks.code(), self.symbol);
-        let row = stacks.row(at);
+        let (sites, parent) = (stacks.sites(at), stacks.parent(at));
         let is_ours = |site: &u32| code.site(*site).symbol == symbol;
         // The function's innermost site in a row, if it pays for all that is inlined below it.
         let payer = |row: u32| {
-            let sites = &stacks.row(row).sites;
+            let sites = stacks.sites(row);
             let last = sites.clone().rfind(is_ours)?;
-            (last + 1 >= code.charged(sites).end).then_some(last)
+            (last + 1 >= code.charged(&sites).end).then_some(last)
         };
         let mut add_call = |caller: u32, callee: u32| {
             let callee = code.site(callee);
             let key = (code.site(caller).source, callee.symbol);
             self.calls.enter(at, key).inlined &= callee.inlined;
         };
-        if let Some(caller) = payer(row.parent) {
-            add_call(caller, row.sites.start);
+        if let Some(caller) = payer(parent) {
+            add_call(caller, sites.start);
         }
         let payer = payer(at);
-        for site in row.sites.clone().filter(is_ours) {
+        for site in sites.clone().filter(is_ours) {
             if Some(site) != payer {
                 add_call(site, site + 1);
             }
@@ -121,11 +121,11 @@ impl Adder<'_> {
                 cost::add(&mut line.own, stacks.own(at));
             }
         }
-        if let Some(site) = stacks.row(row.parent).sites.clone().find(is_ours) {
-            let key = (self.address(code.site(site).frame), code.site(row.sites.start).symbol);
+        if let Some(site) = stacks.sites(parent).find(is_ours) {
+            let key = (self.address(code.site(site).frame), code.site(sites.start).symbol);
             self.targets.enter(at, key).inlined = false;
         }
-        if let Some(site) = row.sites.clone().find(is_ours) {
+        if let Some(site) = sites.clone().find(is_ours) {
             let address = self.address(code.site(site).frame);
             cost::add(&mut self.instructions.enter(at, address).own, stacks.own(at));
         }
@@ -133,7 +133,7 @@ impl Adder<'_> {
 
     fn add_graph(&mut self) {
         let (stacks, symbol) = (self.stacks, self.symbol);
-        let mut add = |site: &Site, costs: &[_], is_own: bool| {
+        let mut add = |site: &Site, costs: &[Cost], is_own: bool| {
             let address = self.address(site.frame);
             for sum in [self.lines.sum(site.source), self.instructions.sum(address)] {
                 cost::add(&mut sum.total, costs);
@@ -143,7 +143,7 @@ impl Adder<'_> {
             }
         };
         for (site, costs) in stacks.own_costs().filter(|(site, _)| site.symbol == symbol) {
-            add(site, costs, true);
+            add(site, &costs, true);
         }
         for call in stacks.counted_calls() {
             if call.caller.symbol == symbol && call.callee.symbol != symbol {

@@ -64,8 +64,7 @@ fn add_costs(stacks: &StackTree, functions: &mut BTreeMap<SymbolId, BTreeMap<Sym
     let mut outermost = BTreeMap::new();
     for visit in stacks.walk() {
         let (Visit::Enter(at) | Visit::Leave(at)) = visit;
-        let row = stacks.row(at);
-        let Some(callee) = row.sites.clone().next().map(|site| code.site(site).symbol) else {
+        let Some(callee) = stacks.sites(at).next().map(|site| code.site(site).symbol) else {
             continue;
         };
         let Some(callers) = functions.get_mut(&callee) else { continue };
@@ -74,7 +73,7 @@ fn add_costs(stacks: &StackTree, functions: &mut BTreeMap<SymbolId, BTreeMap<Sym
         }
         if let Visit::Leave(_) = visit {
             outermost.remove(&callee);
-        } else if let Some(site) = stacks.row(row.parent).sites.clone().next_back()
+        } else if let Some(site) = stacks.sites(stacks.parent(at)).next_back()
             && let Some(calls) = callers.get_mut(&code.site(site).symbol)
         {
             cost::add(&mut calls.inclusive, stacks.inclusive(at));

@@ -65,34 +65,66 @@ pub struct CallTree<'a> {
     pub fold_recursion: bool,
 }
 
+impl StackTree<'_> {
+    /// Gives `visit` every branch of the top-down tree, depth first and in the order of `key`: its
+    /// depth, its function and its own weight in the first event. Functions with equal keys make one
+    /// branch. Unlike a [`CallTree`], it allocates nothing for each.
+    pub fn try_for_each_branch<K: Ord, E>(
+        &self,
+        key: impl Fn(SymbolId) -> K,
+        mut visit: impl FnMut(usize, SymbolId, u64) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let symbol = |place: &RowSite| self.code().site(place.site).symbol;
+        let callees_of_row =
+            |row| self.children(row).map(|row| RowSite { row, site: self.sites(row).start });
+        // The places that are yet to be visited, with their depths. The next is last.
+        let mut pending: Vec<(usize, RowSite)> = Vec::new();
+        let (mut depth, mut callees) = (0, Vec::from_iter(callees_of_row(TOP)));
+        loop {
+            callees.sort_unstable_by_key(|place| key(symbol(place)));
+            pending.extend(callees.drain(..).rev().map(|place| (depth, place)));
+            let Some(&(level, first)) = pending.last() else { return Ok(()) };
+            let (function, mut own) = (symbol(&first), 0_u64);
+            let is_alike = |(depth, place): &mut (usize, RowSite)| {
+                *depth == level
+                    && (symbol(place) == function || key(symbol(place)) == key(function))
+            };
+            while let Some((_, RowSite { row, site })) = pending.pop_if(is_alike) {
+                if site + 1 < self.sites(row).end {
+                    callees.push(RowSite { row, site: site + 1 });
+                    continue;
+                }
+                callees.extend(callees_of_row(row));
+                if self.is_sampled(row) {
+                    own = own.saturating_add(self.own(row).next().map_or(0, |cost| cost.weight));
+                }
+            }
+            visit(level, function, own)?;
+            depth = level + 1;
+        }
+    }
+}
+
 impl CallTree<'_> {
     /// The branches under `parent`, or the first ones, the most costly first.
     pub fn branches(&self, parent: Option<&Branch>) -> Vec<Branch> {
-        let mut branches = self.branches_by(parent, |symbol| symbol);
+        let mut flow = parent.map_or_else(|| self.start(), |parent| parent.onward.clone());
+        let symbol = |(place, _): &(RowSite, Costs)| self.symbol(*place);
+        flow.sort_unstable_by_key(symbol);
+        let groups = flow.chunk_by(|a, b| symbol(a) == symbol(b));
+        let mut branches = Vec::from_iter(groups.map(|group| self.branch(group, parent.is_none())));
         branches.sort_by(|a, b| b.total.cmp(&a.total));
         branches
-    }
-
-    /// The same in the order of `key`. Functions with equal keys make one branch.
-    pub fn branches_by<K: Ord>(
-        &self,
-        parent: Option<&Branch>,
-        key: impl Fn(SymbolId) -> K,
-    ) -> Vec<Branch> {
-        let mut flow = parent.map_or_else(|| self.start(), |parent| parent.onward.clone());
-        let key = |(place, _): &(RowSite, Costs)| key(self.symbol(*place));
-        flow.sort_unstable_by_key(key);
-        let groups = flow.chunk_by(|a, b| key(a) == key(b));
-        groups.map(|group| self.branch(group, parent.is_none())).collect()
     }
 
     fn start(&self) -> Flow {
         let stacks = self.stacks;
         match self.direction {
             Direction::TopDown => self.callees_of_row(TOP).collect(),
-            Direction::BottomUp => {
-                stacks.sampled_rows().map(|row| (self.last(row), stacks.own(row).into())).collect()
-            }
+            Direction::BottomUp => stacks
+                .sampled_rows()
+                .map(|row| (self.last(row), stacks.own(row).collect()))
+                .collect(),
         }
     }
 
@@ -136,7 +168,7 @@ impl CallTree<'_> {
                 self.callees_of_row(row).for_each(pass_on);
                 cost::add(&mut branch.own, self.stacks.own(row));
             } else {
-                pass_on((RowSite { row, site: site + 1 }, self.stacks.inclusive(row).into()));
+                pass_on((RowSite { row, site: site + 1 }, self.stacks.inclusive(row).collect()));
             }
         }
     }
@@ -164,26 +196,25 @@ impl CallTree<'_> {
 
     fn callees_of_row(&self, row: u32) -> impl Iterator<Item = (RowSite, Costs)> {
         self.stacks.children(row).map(|row| {
-            let site = self.stacks.row(row).sites.start;
-            (RowSite { row, site }, self.stacks.inclusive(row).into())
+            let site = self.stacks.sites(row).start;
+            (RowSite { row, site }, self.stacks.inclusive(row).collect())
         })
     }
 
     fn caller(&self, place: RowSite) -> Option<RowSite> {
-        let row = self.stacks.row(place.row);
-        if place.site > row.sites.start {
+        if place.site > self.stacks.sites(place.row).start {
             return Some(RowSite { site: place.site - 1, ..place });
         }
-        (row.parent != TOP).then(|| self.last(row.parent))
+        let parent = self.stacks.parent(place.row);
+        (parent != TOP).then(|| self.last(parent))
     }
 
     fn is_folded(&self, place: RowSite) -> bool {
-        let row = self.stacks.row(place.row);
-        row.is_folded && place.site == row.sites.start
+        self.stacks.is_folded_round(place.row) && place.site == self.stacks.sites(place.row).start
     }
 
     fn last(&self, row: u32) -> RowSite {
-        RowSite { row, site: self.stacks.row(row).sites.end - 1 }
+        RowSite { row, site: self.stacks.sites(row).end - 1 }
     }
 
     fn symbol(&self, place: RowSite) -> SymbolId {

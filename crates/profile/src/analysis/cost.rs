@@ -1,5 +1,6 @@
 //! Costs, with one column for each selected event.
 
+use std::borrow::Borrow;
 use std::ops::{AddAssign, Index};
 
 use crate::Sample;
@@ -38,9 +39,9 @@ pub(super) fn zero(columns: usize) -> Costs {
 }
 
 #[inline]
-pub(super) fn add(sum: &mut [Cost], costs: &[Cost]) {
-    for (sum, &cost) in sum.iter_mut().zip(costs) {
-        *sum += cost;
+pub(super) fn add(sum: &mut [Cost], costs: impl IntoIterator<Item: Borrow<Cost>>) {
+    for (sum, cost) in sum.iter_mut().zip(costs) {
+        *sum += *cost.borrow();
     }
 }
 
@@ -57,11 +58,11 @@ impl CostTable {
         Self { columns, cells: Vec::with_capacity(rows) }
     }
 
-    /// In the memory that it already has.
-    pub fn copy_from(&mut self, other: &Self) {
-        self.cells.clone_from(&other.cells);
+    pub fn zero(columns: usize, rows: usize) -> Self {
+        Self { columns, cells: vec![Cost::default(); columns * rows] }
     }
 
+    #[inline]
     pub fn push_zero(&mut self) {
         self.cells.resize(self.cells.len() + self.columns, Cost::default());
     }
@@ -69,11 +70,6 @@ impl CostTable {
     #[inline]
     pub fn row_mut(&mut self, row: usize) -> &mut [Cost] {
         &mut self.cells[row * self.columns..][..self.columns]
-    }
-
-    pub fn add_to_earlier(&mut self, earlier: usize, row: usize) {
-        let (before, rest) = self.cells.split_at_mut(row * self.columns);
-        add(&mut before[earlier * self.columns..], &rest[..self.columns]);
     }
 }
 

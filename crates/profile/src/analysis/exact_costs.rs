@@ -33,7 +33,7 @@ pub struct Cycle {
     pub members: Vec<SymbolId>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ExactCosts {
     pub functions: IndexVec<SymbolId, FunctionCosts>,
     /// The most costly first.
@@ -74,8 +74,8 @@ impl ExactCosts {
             Flows { own: zero.clone(), incoming: None, out_of_cycle: zero.clone(), calls: 0 };
         let mut flows = IndexVec::<SymbolId, _>::from_vec(vec![none; code.symbol_count()]);
         for (site, costs) in stacks.own_costs() {
-            cost::add(&mut flows[site.symbol].own, costs);
-            cost::add(&mut flows[site.symbol].out_of_cycle, costs);
+            cost::add(&mut flows[site.symbol].own, &costs);
+            cost::add(&mut flows[site.symbol].out_of_cycle, &costs);
         }
         for call in stacks.counted_calls() {
             let (caller, callee) = (call.caller.symbol, call.callee.symbol);

@@ -63,6 +63,9 @@ pub struct FlatProfile<'a> {
 
 impl<'a> FlatProfile<'a> {
     pub fn new(selection: &Selection<'a>, keys: &[SortKey]) -> Self {
+        if !keys.iter().any(|key| key.is_of_thread()) {
+            return Self::of_tree(&selection.tree(), keys);
+        }
         let mut adder = Adder::new(selection.code(), keys, selection.events().len());
         if keys.iter().all(|key| key.is_of_thread()) {
             adder.add_threads(selection);
@@ -72,6 +75,12 @@ impl<'a> FlatProfile<'a> {
             }
         }
         adder.finish()
+    }
+
+    /// The same, where the selection's `tree` is at hand and may serve.
+    pub fn reusing(tree: &StackTree<'a>, selection: &Selection<'a>, keys: &[SortKey]) -> Self {
+        let has_threads = keys.iter().any(|key| key.is_of_thread());
+        if has_threads { Self::new(selection, keys) } else { Self::of_tree(tree, keys) }
     }
 
     /// For a tree that is at hand. It knows no threads, so their parts of the keys stay `None`.
@@ -155,10 +164,8 @@ impl<'a, 'k> Adder<'a, 'k> {
     /// These rows need no stacks.
     fn add_threads(&mut self, selection: &Selection<'a>) {
         let threads = &self.code.profile().threads;
-        let mut rows = vec![None; threads.len()];
-        for (thread, _, costs) in selection.stacks() {
-            let find = || self.row_of_key(thread_key(&threads[thread], self.keys));
-            let row = *rows[thread.index()].get_or_insert_with(find);
+        for (thread, costs) in selection.thread_costs() {
+            let row = self.row_of_key(thread_key(&threads[thread], self.keys));
             let row = &mut self.rows[row as usize];
             row.inlined = false;
             cost::add(&mut row.own, costs);
@@ -167,9 +174,9 @@ impl<'a, 'k> Adder<'a, 'k> {
     }
 
     fn enter(&mut self, tree: &StackTree, at: u32) {
-        let sites = &tree.row(at).sites;
+        let sites = tree.sites(at);
         let mut row = 0;
-        for index in if self.by_line { self.code.charged(sites) } else { sites.clone() } {
+        for index in if self.by_line { self.code.charged(&sites) } else { sites } {
             let site = self.code.site(index);
             row =
                 self.row_of(site, if self.by_line { index as usize } else { site.symbol.index() });
@@ -178,7 +185,7 @@ impl<'a, 'k> Adder<'a, 'k> {
                 self.entered.push((at, row));
             }
         }
-        if tree.row(at).sampled {
+        if tree.is_sampled(at) {
             cost::add(&mut self.rows[row].own, tree.own(at));
         }
     }

@@ -43,7 +43,7 @@ impl HotLine {
 
     /// For a tree whose plumbing is folded.
     pub(super) fn of_project(stacks: &StackTree) -> Vec<Self> {
-        let is_callee = |row| !stacks.is_project(stacks.row(row).sites.start);
+        let is_callee = |row| !stacks.is_project(stacks.sites(row).start);
         lines(stacks, is_callee, |site| stacks.code().own_line(site))
     }
 }
@@ -58,13 +58,16 @@ fn lines(
     line_of: impl Fn(&Site) -> SourceLine,
 ) -> Vec<HotLine> {
     let mut parts = FxHashMap::<(SourceLine, SymbolId), Part>::default();
-    for at in 1..stacks.row_count() {
-        let row = stacks.row(at);
-        let mut callees = stacks.children(at).filter(|&it| is_callee(it)).peekable();
-        if (is_callee(at) && row.parent != TOP) || (!row.sampled && callees.peek().is_none()) {
+    let mut outermost = stacks.children(TOP).peekable();
+    for at in stacks.subtree(TOP).skip(1) {
+        if outermost.next_if_eq(&at).is_none() && is_callee(at) {
             continue;
         }
-        let site = stacks.code().site(row.sites.end - 1);
+        let mut callees = stacks.children(at).filter(|&it| is_callee(it)).peekable();
+        if !stacks.is_sampled(at) && callees.peek().is_none() {
+            continue;
+        }
+        let site = stacks.code().site(stacks.sites(at).end - 1);
         let (symbol, source) = (site.symbol, line_of(site));
         let part = parts.entry((source, symbol)).or_insert_with(|| {
             let costs = cost::zero(stacks.events().len());
@@ -99,9 +102,10 @@ fn lines(
 }
 
 fn spent_on(stacks: &StackTree, mut rows: Vec<u32>, whole: u64) -> Vec<(SymbolId, u64)> {
-    let symbol = |row: &u32| stacks.code().site(stacks.row(*row).sites.start).symbol;
+    let symbol = |row: &u32| stacks.code().site(stacks.sites(*row).start).symbol;
     let weight = |rows: &[u32]| {
-        rows.iter().fold(0_u64, |sum, &row| sum.saturating_add(stacks.inclusive(row)[0].weight))
+        let costs = rows.iter().filter_map(|&row| stacks.inclusive(row).next());
+        costs.fold(0_u64, |sum, cost| sum.saturating_add(cost.weight))
     };
     let mut path: Vec<(SymbolId, u64)> = Vec::new();
     loop {

@@ -7,8 +7,8 @@
 //!                                                                     | Branches | Overview
 //! ```
 //!
-//! Samples are read once, and then only distinct stacks, which share their callers. So no step
-//! costs samples times depth, and none recurses without a bound.
+//! A tree reads the samples once, and the later steps only its rows, which share their callers. So
+//! no step costs samples times depth, and none recurses without a bound.
 
 mod annotation;
 mod blame;
@@ -38,6 +38,7 @@ pub mod python;
 mod quality;
 mod ratio;
 mod selection;
+mod stack_costs;
 mod stack_tree;
 #[cfg(test)]
 mod tests;
@@ -71,7 +72,8 @@ pub use project::Project;
 pub use quality::{EventQuality, Quality, TruncatedStacks};
 pub use ratio::Ratio;
 pub use selection::Selection;
-pub use stack_tree::{Fold, Origin, StackTree};
+pub use stack_costs::StackCosts;
+pub use stack_tree::{Fold, Origin, StackTree, Unfolded};
 pub use timed_calls::{CallTimes, Contrast};
 pub use waits::{Place, WaitRow, WaitTable};
 pub use weighting::{Unweighable, Weighting};

@@ -38,10 +38,8 @@ impl Neighbours {
                 callees.leave(&visit);
                 continue;
             };
-            let row = stacks.row(at);
-            let mut caller =
-                stacks.row(row.parent).sites.clone().next_back().map(|it| code.site(it));
-            for callee in row.sites.clone().map(|site| code.site(site)) {
+            let mut caller = stacks.sites(stacks.parent(at)).next_back().map(|it| code.site(it));
+            for callee in stacks.sites(at).map(|site| code.site(site)) {
                 let Some(caller) = caller.replace(callee) else { continue };
                 if callee.symbol == symbol {
                     let sum = callers.enter(at, caller.symbol);

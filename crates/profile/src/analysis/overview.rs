@@ -1,45 +1,57 @@
 //! What a report opens with: the project's own code first.
 
-use super::{Cost, FlatProfile, HotLine, SortKey, StackTree, share};
+use super::{Code, FlatProfile, HotLine, Site, SortKey, StackTree, cost, share};
 use crate::{LibraryId, LibraryKind};
 
 /// With a smaller share, as of a wrapper around what was meant, a project explains nothing.
 const LEAST_PROJECT: f64 = 0.01;
 
-/// Three readings of the same samples, so each has the same total.
+/// Two readings of the same samples, so each has the same total. Tables, callers and callees have a
+/// third: see [`StackTree::fold_system_inlining`].
 #[derive(Debug)]
 pub struct Overview<'a> {
     /// The most costly first. There are none if next to no cost is in or under the project.
     pub lines: Vec<HotLine>,
-    /// For tables, callers and callees: see [`StackTree::fold_system_inlining`].
-    pub functions: StackTree<'a>,
-    /// For call trees: see [`StackTree::fold_plumbing`]. Without `lines` it is as `functions`.
+    /// For call trees: see [`StackTree::fold_plumbing`]. Without `lines` it is as for the tables.
     pub paths: StackTree<'a>,
 }
 
 impl<'a> Overview<'a> {
-    pub fn of(stacks: &StackTree<'a>) -> Self {
-        // The first needs much room while it works.
-        let (paths, functions) = (stacks.fold_plumbing(), stacks.fold_system_inlining());
-        let overview = Self { lines: HotLine::of_project(&paths), functions, paths };
-        let matters = |(column, total): (usize, &Cost)| {
-            share(weight(overview.own_lines(), column), total.weight) >= LEAST_PROJECT
-        };
-        if stacks.total().iter().enumerate().any(matters) {
-            return overview;
+    /// It takes the tree, whose memory the fold needs.
+    pub fn of(stacks: StackTree<'a>) -> Self {
+        if !Self::has_project(&stacks) {
+            return Self { lines: Vec::new(), paths: stacks.fold_system_inlining() };
         }
-        Self { lines: Vec::new(), paths: stacks.fold_system_inlining(), ..overview }
+        let paths = stacks.fold_plumbing();
+        Self { lines: HotLine::of_project(&paths), paths }
+    }
+
+    /// Whether the overview of `stacks` has lines.
+    pub fn has_project(stacks: &StackTree) -> bool {
+        let mut costs = cost::zero(stacks.events().len());
+        let entries =
+            stacks.outermost_rows(|row| stacks.sites(row).any(|it| stacks.is_project(it)));
+        entries.for_each(|row| cost::add(&mut costs, stacks.inclusive(row)));
+        let mut columns = costs.iter().zip(stacks.total());
+        columns.any(|(cost, total)| share(cost.weight, total.weight) >= LEAST_PROJECT)
     }
 
     /// The table of libraries, which is that of the unfolded `stacks`, and that of the functions.
-    pub fn tables(&self, stacks: &StackTree<'a>) -> [FlatProfile<'a>; 2] {
+    pub fn tables(stacks: &StackTree<'a>) -> [FlatProfile<'a>; 2] {
         let keys: [&[_]; 2] = [&[SortKey::Library], &[SortKey::Library, SortKey::Symbol]];
+        let functions = stacks.fold_system_inlining();
         // Only CPython's cost moves to another library, and one walk is faster than two.
         if stacks.code().has_python() {
-            [FlatProfile::of_tree(stacks, keys[0]), FlatProfile::of_tree(&self.functions, keys[1])]
+            [FlatProfile::of_tree(stacks, keys[0]), FlatProfile::of_tree(&functions, keys[1])]
         } else {
-            FlatProfile::several(&self.functions, keys)
+            FlatProfile::several(&functions, keys)
         }
+    }
+
+    /// If not, [`Self::lacks_lines`] is `None` whatever the samples are.
+    pub fn may_lack_lines(code: &Code) -> bool {
+        let is_bare = |site: &Site| site.source.file.is_none() && !code.is_system(site.symbol);
+        code.sites().iter().any(is_bare)
     }
 
     /// The binary to build with debug information, if most of the project's cost has no source.
@@ -50,7 +62,7 @@ impl<'a> Overview<'a> {
             line.source.file.is_none() && code.library(line.symbol).is_some_and(is_compiled)
         });
         let library = code.library(bare.clone().next()?.symbol);
-        library.filter(|_| weight(bare, 0) > weight(self.own_lines(), 0) / 2)
+        library.filter(|_| weight(bare) > weight(self.own_lines()) / 2)
     }
 
     fn own_lines(&self) -> impl Iterator<Item = &HotLine> + Clone {
@@ -58,6 +70,6 @@ impl<'a> Overview<'a> {
     }
 }
 
-fn weight<'l>(lines: impl Iterator<Item = &'l HotLine>, column: usize) -> u64 {
-    lines.fold(0, |sum, line| sum.saturating_add(line.costs[column].weight))
+fn weight<'l>(lines: impl Iterator<Item = &'l HotLine>) -> u64 {
+    lines.fold(0, |sum, line| sum.saturating_add(line.costs[0].weight))
 }

@@ -1,5 +1,6 @@
 //! How far a recording can be trusted: what it truncated, could not name, or missed.
 
+use std::cell::LazyCell;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -51,29 +52,41 @@ pub struct EventQuality {
 /// For this many threads that is chance; for more, it is how short tasks go unseen.
 const THREADS_BY_CHANCE: usize = 16;
 
+/// The samples of one event, by the roots of their stacks.
+#[derive(Clone, Default)]
+struct RootCosts {
+    whole: Cost,
+    unchecked: Cost,
+    truncated: BTreeMap<(Truncation, Option<LibraryId>), Cost>,
+}
+
 impl Quality {
     pub fn of(profile: &Profile) -> Self {
         let mut events = IndexVec::from_vec(vec![EventQuality::default(); profile.events.len()]);
         let mut unnamed: BTreeMap<(EventId, LibraryId), Cost> = BTreeMap::new();
-        let named: IndexVec<FrameId, bool> =
-            profile.frames.indices().map(|frame| has_name(profile, frame)).collect();
-        // It is far smaller than the stacks, so it stays in the cache.
-        let frames = profile.stacks.iter().map(|(_, stack)| named[stack.frame]);
-        let named: IndexVec<StackId, bool> =
-            [true; Stacks::ROOTS].into_iter().chain(frames).collect();
+        let mut roots = IndexVec::from_vec(vec![RootCosts::default(); profile.events.len()]);
+        let (traits, outermost) = (stack_traits(profile), LazyCell::new(|| outermost(profile)));
         for sample in &profile.samples {
-            events[sample.event].sampled += Cost::from(&sample);
-            if sample.count == 0
-                && let Some(cause) = profile.unsampled(sample.stack)
-            {
-                let sum = &mut events[sample.event].unsampled[cause as usize];
-                *sum = sum.saturating_add(sample.weight);
+            let (cost, (root, is_named)) = (Cost::from(&sample), traits[sample.stack]);
+            events[sample.event].sampled += cost;
+            let roots = &mut roots[sample.event];
+            match root {
+                _ if sample.count == 0 => {
+                    if let Some(cause) = profile.unsampled(sample.stack) {
+                        let sum = &mut events[sample.event].unsampled[cause as usize];
+                        *sum = sum.saturating_add(sample.weight);
+                    }
+                }
+                Root::Whole => roots.whole += cost,
+                Root::Unchecked => roots.unchecked += cost,
+                Root::Truncated(cause) => {
+                    let library = profile.frames.get(outermost[sample.stack]).map(|it| it.library);
+                    *roots.truncated.entry((cause, library)).or_default() += cost;
+                }
             }
-            if !named[sample.stack]
-                && let Some(stack) = profile.stacks.get(sample.stack)
-            {
+            if !is_named && let Some(stack) = profile.stacks.get(sample.stack) {
                 let library = profile.frames[stack.frame].library;
-                *unnamed.entry((sample.event, library)).or_default() += Cost::from(&sample);
+                *unnamed.entry((sample.event, library)).or_default() += cost;
             }
         }
         for ((event, library), cost) in unnamed {
@@ -85,15 +98,8 @@ impl Quality {
             event.compare_with_count(profile, id, threads.len());
         }
         let samples = events.iter().map(|event| event.sampled.samples).sum();
-        let mut samples_by_stack = vec![0.0; profile.stacks.id_count()];
-        let means: IndexVec<EventId, _> = events.iter().map(EventQuality::mean_weight).collect();
-        for sample in profile.samples.iter().filter(|sample| sample.count > 0) {
-            let share =
-                means[sample.event].map_or(sample.count.into(), |mean| sample.weight as f64 / mean);
-            samples_by_stack[sample.stack.index()] += share;
-        }
         let mut quality = Self { samples, whole: 0, unchecked: 0, truncated: Vec::new(), events };
-        quality.count_roots(profile, samples_by_stack);
+        quality.count_roots(&roots.raw);
         quality
     }
 
@@ -101,25 +107,18 @@ impl Quality {
         self.samples - self.whole - self.unchecked
     }
 
-    fn count_roots(&mut self, profile: &Profile, mut samples_by_stack: Vec<f64>) {
+    /// `roots` has those of each event.
+    fn count_roots(&mut self, roots: &[RootCosts]) {
         let mut truncated: BTreeMap<(Truncation, Option<LibraryId>), f64> = BTreeMap::new();
         let (mut whole, mut unchecked) = (0.0, 0.0);
-        let mut count = |root, library, samples: f64| match root {
-            Root::Whole => whole += samples,
-            Root::Unchecked => unchecked += samples,
-            Root::Truncated(_) if samples == 0.0 => {}
-            Root::Truncated(cause) => *truncated.entry((cause, library)).or_default() += samples,
-        };
-        for (id, stack) in profile.stacks.iter().rev() {
-            let samples = samples_by_stack[id.index()];
-            if stack.parent.index() < Stacks::ROOTS {
-                count(profile.stacks.root(id), Some(profile.frames[stack.frame].library), samples);
-            } else {
-                samples_by_stack[stack.parent.index()] += samples;
+        for (roots, mean) in roots.iter().zip(self.events.iter().map(EventQuality::mean_weight)) {
+            let samples =
+                |cost: Cost| mean.map_or(cost.samples as f64, |mean| cost.weight as f64 / mean);
+            whole += samples(roots.whole);
+            unchecked += samples(roots.unchecked);
+            for (&group, &cost) in roots.truncated.iter().filter(|it| samples(*it.1) > 0.0) {
+                *truncated.entry(group).or_default() += samples(cost);
             }
-        }
-        for (id, &samples) in samples_by_stack[..Stacks::ROOTS].iter().enumerate() {
-            count(profile.stacks.root(StackId::new(id)), None, samples);
         }
         // A stack that is truncated never rounds to none.
         let rounded = |samples: f64| (samples.round() as u64).max((samples > 0.0).into());
@@ -176,6 +175,26 @@ impl Profile {
         };
         Unsampled::ALL.into_iter().find(is_it)
     }
+}
+
+/// The root of each stack, and whether its innermost frame has a name. This is far smaller than the
+/// stacks, so it stays in the cache.
+fn stack_traits(profile: &Profile) -> IndexVec<StackId, (Root, bool)> {
+    let Profile { stacks, frames, .. } = profile;
+    let named: IndexVec<FrameId, _> = frames.indices().map(|it| has_name(profile, it)).collect();
+    let of_stack = |id| (stacks.root(id), stacks.get(id).is_none_or(|stack| named[stack.frame]));
+    (0..stacks.id_count()).map(StackId::new).map(of_stack).collect()
+}
+
+/// The outermost frame of each truncated stack. The others get an id that no frame has.
+fn outermost(profile: &Profile) -> IndexVec<StackId, FrameId> {
+    let stacks = &profile.stacks;
+    let mut frames = IndexVec::from_vec(vec![profile.frames.next_idx(); stacks.id_count()]);
+    for (id, stack) in stacks.iter().filter(|it| matches!(stacks.root(it.0), Root::Truncated(_))) {
+        let is_outermost = stack.parent.index() < Stacks::ROOTS;
+        frames[id] = if is_outermost { stack.frame } else { frames[stack.parent] };
+    }
+    frames
 }
 
 fn has_name(profile: &Profile, frame: FrameId) -> bool {

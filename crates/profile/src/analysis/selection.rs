@@ -1,4 +1,4 @@
-//! The samples that a filter keeps, added up by thread and stack.
+//! The samples that a filter keeps.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,22 +9,24 @@ use super::cost::{self, CostTable};
 use super::counted_call::CountedCall;
 use super::stack_tree::Builder;
 use super::timespan::{self, Timespans};
-use super::{Code, Cost, Costs, Cycles, Filter, Pattern, StackTree};
-use crate::{EventId, Sample, StackId, Thread, ThreadId};
+use super::{Code, Cost, Costs, Cycles, Filter, Pattern, StackCosts, StackTree};
+use crate::{EventId, IndexVec, Sample, StackId, Thread, ThreadId};
 
 /// A thread's waits follow one another. Past this many times over, as in a damaged file, they are
 /// taken as instants, so that their parts cannot fill the memory.
 const MOST_OVERLAP: u64 = 16;
 
-/// What every view starts from. Making it is the only pass over the samples.
+/// What every view starts from. It holds only sums, and reads the samples again for a tree.
 #[derive(Debug)]
 pub struct Selection<'a> {
     code: &'a Code<'a>,
     filter: Filter,
     events: Vec<EventId>,
-    stacks: Vec<(ThreadId, StackId)>,
-    /// A row for each of `stacks`.
-    costs: CostTable,
+    /// Whether each thread has samples, and a row of costs for each.
+    is_sampled: IndexVec<ThreadId, bool>,
+    thread_costs: CostTable,
+    /// Of each event.
+    columns: IndexVec<EventId, Option<usize>>,
     total: Costs,
     calls: Vec<(ThreadId, CountedCall)>,
     branches: SelectedBranches,
@@ -35,35 +37,18 @@ pub struct Selection<'a> {
 impl<'a> Selection<'a> {
     pub fn new(code: &'a Code<'a>, filter: &Filter) -> Self {
         let events = filter.selected_events(code.profile());
-        let columns: Vec<Option<usize>> =
-            code.profile().events.indices().map(|id| events.binary_search(&id).ok()).collect();
         let profile = code.profile();
-        // Most stacks are seen in one thread only, so the first needs no hashing: each has that
-        // thread, and one more than its row.
-        let mut first_rows = vec![(0_u32, 0_u32); profile.stacks.id_count()];
-        let mut other_rows = FxHashMap::default();
-        let likely = profile.samples.len().min(profile.stacks.id_count());
-        let mut stacks = Vec::with_capacity(likely);
-        let mut costs = CostTable::with_room(events.len(), likely);
-        let mut total = cost::zero(events.len());
+        let columns: IndexVec<EventId, _> =
+            profile.events.indices().map(|id| events.binary_search(&id).ok()).collect();
+        let mut is_sampled = IndexVec::from_vec(vec![false; profile.threads.len()]);
+        let mut thread_costs = CostTable::zero(events.len(), profile.threads.len());
         for sample in filter.samples(code) {
-            let Some(column) = columns[sample.event.index()] else { continue };
-            let mut add_row = || {
-                stacks.push((sample.thread, sample.stack));
-                costs.push_zero();
-                stacks.len() as u32
-            };
-            let row = match &mut first_rows[sample.stack.index()] {
-                first @ (_, 0) => {
-                    *first = (sample.thread.raw(), add_row());
-                    first.1
-                }
-                &mut (thread, row) if thread == sample.thread.raw() => row,
-                _ => *other_rows.entry((sample.thread, sample.stack)).or_insert_with(add_row),
-            };
-            costs.row_mut(row as usize - 1)[column] += Cost::from(&sample);
-            total[column] += Cost::from(&sample);
+            let Some(column) = columns[sample.event] else { continue };
+            is_sampled[sample.thread] = true;
+            thread_costs.row_mut(sample.thread.index())[column] += Cost::from(&sample);
         }
+        let mut total = cost::zero(events.len());
+        (0..is_sampled.len()).for_each(|thread| cost::add(&mut total, &thread_costs[thread]));
         let counts_apply = filter.applies_to_counts() && !code.is_narrowed();
         let exact = (counts_apply && profile.graph.is_some()).then_some(filter.cycles);
         let calls = counts_apply.then(|| filter.calls(profile)).into_iter().flatten();
@@ -72,8 +57,9 @@ impl<'a> Selection<'a> {
             code,
             filter: filter.clone(),
             events,
-            stacks,
-            costs,
+            is_sampled,
+            thread_costs,
+            columns,
             total,
             calls: calls.collect(),
             branches: SelectedBranches::new(code, filter, counts_apply),
@@ -104,16 +90,14 @@ impl<'a> Selection<'a> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.stacks.is_empty() && self.calls.is_empty()
+        !self.is_sampled.iter().any(|&it| it) && self.calls.is_empty()
     }
 
     /// The threads that have samples or counted calls, in the order of their ids.
     pub fn threads(&self) -> impl Iterator<Item = &'a Thread> + use<'a> {
         let threads = &self.code.profile().threads;
-        let mut sampled = vec![false; threads.len()];
-        for thread in self.stacks.iter().map(|it| it.0).chain(self.calls.iter().map(|it| it.0)) {
-            sampled[thread.index()] = true;
-        }
+        let mut sampled = self.is_sampled.clone();
+        self.calls.iter().for_each(|&(thread, _)| sampled[thread] = true);
         threads.iter().zip(sampled).filter_map(|(thread, sampled)| sampled.then_some(thread))
     }
 
@@ -127,10 +111,17 @@ impl<'a> Selection<'a> {
         calls.map(|call| call.count).reduce(u64::saturating_add)
     }
 
-    /// The costs of each distinct thread and stack.
-    pub fn stacks(&self) -> impl Iterator<Item = (ThreadId, StackId, &[Cost])> {
-        let stacks = self.stacks.iter().enumerate();
-        stacks.map(|(row, &(thread, stack))| (thread, stack, &self.costs[row]))
+    /// The costs of each thread that has samples.
+    pub(super) fn thread_costs(&self) -> impl Iterator<Item = (ThreadId, &[Cost])> {
+        let sampled = self.is_sampled.indices().filter(|&thread| self.is_sampled[thread]);
+        sampled.map(|thread| (thread, &self.thread_costs[thread.index()]))
+    }
+
+    /// The distinct stacks, in the order of their first samples.
+    pub fn stacks(&self) -> Vec<StackId> {
+        let mut is_seen = vec![false; self.code.profile().stacks.id_count()];
+        let stacks = self.samples().map(|(_, sample)| sample.stack);
+        stacks.filter(|stack| !std::mem::replace(&mut is_seen[stack.index()], true)).collect()
     }
 
     /// The calls that were counted, or that a call graph states.
@@ -138,10 +129,11 @@ impl<'a> Selection<'a> {
         &self.calls
     }
 
-    /// Each sample and the column of its event, for views that need times. It reads them all again.
+    /// Each sample and the column of its event.
+    #[inline]
     pub fn samples(&self) -> impl Iterator<Item = (usize, Sample)> {
         let kept = self.filter.samples(self.code);
-        kept.filter_map(|sample| Some((self.events.binary_search(&sample.event).ok()?, sample)))
+        kept.filter_map(|sample| Some((self.columns[sample.event]?, sample)))
     }
 
     /// The same, with the number of each one's slot of `step` nanoseconds. A wait is divided among
@@ -167,11 +159,22 @@ impl<'a> Selection<'a> {
 
     /// The stacks of all threads together.
     pub fn tree(&self) -> StackTree<'a> {
-        let stacks = self.stacks().map(|(_, stack, costs)| (stack, costs));
+        let mut builder = self.builder(&self.events);
+        self.add_to(&mut builder);
         let calls = self.calls.iter().map(|&(_, call)| call).collect();
-        let mut builder = Builder::new(self.code, self.code.profile().stacks.id_count());
-        let tree = builder.build(&self.events, stacks, calls, self.exact);
+        let tree = builder.into_tree().finish(calls, self.exact);
         tree.with_branches(self.branches.of(self.code.profile().threads.indices()))
+    }
+
+    /// For one tree of all threads.
+    pub(super) fn builder(&self, events: &[EventId]) -> Builder<'a> {
+        Builder::new(self.code, events, self.code.profile().stacks.id_count())
+    }
+
+    pub(super) fn add_to(&self, builder: &mut Builder) {
+        for (column, sample) in self.samples() {
+            builder.costs(sample.stack)[column] += Cost::from(&sample);
+        }
     }
 
     /// The stacks of one column's samples, with `width` columns of other figures in place of their
@@ -182,10 +185,11 @@ impl<'a> Selection<'a> {
         width: usize,
         figures: impl Fn(&Sample) -> [Cost; N],
     ) -> StackTree<'a> {
-        let samples = self.samples().filter(|&(its_column, _)| its_column == column);
-        let stacks = samples.map(|(_, sample)| (sample.stack, figures(&sample)));
-        let mut builder = Builder::new(self.code, self.code.profile().stacks.id_count());
-        builder.build(&vec![self.events[column]; width], stacks, Vec::new(), None)
+        let mut builder = self.builder(&vec![self.events[column]; width]);
+        for (_, sample) in self.samples().filter(|&(its_column, _)| its_column == column) {
+            cost::add(builder.costs(sample.stack), figures(&sample));
+        }
+        builder.into_tree().finish(Vec::new(), None)
     }
 
     /// A tree for each group of threads that has samples or counted calls, in the order of the
@@ -196,7 +200,8 @@ impl<'a> Selection<'a> {
     ) -> impl Iterator<Item = (K, StackTree<'a>)> {
         let threads = &self.code.profile().threads;
         let mut by_thread = vec![Group::default(); threads.len()];
-        for (row, (thread, _)) in self.stacks.iter().enumerate() {
+        let stacks = StackCosts::of(self);
+        for (row, (thread, ..)) in stacks.iter().enumerate() {
             by_thread[thread.index()].rows.push(row);
         }
         for &(thread, call) in &self.calls {
@@ -212,14 +217,14 @@ impl<'a> Selection<'a> {
                 group.calls.extend(calls);
             }
         }
-        let mut builder = Builder::new(self.code, 0);
-        groups.into_iter().map(move |(key, group)| (key, self.tree_of(&mut builder, group)))
-    }
-
-    fn tree_of(&self, builder: &mut Builder<'a>, group: Group) -> StackTree<'a> {
-        let stacks = group.rows.into_iter().map(|row| (self.stacks[row].1, &self.costs[row]));
-        let tree = builder.build(&self.events, stacks, group.calls, self.exact);
-        tree.with_branches(self.branches.of(group.threads))
+        let mut builder = Builder::new(self.code, &self.events, 0);
+        groups.into_iter().map(move |(key, group)| {
+            let rows = || group.rows.iter().map(|&row| stacks.get(row));
+            rows().for_each(|(_, stack, costs)| cost::add(builder.costs(stack), costs));
+            let tree = builder.take_tree(rows().map(|(_, stack, _)| stack));
+            let tree = tree.finish(group.calls, self.exact);
+            (key, tree.with_branches(self.branches.of(group.threads)))
+        })
     }
 }
 

@@ -102,6 +102,13 @@ impl Samples {
         self.rest.iter_mut().for_each(change);
     }
 
+    /// Those with equal times keep their order.
+    pub fn sort_by_time(&mut self) {
+        if !self.iter().is_sorted_by_key(|sample| sample.time) {
+            self.edit(|all| all.sort_by_key(|sample| sample.time));
+        }
+    }
+
     /// For any other change. All samples are unpacked meanwhile.
     pub fn edit<T>(&mut self, change: impl FnOnce(&mut Vec<Sample>) -> T) -> T {
         let mut all = take(self).into();

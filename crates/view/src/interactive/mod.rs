@@ -138,7 +138,7 @@ fn show_once(
         .flatten();
     let selection = Selection::new(&code, &filter);
     let stacks = selection.tree();
-    let overview = (!switches.everything).then(|| Overview::of(&stacks));
+    let overview = (!switches.everything).then(|| Overview::of(stacks.clone()));
     let mut view =
         View::new(&selection, &stacks, overview.as_ref(), ratios, settings, state, console.size());
     loop {

@@ -25,7 +25,9 @@ pub struct View<'a> {
     pub stacks: &'a StackTree<'a>,
     /// `None` if everything is shown.
     pub overview: Option<&'a Overview<'a>>,
-    /// The hottest lines for that case.
+    /// With an overview, the stacks for tables, callers and callees.
+    functions: Option<StackTree<'a>>,
+    /// The hottest lines if there is none.
     all_lines: Vec<HotLine>,
     pub describer: Describer<'a>,
     pub ratios: Option<Ratios>,
@@ -56,8 +58,8 @@ impl<'a> View<'a> {
             // The first says that the recording is unfinished.
             warnings.remove(0);
         }
-        let flat =
-            FlatProfile::of_tree(overview.map_or(stacks, |it| &it.functions), &[SortKey::Symbol]);
+        let functions = overview.map(|_| stacks.fold_system_inlining());
+        let flat = FlatProfile::of_tree(functions.as_ref().unwrap_or(stacks), &[SortKey::Symbol]);
         state.notation.readable_names = overview.is_some();
         if state.place.page == Page::Lines && overview.is_some_and(|it| it.lines.is_empty()) {
             state.place = HistoryEntry::default();
@@ -67,6 +69,7 @@ impl<'a> View<'a> {
             selection,
             stacks,
             overview,
+            functions,
             all_lines: if overview.is_some() { Vec::new() } else { HotLine::of_all_code(stacks) },
             describer: Describer::new(selection.code(), &settings.files.sources),
             ratios,
@@ -101,9 +104,9 @@ impl<'a> View<'a> {
 
     /// The stacks for the callers and callees of `symbol`. A tree can lead to an inlined system
     /// function, which the table does not have.
-    pub fn stacks_with(&self, symbol: SymbolId) -> &'a StackTree<'a> {
+    pub fn stacks_with(&self, symbol: SymbolId) -> &StackTree<'a> {
         let is_listed = self.flat.rows.iter().any(|row| row.key.symbol == Some(symbol));
-        self.overview.filter(|_| is_listed).map_or(self.stacks, |overview| &overview.functions)
+        self.functions.as_ref().filter(|_| is_listed).unwrap_or(self.stacks)
     }
 
     pub fn cursor(&self) -> usize {

@@ -133,24 +133,34 @@ fn write_costs(out: &mut impl Write, selection: &Selection, options: &Options) -
     let profile = selection.code().profile();
     let report = Report { selection, options, columns: Columns::new(selection, options) };
     let stacks = selection.tree();
-    let overview =
-        (options.sort.is_none() && options.calls.is_none()).then(|| Overview::of(&stacks));
+    // The overview is made last, in the memory of `stacks`, and its lines go before the tables.
+    let mut tables = Vec::new();
     match &options.sort {
         Some(keys) => {
             let limit = options.percent_limit.map_or(Limit::First(TOP_SORTED), Limit::Percent);
-            report.table(out, None, keys, FlatProfile::new(selection, keys), limit)?;
+            let flat = FlatProfile::reusing(&stacks, selection, keys);
+            report.table(&mut tables, None, keys, flat, limit)?;
         }
-        None => report.overview(out, &stacks, overview.as_ref().filter(|_| !options.is_exact()))?,
+        None => report.usual_tables(&mut tables, &stacks)?,
     }
-    counts::write(out, &report, &stacks)?;
-    estimates::write(out, &report, &stacks)?;
-    cycles::write(out, &report, &stacks)?;
-    let has_callers = profile.run.unwinding != Unwinding::None;
-    match (options.calls, overview) {
-        (Some(calls), _) => tree::write(out, &report, &stacks, calls),
-        (None, Some(overview)) if has_callers => tree::write_hot_paths(out, &report, overview),
-        (None, _) => Ok(()),
+    counts::write(&mut tables, &report, &stacks)?;
+    estimates::write(&mut tables, &report, &stacks)?;
+    cycles::write(&mut tables, &report, &stacks)?;
+    if options.sort.is_none() && report.is_latency() {
+        // What holds a build up is a process, more than a line.
+        report.processes(out, Limit::First(TOP_OTHERS))?;
     }
+    if let Some(calls) = options.calls {
+        tree::write(&mut tables, &report, &stacks, calls)?;
+    }
+    let overview =
+        (options.sort.is_none() && options.calls.is_none()).then(|| Overview::of(stacks));
+    if let Some(overview) = overview.as_ref().filter(|_| !options.is_exact()) {
+        lines::write(out, &report, overview)?;
+    }
+    out.write_all(&tables)?;
+    let overview = overview.filter(|_| profile.run.unwinding != Unwinding::None);
+    overview.map_or(Ok(()), |overview| tree::write_hot_paths(out, &report, overview))
 }
 
 /// The parts of the overview that are about time, and not about code.
@@ -187,30 +197,25 @@ impl Report<'_> {
         self.table(out, Some("Processes"), keys, FlatProfile::new(self.selection, keys), limit)
     }
 
-    fn overview(
-        &self,
-        out: &mut impl Write,
-        stacks: &StackTree,
-        folded: Option<&Overview>,
-    ) -> io::Result<()> {
+    fn is_latency(&self) -> bool {
+        self.selection.code().profile().weighting == Some(Weighting::Latency)
+    }
+
+    fn usual_tables(&self, out: &mut impl Write, stacks: &StackTree) -> io::Result<()> {
         let few = Limit::First(TOP_OTHERS);
-        // What holds a build up is a process, more than a line.
-        let is_latency = self.selection.code().profile().weighting == Some(Weighting::Latency);
-        if is_latency {
-            self.processes(out, few)?;
-        }
-        folded.map_or(Ok(()), |overview| lines::write(out, self, overview))?;
         let names: FxHashSet<&str> = self.selection.threads().map(|thread| &*thread.name).collect();
         if names.len() > 1 {
             let keys = &[SortKey::Comm];
             self.table(out, Some("Threads"), keys, FlatProfile::new(self.selection, keys), few)?;
         }
-        if !is_latency {
+        if !self.is_latency() {
             self.processes(out, few)?;
         }
         let keys: [&[_]; 2] = [&[SortKey::Library], &[SortKey::Library, SortKey::Symbol]];
-        let [libraries, functions] =
-            folded.map_or_else(|| FlatProfile::several(stacks, keys), |it| it.tables(stacks));
+        let [libraries, functions] = match self.options.is_exact() {
+            true => FlatProfile::several(stacks, keys),
+            false => Overview::tables(stacks),
+        };
         self.table(out, Some("Libraries"), keys[0], libraries, few)?;
         let limit = self.options.percent_limit.map_or(Limit::First(TOP_FUNCTIONS), Limit::Percent);
         self.table(out, Some("Functions"), keys[1], functions, limit)

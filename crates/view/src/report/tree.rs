@@ -24,8 +24,7 @@ pub fn write_hot_paths(
     report: &Report,
     overview: Overview,
 ) -> io::Result<()> {
-    let Overview { lines, functions, paths } = overview;
-    drop(functions);
+    let Overview { lines, paths } = overview;
     let (has_project, stacks) = (!lines.is_empty(), &paths.fold_rounds());
     let (code, mut least) = (stacks.code(), HOT_THRESHOLDS[0]);
     let (layout, direction) = (Layout::Graph, Direction::TopDown);

@@ -35,7 +35,7 @@ impl EstimatedCalls {
         let mut sums = InclusiveSums::new(stacks);
         for visit in stacks.walk() {
             if let Visit::Enter(row) = visit
-                && let Some(site) = stacks.row(row).sites.clone().next()
+                && let Some(site) = stacks.sites(row).next()
             {
                 cost::add(&mut sums.enter(row, code.site(site).symbol).own, stacks.own(row));
             }

@@ -23,10 +23,10 @@ pub fn nodes(
     mut address: impl FnMut(FrameId) -> u64,
 ) -> IndexVec<NodeId, Node> {
     let code = stacks.code();
-    let mut addresses = FxHashMap::default();
+    let mut addresses = IndexVec::from_vec(vec![None; code.profile().frames.len()]);
     let mut position = |site: &Site| {
         let address =
-            site.frame.map(|frame| *addresses.entry(frame).or_insert_with(|| address(frame)));
+            site.frame.map(|it: FrameId| *addresses[it].get_or_insert_with(|| address(it)));
         Position { source: site.source, address: address.unwrap_or(0) }
     };
     let mut builder = Builder {
@@ -34,7 +34,7 @@ pub fn nodes(
         separation,
         columns: stacks.events().len(),
         counts_samples: proven.is_none(),
-        symbols: FxHashMap::default(),
+        symbols: IndexVec::from_vec(vec![None; code.symbol_count()]),
         ids: FxHashMap::default(),
         nodes: IndexVec::new(),
         inlined_at: FxHashMap::default(),
@@ -45,27 +45,27 @@ pub fn nodes(
         builder.copy_graph(stacks, exact, position);
         return builder.finish();
     }
+    let mut costs = Vec::new();
     for visit in stacks.walk() {
         match visit {
             Visit::Enter(row) => {
-                let costs = stacks.inclusive(row);
-                for (level, site) in
-                    stacks.row(row).sites.clone().map(|it| code.site(it)).enumerate()
-                {
+                costs.clear();
+                costs.extend(stacks.inclusive(row));
+                for (level, site) in stacks.sites(row).map(|it| code.site(it)).enumerate() {
                     let count = match proven {
-                        None => Count::Calls(samples(costs)),
+                        None => Count::Calls(samples(&costs)),
                         Some(_) if level > 0 => Count::Inlined,
                         Some(proven) => {
                             Count::Calls(proven.get(row as usize).copied().unwrap_or(0))
                         }
                     };
-                    builder.enter(site.symbol, position(site), costs, count);
+                    builder.enter(site.symbol, position(site), &costs, count);
                 }
-                if stacks.row(row).sampled {
+                if stacks.is_sampled(row) {
                     builder.spend(stacks.own(row));
                 }
             }
-            Visit::Leave(row) => stacks.row(row).sites.clone().for_each(|_| builder.leave()),
+            Visit::Leave(row) => stacks.sites(row).for_each(|_| builder.leave()),
         }
     }
     let mut exact = ExactCounts::default();
@@ -96,10 +96,13 @@ enum Count {
     Inlined,
 }
 
+#[derive(Clone)]
 struct SymbolState {
     levels: u32,
     callers: usize,
     on_stack: u32,
+    /// Its node at the first level, if that is the same under every caller.
+    outermost: Option<NodeId>,
 }
 
 struct Builder<'a> {
@@ -107,7 +110,7 @@ struct Builder<'a> {
     separation: &'a Separation,
     columns: usize,
     counts_samples: bool,
-    symbols: FxHashMap<SymbolId, SymbolState>,
+    symbols: IndexVec<SymbolId, Option<SymbolState>>,
     ids: FxHashMap<NodeKey, NodeId>,
     nodes: IndexVec<NodeId, NodeBuilder>,
     /// The one address for each call of [`Count::Inlined`], by caller, line and callee.
@@ -148,17 +151,17 @@ impl Builder<'_> {
         self.path.push((callee, position));
     }
 
-    fn spend(&mut self, costs: &[Cost]) {
+    fn spend(&mut self, costs: impl Iterator<Item = Cost>) {
         let &(node, position) = self.path.last().expect("a sampled row has a site");
         let own = self.nodes[node].positions.entry(position);
-        cost::add(own.or_insert_with(|| cost::zero(costs.len())), costs);
+        cost::add(own.or_insert_with(|| cost::zero(self.columns)), costs);
     }
 
     fn leave(&mut self) {
         let (node, _) = self.path.pop().expect("it was entered");
         self.nodes[node].on_stack -= 1;
         let symbol = self.nodes[node].identity.symbol;
-        self.symbols.entry(symbol).and_modify(|state| state.on_stack -= 1);
+        self.symbols[symbol].as_mut().expect("it was entered").on_stack -= 1;
         if self.path.last().is_none_or(|&(node, _)| self.nodes[node].identity.symbol != symbol) {
             self.callers.pop();
         }
@@ -166,22 +169,27 @@ impl Builder<'_> {
 
     /// The node for a call of `symbol` from the end of the path.
     fn node(&mut self, symbol: SymbolId) -> NodeId {
-        let state = self.symbols.entry(symbol).or_insert_with(|| SymbolState {
+        let state = self.symbols[symbol].get_or_insert_with(|| SymbolState {
             levels: self.separation.recursion.of(self.code, symbol).max(1),
             callers: self.separation.callers.of(self.code, symbol) as usize,
             on_stack: 0,
+            outermost: None,
         });
         state.on_stack += 1;
         if self.callers.last() != Some(&symbol) {
             self.callers.push(symbol);
         }
+        let level = state.on_stack.min(state.levels);
+        if let (1, Some(node)) = (level, state.outermost) {
+            return node;
+        }
         let callers = &self.callers[..self.callers.len() - 1];
         let identity = NodeKey {
             symbol,
-            level: state.on_stack.min(state.levels),
+            level,
             callers: callers[callers.len().saturating_sub(state.callers)..].to_vec(),
         };
-        *self.ids.entry(identity).or_insert_with_key(|identity| {
+        let node = *self.ids.entry(identity).or_insert_with_key(|identity| {
             self.nodes.push(NodeBuilder {
                 identity: identity.clone(),
                 on_stack: 0,
@@ -192,7 +200,11 @@ impl Builder<'_> {
                 calls: FxHashMap::default(),
                 jumps: Vec::new(),
             })
-        })
+        });
+        if (level, state.callers) == (1, 0) {
+            state.outermost = Some(node);
+        }
+        node
     }
 
     /// The functions of a call graph are separated as its file has them.
@@ -224,7 +236,7 @@ impl Builder<'_> {
             let new = || Call { position, callee, count: 0, costs: zero.clone(), repeats };
             let call = self.nodes[caller].calls.entry((position, callee)).or_insert_with(new);
             call.count = call.count.saturating_add(counted.count);
-            cost::add(&mut call.costs, &stacks.costs_within(counted));
+            cost::add(&mut call.costs, stacks.costs_within(counted));
         }
     }
 
@@ -278,7 +290,7 @@ impl Builder<'_> {
         for ((caller, position, callee), entry) in exact.missing_from(&seen) {
             self.enter(caller, position, &zero, Count::Calls(0));
             self.enter(callee, entry, &zero, Count::Calls(0));
-            self.spend(&zero);
+            self.spend(std::iter::empty());
             self.leave();
             self.leave();
         }

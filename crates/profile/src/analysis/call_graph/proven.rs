@@ -40,15 +40,12 @@ pub fn calls(stacks: &StackTree, samples: impl Iterator<Item = Sample>) -> Vec<u
             (*time, *before) = (sample.time, row);
         }
     }
-    let callee = |row: u32| {
-        let row = stacks.row(row);
-        (row.parent, stacks.code().site(row.sites.start).symbol)
-    };
-    let mut whole = Vec::from_iter(rows.by_stack.into_values().filter(|&row| row != TOP));
-    whole.sort_unstable();
-    let counted = whole.iter().filter(|&&row| calls[row as usize] > 0);
-    let mut counted: FxHashSet<_> = counted.map(|&row| callee(row)).collect();
-    for row in whole.into_iter().filter(|&row| counted.insert(callee(row))) {
+    let callee = |row| (stacks.parent(row), stacks.code().site(stacks.sites(row).start).symbol);
+    // Of the rows under one, that with the first sample comes first.
+    let whole = || stacks.subtree(TOP).rev().filter(|&row| rows.is_whole[row as usize]);
+    let counted = whole().filter(|&row| calls[row as usize] > 0);
+    let mut counted: FxHashSet<_> = counted.map(callee).collect();
+    for row in whole().filter(|&row| counted.insert(callee(row))) {
         calls[row as usize] = 1;
     }
     calls
@@ -56,18 +53,14 @@ pub fn calls(stacks: &StackTree, samples: impl Iterator<Item = Sample>) -> Vec<u
 
 /// Counts the calls that have begun between two samples of a thread. Returns false if `now` is only
 /// the outer part of `before`, as the stack of a wait is without the kernel's frames.
-fn count_new(stacks: &StackTree, mut before: u32, mut now: u32, calls: &mut [u64]) -> bool {
+fn count_new(stacks: &StackTree, before: u32, mut now: u32, calls: &mut [u64]) -> bool {
     // The outermost frame that differs may be the same call, at another address or after a jump.
     let mut inner = None;
-    while before != now {
-        if before > now {
-            before = stacks.row(before).parent;
-        } else {
-            if let Some(row) = inner.replace(now) {
-                calls[row as usize] += 1;
-            }
-            now = stacks.row(now).parent;
+    while !stacks.subtree(now).contains(&before) {
+        if let Some(row) = inner.replace(now) {
+            calls[row as usize] += 1;
         }
+        now = stacks.parent(now);
     }
     inner.is_some()
 }
@@ -78,13 +71,15 @@ struct RowFinder<'t> {
     /// By parent and first site. An only child, as most are, is not here.
     children: FxHashMap<(u32, u32), u32>,
     by_stack: FxHashMap<StackId, u32>,
+    /// For each row but [`TOP`], whether it was found.
+    is_whole: Vec<bool>,
     /// For each row, whether it is on the stack that its thread was started with.
     has_own_root: Vec<bool>,
 }
 
 impl<'t> RowFinder<'t> {
     fn new(stacks: &'t StackTree<'t>) -> Self {
-        let (code, last) = (stacks.code(), stacks.sampled_rows().last().unwrap_or(TOP));
+        let code = stacks.code();
         let starts_thread = |site| {
             let symbol = code.site(site).symbol;
             let library = code.library(symbol).map_or("", |it| code.profile().libraries[it].name());
@@ -92,26 +87,29 @@ impl<'t> RowFinder<'t> {
                 || THREAD_STARTS.iter().any(|it| code.name(symbol).starts_with(it))
         };
         let (mut children, mut has_own_root) = (FxHashMap::default(), vec![false]);
-        for index in 1..=last {
-            let row = stacks.row(index);
-            if stacks.has_siblings(index) {
-                children.entry((row.parent, row.sites.start)).or_insert(index);
+        for row in stacks.subtree(TOP).skip(1) {
+            let (parent, site) = (stacks.parent(row), stacks.sites(row).start);
+            if stacks.children(parent).nth(1).is_some() {
+                children.insert((parent, site), row);
             }
-            let is_second = row.parent != TOP && stacks.row(row.parent).parent == TOP;
-            has_own_root.push(match is_second {
-                true => starts_thread(row.sites.start),
-                false => has_own_root[row.parent as usize],
+            let is_second = parent != TOP && stacks.parent(parent) == TOP;
+            has_own_root.push(if is_second {
+                starts_thread(site)
+            } else {
+                has_own_root[parent as usize]
             });
         }
-        RowFinder { stacks, children, by_stack: FxHashMap::default(), has_own_root }
+        let is_whole = vec![false; has_own_root.len()];
+        RowFinder { stacks, children, by_stack: FxHashMap::default(), is_whole, has_own_root }
     }
 
     fn child(&self, parent: u32, site: u32) -> Option<u32> {
-        let first = self.stacks.children(parent).next()?;
-        if self.stacks.has_siblings(first) {
+        let mut children = self.stacks.children(parent);
+        let first = children.next()?;
+        if children.next().is_some() {
             return self.children.get(&(parent, site)).copied();
         }
-        (self.stacks.row(first).sites.start == site).then_some(first)
+        (self.stacks.sites(first).start == site).then_some(first)
     }
 
     /// Frames that the tree leaves out are passed over.
@@ -129,6 +127,7 @@ impl<'t> RowFinder<'t> {
         for (stack, frame) in unknown.into_iter().rev() {
             row = self.child(row, code.sites_of(frame).start).unwrap_or(row);
             self.by_stack.insert(stack, row);
+            self.is_whole[row as usize] = row != TOP;
         }
         row
     }

@@ -4,8 +4,8 @@ mod names;
 mod readable;
 mod roles;
 
-use std::cell::OnceCell;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use self::roles::Role;
 use super::Project;
@@ -87,13 +87,13 @@ pub struct Code<'p> {
     sites: Vec<Site>,
     /// Where the sites of each frame begin, and then where the last ones end.
     starts: Vec<u32>,
-    names: IndexVec<SymbolId, OnceCell<Box<str>>>,
-    bare_names: IndexVec<SymbolId, OnceCell<Box<str>>>,
-    readable_names: IndexVec<SymbolId, OnceCell<Option<Box<str>>>>,
-    callers: OnceCell<IndexVec<SymbolId, Option<SymbolId>>>,
-    labels: OnceCell<IndexVec<SymbolId, Label>>,
-    library_sources: OnceCell<IndexVec<FileId, bool>>,
-    roles: OnceCell<IndexVec<SymbolId, Role>>,
+    names: IndexVec<SymbolId, OnceLock<Box<str>>>,
+    bare_names: IndexVec<SymbolId, OnceLock<Box<str>>>,
+    readable_names: IndexVec<SymbolId, OnceLock<Option<Box<str>>>>,
+    callers: OnceLock<IndexVec<SymbolId, Option<SymbolId>>>,
+    labels: OnceLock<IndexVec<SymbolId, Label>>,
+    library_sources: OnceLock<IndexVec<FileId, bool>>,
+    roles: OnceLock<IndexVec<SymbolId, Role>>,
     is_narrowed: bool,
 }
 
@@ -148,10 +148,10 @@ impl<'p> Code<'p> {
             names: unset(symbols),
             bare_names: unset(symbols),
             readable_names: unset(symbols),
-            callers: OnceCell::new(),
-            labels: OnceCell::new(),
-            library_sources: OnceCell::new(),
-            roles: OnceCell::new(),
+            callers: OnceLock::new(),
+            labels: OnceLock::new(),
+            library_sources: OnceLock::new(),
+            roles: OnceLock::new(),
             is_narrowed: project.is_some(),
         };
         if let Some(members) = members {
@@ -190,7 +190,7 @@ impl<'p> Code<'p> {
     }
 
     pub(super) fn is_outside(&self, sites: &Range<u32>) -> bool {
-        self.is_narrowed && self.site(sites.start).symbol == PseudoFrame::Outside as usize
+        self.site(sites.start).symbol == PseudoFrame::Outside as usize
     }
 
     /// The sites of a frame, without the library code that was inlined into the user's last line.
@@ -240,6 +240,7 @@ impl<'p> Code<'p> {
         &self.sites
     }
 
+    #[inline]
     pub fn site(&self, index: u32) -> &Site {
         &self.sites[index as usize]
     }
@@ -263,6 +264,6 @@ fn function_symbol(profile: &Profile, function: FunctionId) -> SymbolId {
     SymbolId::new(PSEUDO_FRAME_NAMES.len() + profile.libraries.len() + function.index())
 }
 
-fn unset<T>(symbols: usize) -> IndexVec<SymbolId, OnceCell<T>> {
-    (0..symbols).map(|_| OnceCell::new()).collect()
+fn unset<T>(symbols: usize) -> IndexVec<SymbolId, OnceLock<T>> {
+    (0..symbols).map(|_| OnceLock::new()).collect()
 }

@@ -1,35 +1,46 @@
 //! Frames that count as a part of the function that holds them.
 
-use std::cell::OnceCell;
+use super::draft::Draft;
+use super::shape::Shape;
+use super::{Exact, StackTree, TOP, Visit};
 
-use super::{StackTree, TOP};
-
-impl<'a> StackTree<'a> {
+impl StackTree<'_> {
     /// Gives the cost of inlined system code to the function that holds it, and that of CPython to
     /// the Python function that it runs. The totals of all other functions stay as they are.
     pub fn fold_system_inlining(&self) -> Self {
+        let Draft { ranges, range_ids, parents, ends, .. } =
+            self.without_system_inlining(Draft::like(&self.shape));
+        let shape = Shape::of_sorted(ranges, range_ids, parents);
+        let sums = self.sums.moved(shape.len(), &ends);
+        Self {
+            counted_calls: self.counted_calls.clone(),
+            exact: self.exact.as_ref().map(|exact| Exact::new(exact.cycles, ends)),
+            ..Self::new(self.code, self.events.clone(), shape, sums)
+        }
+    }
+
+    /// Its rows are in depth-first order.
+    pub(super) fn without_system_inlining(&self, mut draft: Draft) -> Draft {
         let code = self.code;
-        let mut tree = Self::empty(code, &self.events, self.rows.len());
-        tree.counted_calls.clone_from(&self.counted_calls);
-        tree.exact = self.exact.as_ref().map(|(cycles, _)| (*cycles, OnceCell::new()));
-        // For each row, its place in the new tree and whether a Python function is on its stack.
-        let mut places = Vec::with_capacity(self.rows.len());
-        places.push((TOP, false));
-        for (at, row) in (0..).zip(&self.rows).skip(1) {
-            let (mut place, in_python) = places[row.parent as usize];
-            let holder = code.site(row.sites.start).symbol;
+        // For each row of the path, its place in the draft and whether it is in a Python function.
+        let mut path = vec![(TOP, false)];
+        for visit in self.walk().skip(1) {
+            let Visit::Enter(at) = visit else {
+                path.pop();
+                continue;
+            };
+            let (sites, (mut place, in_python)) = (self.sites(at), path[path.len() - 1]);
+            let holder = code.site(sites.start).symbol;
             if !(in_python && code.is_interpreter(holder)) {
-                let is_kept = |site| site == row.sites.start || self.is_project(site);
-                for sites in super::runs(&row.sites, is_kept) {
-                    place = tree.add_row(place, sites, at);
+                for kept in super::runs(&sites, |it| it == sites.start || self.is_project(it)) {
+                    place = draft.add_part(place, kept, &self.shape, at);
                 }
             }
-            if row.sampled {
-                tree.move_cost(place, self, at);
+            if self.is_sampled(at) {
+                draft.ends.push(place);
             }
-            places.push((place, in_python || code.is_python(holder)));
+            path.push((place, in_python || code.is_python(holder)));
         }
-        tree.add_up();
-        tree
+        draft
     }
 }

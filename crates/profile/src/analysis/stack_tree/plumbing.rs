@@ -2,14 +2,16 @@
 
 use std::ops::Range;
 
-use super::{StackRow, StackTree, TOP};
+use super::builder::range_id;
+use super::draft::Draft;
+use super::{StackTree, TOP, Visit};
 use crate::analysis::{Code, PseudoFrame, SymbolId};
 use crate::{IndexVec, LibraryId, LibraryKind};
 
 /// Libraries that call each other in turn would otherwise add a row for each round.
 const MOST_ENTRIES: u8 = 4;
 
-/// What is known of a stack after some of its frames. The numbers are [`Folder::rows`].
+/// What is known of a stack after some of its frames. The numbers are rows of the draft.
 #[derive(Clone, Copy, Default)]
 struct Place {
     /// The last function of the project, or else a pseudo-frame.
@@ -31,92 +33,76 @@ struct Place {
 struct Folder<'t> {
     stacks: &'t StackTree<'t>,
     code: &'t Code<'t>,
-    /// The parent, the sites and the origin of each.
-    rows: Vec<(u32, Range<u32>, u32)>,
+    draft: Draft,
     /// The row of `stacks` that is being folded.
     origin: u32,
     dispatches: IndexVec<SymbolId, Option<bool>>,
 }
 
-impl<'a> StackTree<'a> {
+impl StackTree<'_> {
     /// Keeps every function of the project, with its exact total, and drops the system functions
     /// that lead to one. After the last, it keeps the function that was called, the first of each
     /// further library, and the one that was running. No system function has the project under it.
     ///
     /// Stacks without the project go under `[outside the project]`.
-    pub fn fold_plumbing(&self) -> Self {
-        let mut folder = Folder {
-            stacks: self,
-            code: self.code,
-            rows: Vec::with_capacity(self.rows.len()),
-            origin: TOP,
-            dispatches: IndexVec::from_vec(vec![None; self.code.symbol_count()]),
-        };
-        folder.add(TOP, 0..0);
-        let outside = folder.add(TOP, PseudoFrame::Outside.sites());
-        let mut places = Vec::with_capacity(self.rows.len());
-        places.push(Place { caller: outside, end: outside, ..Place::default() });
-        let mut ends = Vec::new();
-        for (at, row) in (0..).zip(&self.rows).skip(1) {
-            folder.origin = at;
-            let place = folder.enter(places[row.parent as usize], row);
-            if row.sampled {
-                ends.push((at, folder.end(place, row)));
-            }
-            places.push(place);
-        }
-        drop(places);
-        self.with_rows(&folder.rows, &ends)
+    pub fn fold_plumbing(self) -> Self {
+        let draft = self.without_plumbing(Draft::like(&self.shape));
+        drop(self.shape);
+        let (shape, ends, _) = draft.sort();
+        let sums = self.sums.moved(shape.len(), &ends);
+        Self::new(self.code, self.events, shape, sums)
     }
 
-    /// A tree of those `rows` that lead to one of `ends`, which each have the cost of an old row.
-    fn with_rows(&self, rows: &[(u32, Range<u32>, u32)], ends: &[(u32, u32)]) -> Self {
-        let mut is_used = vec![false; rows.len()];
-        ends.iter().for_each(|&(_, end)| is_used[end as usize] = true);
-        for (row, &(parent, ..)) in rows.iter().enumerate().rev() {
-            is_used[parent as usize] |= is_used[row];
+    pub(super) fn without_plumbing(&self, mut draft: Draft) -> Draft {
+        let outside = draft.add(TOP, range_id(PseudoFrame::Outside), TOP);
+        let dispatches = IndexVec::from_vec(vec![None; self.code.symbol_count()]);
+        let mut folder = Folder { stacks: self, code: self.code, draft, origin: TOP, dispatches };
+        let mut path = vec![Place { caller: outside, end: outside, ..Place::default() }];
+        for visit in self.walk().skip(1) {
+            let Visit::Enter(at) = visit else {
+                path.pop();
+                continue;
+            };
+            folder.origin = at;
+            let place = folder.enter(path[path.len() - 1], self.sites(at), path.len() == 1);
+            if self.is_sampled(at) {
+                let end = folder.end(place, self.sites(at));
+                folder.draft.ends.push(end);
+            }
+            path.push(place);
         }
-        let mut tree = Self::empty(self.code, &self.events, rows.len());
-        let mut places = vec![TOP; rows.len()];
-        for (row, (parent, sites, origin)) in
-            rows.iter().enumerate().skip(1).filter(|it| is_used[it.0])
-        {
-            places[row] = tree.add_row(places[*parent as usize], sites.clone(), *origin);
-        }
-        ends.iter().for_each(|&(old, end)| tree.move_cost(places[end as usize], self, old));
-        tree.add_up();
-        tree
+        folder.draft
     }
 }
 
 impl Folder<'_> {
-    fn enter(&mut self, mut place: Place, row: &StackRow) -> Place {
+    fn enter(&mut self, mut place: Place, sites: Range<u32>, is_outermost: bool) -> Place {
         let (code, stacks) = (self.code, self.stacks);
-        let holder = code.site(row.sites.start).symbol;
+        let holder = code.site(sites.start).symbol;
         place.in_python |= code.is_python(holder);
         let mut after_project = None;
-        for sites in super::runs(&row.sites, |site| stacks.is_project(site)) {
-            after_project = Some(sites.end);
-            let caller = self.add(self.parent_of_project(place), sites);
+        for kept in super::runs(&sites, |site| stacks.is_project(site)) {
+            after_project = Some(kept.end);
+            let caller = self.add(self.parent_of_project(place), kept);
             place = Place { has_project: true, ..place.back_at(caller) };
         }
         if let Some(site) = after_project {
-            let inlined = (site..row.sites.end).find(|&site| !self.dispatches(site));
+            let inlined = (site..sites.end).find(|&site| !self.dispatches(site));
             return inlined.map_or(place, |site| self.add_entry(place, site));
         }
         let is_code = |id: &LibraryId| code.profile().libraries[*id].kind != LibraryKind::Unsampled;
         match code.library(holder).filter(is_code) {
-            None if row.parent == TOP => {
-                let root = self.add(TOP, row.sites.clone());
+            None if is_outermost => {
+                let root = self.add(TOP, sites);
                 place.back_at(root)
             }
-            _ => self.enter_system(place, row.sites.start),
+            _ => self.enter_system(place, sites.start),
         }
     }
 
     /// A function of the project may be under `[truncated]`, but not `[outside the project]`.
     fn parent_of_project(&self, place: Place) -> u32 {
-        let is_outside = self.rows[place.caller as usize].1 == PseudoFrame::Outside.sites();
+        let is_outside = self.draft.sites(place.caller) == PseudoFrame::Outside.sites();
         if is_outside { TOP } else { place.caller }
     }
 
@@ -144,12 +130,12 @@ impl Folder<'_> {
         if place.entries < MOST_ENTRIES { self.add_entry(place, site) } else { place }
     }
 
-    /// The row for the samples that end in `row`.
-    fn end(&mut self, place: Place, row: &StackRow) -> u32 {
+    /// The row for the samples that end in `sites`.
+    fn end(&mut self, place: Place, mut sites: Range<u32>) -> u32 {
         let symbol = |site| self.code.site(site).symbol;
-        let holder = row.sites.start;
-        let is_shown = row.sites.clone().any(|site| self.stacks.is_project(site))
-            || symbol(self.rows[place.end as usize].1.start) == symbol(holder)
+        let holder = sites.start;
+        let is_shown = sites.any(|site| self.stacks.is_project(site))
+            || symbol(self.draft.sites(place.end).start) == symbol(holder)
             || (place.in_python && self.code.is_interpreter(symbol(holder)));
         if is_shown { place.end } else { self.add(place.end, holder..holder + 1) }
     }
@@ -165,8 +151,7 @@ impl Folder<'_> {
     }
 
     fn add(&mut self, parent: u32, sites: Range<u32>) -> u32 {
-        self.rows.push((parent, sites, self.origin));
-        self.rows.len() as u32 - 1
+        self.draft.add_part(parent, sites, &self.stacks.shape, self.origin)
     }
 
     fn dispatches(&mut self, site: u32) -> bool {

@@ -18,14 +18,14 @@ fn lines(profile: &Profile) -> Vec<String> {
             let (number, samples) = (line.source.line, line.costs[0].samples);
             format!("{}:{number} {samples}{}", name(line.symbol), callees.collect::<String>())
         };
-        Overview::of(stacks).lines.iter().map(spell).collect()
+        Overview::of(stacks.clone()).lines.iter().map(spell).collect()
     })
 }
 
 /// The folded stacks that have samples.
 fn folded(profile: &Profile) -> Vec<String> {
     with_stacks(profile, |stacks| {
-        let stacks = &Overview::of(stacks).paths;
+        let stacks = &Overview::of(stacks.clone()).paths;
         let paths =
             paths_of(CallTree { stacks, direction: Direction::TopDown, fold_recursion: false });
         paths
@@ -135,7 +135,7 @@ fn python_functions_take_the_place_of_the_interpreter() {
     ];
     assert_eq!(lines(&profile), expected);
     with_stacks(&profile, |stacks| {
-        let [libraries, functions] = Overview::of(stacks).tables(stacks);
+        let [libraries, functions] = Overview::tables(stacks);
         let (library, function) = (&libraries.rows[0], &functions.rows[0]);
         assert_eq!(profile.libraries[library.key.library.unwrap()].name(), "python3");
         assert_eq!(stacks.code().name(function.key.symbol.unwrap()), names[1]);
@@ -196,7 +196,8 @@ proptest! {
     fn folding_loses_no_cost_and_keeps_the_totals_of_the_project(profile in mixed_profiles()) {
         let code = Code::new(&profile, Inlining::Shown);
         let stacks = Selection::new(&code, &Filter::default()).tree();
-        let Overview { lines, functions, paths } = Overview::of(&stacks);
+        let Overview { lines, paths } = Overview::of(stacks.clone());
+        let functions = stacks.fold_system_inlining();
         let totals = |tree| {
             let rows = FlatProfile::of_tree(tree, &[SortKey::Symbol]).rows.into_iter();
             let totals = rows.map(|row| (row.key.symbol.unwrap(), row.inclusive));

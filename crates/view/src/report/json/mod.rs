@@ -22,7 +22,8 @@ pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> 
         json!({"name": plain(&event.name), "unit": event.unit, "total": total.weight, "samples": total.samples})
     };
     let keys = options.sort.as_deref().unwrap_or(&[SortKey::Library, SortKey::Symbol]);
-    let mut flat = FlatProfile::new(selection, keys);
+    let stacks = selection.tree();
+    let mut flat = FlatProfile::reusing(&stacks, selection, keys);
     if options.children == Children::SortedBy {
         flat.sort_by_inclusive();
     }
@@ -38,7 +39,6 @@ pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> 
         "warnings": rprof_text::quality::warnings(profile),
         "rows": Value::from_iter(flat.rows.iter().filter(is_listed).map(|it| row(code, keys, it))),
     });
-    let stacks = selection.tree();
     report["counted_calls"] = CallCounts::all(&stacks).iter().map(|it| counts(code, it)).collect();
     report["estimated_calls"] =
         EstimatedCalls::all(&stacks).iter().map(|it| estimates(code, it)).collect();
