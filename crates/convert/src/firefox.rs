@@ -110,7 +110,7 @@ fn sample_table(samples: &Samples, tree: &LineTree, is_time: bool, is_cpu: bool)
     let deltas = move || times().zip([0].into_iter().chain(times())).map(|(now, then)| now - then);
     let shown = move |weight| if is_time { milliseconds(weight) } else { weight as f64 };
     SampleTable {
-        stack: Column(|| samples.iter().map(|sample| stack_index(tree.ends[sample.stack]))),
+        stack: Column(|| tree.ends_of(samples.iter().map(|it| it.stack)).map(stack_index)),
         time_deltas: Column(move || deltas().map(milliseconds)),
         weight: Column(move || weights().map(shown)),
         weight_type: if is_time { "tracing-ms" } else { "samples" },

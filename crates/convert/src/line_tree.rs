@@ -35,7 +35,7 @@ pub struct LineTree {
 
 impl LineTree {
     pub fn new(selection: &Selection) -> Self {
-        Self::of_stacks(selection.code(), &selection.stacks())
+        Self::of_stacks(selection.code(), selection.stacks())
     }
 
     pub fn of_stacks(code: &Code, selected: &[StackId]) -> Self {
@@ -76,6 +76,15 @@ impl LineTree {
         let mut tree = Self { places, nodes, ends };
         tree.sort_depth_first();
         tree
+    }
+
+    /// Where each of `stacks` ends. It goes in batches: in a loop that does nothing else, the CPU waits
+    /// for many cache misses at once.
+    pub fn ends_of(&self, mut stacks: impl Iterator<Item = StackId>) -> impl Iterator<Item = u32> {
+        const BATCH: usize = 1024;
+        let batch = move || Some(Vec::from_iter(stacks.by_ref().take(BATCH)));
+        let batches = std::iter::from_fn(batch).take_while(|batch| !batch.is_empty());
+        batches.flat_map(|batch| Vec::from_iter(batch.into_iter().map(|stack| self.ends[stack])))
     }
 
     fn sort_depth_first(&mut self) {

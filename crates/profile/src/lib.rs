@@ -5,6 +5,7 @@ pub mod diff;
 pub mod file;
 pub mod merge;
 mod model;
+pub mod parallel;
 #[cfg(any(test, feature = "testing"))]
 #[doc(hidden)]
 pub mod testing;

@@ -1,7 +1,6 @@
 //! The report's folded stacks, as steps up the page's one tree, which take little room.
 
-use rprof_profile::StackId;
-use rprof_profile::analysis::{Code, Fold, Origin, Overview, PseudoFrame, Selection, Unfolded};
+use rprof_profile::analysis::{Code, Fold, Origin, Overview, PseudoFrame, Unfolded};
 use rprof_text::hot_lines::how_to_get_lines;
 use serde::Serialize;
 
@@ -27,16 +26,16 @@ pub struct Folds {
 }
 
 impl Folds {
-    /// `tree` is that of `stacks`. It is given a node for `[outside the project]`.
-    pub fn new(selection: &Selection, stacks: &[StackId], tree: &mut LineTree) -> Self {
-        let unfolded = Unfolded::new(selection, stacks);
+    /// `tree` has the same stacks. It is given a node for `[outside the project]`.
+    pub fn new(mut unfolded: Unfolded, tree: &mut LineTree) -> Self {
+        let code = unfolded.tree.code();
+        unfolded.label_stacks(|stack| tree.ends[stack]);
         let has_project = Overview::has_project(&unfolded.tree);
-        let nodes = Nodes::new(selection.code(), tree);
+        let nodes = Nodes::new(code, tree);
         let steps = |fold: Fold| [nodes.steps(fold.callers()), nodes.steps(fold.ends())];
         let functions = steps(unfolded.fold_system_inlining());
         let paths = if has_project { steps(unfolded.fold_plumbing()) } else { functions.clone() };
-        let overview =
-            Overview::may_lack_lines(selection.code()).then(|| Overview::of(unfolded.tree));
+        let overview = Overview::may_lack_lines(code).then(|| Overview::of(unfolded.tree));
         let (advice, columns) = (overview.as_ref().and_then(how_to_get_lines), [functions, paths]);
         Self { outside: nodes.outside, has_project, advice, columns }
     }
@@ -77,19 +76,20 @@ impl<'t> Nodes<'t> {
             Origin::Top => TOP,
             Origin::Root(symbol) if symbol == PseudoFrame::Outside as usize => self.outside,
             Origin::Root(_) => self.truncated.expect("both trees have the same stacks"),
-            Origin::Frame { stack, inner } => (0..inner)
-                .fold(self.tree.ends[stack], |node, _| self.tree.nodes[node as usize].parent),
+            Origin::Frame { label, inner } => {
+                (0..inner).fold(label, |node, _| self.tree.nodes[node as usize].parent)
+            }
         };
         node as usize
     }
 
     fn steps(&self, pairs: impl Iterator<Item = (Origin, Origin)>) -> Vec<u8> {
         let mut steps = vec![NOWHERE; self.depths.len()];
-        for (from, to) in pairs.map(|(from, to)| (self.find(from), self.find(to))) {
+        pairs.map(|(from, to)| (self.find(from), self.find(to))).for_each(|(from, to)| {
             let is_outside = to == self.outside as usize;
             steps[from] =
                 if is_outside { OUTSIDE } else { ITSELF + self.depths[from] - self.depths[to] };
-        }
+        });
         let mut column = Vec::with_capacity(steps.len());
         steps.into_iter().for_each(|step| push_varint(&mut column, step.into()));
         column

@@ -18,7 +18,8 @@ use std::path::PathBuf;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use base64::write::EncoderWriter;
-use rprof_profile::analysis::Selection;
+use rprof_profile::analysis::{Selection, Unfolded};
+use rprof_profile::parallel::join;
 use rprof_text::source::SourceLocator;
 
 use self::folds::Folds;
@@ -77,9 +78,13 @@ fn write_data(
     files: Option<&SourceLocator>,
 ) -> io::Result<BTreeSet<PathBuf>> {
     let all = std::iter::once(selection).chain(weighed);
-    let stacks = Vec::from_iter(all.flat_map(Selection::stacks));
-    let mut tree = LineTree::of_stacks(selection.code(), &stacks);
-    let folds = Folds::new(selection, &stacks, &mut tree);
+    let stacks = Vec::from_iter(all.flat_map(Selection::stacks).copied());
+    let (mut tree, unfolded) = join(
+        stacks.len(),
+        || LineTree::of_stacks(selection.code(), &stacks),
+        || Unfolded::new(selection, &stacks),
+    );
+    let folds = Folds::new(unfolded, &mut tree);
     let samples = Samples::new(selection, weighed, &tree);
     let tables = tables::of(selection, weighed, (&tree, &folds), &samples, files);
     serde_json::to_writer(&mut *out, &tables)?;

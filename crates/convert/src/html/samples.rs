@@ -36,6 +36,7 @@ pub struct Samples {
 #[derive(Clone, Copy)]
 struct SlotCost {
     slot: u32,
+    /// At first it is the stack. A loop of their own finds the nodes faster.
     node: u32,
     weight: u64,
 }
@@ -46,10 +47,10 @@ impl Samples {
         let (axis, events) = (Axis::of(selection), selection.events().len());
         let mut groups: BTreeMap<_, BTreeMap<usize, Vec<SlotCost>>> = BTreeMap::new();
         for (first, selection) in [(0, selection)].into_iter().chain((events..).zip(weighed)) {
-            for (column, slot, sample) in selection.samples_in_slots(axis.step) {
+            selection.samples_in_slots(axis.step).for_each(|(column, slot, sample)| {
                 let row = SlotCost {
                     slot: axis.place(slot) as u32,
-                    node: tree.ends[sample.stack],
+                    node: sample.stack.raw(),
                     weight: sample.weight,
                 };
                 // While a thread runs alone, its latency is in proportion to its CPU time, and so
@@ -57,12 +58,13 @@ impl Samples {
                 let ran_alone = sample.parallelism == 1 && sample.count > 0 && !sample.is_wait;
                 let group = groups.entry((sample.thread.index(), ran_alone)).or_default();
                 group.entry(first + column).or_default().push(row);
-            }
+            });
         }
         let mut samples = Self { axis, tracks: Vec::new(), rows: 0, columns: Default::default() };
         for ((thread, _), columns) in groups {
             let mut written: Vec<(Vec<SlotCost>, usize, usize)> = Vec::new();
             for (column, mut rows) in columns {
+                rows.iter_mut().for_each(|row| row.node = tree.ends.raw[row.node as usize]);
                 add_up(&mut rows);
                 if rows.iter().all(|row| row.weight == 0) {
                     continue;

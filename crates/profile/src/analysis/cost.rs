@@ -53,18 +53,23 @@ pub(super) struct CostTable {
 }
 
 impl CostTable {
-    /// Empty, with room for the rows of one event.
-    pub fn with_room(columns: usize, rows: usize) -> Self {
-        Self { columns, cells: Vec::with_capacity(rows) }
-    }
-
     pub fn zero(columns: usize, rows: usize) -> Self {
         Self { columns, cells: vec![Cost::default(); columns * rows] }
     }
 
-    #[inline]
-    pub fn push_zero(&mut self) {
-        self.cells.resize(self.cells.len() + self.columns, Cost::default());
+    /// Adds each cost at its row and column, and any rows that are missing. It goes in batches: in a
+    /// loop that does nothing else, the CPU waits for many cache misses at once.
+    pub fn add_all(&mut self, costs: impl Iterator<Item = (usize, usize, Cost)>) {
+        const BATCH: usize = 1024;
+        let mut cells = costs.map(|(row, column, cost)| (row * self.columns + column, cost));
+        let mut batch = Vec::new();
+        loop {
+            batch.extend(cells.by_ref().take(BATCH));
+            let Some(last) = batch.iter().map(|&(cell, _)| cell).max() else { return };
+            let length = self.cells.len().max((last / self.columns + 1) * self.columns);
+            self.cells.resize(length, Cost::default());
+            batch.drain(..).for_each(|(cell, cost)| self.cells[cell] += cost);
+        }
     }
 
     #[inline]

@@ -1,5 +1,7 @@
 //! Self and inclusive costs in a table.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 
 use super::code::Site;
@@ -71,7 +73,7 @@ impl<'a> FlatProfile<'a> {
             adder.add_threads(selection);
         } else {
             for (thread_key, tree) in selection.trees_by(|thread| thread_key(thread, keys)) {
-                add_tree(std::slice::from_mut(&mut adder), &tree, thread_key);
+                add_tree(std::slice::from_mut(&mut adder), &tree, thread_key, |_, _| true);
             }
         }
         adder.finish()
@@ -91,8 +93,17 @@ impl<'a> FlatProfile<'a> {
 
     /// The same for several tables. They share one walk, which is most of the work.
     pub fn several<const N: usize>(tree: &StackTree<'a>, keys: [&[SortKey]; N]) -> [Self; N] {
+        Self::of_sites(tree, keys, |_, _| true)
+    }
+
+    /// The same for those sites of each row that are shown. The first always is.
+    pub(super) fn of_sites<const N: usize>(
+        tree: &StackTree<'a>,
+        keys: [&[SortKey]; N],
+        is_shown: impl Fn(u32, &Range<u32>) -> bool,
+    ) -> [Self; N] {
         let mut adders = keys.map(|keys| Adder::new(tree.code(), keys, tree.events().len()));
-        add_tree(&mut adders, tree, Key::default());
+        add_tree(&mut adders, tree, Key::default(), is_shown);
         adders.map(Adder::finish)
     }
 
@@ -110,14 +121,19 @@ fn thread_key<'a>(thread: &'a Thread, keys: &[SortKey]) -> Key<'a> {
     }
 }
 
-fn add_tree<'a>(adders: &mut [Adder<'a, '_>], tree: &StackTree, thread_key: Key<'a>) {
+fn add_tree<'a>(
+    adders: &mut [Adder<'a, '_>],
+    tree: &StackTree,
+    thread_key: Key<'a>,
+    is_shown: impl Fn(u32, &Range<u32>) -> bool,
+) {
     for adder in &mut *adders {
         (adder.thread_key, adder.first_row) = (thread_key, adder.rows.len() as u32);
     }
     for visit in tree.walk() {
         for adder in &mut *adders {
             match visit {
-                Visit::Enter(at) => adder.enter(tree, at),
+                Visit::Enter(at) => adder.enter(tree, at, &is_shown),
                 Visit::Leave(at) => adder.leave(at),
             }
         }
@@ -173,10 +189,12 @@ impl<'a, 'k> Adder<'a, 'k> {
         }
     }
 
-    fn enter(&mut self, tree: &StackTree, at: u32) {
+    #[inline]
+    fn enter(&mut self, tree: &StackTree, at: u32, is_shown: impl Fn(u32, &Range<u32>) -> bool) {
         let sites = tree.sites(at);
         let mut row = 0;
-        for index in if self.by_line { self.code.charged(&sites) } else { sites } {
+        let sites = if self.by_line { self.code.charged(&sites) } else { sites };
+        for index in sites.clone().filter(|&site| is_shown(site, &sites)) {
             let site = self.code.site(index);
             row =
                 self.row_of(site, if self.by_line { index as usize } else { site.symbol.index() });
@@ -211,23 +229,27 @@ impl<'a, 'k> Adder<'a, 'k> {
         }
     }
 
+    #[inline]
     fn row_of(&mut self, site: &Site, slot: usize) -> usize {
         if self.latest_rows[slot] <= self.first_row {
-            let has = |key| self.keys.contains(&key);
-            let key = Key {
-                library: self.code.library(site.symbol).filter(|_| has(SortKey::Library)),
-                symbol: has(SortKey::Symbol).then_some(site.symbol),
-                source: self.by_line.then_some(site.source),
-                ..self.thread_key
-            };
-            // A symbol's slot is its row's only one.
-            let is_new = key.symbol.is_some() && !self.by_line;
-            self.latest_rows[slot] =
-                1 + if is_new { self.add_row(key) } else { self.row_of_key(key) };
+            self.latest_rows[slot] = 1 + self.find_row(site);
         }
         let row = self.latest_rows[slot] as usize - 1;
         self.rows[row].inlined &= site.inlined;
         row
+    }
+
+    #[cold]
+    fn find_row(&mut self, site: &Site) -> u32 {
+        let has = |key| self.keys.contains(&key);
+        let key = Key {
+            library: self.code.library(site.symbol).filter(|_| has(SortKey::Library)),
+            symbol: has(SortKey::Symbol).then_some(site.symbol),
+            source: self.by_line.then_some(site.source),
+            ..self.thread_key
+        };
+        // A symbol's slot is its row's only one.
+        if key.symbol.is_some() && !self.by_line { self.add_row(key) } else { self.row_of_key(key) }
     }
 
     fn row_of_key(&mut self, key: Key<'a>) -> u32 {

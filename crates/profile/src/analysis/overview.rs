@@ -17,13 +17,27 @@ pub struct Overview<'a> {
 }
 
 impl<'a> Overview<'a> {
+    /// The keys of the table of libraries, and of that of functions.
+    pub const TABLES: [&'static [SortKey]; 2] =
+        [&[SortKey::Library], &[SortKey::Library, SortKey::Symbol]];
+
     /// It takes the tree, whose memory the fold needs.
     pub fn of(stacks: StackTree<'a>) -> Self {
+        Self::beside(stacks, |_| ()).0
+    }
+
+    /// The same with its tables. That of the libraries is as for the unfolded `stacks`.
+    pub fn with_tables(stacks: StackTree<'a>) -> (Self, [FlatProfile<'a>; 2]) {
+        Self::beside(stacks, tables)
+    }
+
+    fn beside<T: Send>(stacks: StackTree<'a>, read: fn(&StackTree<'a>) -> T) -> (Self, T) {
         if !Self::has_project(&stacks) {
-            return Self { lines: Vec::new(), paths: stacks.fold_system_inlining() };
+            let outcome = read(&stacks);
+            return (Self { lines: Vec::new(), paths: stacks.fold_system_inlining() }, outcome);
         }
-        let paths = stacks.fold_plumbing();
-        Self { lines: HotLine::of_project(&paths), paths }
+        let (paths, outcome) = stacks.fold_plumbing(read);
+        (Self { lines: HotLine::of_project(&paths), paths }, outcome)
     }
 
     /// Whether the overview of `stacks` has lines.
@@ -34,18 +48,6 @@ impl<'a> Overview<'a> {
         entries.for_each(|row| cost::add(&mut costs, stacks.inclusive(row)));
         let mut columns = costs.iter().zip(stacks.total());
         columns.any(|(cost, total)| share(cost.weight, total.weight) >= LEAST_PROJECT)
-    }
-
-    /// The table of libraries, which is that of the unfolded `stacks`, and that of the functions.
-    pub fn tables(stacks: &StackTree<'a>) -> [FlatProfile<'a>; 2] {
-        let keys: [&[_]; 2] = [&[SortKey::Library], &[SortKey::Library, SortKey::Symbol]];
-        let functions = stacks.fold_system_inlining();
-        // Only CPython's cost moves to another library, and one walk is faster than two.
-        if stacks.code().has_python() {
-            [FlatProfile::of_tree(stacks, keys[0]), FlatProfile::of_tree(&functions, keys[1])]
-        } else {
-            FlatProfile::several(&functions, keys)
-        }
     }
 
     /// If not, [`Self::lacks_lines`] is `None` whatever the samples are.
@@ -68,6 +70,18 @@ impl<'a> Overview<'a> {
     fn own_lines(&self) -> impl Iterator<Item = &HotLine> + Clone {
         self.lines.iter().filter(|line| !self.paths.code().is_system(line.symbol))
     }
+}
+
+fn tables<'a>(stacks: &StackTree<'a>) -> [FlatProfile<'a>; 2] {
+    let keys = Overview::TABLES;
+    // Only CPython's cost moves to another row and library. Without it, no folded tree is needed.
+    if !stacks.code().has_python() {
+        return FlatProfile::of_sites(stacks, keys, |site, sites| {
+            stacks.outlasts_fold(site, sites)
+        });
+    }
+    let functions = FlatProfile::of_tree(&stacks.fold_system_inlining(), keys[1]);
+    [FlatProfile::of_tree(stacks, keys[0]), functions]
 }
 
 fn weight<'l>(lines: impl Iterator<Item = &'l HotLine>) -> u64 {

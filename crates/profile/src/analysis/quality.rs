@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashSet;
 
 use super::Cost;
+use super::bit_set::BitSet;
 use crate::{
     EventId, FrameId, IndexVec, LibraryId, LibraryKind, Profile, Rate, Root, StackId, Stacks,
     Tally, Truncation, Unit, Unsampled,
@@ -65,26 +66,33 @@ impl Quality {
         let mut events = IndexVec::from_vec(vec![EventQuality::default(); profile.events.len()]);
         let mut unnamed: BTreeMap<(EventId, LibraryId), Cost> = BTreeMap::new();
         let mut roots = IndexVec::from_vec(vec![RootCosts::default(); profile.events.len()]);
-        let (traits, outermost) = (stack_traits(profile), LazyCell::new(|| outermost(profile)));
+        let (stacks, outermost) = (&profile.stacks, LazyCell::new(|| outermost(profile)));
+        let named: IndexVec<FrameId, _> =
+            profile.frames.indices().map(|it| has_name(profile, it)).collect();
+        let is_named = |id: usize| stacks.get(id.into()).is_none_or(|stack| named[stack.frame]);
+        let named = BitSet::of(stacks.id_count(), is_named);
+        let [whole, unchecked] = [Root::Whole, Root::Unchecked]
+            .map(|root| BitSet::of(stacks.id_count(), |id| stacks.root(id.into()) == root));
         for sample in &profile.samples {
-            let (cost, (root, is_named)) = (Cost::from(&sample), traits[sample.stack]);
+            let (cost, stack) = (Cost::from(&sample), sample.stack.index());
             events[sample.event].sampled += cost;
             let roots = &mut roots[sample.event];
-            match root {
-                _ if sample.count == 0 => {
-                    if let Some(cause) = profile.unsampled(sample.stack) {
-                        let sum = &mut events[sample.event].unsampled[cause as usize];
-                        *sum = sum.saturating_add(sample.weight);
-                    }
+            if sample.count == 0 {
+                if let Some(cause) = profile.unsampled(sample.stack) {
+                    let sum = &mut events[sample.event].unsampled[cause as usize];
+                    *sum = sum.saturating_add(sample.weight);
                 }
-                Root::Whole => roots.whole += cost,
-                Root::Unchecked => roots.unchecked += cost,
-                Root::Truncated(cause) => {
-                    let library = profile.frames.get(outermost[sample.stack]).map(|it| it.library);
-                    *roots.truncated.entry((cause, library)).or_default() += cost;
-                }
+            } else if whole.contains(stack) {
+                roots.whole += cost;
+            } else if unchecked.contains(stack) {
+                roots.unchecked += cost;
+            } else if let Root::Truncated(cause) = stacks.root(sample.stack) {
+                let library = profile.frames.get(outermost[sample.stack]).map(|it| it.library);
+                *roots.truncated.entry((cause, library)).or_default() += cost;
             }
-            if !is_named && let Some(stack) = profile.stacks.get(sample.stack) {
+            if !named.contains(stack)
+                && let Some(stack) = profile.stacks.get(sample.stack)
+            {
                 let library = profile.frames[stack.frame].library;
                 *unnamed.entry((sample.event, library)).or_default() += cost;
             }
@@ -175,15 +183,6 @@ impl Profile {
         };
         Unsampled::ALL.into_iter().find(is_it)
     }
-}
-
-/// The root of each stack, and whether its innermost frame has a name. This is far smaller than the
-/// stacks, so it stays in the cache.
-fn stack_traits(profile: &Profile) -> IndexVec<StackId, (Root, bool)> {
-    let Profile { stacks, frames, .. } = profile;
-    let named: IndexVec<FrameId, _> = frames.indices().map(|it| has_name(profile, it)).collect();
-    let of_stack = |id| (stacks.root(id), stacks.get(id).is_none_or(|stack| named[stack.frame]));
-    (0..stacks.id_count()).map(StackId::new).map(of_stack).collect()
 }
 
 /// The outermost frame of each truncated stack. The others get an id that no frame has.

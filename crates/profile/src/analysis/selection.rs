@@ -4,24 +4,29 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
+use super::bit_set::{BitSet, RankedSet};
 use super::branches::SelectedBranches;
 use super::cost::{self, CostTable};
 use super::counted_call::CountedCall;
-use super::stack_tree::Builder;
+use super::stack_tree::{Builder, Sorted};
 use super::timespan::{self, Timespans};
 use super::{Code, Cost, Costs, Cycles, Filter, Pattern, StackCosts, StackTree};
+use crate::parallel::join;
 use crate::{EventId, IndexVec, Sample, StackId, Thread, ThreadId};
 
 /// A thread's waits follow one another. Past this many times over, as in a damaged file, they are
 /// taken as instants, so that their parts cannot fill the memory.
 const MOST_OVERLAP: u64 = 16;
 
-/// What every view starts from. It holds only sums, and reads the samples again for a tree.
+/// What every view starts from. It reads the samples again for the costs of a tree.
 #[derive(Debug)]
 pub struct Selection<'a> {
     code: &'a Code<'a>,
     filter: Filter,
     events: Vec<EventId>,
+    /// The distinct stacks, in the order of their first samples and as a set.
+    stacks: Vec<StackId>,
+    stack_set: RankedSet,
     /// Whether each thread has samples, and a row of costs for each.
     is_sampled: IndexVec<ThreadId, bool>,
     thread_costs: CostTable,
@@ -42,8 +47,14 @@ impl<'a> Selection<'a> {
             profile.events.indices().map(|id| events.binary_search(&id).ok()).collect();
         let mut is_sampled = IndexVec::from_vec(vec![false; profile.threads.len()]);
         let mut thread_costs = CostTable::zero(events.len(), profile.threads.len());
+        let mut stacks = Vec::with_capacity(profile.samples.len().min(profile.stacks.id_count()));
+        let mut stack_set = BitSet::up_to(profile.stacks.id_count());
         for sample in filter.samples(code) {
             let Some(column) = columns[sample.event] else { continue };
+            if !stack_set.contains(sample.stack.index()) {
+                stack_set.insert(sample.stack.index());
+                stacks.push(sample.stack);
+            }
             is_sampled[sample.thread] = true;
             thread_costs.row_mut(sample.thread.index())[column] += Cost::from(&sample);
         }
@@ -57,6 +68,8 @@ impl<'a> Selection<'a> {
             code,
             filter: filter.clone(),
             events,
+            stacks,
+            stack_set: stack_set.into(),
             is_sampled,
             thread_costs,
             columns,
@@ -90,7 +103,7 @@ impl<'a> Selection<'a> {
     }
 
     pub fn is_empty(&self) -> bool {
-        !self.is_sampled.iter().any(|&it| it) && self.calls.is_empty()
+        self.stacks.is_empty() && self.calls.is_empty()
     }
 
     /// The threads that have samples or counted calls, in the order of their ids.
@@ -118,10 +131,14 @@ impl<'a> Selection<'a> {
     }
 
     /// The distinct stacks, in the order of their first samples.
-    pub fn stacks(&self) -> Vec<StackId> {
-        let mut is_seen = vec![false; self.code.profile().stacks.id_count()];
-        let stacks = self.samples().map(|(_, sample)| sample.stack);
-        stacks.filter(|stack| !std::mem::replace(&mut is_seen[stack.index()], true)).collect()
+    pub fn stacks(&self) -> &[StackId] {
+        &self.stacks
+    }
+
+    /// The place of one of them in order of id.
+    #[inline]
+    pub(super) fn rank(&self, stack: StackId) -> usize {
+        self.stack_set.rank(stack.index())
     }
 
     /// The calls that were counted, or that a call graph states.
@@ -159,37 +176,55 @@ impl<'a> Selection<'a> {
 
     /// The stacks of all threads together.
     pub fn tree(&self) -> StackTree<'a> {
-        let mut builder = self.builder(&self.events);
-        self.add_to(&mut builder);
+        let tree = self.tree_with(&self.events, || self.costs());
         let calls = self.calls.iter().map(|&(_, call)| call).collect();
-        let tree = builder.into_tree().finish(calls, self.exact);
-        tree.with_branches(self.branches.of(self.code.profile().threads.indices()))
+        let tree = tree.with_calls(calls, self.branches.of(self.code.profile().threads.indices()));
+        let Some(cycles) = self.exact else { return tree };
+        tree.with_exact_costs(cycles, Builder::new(self.code).into_draft(&self.stacks))
     }
 
-    /// For one tree of all threads.
-    pub(super) fn builder(&self, events: &[EventId]) -> Builder<'a> {
-        Builder::new(self.code, events, self.code.profile().stacks.id_count())
-    }
-
-    pub(super) fn add_to(&self, builder: &mut Builder) {
-        for (column, sample) in self.samples() {
-            builder.costs(sample.stack)[column] += Cost::from(&sample);
-        }
-    }
-
-    /// The stacks of one column's samples, with `width` columns of other figures in place of their
-    /// cost. Any further figures are dropped.
+    /// The stacks, with `width` columns of other figures in place of the cost of one column's samples.
+    /// Any further figures are dropped.
     pub(crate) fn tree_of_figures<const N: usize>(
         &self,
         column: usize,
         width: usize,
-        figures: impl Fn(&Sample) -> [Cost; N],
+        figures: impl Fn(&Sample) -> [Cost; N] + Sync,
     ) -> StackTree<'a> {
-        let mut builder = self.builder(&vec![self.events[column]; width]);
-        for (_, sample) in self.samples().filter(|&(its_column, _)| its_column == column) {
-            cost::add(builder.costs(sample.stack), figures(&sample));
-        }
-        builder.into_tree().finish(Vec::new(), None)
+        self.tree_with(&vec![self.events[column]; width], || {
+            let mut costs = CostTable::zero(width, self.stacks.len());
+            for (_, sample) in self.samples().filter(|&(its_column, _)| its_column == column) {
+                cost::add(costs.row_mut(self.rank(sample.stack)), figures(&sample));
+            }
+            costs
+        })
+    }
+
+    /// A row for each stack, by [rank](Self::rank).
+    pub(super) fn costs(&self) -> CostTable {
+        let mut costs = CostTable::zero(self.events.len(), self.stacks.len());
+        let samples =
+            self.samples().map(|(column, it)| (self.rank(it.stack), column, (&it).into()));
+        costs.add_all(samples);
+        costs
+    }
+
+    fn tree_with(&self, events: &[EventId], costs: impl Fn() -> CostTable + Sync) -> StackTree<'a> {
+        let rows = || Builder::new(self.code).into_draft(&self.stacks).sort();
+        let (rows, costs) = join(self.stacks.len(), rows, costs);
+        self.tree_of(events, rows, &costs)
+    }
+
+    /// The ends of `rows` begin with the stacks, and `costs` are by rank.
+    pub(super) fn tree_of(
+        &self,
+        events: &[EventId],
+        rows: Sorted,
+        costs: &CostTable,
+    ) -> StackTree<'a> {
+        let costs_of =
+            |end| self.stacks.get(end).map_or(&[][..], |&stack| &costs[self.rank(stack)]);
+        StackTree::of_rows(self.code, events, rows, costs_of)
     }
 
     /// A tree for each group of threads that has samples or counted calls, in the order of the
@@ -200,8 +235,8 @@ impl<'a> Selection<'a> {
     ) -> impl Iterator<Item = (K, StackTree<'a>)> {
         let threads = &self.code.profile().threads;
         let mut by_thread = vec![Group::default(); threads.len()];
-        let stacks = StackCosts::of(self);
-        for (row, (thread, ..)) in stacks.iter().enumerate() {
+        let costs = StackCosts::of(self);
+        for (row, (thread, ..)) in costs.iter().enumerate() {
             by_thread[thread.index()].rows.push(row);
         }
         for &(thread, call) in &self.calls {
@@ -217,13 +252,15 @@ impl<'a> Selection<'a> {
                 group.calls.extend(calls);
             }
         }
-        let mut builder = Builder::new(self.code, &self.events, 0);
-        groups.into_iter().map(move |(key, group)| {
-            let rows = || group.rows.iter().map(|&row| stacks.get(row));
-            rows().for_each(|(_, stack, costs)| cost::add(builder.costs(stack), costs));
-            let tree = builder.take_tree(rows().map(|(_, stack, _)| stack));
-            let tree = tree.finish(group.calls, self.exact);
-            (key, tree.with_branches(self.branches.of(group.threads)))
+        let mut builder = Builder::new(self.code);
+        groups.into_iter().map(move |(key, Group { threads, rows, calls })| {
+            let stacks = Vec::from_iter(rows.iter().map(|&row| costs.get(row).1));
+            let sorted = builder.draft(&stacks).sort();
+            let tree =
+                StackTree::of_rows(self.code, &self.events, sorted, |at| costs.get(rows[at]).2);
+            let tree = tree.with_calls(calls, self.branches.of(threads));
+            let Some(cycles) = self.exact else { return (key, tree) };
+            (key, tree.with_exact_costs(cycles, builder.draft(&stacks)))
         })
     }
 }

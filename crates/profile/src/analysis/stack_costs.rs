@@ -14,32 +14,28 @@ pub struct StackCosts {
 
 impl StackCosts {
     pub fn of(selection: &Selection) -> Self {
-        let profile = selection.code().profile();
-        // Most stacks are seen in one thread only, so the first needs no hashing. Rows count from 1.
-        let mut first_rows = vec![0_u32; profile.stacks.id_count()];
-        let mut other_rows = FxHashMap::default();
-        let likely = profile.samples.len().min(profile.stacks.id_count());
-        let mut keys = Vec::with_capacity(likely);
-        let mut costs = CostTable::with_room(selection.events().len(), likely);
-        for (column, sample) in selection.samples() {
-            let (key, first) =
-                ((sample.thread, sample.stack), &mut first_rows[sample.stack.index()]);
-            let is_first = *first > 0 && keys[*first as usize - 1] == key;
+        // Most stacks are seen in one thread only, so the first needs no hashing: by rank, each has
+        // that thread and one more than its row.
+        let mut firsts = vec![(0_u32, 0_u32); selection.stacks().len()];
+        let mut others = FxHashMap::default();
+        let mut keys = Vec::with_capacity(firsts.len());
+        let cells = selection.samples().map(|(column, sample)| {
             let mut add_row = || {
-                keys.push(key);
-                costs.push_zero();
+                keys.push((sample.thread, sample.stack));
                 keys.len() as u32
             };
-            let row = match *first {
-                0 => {
-                    *first = add_row();
-                    *first
+            let row = match &mut firsts[selection.rank(sample.stack)] {
+                first @ (_, 0) => {
+                    *first = (sample.thread.raw(), add_row());
+                    first.1
                 }
-                row if is_first => row,
-                _ => *other_rows.entry(key).or_insert_with(add_row),
+                &mut (thread, row) if thread == sample.thread.raw() => row,
+                _ => *others.entry((sample.thread, sample.stack)).or_insert_with(add_row),
             };
-            costs.row_mut(row as usize - 1)[column] += Cost::from(&sample);
-        }
+            (row as usize - 1, column, Cost::from(&sample))
+        });
+        let mut costs = CostTable::zero(selection.events().len(), selection.stacks().len());
+        costs.add_all(cells);
         Self { keys, costs }
     }
 

@@ -20,8 +20,7 @@ use std::io::{self, Write};
 
 use rprof_profile::Unwinding;
 use rprof_profile::analysis::{
-    Costs, Direction, Filter, FlatProfile, FlatRow, Overview, Selection, SortKey, StackTree,
-    Weighting,
+    Costs, Direction, Filter, FlatProfile, FlatRow, Overview, Selection, SortKey, Weighting,
 };
 use rprof_text::source::SourceLocator;
 use rustc_hash::FxHashSet;
@@ -133,32 +132,29 @@ fn write_costs(out: &mut impl Write, selection: &Selection, options: &Options) -
     let profile = selection.code().profile();
     let report = Report { selection, options, columns: Columns::new(selection, options) };
     let stacks = selection.tree();
-    // The overview is made last, in the memory of `stacks`, and its lines go before the tables.
-    let mut tables = Vec::new();
-    match &options.sort {
+    // An overview takes the tree, so what follows the tables is written before them.
+    let mut calls = Vec::new();
+    counts::write(&mut calls, &report, &stacks)?;
+    estimates::write(&mut calls, &report, &stacks)?;
+    cycles::write(&mut calls, &report, &stacks)?;
+    options.calls.map_or(Ok(()), |how| tree::write(&mut calls, &report, &stacks, how))?;
+    let overview = match &options.sort {
         Some(keys) => {
             let limit = options.percent_limit.map_or(Limit::First(TOP_SORTED), Limit::Percent);
-            let flat = FlatProfile::reusing(&stacks, selection, keys);
-            report.table(&mut tables, None, keys, flat, limit)?;
+            report.table(out, None, keys, FlatProfile::reusing(&stacks, selection, keys), limit)?;
+            None
         }
-        None => report.usual_tables(&mut tables, &stacks)?,
-    }
-    counts::write(&mut tables, &report, &stacks)?;
-    estimates::write(&mut tables, &report, &stacks)?;
-    cycles::write(&mut tables, &report, &stacks)?;
-    if options.sort.is_none() && report.is_latency() {
-        // What holds a build up is a process, more than a line.
-        report.processes(out, Limit::First(TOP_OTHERS))?;
-    }
-    if let Some(calls) = options.calls {
-        tree::write(&mut tables, &report, &stacks, calls)?;
-    }
-    let overview =
-        (options.sort.is_none() && options.calls.is_none()).then(|| Overview::of(stacks));
-    if let Some(overview) = overview.as_ref().filter(|_| !options.is_exact()) {
-        lines::write(out, &report, overview)?;
-    }
-    out.write_all(&tables)?;
+        None if options.is_exact() => {
+            report.overview(out, None, FlatProfile::several(&stacks, Overview::TABLES))?;
+            options.calls.is_none().then(|| Overview::of(stacks))
+        }
+        None => {
+            let (overview, tables) = Overview::with_tables(stacks);
+            report.overview(out, Some(&overview), tables)?;
+            Some(overview)
+        }
+    };
+    out.write_all(&calls)?;
     let overview = overview.filter(|_| profile.run.unwinding != Unwinding::None);
     overview.map_or(Ok(()), |overview| tree::write_hot_paths(out, &report, overview))
 }
@@ -197,25 +193,28 @@ impl Report<'_> {
         self.table(out, Some("Processes"), keys, FlatProfile::new(self.selection, keys), limit)
     }
 
-    fn is_latency(&self) -> bool {
-        self.selection.code().profile().weighting == Some(Weighting::Latency)
-    }
-
-    fn usual_tables(&self, out: &mut impl Write, stacks: &StackTree) -> io::Result<()> {
+    fn overview(
+        &self,
+        out: &mut impl Write,
+        folded: Option<&Overview>,
+        [libraries, functions]: [FlatProfile; 2],
+    ) -> io::Result<()> {
         let few = Limit::First(TOP_OTHERS);
+        // What holds a build up is a process, more than a line.
+        let is_latency = self.selection.code().profile().weighting == Some(Weighting::Latency);
+        if is_latency {
+            self.processes(out, few)?;
+        }
+        folded.map_or(Ok(()), |overview| lines::write(out, self, overview))?;
         let names: FxHashSet<&str> = self.selection.threads().map(|thread| &*thread.name).collect();
         if names.len() > 1 {
             let keys = &[SortKey::Comm];
             self.table(out, Some("Threads"), keys, FlatProfile::new(self.selection, keys), few)?;
         }
-        if !self.is_latency() {
+        if !is_latency {
             self.processes(out, few)?;
         }
-        let keys: [&[_]; 2] = [&[SortKey::Library], &[SortKey::Library, SortKey::Symbol]];
-        let [libraries, functions] = match self.options.is_exact() {
-            true => FlatProfile::several(stacks, keys),
-            false => Overview::tables(stacks),
-        };
+        let keys = Overview::TABLES;
         self.table(out, Some("Libraries"), keys[0], libraries, few)?;
         let limit = self.options.percent_limit.map_or(Limit::First(TOP_FUNCTIONS), Limit::Percent);
         self.table(out, Some("Functions"), keys[1], functions, limit)

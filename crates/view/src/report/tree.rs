@@ -25,8 +25,8 @@ pub fn write_hot_paths(
     overview: Overview,
 ) -> io::Result<()> {
     let Overview { lines, paths } = overview;
-    let (has_project, stacks) = (!lines.is_empty(), &paths.fold_rounds());
-    let (code, mut least) = (stacks.code(), HOT_THRESHOLDS[0]);
+    let (has_project, code, mut least) = (!lines.is_empty(), paths.code(), HOT_THRESHOLDS[0]);
+    let stacks = &paths.cut_at_rare_functions(least / 100.0).fold_rounds();
     let (layout, direction) = (Layout::Graph, Direction::TopDown);
     let calls =
         Calls { layout, direction, threshold: least, depth: usize::MAX, breadth: usize::MAX };

@@ -20,6 +20,13 @@ pub struct Draft {
     pub ends: Vec<u32>,
 }
 
+/// The same in depth-first order.
+pub struct Sorted {
+    pub shape: Shape,
+    pub ends: Vec<u32>,
+    pub origins: Option<Vec<u32>>,
+}
+
 impl Draft {
     /// The first of `ranges` is that of [`TOP`]. There is `room` for so many rows, since growing may
     /// copy them.
@@ -82,13 +89,13 @@ impl Draft {
         shape::subtree_sizes(&self.parents, sizes)
     }
 
-    /// Leaves out the rows that lead to no sample. Returns `ends` and `origins` as they are then.
-    pub fn sort(self) -> (Shape, Vec<u32>, Option<Vec<u32>>) {
+    /// Leaves out the rows that lead to no sample.
+    pub fn sort(self) -> Sorted {
         let sizes = self.sizes();
         let Self { ranges, range_ids, parents, origins, mut ends, .. } = self;
         let (shape, places) = Shape::sort(ranges, range_ids, parents, sizes);
         ends.iter_mut().for_each(|end| *end = places[*end as usize]);
         let origins = origins.map(|it| shape::rearrange(&it, &places, shape.len() as usize));
-        (shape, ends, origins)
+        Sorted { shape, ends, origins }
     }
 }

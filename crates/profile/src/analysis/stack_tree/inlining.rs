@@ -1,5 +1,7 @@
 //! Frames that count as a part of the function that holds them.
 
+use std::ops::Range;
+
 use super::draft::Draft;
 use super::shape::Shape;
 use super::{Exact, StackTree, TOP, Visit};
@@ -19,6 +21,12 @@ impl StackTree<'_> {
         }
     }
 
+    /// Whether one of the `sites` of a row is other than inlined system code.
+    #[inline]
+    pub(in crate::analysis) fn outlasts_fold(&self, site: u32, sites: &Range<u32>) -> bool {
+        site == sites.start || self.is_project(site)
+    }
+
     /// Its rows are in depth-first order.
     pub(super) fn without_system_inlining(&self, mut draft: Draft) -> Draft {
         let code = self.code;
@@ -32,7 +40,7 @@ impl StackTree<'_> {
             let (sites, (mut place, in_python)) = (self.sites(at), path[path.len() - 1]);
             let holder = code.site(sites.start).symbol;
             if !(in_python && code.is_interpreter(holder)) {
-                for kept in super::runs(&sites, |it| it == sites.start || self.is_project(it)) {
+                for kept in super::runs(&sites, |site| self.outlasts_fold(site, &sites)) {
                     place = draft.add_part(place, kept, &self.shape, at);
                 }
             }

@@ -5,6 +5,7 @@ mod draft;
 mod inlining;
 mod origins;
 mod plumbing;
+mod rare;
 mod recursion;
 mod shape;
 mod sums;
@@ -15,6 +16,8 @@ use std::sync::OnceLock;
 use rustc_hash::FxHashSet;
 
 pub(super) use self::builder::Builder;
+use self::draft::Draft;
+pub(super) use self::draft::Sorted;
 pub use self::origins::{Fold, Origin, Unfolded};
 use self::shape::Shape;
 pub(super) use self::shape::{TOP, Visit};
@@ -76,8 +79,26 @@ impl<'a> StackTree<'a> {
         &self.branches
     }
 
-    pub(super) fn with_branches(self, branches: Branches) -> Self {
-        Self { branches, ..self }
+    /// `costs_of` gives the cost of each of the ends, by its position.
+    pub(super) fn of_rows<'c>(
+        code: &'a Code<'a>,
+        events: &[EventId],
+        Sorted { shape, ends, .. }: Sorted,
+        costs_of: impl Fn(usize) -> &'c [Cost],
+    ) -> Self {
+        let sums = Sums::new(shape.len(), events.len(), &ends, costs_of);
+        Self::new(code, events.to_vec(), shape, sums)
+    }
+
+    pub(super) fn with_calls(self, counted_calls: Vec<CountedCall>, branches: Branches) -> Self {
+        Self { counted_calls, branches, ..self }
+    }
+
+    /// For all the calls of a call graph. `draft` is the one that the tree was made from.
+    pub(super) fn with_exact_costs(self, cycles: Cycles, draft: Draft) -> Self {
+        let mut ends = Vec::from_iter(draft.ends.clone().into_iter().zip(draft.sort().ends));
+        ends.sort_unstable();
+        Self { exact: Some(Exact::new(cycles, ends.into_iter().map(|it| it.1).collect())), ..self }
     }
 
     /// What the calls of a call graph say, unless a filter needed its stacks.

@@ -1,7 +1,7 @@
 //! What a fold made of each stack, for a viewer that chooses samples by itself.
 
 use super::draft::Draft;
-use super::{StackTree, TOP};
+use super::{Builder, StackTree, TOP};
 use crate::StackId;
 use crate::analysis::{PseudoFrame, Selection, SymbolId};
 
@@ -12,14 +12,14 @@ pub enum Origin {
     Top,
     /// A pseudo-frame with which stacks begin.
     Root(SymbolId),
-    /// In the last frame of `stack`, with `inner` levels of inlining within it.
-    Frame { stack: StackId, inner: u32 },
+    /// In the last frame of the stack with this label, with `inner` levels of inlining within it.
+    Frame { label: u32, inner: u32 },
 }
 
-/// A tree that knows the stack of each of its rows.
+/// A tree that has a label for the stack of each of its rows: at first, its id.
 pub struct Unfolded<'a> {
     pub tree: StackTree<'a>,
-    stacks: Vec<u32>,
+    labels: Vec<u32>,
 }
 
 /// The rows of a folded tree, in terms of the one that it was made from.
@@ -30,13 +30,16 @@ pub struct Fold<'t> {
 }
 
 impl<'a> Unfolded<'a> {
-    /// The stacks of `selection`, and without cost any `others`, so that those are folded too.
-    pub fn new(selection: &Selection<'a>, others: &[StackId]) -> Self {
-        let mut builder = selection.builder(selection.events()).with_origins();
-        selection.add_to(&mut builder);
-        others.iter().for_each(|&stack| _ = builder.costs(stack));
-        let (tree, _, stacks) = builder.into_tree().sort();
-        Self { tree, stacks: stacks.expect("they were asked for") }
+    /// `stacks` begin with those of `selection`. Any others have no cost, and are folded too.
+    pub fn new(selection: &Selection<'a>, stacks: &[StackId]) -> Self {
+        let mut rows = Builder::new(selection.code()).into_draft_with_origins(stacks).sort();
+        let labels = rows.origins.take().expect("they were asked for");
+        Self { tree: selection.tree_of(selection.events(), rows, &selection.costs()), labels }
+    }
+
+    /// Replaces the ids.
+    pub fn label_stacks(&mut self, label: impl Fn(StackId) -> u32) {
+        self.labels.iter_mut().for_each(|id| *id = label(StackId::from_raw(*id)));
     }
 
     /// See [`StackTree::fold_system_inlining`].
@@ -58,8 +61,10 @@ impl<'a> Unfolded<'a> {
         if site == PseudoFrame::Truncated as u32 || site == PseudoFrame::Outside as u32 {
             return Origin::Root(self.tree.code.site(site).symbol);
         }
-        let stack = StackId::from_raw(self.stacks[row as usize]);
-        Origin::Frame { stack, inner: self.tree.sites(row).end - 1 - site }
+        Origin::Frame {
+            label: self.labels[row as usize],
+            inner: self.tree.sites(row).end - 1 - site,
+        }
     }
 }
 

@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use super::builder::range_id;
-use super::draft::Draft;
+use super::draft::{Draft, Sorted};
 use super::{StackTree, TOP, Visit};
 use crate::analysis::{Code, PseudoFrame, SymbolId};
+use crate::parallel::join;
 use crate::{IndexVec, LibraryId, LibraryKind};
 
 /// Libraries that call each other in turn would otherwise add a row for each round.
@@ -45,12 +46,15 @@ impl StackTree<'_> {
     /// further library, and the one that was running. No system function has the project under it.
     ///
     /// Stacks without the project go under `[outside the project]`.
-    pub fn fold_plumbing(self) -> Self {
-        let draft = self.without_plumbing(Draft::like(&self.shape));
+    ///
+    /// `meanwhile` reads the unfolded tree, at the same time.
+    pub fn fold_plumbing<T: Send>(self, meanwhile: impl Fn(&Self) -> T + Sync) -> (Self, T) {
+        let fold = || self.without_plumbing(Draft::like(&self.shape));
+        let (draft, outcome) = join(self.shape.len() as usize, fold, || meanwhile(&self));
         drop(self.shape);
-        let (shape, ends, _) = draft.sort();
+        let Sorted { shape, ends, .. } = draft.sort();
         let sums = self.sums.moved(shape.len(), &ends);
-        Self::new(self.code, self.events, shape, sums)
+        (Self::new(self.code, self.events, shape, sums), outcome)
     }
 
     pub(super) fn without_plumbing(&self, mut draft: Draft) -> Draft {

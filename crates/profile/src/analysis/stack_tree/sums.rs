@@ -4,23 +4,13 @@
 use std::borrow::Borrow;
 use std::ops::Range;
 
+use crate::analysis::bit_set::{BitSet, RankedSet};
 use crate::analysis::{Cost, cost};
-
-/// So many rows share a [`Word`].
-const WORD: u32 = u64::BITS;
-
-#[derive(Clone, Copy, Debug, Default)]
-struct Word {
-    /// A bit for each row.
-    sampled: u64,
-    /// How many rows of earlier words are sampled.
-    before: u32,
-}
 
 /// Past the greatest weight, which only a damaged file reaches, further rows have no cost.
 #[derive(Clone, Debug)]
 pub struct Sums {
-    words: Vec<Word>,
+    sampled: RankedSet,
     columns: usize,
     /// Those of no row, of the first sampled one, of the first two, and so on.
     sums: Vec<Cost>,
@@ -34,24 +24,19 @@ impl Sums {
         ends: &[u32],
         costs_of: impl Fn(usize) -> C,
     ) -> Self {
-        let mut words = vec![Word::default(); (rows / WORD + 1) as usize];
-        ends.iter().for_each(|row| words[(row / WORD) as usize].sampled |= 1 << (row % WORD));
-        let mut count = 0;
-        for word in &mut words {
-            word.before = count;
-            count += word.sampled.count_ones();
-        }
-        let sums = vec![Cost::default(); (count as usize + 1) * columns];
-        let mut all = Self { words, columns, sums };
+        let mut sampled = BitSet::up_to(rows as usize);
+        ends.iter().for_each(|&row| sampled.insert(row as usize));
+        let sampled = RankedSet::from(sampled);
+        let mut sums = vec![Cost::default(); (sampled.len() + 1) * columns];
         for (index, &row) in ends.iter().enumerate() {
-            let start = (all.rank(row) + 1) * columns;
-            cost::add(&mut all.sums[start..][..columns], costs_of(index));
+            let start = (sampled.rank(row as usize) + 1) * columns;
+            cost::add(&mut sums[start..][..columns], costs_of(index));
         }
-        for cell in columns..all.sums.len() {
-            let earlier = all.sums[cell - columns];
-            all.sums[cell] += earlier;
+        for cell in columns..sums.len() {
+            let earlier = sums[cell - columns];
+            sums[cell] += earlier;
         }
-        all
+        Self { sampled, columns, sums }
     }
 
     /// The same costs in a tree of `rows`, where each sampled row has become the next of `ends`.
@@ -61,13 +46,13 @@ impl Sums {
 
     #[inline]
     pub fn is_sampled(&self, row: u32) -> bool {
-        self.words[(row / WORD) as usize].sampled >> (row % WORD) & 1 == 1
+        self.sampled.contains(row as usize)
     }
 
     /// The cost of the samples that end in `rows`.
     #[inline]
     pub fn of_rows(&self, rows: Range<u32>) -> impl Iterator<Item = Cost> {
-        self.of_ranks(self.rank(rows.start)..self.rank(rows.end))
+        self.of_ranks(self.sampled.rank(rows.start as usize)..self.sampled.rank(rows.end as usize))
     }
 
     /// The same for some of the sampled rows, by their numbers among those.
@@ -78,12 +63,5 @@ impl Sums {
             weight: after.weight - before.weight,
             samples: after.samples - before.samples,
         })
-    }
-
-    /// How many earlier rows are sampled.
-    #[inline]
-    fn rank(&self, row: u32) -> usize {
-        let Word { sampled, before } = self.words[(row / WORD) as usize];
-        (before + (sampled & ((1 << (row % WORD)) - 1)).count_ones()) as usize
     }
 }

@@ -135,7 +135,7 @@ fn python_functions_take_the_place_of_the_interpreter() {
     ];
     assert_eq!(lines(&profile), expected);
     with_stacks(&profile, |stacks| {
-        let [libraries, functions] = Overview::tables(stacks);
+        let [libraries, functions] = Overview::with_tables(stacks.clone()).1;
         let (library, function) = (&libraries.rows[0], &functions.rows[0]);
         assert_eq!(profile.libraries[library.key.library.unwrap()].name(), "python3");
         assert_eq!(stacks.code().name(function.key.symbol.unwrap()), names[1]);
@@ -196,8 +196,9 @@ proptest! {
     fn folding_loses_no_cost_and_keeps_the_totals_of_the_project(profile in mixed_profiles()) {
         let code = Code::new(&profile, Inlining::Shown);
         let stacks = Selection::new(&code, &Filter::default()).tree();
-        let Overview { lines, paths } = Overview::of(stacks.clone());
+        let (Overview { lines, paths }, [_, table]) = Overview::with_tables(stacks.clone());
         let functions = stacks.fold_system_inlining();
+        prop_assert_eq!(table, FlatProfile::of_tree(&functions, &[SortKey::Library, SortKey::Symbol]));
         let totals = |tree| {
             let rows = FlatProfile::of_tree(tree, &[SortKey::Symbol]).rows.into_iter();
             let totals = rows.map(|row| (row.key.symbol.unwrap(), row.inclusive));

@@ -93,6 +93,20 @@ proptest! {
     }
 
     #[test]
+    fn rare_functions_hide_no_main_path((profile, _) in profiles(), least in 1..80_u64) {
+        let code = Code::new(&profile, Inlining::Shown);
+        let whole = Selection::new(&code, &Filter::default()).tree();
+        let cut = whole.clone().cut_at_rare_functions(least as f64 / 100.0);
+        let main_paths = |tree: StackTree| {
+            let (stacks, direction) = (&tree.fold_rounds(), Direction::TopDown);
+            let mut paths = paths_of(CallTree { stacks, direction, fold_recursion: true });
+            paths.retain(|_, [_, total]| 100 * *total > least * stacks.total()[0].samples);
+            paths
+        };
+        prop_assert_eq!(main_paths(cut), main_paths(whole));
+    }
+
+    #[test]
     fn cost_flows_through_the_graph(
         (profile, _) in profiles(),
         levels in select(&[1, 2, 3, 99][..]),

@@ -145,10 +145,8 @@ pub fn decode(payload: &[u8], leaves: Option<&Leaves>) -> Result<Vec<Sample>, Ma
         &mut columns;
     let (steady, mut newest_leaf) = (bases.number()?, bases.number()?);
     let pace = Pace { steady, per_weight: if leaves.is_some() { bases.number()? } else { 0 } };
-    let stack_of = |number| match leaves {
-        Some(leaves) => leaves.stack(number).ok_or(Malformed("a sample has an undefined stack")),
-        None => narrow(number).map(StackId::from_raw),
-    };
+    // The positions of the samples whose stacks are not given as leaves.
+    let mut spelled = Vec::new();
     let mut low_bytes = low_bytes.0.iter();
     let parallelism = Cursor::split::<10>(payload).map_or(&[][..], |[.., last]| last.0);
     let mut series = Series::default();
@@ -157,17 +155,20 @@ pub fn decode(payload: &[u8], leaves: Option<&Leaves>) -> Result<Vec<Sample>, Ma
         let thread = ThreadId::from_raw(narrow(threads.number()?)?);
         let event = EventId::from_raw(narrow(events.number()?)?);
         let previous = series.turn_to((thread, event));
-        let stack = match stacks.number()? {
+        let number = match stacks.number()? {
             0 => match advances.number()? {
-                NO_LEAF => StackId::from_raw(narrow(advances.number()?)?),
+                NO_LEAF => {
+                    spelled.push(samples.len());
+                    advances.number()?
+                }
                 advance => {
                     newest_leaf = newest_leaf.wrapping_add(advance);
-                    stack_of(newest_leaf)?
+                    newest_leaf
                 }
             },
             high => {
                 let &low = low_bytes.next().ok_or(Malformed("a sample has no stack"))?;
-                stack_of((high - 1) << 8 | u64::from(low))?
+                (high - 1) << 8 | u64::from(low)
             }
         };
         let weight = weights.near(previous.weight)?;
@@ -176,7 +177,7 @@ pub fn decode(payload: &[u8], leaves: Option<&Leaves>) -> Result<Vec<Sample>, Ma
             time: previous.tick.wrapping_add(gap).saturating_mul(TICK),
             weight,
             count: narrow(counts.number()?)?,
-            stack,
+            stack: StackId::from_raw(narrow(number)?),
             thread,
             event,
             parallelism: parallelism.get(samples.len()).or(parallelism.last()).map_or(0, |&it| it),
@@ -184,6 +185,16 @@ pub fn decode(payload: &[u8], leaves: Option<&Leaves>) -> Result<Vec<Sample>, Ma
         };
         series.note(&sample);
         samples.push(sample);
+    }
+    // In a loop that does nothing else, the CPU waits for many cache misses at once.
+    let Some(leaves) = leaves else { return Ok(samples) };
+    let mut start = 0;
+    for end in spelled.into_iter().chain([samples.len()]) {
+        for Sample { stack, .. } in &mut samples[start..end] {
+            let leaf = leaves.stack(stack.raw().into());
+            *stack = leaf.ok_or(Malformed("a sample has an undefined stack"))?;
+        }
+        start = end + 1;
     }
     Ok(samples)
 }

@@ -1,6 +1,8 @@
 //! Stacks. New ones come in runs, each the parent of the next. A call site leads to few other
 //! frames, so a frame is stored as its place among those that have followed its caller before.
 
+use std::hint::black_box;
+
 use rustc_hash::FxHashMap;
 
 use super::frames::Neighbours;
@@ -15,6 +17,9 @@ const UNUSED_FRAME: u64 = 0;
 const SPELLED_OUT: u64 = 1;
 /// This and higher codes count through the frames that have followed the caller.
 const FIRST_FOLLOWER: u64 = 2;
+
+/// The parents of so many stacks are brought into the cache together.
+const READ_AHEAD: usize = 256;
 
 /// A frame, or `None` for a root.
 type Caller = Option<FrameId>;
@@ -69,11 +74,19 @@ impl History {
         [mut codes, a, b, c, d]: [Cursor; 5],
     ) -> Result<(Vec<Stack>, Neighbours), Malformed> {
         let (mut parents, mut spelled) = (BitPackedCursor::new(a, b), BitPackedCursor::new(c, d));
-        let (mut stacks, mut neighbours) = (Vec::new(), Neighbours::default());
+        let mut rows = Vec::new();
         while codes.has_more() {
-            let code = codes.number()?;
+            let (code, latest) = (codes.number()?, self.latest() + rows.len() as u64);
             let skipped = if code & 1 == 1 { parents.number()? } else { 0 };
-            let parent = StackId::from_raw(narrow(self.latest().wrapping_sub(skipped))?);
+            rows.push((code, StackId::from_raw(narrow(latest.wrapping_sub(skipped))?)));
+        }
+        let (mut stacks, mut neighbours) = (Vec::with_capacity(rows.len()), Neighbours::default());
+        for (index, &(code, parent)) in rows.iter().enumerate() {
+            // In a loop that does nothing else, the CPU waits for many cache misses at once.
+            if index % READ_AHEAD == 0 {
+                let next = rows[index..].iter().take(READ_AHEAD);
+                next.for_each(|&(_, parent)| _ = black_box(self.frame_of(parent)));
+            }
             let caller = self.frame_of(parent);
             let followers = self.followers.entry(caller).or_default();
             let frame = match code >> 1 {
