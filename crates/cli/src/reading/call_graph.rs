@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use rprof_profile::analysis::Direction;
 use rprof_view::report::Layout;
 
-use super::filter::percentage;
+use super::values::percentage;
 
 /// What the value gives. Other flags and defaults supply the rest.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -13,6 +13,7 @@ pub mod output;
 mod report;
 mod script;
 mod sibling_files;
+mod values;
 
 use std::process::ExitCode;
 

@@ -9,7 +9,7 @@ use rprof_profile::analysis::{Direction, SortKey};
 use rprof_view::interactive::{self, Settings};
 use rprof_view::report::{self, Calls, Children, Layout, Options};
 
-use super::{annotate, call_graph, filter, input, notation};
+use super::{annotate, call_graph, filter, input, notation, values};
 use crate::messages::progress;
 
 /// As in perf. A tree of callers can be as large as the square of the deepest stack.
@@ -57,7 +57,7 @@ pub struct Args {
     max_stack: Option<u32>,
 
     /// List every row with this share or more; 0 lists all
-    #[arg(long, value_name = "PERCENT", value_parser = filter::percentage)]
+    #[arg(long, value_name = "PERCENT", value_parser = values::percentage)]
     percent_limit: Option<f64>,
 
     /// Add the number of samples to each share

@@ -13,8 +13,8 @@ use rprof_profile::Profile;
 use rprof_profile::analysis::{Code, Selection, plain};
 use rprof_text::numbers::counted;
 
-use super::filter::percentage;
 use super::output::{self, Output};
+use super::values::percentage;
 use super::{filter, input};
 use crate::messages::{say, warn};
 
