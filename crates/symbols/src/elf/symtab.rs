@@ -144,7 +144,7 @@ impl<'a> Symtab<'a> {
         for (offsets, block) in blocks.into_iter().zip(self.strings.chunks(BLOCK)) {
             let block = self.binary.peek(block);
             for offset in offsets {
-                let rest = &block[offset as usize % BLOCK..];
+                let rest = block.get(offset as usize % BLOCK..).unwrap_or_default();
                 if is_mangled(rest) {
                     continue;
                 }
@@ -203,4 +203,19 @@ fn with_hash(table: &[u8], word_size: WordSize, hash: u32) -> Option<impl Iterat
     let last = chain.iter().position(|hash| hash[0] & 1 == 1)?;
     let hashes = (start..u32::MAX).zip(&chain[..=last]);
     Some(hashes.filter(move |&(_, &it)| u32::from_le_bytes(it) | 1 == hash | 1).map(|it| it.0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_past_the_end_of_the_strings_is_left_out() {
+        let binary = Binary::from_file(&std::fs::File::open("/proc/self/exe").unwrap()).unwrap();
+        let whole = Symtab::full(&binary);
+        let names = whole.unmangled_names();
+        let (&first, name) = names.iter().min().unwrap();
+        let cut = Symtab { strings: &whole.strings[..first as usize + 1], ..whole };
+        assert_eq!(Vec::from_iter(cut.unmangled_names()), [(first, name[..1].to_vec())]);
+    }
 }
