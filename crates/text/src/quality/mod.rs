@@ -89,7 +89,8 @@ pub fn warnings_of(profile: &Profile, quality: &Quality) -> Vec<String> {
     }
     // The other events would name the same libraries again.
     if let Some(event) = quality.events.iter().find(|event| event.sampled.weight > 0) {
-        let (weight, total) = (event.unnamed.iter().map(|it| it.1).sum(), event.sampled.weight);
+        let weight = event.unnamed.iter().map(|it| it.1).fold(0, u64::saturating_add);
+        let total = event.sampled.weight;
         if share(weight, total) >= NOTABLE_UNNAMED {
             let cause =
                 |&(library, weight)| (weight, unnamed(profile, &profile.libraries[library]));
@@ -113,7 +114,7 @@ pub fn warnings_of(profile: &Profile, quality: &Quality) -> Vec<String> {
 
 /// The sum, and then the largest `causes`: each an amount, and words that begin with a place.
 fn with_causes(what: &str, causes: Vec<(u64, String)>, total: u64) -> String {
-    let sum = causes.iter().map(|(amount, _)| amount).sum();
+    let sum = causes.iter().map(|&(amount, _)| amount).fold(0, u64::saturating_add);
     let head = format!("{} {what}", percent(sum, total));
     if let [(_, only)] = &causes[..] {
         return head + only;

@@ -1,5 +1,5 @@
 use rprof_profile::testing::{self, PERIOD};
-use rprof_profile::{Tally, Thread};
+use rprof_profile::{Sample, Tally, Thread};
 
 use super::*;
 
@@ -51,6 +51,14 @@ fn many_small_causes_are_given_as_their_sum() {
     let stacks: String = (0..100).map(|library| format!("main;?@lib{library}.so 4 \n")).collect();
     let warning = only_warning(&testing::profile(&format!("{stacks} main 600")));
     assert!(warning.starts_with("40.0% of the cost has no function name. 0.4% in"), "{warning}");
+}
+
+#[test]
+fn the_sum_of_huge_causes_saturates() {
+    let mut profile = testing::profile("main;?@liba.so 1 \n main;?@libb.so 1");
+    profile.samples = profile.samples.iter().map(|it| Sample { weight: 1 << 63, ..it }).collect();
+    let warning = only_warning(&profile);
+    assert!(warning.starts_with("100% of the cost has no function name. 50.0% in"), "{warning}");
 }
 
 #[test]
