@@ -1,6 +1,7 @@
 //! Stacks by line of source, for the viewers that add up samples by themselves.
 
 use rprof_profile::analysis::{Code, PseudoFrame, Selection, Site, SourceLine, SymbolId};
+use rprof_profile::batches::batches;
 use rprof_profile::{FrameId, IndexVec, Root, StackId, Stacks};
 use rustc_hash::FxHashMap;
 
@@ -78,13 +79,9 @@ impl LineTree {
         tree
     }
 
-    /// Where each of `stacks` ends. It goes in batches: in a loop that does nothing else, the CPU waits
-    /// for many cache misses at once.
-    pub fn ends_of(&self, mut stacks: impl Iterator<Item = StackId>) -> impl Iterator<Item = u32> {
-        const BATCH: usize = 1024;
-        let batch = move || Some(Vec::from_iter(stacks.by_ref().take(BATCH)));
-        let batches = std::iter::from_fn(batch).take_while(|batch| !batch.is_empty());
-        batches.flat_map(|batch| Vec::from_iter(batch.into_iter().map(|stack| self.ends[stack])))
+    /// Where each of `stacks` ends.
+    pub fn ends_of(&self, stacks: impl Iterator<Item = StackId>) -> impl Iterator<Item = u32> {
+        batches(stacks).flat_map(|batch| Vec::from_iter(batch.into_iter().map(|id| self.ends[id])))
     }
 
     fn sort_depth_first(&mut self) {

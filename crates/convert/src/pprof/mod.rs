@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 
 use rprof_profile::analysis::{Code, PseudoFrame, Selection, Site, StackCosts, SymbolId, plain};
+use rprof_profile::batches::batches;
 use rprof_profile::{FileId, Root, Thread, Unit};
 
 use self::message::Message;
@@ -94,7 +95,10 @@ impl<'a> Writer<'a> {
         let mut used = vec![false; 1 + PSEUDO_FRAMES.len() + profile.frames.len()];
         let (mut locations, mut values) = (Vec::new(), Vec::new());
         let (mut sample, mut field) = (Message::default(), Message::default());
-        for (thread, stack, costs) in StackCosts::of(selection).iter() {
+        let rows = StackCosts::of(selection);
+        let prefetch =
+            |batch: &Vec<(_, _, _)>| profile.stacks.prefetch(batch.iter().map(|it| it.1));
+        for (thread, stack, costs) in batches(rows.iter()).inspect(prefetch).flatten() {
             for buffer in [&mut locations, &mut values, &mut sample.0, &mut field.0] {
                 buffer.clear();
             }

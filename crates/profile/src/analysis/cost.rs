@@ -57,19 +57,13 @@ impl CostTable {
         Self { columns, cells: vec![Cost::default(); columns * rows] }
     }
 
-    /// Adds each cost at its row and column, and any rows that are missing. It goes in batches: in a
-    /// loop that does nothing else, the CPU waits for many cache misses at once.
-    pub fn add_all(&mut self, costs: impl Iterator<Item = (usize, usize, Cost)>) {
-        const BATCH: usize = 1024;
-        let mut cells = costs.map(|(row, column, cost)| (row * self.columns + column, cost));
-        let mut batch = Vec::new();
-        loop {
-            batch.extend(cells.by_ref().take(BATCH));
-            let Some(last) = batch.iter().map(|&(cell, _)| cell).max() else { return };
-            let length = self.cells.len().max((last / self.columns + 1) * self.columns);
-            self.cells.resize(length, Cost::default());
-            batch.drain(..).for_each(|(cell, cost)| self.cells[cell] += cost);
-        }
+    /// Adds each cost at its row and column, and any rows that are missing.
+    pub fn add_batch(&mut self, batch: &[(usize, usize, Cost)]) {
+        let rows = batch.iter().map(|&(row, ..)| row + 1).max().unwrap_or(0);
+        self.cells.resize(self.cells.len().max(rows * self.columns), Cost::default());
+        batch
+            .iter()
+            .for_each(|&(row, column, cost)| self.cells[row * self.columns + column] += cost);
     }
 
     #[inline]

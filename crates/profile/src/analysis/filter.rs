@@ -114,6 +114,11 @@ impl Filter {
         self
     }
 
+    /// Whether it can leave out a sample of a selected event.
+    pub(super) fn tests_samples(&self) -> bool {
+        *self != Self { events: self.events.clone(), cycles: self.cycles, ..Self::default() }
+    }
+
     /// The samples of all events that pass, each clipped to `times` or to the slow calls.
     pub(super) fn samples<'a>(&self, code: &'a Code) -> impl Iterator<Item = Sample> + use<'a> {
         let profile = code.profile();

@@ -11,8 +11,9 @@ use super::counted_call::CountedCall;
 use super::stack_tree::{Builder, Sorted};
 use super::timespan::{self, Timespans};
 use super::{Code, Cost, Costs, Cycles, Filter, Pattern, StackCosts, StackTree};
+use crate::batches::batches;
 use crate::parallel::join;
-use crate::{EventId, IndexVec, Sample, StackId, Thread, ThreadId};
+use crate::{EventId, IndexVec, Sample, SampleIter, StackId, Thread, ThreadId};
 
 /// A thread's waits follow one another. Past this many times over, as in a damaged file, they are
 /// taken as instants, so that their parts cannot fill the memory.
@@ -49,8 +50,7 @@ impl<'a> Selection<'a> {
         let mut thread_costs = CostTable::zero(events.len(), profile.threads.len());
         let mut stacks = Vec::with_capacity(profile.samples.len().min(profile.stacks.id_count()));
         let mut stack_set = BitSet::up_to(profile.stacks.id_count());
-        for sample in filter.samples(code) {
-            let Some(column) = columns[sample.event] else { continue };
+        for (column, sample) in Selected::new(code, filter, &columns) {
             if !stack_set.contains(sample.stack.index()) {
                 stack_set.insert(sample.stack.index());
                 stacks.push(sample.stack);
@@ -149,8 +149,7 @@ impl<'a> Selection<'a> {
     /// Each sample and the column of its event.
     #[inline]
     pub fn samples(&self) -> impl Iterator<Item = (usize, Sample)> {
-        let kept = self.filter.samples(self.code);
-        kept.filter_map(|sample| Some((self.columns[sample.event]?, sample)))
+        Selected::new(self.code, &self.filter, &self.columns)
     }
 
     /// The same, with the number of each one's slot of `step` nanoseconds. A wait is divided among
@@ -205,13 +204,13 @@ impl<'a> Selection<'a> {
         let mut costs = CostTable::zero(self.events.len(), self.stacks.len());
         let samples =
             self.samples().map(|(column, it)| (self.rank(it.stack), column, (&it).into()));
-        costs.add_all(samples);
+        batches(samples).for_each(|batch| costs.add_batch(&batch));
         costs
     }
 
     fn tree_with(&self, events: &[EventId], costs: impl Fn() -> CostTable + Sync) -> StackTree<'a> {
         let rows = || Builder::new(self.code).into_draft(&self.stacks).sort();
-        let (rows, costs) = join(self.stacks.len(), rows, costs);
+        let (rows, costs) = join(self.code.profile().samples.len(), rows, costs);
         self.tree_of(events, rows, &costs)
     }
 
@@ -262,6 +261,39 @@ impl<'a> Selection<'a> {
             let Some(cycles) = self.exact else { return (key, tree) };
             (key, tree.with_exact_costs(cycles, builder.draft(&stacks)))
         })
+    }
+}
+
+/// The samples that a filter keeps, each with the column of its event.
+struct Selected<'a> {
+    all: SampleIter<'a>,
+    /// In their place, if the filter tests more than the event.
+    filtered: Option<Box<dyn Iterator<Item = Sample> + 'a>>,
+    columns: &'a IndexVec<EventId, Option<usize>>,
+}
+
+impl<'a> Selected<'a> {
+    fn new(code: &'a Code, filter: &Filter, columns: &'a IndexVec<EventId, Option<usize>>) -> Self {
+        let filtered = filter.tests_samples().then(|| Box::new(filter.samples(code)) as _);
+        Self { all: code.profile().samples.iter(), filtered, columns }
+    }
+}
+
+impl Iterator for Selected<'_> {
+    type Item = (usize, Sample);
+
+    /// It must be inlined, as [`SampleIter`] is.
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            let sample = match &mut self.filtered {
+                Some(filtered) => filtered.next()?,
+                None => self.all.next()?,
+            };
+            if let Some(column) = self.columns[sample.event] {
+                return Some((column, sample));
+            }
+        }
     }
 }
 

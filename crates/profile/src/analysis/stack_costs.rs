@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::cost::CostTable;
 use super::{Cost, Selection};
+use crate::batches::{batches, prefetch};
 use crate::{StackId, ThreadId};
 
 /// A row for each distinct thread and stack, in the order of their first samples.
@@ -19,23 +20,29 @@ impl StackCosts {
         let mut firsts = vec![(0_u32, 0_u32); selection.stacks().len()];
         let mut others = FxHashMap::default();
         let mut keys = Vec::with_capacity(firsts.len());
-        let cells = selection.samples().map(|(column, sample)| {
-            let mut add_row = || {
-                keys.push((sample.thread, sample.stack));
-                keys.len() as u32
-            };
-            let row = match &mut firsts[selection.rank(sample.stack)] {
-                first @ (_, 0) => {
-                    *first = (sample.thread.raw(), add_row());
-                    first.1
-                }
-                &mut (thread, row) if thread == sample.thread.raw() => row,
-                _ => *others.entry((sample.thread, sample.stack)).or_insert_with(add_row),
-            };
-            (row as usize - 1, column, Cost::from(&sample))
+        let mut costs = CostTable::zero(selection.events().len(), firsts.len());
+        let samples = selection.samples().map(|(column, it)| {
+            (selection.rank(it.stack), (it.thread, it.stack), column, Cost::from(&it))
         });
-        let mut costs = CostTable::zero(selection.events().len(), selection.stacks().len());
-        costs.add_all(cells);
+        for batch in batches(samples) {
+            prefetch(batch.iter().map(|&(rank, ..)| firsts[rank]));
+            let cells = batch.into_iter().map(|(rank, key @ (thread, _), column, cost)| {
+                let mut add_row = || {
+                    keys.push(key);
+                    keys.len() as u32
+                };
+                let row = match &mut firsts[rank] {
+                    first @ (_, 0) => {
+                        *first = (thread.raw(), add_row());
+                        first.1
+                    }
+                    &mut (first, row) if first == thread.raw() => row,
+                    _ => *others.entry(key).or_insert_with(add_row),
+                };
+                (row as usize - 1, column, cost)
+            });
+            costs.add_batch(&Vec::from_iter(cells));
+        }
         Self { keys, costs }
     }
 

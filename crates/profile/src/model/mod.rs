@@ -30,7 +30,7 @@ pub use names::{Function, Location, Names, Reuse, TailCalls, Twin};
 pub use parts::{Action, PartBoundary, Scope};
 pub use record::{Record, Undefined};
 pub use run::*;
-pub use samples::Samples;
+pub use samples::{SampleIter, Samples};
 pub use stacks::{Root, Stack, StackInterner, Stacks, Truncation};
 pub use waits::{Wait, WaitKind, Waker};
 pub use wall_clock::{RUNNING, WAITING, WALL_CLOCK};

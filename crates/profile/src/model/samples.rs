@@ -74,8 +74,8 @@ impl Samples {
         }
     }
 
-    pub fn iter(&self) -> Iter<'_> {
-        Iter { samples: self, next: 0 }
+    pub fn iter(&self) -> SampleIter<'_> {
+        SampleIter { samples: self, next: 0 }
     }
 
     #[inline]
@@ -154,20 +154,21 @@ impl fmt::Debug for Samples {
 
 impl<'a> IntoIterator for &'a Samples {
     type Item = Sample;
-    type IntoIter = Iter<'a>;
+    type IntoIter = SampleIter<'a>;
 
-    fn into_iter(self) -> Iter<'a> {
+    fn into_iter(self) -> SampleIter<'a> {
         self.iter()
     }
 }
 
+/// Unpacks [`Samples`] in order.
 #[derive(Clone)]
-pub struct Iter<'a> {
+pub struct SampleIter<'a> {
     samples: &'a Samples,
     next: usize,
 }
 
-impl Iterator for Iter<'_> {
+impl Iterator for SampleIter<'_> {
     type Item = Sample;
 
     /// Once it is inlined, the fields that a caller has no use for are not unpacked.

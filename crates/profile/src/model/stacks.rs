@@ -92,6 +92,14 @@ impl Stacks {
         std::iter::successors(self.get(id), |stack| self.get(stack.parent)).map(|stack| stack.frame)
     }
 
+    /// The stacks of a [batch](crate::batches), and their callers, are in the cache afterwards.
+    pub fn prefetch(&self, batch: impl Iterator<Item = StackId>) {
+        let mut level = Vec::from_iter(batch);
+        while !level.is_empty() {
+            level.retain_mut(|id| self.get(*id).map(|stack| *id = stack.parent).is_some());
+        }
+    }
+
     /// Every stack that has frames, callers first.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (StackId, Stack)> {
         let rows = self.rows.iter().enumerate();

@@ -22,6 +22,7 @@ use rprof_profile::Unwinding;
 use rprof_profile::analysis::{
     Costs, Direction, Filter, FlatProfile, FlatRow, Overview, Selection, SortKey, Weighting,
 };
+use rprof_profile::parallel::join;
 use rprof_text::source::SourceLocator;
 use rustc_hash::FxHashSet;
 
@@ -101,7 +102,18 @@ const TOP_OTHERS: usize = 5;
 const TOP_SORTED: usize = 40;
 
 pub fn write(out: &mut impl Write, selection: &Selection, options: &Options) -> io::Result<()> {
-    header::write(out, selection, options)?;
+    // The header reads all samples for its warnings.
+    let header = || {
+        let mut text = Vec::new();
+        header::write(&mut text, selection, options).map(|()| text)
+    };
+    let (mut body, samples) = (Vec::new(), selection.code().profile().samples.len());
+    let (written, header) = join(samples, || write_body(&mut body, selection, options), header);
+    written?;
+    out.write_all(&[header?, body].concat())
+}
+
+fn write_body(out: &mut impl Write, selection: &Selection, options: &Options) -> io::Result<()> {
     let profile = selection.code().profile();
     if selection.is_empty() && profile.graph.is_some() {
         return writeln!(out, "\nThe file holds no costs.");

@@ -11,6 +11,7 @@ use clap::builder::BoolishValueParser;
 use rprof_convert::{dot, firefox, flamegraph, folded, html, pprof};
 use rprof_profile::Profile;
 use rprof_profile::analysis::{Code, Selection, plain};
+use rprof_profile::parallel::join;
 use rprof_text::numbers::counted;
 
 use super::output::{self, Output};
@@ -151,17 +152,19 @@ impl Args {
 
     fn select<'a>(&self, code: &'a Code) -> Result<Selection<'a>> {
         let Format { html, flamegraph, callgrind, dot, pprof, .. } = self.format;
-        let selection = if html || callgrind || pprof {
-            self.filter.select(code)?
-        } else {
-            self.filter.select_one_event(code)?
+        let select = || match html || callgrind || pprof {
+            true => self.filter.select(code),
+            false => self.filter.select_one_event(code),
         };
+        let warnings = || rprof_text::quality::warnings(code.profile());
+        let (selection, warnings) = join(code.profile().samples.len(), select, warnings);
+        let selection = selection?;
         // The pictures say so themselves.
         let needs_stacks = !(callgrind || dot) || selection.is_estimated();
         if code.profile().graph.is_some() && needs_stacks && !(html || flamegraph) {
             warn("a Callgrind file has no stacks, so these costs are estimated from its calls");
         }
-        rprof_text::quality::warnings(code.profile()).iter().for_each(warn);
+        warnings.iter().for_each(warn);
         Ok(selection)
     }
 

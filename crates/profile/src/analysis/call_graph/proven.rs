@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::analysis::StackTree;
 use crate::analysis::stack_tree::TOP;
+use crate::batches::batches;
 use crate::{Root, Sample, StackId, Stacks};
 
 /// What a thread's own stack has in its second frame, where a fiber's has the program's code.
@@ -23,12 +24,14 @@ pub fn calls(stacks: &StackTree, samples: impl Iterator<Item = Sample>) -> Vec<u
         return Vec::new();
     }
     let mut rows = RowFinder::new(stacks);
-    let mut calls = vec![0; rows.has_own_root.len()];
+    let has_own_root = std::mem::take(&mut rows.has_own_root);
+    let mut calls = vec![0; has_own_root.len()];
     let mut latest: FxHashMap<(u32, u32), (u64, u32)> = FxHashMap::default();
-    for sample in samples {
-        let row = rows.of(sample.stack);
+    let mut find = |sample: Sample| (sample, rows.of(sample.stack));
+    let found = batches(samples).flat_map(|it| Vec::from_iter(it.into_iter().map(&mut find)));
+    for (sample, row) in found {
         // A fiber is left without returning, and may go on in another thread.
-        if !rows.has_own_root[row as usize] {
+        if !has_own_root[row as usize] {
             continue;
         }
         let thread = &profile.threads[sample.thread];
@@ -70,7 +73,8 @@ struct RowFinder<'t> {
     stacks: &'t StackTree<'t>,
     /// By parent and first site. An only child, as most are, is not here.
     children: FxHashMap<(u32, u32), u32>,
-    by_stack: FxHashMap<StackId, u32>,
+    /// One more than the row of each stack that was found, or 0.
+    by_stack: Vec<u32>,
     /// For each row but [`TOP`], whether it was found.
     is_whole: Vec<bool>,
     /// For each row, whether it is on the stack that its thread was started with.
@@ -99,8 +103,9 @@ impl<'t> RowFinder<'t> {
                 has_own_root[parent as usize]
             });
         }
+        let by_stack = vec![0; code.profile().stacks.id_count()];
         let is_whole = vec![false; has_own_root.len()];
-        RowFinder { stacks, children, by_stack: FxHashMap::default(), is_whole, has_own_root }
+        RowFinder { stacks, children, by_stack, is_whole, has_own_root }
     }
 
     fn child(&self, parent: u32, site: u32) -> Option<u32> {
@@ -117,16 +122,16 @@ impl<'t> RowFinder<'t> {
         let code = self.stacks.code();
         let (mut unknown, mut next) = (Vec::new(), stack);
         while next.index() >= Stacks::ROOTS
-            && !self.by_stack.contains_key(&next)
+            && self.by_stack[next.index()] == 0
             && let Some(entry) = code.profile().stacks.get(next)
         {
             unknown.push((next, entry.frame));
             next = entry.parent;
         }
-        let mut row = self.by_stack.get(&next).copied().unwrap_or(TOP);
+        let mut row = self.by_stack[next.index()].saturating_sub(1);
         for (stack, frame) in unknown.into_iter().rev() {
             row = self.child(row, code.sites_of(frame).start).unwrap_or(row);
-            self.by_stack.insert(stack, row);
+            self.by_stack[stack.index()] = row + 1;
             self.is_whole[row as usize] = row != TOP;
         }
         row

@@ -87,7 +87,9 @@ impl Codec {
             Kind::Libraries => Record::Libraries(from_json(payload)?),
             Kind::Stacks => {
                 let [stacks @ .., a, b, c] = Cursor::split::<8>(payload)?;
-                let (stacks, neighbours) = self.stacks.decode(stacks)?;
+                // Each new frame has a byte or more in the first of its columns.
+                let most_frames = self.frames.frames.len() + a.0.len();
+                let (stacks, neighbours) = self.stacks.decode(stacks, most_frames)?;
                 let frames = self.frames.decode([a, b, c], &neighbours)?;
                 self.leaves.extend(&stacks, &self.frames.frames);
                 return Ok(vec![Record::Frames(frames), Record::Stacks(stacks)]);

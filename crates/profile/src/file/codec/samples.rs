@@ -186,7 +186,7 @@ pub fn decode(payload: &[u8], leaves: Option<&Leaves>) -> Result<Vec<Sample>, Ma
         series.note(&sample);
         samples.push(sample);
     }
-    // In a loop that does nothing else, the CPU waits for many cache misses at once.
+    // The lookups get a loop of their own: see `batches`.
     let Some(leaves) = leaves else { return Ok(samples) };
     let mut start = 0;
     for end in spelled.into_iter().chain([samples.len()]) {

@@ -1,11 +1,11 @@
 //! Stacks. New ones come in runs, each the parent of the next. A call site leads to few other
 //! frames, so a frame is stored as its place among those that have followed its caller before.
 
-use std::hint::black_box;
-
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::frames::Neighbours;
+use crate::batches::{BATCH, prefetch};
 use crate::file::Malformed;
 use crate::file::bit_packed::{BitPacked, BitPackedCursor};
 use crate::file::columns::{Column, Cursor, narrow};
@@ -18,8 +18,7 @@ const SPELLED_OUT: u64 = 1;
 /// This and higher codes count through the frames that have followed the caller.
 const FIRST_FOLLOWER: u64 = 2;
 
-/// The parents of so many stacks are brought into the cache together.
-const READ_AHEAD: usize = 256;
+const UNDEFINED_FRAME: Malformed = Malformed("a stack has an undefined frame");
 
 /// A frame, or `None` for a root.
 type Caller = Option<FrameId>;
@@ -32,8 +31,8 @@ pub struct History {
     /// The writer's view of followers: their number and the last by caller, and the place of each.
     last_followers: FxHashMap<Caller, (u64, Option<FrameId>)>,
     follower_places: FxHashMap<(Caller, FrameId), u64>,
-    /// The reader's view.
-    followers: FxHashMap<Caller, Vec<FrameId>>,
+    /// The reader's view: those of the roots, and then those of each frame.
+    followers: Vec<SmallVec<[FrameId; 4]>>,
 }
 
 impl History {
@@ -69,11 +68,14 @@ impl History {
         ([codes, a, b, c, d], neighbours)
     }
 
+    /// There are at most so many `frames`, with those of this chunk.
     pub fn decode(
         &mut self,
         [mut codes, a, b, c, d]: [Cursor; 5],
+        frames: usize,
     ) -> Result<(Vec<Stack>, Neighbours), Malformed> {
         let (mut parents, mut spelled) = (BitPackedCursor::new(a, b), BitPackedCursor::new(c, d));
+        self.followers.resize_with(self.followers.len().max(1), SmallVec::new);
         let mut rows = Vec::new();
         while codes.has_more() {
             let (code, latest) = (codes.number()?, self.latest() + rows.len() as u64);
@@ -82,13 +84,14 @@ impl History {
         }
         let (mut stacks, mut neighbours) = (Vec::with_capacity(rows.len()), Neighbours::default());
         for (index, &(code, parent)) in rows.iter().enumerate() {
-            // In a loop that does nothing else, the CPU waits for many cache misses at once.
-            if index % READ_AHEAD == 0 {
-                let next = rows[index..].iter().take(READ_AHEAD);
-                next.for_each(|&(_, parent)| _ = black_box(self.frame_of(parent)));
+            if index % BATCH == 0 {
+                prefetch(
+                    rows[index..].iter().take(BATCH).map(|&(_, parent)| self.frame_of(parent)),
+                );
             }
             let caller = self.frame_of(parent);
-            let followers = self.followers.entry(caller).or_default();
+            let list = caller.map_or(0, |frame| frame.index() + 1);
+            let followers = &mut self.followers[list];
             let frame = match code >> 1 {
                 UNUSED_FRAME => {
                     let frame = FrameId::from_raw(narrow(self.unused_frame)?);
@@ -96,11 +99,17 @@ impl History {
                     frame
                 }
                 SPELLED_OUT => FrameId::from_raw(narrow(spelled.number()?)?),
-                code => *(followers.get((code - FIRST_FOLLOWER) as usize))
-                    .ok_or(Malformed("a stack has an undefined frame"))?,
+                code => {
+                    *(followers.get((code - FIRST_FOLLOWER) as usize)).ok_or(UNDEFINED_FRAME)?
+                }
             };
             if code >> 1 < FIRST_FOLLOWER {
                 followers.push(frame);
+                if frame.index() >= frames {
+                    return Err(UNDEFINED_FRAME);
+                }
+                self.followers
+                    .resize_with(self.followers.len().max(frame.index() + 2), SmallVec::new);
             }
             self.note(frame);
             stacks.push(Stack { parent, frame });
@@ -115,7 +124,7 @@ impl History {
 
     /// For the reader: the frame at such a place.
     pub fn follower(&self, caller: FrameId, place: u64) -> Option<FrameId> {
-        self.followers.get(&Some(caller))?.get(place as usize).copied()
+        self.followers.get(caller.index() + 1)?.get(place as usize).copied()
     }
 
     /// The id of the latest stack.
