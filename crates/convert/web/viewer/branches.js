@@ -52,7 +52,7 @@ export class Branch {
   static root(source, func) {
     const root = new Branch(source, func, null);
     for (const node of outermostNodesOf(source.costs.tree, func))
-      root.#add(node, source.costs.nodes.total[node]);
+      root.#add(node, source.costs.under[node]);
     return root;
   }
 
@@ -125,8 +125,7 @@ export class Branch {
   }
 
   #grow() {
-    const { tree, nodes } = this.source.costs;
-    const { own, total } = nodes;
+    const { tree, under } = this.source.costs;
     /** @type {Map<number, Branch>} */
     const found = new Map();
     /** @type {(node: number, flow: number) => void} */
@@ -146,9 +145,10 @@ export class Branch {
     if (!this.source.upward) {
       for (const node of this.#nodes) {
         for (let child = node + 1; child < tree.end[node]; child = tree.end[child])
-          reach(child, total[child]);
+          reach(child, under[child]);
       }
     } else if (this.func < 0) {
+      const { own } = this.source.costs;
       for (let node = 1; node < own.length; node++) reach(node, own[node]);
     } else {
       for (let index = 0; index < this.#nodes.length; index++)

@@ -71,8 +71,9 @@ function fill(input, column) {
   const { bytes } = input;
   let { offset } = input;
   for (let row = 0; row < column.length; row++) {
-    let value = 0;
-    for (let scale = 1, byte = 128; byte >= 128; scale *= 128) {
+    let byte = bytes[offset++];
+    let value = byte & 127;
+    for (let scale = 128; byte >= 128; scale *= 128) {
       byte = bytes[offset++];
       value += (byte & 127) * scale;
     }
@@ -96,6 +97,23 @@ function addUp({ slot, node }, tracks) {
   }
 }
 
+/**
+ * Replaces each row's node by its number among the sampled ones, and returns those. Most nodes are
+ * only callers, so costs by these numbers are far fewer.
+ * @type {(rows: Int32Array, nodes: number) => Int32Array}
+ */
+function numberStacks(rows, nodes) {
+  const isSampled = new Uint8Array(nodes);
+  for (let row = 0; row < rows.length; row++) isSampled[rows[row]] = 1;
+  const [numbers, leaves] = [new Int32Array(nodes), new Int32Array(Math.min(nodes, rows.length))];
+  let count = 0;
+  for (let node = 0; node < nodes; node++) {
+    if (isSampled[node]) leaves[(numbers[node] = count++)] = node;
+  }
+  for (let row = 0; row < rows.length; row++) rows[row] = numbers[rows[row]];
+  return leaves.subarray(0, count);
+}
+
 async function load() {
   const bytes = await unpack();
   const input = { bytes, offset: bytes.indexOf(10) + 1 };
@@ -104,16 +122,15 @@ async function load() {
   const integers = (/** @type {number} */ length) => fill(input, new Int32Array(length));
   const { nodes, rows } = data;
   const functions = Int32Array.from(data.places, ([func]) => func);
-  const all = growTree(integers(nodes), integers(nodes), functions);
-  const fold = () => foldTree(all, integers(nodes), integers(nodes), data.folds.outside);
+  const [rises, places, ...steps] = Array.from({ length: 6 }, () => integers(nodes));
+  const [slot, node] = [integers(rows), integers(rows)];
+  addUp({ slot, node }, data.tracks);
+  const all = growTree(rises, places, functions, numberStacks(node, nodes));
+  const fold = (/** @type {number} */ at) =>
+    foldTree(all, steps[at], steps[at + 1], data.folds.outside);
   /** As in the report, tables count inlined system code as its holder, and paths fold plumbing. */
-  const trees = { all, functions: fold(), paths: fold() };
-  const samples = {
-    slot: integers(rows),
-    node: integers(rows),
-    weight: fill(input, new Float64Array(rows)),
-  };
-  addUp(samples, data.tracks);
+  const trees = { all, functions: fold(0), paths: fold(2) };
+  const samples = { slot, stack: node, weight: fill(input, new Float64Array(rows)) };
   const callees = data.exact ? data.functions.keys() : data.counts.map(([key]) => key[3]);
   /** The functions whose calls were counted. */
   const counted = new Set(callees);

@@ -22,12 +22,12 @@ const NOTABLE_CALLEE = 0.25;
  * @param {boolean} ofProject Whether the tree's plumbing is folded, and a line has the cost of the
  *   system code that it calls.
  */
-export function hotLines({ tree, nodes: { own, total } }, ofProject) {
+export function hotLines({ tree, own, under }, ofProject) {
   /** What each place has of a line. @type {Map<number, HotLine>} */
   const parts = new Map();
   for (let node = 1; node < tree.size;) {
     const isCallee = ofProject && tree.parent[node] > 0 && data.functions[tree.func[node]].system;
-    const cost = isCallee ? total[node] : own[node];
+    const cost = isCallee ? under[node] : own[node];
     if (cost > 0) {
       const place = tree.place[isCallee ? tree.parent[node] : node];
       const part = parts.get(place) ?? emptyLine(place, ofProject);
@@ -35,7 +35,7 @@ export function hotLines({ tree, nodes: { own, total } }, ofProject) {
       part.cost += cost;
       if (isCallee) part.callees.push(node);
     }
-    node = isCallee || total[node] === 0 ? tree.end[node] : node + 1;
+    node = isCallee || under[node] === 0 ? tree.end[node] : node + 1;
   }
   /** @type {Map<string | number, HotLine>} */
   const lines = new Map();
@@ -62,14 +62,14 @@ function emptyLine(place, ofProject) {
  * before.
  * @type {(costs: Costs, line: HotLine) => { func: number, cost: number }[]}
  */
-export function spentOn({ tree, nodes: { total } }, line) {
+export function spentOn({ tree, under }, line) {
   /** @type {ReturnType<typeof spentOn>} */
   const path = [];
   for (let nodes = line.callees; nodes.length > 0;) {
     /** @type {Map<number, number>} */
     const sums = new Map();
     for (const node of nodes)
-      sums.set(tree.func[node], (sums.get(tree.func[node]) ?? 0) + total[node]);
+      sums.set(tree.func[node], (sums.get(tree.func[node]) ?? 0) + under[node]);
     const [func, cost] = [...sums].reduce((most, call) => (call[1] > most[1] ? call : most));
     const above = path.at(-1)?.cost;
     if (above === undefined ? cost < NOTABLE_CALLEE * line.cost : cost <= above / 2) break;

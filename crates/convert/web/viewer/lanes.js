@@ -39,7 +39,7 @@ export const lanes = derived(
 /**
  * Gives the cost of some tracks in bins of `size` slots. Each thread's is added up once, as it comes
  * into view.
- * @param {() => Uint8Array | null} marks The nodes that count, or none for all.
+ * @param {() => Uint8Array | null} marks The stacks that count, or none for all.
  */
 function histograms(marks) {
   const known = derived(
@@ -59,14 +59,18 @@ function histograms(marks) {
 
 /** @type {(tracks: Track[], size: number, marks: Uint8Array | null) => Bins} */
 function addUp(tracks, size, marks) {
-  const { slot, node, weight } = samples;
+  const { slot, stack, weight } = samples;
   const count = Math.ceil(data.axis.slots / size);
   const bins = { running: new Float64Array(count), waiting: new Float64Array(count) };
   for (const track of tracks) {
     const [costs, { start, end, scale }] = [bins[kindOf(track)], track];
-    for (let row = start; row < end; row++) {
-      if (!marks || marks[node[row]])
-        costs[Math.floor(slot[row] / size)] += weight[row] * (scale ?? 1);
+    for (let row = start; row < end;) {
+      const bin = Math.floor(slot[row] / size);
+      let cost = 0;
+      for (const next = (bin + 1) * size; row < end && slot[row] < next; row++) {
+        cost += marks ? weight[row] * marks[stack[row]] : weight[row];
+      }
+      costs[bin] += cost * (scale ?? 1);
     }
   }
   return bins;

@@ -113,7 +113,7 @@ function matchedShare() {
   if (!found || !marks) return "";
   const totals = unfoldedCosts().total.filter((total, func) => found[func] && total > 0);
   if (data.exact && totals.length <= 1) return percent(totals[0] ?? 0);
-  const cost = totals.reduce((a, b) => Math.max(a, b), unfoldedCosts().sumWithin(marks));
+  const cost = totals.reduce((a, b) => Math.max(a, b), unfoldedCosts().within(marks).whole);
   return `${data.estimated ? "~" : ""}${percent(cost)}`;
 }
 

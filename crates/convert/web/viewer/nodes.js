@@ -48,11 +48,11 @@ export function nodesCalledBy(tree, func) {
 }
 
 /**
- * Marks the nodes whose stacks have one of some functions.
+ * Marks the sampled stacks that have one of some functions.
  * @type {(tree: Tree, functions: number[]) => Uint8Array}
  */
 export function stacksWith(tree, functions) {
-  const [marks, { end }] = [new Uint8Array(tree.size), tree];
+  const [marks, { end, leaves }] = [new Uint8Array(tree.size), tree];
   for (const func of functions) {
     for (const node of nodesOf(tree, func)) {
       // What is marked already is a whole subtree.
@@ -62,5 +62,7 @@ export function stacksWith(tree, functions) {
       }
     }
   }
-  return marks;
+  const marked = new Uint8Array(leaves.length);
+  for (let stack = 0; stack < leaves.length; stack++) marked[stack] = marks[leaves[stack]];
+  return marked;
 }

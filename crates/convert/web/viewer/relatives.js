@@ -41,7 +41,7 @@ export function relatives(costs, subject, side, indirect) {
 function sampled(costs, subject, side, indirect) {
   const { tree } = costs;
   const { size, parent, func } = tree;
-  const { total } = costs.nodes;
+  const { under } = costs;
   const sums = new Sums(tree, data.functions.length);
   const nearest = new Int32Array(data.functions.length).fill(size);
   /** @type {(relative: number, node: number, cost: number, distance: number) => void} */
@@ -51,14 +51,14 @@ function sampled(costs, subject, side, indirect) {
     nearest[relative] = Math.min(nearest[relative], distance);
   };
   if (indirect) {
-    const { distances, shared } = (side === "callers" ? above : below)(tree, total, subject);
+    const { distances, shared } = (side === "callers" ? above : below)(tree, under, subject);
     for (let node = 1; node < size; node++) {
       if (distances[node] > 0) add(func[node], node, shared[node], distances[node]);
     }
   } else if (side === "callers") {
-    for (const node of nodesOf(tree, subject)) add(func[parent[node]], node, total[node], 1);
+    for (const node of nodesOf(tree, subject)) add(func[parent[node]], node, under[node], 1);
   } else {
-    for (const node of nodesCalledBy(tree, subject)) add(func[node], node, total[node], 1);
+    for (const node of nodesCalledBy(tree, subject)) add(func[node], node, under[node], 1);
   }
   const all = Array.from(sums.costs, (cost, func) => ({ func, cost, distance: nearest[func] }));
   return all.filter(({ cost }) => cost > 0);
@@ -67,29 +67,29 @@ function sampled(costs, subject, side, indirect) {
 /**
  * For each node under the subject, how far it is, and the cost that the two share.
  * @param {Tree} tree
- * @param {Float64Array} total
+ * @param {Float64Array} under
  * @param {number} subject
  */
-function below(tree, total, subject) {
+function below(tree, under, subject) {
   const distances = new Int32Array(tree.size);
   for (let node = 1; node < tree.size; node++) {
     const caller = tree.parent[node];
     distances[node] =
       tree.func[caller] === subject ? 1 : distances[caller] && distances[caller] + 1;
   }
-  return { distances, shared: total };
+  return { distances, shared: under };
 }
 
 /**
  * The same for each node over it.
  * @type {typeof below}
  */
-function above(tree, total, subject) {
+function above(tree, under, subject) {
   const distances = new Int32Array(tree.size);
   const shared = new Float64Array(tree.size);
   for (let node = tree.size - 1; node > 0; node--) {
     const isSubject = tree.func[node] === subject;
-    const cost = isSubject ? total[node] : shared[node];
+    const cost = isSubject ? under[node] : shared[node];
     if (cost === 0) continue;
     const caller = tree.parent[node];
     shared[caller] += cost;
@@ -106,7 +106,7 @@ function above(tree, total, subject) {
  * @param {Costs} costs
  * @param {number} subject
  */
-export function linesOf({ tree, nodes: { own, total }, column }, subject) {
+export function linesOf({ tree, own, under, column }, subject) {
   /** @type {Map<number | null, Map<number, Line>>} */
   const files = new Map();
   /** @type {(file: number | null, number: number) => Line} */
@@ -123,18 +123,18 @@ export function linesOf({ tree, nodes: { own, total }, column }, subject) {
   /** @type {(line: Line, callee: number, cost: number) => void} */
   const call = (line, callee, cost) => line.calls.set(callee, (line.calls.get(callee) ?? 0) + cost);
 
-  for (const node of nodesOf(tree, subject).filter((node) => total[node] > 0)) {
+  for (const node of nodesOf(tree, subject).filter((node) => under[node] > 0)) {
     const [, file, number] = data.places[tree.place[node]];
     const line = lineAt(file, number);
     line.self += own[node];
     if (data.exact) line.total += own[node];
-    else if (isNew(`${file}:${number}`, node)) line.total += total[node];
+    else if (isNew(`${file}:${number}`, node)) line.total += under[node];
   }
   for (const node of data.exact ? [] : nodesCalledBy(tree, subject)) {
     const [, file, number] = data.places[tree.place[tree.parent[node]]];
     const callee = tree.func[node];
-    if (total[node] > 0 && isNew(`${file}:${number}>${callee}`, node))
-      call(lineAt(file, number), callee, total[node]);
+    if (under[node] > 0 && isNew(`${file}:${number}>${callee}`, node))
+      call(lineAt(file, number), callee, under[node]);
   }
   for (const { caller, callee, file, line, costs } of data.exact?.calls ?? []) {
     if (caller !== subject || costs[column] === 0) continue;

@@ -190,7 +190,7 @@ export const matches = derived(
   },
 );
 
-/** The nodes of the unfolded tree whose stacks have a match, or else the selected function. */
+/** The stacks that have a match, or else the selected function. */
 export const marked = derived(
   () => [matches() ?? state.selected],
   () => {

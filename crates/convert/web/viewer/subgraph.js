@@ -21,17 +21,17 @@ const [LEAST_NODE, LEAST_EDGE] = [0.005, 0.02];
  * What each function does not just hand on to one callee: its own work, and its other branches.
  * @param {Costs} costs
  */
-function interest({ tree, nodes: { total } }) {
+function interest({ tree, under }) {
   const calls = new Map();
   const [count, { size, parent, end, func }] = [data.functions.length, tree];
   const [scores, largest] = [new Float64Array(count), new Float64Array(count)];
-  for (let node = 1; node < size; node = total[node] > 0 ? node + 1 : end[node]) {
-    scores[func[node]] += total[node];
+  for (let node = 1; node < size; node = under[node] > 0 ? node + 1 : end[node]) {
+    scores[func[node]] += under[node];
     const caller = func[parent[node]];
     // Smaller calls decide nothing, and they are nearly all.
-    if (caller < 0 || total[node] < total[0] * 1e-5) continue;
+    if (caller < 0 || under[node] < under[0] * 1e-5) continue;
     const key = caller * count + func[node];
-    calls.set(key, (calls.get(key) ?? 0) + total[node]);
+    calls.set(key, (calls.get(key) ?? 0) + under[node]);
     largest[caller] = Math.max(largest[caller], calls.get(key));
   }
   return scores.map((score, func) => score - largest[func]);
@@ -43,17 +43,17 @@ function interest({ tree, nodes: { total } }) {
  * @param {number[]} functions
  * @returns {Edge[]}
  */
-function edgesBetween({ tree, nodes: { total } }, functions) {
+function edgesBetween({ tree, under }, functions) {
   const [count, { size, parent, end, func }] = [functions.length, tree];
   const places = new Int8Array(data.functions.length).fill(-1);
   functions.forEach((func, place) => (places[func] = place));
   const nearest = new Int8Array(size).fill(-1);
   const [sums, indirect] = [new Sums(tree, count ** 2), new Set()];
-  for (let node = 1; node < size; node = total[node] > 0 ? node + 1 : end[node]) {
+  for (let node = 1; node < size; node = under[node] > 0 ? node + 1 : end[node]) {
     const [from, to] = [nearest[parent[node]], places[func[node]]];
     nearest[node] = to < 0 ? from : to;
-    if (from < 0 || to < 0 || from === to || total[node] === 0) continue;
-    sums.add(from * count + to, node, total[node]);
+    if (from < 0 || to < 0 || from === to || under[node] === 0) continue;
+    sums.add(from * count + to, node, under[node]);
     if (func[parent[node]] !== functions[from]) indirect.add(from * count + to);
   }
   const all = Array.from(sums.costs, (cost, key) => {
