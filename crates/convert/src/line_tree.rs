@@ -1,7 +1,7 @@
 //! Stacks by line of source, for the viewers that add up samples by themselves.
 
 use rprof_profile::analysis::{Code, PseudoFrame, Selection, Site, SourceLine, SymbolId};
-use rprof_profile::batches::batches;
+use rprof_profile::batches::{batches, prefetch};
 use rprof_profile::{FrameId, IndexVec, Root, StackId, Stacks};
 use rustc_hash::FxHashMap;
 
@@ -57,13 +57,19 @@ impl LineTree {
         }
         let mut frames =
             IndexVec::<FrameId, Option<Vec<u32>>>::from_vec(vec![None; profile.frames.len()]);
-        for (id, stack) in profile.stacks.iter().filter(|&(id, _)| needed[id]) {
-            let places = frames[stack.frame].get_or_insert_with(|| {
-                let sites = (0..).zip(shown_sites(code, stack.frame));
-                sites.map(|(depth, site)| builder.place(site, depth)).collect()
-            });
-            let call = |parent, &place: &u32| builder.node(Node { parent, place });
-            ends[id] = places.iter().fold(ends[stack.parent], call);
+        for batch in batches(profile.stacks.iter().filter(|&(id, _)| needed[id])) {
+            let parents =
+                Vec::from_iter(batch.iter().map(|(_, stack)| ends[stack.parent] as usize));
+            let children = Vec::from_iter(parents.iter().map(|&it| builder.first_children[it]));
+            prefetch(children.iter().map(|&child| builder.nodes[child as usize]));
+            for (id, stack) in batch {
+                let places = frames[stack.frame].get_or_insert_with(|| {
+                    let sites = (0..).zip(shown_sites(code, stack.frame));
+                    sites.map(|(depth, site)| builder.place(site, depth)).collect()
+                });
+                let call = |parent, &place: &u32| builder.node(Node { parent, place });
+                ends[id] = places.iter().fold(ends[stack.parent], call);
+            }
         }
         let stand_ins = selected.iter().filter_map(|&id| {
             let unknown = (id.index() < Stacks::ROOTS).then_some(PseudoFrame::Unknown);

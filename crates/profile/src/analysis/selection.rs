@@ -11,7 +11,7 @@ use super::counted_call::CountedCall;
 use super::stack_tree::{Builder, Sorted};
 use super::timespan::{self, Timespans};
 use super::{Code, Cost, Costs, Cycles, Filter, Pattern, StackCosts, StackTree};
-use crate::batches::batches;
+use crate::batches::{batches, prefetch};
 use crate::parallel::join;
 use crate::{EventId, IndexVec, Sample, SampleIter, StackId, Thread, ThreadId};
 
@@ -192,8 +192,13 @@ impl<'a> Selection<'a> {
     ) -> StackTree<'a> {
         self.tree_with(&vec![self.events[column]; width], || {
             let mut costs = CostTable::zero(width, self.stacks.len());
-            for (_, sample) in self.samples().filter(|&(its_column, _)| its_column == column) {
-                cost::add(costs.row_mut(self.rank(sample.stack)), figures(&sample));
+            for batch in batches(self.samples().filter(|&(its_column, _)| its_column == column)) {
+                prefetch(
+                    batch.iter().map(|(_, sample)| costs[self.rank(sample.stack)].first().copied()),
+                );
+                for (_, sample) in batch {
+                    cost::add(costs.row_mut(self.rank(sample.stack)), figures(&sample));
+                }
             }
             costs
         })

@@ -1,4 +1,4 @@
-//! The list of samples. Neighbours differ in few bits, so it takes a fifth of the memory of a `Vec`.
+//! The list of samples. Neighbours differ in few bytes, so it takes a fraction of the memory of a `Vec`.
 
 use std::array;
 use std::fmt;
@@ -11,41 +11,39 @@ const BLOCK: usize = 1024;
 /// A file has times in whole microseconds, so the digits below get a field of their own.
 const MICROSECOND: u64 = 1000;
 
-/// A sample as numbers, of at most 250 bits together. Only the first can have more than 57, so each
-/// is within the eight bytes from where it starts.
-type Fields = [u64; 9];
+/// A sample as numbers, of which only the low bytes tend to vary.
+type Fields = [u64; 7];
 
-/// The bytes that the fields of a sample may be read from.
-const WINDOW: usize = 256 / 8 + 8;
+/// Eight bytes at any offset that a `u8` can hold, so that a field needs no check of its bounds.
+const WINDOW: usize = u8::MAX as usize + 8;
 
+/// The time counts from `start`.
 #[inline]
-fn to_fields(sample: &Sample) -> Fields {
+fn to_fields(sample: &Sample, start: u64) -> Fields {
+    let Sample { time, weight, count, stack, thread, event, parallelism, is_wait } = *sample;
     [
-        sample.weight,
-        sample.time / MICROSECOND,
-        sample.time % MICROSECOND,
-        sample.count.into(),
-        sample.stack.raw().into(),
-        sample.thread.raw().into(),
-        sample.event.raw().into(),
-        sample.parallelism.into(),
-        sample.is_wait.into(),
+        (time - start) / MICROSECOND,
+        (time - start) % MICROSECOND,
+        weight,
+        count.into(),
+        stack.raw().into(),
+        thread.raw().into(),
+        u64::from(event.raw()) << 9 | u64::from(is_wait) << 8 | u64::from(parallelism),
     ]
 }
 
 #[inline]
-fn from_fields(fields: Fields) -> Sample {
-    let [weight, microseconds, nanoseconds, count, stack, thread, event, parallelism, is_wait] =
-        fields;
+fn from_fields(fields: Fields, start: u64) -> Sample {
+    let [microseconds, nanoseconds, weight, count, stack, thread, rest] = fields;
     Sample {
-        time: microseconds * MICROSECOND + nanoseconds,
+        time: start + microseconds * MICROSECOND + nanoseconds,
         weight,
         count: count as u32,
         stack: StackId::from_raw(stack as u32),
         thread: ThreadId::from_raw(thread as u32),
-        event: EventId::from_raw(event as u16),
-        parallelism: parallelism as u8,
-        is_wait: is_wait != 0,
+        event: EventId::from_raw((rest >> 9) as u16),
+        parallelism: rest as u8,
+        is_wait: rest >> 8 & 1 == 1,
     }
 }
 
@@ -95,7 +93,8 @@ impl Samples {
     pub fn update(&mut self, mut change: impl FnMut(&mut Sample)) {
         let mut unpacked = Vec::new();
         for block in &mut self.blocks {
-            unpacked.splice(.., (0..BLOCK).map(|index| block.get(index)));
+            unpacked.clear();
+            unpacked.extend((0..BLOCK).map(|index| block.get(index)));
             unpacked.iter_mut().for_each(&mut change);
             *block = Block::pack(&unpacked);
         }
@@ -179,13 +178,16 @@ impl Iterator for SampleIter<'_> {
     }
 }
 
-/// Each field is stored as its distance from the least in the block, in as many bits as that takes.
+/// Of each field it stores the low bytes, up to the last in which two of its samples differ.
 #[derive(Clone, PartialEq)]
 struct Block {
-    least: Fields,
-    masks: Fields,
-    /// The bit at which each field starts.
-    offsets: [u8; 9],
+    /// The earliest time.
+    start: u64,
+    /// The bits that all samples have, and those that only some have.
+    common: Fields,
+    varying: Fields,
+    /// The byte at which each field starts.
+    offsets: [u8; 7],
     /// The bytes of each sample.
     stride: usize,
     bytes: Box<[u8]>,
@@ -193,40 +195,37 @@ struct Block {
 
 impl Block {
     fn pack(samples: &[Sample]) -> Self {
-        let (mut least, mut most): (Fields, Fields) = ([u64::MAX; _], [0; _]);
-        for fields in samples.iter().map(to_fields) {
-            least = array::from_fn(|at| least[at].min(fields[at]));
-            most = array::from_fn(|at| most[at].max(fields[at]));
-        }
-        let widths: [u32; 9] = array::from_fn(|at| 64 - (most[at] - least[at]).leading_zeros());
-        let offsets = array::from_fn(|at| widths[..at].iter().sum::<u32>() as u8);
-        let stride = widths.iter().sum::<u32>().div_ceil(8) as usize;
-        let mut bytes = vec![0; samples.len() * stride + WINDOW].into_boxed_slice();
-        let varying = Vec::from_iter((0..widths.len()).filter(|&at| widths[at] > 0));
-        for (index, fields) in samples.iter().map(to_fields).enumerate() {
-            // Each store overwrites what follows, which is yet to be stored. Reading it back
-            // instead of keeping the unfinished byte would stall the CPU.
-            let mut unfinished = 0;
-            for &at in &varying {
-                let (byte, shift) = (usize::from(offsets[at] / 8), u32::from(offsets[at] % 8));
-                let word = unfinished | (fields[at] - least[at]) << shift;
-                bytes[index * stride + byte..][..8].copy_from_slice(&word.to_le_bytes());
-                unfinished = word.unbounded_shr((shift + widths[at]) / 8 * 8);
+        let start = samples.iter().map(|sample| sample.time).min().unwrap_or(0);
+        let (mut common, mut any): (Fields, Fields) = ([u64::MAX; _], [0; _]);
+        for fields in samples.iter().map(|sample| to_fields(sample, start)) {
+            for at in 0..fields.len() {
+                (common[at], any[at]) = (common[at] & fields[at], any[at] | fields[at]);
             }
         }
-        let masks = widths.map(|width| u64::MAX.unbounded_shr(64 - width));
-        Self { least, masks, offsets, stride, bytes }
+        let varying: Fields = array::from_fn(|at| common[at] ^ any[at]);
+        let widths = varying.map(|bits| 8 - bits.leading_zeros() as u8 / 8);
+        let offsets: [u8; 7] = array::from_fn(|at| widths[..at].iter().sum());
+        let stride = widths.iter().sum::<u8>().into();
+        let mut bytes = vec![0; samples.len() * stride + WINDOW].into_boxed_slice();
+        for (index, sample) in samples.iter().enumerate() {
+            let window = &mut bytes[index * stride..][..WINDOW];
+            // What a store writes past the end of its field is overwritten by the next.
+            for (field, offset) in to_fields(sample, start).into_iter().zip(offsets) {
+                window[offset.into()..][..8].copy_from_slice(&field.to_le_bytes());
+            }
+        }
+        Self { start, common, varying, offsets, stride, bytes }
     }
 
     #[inline(always)]
     fn get(&self, index: usize) -> Sample {
-        let window: &[u8; WINDOW] =
-            self.bytes[index * self.stride..].first_chunk().expect("it is padded");
-        from_fields(array::from_fn(|at| {
-            let (byte, shift) = (usize::from(self.offsets[at] / 8), self.offsets[at] % 8);
-            let word = u64::from_le_bytes(*window[byte..].first_chunk().expect("it is padded"));
-            self.least[at] + (word >> shift & self.masks[at])
-        }))
+        let window = &self.bytes[index * self.stride..][..WINDOW];
+        let mut fields = self.common;
+        for (at, field) in fields.iter_mut().enumerate() {
+            let word = window[self.offsets[at].into()..].first_chunk().expect("it is padded");
+            *field |= u64::from_le_bytes(*word) & self.varying[at];
+        }
+        from_fields(fields, self.start)
     }
 }
 

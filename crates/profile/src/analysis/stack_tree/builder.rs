@@ -1,11 +1,12 @@
 //! Makes the rows of trees from the stacks of a profile.
 
-use std::iter::once;
+use std::iter::{once, successors};
 
 use super::TOP;
 use super::draft::Draft;
 use super::shape::Ranges;
 use crate::analysis::{Code, PseudoFrame};
+use crate::batches::{BATCH, prefetch};
 use crate::{Root, StackId, Stacks};
 
 /// The ranges of sites are that of [`TOP`], those of these, and then those of the frames.
@@ -62,8 +63,23 @@ impl<'a> Builder<'a> {
     }
 
     fn fill(&mut self, mut draft: Draft, stacks: &[StackId]) -> Draft {
-        draft.ends = stacks.iter().map(|&stack| self.place(&mut draft, stack)).collect();
+        draft.ends.reserve_exact(stacks.len());
+        for batch in stacks.chunks(BATCH) {
+            let forks = Vec::from_iter(batch.iter().filter_map(|&stack| self.likely_fork(stack)));
+            prefetch(forks.iter().map(|id| self.rows[id.index()]));
+            for &stack in batch {
+                let row = self.place(&mut draft, stack);
+                draft.ends.push(row);
+            }
+        }
         draft
+    }
+
+    /// The first caller that may have a row. Those that were new with `stack` have the ids before it.
+    fn likely_fork(&self, stack: StackId) -> Option<StackId> {
+        const MOST_STEPS: usize = 32;
+        let callers = successors(self.caller(stack), |&id| self.caller(id));
+        callers.zip(1..=MOST_STEPS).find(|&(id, steps)| id + steps != stack).map(|(id, _)| id)
     }
 
     fn caller(&self, stack: StackId) -> Option<StackId> {
