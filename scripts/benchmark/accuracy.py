@@ -7,11 +7,10 @@ from collections import Counter
 from pathlib import Path
 from statistics import median
 
-from harness import ORDINARY_USER, prepare, print_table
-from profilers import PEERS, Profiler, rprof
-from programs import WORKLOADS
+from harness import ORDINARY_USER, ROOT, prepare, print_table
+from profilers import Profiler, rprof
 
-KNOWN = WORKLOADS.parents[2] / "tests/workloads/shares/known.c"
+KNOWN = ROOT / "tests/workloads/shares/known.c"
 
 
 CASES = {
@@ -50,14 +49,14 @@ def worst_error(profiler: Profiler, user: list[str], case: str, folder: Path) ->
     return 100 * max(map(abs, errors))
 
 
-def run(executable: str, run_count: int) -> None:
+def run(executable: str, peers: list[Profiler], run_count: int) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         folder.chmod(0o777)
         prepare(f"cc -O2 -g -pthread {KNOWN} -o known", folder)
         ours = rprof(str(shutil.copy(executable, folder / "rprof")))
         columns = {"rprof": (ours, []), "rprof, ordinary user": (ours, ORDINARY_USER)}
-        columns |= {peer.name: (peer, []) for peer in PEERS if shutil.which(peer.name)}
+        columns |= {peer.name: (peer, []) for peer in peers}
         rows = {}
         for title, case in CASES.items():
             errors = [

@@ -4,13 +4,17 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from programs import WORKLOADS
+WORKLOADS = Path(__file__).resolve().parent / "workloads"
+ROOT = WORKLOADS.parents[2]
 
-# Long enough for any profiler to attach. They are idle for the rest of it.
-ATTACH_SECONDS = 1.5
 ORDINARY_USER = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+
+# A recorder has attached once it has events, and has run for under a tenth of this time.
+QUIET_SECONDS = 0.1
 
 
 class Process:
@@ -22,7 +26,7 @@ class Process:
         self.child = subprocess.Popen(
             command,
             cwd=folder,
-            env=os.environ | home | {"W": str(WORKLOADS)},
+            env=os.environ | home,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -36,16 +40,52 @@ class Process:
             sys.exit(f"{' '.join(self.command)} failed with status {self.child.returncode}")
         return (usage.ru_utime + usage.ru_stime) * 1e3, usage.ru_maxrss / 1e3
 
+    def has_exited(self) -> bool:
+        return os.waitid(os.P_PID, self.child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
 
-def prepare(line: str, folder: Path) -> None:
-    Process(["sh", "-c", line], folder, at_home=False).finish()
+    def has_attached(self) -> bool:
+        folder = Path(f"/proc/{self.child.pid}")
+
+        def busy_seconds() -> float:
+            """Running, or waiting for a CPU."""
+            stats = (it.read_text().split() for it in folder.glob("task/*/schedstat"))
+            return sum(int(running) + int(waiting) for running, waiting, _ in stats) / 1e9
+
+        # Its threads and descriptors come and go.
+        with suppress(OSError):
+            has_events = any("perf_event" in os.readlink(it) for it in folder.glob("fd/*"))
+            before = busy_seconds()
+            time.sleep(QUIET_SECONDS)
+            return has_events and busy_seconds() - before < QUIET_SECONDS / 10
+        return False
 
 
-def attach(record: list[str], command: str, folder: Path) -> tuple[Process, Process]:
+class RefusedError(Exception):
+    """A recorder has failed to attach."""
+
+
+def shell(line: str, user: Sequence[str] = ()) -> list[str]:
+    return [*user, "sh", "-c", line]
+
+
+def prepare(line: str, folder: Path, user: Sequence[str] = ()) -> None:
+    Process(shell(line, user), folder, at_home=bool(user)).finish()
+
+
+def attach(
+    record: list[str], command: str, folder: Path, user: Sequence[str] = ()
+) -> tuple[Process, Process]:
     """The target and its recorder, as siblings, so that the CPU time of each is its own."""
-    target = Process(["sh", "-c", f"read _; exec {command}"], folder)
-    recorder = Process([*record, str(target.child.pid)], folder)
-    time.sleep(ATTACH_SECONDS)
+    target = Process(shell(f"read _; exec {command}", user), folder)
+    # Until then it is not the user's.
+    while Path(f"/proc/{target.child.pid}/comm").read_text() != "sh\n":
+        time.sleep(0.001)
+    recorder = Process([*user, *record, str(target.child.pid)], folder)
+    while not recorder.has_attached():
+        if recorder.has_exited():
+            target.child.kill()
+            target.child.wait()
+            raise RefusedError(f"{' '.join(record)} exited with status {recorder.child.wait()}")
     assert target.child.stdin
     target.child.stdin.close()
     return target, recorder

@@ -1,16 +1,17 @@
 """rprof beside perf and samply, on real programs."""
 
 import os
-import shutil
+import subprocess
 import sys
 import tempfile
 import time
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from statistics import median
 
-from harness import Process, attach, prepare, print_table
-from profilers import PEERS, Profiler, rprof
+from harness import Process, RefusedError, attach, prepare, print_table, shell
+from profilers import Profiler
 from programs import PROGRAMS, Program
 
 
@@ -31,15 +32,16 @@ COSTS = {
 }
 
 
-def measure(program: Program, profiler: Profiler, folder: Path, judge: bool) -> Result:
-    prepare(program.prepare, folder)
-    target, recorder = attach(profiler.record, program.command, folder)
-    Process(["sh", "-c", program.client], folder).finish()
+def measure(
+    program: Program, profiler: Profiler, folder: Path, user: list[str], judge: bool
+) -> Result:
+    target, recorder = attach(profiler.record, program.command, folder, user)
+    Process(shell(program.client, user), folder).finish()
     target.finish()
     stopped = time.perf_counter()
     usages = [recorder.finish()]
     if profiler.report:
-        usages.append(Process(profiler.report, folder).finish())
+        usages.append(Process([*user, *profiler.report], folder).finish())
     result = Result(
         cpu_ms=sum(cpu for cpu, _ in usages),
         answer_ms=(time.perf_counter() - stopped) * 1e3,
@@ -63,34 +65,51 @@ def whole_percent(profiler: Profiler, folder: Path) -> float:
 
 
 def print_results(names: list[str], results: dict[str, list[list[Result]]]) -> None:
+    """A profiler that has refused to record has no runs."""
     for field, title in COSTS.items():
         rows = {}
         for program, runs_by_profiler in results.items():
-            costs = [median(getattr(run, field) for run in runs) for runs in runs_by_profiler]
-            ratios = [f"{cost / costs[0]:,.1f}x" for cost in costs[1:]]
-            rows[program] = [f"{cost:,.0f}" for cost in costs] + ratios
+            costs = [
+                median(getattr(run, field) for run in runs) if runs else None
+                for runs in runs_by_profiler
+            ]
+            ratios = [f"{cost / costs[0]:,.1f}x" if cost and costs[0] else "" for cost in costs[1:]]
+            rows[program] = [f"{cost:,.0f}" if cost else "refuses" for cost in costs] + ratios
         print_table(title, names + [f"{peer} / rprof" for peer in names[1:]], rows)
     shares = {
-        program: [f"{runs[0].whole_percent:.1f}" for runs in runs_by_profiler]
-        for program, runs_by_profiler in results.items()
+        program: [f"{runs[0].whole_percent:.1f}" if runs else "refuses" for runs in by_profiler]
+        for program, by_profiler in results.items()
     }
     print_table("Whole stacks, %", names, shares)
 
 
-def compare(executable: str, chosen: list[str], run_count: int) -> None:
-    profilers = [rprof(executable), *(peer for peer in PEERS if shutil.which(peer.name))]
-    results: dict[str, list[list[Result]]] = {}
+def take_turns(
+    program: Program, profilers: list[Profiler], user: list[str], run_count: int
+) -> list[list[Result]]:
+    """So that a change in the machine's load hits all alike."""
+    results: list[list[Result]] = [[] for _ in profilers]
+    with tempfile.TemporaryDirectory() as name:
+        prepared = Path(name)
+        prepared.chmod(0o777)
+        prepare(program.prepare, prepared, user)
+        for run, (profiler, runs) in product(range(run_count), zip(profilers, results)):
+            print(f"{program.name} under {profiler.name}, run {run + 1}", file=sys.stderr)
+            with tempfile.TemporaryDirectory() as folder:
+                subprocess.run(["cp", "-aT", prepared, folder], check=True)
+                try:
+                    runs.append(measure(program, profiler, Path(folder), user, judge=run == 0))
+                except RefusedError as error:
+                    print(error, file=sys.stderr)
+    return results
+
+
+def compare(profilers: list[Profiler], chosen: list[str], user: list[str], run_count: int) -> None:
+    results = {}
     for program in PROGRAMS:
         if chosen and program.name not in chosen:
             continue
-        if not program.is_installed():
-            print(f"skipping {program.name}: {program.tool} is not installed", file=sys.stderr)
-            continue
-        results[program.name] = [[] for _ in profilers]
-        # They take turns, so that a change in the machine's load hits all alike.
-        for run in range(run_count):
-            for profiler, runs in zip(profilers, results[program.name]):
-                print(f"{program.name} under {profiler.name}, run {run + 1}", file=sys.stderr)
-                with tempfile.TemporaryDirectory() as folder:
-                    runs.append(measure(program, profiler, Path(folder), judge=run == 0))
+        if program.is_installed(user):
+            results[program.name] = take_turns(program, profilers, user, run_count)
+        else:
+            print(f"skipping {program.name}: {program.tool} is not to be had", file=sys.stderr)
     print_results([profiler.name for profiler in profilers], results)

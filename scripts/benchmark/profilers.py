@@ -51,7 +51,7 @@ def output_of(command: list[str]) -> str:
     return subprocess.run(command, check=True, capture_output=True, errors="replace").stdout
 
 
-def rprof(executable: str) -> Profiler:
+def rprof(executable: str, name: str = "rprof") -> Profiler:
     def stacks(file: Path) -> Stacks:
         folded = output_of([executable, "convert", "--folded", "-i", str(file), "-o", "-"])
         for line in folded.splitlines():
@@ -60,7 +60,7 @@ def rprof(executable: str) -> Profiler:
 
     record = [executable, "record", "-F", FREQUENCY, "-p"]
     return Profiler(
-        "rprof", record, [executable, "record"], [executable, "report"], "rprof.data", stacks
+        name, record, [executable, "record"], [executable, "report"], "rprof.data", stacks
     )
 
 

@@ -1,11 +1,12 @@
 """The programs that are profiled. None was built with profiling in mind."""
 
-import shutil
+import os
+import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-WORKLOADS = Path(__file__).resolve().parent / "workloads"
+from harness import ORDINARY_USER, ROOT, shell
 
 
 @dataclass(frozen=True)
@@ -16,11 +17,13 @@ class Program:
     tool: str
     command: str
     prepare: str = "true"
+    """Runs once. Each run gets a copy of what it made."""
     client: str = "true"
     """Runs beside the command, and is not profiled."""
 
-    def is_installed(self) -> bool:
-        return shutil.which(self.tool) is not None
+    def is_installed(self, user: Sequence[str]) -> bool:
+        found = shell(f'test -x "$(command -v {self.tool})"', user)
+        return subprocess.run(found, check=False).returncode == 0
 
 
 REDIS_CLIENT = """
@@ -29,10 +32,31 @@ REDIS_CLIENT = """
     redis-cli -s redis.sock shutdown nosave
 """
 
+# PostgreSQL refuses to run as root.
+NOT_ROOT = f"""$([ "$(id -u)" != 0 ] || echo {" ".join(ORDINARY_USER)})"""
+
+# With -C, each transaction gets a process of its own.
+POSTGRES_CLIENT = """
+    export PGHOST=$PWD PGUSER=postgres
+    until pg_isready; do sleep 0.05; done
+    pgbench -i -s 2 && pgbench -c 8 -t 300 && pgbench -c 4 -t 25 -C
+    kill -INT "$(head -1 db/postmaster.pid)"
+"""
+
+# The benchmark's own interpreter may be out of an ordinary user's reach.
+PYTHON = f'"$(test -x {sys.executable} && echo {sys.executable} || echo python3)"'
+
+CARGO_BUILD = (
+    f"env HOME={os.environ['HOME']} cargo build --offline --target-dir built"
+    f" --manifest-path {ROOT}/Cargo.toml"
+)
+SMALL_CRATES = "crc32fast crossbeam-channel humantime leb128 log memmap2 rustc-demangle self_cell"
+
 PROGRAMS = [
-    Program("CPython", sys.executable, f"{sys.executable} $W/interpreter.py"),
+    Program("CPython", PYTHON, f"{PYTHON} $W/interpreter.py"),
     Program("sqlite3", "sqlite3", "sqlite3 :memory: < $W/queries.sql"),
     Program("g++", "g++", "g++ -O2 -c $W/templates.cpp"),
+    Program("clang", "clang++", "clang++ -O2 -c $W/templates.cpp"),
     Program(
         "rustc",
         "rustc",
@@ -45,6 +69,15 @@ PROGRAMS = [
         "redis-server --port 0 --unixsocket redis.sock --save ''",
         client=REDIS_CLIENT,
     ),
+    Program(
+        "PostgreSQL",
+        "initdb",
+        f'{NOT_ROOT} postgres -D db -F -h "" -k "$PWD"',
+        prepare=f"{NOT_ROOT} initdb --no-sync -U postgres db",
+        client=POSTGRES_CLIENT,
+    ),
+    Program("make", "make", f"make -j{os.cpu_count()} -f $W/Makefile"),
+    Program("cargo", "cargo", " -p ".join([CARGO_BUILD, *SMALL_CRATES.split()])),
     Program("Node", "node", "node --perf-basic-prof $W/objects.js"),
     Program(
         "Java",
