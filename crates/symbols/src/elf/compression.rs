@@ -13,6 +13,9 @@ const MAX_RATIO: usize = 2048;
 /// The decoders are slow near the end of their output, so they are never asked for little.
 const STEP: usize = 64 << 10;
 
+/// The input is given back in parts of this size.
+const USED_PART: usize = 256 << 10;
+
 const ZLIB_HEADER: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,11 +52,23 @@ impl Expansion {
         GrowingBuffer::new(size, Stream { decoder, consumed }).map(Self)
     }
 
-    /// At least the first `wanted` bytes of what `input` expands to, if there are so many. `damaged`
-    /// is called once, by the read that comes upon an error.
-    pub fn prefix(&self, input: &[u8], wanted: usize, damaged: impl Fn(&io::Error)) -> &[u8] {
+    /// At least the first `wanted` bytes of what `input` expands to, if there are so many. `used` is
+    /// given each part of `input` that is no longer needed. `damaged` is called once, by the read
+    /// that comes upon an error.
+    pub fn prefix(
+        &self,
+        input: &[u8],
+        wanted: usize,
+        used: impl Fn(&[u8]),
+        damaged: impl Fn(&io::Error),
+    ) -> &[u8] {
         let wanted = wanted.checked_next_multiple_of(STEP).unwrap_or(usize::MAX);
-        self.0.prefix(wanted, |stream, output| stream.run(input, output).inspect_err(&damaged).ok())
+        self.0.prefix(wanted, |stream, output| {
+            let first = stream.consumed / USED_PART;
+            let written = stream.run(input, output).inspect_err(&damaged).ok();
+            input.chunks(USED_PART).take(stream.consumed / USED_PART).skip(first).for_each(&used);
+            written
+        })
     }
 }
 

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::io;
-use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use memmap2::{Advice, Mmap, MmapOptions, MmapRaw, UncheckedAdvice};
@@ -21,8 +21,42 @@ const LARGE_FILE: usize = 4 << 20;
 /// A file in memory. See [`install_sigbus_handler`] for what happens if the file shrinks.
 pub(super) struct FileMapping {
     map: Mmap,
-    /// A large file, and the offset in it of the mapping.
-    large: Option<(File, u64)>,
+    large: Option<LargeFile>,
+}
+
+struct LargeFile {
+    file: File,
+    /// The offset of the mapping.
+    start: u64,
+    /// How often each block was read, up to [`Self::HOT`].
+    reads: Box<[AtomicU8]>,
+    hot_blocks: AtomicUsize,
+}
+
+impl LargeFile {
+    /// What the kernel maps at a fault: `fault_around_bytes`.
+    const BLOCK: usize = 64 << 10;
+    /// By this many reads, they have cost as much as a fault.
+    const HOT: u8 = 12;
+    /// Bounds the memory that the file takes.
+    const MOST_HOT_BLOCKS: usize = 48;
+
+    fn new(file: File, start: u64, length: usize) -> Self {
+        let reads = (0..length.div_ceil(Self::BLOCK)).map(|_| AtomicU8::new(0)).collect();
+        Self { file, start, reads, hot_blocks: AtomicUsize::new(0) }
+    }
+
+    /// Counts a read at `offset`, and says whether its block is worth mapping.
+    fn is_hot(&self, offset: usize) -> bool {
+        let reads = &self.reads[offset / Self::BLOCK];
+        let has_room = self.hot_blocks.load(Relaxed) < Self::MOST_HOT_BLOCKS;
+        let count = |reads| (has_room && reads < Self::HOT).then(|| reads + 1);
+        let before = reads.fetch_update(Relaxed, Relaxed, count);
+        if before == Ok(Self::HOT - 1) {
+            self.hot_blocks.fetch_add(1, Relaxed);
+        }
+        before == Err(Self::HOT)
+    }
 }
 
 struct Guarded {
@@ -48,7 +82,8 @@ impl FileMapping {
         guarded().insert(range.start.addr(), Guarded { end: range.end.addr(), truncated: false });
         // Without a spare descriptor, everything is read through the mapping.
         let large = (map.len() >= LARGE_FILE).then(|| file.try_clone().ok()).flatten();
-        Ok(Self { map, large: large.map(|file| (file, offset)) })
+        let large = large.map(|file| LargeFile::new(file, offset, map.len()));
+        Ok(Self { map, large })
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -57,24 +92,33 @@ impl FileMapping {
 
     /// `part` of [`Self::bytes`], by `pread` if the file is large. A page fault costs ten times as
     /// much and maps 64 KiB or more, so that scattered reads would make most of the file resident.
+    /// Only the blocks that are read most come from the mapping.
     pub fn peek<'a>(&self, part: &'a [u8]) -> Cow<'a, [u8]> {
-        let offset = part.as_ptr().addr().wrapping_sub(self.map.as_ptr().addr());
-        if let Some((file, start)) = self.large.as_ref().filter(|_| offset < self.map.len()) {
+        if let Some((large, offset)) = self.large.as_ref().zip(self.offset_of(part))
+            && !large.is_hot(offset)
+        {
             let mut copy = vec![0; part.len()];
-            if file.read_exact_at(&mut copy, start + offset as u64).is_ok() {
+            if large.file.read_exact_at(&mut copy, large.start + offset as u64).is_ok() {
                 return copy.into();
             }
         }
         part.into()
     }
 
-    /// Unmaps the pages of a range until they are next read.
-    pub fn release(&self, offsets: &Range<u64>) {
-        if let Some(range) = super::slice(&self.map, offsets) {
-            let (advice, start) = (UncheckedAdvice::DontNeed, offsets.start as usize);
-            // SAFETY: the mapping is never written to, so its pages come back as they were.
-            let _ = unsafe { self.map.unchecked_advise_range(advice, start, range.len()) };
+    /// Unmaps the pages of a `part` of [`Self::bytes`] until they are next read.
+    pub fn release(&self, part: &[u8]) {
+        if let Some(offset) = self.offset_of(part) {
+            let advice = UncheckedAdvice::DontNeed;
+            // SAFETY: the range is within the mapping, which is never written to, so its pages come
+            // back as they were.
+            let _ = unsafe { self.map.unchecked_advise_range(advice, offset, part.len()) };
         }
+    }
+
+    /// `None` for other memory, such as that of an expanded section.
+    fn offset_of(&self, part: &[u8]) -> Option<usize> {
+        let offset = part.as_ptr().addr().wrapping_sub(self.map.as_ptr().addr());
+        (offset < self.map.len()).then_some(offset)
     }
 
     /// Whether some read has been given zeros for bytes that the file no longer has.
@@ -176,5 +220,28 @@ impl<F> GrowingBuffer<F> {
         }
         // SAFETY: the first `filled` bytes are within the mapping, and are never written again.
         unsafe { std::slice::from_raw_parts(self.map.as_ptr(), *filled) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn only_so_many_blocks_of_a_large_file_come_to_be_mapped() {
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(&Vec::from_iter((0..LARGE_FILE).map(|at| (at % 251) as u8))).unwrap();
+        let mapping = FileMapping::new(&file, 0).unwrap();
+        let is_mapped = |block: &[u8]| {
+            let read = mapping.peek(&block[7..99]);
+            assert_eq!(*read, block[7..99]);
+            matches!(read, Cow::Borrowed(_))
+        };
+        for (index, block) in mapping.bytes().chunks(LargeFile::BLOCK).enumerate() {
+            assert!((0..LargeFile::HOT).all(|_| !is_mapped(block)));
+            assert_eq!(is_mapped(block), index < LargeFile::MOST_HOT_BLOCKS);
+        }
     }
 }

@@ -306,7 +306,8 @@ impl Binary {
                 log::debug!("{self}: {} cannot be expanded: {error}", info.name.escape_ascii());
             };
             let begin = || Expansion::new(compression, bytes).inspect_err(log).ok().map(Box::new);
-            bytes = self.expansions[index].get_or_init(begin).as_ref()?.prefix(bytes, wanted, log);
+            let expansion = self.expansions[index].get_or_init(begin).as_ref()?;
+            bytes = expansion.prefix(bytes, wanted, |used| self.release_part(used), log);
         }
         Some(Section { address: info.addresses.start, bytes })
     }
@@ -325,10 +326,15 @@ impl Binary {
 
     /// Gives back the memory of a section that has been skimmed. It can still be read.
     pub(crate) fn release(&self, name: &str) {
-        if let (Contents::File { mapping, .. }, Some(index)) =
-            (&self.contents, self.headers.section_index(name))
-        {
-            mapping.release(&self.headers.sections[index].offsets);
+        let section = self.headers.section_index(name).map(|index| &self.headers.sections[index]);
+        if let Some(part) = section.and_then(|it| slice(self.bytes(), &it.offsets)) {
+            self.release_part(part);
+        }
+    }
+
+    fn release_part(&self, part: &[u8]) {
+        if let Contents::File { mapping, .. } = &self.contents {
+            mapping.release(part);
         }
     }
 }
