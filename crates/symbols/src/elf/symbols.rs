@@ -1,14 +1,15 @@
 //! Finds the symbol of the function that holds an address.
 
 use std::cell::OnceCell;
+use std::hash::BuildHasher;
 use std::ops::Range;
 
 use object::elf;
 use rprof_profile::NameQuality;
-use rustc_hash::FxHashMap;
+use rustc_hash::FxBuildHasher;
 
 use super::{Binary, RawSymbol, Symtab};
-use crate::symbol_name::{SymbolName, is_mangled, underscores};
+use crate::symbol_name::{SymbolName, is_mangled, underscores, without_version};
 use crate::tables::Scope;
 
 /// How far back to look for a function that encloses smaller symbols.
@@ -25,8 +26,8 @@ pub(crate) struct SymbolTable<'a> {
     /// The index of each `STT_FILE` symbol, which the static functions of a file follow, and
     /// whether it has a name.
     files: Vec<(u32, bool)>,
-    /// The whole functions with C names, by name and scope.
-    by_name: OnceCell<FxHashMap<ScopedName, u64>>,
+    /// The [`stem_hash`] and the index of each function with a C name, in order.
+    by_name: OnceCell<Vec<(u32, u32)>>,
 }
 
 #[derive(Clone, Copy)]
@@ -35,8 +36,6 @@ struct Entry {
     size: u32,
     index: u32,
 }
-
-type ScopedName = (Box<[u8]>, Scope);
 
 /// One of the symbols at an address.
 struct Alias {
@@ -218,19 +217,24 @@ impl<'a> SymbolTable<'a> {
     /// Of a whole function with a C name.
     fn address_of(&self, name: &[u8], scope: Scope) -> Option<u64> {
         let by_name = self.by_name.get_or_init(|| {
-            let names = self.symtab.unmangled_names();
-            let mut by_name = FxHashMap::with_capacity_and_hasher(names.len(), <_>::default());
-            self.symtab.scan(|index, symbol| {
-                if let Some(name) = names.get(&symbol.name)
-                    && self.symtab.is_function(&symbol)
-                    && let (SymbolName { function, is_piece: false, .. }, scope) =
-                        self.parse_name(index, &symbol, name)
-                {
-                    by_name.insert((function.into(), scope), symbol.address);
-                }
-            });
-            by_name
+            let mut all = Vec::new();
+            self.symtab.scan_unmangled(|index, name| all.push((stem_hash(name), index)));
+            all.sort_unstable();
+            all
         });
-        by_name.get(&(name.into(), scope)).copied()
+        let hash = stem_hash(name);
+        let before = by_name[..by_name.partition_point(|it| it.0 <= hash)].iter().rev();
+        before.take_while(|it| it.0 == hash).find_map(|&(_, index)| {
+            let symbol = self.symtab.get(index)?;
+            let found = self.symtab.name(&symbol)?;
+            let (parsed, found_in) = self.parse_name(index, &symbol, &found);
+            let is_meant = parsed.function == name && !parsed.is_piece && found_in == scope;
+            is_meant.then_some(symbol.address)
+        })
     }
+}
+
+/// It is the same for a function's name with any version or suffix.
+fn stem_hash(name: &[u8]) -> u32 {
+    FxBuildHasher.hash_one(SymbolName::parse(without_version(name)).function) as u32
 }

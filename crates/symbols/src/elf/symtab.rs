@@ -5,7 +5,6 @@ use std::borrow::Cow;
 use object::read::elf::Sym;
 use object::{LittleEndian as LE, elf, pod};
 use rprof_unwind::{Image, WordSize};
-use rustc_hash::FxHashMap;
 
 use super::{Binary, until_nul};
 use crate::symbol_name::{is_mangled, without_version};
@@ -128,22 +127,21 @@ impl<'a> Symtab<'a> {
         string
     }
 
-    /// The names of functions that are neither C++ nor Rust, without versions, by `st_name`. The
-    /// strings may be in any order, and are mostly mangled ones, so they are read block by block.
-    pub fn unmangled_names(&self) -> FxHashMap<u32, Vec<u8>> {
+    /// Visits the index and the name of each function that is neither C++ nor Rust. The strings may
+    /// be in any order, and are mostly mangled ones, so they are read block by block.
+    pub fn scan_unmangled(&self, mut visit: impl FnMut(u32, &[u8])) {
         const BLOCK: usize = 64 << 10;
         let mut blocks = vec![Vec::new(); self.strings.len().div_ceil(BLOCK)];
-        self.scan(|_, symbol| {
+        self.scan(|index, symbol| {
             if self.is_function(&symbol)
                 && let Some(block) = blocks.get_mut(symbol.name as usize / BLOCK)
             {
-                block.push(symbol.name);
+                block.push((index, symbol.name));
             }
         });
-        let mut names = FxHashMap::default();
-        for (offsets, block) in blocks.into_iter().zip(self.strings.chunks(BLOCK)) {
+        for (symbols, block) in blocks.into_iter().zip(self.strings.chunks(BLOCK)) {
             let block = self.binary.peek(block);
-            for offset in offsets {
+            for (index, offset) in symbols {
                 let rest = block.get(offset as usize % BLOCK..).unwrap_or_default();
                 if is_mangled(rest) {
                     continue;
@@ -153,11 +151,10 @@ impl<'a> Symtab<'a> {
                     _ => self.string_at(offset as usize).into(),
                 };
                 if !name.is_empty() && !is_mangled(&name) {
-                    names.insert(offset, without_version(&name).to_vec());
+                    visit(index, &name);
                 }
             }
         }
-        names
     }
 }
 
@@ -207,15 +204,23 @@ fn with_hash(table: &[u8], word_size: WordSize, hash: u32) -> Option<impl Iterat
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use super::*;
 
     #[test]
     fn a_name_past_the_end_of_the_strings_is_left_out() {
         let binary = Binary::from_file(&std::fs::File::open("/proc/self/exe").unwrap()).unwrap();
         let whole = Symtab::full(&binary);
-        let names = whole.unmangled_names();
-        let (&first, name) = names.iter().min().unwrap();
+        let names = |symtab: Symtab| {
+            let mut names = BTreeMap::new();
+            symtab.scan_unmangled(|index, name| {
+                names.insert(symtab.get(index).unwrap().name, name.to_vec());
+            });
+            names
+        };
+        let (first, name) = names(whole).pop_first().unwrap();
         let cut = Symtab { strings: &whole.strings[..first as usize + 1], ..whole };
-        assert_eq!(Vec::from_iter(cut.unmangled_names()), [(first, name[..1].to_vec())]);
+        assert_eq!(Vec::from_iter(names(cut)), [(first, name[..1].to_vec())]);
     }
 }
