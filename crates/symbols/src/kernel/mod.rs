@@ -4,8 +4,9 @@ mod kallsyms;
 mod origin;
 
 use std::cell::LazyCell;
+use std::collections::BTreeMap;
 
-use rprof_profile::{FrameId, FunctionId, LibraryId, NameQuality};
+use rprof_profile::{FrameId, FunctionId, LibraryId, LocationId, NameQuality};
 use rustc_hash::FxHashMap;
 
 use self::kallsyms::Kallsyms;
@@ -28,6 +29,9 @@ pub(crate) struct KernelNames {
     modules: Vec<String>,
     /// The start of the first function of each name that was met. Others with that name are static.
     first: FxHashMap<Vec<u8>, u64>,
+    /// The start and the location of each function that `lookup` has told of, by its last address.
+    /// Those of modules and BPF programs are left out, since others can take their place.
+    printed: BTreeMap<u64, (u64, LocationId)>,
 }
 
 /// Names a few addresses of the running kernel at once, outside of any profile.
@@ -44,7 +48,7 @@ impl KernelFunctions {
     pub fn name(&mut self, address: u64) -> Option<String> {
         let printed = (self.lookup)(address);
         let symbol = match &printed {
-            Some(printed) => Symbol::parse(printed, address),
+            Some(printed) => Symbol::parse(printed, address).map(|(symbol, _)| symbol),
             None => LazyCell::force_mut(&mut self.symbols).as_mut()?.find(address),
         };
         Some(String::from_utf8_lossy(symbol?.name).into_owned())
@@ -86,18 +90,29 @@ impl KernelNames {
         // Where the administrator hides the kernel's symbols, the lookup is not used either.
         let Some((kallsyms, shift)) = &mut self.symbols else { return NameQuality::Nothing };
         for &(frame, address) in frames {
+            if let Some((_, &(start, location))) = self.printed.range(address..).next()
+                && start <= address
+            {
+                tables.new.frames.push((frame, location));
+                continue;
+            }
             let printed = self.lookup.as_mut().filter(|_| is_running).and_then(|it| it(address));
-            let symbol = match &printed {
-                Some(printed) => Symbol::parse(printed, address),
+            let (symbol, size) = match &printed {
+                Some(printed) => Symbol::parse(printed, address).unzip(),
                 // In another boot, modules were elsewhere.
-                None => kallsyms
-                    .find(address.wrapping_add(*shift))
-                    .filter(|it| *shift == 0 || it.module.is_none()),
+                None => {
+                    let found = kallsyms.find(address.wrapping_add(*shift));
+                    (found.filter(|it| *shift == 0 || it.module.is_none()), None)
+                }
             };
             if let Some(symbol) = symbol {
                 let function = symbol.function(library, &mut self.first, tables);
                 let location = tables.somewhere_in(function);
                 tables.new.frames.push((frame, location));
+                let is_permanent = symbol.module.is_none() && !symbol.name.starts_with(b"bpf_");
+                if let Some(size @ 1..) = size.filter(|_| is_permanent) {
+                    self.printed.insert(symbol.start + size - 1, (symbol.start, location));
+                }
             }
         }
         NameQuality::Symbols
@@ -105,13 +120,14 @@ impl KernelNames {
 }
 
 impl<'a> Symbol<'a> {
-    /// An address that has no symbol is printed as a bare number.
-    fn parse(printed: &'a str, address: u64) -> Option<Self> {
+    /// With its size. An address that has no symbol is printed as a bare number.
+    fn parse(printed: &'a str, address: u64) -> Option<(Self, u64)> {
         let (name, rest) = printed.split_once("+0x")?;
-        let (offset, rest) = rest.split_once('/')?;
+        let (offset, rest) = rest.split_once("/0x")?;
         let start = address.checked_sub(u64::from_str_radix(offset, 16).ok()?)?;
-        let module = rest.split_once(' ').map(|(_, module)| module.as_bytes());
-        Some(Self { start, name: name.as_bytes(), module })
+        let mut words = rest.splitn(2, ' ');
+        let size = u64::from_str_radix(words.next()?, 16).ok()?;
+        Some((Self { start, name: name.as_bytes(), module: words.next().map(str::as_bytes) }, size))
     }
 
     fn function(
@@ -142,7 +158,7 @@ mod tests {
     #[test]
     fn printed_addresses_are_understood() {
         let parse = |printed| Symbol::parse(printed, 0x101c);
-        let symbol = |module| Some(Symbol { start: 0x1000, name: b"read_page", module });
+        let symbol = |module| Some((Symbol { start: 0x1000, name: b"read_page", module }, 0x90));
         assert_eq!(parse("read_page+0x1c/0x90"), symbol(None));
         assert_eq!(parse("read_page+0x1c/0x90 [ext4]"), symbol(Some(b"[ext4]")));
         assert_eq!(parse("0xffffffffa000101c"), None);
