@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::eh_frame::{Fde, is_nearest_start};
 use super::got::{Got, Target};
 use super::instructions::Instructions;
-use super::register;
+use super::register::{self, LatestFunction};
 use crate::Binary;
 
 /// gcc makes two pieces of a function, and BOLT three. Assembly may share more.
@@ -48,13 +48,14 @@ impl FunctionCode {
 pub(super) struct MachineCode {
     got: OnceCell<Got>,
     is_dynamic_loader: OnceCell<bool>,
+    latest: LatestFunction,
     bodies: FxHashMap<u64, Option<Arc<FunctionCode>>>,
 }
 
 impl MachineCode {
     /// The call that returns to `end`, if its target is fixed. Other instructions can end in the
     /// same bytes, but those do not lead to the start of a function.
-    pub fn call_before(&self, binary: &Binary, end: u64) -> Option<Branch> {
+    pub fn call_before(&mut self, binary: &Binary, end: u64) -> Option<Branch> {
         let is_64 = binary.word_size() == WordSize::Bits64;
         let relative = |offset| end.wrapping_add_signed(i32::from_le_bytes(offset).into());
         let segment = binary.code_around(end.checked_sub(1)?)?;
@@ -64,7 +65,8 @@ impl MachineCode {
             [.., 0xe8, a, b, c, d] => (5, Target::Address(relative([a, b, c, d]))),
             [.., 0xff, 0x15, a, b, c, d] if is_64 => (6, self.slot(binary, relative([a, b, c, d]))),
             [.., 0xff, 0xd0..=0xd7] if is_64 => {
-                (2, register::called(binary, end, &before, |slot| self.slot(binary, slot))?)
+                let slot = |slot| self.got.get_or_init(|| Got::read(binary)).target(binary, slot);
+                (2, self.latest.called(binary, end, &before, slot)?)
             }
             _ => return None,
         };

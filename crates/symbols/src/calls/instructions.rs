@@ -11,7 +11,7 @@ use crate::Binary;
 pub(super) struct Instructions<'a> {
     bitness: u32,
     address: u64,
-    pub bytes: Cow<'a, [u8]>,
+    bytes: Cow<'a, [u8]>,
 }
 
 impl<'a> Instructions<'a> {

@@ -1,42 +1,59 @@
 //! LLVM loads a function's address once, before a loop, and then calls through that register.
 //! Rust calls other crates in this way.
 
+use std::ops::Range;
+
 use iced_x86::{
-    Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register,
+    Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic,
+    OpAccess, Register,
 };
-use rustc_hash::FxHashMap;
+use rprof_unwind::Image;
+use rustc_hash::FxHashSet;
 
 use super::eh_frame::Fde;
 use super::got::Target;
-use super::instructions::Instructions;
 use crate::Binary;
 
 /// The length of a load from `rip` and a call through the register.
 pub(super) const LOOKBEHIND: u64 = 9;
 
-/// The target of the call through a register that returns to `end`, if every path to it loads the
-/// same one. `before` are the last bytes up to `end`. `slot` says where a pointer in memory leads.
-pub(super) fn called(
-    binary: &Binary,
-    end: u64,
-    before: &[u8],
-    slot: impl Fn(u64) -> Target,
-) -> Option<Target> {
-    let loads = possible_loads(before)?;
-    let extent = Fde::around(binary, end - 1)?.extent();
-    let code = Instructions::read(binary, extent.clone());
-    loads.iter().find_map(|load| memchr::memmem::find(&code.bytes, load))?;
-    let code: Vec<Instruction> = code.decode(extent).collect();
-    let call = code.iter().position(|it| it.next_ip() == end)?;
-    let mut targets = last_writes(&code, call)?.into_iter().map(|write| match write.code() {
-        _ if !write.is_ip_rel_memory_operand() => Target::Unknown,
-        Code::Mov_r64_rm64 => slot(write.ip_rel_memory_address()),
-        // The linker has relaxed the load.
-        Code::Lea_r64_m => Target::Address(write.ip_rel_memory_address()),
-        _ => Target::Unknown,
-    });
-    let first = targets.next()?;
-    targets.all(|other| other == first).then_some(first)
+/// The function of the latest call. Calls come in order of address, and a function has many.
+#[derive(Default)]
+pub(super) struct LatestFunction {
+    extent: Range<u64>,
+    bytes: Vec<u8>,
+    flow: Option<Flow>,
+}
+
+impl LatestFunction {
+    /// The target of the call through a register that returns to `end`, if every path to it loads
+    /// the same one. `before` are the last bytes up to `end`. `slot` says where a pointer in memory
+    /// leads.
+    pub fn called(
+        &mut self,
+        binary: &Binary,
+        end: u64,
+        before: &[u8],
+        slot: impl Fn(u64) -> Target,
+    ) -> Option<Target> {
+        let loads = possible_loads(before)?;
+        if !self.extent.contains(&(end - 1)) {
+            let extent = Fde::around(binary, end - 1)?.extent();
+            *self = Self { bytes: binary.code(extent.clone()).into_owned(), extent, flow: None };
+        }
+        loads.iter().find_map(|load| memchr::memmem::find(&self.bytes, load))?;
+        let flow = self.flow.get_or_insert_with(|| Flow::new(&self.bytes, self.extent.start));
+        let mut targets =
+            flow.last_writes(&self.bytes, end)?.into_iter().map(|write| match write.code() {
+                _ if !write.is_ip_rel_memory_operand() => Target::Unknown,
+                Code::Mov_r64_rm64 => slot(write.ip_rel_memory_address()),
+                // The linker has relaxed the load.
+                Code::Lea_r64_m => Target::Address(write.ip_rel_memory_address()),
+                _ => Target::Unknown,
+            });
+        let first = targets.next()?;
+        targets.all(|other| other == first).then_some(first)
+    }
 }
 
 /// The first bytes of a `mov` and of a `lea` from `rip` into the register of the call that ends
@@ -52,49 +69,85 @@ fn possible_loads(before: &[u8]) -> Option<[[u8; 3]; 2]> {
     Some([0x8b, 0x8d].map(|opcode| [rex, opcode, number << 3 | 5]))
 }
 
-/// The instructions that can have been the last to write the register of `code[call]`.
-fn last_writes(code: &[Instruction], call: usize) -> Option<Vec<Instruction>> {
-    let register = Some(code[call].op0_register()).filter(|&it| it != Register::None)?;
-    let mut jumps: FxHashMap<u64, Vec<usize>> = FxHashMap::default();
-    let mut switches = Vec::new();
-    for (index, instruction) in code.iter().enumerate() {
-        match instruction.flow_control() {
-            FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => {
-                jumps.entry(instruction.near_branch_target()).or_default().push(index);
-            }
-            FlowControl::IndirectBranch => switches.push(index),
-            _ => {}
-        }
-    }
-    let mut factory = InstructionInfoFactory::new();
-    let mut writes_register = |instruction: &Instruction| {
-        let is_result = register == Register::RAX && instruction.mnemonic() == Mnemonic::Call;
-        is_result
-            || factory.info(instruction).used_registers().iter().any(|it| {
-                it.register().full_register() == register
-                    && !matches!(it.access(), OpAccess::Read | OpAccess::CondRead)
-            })
-    };
-    let (mut pending, mut writes) = (vec![call], Vec::new());
-    let mut is_seen = vec![false; code.len()];
-    while let Some(index) = pending.pop() {
-        // At the function's start, the register is the caller's.
-        let before = index.checked_sub(1)?;
-        let mut sources = jumps.get(&code[index].ip()).cloned().unwrap_or_default();
-        sources.extend(falls_through(&code[before]).then_some(before));
-        if sources.is_empty() && !matches!(code[index].mnemonic(), Mnemonic::Nop | Mnemonic::Int3) {
-            // A case of a switch or, in a function without one, the landing pad of an exception.
-            sources = Some(switches.clone()).filter(|it| !it.is_empty())?;
-        }
-        for source in sources {
-            match std::mem::replace(&mut is_seen[source], true) {
-                true => {}
-                false if writes_register(&code[source]) => writes.push(code[source]),
-                false => pending.push(source),
+/// What leads to each instruction of a function. Instructions go by their index, and are decoded
+/// again when they are needed, since a function can have a hundred thousand.
+struct Flow {
+    start: u64,
+    /// The offset of each.
+    offsets: Vec<u32>,
+    /// The target and the index of each direct jump, in order.
+    jumps: Vec<(u64, usize)>,
+    switches: Vec<usize>,
+}
+
+impl Flow {
+    fn new(bytes: &[u8], start: u64) -> Self {
+        let (mut offsets, mut jumps, mut switches) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, instruction) in decoder(bytes, start).into_iter().enumerate() {
+            offsets.push(instruction.ip().wrapping_sub(start) as u32);
+            match instruction.flow_control() {
+                FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => {
+                    jumps.push((instruction.near_branch_target(), index));
+                }
+                FlowControl::IndirectBranch => switches.push(index),
+                _ => {}
             }
         }
+        jumps.sort_unstable();
+        Self { start, offsets, jumps, switches }
     }
-    Some(writes)
+
+    fn jumps_to(&self, target: u64) -> impl Iterator<Item = usize> {
+        let from_first = &self.jumps[self.jumps.partition_point(|it| it.0 < target)..];
+        from_first.iter().take_while(move |it| it.0 == target).map(|it| it.1)
+    }
+
+    /// The instructions that can have been the last to write the register of the call that returns
+    /// to `end`.
+    fn last_writes(&self, bytes: &[u8], end: u64) -> Option<Vec<Instruction>> {
+        let at = |index: usize| {
+            let offset = self.offsets[index];
+            decoder(&bytes[offset as usize..], self.start.wrapping_add(offset.into())).decode()
+        };
+        let is_before = |&offset: &u32| u64::from(offset) < end.wrapping_sub(self.start);
+        let index = self.offsets.partition_point(is_before).checked_sub(1)?;
+        let call = Some(at(index)).filter(|it| it.next_ip() == end)?;
+        let register = Some(call.op0_register()).filter(|&it| it != Register::None)?;
+        let mut factory = InstructionInfoFactory::new();
+        let mut writes_register = |instruction: &Instruction| {
+            let is_result = register == Register::RAX && instruction.mnemonic() == Mnemonic::Call;
+            is_result
+                || factory.info(instruction).used_registers().iter().any(|it| {
+                    it.register().full_register() == register
+                        && !matches!(it.access(), OpAccess::Read | OpAccess::CondRead)
+                })
+        };
+        let (mut pending, mut writes) = (vec![(index, call)], Vec::new());
+        let (mut seen, mut sources) = (FxHashSet::default(), Vec::new());
+        while let Some((index, instruction)) = pending.pop() {
+            // At the function's start, the register is the caller's.
+            let before = index.checked_sub(1)?;
+            sources.extend(self.jumps_to(instruction.ip()).map(|index| (index, at(index))));
+            sources.extend(Some((before, at(before))).filter(|(_, it)| falls_through(it)));
+            let is_padding = matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3);
+            if sources.is_empty() && !is_padding {
+                // A case of a switch or, in a function without one, the landing pad of an exception.
+                self.switches.first()?;
+                sources.extend(self.switches.iter().map(|&index| (index, at(index))));
+            }
+            for (index, source) in sources.drain(..).filter(|(index, _)| seen.insert(*index)) {
+                match writes_register(&source) {
+                    true => writes.push(source),
+                    false => pending.push((index, source)),
+                }
+            }
+        }
+        Some(writes)
+    }
+}
+
+fn decoder(bytes: &[u8], address: u64) -> Decoder<'_> {
+    Decoder::with_ip(64, bytes, address, DecoderOptions::NONE)
 }
 
 fn falls_through(instruction: &Instruction) -> bool {
@@ -104,16 +157,14 @@ fn falls_through(instruction: &Instruction) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use iced_x86::{Decoder, DecoderOptions};
-
     use super::*;
 
     /// The offsets of the last writes before the first indirect call.
     fn offsets(pieces: &[&[u8]]) -> Option<Vec<u64>> {
         let bytes = pieces.concat();
-        let code = Vec::from_iter(Decoder::new(64, &bytes, DecoderOptions::NONE));
-        let call = code.iter().position(Instruction::is_call_near_indirect).unwrap();
-        let mut offsets: Vec<_> = last_writes(&code, call)?.iter().map(Instruction::ip).collect();
+        let call = decoder(&bytes, 0).into_iter().find(Instruction::is_call_near_indirect).unwrap();
+        let writes = Flow::new(&bytes, 0).last_writes(&bytes, call.next_ip())?;
+        let mut offsets: Vec<_> = writes.iter().map(Instruction::ip).collect();
         offsets.sort_unstable();
         Some(offsets)
     }
