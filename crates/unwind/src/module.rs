@@ -42,6 +42,7 @@ pub struct Module {
     reaches: FxHashMap<(u64, u64), Reach>,
     first_callees: FxHashMap<u64, Option<u64>>,
     frame_starts: FxHashMap<u64, Option<u64>>,
+    function_starts: FxHashMap<u64, Option<u64>>,
 }
 
 impl Module {
@@ -68,6 +69,7 @@ impl Module {
             reaches: FxHashMap::default(),
             first_callees: FxHashMap::default(),
             frame_starts: FxHashMap::default(),
+            function_starts: FxHashMap::default(),
         }
     }
 
@@ -162,9 +164,10 @@ impl Module {
         self.source.with_code(word, |code| code.instruction_at(address))
     }
 
-    pub(crate) fn function_start(&self, at: FrameAddress) -> Option<u64> {
+    pub(crate) fn function_start(&mut self, at: FrameAddress) -> Option<u64> {
         let CodeSource::Binary(cfi) = &self.source else { return None };
-        Some(cfi.function_at(at.lookup_address())?.start)
+        let entry = self.function_starts.entry(at.lookup_address());
+        *entry.or_insert_with_key(|&address| Some(cfi.function_at(address)?.start))
     }
 }
 

@@ -107,7 +107,7 @@ pub(crate) fn check_exit(code: &mut Code, address: u64, stated: Rule) -> Rule {
 
 /// The instructions from `address` to a return or a computed jump, if nothing can come between.
 fn way_out(code: &mut Code, mut address: u64) -> Option<Vec<Instruction>> {
-    let mut instructions = Vec::with_capacity(LONGEST);
+    let mut instructions = Vec::with_capacity(LONGEST / 4);
     for _ in 0..LONGEST {
         let instruction = code.instruction_at(address)?;
         address = instruction.next_ip();

@@ -18,9 +18,11 @@ impl<S: AddressSpace> Walk<'_, S> {
         if frame_pointer.wrapping_add(2 * WORD) == cfa {
             return self.by_row(&Row::with_frame_record(Reg::Sp, size));
         }
+        // A goroutine begins with no frame pointer, and the scheduler's stack never returns.
+        if self.frame.after_call && frame_pointer == 0 {
+            return Err(End::Outermost);
+        }
         let step = match self.inference(self.frame) {
-            // A goroutine begins with no frame pointer, and the scheduler's stack never returns.
-            _ if self.frame.after_call && frame_pointer == 0 => Some(Err(End::Outermost)),
             // A call without a frame of its own, as in a write barrier, looks like one that never returns.
             Inference::NeverReturns if self.frame.after_call => match self.returns_from(cfa) {
                 Some(true) => Some(self.by_row(&Row::new(Reg::Sp, size))),
