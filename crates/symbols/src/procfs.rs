@@ -4,6 +4,7 @@
 use std::ffi::OsStr;
 use std::fmt::Display;
 use std::fs;
+use std::io::Read;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -18,7 +19,10 @@ use crate::FileIdentity;
 pub const TICK: Duration = Duration::from_millis(10);
 
 pub fn read_text(path: String) -> Option<String> {
-    Some(String::from_utf8_lossy(&fs::read(path).ok()?).into_owned())
+    // `take` spares the `statx` for a size that /proc does not know, and the room spares short reads.
+    let mut bytes = Vec::with_capacity(2048);
+    fs::File::open(path).ok()?.take(u64::MAX).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 pub struct Status(String);

@@ -194,7 +194,8 @@ pub fn thread_name(task: Task) -> Option<String> {
 }
 
 pub fn command_line(task: Task) -> Vec<String> {
-    let line = read_text(task_file(task, "cmdline")).unwrap_or_default();
+    // The kernel makes a dentry for each part of the path, and a build has thousands of processes.
+    let line = read_text(format!("/proc/{}/cmdline", task.tid)).unwrap_or_default();
     line.trim_end_matches('\0').split_terminator('\0').map(String::from).collect()
 }
 
