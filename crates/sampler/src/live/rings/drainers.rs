@@ -93,6 +93,12 @@ impl Drainers {
         self.state.set_timer(if is_fast { shortest } else { usual } / 2);
     }
 
+    /// A recorder that is back this long after [`Drainers::put_off`] is in time.
+    pub fn leeway(&self) -> Duration {
+        let pause = if self.are_alert() { 0 } else { self.state.pause.load(Relaxed) };
+        Duration::from_nanos(pause * 3 / 4)
+    }
+
     /// Says whether the target has far more threads than the machine has CPUs.
     pub fn set_crowded(&self, is_crowded: bool) {
         self.is_crowded.set(is_crowded);
