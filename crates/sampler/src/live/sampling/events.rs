@@ -281,6 +281,11 @@ impl Events {
         Some(overflow)
     }
 
+    /// How many samples an event takes with one period by now.
+    pub fn samples_a_period(&self) -> u32 {
+        period::samples_a_period(self.samples)
+    }
+
     /// Says that a thread has exited. One that execs can take over its id, with a copy of its events.
     pub fn exited(&mut self, generation: u32, tid: u32) {
         let roots = [generation.wrapping_sub(1), generation].map(|it| self.roots.get(&(it, tid)));

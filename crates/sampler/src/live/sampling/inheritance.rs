@@ -7,13 +7,15 @@ use rustc_hash::FxHashMap;
 
 use crate::Task;
 
-/// A clone copies its parent's events some time before its PERF_RECORD_FORK, at most this much.
+/// A clone copies its parent's events some time before its PERF_RECORD_FORK: usually less than this
+/// much, and at most this much.
+const USUAL_CLONE: u64 = 3_000_000;
 const LONGEST_CLONE: u64 = 1_000_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ThreadEvents {
     pub task: Task,
-    /// The newest generation that it is sure to have, and the thread on which that was opened.
+    /// The newest generation that it is taken to have, and the thread on which that was opened.
     pub generation: u32,
     pub root: u32,
     /// The mean period that it was born with, in nanoseconds.
@@ -22,6 +24,8 @@ pub struct ThreadEvents {
     pub started_at: u64,
     /// When its own events were opened, until a child is seen that may have been on its way then.
     opened_at: Option<u64>,
+    /// It has that generation unless a clone was unusually slow. Its samples will tell.
+    is_unproven: bool,
     born_at: u64,
     heard_at: u64,
 }
@@ -32,6 +36,8 @@ pub struct Inheritance {
     threads: FxHashMap<u32, ThreadEvents>,
     /// Threads that may lack the newest generation.
     uncovered: Vec<u32>,
+    /// Threads that very likely have it. Events of their own would sample them and their children twice.
+    unproven: Vec<u32>,
     /// When side-band records were last lost.
     lost_at: u64,
 }
@@ -51,6 +57,7 @@ impl Inheritance {
                 period,
                 started_at,
                 opened_at,
+                is_unproven: false,
                 born_at,
                 heard_at,
             }
@@ -74,21 +81,38 @@ impl Inheritance {
             return known;
         }
         let parent = self.note_alive(parent, time);
-        let is_doubtful = parent.opened_at.is_some_and(|at| time < at + LONGEST_CLONE);
+        let [is_doubtful, is_unproven] = [USUAL_CLONE, LONGEST_CLONE]
+            .map(|it| parent.opened_at.is_some_and(|at| time < at + it));
         parent.opened_at.take_if(|at| *at < time);
         let child = ThreadEvents {
             task,
             generation: parent.generation.saturating_sub(is_doubtful.into()),
             period: period_of(parent).unwrap_or(parent.period),
             opened_at: None,
+            is_unproven: is_unproven || parent.is_unproven,
             born_at: time,
             ..*parent
         };
         if child.generation != self.generation {
             self.uncovered.push(task.tid);
+        } else if child.is_unproven {
+            self.unproven.push(task.tid);
         }
         self.threads.insert(task.tid, child);
         child
+    }
+
+    /// Asks of each unproven thread whether it `has_newest` generation, which may not be known yet.
+    pub fn prove(&mut self, has_newest: impl Fn(u32) -> Option<bool>) {
+        self.unproven.retain(|&tid| {
+            let Some(thread) = self.threads.get_mut(&tid) else { return false };
+            let Some(has_newest) = has_newest(tid) else { return true };
+            if std::mem::take(&mut thread.is_unproven) && !has_newest {
+                thread.generation = thread.generation.saturating_sub(1);
+                self.uncovered.push(tid);
+            }
+            false
+        });
     }
 
     /// Returns whether it was known.
@@ -104,12 +128,14 @@ impl Inheritance {
 
     pub fn begin_generation(&mut self) {
         self.generation += 1;
+        self.unproven.clear();
         self.uncovered = self.threads.keys().copied().collect();
     }
 
     pub fn abandon_generation(&mut self) {
         self.generation -= 1;
         self.uncovered.clear();
+        self.unproven.clear();
         for thread in self.threads.values_mut() {
             (thread.generation, thread.opened_at) = (self.generation, None);
         }
@@ -134,7 +160,7 @@ impl Inheritance {
     pub fn opened(&mut self, task: Task, time: u64, may_be_forking: bool) {
         let generation = self.generation;
         let thread = self.note_alive(task, time);
-        (thread.generation, thread.root) = (generation, task.tid);
+        (thread.generation, thread.root, thread.is_unproven) = (generation, task.tid, false);
         thread.opened_at = may_be_forking.then_some(time);
     }
 
@@ -211,6 +237,20 @@ mod tests {
             fork(inheritance, child, parent, time);
         }
         assert_eq!(uncovered(inheritance), [3, 4, 5]);
+    }
+
+    #[test]
+    fn a_later_child_gets_its_own_events_only_if_it_proves_to_lack_them() {
+        let inheritance = &mut Inheritance::default();
+        inheritance.begin_generation();
+        (1..3).for_each(|tid| inheritance.opened(task(tid), 0, true));
+        for (child, parent) in [(3, 1), (4, 3), (5, 2), (6, 2)] {
+            inheritance.fork((task(child), task(parent)), 50 * MS, |_| None);
+        }
+        inheritance.prove(|_| None);
+        assert!(uncovered(inheritance).is_empty());
+        inheritance.prove(|tid| Some(tid == 5));
+        assert_eq!(uncovered(inheritance), [3, 4]);
     }
 
     #[test]

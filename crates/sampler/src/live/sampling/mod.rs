@@ -220,8 +220,9 @@ impl Sampling {
             Payload::Sample(mut sample) => {
                 let overflow = self.events.overflow(stamp.id, task.tid, time, &sample)?;
                 let weighed = self.accounting.weigh(cpu, task, time, overflow);
-                let is_stuck =
-                    |(_, samples)| overflow.is_inherited && samples > period::FEWEST_SAMPLES;
+                let is_stuck = |(_, samples)| {
+                    overflow.is_inherited && samples > self.events.samples_a_period()
+                };
                 if !is_wide {
                     let period = self.inheritance.note_alive(task, time).period;
                     if weighed.is_none_or(is_stuck) {

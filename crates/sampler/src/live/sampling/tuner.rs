@@ -29,6 +29,9 @@ const OPENING: u64 = 2_000_000;
 /// A thread that was born with a short period keeps one of at most this part of its running time.
 const YOUTH: u64 = 12;
 
+/// A thread that has run for this many periods without a sample is taken to lack events.
+const SILENT_PERIODS: u64 = 4;
+
 /// In nanoseconds. It doubles with each generation that could not be opened.
 const FIRST_RETRY: u64 = 1_000_000_000;
 
@@ -92,6 +95,12 @@ impl PeriodTuner {
     ) -> u64 {
         let (has_starts, earlier_period) = (!accounting.starts.is_empty(), self.period);
         let at_stake = self.change_periods((events, inheritance, accounting), time, event_output);
+        let silence = self.task_length.as_ref().map_or(0, |(_, nominal)| SILENT_PERIODS * nominal);
+        let generation = inheritance.generation;
+        inheritance.prove(|tid| match accounting.has_sample_of(tid, generation) {
+            true => Some(true),
+            false => (accounting.run_time_of(tid) >= silence).then_some(false),
+        });
         let cost =
             (inheritance.threads().len() * self.cpus * events.plan.events.len()) as u64 * REPLACING;
         let credit = if inheritance.generation == 0 && self.earned > 0 { FIRST_CREDIT } else { 0 };

@@ -137,6 +137,12 @@ impl Accounting {
         self.accounts.get(&tid).map_or(0, |it| it.cpus.iter().map(|cpu| cpu.run_time).sum())
     }
 
+    /// Whether a thread has had a sample from the events of `generation`.
+    pub fn has_sample_of(&self, tid: u32, generation: u32) -> bool {
+        let cpus = self.accounts.get(&tid).into_iter().flat_map(|it| &it.cpus);
+        cpus.flat_map(|cpu| &cpu.streams).any(|it| it.id != 0 && it.generation == generation)
+    }
+
     /// Says that the events were enabled by `time`, or were disabled.
     pub fn set_enabled(&mut self, on: bool, time: u64) {
         for cpu in 0..self.cpus.len() {
