@@ -14,7 +14,7 @@ pub const DEEPEST: u64 = 8 << 20;
 pub const LARGEST_CHEAP_COPY: u64 = 320 << 10;
 
 /// What the time of one sample pays for, with cold caches.
-const SUSTAINABLE_COPY: u64 = 64 << 10;
+const SUSTAINABLE_COPY: u64 = 128 << 10;
 
 /// A new thread may be deep from its first sample. Most copies end far sooner, at a missing page.
 const FIRST_LIMIT: u64 = 1 << 20;
@@ -81,12 +81,17 @@ impl CopyBounds {
 
     /// As the program reads it. Nothing above a watched `slot` is needed.
     pub fn words(&self, slot: Option<u64>) -> [u64; Self::WORDS] {
-        let open = self.windows.iter().filter(|window| !window.pages.is_empty());
-        let windows = open.flat_map(|window| [window.pages.start, window.pages.end]);
-        let (limit, slot) = (self.limit.unwrap_or(FIRST_LIMIT), slot.unwrap_or(0));
-        let own = [self.top, limit, slot, (self.switching > 0).into()];
-        let mut words = own.into_iter().chain([self.skip.start, self.skip.end]).chain(windows);
-        std::array::from_fn(|_| words.next().unwrap_or_default())
+        let mut words = [0; Self::WORDS];
+        words[word::TOP] = self.top;
+        words[word::LIMIT] = self.limit.unwrap_or(FIRST_LIMIT);
+        words[word::SLOT] = slot.unwrap_or(0);
+        words[word::HAS_SWITCHED] = (self.switching > 0).into();
+        let open = self.windows.iter().map(|it| &it.pages).filter(|pages| !pages.is_empty());
+        let pairs = words[word::SKIP..].as_chunks_mut().0;
+        for (pair, pages) in pairs.iter_mut().zip([&self.skip].into_iter().chain(open)) {
+            *pair = [pages.start, pages.end];
+        }
+        words
     }
 
     /// `wanted` is the address at which the walk was truncated.
@@ -205,11 +210,11 @@ impl CopyBounds {
     }
 }
 
-/// Whether copying a stack like this with every sample may use up the program's time.
-pub fn is_costly(frames: &[StackFrame], kernel_copy: u32) -> bool {
+/// By how many bytes the copy of a stack like this is longer than one sample pays for, or shorter.
+pub fn excess(frames: &[StackFrame], kernel_copy: u32) -> i64 {
     let sizes = frames.windows(2).map(|pair| pair[1].sp.wrapping_sub(pair[0].sp));
     let needed: u64 = sizes.filter(|&size| size <= LARGE_FRAME).sum();
-    needed > SUSTAINABLE_COPY + u64::from(kernel_copy)
+    needed as i64 - SUSTAINABLE_COPY as i64 - i64::from(kernel_copy)
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use rprof_unwind::Piece;
 use rustc_hash::FxHashMap;
 
+use super::SampleProgram;
 use super::bounds::{CopyBounds, DEEPEST};
 use super::program::{DEFAULT_KEY, Program, header};
 use crate::Walk;
@@ -67,7 +68,8 @@ struct Thread {
 }
 
 pub struct BpfCopier {
-    program: OwnedFd,
+    /// With the size of the kernel's copy that it expects.
+    program: (OwnedFd, u32),
     bounds_map: BpfMap<[u64; CopyBounds::WORDS]>,
     ringbuf: BpfRingBuf,
     drops: BpfMap<u64>,
@@ -90,14 +92,7 @@ impl BpfCopier {
         let waker = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         waker.add(&ringbuf, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0))?;
         let drops = BpfMap::counter()?;
-        let program = Program {
-            drops: drops.as_fd(),
-            bounds_map: bounds_map.as_fd(),
-            ringbuf: ringbuf.as_fd(),
-            size: size as i32,
-            kernel_copy: stack_copy.saturating_sub(OTHER_FIELDS) as i32,
-        };
-        let program = program.load()?;
+        let program = (load(stack_copy, &bounds_map, &ringbuf, &drops)?, stack_copy);
         let (copies, unreleased, latest, threads) = Default::default();
         Ok(BpfCopier {
             program,
@@ -112,8 +107,15 @@ impl BpfCopier {
         })
     }
 
-    pub fn program(&self) -> BorrowedFd<'_> {
-        self.program.as_fd()
+    pub fn program(&self) -> SampleProgram<'_> {
+        SampleProgram { fd: self.program.0.as_fd(), kernel_copy: self.program.1 }
+    }
+
+    /// Replaces the program with one for another size of the kernel's copy. Both may run for a while.
+    pub fn reload(&mut self, stack_copy: u32) -> nix::Result<()> {
+        let program = load(stack_copy, &self.bounds_map, &self.ringbuf, &self.drops)?;
+        self.program = (program, stack_copy);
+        Ok(())
     }
 
     /// How many records the program could not write.
@@ -147,6 +149,7 @@ impl BpfCopier {
             }
             if copy.pages.is_empty() {
                 self.unreleased.0.insert(reference);
+                copy.pages.reserve(32);
             }
             copy.pages.push((word(header::ADDRESS), reference));
         });
@@ -173,6 +176,11 @@ impl BpfCopier {
             bytes: &self.ringbuf.record(reference)[header::SIZE..],
         };
         self.copies[&cpu][0].pages.iter().map(piece).collect()
+    }
+
+    /// Whether the program has run for a sample of the thread.
+    pub fn has_run_for(&self, tid: u32) -> bool {
+        self.threads.get(&tid).is_some_and(|thread| thread.key.is_some())
     }
 
     /// `slot` is the one that the thread has a watch on.
@@ -204,6 +212,22 @@ impl BpfCopier {
     }
 }
 
+fn load(
+    stack_copy: u32,
+    bounds_map: &impl AsFd,
+    ringbuf: &BpfRingBuf,
+    drops: &impl AsFd,
+) -> nix::Result<OwnedFd> {
+    let program = Program {
+        drops: drops.as_fd(),
+        bounds_map: bounds_map.as_fd(),
+        ringbuf: ringbuf.as_fd(),
+        size: ringbuf.size() as i32,
+        kernel_copy: stack_copy.saturating_sub(OTHER_FIELDS) as i32,
+    };
+    program.load()
+}
+
 #[cfg(test)]
 mod tests {
     use perf_event_open_sys::bindings::PERF_COUNT_SW_CPU_CLOCK;
@@ -219,7 +243,7 @@ mod tests {
         (attr.config, attr.sample_period) = (PERF_COUNT_SW_CPU_CLOCK.into(), 100_000);
         let clock = Counter::open(&attr, EventTarget::CallingThread, None).unwrap();
         assert_eq!(copier.drops(), 0);
-        clock.run_program(copier.program()).unwrap();
+        clock.run_program(copier.program().fd).unwrap();
         // Nothing reads the copies of this thread's stack.
         let filled = (0..100_000)
             .any(|_| (0..20_000).map(std::hint::black_box).count() > 0 && copier.drops() > 0);

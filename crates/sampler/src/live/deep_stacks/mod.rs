@@ -19,7 +19,7 @@ pub use memory::TargetMemory;
 use rprof_address::PAGE;
 use rprof_unwind::{End, WordSize};
 use rustc_hash::FxHashMap;
-use watcher::Watcher;
+use watcher::{Copying, Watcher};
 use worker::{Job, Worker};
 
 use super::now;
@@ -35,12 +35,26 @@ const ENOUGH_TRUNCATED: u32 = 2;
 /// this many samples, and then ever more seldom.
 const FIRST_RETRY: u64 = 2000;
 
+/// The kernel's copy is cut to this many bytes once so many samples have needed no more than that
+/// to come to a watched slot. Any other sample counts against `OTHERS_WEIGHT` of those.
+const SHORT_COPY: u32 = 16 << 10;
+const ENOUGH_NEAR_SLOT: u32 = 64;
+const OTHERS_WEIGHT: u32 = 4;
+
 /// A larger hole in a stack is stepped over. This is less than a page table covers, so none has to be made.
 const LARGEST_HOLE: u64 = 128 << 10;
 
 /// How long it may take to fill a hole, and for how long it is not filled again, in nanoseconds.
 const FILLING_TIME: u64 = 2_000_000;
 const HOLE_INTERVAL: u64 = 1_000_000_000;
+
+/// To be run at each sample.
+#[derive(Clone, Copy)]
+pub struct SampleProgram<'a> {
+    pub fd: BorrowedFd<'a>,
+    /// It expects the kernel to copy this much of the stack.
+    pub kernel_copy: u32,
+}
 
 #[derive(Default)]
 pub struct DeepStacks {
@@ -52,6 +66,9 @@ pub struct DeepStacks {
     /// The CPU of the sample at hand.
     pub cpu: u32,
     need_for_copies: u32,
+    /// See [`ENOUGH_NEAR_SLOT`], which is four times as much after each time that it has misled.
+    near_slot: u32,
+    misjudgements: u32,
     /// How many more samples have to pass before the program may be loaded, and how often it has
     /// been given up.
     retry_after: u64,
@@ -85,7 +102,28 @@ impl DeepStacks {
             self.retry_after = FIRST_RETRY.saturating_mul(self.failures.pow(3).into());
             return true;
         }
-        self.wants_copies() && self.start_copying()
+        self.wants_copies() && self.start_copying() || self.adapt_kernel_copy()
+    }
+
+    /// A watchpoint slows the kernel's copy, of which nothing above the slot is needed.
+    fn adapt_kernel_copy(&mut self) -> bool {
+        let enough = self.enough_near_slot();
+        let Some(copier) = &mut self.copier else { return false };
+        let is_short = copier.program().kernel_copy < self.stack_copy;
+        let wanted = match self.near_slot {
+            0 if is_short => self.stack_copy,
+            count if count >= enough && !is_short && self.stack_copy > SHORT_COPY => SHORT_COPY,
+            _ => return false,
+        };
+        let outcome = copier.reload(wanted);
+        self.misjudgements += u32::from(is_short || outcome.is_err());
+        outcome
+            .inspect_err(|errno| log::debug!("keeping the size of stack copies: {errno}"))
+            .is_ok()
+    }
+
+    fn enough_near_slot(&self) -> u32 {
+        ENOUGH_NEAR_SLOT.saturating_mul(4_u32.saturating_pow(self.misjudgements))
     }
 
     /// Whether enough stacks have been truncated for the BPF program to be worth its cost.
@@ -119,8 +157,7 @@ impl DeepStacks {
         self.earlier_drops + self.copier.as_ref().map_or(0, BpfCopier::drops)
     }
 
-    /// To be run at each sample.
-    pub fn program(&self) -> Option<BorrowedFd<'_>> {
+    pub fn program(&self) -> Option<SampleProgram<'_>> {
         self.copier.as_ref().map(BpfCopier::program)
     }
 
@@ -154,10 +191,19 @@ impl DeepStacks {
                 false => self.need_for_copies.saturating_sub(1),
             };
         }
-        let is_costly = self.copier.is_some() && bounds::is_costly(walk.frames, self.stack_copy);
+        self.near_slot = match self.watcher.is_near_slot(walk) {
+            true => self.near_slot.saturating_add(1).min(self.enough_near_slot()),
+            false => self.near_slot.saturating_sub(OTHERS_WEIGHT),
+        };
         if !has_new_hole {
-            let may_copy = self.copier.is_some() || self.retry_after == 0;
-            self.watcher.learn(walk, is_costly, may_copy, &mut self.worker);
+            let copying = match &self.copier {
+                Some(copier) if copier.has_run_for(walk.task.tid) => {
+                    Copying::Running { excess: bounds::excess(walk.frames, self.stack_copy) }
+                }
+                None if self.retry_after > 0 => Copying::Impossible,
+                _ => Copying::Possible,
+            };
+            self.watcher.learn(walk, copying, &mut self.worker);
         }
         if let Some(copier) = &mut self.copier {
             copier.learn(self.cpu, walk, self.watcher.slot(walk.task.tid));

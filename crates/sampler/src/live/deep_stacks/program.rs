@@ -41,8 +41,8 @@ mod cpu {
 }
 
 /// A sample adds one part in this many of the time since the last one to the bucket, up to
-/// `MOST_PER_SAMPLE` nanoseconds.
-const TIME_SHARE: i32 = 50;
+/// `MOST_PER_SAMPLE` nanoseconds. That is less than a watch, which would take over, costs a sample.
+const TIME_SHARE: i32 = 16;
 const MOST_PER_SAMPLE: i32 = 15_000;
 
 /// It pays for the deepest stack until its watch is ready. `perf_sample_event_took` averages over
@@ -108,7 +108,7 @@ pub struct Program<'a> {
     pub ringbuf: BorrowedFd<'a>,
     /// Counts the records for which the ring buffer had no room, or was locked.
     pub drops: BorrowedFd<'a>,
-    /// Of the ring buffer. The reader is woken when an eighth of it is used.
+    /// Of the ring buffer. The reader is woken when a quarter of it is used.
     pub size: i32,
     /// The kernel copies at least this much of a stack that has no missing page.
     pub kernel_copy: i32,
@@ -251,7 +251,7 @@ impl Program<'_> {
         asm.call(Helper::RingbufQuery);
         let (wake_after, now, since) = (R1, R2, R3);
         asm.load(wake_after, R6, at(WAKE_AFTER));
-        asm.skip_if(R0, Condition::Below, self.size / 8, |asm| asm.set(wake_after, SOON));
+        asm.skip_if(R0, Condition::Below, self.size / 4, |asm| asm.set(wake_after, SOON));
         asm.load(now, R6, at(header::BEGAN));
         asm.load(R4, R9, at(cpu::LAST_WAKEUP));
         asm.set(since, now);
@@ -405,6 +405,11 @@ fn follow_frame_pointers(asm: &mut Assembler) {
                 });
             });
         }
+        // They have not left the stack.
+        asm.load(R3, R6, at(PENDING));
+        asm.skip_if(R3, Condition::Below, R7, |asm| {
+            asm.skip_if(R3, Condition::AtLeast, R9, |asm| asm.store(R6, at(PENDING), 0));
+        });
     });
     // Around a null pointer, this ends before it begins.
     asm.load(R1, R6, at(PENDING));

@@ -1,5 +1,9 @@
 //! Decides which slot of each thread to [`Watch`], and when to try another.
+//!
+//! A watch is the last resort. While a debug register is in use, `rep movsb` and `rep stosb` can be
+//! ten times as slow: in the kernel's copy of each sample, and in the thread's own work.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use rprof_unwind::{End, Piece};
@@ -23,6 +27,16 @@ const TRUNCATED_BEFORE_WATCH: u32 = 6;
 
 /// A watch that this many samples in a row had no use for is ended.
 const MOST_IDLE: u32 = 1000;
+
+/// Copies may exceed what their samples pay for by this many bytes in all, before a watch helps out.
+const MOST_EXCESS: u64 = 4 << 20;
+
+/// A watch is ended after this many samples in a row that the BPF program should be able to copy.
+/// In case it was not, the thread's next watch stays eight times as long.
+const FIRST_PATIENCE: u32 = 32;
+
+/// How far from the stack pointer a thread's slots are, until one of those calls has returned.
+const NEAR: u64 = 8 << 10;
 
 /// Bounds on the pause after a watch that was of no use, in nanoseconds.
 const SHORTEST_PAUSE: u64 = 1_000_000;
@@ -60,6 +74,26 @@ struct Thread {
     length: u64,
     /// Whether the last copy was not of its own stack.
     runs_fibers: bool,
+    /// Whether the call of a watched slot has returned.
+    has_returned: bool,
+    /// The sum of [`Copying::Running`] over the latest samples, up to twice [`MOST_EXCESS`].
+    excess: u64,
+    /// How many samples in a row should not have needed the watch, and how many watches were ended
+    /// for that.
+    needless: u32,
+    dismissals: u32,
+}
+
+/// What the BPF program can do for a stack.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Copying {
+    Impossible,
+    /// It may yet be loaded, or come to run for the thread.
+    Possible,
+    /// See [`excess`](super::bounds::excess).
+    Running {
+        excess: i64,
+    },
 }
 
 #[derive(Default)]
@@ -83,23 +117,32 @@ impl Watcher {
         watch.outer_frames().map(|_| watch.slot)
     }
 
-    /// A stack that `is_costly` to copy gets a watch even if it is whole. If the BPF program
-    /// `may_copy` what a truncated one lacks, it gets the first chance.
-    pub fn learn(&mut self, walk: &Walk, is_costly: bool, may_copy: bool, worker: &mut Worker) {
+    /// Whether a walk has come to its thread's slot within a few frames.
+    pub fn is_near_slot(&self, walk: &Walk) -> bool {
+        let is_near = |slot: u64| slot.wrapping_sub(walk.user.registers.sp()) < 3 * NEAR / 2;
+        walk.end == End::Outermost && self.slot(walk.task.tid).is_some_and(is_near)
+    }
+
+    /// The BPF program gets the first chance at a truncated stack. Stacks that keep being too costly
+    /// for it get a watch even if they are whole.
+    pub fn learn(&mut self, walk: &Walk, copying: Copying, worker: &mut Worker) {
         let (tid, wanted) = (walk.task.tid, unreadable(walk));
-        if let Some(thread) = self.threads.get_mut(&tid) {
-            thread.review(walk, wanted.is_some() || is_costly);
-            thread.truncated_in_a_row *= u32::from(wanted.is_some());
-            if thread.watch.is_some() || walk.time < thread.next_try {
-                return;
-            }
-        }
-        if wanted.is_none() && !is_costly {
+        let excess = if let Copying::Running { excess } = copying { excess } else { 0 };
+        let thread = match self.threads.entry(tid) {
+            Entry::Vacant(_) if wanted.is_none() && excess <= 0 => return,
+            entry => entry.or_default(),
+        };
+        thread.excess = thread.excess.saturating_add_signed(excess).min(2 * MOST_EXCESS);
+        let is_costly = excess > 0 && thread.excess > MOST_EXCESS;
+        thread.review(walk, wanted.is_some() || is_costly);
+        thread.dismiss(excess < 0 && wanted.is_none());
+        thread.truncated_in_a_row *= u32::from(wanted.is_some());
+        if thread.watch.is_some() || walk.time < thread.next_try || wanted.is_none() && !is_costly {
             return;
         }
-        let in_a_row = &mut self.threads.entry(tid).or_default().truncated_in_a_row;
-        *in_a_row = in_a_row.saturating_add(1);
-        if may_copy && !is_costly && *in_a_row < TRUNCATED_BEFORE_WATCH {
+        thread.truncated_in_a_row = thread.truncated_in_a_row.saturating_add(1);
+        let may_copy = copying != Copying::Impossible;
+        if may_copy && !is_costly && thread.truncated_in_a_row < TRUNCATED_BEFORE_WATCH {
             return;
         }
         let began = now();
@@ -107,7 +150,7 @@ impl Watcher {
             return;
         }
         let cpu_time_before = thread_cpu_time();
-        let watch = self.start(walk, wanted).map(Arc::new);
+        let watch = self.start(walk, wanted, may_copy).map(Arc::new);
         let thread = self.threads.entry(tid).or_default();
         thread.watch = watch.filter(|watch| worker.send(Job::Serve(Arc::downgrade(watch))));
         (thread.misses, thread.idle, thread.next_try) = (0, 0, now() + thread.pause);
@@ -116,10 +159,10 @@ impl Watcher {
         self.busy_until = self.busy_until.max(began.saturating_sub(TIME_SPAN)) + cost;
     }
 
-    fn start(&self, walk: &Walk, wanted: Option<u64>) -> Option<Watch> {
+    fn start(&self, walk: &Walk, wanted: Option<u64>, may_copy: bool) -> Option<Watch> {
         let (task, new) = (walk.task, Thread::default());
         let thread = self.threads.get(&task.tid).unwrap_or(&new);
-        let slot = thread.choose_slot(walk, wanted)?;
+        let slot = thread.choose_slot(walk, wanted, may_copy)?;
         if watch::is_traced(task) {
             return None;
         }
@@ -146,9 +189,8 @@ impl Watcher {
 
     /// To be called when a thread begins, ends or execs, or its debug registers are needed.
     pub fn forget(&mut self, tid: u32) {
-        if let Some(watch) = self.threads.remove(&tid).and_then(|thread| thread.watch) {
-            // The worker may hold on to it for a while.
-            watch.stop();
+        if let Some(mut thread) = self.threads.remove(&tid) {
+            thread.stop();
         }
         // A thread without a watchpoint may have run any fiber.
         for thread in self.threads.values_mut() {
@@ -168,7 +210,10 @@ impl Thread {
         self.runs_fibers = !frames.on_own_stack;
         let has_slot = walk.return_slots().any(|slot| slot == watch.slot);
         let is_over = match walk.end {
-            _ if (is_needed || has_slot) && !watch.holds_at(frames, walk.time) => true,
+            _ if (is_needed || has_slot) && !watch.holds_at(frames, walk.time) => {
+                self.has_returned = true;
+                true
+            }
             End::Unreadable { address } if has_slot && is_past_copy(watch, address) => {
                 self.length = (8 * watch.length).min(LONGEST_COPY);
                 true
@@ -190,20 +235,37 @@ impl Thread {
                 self.idle += 1;
                 let above_slot = walk.user.registers.sp().wrapping_sub(watch.slot);
                 let has_returned = frames.on_own_stack && above_slot < watch.length;
+                self.has_returned |= has_returned;
                 is_needed || has_returned || self.idle > MOST_IDLE
             }
         };
         if is_over {
+            self.stop();
+        }
+    }
+
+    /// Ends the watch if it has long been needless.
+    fn dismiss(&mut self, is_needless: bool) {
+        self.needless = if is_needless && self.watch.is_some() { self.needless + 1 } else { 0 };
+        if self.needless / FIRST_PATIENCE >= 8_u32.saturating_pow(self.dismissals) {
+            self.dismissals += 1;
+            self.stop();
+        }
+    }
+
+    fn stop(&mut self) {
+        // The worker may hold on to it for a while.
+        if let Some(watch) = self.watch.take() {
             watch.stop();
-            self.watch = None;
         }
     }
 
     /// The further out a call is, the longer it lasts. But later samples may be deeper than this
-    /// one, and must still reach the slot.
-    fn choose_slot(&self, walk: &Walk, wanted: Option<u64>) -> Option<u64> {
+    /// one, and must still reach the slot. With the BPF program, a near one allows a short copy.
+    fn choose_slot(&self, walk: &Walk, wanted: Option<u64>, may_copy: bool) -> Option<u64> {
         let (sp, copied) = (walk.user.registers.sp(), walk.user.stack.len() as u64);
-        let far_enough = sp + copied * 3 / 4..sp + copied;
+        let distance = if may_copy && !self.has_returned { NEAR } else { u64::MAX };
+        let far_enough = sp + distance.min(copied * 3 / 4)..sp + copied;
         let slot = walk.return_slots().find(|slot| far_enough.contains(slot));
         slot.filter(|_| !walk.user.stopped_early).or(match wanted {
             // Go's walk first reads the frame of the caller, and then the slot below it.

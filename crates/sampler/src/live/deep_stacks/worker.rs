@@ -3,9 +3,9 @@
 
 use std::ops::Range;
 use std::sync::Weak;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use rustc_hash::FxHashMap;
 
 use super::memory::TargetMemory;
@@ -25,15 +25,15 @@ pub enum Job {
     Serve(Weak<Watch>),
 }
 
-/// The thread starts with the first job.
+/// The thread starts with the first job. crossbeam's channel would spin and yield before each sleep.
 #[derive(Default)]
-pub struct Worker(Option<Sender<Job>>);
+pub struct Worker(Option<SyncSender<Job>>);
 
 impl Worker {
     /// Returns false if it has too much to do.
     pub fn send(&mut self, job: Job) -> bool {
         let sender = self.0.get_or_insert_with(|| {
-            let (sender, jobs) = crossbeam_channel::bounded(MOST_JOBS);
+            let (sender, jobs) = mpsc::sync_channel(MOST_JOBS);
             if let Err(error) = process::own_thread("stacks").spawn(move || run(&jobs)) {
                 log::debug!("no thread to read deep stacks: {error}");
             }
@@ -49,8 +49,10 @@ fn run(jobs: &Receiver<Job>) {
     let mut watches = Vec::new();
     let mut due = Instant::now();
     loop {
-        let job =
-            if watches.is_empty() { Ok(jobs.recv()) } else { jobs.recv_deadline(due).map(Ok) };
+        let job = match watches.is_empty() {
+            true => Ok(jobs.recv()),
+            false => jobs.recv_timeout(due.saturating_duration_since(Instant::now())).map(Ok),
+        };
         match job {
             Ok(Ok(Job::MapZeroPages(task, range))) => {
                 if let Ok(memory) = TargetMemory::open(task) {

@@ -1,6 +1,5 @@
 //! The open events: one for each thread, CPU and event, inherited by whatever the thread starts.
 
-use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 
 use rprof_profile::{EventId, Unit};
@@ -9,6 +8,7 @@ use rustc_hash::FxHashMap;
 use super::accounting::Overflow;
 use super::period::{self, Dither};
 use crate::RawSample;
+use crate::live::deep_stacks::SampleProgram;
 use crate::live::events::attrs;
 use crate::live::events::plan::{self, EventPlan};
 use crate::live::events::set::{EventSet, Generation};
@@ -36,7 +36,7 @@ pub const RECENT: u64 = 200_000_000;
 #[derive(Clone, Copy)]
 pub struct EventOutput<'a> {
     pub rings: &'a Rings,
-    pub program: Option<BorrowedFd<'a>>,
+    pub program: Option<SampleProgram<'a>>,
 }
 
 /// When new events begin to count.
@@ -151,6 +151,12 @@ impl Events {
         let new = set.open_generation(plan, scope, places, generation, |event, cpu, attr| {
             attr.set_enable_on_exec((start == Start::AtExec).into());
             attr.set_disabled((start != Start::Now).into());
+            // Tracepoints take another kind of program, and do without.
+            if let Some(program) = event_output.program
+                && event.is_some_and(|it| !plan.events[it].spec.is_traced())
+            {
+                attr.sample_stack_user = attr.sample_stack_user.min(program.kernel_copy);
+            }
             if let Some((event, nominal)) = event.and_then(|it| Some((it, nominal(plan, it)?))) {
                 let nanoseconds = dither.next(dither.mean(nominal, period));
                 attr.sample_period = in_events(nanoseconds, rates.get(&(cpu, event)));
@@ -166,8 +172,8 @@ impl Events {
             {
                 log::debug!("PERF_EVENT_IOC_SET_FILTER failed: {errno}");
             }
-            // Tracepoints take another kind of program, and do without.
-            match opened.event.and(event_output.program).map(|it| opened.counter.run_program(it)) {
+            match opened.event.and(event_output.program).map(|it| opened.counter.run_program(it.fd))
+            {
                 Some(Ok(())) => self.has_run_program = true,
                 Some(Err(errno)) => log::debug!("PERF_EVENT_IOC_SET_BPF failed: {errno}"),
                 None => {}

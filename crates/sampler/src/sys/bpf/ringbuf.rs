@@ -52,6 +52,10 @@ impl BpfRingBuf {
         Ok(BpfRingBuf { map, size, reader, data, released: 0, taken: 0 })
     }
 
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
     /// Gives `read` every new record that was begun before this call.
     pub fn take(&mut self, mut read: impl FnMut(RecordRef, &[u8])) {
         // Only relaxed loads are defined on read-only memory, so fences give the order.
