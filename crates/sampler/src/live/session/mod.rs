@@ -388,7 +388,8 @@ impl<C: Controller> Session<C> {
         if self.recorder.dropped_count > 0 {
             status.forget_counts();
         }
-        drop(self.sampling);
+        // Memory is at its peak from here on.
+        drop((self.sampling, self.host));
         if let Some(read) = take(&mut self.part_reader) {
             self.output.last_inspection = Some(Box::new(move |profile| read(profile, None)));
         }
