@@ -1,5 +1,6 @@
 //! The `rprof` command: flags, wiring, messages and exit codes.
 
+mod allocator;
 mod callgrind_files;
 mod counting;
 mod doctor;
@@ -50,7 +51,10 @@ fn main() -> ExitCode {
     let outcome = match recording::Valgrind::from_command_line() {
         Some(valgrind) => valgrind.and_then(recording::Valgrind::run),
         None => match Cli::parse_from(command_line()).command {
-            Command::Recording(command) => command.run(),
+            Command::Recording(command) => {
+                allocator::return_large_blocks();
+                command.run()
+            }
             Command::Top(top) => top.run().map(|()| ExitCode::SUCCESS),
             Command::Reading(command) => command.run(),
             Command::Counting(command) => command.run(),
