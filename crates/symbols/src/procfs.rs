@@ -61,7 +61,7 @@ impl Stat {
     }
 
     pub fn time(&self, number: usize) -> Option<Duration> {
-        Some(Duration::from_millis(self.field::<u64>(number)? * TICK.as_millis() as u64))
+        self.field::<u64>(number)?.checked_mul(TICK.as_millis() as u64).map(Duration::from_millis)
     }
 }
 
@@ -96,4 +96,15 @@ fn map(line: &[u8]) -> Option<Map> {
         identity: FileIdentity::Inode { major, minor, inode },
         path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_that_overflows_is_unknown() {
+        let stat = Stat(format!("R 250 {}", u64::MAX));
+        assert_eq!([stat.time(4), stat.time(5)], [Some(Duration::from_millis(2500)), None]);
+    }
 }
