@@ -1,5 +1,6 @@
-//! The recording on disk: a header, then compressed chunks of records. Chunks are only
-//! ever appended, so a file that was cut anywhere still opens. `docs/file-format.md` has the layout.
+//! The recording on disk: one or more segments, each a header and compressed chunks of records.
+//! Chunks are only ever appended, so a file that was cut anywhere still opens.
+//! `docs/file-format.md` has the layout.
 
 mod bit_packed;
 mod chunk;
@@ -11,7 +12,7 @@ mod reader;
 mod tests;
 mod writer;
 
-pub use reader::{Damage, Error, Loaded, read};
+pub use reader::{Damage, Error, Loaded, read, read_on_clock_of_run};
 pub use writer::Writer;
 
 const MAGIC: &[u8; 8] = b"RPROF\r\n\x1a";

@@ -8,6 +8,7 @@ use super::codec::Codec;
 use super::compression::Expander;
 use super::{MAGIC, VERSION, is_recording};
 use crate::Profile;
+use crate::merge::Segments;
 
 const FILE_HEADER_SIZE: usize = MAGIC.len() + size_of::<u32>();
 
@@ -43,29 +44,80 @@ impl fmt::Display for Damage {
     }
 }
 
-pub fn read(mut input: impl BufRead) -> Result<Loaded, Error> {
-    let version = read_version(&mut input)?;
-    let (codec, expander) = (Codec::for_reading(version), Expander::new(version)?);
-    let mut offset = FILE_HEADER_SIZE as u64;
-    let mut loader = Loader { profile: Profile::default(), codec, expander };
-    let mut damage = Vec::new();
-    while !input.fill_buf()?.is_empty() {
-        let Some((header, payload)) = read_chunk(&mut input)? else {
-            damage.push(Damage { offset, cause: "the file ends inside it".into(), fatal: true });
-            break;
+pub fn read(input: impl BufRead) -> Result<Loaded, Error> {
+    let mut loaded = read_on_clock_of_run(input)?;
+    loaded.profile.start_at_segment();
+    Ok(loaded)
+}
+
+/// As [`read`], but times count from the start of the run even if its first segments are missing.
+pub fn read_on_clock_of_run(mut input: impl BufRead) -> Result<Loaded, Error> {
+    let next_version = Some(read_version(&mut input)?);
+    let mut reader = Reader { input, offset: 0, next_version, damage: Vec::new() };
+    let mut segments = Segments::new(reader.segment()?);
+    while reader.next_version.is_some() {
+        let (offset, segment) = (reader.offset, reader.segment()?);
+        // The events come last of what a segment begins with.
+        let added = match segment.events.is_empty() {
+            true => Err("it begins a segment that has nothing".to_owned()),
+            false => segments.add(segment).map_err(|error| error.to_string()),
         };
-        if let Err(cause) = loader.load(&header, &payload) {
-            let fatal = !is_self_contained(&header, &payload);
-            damage.push(Damage { offset, cause: cause.to_string(), fatal });
-            if fatal {
+        if let Err(cause) = added {
+            reader.damage.retain(|damage| damage.offset < offset);
+            reader.damage.push(Damage { offset, cause, fatal: true });
+            break;
+        }
+    }
+    let mut profile = segments.into_profile();
+    profile.keep_parts(|_| true);
+    Ok(Loaded { profile, damage: reader.damage })
+}
+
+struct Reader<R> {
+    input: R,
+    offset: u64,
+    /// From the header of the segment at `offset`, if one begins there.
+    next_version: Option<u32>,
+    damage: Vec<Damage>,
+}
+
+impl<R: BufRead> Reader<R> {
+    fn segment(&mut self) -> Result<Profile, Error> {
+        let version = self.next_version.take().expect("a segment begins here");
+        let (codec, expander) = (Codec::for_reading(version), Expander::new(version)?);
+        let mut loader = Loader { profile: Profile::default(), codec, expander };
+        self.offset += FILE_HEADER_SIZE as u64;
+        while !self.input.fill_buf()?.is_empty() {
+            let (offset, header) = (self.offset, read_at_most(&mut self.input, Header::SIZE)?);
+            if is_recording(&header) {
+                match read_version(&mut header.chain(&mut self.input)) {
+                    Ok(version) => self.next_version = Some(version),
+                    Err(error) => {
+                        self.damage.push(Damage { offset, cause: error.to_string(), fatal: true })
+                    }
+                }
                 break;
             }
+            let Some((header, payload)) = read_chunk(header, &mut self.input)? else {
+                self.damage.push(Damage {
+                    offset,
+                    cause: "the file ends inside it".into(),
+                    fatal: true,
+                });
+                break;
+            };
+            if let Err(cause) = loader.load(&header, &payload) {
+                let fatal = !is_self_contained(&header, &payload);
+                self.damage.push(Damage { offset, cause: cause.to_string(), fatal });
+                if fatal {
+                    break;
+                }
+            }
+            self.offset += (Header::SIZE + payload.len()) as u64;
         }
-        offset += (Header::SIZE + payload.len()) as u64;
+        loader.profile.rewrite_stacks();
+        Ok(loader.profile)
     }
-    loader.profile.keep_parts(|_| true);
-    loader.profile.rewrite_stacks();
-    Ok(Loaded { profile: loader.profile, damage })
 }
 
 /// Whether later chunks mean the same without this damaged one.
@@ -85,8 +137,8 @@ fn read_version(input: &mut impl Read) -> Result<u32, Error> {
 }
 
 /// `None` if the file ends first.
-fn read_chunk(input: &mut impl Read) -> io::Result<Option<(Header, Vec<u8>)>> {
-    let Ok(header) = read_at_most(input, Header::SIZE)?.try_into() else { return Ok(None) };
+fn read_chunk(header: Vec<u8>, input: &mut impl Read) -> io::Result<Option<(Header, Vec<u8>)>> {
+    let Ok(header) = header.try_into() else { return Ok(None) };
     let header = Header::from_bytes(header);
     let payload = read_at_most(input, chunk::MAX_SIZE.min(header.length as usize))?;
     Ok((payload.len() == header.length as usize).then_some((header, payload)))

@@ -30,6 +30,10 @@ impl<W: Write> Writer<W> {
         Ok(())
     }
 
+    pub fn get_mut(&mut self) -> &mut W {
+        &mut self.out
+    }
+
     pub fn into_inner(self) -> W {
         self.out
     }

@@ -82,6 +82,28 @@ impl Aggregator {
         &self.profile
     }
 
+    /// A copy of its tables, with only these samples.
+    pub fn with_samples(&mut self, samples: Vec<Sample>) -> Result<Profile, Undefined> {
+        self.stop_showing();
+        let mut profile = self.profile.clone();
+        profile.apply(Record::Samples(samples))?;
+        profile.rewrite_stacks();
+        Ok(profile)
+    }
+
+    /// How many folded samples, calls and branches it holds.
+    pub fn rows(&self) -> usize {
+        let Aggregator {
+            samples, open_calls, dumped_calls, open_branches, dumped_branches, ..
+        } = self;
+        samples.open.samples.len()
+            + samples.dumped.samples.len()
+            + open_calls.0.len()
+            + dumped_calls.0.len()
+            + open_branches.0.len()
+            + dumped_branches.0.len()
+    }
+
     /// All parts as one.
     pub fn into_profile(mut self) -> Profile {
         self.stop_showing();

@@ -19,6 +19,9 @@ pub struct Library {
     /// It has next to no `.eh_frame`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub lacks_cfi: bool,
+    /// Tells the generated code of one process from that of another, in every segment of a run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub serial: Option<u64>,
     /// Set by [`Names`](super::Names).
     #[serde(skip)]
     pub names: NameQuality,
@@ -32,6 +35,7 @@ impl Library {
             build_id,
             error: None,
             lacks_cfi: false,
+            serial: None,
             names: NameQuality::Nothing,
         }
     }

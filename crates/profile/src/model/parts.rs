@@ -82,6 +82,17 @@ impl Profile {
         }
     }
 
+    /// To be called before the rows of `later` are appended.
+    pub(crate) fn append_boundaries(&mut self, later: &Profile) {
+        self.boundaries.extend(later.boundaries.iter().map(|placed| PlacedBoundary {
+            boundary: placed.boundary.clone(),
+            samples: self.samples.len() + placed.samples,
+            calls: self.calls.len() + placed.calls,
+            timed_calls: self.timed_calls.len() + placed.timed_calls,
+            branch_stacks: self.branch_stacks.len() + placed.branch_stacks,
+        }));
+    }
+
     pub(crate) fn forget_parts(&mut self) {
         self.boundaries.clear();
     }

@@ -33,6 +33,9 @@ pub struct Run {
     /// The files named with `--symfs` that nothing ties to the recording.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unverified: Vec<String>,
+    /// `None` if the profile begins where the run does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub segment: Option<Box<super::Segment>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -106,7 +106,7 @@ impl Stacks {
         rows.map(|(index, &stack)| (StackId::new(Self::ROOTS + index), stack))
     }
 
-    pub(super) fn push(&mut self, stack: Stack) -> StackId {
+    pub(crate) fn push(&mut self, stack: Stack) -> StackId {
         self.roots.push(self.root(stack.parent));
         self.rows.push(stack);
         StackId::new(self.id_count() - 1)
@@ -142,6 +142,27 @@ impl StackInterner {
         let id =
             if first == frame { id } else { *self.other_children.entry(stack).or_insert_with(add) };
         StackId::from_raw(id.get())
+    }
+
+    pub(crate) fn find(&self, parent: StackId, frame: FrameId) -> Option<StackId> {
+        let (first, id) = (*self.first_children.get(parent.index())?)?;
+        let id =
+            if first == frame { id } else { *self.other_children.get(&Stack { parent, frame })? };
+        Some(StackId::from_raw(id.get()))
+    }
+
+    /// Every stack that it has given an id.
+    pub fn into_stacks(self) -> Stacks {
+        let firsts = self.first_children.into_iter().enumerate().filter_map(|(parent, child)| {
+            child.map(|(frame, id)| (Stack { parent: parent.into(), frame }, id))
+        });
+        let mut rows = vec![Stack { parent: StackId::new(0), frame: FrameId::new(0) }; self.count];
+        for (stack, id) in firsts.chain(self.other_children) {
+            rows[id.get() as usize - Stacks::ROOTS] = stack;
+        }
+        let mut stacks = Stacks::default();
+        rows.into_iter().for_each(|stack| _ = stacks.push(stack));
+        stacks
     }
 
     /// The stacks since the last call, for [`Record::Stacks`](super::Record::Stacks).
