@@ -136,7 +136,9 @@ fn the_firefox_profiler_finds_the_costs_of_the_report() {
             &format!(
                 "export PROFILER_CLI_SESSION_DIR=$PWD/s; cli='{}'
                  trap '\"$cli\" stop >&2' EXIT
-                 rprof convert --firefox && \"$cli\" load rprof.json.gz >&2 &&
+                 rprof convert --firefox
+                 # It gives its daemon only half a second to start.
+                 for _ in $(seq 30); do \"$cli\" load rprof.json.gz >&2 && break; \"$cli\" stop >&2; done
                  \"$cli\" thread functions --thread {thread} --limit 100 --json",
                 cli.display()
             ),

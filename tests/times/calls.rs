@@ -73,8 +73,10 @@ fn slow_calls_are_told_from_the_usual_ones() {
             "{timed}"
         );
         let slow = scratch.folded("--slower-than 35ms");
+        // On a busy machine an ordinary user's wait may be over before its stack is read.
+        let known = slow.weight("") - slow.weight("[unknown]");
         assert!(
-            slow.weight("request;reply;") > 0 && slow.weight("request") > slow.weight("") / 10 * 9,
+            slow.weight("request;reply;") > 0 && slow.weight("request") > known / 10 * 9,
             "{:?}",
             slow.0
         );
