@@ -4,6 +4,8 @@ mod ending;
 mod family;
 mod faults;
 mod keeping;
+mod long_runs;
+mod push;
 mod refusing;
 mod targets;
 

@@ -164,5 +164,5 @@ fn record(
         }
         answer.send(session.set_sampling(command == Command::Resume)).ok();
     }
-    session.finish(&mut |_| Patience::Wait)
+    Ok(session.finish(&mut |_| Patience::Wait)?.profile)
 }

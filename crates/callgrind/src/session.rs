@@ -44,8 +44,7 @@ pub struct Session {
 }
 
 pub struct Finished {
-    /// The last part, with its samples folded.
-    pub profile: Profile,
+    pub recording: live::Finished,
     pub dumps: u32,
     /// The Callgrind file of the last part, if there is to be one, or why it could not be written.
     pub last_part: Result<Option<PathBuf>, String>,
@@ -100,6 +99,22 @@ impl Session {
     /// Pauses or resumes.
     pub fn set_sampling(&mut self, on: bool) -> Result<(), Error> {
         Ok(controller::set_sampling(&mut self.live, on)?)
+    }
+
+    /// See [`live::Session::save`]. It does nothing for a recording in one file.
+    pub fn save(&mut self) {
+        if self.live.can_save() {
+            self.live.save(|_| ());
+        }
+    }
+
+    /// See [`live::Session::read_stretches`].
+    pub fn read_stretches(
+        &mut self,
+        interval: Duration,
+        read: impl FnMut(Profile) + Send + 'static,
+    ) {
+        self.live.read_stretches(interval, read);
     }
 
     pub fn is_paused(&self) -> bool {
@@ -161,14 +176,15 @@ impl Session {
             diagnostics.push(messages::other_programs(left_out));
         }
 
-        let profile = self.live.finish(progress).and_then(|profile| stopped.map(|()| profile));
+        let mut recording = self.live.finish(progress).and_then(|it| stopped.map(|()| it));
+        diagnostics.extend(recording.iter_mut().flat_map(|it| take(&mut it.diagnostics)));
         diagnostics.extend(self.dumps.take_diagnostics());
         let last_part = self.dumps.latest().transpose().map(|it| it.map(|_| self.dumps.base()));
-        self.remote.close(match &profile {
+        self.remote.close(match &recording {
             Ok(_) => last_part.clone().map(drop),
             Err(error) => Err(describe(error)),
         });
-        let finished = |profile| Finished { profile, dumps: self.dumps.count(), last_part };
-        (profile.map(finished).map_err(Error::from), diagnostics)
+        let finished = |recording| Finished { recording, dumps: self.dumps.count(), last_part };
+        (recording.map(finished).map_err(Error::from), diagnostics)
     }
 }

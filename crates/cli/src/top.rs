@@ -122,6 +122,7 @@ impl Pace {
         goes_on: &mut impl FnMut() -> bool,
     ) -> Result<()> {
         let send = |updates: &Sender<Profile>, mut profile: Profile| {
+            profile.start_at_segment();
             profile.join_wall_clock();
             updates.send(profile).ok();
         };
@@ -138,13 +139,13 @@ impl Pace {
             if session.elapsed() >= next_update {
                 next_update = session.elapsed().saturating_add(self.delay.max(TICK));
                 let updates = updates.clone();
-                session.inspect(move |profile| send(&updates, profile.clone()));
+                session.inspect(move |total| send(&updates, total.segment().clone()));
                 if self.zero {
                     session.end_part(Action::Zero);
                 }
             }
         }
-        send(updates, session.finish(&mut |_| Patience::SkipDownloads)?);
+        send(updates, session.finish(&mut |_| Patience::SkipDownloads)?.profile);
         Ok(())
     }
 }

@@ -42,6 +42,9 @@ pub enum Answer {
 pub struct Status {
     pub paused: bool,
     pub milliseconds: u64,
+    /// In milliseconds. Costs from before then are left out.
+    #[serde(default)]
+    pub segment_start: u64,
     pub samples: u64,
     pub lost: u64,
     pub dumps: u32,

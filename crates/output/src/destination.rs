@@ -70,6 +70,11 @@ impl Destination {
         &self.path
     }
 
+    /// Whether it is a pipe or a device.
+    pub fn is_stream(&self) -> bool {
+        matches!(self.file, Pending::Direct(_))
+    }
+
     pub fn file(&self) -> io::Result<File> {
         match &self.file {
             Pending::Direct(file) => file.try_clone(),

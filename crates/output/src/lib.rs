@@ -4,6 +4,7 @@
 mod destination;
 mod path;
 mod replace;
+mod series;
 
 use std::io;
 use std::path::PathBuf;
@@ -11,6 +12,7 @@ use std::path::PathBuf;
 pub use destination::Destination;
 pub use path::OutputPath;
 pub use replace::{Output, append, check_writable, create, displace, fill};
+pub use series::Series;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

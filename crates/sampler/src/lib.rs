@@ -14,7 +14,7 @@ pub mod spec;
 mod sys;
 
 pub use decode::RawBranches;
-pub use output::Patience;
+pub use output::{Patience, Retention, SwitchOutput, Writing};
 pub use perf_record::{Mapping, Payload, PerfRecord, RawSample, Switch, Task, UserState, Wakee};
 pub use recorder::{
     Backing, Batch, Callchain, Hit, HitMeaning, Hooks, Host, LibraryIndex, NewMapping, NoHooks,

@@ -20,7 +20,7 @@ pub enum SymbolSource {
     },
     Runtime(Runtime),
     /// Every frame gets this name.
-    Label(&'static str),
+    Label(String),
     Queued(SourceQueue),
     Nothing,
 }

@@ -44,6 +44,8 @@ pub struct Symbolizer {
     /// By pid.
     jitdumps: FxHashMap<u32, PathBuf>,
     without_debug_info: BTreeMap<LibraryId, WithoutDebugInfo>,
+    /// Otherwise downloads are left to the reader, which can improve the earlier segments too.
+    is_first_segment: bool,
 }
 
 impl Symbolizer {
@@ -63,7 +65,26 @@ impl Symbolizer {
             jits: BTreeMap::new(),
             jitdumps: FxHashMap::default(),
             without_debug_info: BTreeMap::new(),
+            is_first_segment: true,
         }
+    }
+
+    /// One whose ids begin anew, for the frames from `time` on, on `CLOCK_MONOTONIC`. `pids` are the
+    /// processes that were alive then.
+    pub fn into_next_segment(mut self, time: u64, pids: &[u32]) -> Symbolizer {
+        self.jits.into_values().for_each(|jit| jit.close(time));
+        self.jitdumps.retain(|pid, _| pids.contains(pid));
+        let Symbolizer { locator, clock_start, batch, kernel, jitdumps, .. } = self;
+        let is_first_segment = false;
+        let mut next =
+            Self { batch, jitdumps, is_first_segment, ..Self::new(locator, clock_start) };
+        (next.kernel.lookup, next.kernel.origin) = (kernel.lookup, kernel.origin);
+        next
+    }
+
+    /// How many pieces of code the runtimes have described in this segment.
+    pub fn new_code_count(&self) -> usize {
+        self.jits.values().map(JitNames::new_code_count).sum()
     }
 
     /// Closes the files of any source that the library had.
@@ -225,6 +246,7 @@ impl Symbolizer {
         let quality = names.quality();
         if quality < NameQuality::DebugInfo
             && self.locator.debuginfod.is_some()
+            && self.is_first_segment
             && let Some(id) = binary.build_id()
         {
             let begin = || WithoutDebugInfo {

@@ -15,6 +15,7 @@ use rprof_convert::callgrind::{Options, Origin, Part};
 use rprof_output::{Error, Output};
 use rprof_profile::analysis::{Code, Filter, Inlining, Selection};
 use rprof_profile::{Action, PartBoundary, Profile, Scope};
+use rprof_sampler::Writing;
 use rprof_sampler::live::{Controller, Diagnostic, Session};
 use rprof_symbols::DebugFileLocator;
 
@@ -84,10 +85,10 @@ impl Dumps {
         let dumps = Arc::new(Self { files, pid, recording, parts, log });
         let reader = dumps.clone();
         session.part_reader =
-            Some(Arc::new(move |profile, boundary| reader.read_part(profile, boundary)));
+            Some(Arc::new(move |total, boundary| reader.read_part(total, boundary)));
         if dumps.files.is_always_written {
             let dumps = dumps.clone();
-            session.inspect_in_turn(move |profile| dumps.begin(profile));
+            session.inspect_in_turn(move |total| dumps.begin(total.segment()));
         }
         dumps
     }
@@ -96,7 +97,7 @@ impl Dumps {
     pub fn request(self: &Arc<Self>, session: &mut Session<impl Controller>, trigger: String) {
         if self.files.is_cumulative {
             let dumps = self.clone();
-            session.inspect(move |profile| dumps.dump(profile, Scope::All, Some(&trigger)));
+            session.inspect(move |total| dumps.dump(total, Scope::All, Some(&trigger)));
         } else {
             session.end_part(Action::Dump { trigger });
         }
@@ -133,25 +134,30 @@ impl Dumps {
     }
 
     /// Writes the part that `boundary` ends or, at the end, what is left.
-    fn read_part(&self, profile: &Profile, boundary: Option<&PartBoundary>) {
+    fn read_part(&self, total: &mut Writing, boundary: Option<&PartBoundary>) {
         match boundary {
             Some(PartBoundary { scope, action: Action::Dump { trigger }, .. }) => {
-                self.dump(profile, *scope, Some(trigger));
+                self.dump(total, *scope, Some(trigger));
                 self.log().ended_parts += 1;
             }
             None if self.files.is_always_written || self.count() > 0 => {
                 take(&mut self.log().copies).iter().for_each(|copy| drop(fs::remove_file(copy)));
-                self.dump(profile, Scope::All, None);
+                self.dump(total, Scope::All, None);
             }
             _ => {}
         }
     }
 
     /// Without a `trigger`, it is the last part.
-    fn dump(&self, profile: &Profile, scope: Scope, trigger: Option<&str>) {
+    fn dump(&self, total: &mut Writing, scope: Scope, trigger: Option<&str>) {
         let mut paths = Vec::new();
-        let outcome = self.write(profile, scope, trigger, &mut paths);
-        let written = outcome.map(|()| paths).map_err(|error| describe(&error));
+        let written = match total.part() {
+            Ok(profile) => {
+                let outcome = self.write(&profile, scope, trigger, &mut paths);
+                outcome.map(|()| paths).map_err(|error| describe(&error))
+            }
+            Err(error) => Err(format!("cannot read the recording's earlier samples: {error}")),
+        };
         let mut log = self.log();
         if let Some(trigger) = trigger {
             log.count += 1;

@@ -13,7 +13,7 @@ use rprof_sampler::live::{self, Diagnostic};
 use vgdb::Endpoint;
 
 use crate::controller::{self, LiveSession};
-use crate::dumps::Dumps;
+use crate::dumps::{Dumps, Written};
 use crate::error::describe;
 
 pub struct Remote {
@@ -54,13 +54,20 @@ impl Remote {
         for Request { command, reply } in self.queue.take() {
             match command {
                 Command::Status => tell_status(session, dumps.clone(), reply),
+                Command::Dump { .. } if session.can_save() => session.save(move |saved| {
+                    reply.send(wrote(
+                        saved.as_ref().map(|it| vec![it.clone()]).map_err(|it| describe(it)),
+                    ));
+                }),
                 Command::Dump { hint } => {
                     dumps.request(
                         session,
                         hint.map_or("dump".into(), |hint| format!("dump {hint}")),
                     );
                     let dumps = dumps.clone();
-                    session.inspect_in_turn(move |_| reply.send(latest_dump(&dumps)));
+                    session.inspect_in_turn(move |_| {
+                        reply.send(wrote(dumps.latest().expect("the dump came first")));
+                    });
                 }
                 Command::Zero => {
                     session.end_part(Action::Zero);
@@ -103,9 +110,9 @@ fn answer(outcome: Result<(), String>) -> Answer {
     outcome.map_or_else(Answer::Failed, |()| Answer::Done)
 }
 
-fn latest_dump(dumps: &Dumps) -> Answer {
+fn wrote(written: Written) -> Answer {
     let absolute = |path: std::path::PathBuf| std::path::absolute(&path).unwrap_or(path);
-    match dumps.latest().expect("the dump came first") {
+    match written {
         Ok(paths) => {
             Answer::Wrote(paths.into_iter().map(|it| absolute(it).display().to_string()).collect())
         }
@@ -118,11 +125,13 @@ fn tell_status(session: &mut LiveSession, dumps: Arc<Dumps>, reply: Reply) {
         (controller::is_paused(session), session.elapsed().as_millis() as u64);
     let counts = session.counts();
     let backtraces = session.backtraces(|it, task| !it.triggers.is_left_out(task.pid));
-    session.inspect(move |profile| {
+    session.inspect(move |total| {
+        let profile = total.segment();
         let names = profile.events.iter().map(|it| it.name.replace(char::is_whitespace, "_"));
         reply.send(Answer::Status(Status {
             paused,
             milliseconds,
+            segment_start: profile.run.segment_start() / 1_000_000,
             samples: counts.samples,
             lost: counts.lost,
             dumps: dumps.count(),

@@ -29,7 +29,7 @@ enum Verb {
     Status,
     /// Show where each thread waits, or else the stack of its latest sample
     Backtrace,
-    /// Write the costs since the latest dump to callgrind.out.PID.N
+    /// Write the costs since the latest dump to callgrind.out.PID.N; with --keep or --switch-output, a recording
     Dump {
         /// A few words to tell the part by
         hint: Vec<String>,
@@ -122,11 +122,15 @@ fn pids(identity: &RecorderIdentity) -> String {
 }
 
 fn show(out: &mut impl Write, identity: &RecorderIdentity, status: &Status) -> io::Result<()> {
-    let Status { paused, milliseconds, samples, lost, dumps, events, threads } = status;
+    let Status { paused, milliseconds, segment_start, samples, lost, dumps, events, threads } =
+        status;
     writeln!(out, "Command: {} (pid {})", plain(&identity.command.join(" ")), pids(identity))?;
     let state = if *paused { "paused" } else { "sampling" };
     writeln!(out, "State:   {state}, {:.1} s after the start", *milliseconds as f64 / 1e3)?;
     writeln!(out, "Samples: {samples}, and {lost} lost\nDumps:   {dumps}\n")?;
+    if *segment_start > 0 {
+        writeln!(out, "Costs from before {:.1} s are left out.", *segment_start as f64 / 1e3)?;
+    }
     let row = |tid: &str, costs: Vec<String>, name: &str| {
         let costs: String = costs.iter().map(|cost| format!(" {:>16}", plain(cost))).collect();
         format!("{tid:>8}{costs}  {}", plain(name))

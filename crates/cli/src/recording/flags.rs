@@ -165,6 +165,7 @@ impl SamplingFlags {
             ring_size: self.mmap_pages,
             paused,
             off_cpu: self.off_cpu,
+            limits_memory: true,
             exits_afterwards: true,
             ..Options::default()
         })

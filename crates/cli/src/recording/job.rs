@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use rprof_callgrind::{Finished, Session, Settings};
 use rprof_output::Destination;
-use rprof_sampler::Patience;
-use rprof_sampler::live::{BranchRequest, Counts, Diagnostic, Options, Severity, Target};
+use rprof_push::{Pusher, Pyroscope};
+use rprof_sampler::live::{self, BranchRequest, Counts, Diagnostic, Options, Severity, Target};
+use rprof_sampler::{Patience, Retention};
 use rprof_symbols::Progress;
 use rprof_text::{plain, quality};
 
@@ -28,6 +29,7 @@ pub struct Job {
     pub delay: Option<Duration>,
     pub duration: Option<Duration>,
     pub verbose: bool,
+    pub push: Option<Pyroscope>,
 }
 
 /// When sampling begins and ends, from the start of the session.
@@ -40,6 +42,7 @@ struct Reporter {
     line: StatusLine,
     verbose: bool,
     expects_branches: bool,
+    pusher: Option<Pusher>,
 }
 
 impl Job {
@@ -50,18 +53,25 @@ impl Job {
     /// `started` is told the path of the recording, once that is in place.
     pub fn run_and_tell(self, line: StatusLine, started: impl FnOnce(&Path)) -> Result<ExitCode> {
         let mut signals = Signals::catch()?;
+        if self.options.retention != Retention::OneFile {
+            signals.expect_save_requests();
+        }
+        let pusher = self.push.map(Pusher::start).transpose().context("cannot start a thread")?;
         let is_valgrind = self.controls.is_valgrind;
         let (mut session, launched) =
             Session::start(self.target, &self.options, self.output, self.controls)?;
-        let output = session.live().path.clone();
-        if let Some(path) = &output {
+        if let Some(path) = &session.live().path {
             started(path);
+        }
+        if let Some(pusher) = &pusher {
+            let queue = pusher.queue();
+            session.read_stretches(pusher.interval(), move |profile| queue.add(profile));
         }
         // Under Valgrind, the pid that was started is the program's.
         signals.pass_on_to(launched.as_ref(), is_valgrind);
 
         let expects_branches = matches!(self.options.branches, Some(BranchRequest::Required(_)));
-        let mut reporter = Reporter { line, verbose: self.verbose, expects_branches };
+        let mut reporter = Reporter { line, verbose: self.verbose, expects_branches, pusher };
         reporter.tell([Diagnostic::verbose(set_up(&session))]);
         reporter.tell(session.take_diagnostics());
         let delay = self.delay.unwrap_or_default();
@@ -86,7 +96,7 @@ impl Job {
             }
             None => Patience::Wait,
         };
-        let saved = reporter.finish(session, output.as_deref(), patience);
+        let saved = reporter.finish(session, patience);
         // Whatever became of the recording, the command is not left behind.
         let status =
             launched.map_or(Ok(ExitCode::SUCCESS), |child| signals.wait_for(child, reason));
@@ -118,7 +128,11 @@ impl Schedule {
             {
                 return Ok(Some(stop));
             }
+            if signals.take_save_request() {
+                session.save();
+            }
             reporter.tell(session.take_diagnostics());
+            reporter.pusher.iter().flat_map(Pusher::news).for_each(|it| reporter.line.warn(it));
             reporter.line.show(|| status(session));
         }
         Ok(None)
@@ -139,7 +153,6 @@ impl Reporter {
     fn finish(
         &mut self,
         session: Session,
-        output: Option<&Path>,
         mut patience: impl FnMut(&Progress) -> Patience,
     ) -> Result<()> {
         let (finished, diagnostics) = session.finish(&mut |progress| {
@@ -149,7 +162,15 @@ impl Reporter {
         });
         self.line.clear();
         self.tell(diagnostics);
-        let Finished { profile, dumps, last_part } = finished?;
+        self.pusher.take().into_iter().flat_map(Pusher::finish).for_each(|it| self.line.warn(it));
+        let Finished { recording, dumps, last_part } = finished?;
+        let live::Finished { mut profile, path, counts, .. } = recording;
+        let summary = match profile.run.segment {
+            None => quality::summary(&profile),
+            Some(_) => format!("the whole run had {}", progress(profile.status.duration, counts)),
+        };
+        profile.start_at_segment();
+        let output = path.as_deref();
         if output.is_some() || last_part.is_ok() {
             let paths = Vec::from_iter(
                 output.into_iter().chain(last_part.iter().flatten().map(PathBuf::as_path)),
@@ -159,11 +180,7 @@ impl Reporter {
                 1 => " after 1 dump".to_owned(),
                 count => format!(" after {count} dumps"),
             };
-            self.line.say(format_args!(
-                "wrote {}{dumps}: {}",
-                list(&paths),
-                quality::summary(&profile)
-            ));
+            self.line.say(format_args!("wrote {}{dumps}: {summary}", list(&paths)));
             quality::warnings(&profile).iter().for_each(|warning| self.line.say(warning));
         }
         let is_sampled = profile.samples.iter().any(|sample| sample.count > 0);
@@ -180,14 +197,18 @@ fn list(paths: &[&Path]) -> String {
 }
 
 fn status(session: &Session) -> String {
-    let Counts { samples, truncated, lost } = session.live().counts();
-    let mut status = format!("{:.1} s, {samples} samples", session.live().elapsed().as_secs_f64());
+    let status = progress(session.live().elapsed().as_nanos() as u64, session.live().counts());
+    status + if session.is_paused() { ", paused; Ctrl+C stops" } else { "; Ctrl+C stops" }
+}
+
+fn progress(nanoseconds: u64, Counts { samples, truncated, lost }: Counts) -> String {
+    let mut text = format!("{:.1} s, {samples} samples", nanoseconds as f64 / 1e9);
     for (count, what) in
         [(truncated, "cut short"), (lost, "lost")].into_iter().filter(|it| it.0 > 0)
     {
-        status += &format!(", {count} {what}");
+        text += &format!(", {count} {what}");
     }
-    status + if session.is_paused() { ", paused; Ctrl+C stops" } else { "; Ctrl+C stops" }
+    text
 }
 
 fn set_up(session: &Session) -> String {

@@ -8,6 +8,7 @@ pub mod flags;
 #[allow(unsafe_code)]
 mod inherited;
 mod job;
+mod long_run_flags;
 mod record;
 pub mod signals;
 mod valgrind;

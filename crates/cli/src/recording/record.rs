@@ -11,6 +11,7 @@ use super::branch_flags::BranchFlags;
 use super::callgrind_flags;
 use super::flags::{self, InheritFlag, SamplingFlags, TargetFlags};
 use super::job::Job;
+use super::long_run_flags::LongRunFlags;
 use crate::messages::StatusLine;
 
 /// Sample a program's call stacks into a file
@@ -69,6 +70,9 @@ pub struct Record {
     #[command(flatten)]
     branches: BranchFlags,
 
+    #[command(flatten)]
+    long_run: LongRunFlags,
+
     /// Obey the program's CALLGRIND_* macros
     #[arg(long, help_heading = callgrind_flags::HEADING)]
     client_requests: bool,
@@ -106,8 +110,10 @@ impl Record {
             delay: self.delay,
             duration: self.duration,
             verbose: self.verbose > 0,
+            push: None,
         };
         self.topdown.add_to(&mut job.options, &job.target)?;
+        job.push = self.long_run.resolve(&mut job.options)?;
         Ok(job)
     }
 }

@@ -1,5 +1,6 @@
 //! Requests to stop, and the signals that are for a command that rprof started.
 
+use std::cell::Cell;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitCode;
@@ -31,6 +32,8 @@ pub struct Signals {
     caught: SignalFd,
     /// A command that has not been waited for, and whether even [`STOPS`] are for it alone.
     command: Option<(u32, bool)>,
+    /// Whether SIGUSR2 asks for a file, as it does of perf, and then whether one has come.
+    save_request: Option<Cell<bool>>,
 }
 
 impl Signals {
@@ -47,7 +50,17 @@ impl Signals {
         (signals | SigSet::from(Signal::SIGXFSZ)).thread_block()?;
         let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
         let caught = SignalFd::with_flags(&signals, flags).context("cannot catch signals")?;
-        Ok(Signals { caught, command: None })
+        Ok(Signals { caught, command: None, save_request: None })
+    }
+
+    /// Keeps SIGUSR2 for [`Signals::take_save_request`].
+    pub fn expect_save_requests(&mut self) {
+        self.save_request = Some(Cell::new(false));
+    }
+
+    /// Whether [`Signals::received`] has met one since the last call.
+    pub fn take_save_request(&self) -> bool {
+        self.save_request.as_ref().is_some_and(Cell::take)
     }
 
     /// Passes signals on until [`Signals::wait_for`]. With `stops_too`, rprof takes none for itself.
@@ -59,6 +72,10 @@ impl Signals {
         loop {
             let info = self.caught.read_signal().ok()??;
             let signal = Signal::try_from(info.ssi_signo as i32).ok()?;
+            if let (Signal::SIGUSR2, Some(request)) = (signal, &self.save_request) {
+                request.set(true);
+                continue;
+            }
             // A hang-up comes from the kernel too, but may go to the session's leader alone.
             let is_typed = info.ssi_code == libc::SI_KERNEL && signal != Signal::SIGHUP;
             match self.command {

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::path::PathBuf;
 
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
@@ -60,6 +61,8 @@ pub enum Error {
          cannot watch for reads alone"
     )]
     Breakpoint(String),
+    #[error("{0} is a pipe or a device, so no further files can be named after it; give -o a file")]
+    NotAFile(PathBuf),
     #[error("cannot record branches: {0}")]
     Branches(NoBranches),
     #[error("there are too many breakpoints: a thread has four, which debuggers use too")]

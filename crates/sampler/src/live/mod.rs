@@ -39,7 +39,7 @@ pub use events::pmu_check::PmuFault;
 pub use events::set::Reading;
 pub use options::{DEFAULT_FREQUENCY, Options};
 pub use proc::read_memory;
-pub use session::{Backtrace, Controller, Counts, PartReader, Session};
+pub use session::{Backtrace, Controller, Counts, Finished, PartReader, Session};
 pub use stat::{Counted, StatSession};
 pub use target::{Child, SystemWide, Target, processes_named, watch_exit};
 

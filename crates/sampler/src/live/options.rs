@@ -1,9 +1,12 @@
 //! How to sample.
 
+use std::time::Duration;
+
 use rprof_profile::{Rate, Unwinding};
 use rprof_symbols::DebugFileLocator;
 
 use super::BranchRequest;
+use crate::Retention;
 use crate::spec::EventSpec;
 
 /// It is a mean: the periods keep changing.
@@ -29,6 +32,14 @@ pub struct Options {
     /// Go on until the last descendant of the target has exited.
     pub wait_for_children: bool,
     pub debug_files: DebugFileLocator,
+    /// Begin another segment whenever one takes too much memory. The running total, and the profile at
+    /// the end, are then of the latest only.
+    pub limits_memory: bool,
+    pub retention: Retention,
+    /// How many of the files that `retention` makes are kept.
+    pub max_files: Option<usize>,
+    /// Save what is kept whenever a timed call takes longer than this.
+    pub slow_call: Option<Duration>,
     /// The program ends with its recording, which frees parsed debug information much faster.
     pub exits_afterwards: bool,
 }
@@ -47,6 +58,10 @@ impl Default for Options {
             no_inherit: false,
             wait_for_children: false,
             debug_files: DebugFileLocator::default(),
+            limits_memory: false,
+            retention: Retention::OneFile,
+            max_files: None,
+            slow_call: None,
             exits_afterwards: false,
         }
     }

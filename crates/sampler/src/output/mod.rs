@@ -1,23 +1,30 @@
 //! Names and saves what the recorder produces, on threads of their own, so that neither a large
 //! debug file nor a slow disk holds up sampling.
 
+mod footprint;
+mod store;
 mod worker;
+mod writing;
 
-use std::fs::File;
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
-use crossbeam_channel::{Sender, unbounded};
-use rprof_profile::file::Writer;
-use rprof_profile::{Aggregator, Names, Profile, Record};
+use crossbeam_channel::{Receiver, Sender, unbounded};
+use rprof_profile::{Names, Profile, Record};
 use rprof_symbols::{Progress, Symbolizer};
 
+pub use self::store::{Retention, Saved, Store, SwitchOutput};
 use self::worker::Worker;
+pub use self::writing::{StretchReader, Writing};
 use crate::recorder::{Batch, Unnamed};
 
-/// Reads the samples that no dump has claimed yet, folded and with their names.
-pub type Inspection = Box<dyn FnOnce(&Profile) + Send>;
+/// Reads the running total.
+pub type Inspection = Box<dyn FnOnce(&mut Writing) + Send>;
+
+/// Hears what became of a file that was asked for.
+pub type SavedHandler = Box<dyn FnOnce(Saved) + Send>;
 
 /// The answer to the [`Progress`] of the work that is left after sampling has stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,13 +41,42 @@ const MOST_QUEUED: usize = 1024;
 
 enum ToWriter {
     Record(Record),
-    Inspection(Inspection),
+    Task(Task),
 }
+
+type Task = Box<dyn FnOnce(&mut Writing) -> io::Result<()> + Send>;
 
 enum ToSymbolizer {
     Unnamed(Unnamed),
+    /// With its time on `CLOCK_MONOTONIC`, and the processes that live then.
+    NextSegment(u64, Vec<u32>),
     /// To be passed on, after the names so far.
     Detour(ToWriter),
+}
+
+/// What these threads ask of the session.
+#[derive(Default)]
+pub struct Due {
+    /// That the segment end, since it takes too much memory.
+    pub segment: SegmentFlag,
+    /// That the file end too, since it has its size.
+    pub switch: SegmentFlag,
+}
+
+/// It is raised for one segment only, since these threads may still be at one that has ended.
+#[derive(Default)]
+pub struct SegmentFlag(AtomicU64);
+
+impl SegmentFlag {
+    fn raise_if(&self, condition: bool, segment: u64) {
+        if condition {
+            self.0.fetch_max(segment + 1, Ordering::Relaxed);
+        }
+    }
+
+    pub fn is_raised(&self, segment: u64) -> bool {
+        self.0.load(Ordering::Relaxed) > segment
+    }
 }
 
 pub struct Output {
@@ -50,62 +86,71 @@ pub struct Output {
     detours: Arc<AtomicUsize>,
     /// Cancels the symbolizer's downloads.
     skips_downloads: Arc<AtomicBool>,
+    pub due: Arc<Due>,
     /// Runs when everything has been named and written.
     pub last_inspection: Option<Inspection>,
-    writing: Worker<io::Result<Aggregator>>,
+    writing: Worker<io::Result<(Profile, Option<PathBuf>)>>,
     naming: Worker<Symbolizer>,
 }
 
 impl Output {
-    /// Without a `file`, the records are only added up.
+    /// Without a `store`, the records are only added up.
     pub fn start(
-        file: Option<File>,
-        mut symbolizer: Symbolizer,
+        store: Option<Store>,
+        symbolizer: Symbolizer,
         skips_downloads: Arc<AtomicBool>,
     ) -> io::Result<Output> {
-        let mut writer = file.map(Writer::new).transpose()?;
+        let (detours, due) = <(Arc<AtomicUsize>, Arc<Due>)>::default();
+        let mut state = Writing::new(store, due.clone());
         let (records, to_write) = unbounded();
         let writing = Worker::start("writer", move || {
-            let mut aggregator = Aggregator::default();
-            for message in to_write {
-                match message {
-                    ToWriter::Record(record) => {
-                        if let Some(writer) = &mut writer {
-                            writer.write(&record)?;
-                        }
-                        aggregator.apply(record).map_err(io::Error::other)?;
-                    }
-                    ToWriter::Inspection(inspect) => inspect(aggregator.profile()),
-                }
-            }
-            Ok(aggregator)
+            to_write.into_iter().try_for_each(|message| match message {
+                ToWriter::Record(record) => state.write(record),
+                ToWriter::Task(task) => task(&mut state),
+            })?;
+            state.finish()
         })?;
         let (unnamed, to_name) = unbounded();
-        let detours = Arc::new(AtomicUsize::new(0));
-        let (named, waiting) = (records.clone(), detours.clone());
+        let (named, waiting, raised) = (records.clone(), detours.clone(), due.clone());
         let naming = Worker::start("symbolizer", move || {
-            for message in to_name {
-                match message {
-                    ToSymbolizer::Unnamed(unnamed) => {
-                        send_names(&named, unnamed.name(&mut symbolizer))
-                    }
-                    ToSymbolizer::Detour(message) => {
-                        named.send(message).ok();
-                        waiting.fetch_sub(1, Ordering::Release);
-                    }
-                }
-            }
-            symbolizer
+            name_all(symbolizer, to_name, &named, &waiting, &raised.segment)
         })?;
         Ok(Output {
             records,
             unnamed,
             detours,
             skips_downloads,
+            due,
             last_inspection: None,
             writing,
             naming,
         })
+    }
+
+    pub fn set_path(&self, path: PathBuf) {
+        self.inspect(Box::new(|writing| writing.set_path(path)));
+    }
+
+    pub fn read_stretches(&self, read: StretchReader) {
+        self.inspect(Box::new(|writing| writing.read_stretches(read)));
+    }
+
+    pub fn end_stretch(&self) {
+        self.detour(ToWriter::Task(Box::new(Writing::end_stretch)));
+    }
+
+    /// `times` are that of its end since the run began, and on `CLOCK_MONOTONIC`. With `on_saved`, the
+    /// segments so far become a file of their own.
+    pub fn end_segment(&self, times: [u64; 2], pids: Vec<u32>, on_saved: Option<SavedHandler>) {
+        self.detour(ToWriter::Task(Box::new(move |writing| {
+            if let Some((saved, tell)) =
+                writing.end_segment(times[0], on_saved.is_some())?.zip(on_saved)
+            {
+                tell(saved);
+            }
+            Ok(())
+        })));
+        self.unnamed.send(ToSymbolizer::NextSegment(times[1], pids)).ok();
     }
 
     /// What cannot be written is dropped: [`Output::finish`] says why.
@@ -118,7 +163,7 @@ impl Output {
 
     /// Runs `inspection` on the writer's thread, between the earlier records and the later ones.
     pub fn inspect(&self, inspection: Inspection) {
-        self.detour(ToWriter::Inspection(inspection));
+        self.detour(inspecting(inspection));
     }
 
     fn detour(&self, message: ToWriter) {
@@ -140,13 +185,14 @@ impl Output {
         self.writing.is_finished()
     }
 
-    /// Writes the remaining names and then `last`. Returns the profile with its samples folded.
+    /// Writes the remaining names and then `last`. Returns the last segment with its samples folded,
+    /// and the path of the last file.
     pub fn finish(
         self,
         last: Record,
         frees_memory: bool,
         progress: &mut dyn FnMut(Progress) -> Patience,
-    ) -> io::Result<Profile> {
+    ) -> io::Result<(Profile, Option<PathBuf>)> {
         let Output { records, unnamed, skips_downloads, last_inspection, writing, naming, .. } =
             self;
         drop(unnamed);
@@ -160,14 +206,50 @@ impl Output {
         send_names(&records, symbolizer.finish(&mut |step| _ = progress(step)));
         records.send(ToWriter::Record(last)).ok();
         if let Some(inspection) = last_inspection {
-            records.send(ToWriter::Inspection(inspection)).ok();
+            records.send(inspecting(inspection)).ok();
         }
         drop(records);
         if !frees_memory {
             std::mem::forget(symbolizer);
         }
-        writing.join(progress)?.map(Aggregator::into_profile)
+        writing.join(progress)?
     }
+}
+
+fn inspecting(inspection: Inspection) -> ToWriter {
+    ToWriter::Task(Box::new(|writing| {
+        inspection(writing);
+        Ok(())
+    }))
+}
+
+/// The symbolizer's thread.
+fn name_all(
+    mut symbolizer: Symbolizer,
+    messages: Receiver<ToSymbolizer>,
+    records: &Sender<ToWriter>,
+    detours: &AtomicUsize,
+    is_full: &SegmentFlag,
+) -> Symbolizer {
+    let mut segment = 0;
+    for message in messages {
+        match message {
+            ToSymbolizer::Unnamed(unnamed) => {
+                send_names(records, unnamed.name(&mut symbolizer));
+                let footprint = footprint::JIT_CODE * symbolizer.new_code_count();
+                is_full.raise_if(footprint > footprint::LIMIT, segment);
+            }
+            ToSymbolizer::NextSegment(time, pids) => {
+                symbolizer = symbolizer.into_next_segment(time, &pids);
+                segment += 1;
+            }
+            ToSymbolizer::Detour(message) => {
+                records.send(message).ok();
+                detours.fetch_sub(1, Ordering::Release);
+            }
+        }
+    }
+    symbolizer
 }
 
 fn send_names(records: &Sender<ToWriter>, names: Names) {

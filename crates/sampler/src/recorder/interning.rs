@@ -2,7 +2,8 @@
 
 use rprof_address::LoadBias;
 use rprof_profile::{
-    Frame, FrameId, FrameKind, LibraryId, Root, Stack, StackId, StackInterner, Unsampled,
+    Frame, FrameId, FrameKind, IndexVec, LibraryId, Root, Stack, StackId, StackInterner, Stacks,
+    Unsampled,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -71,7 +72,7 @@ impl Interner {
     }
 
     /// A library whose functions all end in tail calls has no frames, and still needs an id.
-    fn note_address_space(&mut self, regions: &Regions, libraries: &mut Libraries) {
+    pub fn note_address_space(&mut self, regions: &Regions, libraries: &mut Libraries) {
         let id = |index| libraries.file_of(index).is_some().then(|| libraries.id(index));
         let mut ids: Vec<_> = regions.iter().map(|region| region.library).filter_map(id).collect();
         ids.sort_unstable();
@@ -100,7 +101,7 @@ impl Interner {
     /// The stack for cost without a sample. Its one frame is in a library that is named for `cause`.
     pub fn unsampled(&mut self, cause: Unsampled, libraries: &mut Libraries) -> StackId {
         self.unsampled[cause as usize].unwrap_or_else(|| {
-            let index = libraries.unsampled(cause.label());
+            let index = LibraryIndex::unsampled(cause);
             let (library, kind) = (libraries.id(index), FrameKind::Interrupted);
             let frame = self.frame_id(Frame { library, address: 0, kind });
             *self.unsampled[cause as usize]
@@ -108,7 +109,11 @@ impl Interner {
         })
     }
 
-    fn frame_id(&mut self, frame: Frame) -> FrameId {
+    pub fn stack_id(&mut self, parent: StackId, frame: FrameId) -> StackId {
+        self.stacks.intern(parent, frame)
+    }
+
+    pub fn frame_id(&mut self, frame: Frame) -> FrameId {
         let next = FrameId::new(self.frames.len());
         *self.frames.entry(frame).or_insert_with(|| {
             self.new_frames.push((next, frame));
@@ -119,6 +124,13 @@ impl Interner {
     /// The new lists of libraries that a process had mapped together.
     pub fn take_address_spaces(&mut self) -> Vec<Vec<LibraryId>> {
         std::mem::take(&mut self.new_address_spaces)
+    }
+
+    /// What its ids stand for.
+    pub fn into_tables(self) -> (IndexVec<FrameId, Frame>, Stacks) {
+        let mut frames = Vec::from_iter(self.frames);
+        frames.sort_unstable_by_key(|&(_, id)| id);
+        (frames.into_iter().map(|(frame, _)| frame).collect(), self.stacks.into_stacks())
     }
 
     pub fn take_new(&mut self) -> (Vec<(FrameId, Frame)>, Vec<Stack>) {

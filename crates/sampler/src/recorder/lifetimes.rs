@@ -93,6 +93,12 @@ impl Lifetimes {
         changed
     }
 
+    pub(super) fn begin_segment(&mut self) {
+        for entry in self.living.values_mut() {
+            (entry.has_threads, entry.is_written) = (false, false);
+        }
+    }
+
     fn add(&mut self, process: Process) {
         self.unread.insert(process.pid, 1);
         self.living.insert(process.pid, Entry { process, ..Entry::default() });

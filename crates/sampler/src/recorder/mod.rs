@@ -13,6 +13,7 @@ mod interning;
 mod lifetimes;
 mod parts;
 mod scheduling;
+mod segments;
 mod stack;
 #[cfg(test)]
 mod tests;
@@ -36,6 +37,7 @@ use rprof_profile::{
     Action, EventId, IndexVec, PartBoundary, Record, Root, Sample, Scope, StackId, Tally, ThreadId,
     Unsampled, Unwinding,
 };
+pub use segments::Renumbering;
 pub use stack::RawFrame;
 use stack::{SampleContext, StackWalker, Unwound};
 use timed_calls::CallTimer;
@@ -339,7 +341,7 @@ impl<H: Hooks> Recorder<H> {
         let announced = self.spaces.libraries.take_announced().into_iter();
         let (libraries, sources) = announced.map(|(id, lib, source)| (lib, (id, source))).unzip();
         let (frames, stacks) = self.interner.take_new();
-        let threads = take(&mut self.spaces.processes.new_threads);
+        let threads = self.spaces.processes.take_new_threads();
         let processes = self.lifetimes.take(&threads);
         let records = [
             record(Record::Threads, threads),

@@ -1,6 +1,7 @@
 //! Replays scripted events, and checks exactly what the recorder makes of them.
 
 mod files;
+mod segments;
 
 use perf_event_open_sys::bindings::{PERF_CONTEXT_KERNEL, PERF_CONTEXT_USER};
 use rprof_address::{FileOffset, RuntimeAddress};

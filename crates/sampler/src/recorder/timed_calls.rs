@@ -8,6 +8,7 @@ use std::mem::take;
 use rprof_profile::{StackId, ThreadId, TimedCall};
 use rustc_hash::FxHashMap;
 
+use super::Renumbering;
 use crate::UserState;
 
 /// For one thread. Calls that never return leave their entries behind.
@@ -29,6 +30,8 @@ pub struct CallTimer {
     open: FxHashMap<u32, FxHashMap<u64, Vec<OpenCall>>>,
     ended: Vec<TimedCall>,
     pub count: u64,
+    /// The duration of the longest call since this was last taken.
+    pub longest: u64,
 }
 
 impl CallTimer {
@@ -67,12 +70,9 @@ impl CallTimer {
         for call in returned.chain(returning.filter(|it| Some(it.return_address) == top_word(user)))
         {
             let OpenCall { start, thread, stack, .. } = call;
-            self.ended.push(TimedCall {
-                start,
-                duration: time.saturating_sub(start),
-                stack,
-                thread,
-            });
+            let duration = time.saturating_sub(start);
+            self.ended.push(TimedCall { start, duration, stack, thread });
+            self.longest = self.longest.max(duration);
             self.count += 1;
         }
     }
@@ -84,6 +84,12 @@ impl CallTimer {
     /// For when hits may have been lost: the next return might be that of a later call.
     pub fn forget_all(&mut self) {
         self.open.clear();
+    }
+
+    pub(super) fn renumber(&mut self, ids: &mut Renumbering) {
+        for call in self.open.values_mut().flat_map(|calls| calls.values_mut()).flatten() {
+            ids.stack_of(&mut call.thread, &mut call.stack);
+        }
     }
 
     pub(super) fn take(&mut self) -> Vec<TimedCall> {

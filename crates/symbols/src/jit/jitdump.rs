@@ -65,6 +65,11 @@ impl Parser {
         position - offset
     }
 
+    /// Follows the code to its new `positions`.
+    pub fn renumber(&mut self, positions: &[Option<usize>]) {
+        self.loaded.retain(|_, position| positions[*position].map(|new| *position = new).is_some());
+    }
+
     fn header(&mut self, input: &mut BufReader<impl Read + Seek>, left: u64) -> Option<u64> {
         let mut bytes = [0; HEADER_SIZE];
         input.read_exact(&mut bytes).ok()?;

@@ -44,11 +44,23 @@ pub(crate) struct JitNames {
     runtime: Runtime,
     clock_start: u64,
     history: History,
+    /// How much code the runtime had described before.
+    known_code: usize,
 }
 
 impl JitNames {
     pub fn new(library: LibraryId, runtime: Runtime, clock_start: u64) -> Self {
-        Self { runtime, clock_start, history: History::new(library, clock_start) }
+        let known_code = runtime.code_count();
+        Self { runtime, clock_start, history: History::new(library, clock_start), known_code }
+    }
+
+    pub fn new_code_count(&self) -> usize {
+        self.runtime.code_count() - self.known_code
+    }
+
+    /// For when no frame from before `time` is left to name.
+    pub fn close(self, time: u64) {
+        self.runtime.files().forget_replaced(time);
     }
 
     /// Its perf map is looked at only when frames are named.

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::{Duration, SystemTime};
 
 use rustc_hash::FxHashMap;
@@ -41,6 +41,7 @@ pub(super) struct JitFiles {
     process: Process,
     /// The runtime that it was forked from, and when.
     pub parent: Option<(Runtime, Range<u64>)>,
+    children: Vec<Weak<Mutex<JitFiles>>>,
     /// When they were last read, on `CLOCK_MONOTONIC`.
     last_read: u64,
     /// Whether they have been read since the process ended.
@@ -77,7 +78,8 @@ impl Runtime {
         let files = JitFiles {
             map_writes: Arc::new(Mutex::new(Writes::new(perf_map_of(&process)))),
             process,
-            parent,
+            parent: parent.clone(),
+            children: Vec::new(),
             last_read: 0,
             exhausted: false,
             map: Followed::default(),
@@ -86,7 +88,18 @@ impl Runtime {
             parser: jitdump::Parser::default(),
             logged: RefCell::default(),
         };
-        Runtime { files: Arc::new(Mutex::new(files)), ancestors, _poller: None }
+        let files = Arc::new(Mutex::new(files));
+        if let Some((parent, _)) = parent {
+            let children = &mut parent.files().children;
+            children.retain(|child| child.strong_count() > 0);
+            children.push(Arc::downgrade(&files));
+        }
+        Runtime { files, ancestors, _poller: None }
+    }
+
+    /// How many pieces of code its files have described so far, less those that were forgotten.
+    pub fn code_count(&self) -> usize {
+        self.files().listings().iter().map(|listing| listing.code().len()).sum()
     }
 
     /// A child is locked before its parent.
@@ -116,6 +129,14 @@ impl JitFiles {
             let since = std::mem::replace(&mut self.last_read, now());
             self.read_map(started);
             dumps.get(&self.process.pid).and_then(|path| self.read_dump(path, started, since));
+        }
+    }
+
+    /// Forgets the code that had been replaced by `time`, unless a child may still have it.
+    pub fn forget_replaced(&mut self, time: u64) {
+        if self.children.iter().all(|child| child.strong_count() == 0) {
+            self.map.listing.forget_replaced(time);
+            self.parser.renumber(&self.dump.listing.forget_replaced(time));
         }
     }
 

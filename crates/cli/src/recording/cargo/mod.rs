@@ -51,7 +51,10 @@ impl Cargo {
         let is_file =
             output.metadata().map_or(true, |file| file.is_file()) && output != Path::new("-");
         ensure!(is_file, "the report needs a file, and {} is none", output.display());
-        record.into_job()?;
+        anyhow::ensure!(
+            record.into_job()?.options.retention == rprof_sampler::Retention::OneFile,
+            "--switch-output and --keep are for `rprof record`: `cargo rprof` reports on whole runs"
+        );
 
         let is_merged = arguments.verb != Verb::Run && !Destination::has_pid(&output);
         let mut flags = arguments.record.clone();

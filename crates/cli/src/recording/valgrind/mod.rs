@@ -124,7 +124,8 @@ impl Valgrind {
             Some(name) => Some(Destination::prepare(&own_path(name, "--output")?)?),
             None => usual_recording(&controls.files.name),
         };
-        Job { target, options, controls, output, delay: None, duration: None, verbose }.run(line)
+        let (delay, duration, push) = (None, None, None);
+        Job { target, options, controls, output, delay, duration, verbose, push }.run(line)
     }
 
     fn log(&self) -> Result<Option<File>> {

@@ -38,7 +38,7 @@ use super::events::set::{Generation, is_replaceable};
 use super::rings::{Origin, Rings};
 use super::{Error, now};
 use crate::decode::{Layout, Raw, Stamp};
-use crate::recorder::ActivityTracker;
+use crate::recorder::{ActivityTracker, Renumbering};
 use crate::sys::EventTarget;
 use crate::{Hooks, Host, Payload, PerfRecord, Recorder, Switch, Task};
 
@@ -416,6 +416,10 @@ impl Sampling {
         self.accounting.settle_hidden(time);
         self.pass_on_gaps(recorder, host);
         self.unsampled.settle(&self.events.plan, &self.accounting, totals, recorder);
+    }
+
+    pub fn renumber(&mut self, ids: &mut Renumbering) {
+        self.unsampled.renumber(ids);
     }
 
     /// Scales the newest samples of events that had to take turns, and marks those events.

@@ -5,6 +5,7 @@ use rprof_profile::{EventId, IndexVec, ThreadId, Unit};
 use super::accounting::{Accounting, Extent, Gap, Hidden};
 use crate::live::events::plan::EventPlan;
 use crate::live::proc::{self, CpuTime};
+use crate::recorder::Renumbering;
 use crate::{Hooks, Recorder};
 
 /// No CPU runs more cycles in a nanosecond.
@@ -68,6 +69,12 @@ impl UnsampledCost {
 
     pub fn add_hidden(&mut self, thread: Option<ThreadId>, hidden: Hidden) {
         self.hidden.push((thread, hidden));
+    }
+
+    pub fn renumber(&mut self, ids: &mut Renumbering) {
+        let threads = self.pending.iter_mut().map(|it| &mut it.0);
+        let threads = threads.chain(self.hidden.iter_mut().map(|it| &mut it.0));
+        threads.flatten().for_each(|thread| ids.thread(thread));
     }
 
     /// Asks /proc, if that is of use. `living` gives the processes, parents first.

@@ -6,6 +6,7 @@ mod controller;
 mod poller;
 mod protected;
 mod reading;
+mod segments;
 mod start;
 
 use std::io;
@@ -22,6 +23,7 @@ use protected::Protected;
 use rprof_address::RuntimeAddress;
 use rprof_profile::{Action, Event, PartBoundary, Profile, Record, Run, Scope, Status, TimedCall};
 use rprof_symbols::Progress;
+use segments::Segments;
 
 use super::host::LiveHost;
 use super::off_cpu::{FutexProbes, OffCpuStacks};
@@ -29,7 +31,7 @@ use super::probes::{ProbeRequest, Refusal};
 use super::rings::Rings;
 use super::sampling::{EventOutput, Sampling};
 use super::{Diagnostic, Error, now, proc};
-use crate::output::{Output, Patience};
+use crate::output::{Output, Patience, Writing};
 use crate::{NoHooks, Recorder, Regions, Task};
 
 /// The first flush comes early, so that debug files are opened while the target still runs.
@@ -48,9 +50,20 @@ pub struct Counts {
     pub lost: u64,
 }
 
-/// Is shown the samples of the current part, with their names: before each boundary of a dump, and
+/// Is shown the running total: before each boundary of a dump, and
 /// without one at the end. It runs on the writer's thread.
-pub type PartReader = Arc<dyn Fn(&Profile, Option<&PartBoundary>) + Send + Sync>;
+pub type PartReader = Arc<dyn Fn(&mut Writing, Option<&PartBoundary>) + Send + Sync>;
+
+/// What is left of a session.
+pub struct Finished {
+    /// The last segment, with its samples folded.
+    pub profile: Profile,
+    /// Of the last file.
+    pub path: Option<PathBuf>,
+    /// Of all segments.
+    pub counts: Counts,
+    pub diagnostics: Vec<Diagnostic>,
+}
 
 pub struct Session<C = NoHooks> {
     pub run: Run,
@@ -71,6 +84,7 @@ pub struct Session<C = NoHooks> {
     futex_probes: Option<FutexProbes>,
     protected: Protected,
     output: Output,
+    segments: Segments,
     /// Whether the sampling events are enabled.
     is_sampling: bool,
     /// Whether the target was launched, and sampled from its start.
@@ -155,13 +169,16 @@ impl<C: Controller> Session<C> {
 
     /// Records for a moment: at most for `limit`, or until one of `wakers` is readable.
     pub fn step(&mut self, wakers: &[BorrowedFd], limit: Duration) -> Result<(), Error> {
+        let until_due = self.segments.next_due().saturating_sub(self.elapsed());
+        let limit = if self.output.is_congested() { limit } else { limit.min(until_due) };
         self.wait(wakers, limit).map_err(Error::system("wait for samples"))?;
         // The rings' backlog has a bound, and past that the kernel counts what it loses.
         if self.output.is_congested() {
             return Ok(());
         }
         let elapsed = self.elapsed();
-        let totals = (elapsed >= self.next_flush).then(|| self.sampling.totals(false));
+        let flushes = elapsed >= self.next_flush.min(self.segments.next_due());
+        let totals = flushes.then(|| self.sampling.totals(false));
         let began = now();
         self.deadline = began + LONGEST_ROUND;
         C::on_wakeup(self);
@@ -178,7 +195,9 @@ impl<C: Controller> Session<C> {
             self.write_status();
             self.look_for_new_cpus();
             self.warn_of_frequent_calls(elapsed);
+            self.end_what_is_due(elapsed);
         }
+        self.tend_saved_files(elapsed);
         Ok(())
     }
 
@@ -294,7 +313,7 @@ impl<C: Controller> Session<C> {
             self.output.add(batch);
             if let (Some(read), Action::Dump { .. }) = (&self.part_reader, &boundary.action) {
                 let (read, boundary) = (read.clone(), boundary.clone());
-                self.inspect_in_turn(move |profile| read(profile, Some(&boundary)));
+                self.inspect_in_turn(move |total| read(total, Some(&boundary)));
             }
             self.output.write(Record::PartBoundary(boundary));
         }
@@ -342,16 +361,16 @@ impl<C: Controller> Session<C> {
         self.recorder.is_part_empty()
     }
 
-    /// Shows `inspect` the current part up to now, once it is named and all earlier parts have been
+    /// Shows `inspect` the running total up to now, once it is named and all earlier parts have been
     /// read.
-    pub fn inspect(&mut self, inspect: impl FnOnce(&Profile) + Send + 'static) {
+    pub fn inspect(&mut self, inspect: impl FnOnce(&mut Writing) + Send + 'static) {
         self.drain();
         self.flush();
         self.inspect_in_turn(inspect);
     }
 
     /// Runs `inspect` straight after what has been passed on to the writer so far.
-    pub fn inspect_in_turn(&self, inspect: impl FnOnce(&Profile) + Send + 'static) {
+    pub fn inspect_in_turn(&self, inspect: impl FnOnce(&mut Writing) + Send + 'static) {
         self.output.inspect(Box::new(inspect));
     }
 
@@ -369,12 +388,11 @@ impl<C: Controller> Session<C> {
         Ok(())
     }
 
-    /// Stops, and completes the file. Returns the profile with its samples folded. `progress` is
-    /// called at least once a second.
+    /// Stops, and completes the file. `progress` is called at least once a second.
     pub fn finish(
         mut self,
         progress: &mut dyn FnMut(Progress) -> Patience,
-    ) -> Result<Profile, Error> {
+    ) -> Result<Finished, Error> {
         self.stop()?;
         self.examine_detached();
         let totals = self.sampling.totals(true);
@@ -388,13 +406,15 @@ impl<C: Controller> Session<C> {
         if self.recorder.dropped_count > 0 {
             status.forget_counts();
         }
+        let (counts, announcements) = (self.counts(), self.last_announcements());
         // Memory is at its peak from here on.
         drop((self.sampling, self.host));
         if let Some(read) = take(&mut self.part_reader) {
-            self.output.last_inspection = Some(Box::new(move |profile| read(profile, None)));
+            self.output.last_inspection = Some(Box::new(move |total| read(total, None)));
         }
-        let profile = self.output.finish(Record::Status(status), !self.exits_afterwards, progress);
-        profile.map_err(|error| write_error(self.path, error))
+        let written = self.output.finish(Record::Status(status), !self.exits_afterwards, progress);
+        let (profile, path) = written.map_err(|error| write_error(self.path, error))?;
+        Ok(Finished { profile, path, counts, diagnostics: announcements.try_iter().collect() })
     }
 
     /// The names of the processes that a launched or attached one has left behind.

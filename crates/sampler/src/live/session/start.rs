@@ -4,12 +4,12 @@ use std::io;
 use std::time::{Duration, SystemTime};
 
 use rprof_output::Destination;
-use rprof_profile::{Record, Run, WakeupSource};
-use rprof_symbols::{DebugFileLocator, Symbolizer};
+use rprof_profile::{Run, WakeupSource};
+use rprof_symbols::Symbolizer;
 
 use super::attach::{Attached, attach};
 use super::poller::{Awaited, Poller};
-use super::{Controller, FIRST_FLUSH, Protected, Session, write_error};
+use super::{Controller, FIRST_FLUSH, Protected, Segments, Session, write_error};
 use crate::live::clock::CLOCK_OFFSET;
 use crate::live::deep_stacks::DeepStacks;
 use crate::live::events::attrs::MAX_STACK_COPY;
@@ -21,7 +21,7 @@ use crate::live::rings::Rings;
 use crate::live::sampling::{EventOutput, Sampling};
 use crate::live::target::{self, Child, Target};
 use crate::live::{Diagnostic, Error, Options, now};
-use crate::output::Output;
+use crate::output::{Output, Retention, Store};
 use crate::sys::EventTarget;
 use crate::sys::process::{self, Wakeups};
 use crate::{Recorder, Task};
@@ -84,8 +84,13 @@ impl<C: Controller> Session<C> {
         // Programs and their JIT compilers tell the time as their namespace does.
         let own_clock_start = clock_start.wrapping_add_signed(*CLOCK_OFFSET);
         let path = destination.as_ref().map(|it| it.path().to_owned());
-        let output =
-            start_output(destination.as_ref(), options.debug_files.clone(), own_clock_start);
+        let is_stream = destination.as_ref().is_some_and(Destination::is_stream);
+        if is_stream && options.retention != Retention::OneFile {
+            return Err(Error::NotAFile(path.unwrap_or_default()));
+        }
+        // A dump reads earlier segments from the file, and finds a thread's number by its id.
+        let segments = Segments::new(options, !is_stream && !controller.numbers_threads_by_birth());
+        let output = start_output(destination.as_ref(), options, own_clock_start);
         let output = output.map_err(|error| write_error(path, error))?;
 
         if let (Some(probes), Target::Command(command)) = (controller.probes(), &mut target) {
@@ -136,8 +141,6 @@ impl<C: Controller> Session<C> {
             off_cpu: options.off_cpu,
             ..here_and_now()
         };
-        output.write(Record::Run(run.clone()));
-        output.write(Record::Events(plan.recorded().iter().map(|it| it.event.clone()).collect()));
 
         let mut session = Session {
             run,
@@ -162,8 +165,10 @@ impl<C: Controller> Session<C> {
             rings,
             sampling,
             output,
+            segments,
             path: None,
         };
+        session.begin_segment();
         threads.iter().for_each(|task| session.recorder.lifetimes.found(task.pid));
         if session.is_sampling {
             session.follow_activity(clock_start);
@@ -182,6 +187,7 @@ impl<C: Controller> Session<C> {
         }
         let pid = session.run.pids.first().copied().unwrap_or(std::process::id());
         session.path = destination.map(|it| it.commit(pid)).transpose()?;
+        session.path.iter().for_each(|path| session.output.set_path(path.clone()));
         let is_patient = session.poller.wakes_at_each_record;
         process::ask_for_wakeups(if is_patient { Wakeups::Patient } else { Wakeups::Prompt });
         Ok((session, child))
@@ -214,13 +220,15 @@ fn map_rings(
 
 fn start_output(
     destination: Option<&Destination>,
-    locator: DebugFileLocator,
+    options: &Options,
     clock_start: u64,
 ) -> io::Result<Output> {
+    let locator = options.debug_files.clone();
     let cancelled = locator.debuginfod.as_ref().map(|it| it.cancelled.clone()).unwrap_or_default();
     let mut symbolizer = Symbolizer::new(locator, clock_start);
     symbolizer.set_kernel_lookup(host::kernel_lookup());
-    Output::start(destination.map(Destination::file).transpose()?, symbolizer, cancelled)
+    let store = |it: &Destination| Store::new(it.file()?, options.retention, options.max_files);
+    Output::start(destination.map(store).transpose()?, symbolizer, cancelled)
 }
 
 fn here_and_now() -> Run {

@@ -1,6 +1,8 @@
 //! The live processes and threads, followed through fork, exec and exit.
 
-use rprof_profile::{StackId, ThreadId};
+use std::mem::{replace, take};
+
+use rprof_profile::{IndexVec, StackId, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::regions::{LibraryIndex, Region, Regions};
@@ -27,6 +29,13 @@ pub struct Process {
     pub threads: FxHashMap<u32, Thread>,
 }
 
+impl Process {
+    pub fn libraries(&self) -> impl Iterator<Item = LibraryIndex> {
+        let regions = self.regions.iter().map(|region| region.library);
+        regions.chain([self.program, self.generated, self.inherited].into_iter().flatten())
+    }
+}
+
 #[derive(Default)]
 pub struct Thread {
     pub name: String,
@@ -44,9 +53,11 @@ impl Thread {
 #[derive(Default)]
 pub struct Processes {
     by_pid: FxHashMap<u32, Process>,
-    next_thread: u32,
-    /// Those that have got an id since the latest flush.
-    pub new_threads: Vec<rprof_profile::Thread>,
+    /// Those of this segment, and how many of them have been flushed.
+    threads: IndexVec<ThreadId, rprof_profile::Thread>,
+    flushed: usize,
+    /// Those that have an id because something of them outlasted the segment before.
+    carried: FxHashMap<rprof_profile::Thread, ThreadId>,
 }
 
 impl Processes {
@@ -76,16 +87,35 @@ impl Processes {
 
     /// Adds the thread to the profile, unless it is there under its present name.
     pub fn thread_id(&mut self, task @ Task { pid, tid }: Task, host: &mut impl Host) -> ThreadId {
-        let next = ThreadId::new(self.next_thread as usize);
         let process = self.of(task, host);
-        let thread = process.threads.get_mut(&tid).expect("the process has the thread");
-        let id = *thread.id.get_or_insert(next);
-        if id == next {
-            let (name, process) = (thread.name.clone(), process.name.clone());
-            self.new_threads.push(rprof_profile::Thread { pid, tid, name, process });
-            self.next_thread += 1;
+        let thread = &process.threads[&tid];
+        if let Some(id) = thread.id {
+            return id;
         }
+        let (name, process) = (thread.name.clone(), process.name.clone());
+        let thread = rprof_profile::Thread { pid, tid, name, process };
+        let id = self.carried.remove(&thread).unwrap_or_else(|| self.threads.push(thread));
+        self.of(task, host).threads.entry(tid).or_default().id = Some(id);
         id
+    }
+
+    /// Those that have got an id since the last call.
+    pub fn take_new_threads(&mut self) -> Vec<rprof_profile::Thread> {
+        self.threads.raw[replace(&mut self.flushed, self.threads.len())..].to_vec()
+    }
+
+    /// Takes away every id. Returns whose each was.
+    pub fn begin_segment(&mut self) -> IndexVec<ThreadId, rprof_profile::Thread> {
+        for thread in self.by_pid.values_mut().flat_map(|process| process.threads.values_mut()) {
+            *thread = Thread::named(take(&mut thread.name));
+        }
+        (self.flushed, self.carried) = Default::default();
+        take(&mut self.threads)
+    }
+
+    /// The id of a thread from the segment before, which may have exited.
+    pub fn carry(&mut self, thread: &rprof_profile::Thread) -> ThreadId {
+        *self.carried.entry(thread.clone()).or_insert_with(|| self.threads.push(thread.clone()))
     }
 
     pub fn latest_stacks(&self) -> Vec<(ThreadId, StackId)> {

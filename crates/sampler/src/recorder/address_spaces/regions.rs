@@ -1,8 +1,9 @@
 //! The executable memory of one process.
 
-use rprof_address::{LoadBias, RuntimeAddress};
-
 use std::ops::Range;
+
+use rprof_address::{LoadBias, RuntimeAddress};
+use rprof_profile::Unsampled;
 
 /// The index of a library, whether or not it has a `LibraryId` in the profile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -11,6 +12,13 @@ pub struct LibraryIndex(pub usize);
 impl LibraryIndex {
     pub const KERNEL: LibraryIndex = LibraryIndex(0);
     pub const UNMAPPED: LibraryIndex = LibraryIndex(1);
+    /// How many are there from the start.
+    pub(super) const RESERVED: usize = 2 + Unsampled::ALL.len();
+
+    /// The one whose frame stands for cost without a sample.
+    pub fn unsampled(cause: Unsampled) -> LibraryIndex {
+        LibraryIndex(2 + cause as usize)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -40,6 +40,10 @@ impl FutexWakes {
         })
     }
 
+    pub fn wakers(&mut self) -> impl Iterator<Item = &mut Waker> {
+        self.0.values_mut().flatten().map(|(waker, _)| waker)
+    }
+
     pub fn forget_stale(&mut self, time: u64) {
         self.0.retain(|_, wakes| wakes[0].0.time + STALE > time);
     }

@@ -14,6 +14,7 @@ pub use kernel_path::KernelPaths;
 use rprof_profile::{EventId, Root, WaitKind, Waker};
 use rustc_hash::FxHashMap;
 
+use super::Renumbering;
 use super::stack::Unwound;
 use crate::{RawSample, Switch, Task, Wakee};
 
@@ -213,6 +214,27 @@ impl Waits {
                 }
             }
         }
+    }
+
+    /// Has the profile say what the waits that go on are for. They are written again when they end.
+    pub(super) fn describe_unfinished(&mut self) {
+        self.settle(0);
+        for off in self.off.values() {
+            if let Off::Blocked(wait) = off {
+                self.ended.extend(wait.whole());
+            }
+        }
+    }
+
+    pub(super) fn renumber(&mut self, ids: &mut Renumbering) {
+        for off in self.off.values_mut() {
+            if let Off::Blocked(wait) | Off::Leaving(Some(wait)) = off {
+                ids.sample(&mut wait.unwound.sample);
+                wait.candidate.iter_mut().for_each(|(unwound, ..)| ids.sample(&mut unwound.sample));
+                wait.waker.iter_mut().for_each(|waker| ids.waker(waker));
+            }
+        }
+        self.futex_wakes.wakers().for_each(|waker| ids.waker(waker));
     }
 
     /// Accounts for the waits that are still going on, so that no file or part lacks them. Every

@@ -4,14 +4,14 @@
 mod open;
 
 use std::mem::take;
-use std::path::PathBuf;
+use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use rprof_address::{LinkAddress, RuntimeAddress};
-use rprof_profile::{BuildId, Library, LibraryId, LibraryKind};
+use rprof_profile::{BuildId, IndexVec, Library, LibraryId, LibraryKind, Unsampled};
 use rprof_symbols::{Binary, Runtime, SourceQueue, SymbolSource, Version, undeleted};
 use rprof_unwind::{AddressSpace, Image, Module};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::open::{Contents, Open};
 use super::regions::{LibraryIndex, Region, Regions};
@@ -23,13 +23,29 @@ const SMALLEST_CFI: usize = 256;
 
 struct Entry {
     module: Module,
-    /// Until it has an id.
-    unannounced: Option<(Library, SymbolSource)>,
-    id: LibraryId,
+    library: Library,
+    /// Once it is in this segment: its id, and what tells the symbolizer of each closing and opening.
+    announced: Option<(LibraryId, SourceQueue)>,
     /// The key and a mapping of a binary, by which it can be opened again.
-    file: Option<Box<(Key, Mapping)>>,
-    /// Tells the symbolizer of each closing and opening.
-    sources: SourceQueue,
+    file: Option<(Key, Mapping)>,
+}
+
+/// An index is never used again, so that of a library which was forgotten stays as a gap.
+#[derive(Default)]
+struct Entries(Vec<Option<Box<Entry>>>);
+
+impl Index<LibraryIndex> for Entries {
+    type Output = Entry;
+
+    fn index(&self, index: LibraryIndex) -> &Entry {
+        self.0[index.0].as_ref().expect("a library that is mapped is not forgotten")
+    }
+}
+
+impl IndexMut<LibraryIndex> for Entries {
+    fn index_mut(&mut self, index: LibraryIndex) -> &mut Entry {
+        self.0[index.0].as_mut().expect("a library that is mapped is not forgotten")
+    }
 }
 
 /// A path, and what tells apart the files that have been there.
@@ -42,11 +58,11 @@ enum FileVersion {
 }
 
 pub struct Libraries {
-    entries: Vec<Entry>,
+    entries: Entries,
     files: FxHashMap<Key, LibraryIndex>,
     open: FxHashMap<LibraryIndex, Open>,
     closed_count: u64,
-    next_id: LibraryId,
+    by_id: IndexVec<LibraryId, LibraryIndex>,
     announced: Vec<(LibraryId, Library, SymbolSource)>,
     /// How many batches have been flushed.
     batch: u64,
@@ -54,28 +70,25 @@ pub struct Libraries {
 
 impl Default for Libraries {
     fn default() -> Self {
-        let (entries, files, open, closed_count, announced, batch) = Default::default();
-        let next_id = LibraryId::new(0);
-        let mut libraries = Self { entries, files, open, closed_count, next_id, announced, batch };
-        let kernel = Library::new("[kernel]", LibraryKind::Kernel, None);
-        libraries.add(Module::unreadable(), kernel, SymbolSource::Kernel);
-        let unmapped = Library::new("[unknown]", LibraryKind::Unmapped, None);
-        libraries.add(Module::unreadable(), unmapped, SymbolSource::Nothing);
+        let (entries, files, open, closed_count, by_id, announced, batch) = Default::default();
+        let mut libraries = Self { entries, files, open, closed_count, by_id, announced, batch };
+        libraries.add(Library::new("[kernel]", LibraryKind::Kernel, None));
+        libraries.add(Library::new("[unknown]", LibraryKind::Unmapped, None));
+        for cause in Unsampled::ALL {
+            libraries.add(Library::new(cause.label(), LibraryKind::Unsampled, None));
+        }
         libraries
     }
 }
 
 impl Libraries {
-    fn add(&mut self, module: Module, library: Library, source: SymbolSource) -> LibraryIndex {
-        let (unannounced, id) = (Some((library, source)), self.next_id);
-        self.entries.push(Entry {
-            module,
-            unannounced,
-            id,
-            file: None,
-            sources: SourceQueue::default(),
-        });
-        LibraryIndex(self.entries.len() - 1)
+    fn add(&mut self, library: Library) -> LibraryIndex {
+        let index = LibraryIndex(self.entries.0.len());
+        let serial = (library.kind == LibraryKind::Jit).then_some(index.0 as u64);
+        let library = Library { serial, ..library };
+        let entry = Entry { module: Module::unreadable(), library, announced: None, file: None };
+        self.entries.0.push(Some(Box::new(entry)));
+        index
     }
 
     pub fn binary(
@@ -92,20 +105,13 @@ impl Libraries {
                 lacks_cfi: binary.eh_frame().is_none_or(|it| it.bytes.len() < SMALLEST_CFI),
                 ..library
             };
-            let index = self.add(Module::unreadable(), library, SymbolSource::Nothing);
+            let index = self.add(library);
             *self.files.entry(key.clone()).or_insert(index)
         });
         if !self.is_open(index) {
-            let (path, process) = (PathBuf::from(undeleted(&mapping.path)), host.process(task));
-            let source =
-                SymbolSource::Binary { binary: binary.clone(), path, process: process.clone() };
-            self.entries[index.0].file = Some(Box::new((key, mapping.clone())));
-            self.open(
-                index,
-                Module::binary(binary.clone()),
-                source,
-                Contents::Binary(binary, process),
-            );
+            self.entries[index].file = Some((key, mapping.clone()));
+            let module = Module::binary(binary.clone());
+            self.open(index, module, Contents::Binary(binary, host.process(task)));
         }
         index
     }
@@ -121,15 +127,9 @@ impl Libraries {
         self.files.get(&key).copied().unwrap_or_else(|| {
             let library =
                 Library { error, ..Library::new(&key.0, LibraryKind::Unreadable, build_id) };
-            let index = self.add(Module::unreadable(), library, SymbolSource::Nothing);
+            let index = self.add(library);
             *self.files.entry(key).or_insert(index)
         })
-    }
-
-    /// A new library whose one frame stands for cost without a sample.
-    pub fn unsampled(&mut self, label: &'static str) -> LibraryIndex {
-        let library = Library::new(label, LibraryKind::Unsampled, None);
-        self.add(Module::unreadable(), library, SymbolSource::Label(label))
     }
 
     /// A new library for all the generated code of a process, which begins with that of `parent`.
@@ -141,31 +141,43 @@ impl Libraries {
     ) -> LibraryIndex {
         let parent = parent.and_then(|parent| self.runtime(parent));
         let runtime = host.process(task).map(|process| Runtime::watch(process, parent));
-        let source = runtime.clone().map_or(SymbolSource::Nothing, SymbolSource::Runtime);
         let library = Library::new("[jit]", LibraryKind::Jit, None);
-        let index = self.add(Module::unreadable(), library, SymbolSource::Nothing);
-        self.open(
-            index,
-            Module::generated(host.code_reader(task)),
-            source,
-            Contents::Generated(runtime),
-        );
+        let index = self.add(library);
+        self.open(index, Module::generated(host.code_reader(task)), Contents::Generated(runtime));
         index
     }
 
     pub fn module(&mut self, index: LibraryIndex) -> &mut Module {
-        &mut self.entries[index.0].module
+        &mut self.entries[index].module
     }
 
     pub fn id(&mut self, index: LibraryIndex) -> LibraryId {
-        let entry = &mut self.entries[index.0];
-        if let Some((library, source)) = entry.unannounced.take() {
-            entry.id = self.next_id;
-            self.next_id += 1;
-            entry.sources.open(0, source);
-            self.announced.push((entry.id, library, SymbolSource::Queued(entry.sources.clone())));
+        if let Some((id, _)) = self.entries[index].announced {
+            return id;
         }
-        entry.id
+        let (id, sources) = (self.by_id.push(index), SourceQueue::default());
+        sources.open(0, self.source(index));
+        let entry = &mut self.entries[index];
+        self.announced.push((id, entry.library.clone(), SymbolSource::Queued(sources.clone())));
+        entry.announced = Some((id, sources));
+        id
+    }
+
+    /// Takes away every id. Returns whose each was.
+    pub fn begin_segment(&mut self) -> IndexVec<LibraryId, LibraryIndex> {
+        self.by_id.iter().for_each(|&index| self.entries[index].announced = None);
+        take(&mut self.by_id)
+    }
+
+    /// Forgets those that are closed, have no id and are not `mapped`.
+    pub fn forget_unused(&mut self, mapped: &FxHashSet<LibraryIndex>) {
+        let entries = &mut self.entries.0;
+        for (index, entry) in entries.iter_mut().enumerate().skip(LibraryIndex::RESERVED) {
+            let index = LibraryIndex(index);
+            let is_used = mapped.contains(&index) || self.open.contains_key(&index);
+            entry.take_if(|entry| !is_used && entry.announced.is_none());
+        }
+        self.files.retain(|_, index| entries[index.0].is_some());
     }
 
     /// Those that got an id since the last call. It is called once for each batch.

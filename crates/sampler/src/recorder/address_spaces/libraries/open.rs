@@ -4,10 +4,11 @@ use std::mem::replace;
 use std::path::Path;
 use std::sync::Arc;
 
+use rprof_profile::LibraryKind;
 use rprof_symbols::{Binary, FileIdentity, Process, Runtime, SymbolSource, undeleted};
 use rprof_unwind::Module;
 
-use super::{Libraries, key_of};
+use super::{Entry, Libraries, key_of};
 use crate::recorder::address_spaces::regions::{LibraryIndex, Region};
 use crate::{Backing, Host, Mapping, Task};
 
@@ -25,28 +26,36 @@ pub enum Contents {
 }
 
 impl Libraries {
-    pub(super) fn open(
-        &mut self,
-        index: LibraryIndex,
-        module: Module,
-        source: SymbolSource,
-        contents: Contents,
-    ) {
-        let entry = &mut self.entries[index.0];
-        entry.module = module;
-        match &mut entry.unannounced {
-            Some((_, first)) => *first = source,
-            None => entry.sources.open(self.batch, source),
-        }
+    pub(super) fn open(&mut self, index: LibraryIndex, module: Module, contents: Contents) {
+        self.entries[index].module = module;
         self.open.insert(index, Open { contents, is_idle: false });
+        if let Some((_, sources)) = &self.entries[index].announced {
+            sources.open(self.batch, self.source(index));
+        }
+    }
+
+    /// Where the symbolizer can find the library's names now.
+    pub(super) fn source(&self, index: LibraryIndex) -> SymbolSource {
+        let Entry { library, file, .. } = &self.entries[index];
+        match (self.open.get(&index).map(|open| &open.contents), file, library.kind) {
+            (Some(Contents::Binary(binary, process)), Some((_, mapping)), _) => {
+                let path = undeleted(&mapping.path).into();
+                SymbolSource::Binary { binary: binary.clone(), path, process: process.clone() }
+            }
+            (Some(Contents::Generated(Some(runtime))), ..) => {
+                SymbolSource::Runtime(runtime.clone())
+            }
+            (.., LibraryKind::Kernel) => SymbolSource::Kernel,
+            (.., LibraryKind::Unsampled) => SymbolSource::Label(library.path.clone()),
+            _ => SymbolSource::Nothing,
+        }
     }
 
     /// Opens the binary of `region` again, if it was closed because the mount namespace in which
     /// it was found has no process left.
     pub fn reopen(&mut self, task: Task, region: Region, host: &mut impl Host) {
-        let file = self.entries[region.library.0].file.as_ref();
-        let Some((key, mapping)) = file.filter(|_| !self.is_open(region.library)).map(|it| &**it)
-        else {
+        let file = self.entries[region.library].file.as_ref();
+        let Some((key, mapping)) = file.filter(|_| !self.is_open(region.library)) else {
             return;
         };
         let mapping = Mapping { start: region.start, end: region.end, ..mapping.clone() };
@@ -69,7 +78,7 @@ impl Libraries {
 
     /// Of a binary that is a file.
     pub fn path(&self, index: LibraryIndex) -> Option<&Path> {
-        let (_, mapping) = &**self.entries[index.0].file.as_ref()?;
+        let (_, mapping) = self.entries[index].file.as_ref()?;
         (!mapping.is_anonymous()).then_some(&mapping.path)
     }
 
@@ -103,11 +112,10 @@ impl Libraries {
             replace(&mut open.is_idle, !used(index)) && open.is_idle && !awaited(index)
         };
         for (index, _) in self.open.extract_if(is_due) {
-            let entry = &mut self.entries[index.0];
+            let entry = &mut self.entries[index];
             entry.module = Module::unreadable();
-            match &mut entry.unannounced {
-                Some((_, first)) => *first = SymbolSource::Nothing,
-                None => entry.sources.close(self.batch),
+            if let Some((_, sources)) = &entry.announced {
+                sources.close(self.batch);
             }
             self.closed_count += 1;
         }
@@ -117,7 +125,7 @@ impl Libraries {
         self.closed_count
     }
 
-    pub(super) fn runtime(&self, index: LibraryIndex) -> Option<Runtime> {
+    pub fn runtime(&self, index: LibraryIndex) -> Option<Runtime> {
         let Contents::Generated(runtime) = &self.open.get(&index)?.contents else { return None };
         runtime.clone()
     }

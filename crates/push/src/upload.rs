@@ -1,0 +1,108 @@
+//! Turns a profile into pprof files that Pyroscope accepts with its default limits.
+
+use std::io;
+use std::ops::Range;
+use std::time::Duration;
+
+use rprof_convert::pprof;
+use rprof_profile::analysis::{Code, Filter, Inlining, Selection};
+use rprof_profile::{Event, IndexVec, Profile, Rate, Sample, ThreadId, Unit, WALL_CLOCK};
+use rustc_hash::FxHashMap;
+
+/// Its `validation.max-profile-stacktrace-samples` and `validation.max-profile-size-bytes`.
+const MOST_SAMPLES: u64 = 16_000;
+const MOST_BYTES: u32 = 4 << 20;
+
+/// It takes two profiles with the same labels and millisecond for replicas of one.
+const APART: Duration = Duration::from_millis(1);
+
+pub struct Upload {
+    /// Since 1970.
+    pub time: Range<Duration>,
+    /// Of the first process, and of the machine.
+    pub program: String,
+    pub host: String,
+    pub sample_rate: u64,
+    pub pprof: Vec<u8>,
+}
+
+/// `start` is since 1970. There is none for a profile without samples.
+pub fn uploads(mut profile: Profile, start: Duration) -> io::Result<Vec<Upload>> {
+    let program = profile.run.command.first().and_then(|path| path.rsplit('/').next());
+    let (program, host) = (program.unwrap_or_default().to_owned(), profile.run.host.clone());
+    let end = start + Duration::from_nanos(profile.status.duration);
+    let sample_rate = match profile.events.first().map(|event| event.rate) {
+        Some(Rate::Frequency(hertz)) => hertz,
+        _ => 0,
+    };
+    prepare(&mut profile);
+    let (code, rows) = (Code::new(&profile, Inlining::Shown), profile.samples.len() as u64);
+    let mut files = Vec::new();
+    for first in (0..rows).step_by(MOST_SAMPLES as usize) {
+        encode(&code, first..rows.min(first + MOST_SAMPLES), &mut files)?;
+    }
+    let upload = |(pprof, number)| {
+        let (start, program, host) = (start + number * APART, program.clone(), host.clone());
+        Upload { time: start..end.max(start), program, host, sample_rate, pprof }
+    };
+    Ok(files.into_iter().zip(0..).map(upload).collect())
+}
+
+/// Leaves one sample for each program, event and stack, whose time is its position.
+fn prepare(profile: &mut Profile) {
+    profile.join_wall_clock();
+    for (id, event) in profile.events.iter_mut_enumerated() {
+        event.name = sample_type(event, id == 0);
+    }
+    // Arguments may hold secrets. Without a time of its own, a profile gets the request's.
+    (profile.run.command, profile.run.started_at) = Default::default();
+
+    // Each value of a label begins a series, and threads are often numbered.
+    let mut programs = FxHashMap::default();
+    let mut first_of_program = IndexVec::<ThreadId, ThreadId>::new();
+    for (id, thread) in profile.threads.iter_mut_enumerated() {
+        thread.name.clear();
+        first_of_program.push(*programs.entry(thread.process.clone()).or_insert(id));
+    }
+    let (mut rows, mut positions) = (Vec::new(), FxHashMap::default());
+    for Sample { stack, thread, event, weight, count, .. } in &profile.samples {
+        let thread = first_of_program[thread];
+        let position = *positions.entry((thread, event, stack)).or_insert_with(|| {
+            rows.push(Sample {
+                time: rows.len() as u64,
+                stack,
+                thread,
+                event,
+                ..Sample::default()
+            });
+            rows.len() - 1
+        });
+        rows[position].weight = rows[position].weight.saturating_add(weight);
+        rows[position].count = rows[position].count.saturating_add(count);
+    }
+    profile.samples = rows.into_iter().collect();
+}
+
+/// Pyroscope knows `cpu` and `wall`, and refuses a name with a hyphen.
+fn sample_type(event: &Event, is_first: bool) -> String {
+    match event.unit {
+        _ if event.name == WALL_CLOCK => "wall".to_owned(),
+        Unit::Nanoseconds if is_first => "cpu".to_owned(),
+        _ => event.name.replace(|it: char| !it.is_ascii_alphanumeric(), "_"),
+    }
+}
+
+fn encode(code: &Code, rows: Range<u64>, files: &mut Vec<Vec<u8>>) -> io::Result<()> {
+    let mut file = Vec::new();
+    let filter = Filter { times: vec![rows.clone()], ..Filter::default() };
+    pprof::write(&mut file, &Selection::new(code, &filter))?;
+    // gzip ends with the size of what it holds.
+    let size = file.last_chunk().copied().map_or(0, u32::from_le_bytes);
+    let middle = rows.start.midpoint(rows.end);
+    if size > MOST_BYTES && middle > rows.start {
+        encode(code, rows.start..middle, files)?;
+        return encode(code, middle..rows.end, files);
+    }
+    files.push(file);
+    Ok(())
+}
