@@ -36,6 +36,18 @@ fn a_recording_in_format_2_opens_whole() {
     assert_script(&scratch, "format-2");
 }
 
+/// The last three of four switched files, joined. A wait lasts from each into the next, and generated
+/// code is named only in the second. The file must never change.
+#[test]
+fn a_recording_of_segments_opens_whole() {
+    let scratch = Scratch::new();
+    scratch.run("cp $W/../fixtures/format-2-segments.data rprof.data");
+    let profile = scratch.recording().0;
+    assert!(profile.status.finished);
+    assert_eq!(profile.waits.len(), 3);
+    assert_script(&scratch, "format-2-segments");
+}
+
 fn assert_script(scratch: &Scratch, fixture: &str) {
     let expected =
         std::fs::read_to_string(workload(&format!("../fixtures/{fixture}.txt"))).unwrap();

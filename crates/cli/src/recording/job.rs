@@ -164,12 +164,15 @@ impl Reporter {
         self.tell(diagnostics);
         self.pusher.take().into_iter().flat_map(Pusher::finish).for_each(|it| self.line.warn(it));
         let Finished { recording, dumps, last_part } = finished?;
-        let live::Finished { mut profile, path, counts, .. } = recording;
-        let summary = match profile.run.segment {
-            None => quality::summary(&profile),
-            Some(_) => format!("the whole run had {}", progress(profile.status.duration, counts)),
+        let live::Finished { profile, path, counts, .. } = recording;
+        // The gaps of the last segment, which may be a moment long, say nothing of the run.
+        let (summary, warnings) = match profile.run.segment {
+            None => (quality::summary(&profile), quality::warnings(&profile)),
+            Some(_) => {
+                let whole = progress(profile.status.duration, counts);
+                (format!("the whole run had {whole}"), Vec::new())
+            }
         };
-        profile.start_at_segment();
         let output = path.as_deref();
         if output.is_some() || last_part.is_ok() {
             let paths = Vec::from_iter(
@@ -181,7 +184,7 @@ impl Reporter {
                 count => format!(" after {count} dumps"),
             };
             self.line.say(format_args!("wrote {}{dumps}: {summary}", list(&paths)));
-            quality::warnings(&profile).iter().for_each(|warning| self.line.say(warning));
+            warnings.iter().for_each(|warning| self.line.say(warning));
         }
         let is_sampled = profile.samples.iter().any(|sample| sample.count > 0);
         if self.expects_branches && is_sampled && profile.branch_stacks.is_empty() {
