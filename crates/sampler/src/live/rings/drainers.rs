@@ -93,10 +93,10 @@ impl Drainers {
         self.state.set_timer(if is_fast { shortest } else { usual } / 2);
     }
 
-    /// A recorder that is back this long after [`Drainers::put_off`] is in time.
+    /// A recorder that is back this long after [`Drainers::put_off`] is in time, at any thread's rate.
     pub fn leeway(&self) -> Duration {
-        let pause = if self.are_alert() { 0 } else { self.state.pause.load(Relaxed) };
-        Duration::from_nanos(pause * 3 / 4)
+        let fill_time = if self.are_alert() { 0 } else { self.state.fill_time.load(Relaxed) };
+        Duration::from_nanos(fill_time * 3 / 8)
     }
 
     /// Says whether the target has far more threads than the machine has CPUs.
