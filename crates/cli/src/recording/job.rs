@@ -51,7 +51,13 @@ impl Job {
     }
 
     /// `started` is told the path of the recording, once that is in place.
-    pub fn run_and_tell(self, line: StatusLine, started: impl FnOnce(&Path)) -> Result<ExitCode> {
+    pub fn run_and_tell(
+        mut self,
+        line: StatusLine,
+        started: impl FnOnce(&Path),
+    ) -> Result<ExitCode> {
+        // A dump finds the earlier segments only in the recording.
+        self.options.limits_memory &= self.output.is_some();
         let mut signals = Signals::catch()?;
         if self.options.retention != Retention::OneFile {
             signals.expect_save_requests();

@@ -94,9 +94,7 @@ impl Lifetimes {
     }
 
     pub(super) fn begin_segment(&mut self) {
-        for entry in self.living.values_mut() {
-            (entry.has_threads, entry.is_written) = (false, false);
-        }
+        self.living.values_mut().for_each(|entry| entry.is_written = false);
     }
 
     fn add(&mut self, process: Process) {

@@ -145,7 +145,8 @@ impl<C: Controller> Session<C> {
     fn end_segment(&mut self, on_saved: Option<SavedHandler>) {
         self.recorder.end_segment();
         self.flush();
-        let earlier = Status { duration: self.horizon - self.clock_start, ..self.status() };
+        let duration = self.horizon.saturating_sub(self.clock_start).max(self.run.segment_start());
+        let earlier = Status { duration, ..self.status() };
         let last = Status { finished: on_saved.is_some(), partial: true, ..earlier.clone() };
         self.output.write(Record::Status(last));
 
