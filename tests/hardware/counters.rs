@@ -28,7 +28,7 @@ fn on_this_machine() {
     assert_eq!(has_counts("rprof"), has_counts("perf"));
     let can_sample = "perf record -q -e cycles:u ./counts && perf script -F event | grep -q cycles";
     if scratch.try_run(can_sample).code != Some(0) {
-        scratch.run("rprof record ./counts").says("so sampling cpu-clock");
+        scratch.run("RPROF_EVENT= rprof record ./counts").says("so sampling cpu-clock");
         assert_eq!(scratch.recording().0.events[0].name, "cpu-clock");
         return skip("this machine has no hardware counters that can sample");
     }
