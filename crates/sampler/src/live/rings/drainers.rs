@@ -27,10 +27,6 @@ const LOOKS: u64 = 8;
 /// The helpers sleep again when nothing has had to be moved for this many nanoseconds.
 const CALM: u64 = 1_000_000_000;
 
-/// Each time that records have had to be moved makes the alert last this much longer, up to [`CALM`].
-/// A single delay, as for loading a BPF program, says little about the next.
-const ALERT: u64 = 30_000_000;
-
 pub struct Drainers {
     state: Arc<State>,
     watchdog: Option<JoinHandle<()>>,
@@ -48,7 +44,6 @@ struct State {
     pause: AtomicU64,
     /// When records last had to be moved.
     needed_at: AtomicU64,
-    times_needed: AtomicU64,
     /// The watchdog has to compete with each thread of the target, and has no helpers yet.
     needs_help: AtomicBool,
     helpers: Vec<OnceLock<Thread>>,
@@ -70,7 +65,6 @@ impl Drainers {
             usual_fill_time,
             pause,
             needed_at,
-            times_needed: AtomicU64::new(0),
             needs_help,
             helpers,
             is_ready: Once::new(),
@@ -93,12 +87,6 @@ impl Drainers {
         self.state.set_timer(if is_fast { shortest } else { usual } / 2);
     }
 
-    /// A recorder that is back this long after [`Drainers::put_off`] is in time, at any thread's rate.
-    pub fn leeway(&self) -> Duration {
-        let fill_time = if self.are_alert() { 0 } else { self.state.fill_time.load(Relaxed) };
-        Duration::from_nanos(fill_time * 3 / 8)
-    }
-
     /// Says whether the target has far more threads than the machine has CPUs.
     pub fn set_crowded(&self, is_crowded: bool) {
         self.is_crowded.set(is_crowded);
@@ -109,8 +97,7 @@ impl Drainers {
 
     /// Whether the recorder has been held up lately, or is likely to be.
     pub fn are_alert(&self) -> bool {
-        let length = (ALERT * self.state.times_needed.load(Relaxed)).min(CALM);
-        self.is_crowded.get() || now() <= self.state.needed_at.load(Relaxed) + length
+        self.is_crowded.get() || !self.state.is_calm()
     }
 }
 
@@ -151,14 +138,11 @@ impl State {
     fn drain(&self) {
         if self.rings.iter().filter(|ring| ring.drain_if_filling()).count() > 0 {
             self.needed_at.store(now(), Relaxed);
-            self.times_needed.fetch_add(1, Relaxed);
         }
     }
 
     fn watch(&self, may_fork: bool) {
         if !process::ask_for_wakeups(Wakeups::Immediate) {
-            // The recorder has no priority either, so any delay is likely the scheduler's.
-            self.times_needed.store(CALM / ALERT + 1, Relaxed);
             if may_fork && proc::has_autogroups() {
                 let follow = || {
                     process::ask_for_wakeups(Wakeups::Immediate);

@@ -167,11 +167,6 @@ impl Rings {
         drainers.put_off(bytes_a_second.map(fill_time).map(Duration::from_secs_f64), is_fast);
     }
 
-    /// For how long after [`Rings::expect`] the rings may be left unread.
-    pub fn leeway(&self) -> Duration {
-        self.drainers.as_ref().map_or(Duration::ZERO, Drainers::leeway)
-    }
-
     /// The size of each ring of samples.
     pub fn size(&self) -> usize {
         self.rings[0].reader.shared.ring.size()

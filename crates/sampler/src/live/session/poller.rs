@@ -23,9 +23,6 @@ const FRUITLESS_ROUNDS: u32 = 8;
 const FRUITLESS_PAUSE: u64 = 20_000_000;
 const DOUBLINGS: u32 = 7;
 
-/// Rings that fill sooner than this allows for are read as early as they ask.
-const SHORTEST_LEEWAY: Duration = Duration::from_millis(8);
-
 /// Something that has to end for the target to be gone.
 pub enum Awaited {
     /// Its pidfd becomes readable.
@@ -43,24 +40,16 @@ pub struct Poller {
     pub timer: Option<OwnedFd>,
     /// See [`EventPlan::reads_blocked_stacks`](crate::live::events::plan::EventPlan::reads_blocked_stacks).
     pub wakes_at_each_record: bool,
-    /// See [`EventPlan::is_steady`](crate::live::events::plan::EventPlan::is_steady).
-    pub is_steady: bool,
     /// For how many nanoseconds side-band records may be left unread.
     pub longest_pause: u64,
     /// Since the latest wait.
     pub side_band_records: u32,
     pub rounds_without_waits: u32,
     pause: u64,
-    woke_at: u64,
-    /// Whether wakeups come sooner than the rings need them.
-    is_busy: bool,
 }
 
 impl Poller {
     /// Sleeps until one of `wakers` is readable, a ring needs reading, the target ends, or `timeout`.
-    ///
-    /// Each ring asks for a wakeup whenever another quarter of it is written, even if it has just
-    /// been read with the others. So while samples flow, they are read by the clock.
     pub fn wait(
         &mut self,
         rings: &Rings,
@@ -79,27 +68,17 @@ impl Poller {
             Some(more) => FRUITLESS_PAUSE >> DOUBLINGS.saturating_sub(more),
             None => 0,
         };
-        let since = |time| Duration::from_nanos(now() - time);
-        let leeway = rings.leeway();
-        let is_paced = self.is_steady && self.is_busy && leeway >= SHORTEST_LEEWAY;
-        let timeout = match is_paced {
-            true => timeout.min(leeway.saturating_sub(since(self.woke_at))),
-            false => timeout,
-        };
         let pause = Duration::from_nanos(pause).min(timeout);
-        let with_rings = |is_heeded: &dyn Fn(Origin) -> bool| {
-            let rings = rings.all().filter(|&(it, _)| is_heeded(it));
+        let is_prompt = |ring: Origin| self.wakes_at_each_record && ring.has_side_band;
+        let with_rings = |has_all: bool| {
+            let rings = rings.all().filter(|&(it, _)| has_all || it.has_samples && !is_prompt(it));
             Vec::from_iter(rings.map(|(_, ring)| ring).chain(wakers.iter().copied()))
         };
-        let is_heeded = |ring: Origin| ring.has_side_band || !is_paced;
-        let wakes_at_each_record = self.wakes_at_each_record;
-        let is_prompt = |ring: Origin| wakes_at_each_record && ring.has_side_band;
-        let is_filling = |ring: Origin| is_heeded(ring) && ring.has_samples && !is_prompt(ring);
-        let is_woken = !pause.is_zero() && self.poll(&with_rings(&is_filling), pause)?
-            || self.poll(&with_rings(&is_heeded), timeout.saturating_sub(since(began)))?
-            || is_paced && self.poll(&with_rings(&|_| true), Duration::ZERO)?;
-        self.is_busy = is_woken && (is_paced || since(self.woke_at) < leeway);
-        self.woke_at = now();
+        let (filling, all) = (with_rings(false), with_rings(true));
+        if pause.is_zero() || !self.poll(&filling, pause)? {
+            let left = timeout.saturating_sub(Duration::from_nanos(now() - began));
+            self.poll(&all, left)?;
+        }
         Ok(())
     }
 
