@@ -168,8 +168,7 @@ impl UnsampledCost {
         }
         let usual: u64 = hidden.iter().map(|(_, hidden)| hidden.usual).sum();
         let unseen = if self.is_stale && totals.is_final {
-            // The last stretch is taken to be like the earlier ones.
-            (usual as f64 * self.given_to_hidden as f64 / self.usual_of_given.max(1) as f64) as u64
+            estimate_hidden(usual, (self.given_to_hidden, self.usual_of_given))
         } else {
             self.used.total.saturating_sub(known)
         };
@@ -204,6 +203,13 @@ impl UnsampledCost {
     }
 }
 
+/// The hidden time of a last stretch that /proc no longer tells of, which would be `usual` in most
+/// programs. Earlier stretches correct that only in proportion to their size: a few early exits are
+/// given all that was unseen by then, and say little about a thousand later ones.
+fn estimate_hidden(usual: u64, (measured, usual_of_measured): (u64, u64)) -> u64 {
+    (usual as f64 * (measured + usual) as f64 / (usual_of_measured + usual).max(1) as f64) as u64
+}
+
 fn sized(gaps: &[Pending], size: impl Fn(&Gap) -> f64) -> Vec<(Option<ThreadId>, Gap, f64)> {
     gaps.iter().map(|&(thread, gap)| (thread, gap, size(&gap))).filter(|it| it.2 > 0.0).collect()
 }
@@ -229,5 +235,19 @@ fn give(recorder: &mut Recorder<impl Hooks>, thread: Option<ThreadId>, gap: &Gap
     let Gap { task, event, cause, time, .. } = *gap;
     if let Some(thread) = thread.filter(|_| weight > 0) {
         recorder.add_unsampled((task, thread), (event, time), cause, weight);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::estimate_hidden;
+
+    #[test]
+    fn a_few_measured_exits_do_not_multiply_the_estimate_of_many() {
+        assert_eq!(estimate_hidden(80_000, (0, 0)), 80_000);
+        // One exit of a thousand was given a hundred times the usual.
+        assert_eq!(estimate_hidden(79_920, (8_000, 80)), 87_832);
+        // Nine in ten were measured, at three times the usual.
+        assert_eq!(estimate_hidden(8_000, (216_000, 72_000)), 22_400);
     }
 }
