@@ -70,6 +70,10 @@ impl<'a> Blame<'a> {
             let (thread, Some(waker)) = (&profile.threads[wait.thread], wait.waker) else {
                 continue;
             };
+            // A signal or a late futex wake can cut a sleep short, but did not cause it.
+            if wait.kind == WaitKind::Sleep {
+                continue;
+            }
             // A supervisor that passes a signal on has not been at work in the meantime.
             if idle_threads.contains(&waker.thread)
                 && profile.threads[waker.thread].pid != thread.pid
@@ -104,10 +108,10 @@ impl<'a> Blame<'a> {
                 return Vec::new();
             }
             (WaitKind::Child, _) => CHILD,
+            (WaitKind::Sleep, _) => TIMER,
             (_, Some(wait @ &Wait { waker: Some(waker), .. })) => {
                 return self.follow(wait, waker, span);
             }
-            (WaitKind::Sleep, _) => TIMER,
             _ if index.is_idle(sample) => return Vec::new(),
             // A lock's holder may still have it when the recording ends.
             (WaitKind::Unknown | WaitKind::Lock, _) => UNKNOWN,

@@ -147,6 +147,12 @@ fn an_idle_process_that_passes_a_signal_on_is_not_blamed_for_a_lock() {
 }
 
 #[test]
+fn a_thread_that_cuts_a_sleep_short_is_not_blamed_for_it() {
+    let waits = [(1, [0, 50], 8, Some((0, 50))), (0, [10, 40], 0, Some((3, 40)))];
+    assert_weighed(with_waits(&waits), Weighting::Blame, &[("culprit", 50), ("[timer]", 30)]);
+}
+
+#[test]
 fn a_row_of_waits_counts_each_once_and_only_within_the_filter() {
     let profile = with_waits(&[
         (1, [0, 40], 8, Some((0, 40))),
