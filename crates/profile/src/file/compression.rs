@@ -74,7 +74,7 @@ fn length(column: &Column) -> Vec<u8> {
     length.bytes
 }
 
-fn write_columns(out: &mut impl Write, columns: &[Column]) -> io::Result<()> {
+pub(super) fn write_columns(out: &mut impl Write, columns: &[Column]) -> io::Result<()> {
     for column in columns {
         out.write_all(&length(column))?;
         out.write_all(&column.bytes)?;

@@ -207,7 +207,13 @@ proptest! {
     ) {
         let records = records(&seconds);
         let (mut codec, mut profile) = (Codec::default(), apply(&records));
-        records.iter().for_each(|record| drop(codec.encode(record)));
+        // A codec keeps a history for one direction only.
+        let mut writers = Codec::default();
+        for (kind, columns) in records.iter().flat_map(|record| writers.encode(record)) {
+            let mut payload = Vec::new();
+            super::compression::write_columns(&mut payload, &columns).unwrap();
+            codec.decode(kind, &payload).unwrap();
+        }
         let payload: Vec<u8> =
             columns.iter().flat_map(|bytes| [&[bytes.len() as u8][..], bytes].concat()).collect();
         for record in codec.decode(Kind::from_code(kind).unwrap(), &payload).unwrap_or_default() {
