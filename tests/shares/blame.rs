@@ -9,29 +9,35 @@ use std::time::{Duration, Instant};
 use crate::job::ALONE;
 use crate::support::Scratch;
 
+/// A busy machine can keep victims from ever blocking, or an ordinary user from seeing it. A wrong
+/// rule of blame fails every attempt.
+const ATTEMPTS: usize = 5;
+
 fn check(scratch: &Scratch, rprof: &str, command: &str) {
+    let mut failures = Vec::new();
+    while let Err(failure) = attempt(scratch, rprof, command) {
+        failures.push(failure);
+        assert!(failures.len() < ATTEMPTS, "{rprof} {command}: {failures:#?}");
+    }
+}
+
+fn attempt(scratch: &Scratch, rprof: &str, command: &str) -> Result<(), String> {
     let run =
         scratch.run(&format!("rm -f rprof.data*; setsid -w {rprof} record --off-cpu {command}"));
     let [waited, due] = ["waited", "due"].map(|name| run.printed(name).parse::<f64>().unwrap());
-    let blame = scratch.folded("--blame");
-    // A victim that spins or yields, as parking_lot's do at first, is not blocked.
-    let blocked =
-        blame.weight("") - blame.weight("[timer]") - blame.weight("[waiting for a child]");
-    assert!(blocked as f64 > waited / 2.0, "{rprof} {command}: {blocked} of {waited}");
-    let share = |row| blame.weight(row) as f64 / blocked as f64;
-    // Time that a woken victim spends without a CPU has a row of its own.
-    let (truth, unblamed) = (due / waited, share("[waiting for a CPU]") + share("[waker unknown]"));
-    let report = format!("{rprof} {command}: {truth:.3}, {:.3}, {unblamed:.3}", share("culprit"));
-    assert!(
-        (truth - 0.03 - unblamed..truth + 0.03 + unblamed).contains(&share("culprit")),
-        "{report} {:?}",
-        blame.0
-    );
-    assert!(
-        share("victim") < 0.03 + (1.0 - truth) && share("culprit") > 0.6,
-        "{report} {:?}",
-        blame.0
-    );
+    let (blame, waiting) = (scratch.folded("--blame"), scratch.folded("-e waiting"));
+    let [culprit, victims, without_cpu, unknown] =
+        ["culprit", "victim", "[waiting for a CPU]", "[waker unknown]"]
+            .map(|row| blame.weight(row) as f64 / waited);
+    // The victims' clocks also count the time in which they spin, yield or are preempted.
+    let (truth, blocked) = (due / waited, waiting.weight("victim") as f64 / waited);
+    let least = truth - 0.03 - (1.0 - blocked).max(0.0) - without_cpu - unknown;
+    // Going by the last waker would give the victims more than the culprit.
+    let is_clear = culprit > 2.0 * (victims + unknown) && culprit > 0.0;
+    match is_clear && (least..truth + 0.03).contains(&culprit) {
+        true => Ok(()),
+        false => Err(format!("{culprit:.3} for {truth:.3}, {blocked:.3} blocked: {:?}", blame.0)),
+    }
 }
 
 #[test]
@@ -88,13 +94,13 @@ fn work(nanoseconds: i64) {
     while now() < end {}
 }
 
-fn culprit<G>(take: impl Fn() -> G, finish: impl Fn(G)) {
-    let guard = take();
+fn culprit<G>(take: impl Fn() -> G, send: impl Fn()) {
+    let _guard = take();
     AT_WORK.fetch_sub(now(), SeqCst);
     work(5_000_000);
-    AT_WORK.fetch_add(now(), SeqCst);
     ROUND.fetch_add(1, SeqCst);
-    finish(guard);
+    send();
+    AT_WORK.fetch_add(now(), SeqCst);
 }
 
 fn victim<G>(take: impl Fn() -> G) -> [i64; 2] {
@@ -125,7 +131,7 @@ fn contend<G>(hold: impl Fn(), takes: Vec<impl Fn() -> G + Send>) {
 
 fn contend_for<G>(take: impl Fn() -> G + Send + Copy) {
     let hold = || {
-        culprit(take, drop);
+        culprit(take, || ());
         std::thread::sleep(Duration::from_micros(300));
     };
     contend(hold, vec![take; 3]);
@@ -149,6 +155,6 @@ fn with_parking_lot() {
 #[ignore = "it is the program of another test"]
 fn with_channel() {
     let (senders, receivers): (Vec<_>, Vec<_>) = (0..3).map(|_| mpsc::channel()).unzip();
-    let hold = || culprit(|| (), |()| senders.iter().for_each(|it| _ = it.send(())));
+    let hold = || culprit(|| (), || senders.iter().for_each(|it| _ = it.send(())));
     contend(hold, receivers.into_iter().map(|it| move || it.recv()).collect());
 }

@@ -32,14 +32,15 @@ KEEP void culprit(void) {
     at_work -= now();
     if (is("sleeper")) usleep(5000);
     else WORK(5000000);
-    at_work += now();
     if (is("condition")) pthread_mutex_lock(&mutex);
     rounds++;
-    if (is("mutex") || is("sleeper") || is("condition")) pthread_mutex_unlock(&mutex);
-    if (is("rwlock")) pthread_rwlock_unlock(&rwlock);
-    if (is("condition")) pthread_cond_broadcast(&condition);
+    if (is("condition")) pthread_mutex_unlock(&mutex), pthread_cond_broadcast(&condition);
     if (is("pipe") || is("socket"))
         for (int i = 0; i < VICTIMS; i++) write(ends[i][1], "", 1);
+    /* The first victim to wake may take its CPU, while the others still wait for it. */
+    at_work += now();
+    if (is("mutex") || is("sleeper")) pthread_mutex_unlock(&mutex);
+    if (is("rwlock")) pthread_rwlock_unlock(&rwlock);
     BARRIER();
 }
 
