@@ -23,6 +23,13 @@ impl<H: Hooks> Recorder<H> {
                 Switch::Leaving(sample) => self.reason(sample, host),
                 _ => Reason::default(),
             };
+            if let Switch::Leaving(RawSample { user: Some(user), .. }) = &switch {
+                self.timer.see(task.tid, user.registers.sp(), user.stack);
+            } else if let Switch::Resumed = switch
+                && let Some(sp) = self.waits.stack_pointer(task, time)
+            {
+                self.timer.see(task.tid, sp, &[]);
+            }
             let sample = self.waits.sample_for(task, &switch);
             let found =
                 sample.map(|sample| (self.unwind(time, task, event, &sample, host), reason));
@@ -37,7 +44,7 @@ impl<H: Hooks> Recorder<H> {
         let registers =
             registers.filter(|it| kind == WaitKind::Lock && it.word == WordSize::Bits64);
         let argument = |reg| registers.and_then(|it| it.value(reg)).unwrap_or(0);
-        Reason { kind, futex: argument(Reg::Di), has_timeout: argument(Reg::R10) != 0 }
+        Reason { kind, futex: argument(Reg::Di), has_timeout: argument(Reg::R10) != 0, sp: 0 }
     }
 
     pub(super) fn wakeup(

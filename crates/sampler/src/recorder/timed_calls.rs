@@ -14,12 +14,17 @@ use crate::UserState;
 /// For one thread. Calls that never return leave their entries behind.
 const MOST_OPEN: usize = 1 << 18;
 
+/// So many of a thread's open calls are looked for in a sample.
+const MOST_CHECKED: usize = 1024;
+
 struct OpenCall {
     start: u64,
     entry: u64,
     return_address: u64,
     thread: ThreadId,
     stack: StackId,
+    /// Whether its thread has been seen outside of it: after a `longjmp`, or on another stack.
+    was_left: bool,
 }
 
 /// Times are since the recording began.
@@ -49,11 +54,27 @@ impl CallTimer {
         }
         let calls = open.entry(user.registers.sp()).or_default();
         calls.retain(|call| call.entry != entry && call.return_address == return_address);
-        calls.push(OpenCall { start, entry, return_address, thread, stack });
+        calls.push(OpenCall { start, entry, return_address, thread, stack, was_left: false });
+    }
+
+    /// Takes the stack pointer of a sample or a wait, and what was copied from there.
+    pub(super) fn see(&mut self, tid: u32, sp: u64, stack: &[u8]) {
+        let Some(open) = self.open.get_mut(&tid) else { return };
+        for (&slot, calls) in open.iter_mut().take(MOST_CHECKED) {
+            // Four bytes serve both word sizes.
+            let held = slot.checked_sub(sp).and_then(|at| stack.get(at as usize..)?.first_chunk());
+            // Between a return and its hit, the stack pointer is a word above the slot.
+            let is_above = sp.saturating_sub(slot) > size_of::<u64>() as u64;
+            for call in calls {
+                let expected = (call.return_address as u32).to_le_bytes();
+                call.was_left |= is_above || held.is_some_and(|&it| it != expected);
+            }
+        }
     }
 
     /// Takes any hit. `is_return` if it is at a `ret`. A call from before `probed_since` may have passed
-    /// its return address unseen, and other code can come there too.
+    /// its return address unseen, and other code can come there too. So can the next callee of an
+    /// indirect call, once the timed one has been left.
     pub(super) fn end(
         &mut self,
         tid: u32,
@@ -65,7 +86,8 @@ impl CallTimer {
         let (ip, sp) = (user.registers.ip(), user.registers.sp());
         let returned =
             open.remove(&sp.wrapping_sub(user.registers.word.bytes())).into_iter().flatten();
-        let returned = returned.filter(|it| it.return_address == ip && it.start >= probed_since);
+        let returned = returned
+            .filter(|it| it.return_address == ip && it.start >= probed_since && !it.was_left);
         let returning = is_return.then(|| open.remove(&sp)).flatten().into_iter().flatten();
         for call in returned.chain(returning.filter(|it| Some(it.return_address) == top_word(user)))
         {
@@ -111,12 +133,18 @@ mod tests {
     const F: u64 = 0x100;
     const G: u64 = 0x200;
     const RET: u64 = 0x300;
+    /// In place of an address: this is no hit.
+    const SAMPLE: u64 = 0;
 
     /// The start and duration of each call, from hits a nanosecond apart: ip, sp and the top word.
     fn timed(hits: &[(u64, u64, u64)], probed_since: u64) -> Vec<(u64, u64)> {
         let mut timer = CallTimer::default();
         for (time, &(ip, sp, top)) in (0..).zip(hits) {
             let (registers, stack) = (Registers::new(WordSize::Bits64, ip, sp), &top.to_le_bytes());
+            if ip == SAMPLE {
+                timer.see(1, sp, stack);
+                continue;
+            }
             let user = UserState { registers, stack, stopped_early: false, in_system_call: false };
             if [F, G].contains(&ip) {
                 timer.begin(1, time, &user, (0.into(), 0.into()));
@@ -141,5 +169,19 @@ mod tests {
         assert_eq!(timed(&[(F, 80, 7), (F, 80, 7), (RET, 80, 7)], 0), [(1, 1)]);
         assert_eq!(timed(&[(F, 80, 7), (RET, 80, 8)], 0), []);
         assert_eq!(timed(&[(F, 80, 7), (7, 88, 0)], 1), []);
+    }
+
+    #[test]
+    fn a_return_address_ends_no_call_that_its_thread_was_seen_outside_of() {
+        let (entry, back) = ((F, 80, 7), (7, 88, 0));
+        for inside in [(SAMPLE, 64, 0), (SAMPLE, 80, 7), (SAMPLE, 88, 0)] {
+            assert_eq!(timed(&[entry, inside, back], 0), [(0, 2)]);
+        }
+        for outside in [(SAMPLE, 120, 0), (SAMPLE, 80, 9)] {
+            assert_eq!(timed(&[entry, outside, back], 0), []);
+            assert_eq!(timed(&[entry, outside, entry, back], 0), [(2, 1)]);
+            // A `ret` is proof enough, and the thread may have been on another stack.
+            assert_eq!(timed(&[entry, outside, (RET, 80, 7)], 0), [(0, 2)]);
+        }
     }
 }

@@ -27,9 +27,9 @@ pub fn read(task: Task) -> Option<(Registers, Reason)> {
         [number, futex, _, _, timeout, ..]
             if kind == WaitKind::Lock && number == SYS_futex as u64 =>
         {
-            Reason { kind, futex, has_timeout: timeout != 0 }
+            Reason { kind, futex, has_timeout: timeout != 0, sp }
         }
-        _ => Reason { kind, ..Reason::default() },
+        _ => Reason { kind, sp, ..Reason::default() },
     };
     Some((Registers::new(word, ip, sp), reason))
 }

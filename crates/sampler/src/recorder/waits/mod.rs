@@ -42,6 +42,8 @@ pub struct Reason {
     /// Its address, or 0.
     pub futex: u64,
     pub has_timeout: bool,
+    /// The stack pointer that was read from `/proc`, or 0.
+    pub sp: u64,
 }
 
 /// A thread that has no CPU.
@@ -188,6 +190,13 @@ impl Waits {
     pub(super) fn blocked(&self, task: Task) -> Option<(u64, EventId)> {
         let Off::Blocked(wait) = self.off.get(&task.tid)? else { return None };
         Some((wait.since, wait.unwound.sample.event))
+    }
+
+    /// The stack pointer of a wait that ends at `time`, as far as it is proved.
+    pub(super) fn stack_pointer(&self, task: Task, time: u64) -> Option<u64> {
+        let Off::Blocked(wait) = self.off.get(&task.tid)? else { return None };
+        let read = wait.candidate.filter(|&(.., read_by)| read_by < time);
+        Some(read.map_or(wait.reason, |(_, reason, _)| reason).sp)
     }
 
     pub(super) fn offer(&mut self, task: Task, stack: Unwound, reason: Reason, read_by: u64) {

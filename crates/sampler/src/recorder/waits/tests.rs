@@ -142,7 +142,7 @@ fn a_futex_wake_counts_only_for_its_address_and_not_for_a_timeout() {
     {
         let recorder = &mut Recorder::new(Unwinding::FramePointer, 1, 0);
         replay(recorder, [(10, Switch::Blocked)]);
-        let reason = Reason { kind: WaitKind::Lock, futex: 64, has_timeout };
+        let reason = Reason { kind: WaitKind::Lock, futex: 64, has_timeout, sp: 0 };
         recorder.explain_wait(THREAD, (&sample(), reason), &mut Nowhere, |_| 20);
         wake(recorder, MS, Wakee::Futex { address, count: 1 }, &[]);
         replay(recorder, [(9 * MS, Switch::Resumed)]);
