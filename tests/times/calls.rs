@@ -36,6 +36,7 @@ fn no_way_out_of_a_function_gives_a_wrong_time() {
         for (function, expected) in [
             ("throws", [10, 10]),
             ("jumps", [10, 10]),
+            ("escapes", [5, 10]),
             ("recurses", [60, 0]),
             ("forwards", [20, 0]),
             ("dispatches", [20, 0]),

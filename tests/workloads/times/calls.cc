@@ -33,6 +33,11 @@ KEEP void recurses(int depth) {
 KEEP void forwards(int) { work(); }
 KEEP void dispatches(int) { pointer(); }
 
+// Its call site goes on to call another function, which comes back to the same address.
+KEEP void escapes(int round) { jumps(round); }
+KEEP void bystander(int) { WORK(LENGTH); }
+KEEP void call(void (*function)(int), int round) { function(round); BARRIER(); }
+
 KEEP void parse() { WORK(100000); }
 KEEP void lookup(int round) { WORK(round % 50 == 7 ? 30000000 : 100000); }
 KEEP void reply(int round) { usleep(round % 50 == 7 ? 10000 : 0); BARRIER(); }
@@ -46,6 +51,7 @@ int main(int, char **words) {
     for (round = 0; round < (name == "request" ? 400 : 20); round++) {
         if (setjmp(place)) {
             usleep(20000);
+            FOR_MS(20) WORK(100000);
             continue;
         }
         try {
@@ -55,6 +61,7 @@ int main(int, char **words) {
             if (name == "recurses") recurses(2);
             if (name == "forwards") forwards(round);
             if (name == "dispatches") dispatches(round);
+            if (name == "escapes") call(round % 4 == 2 ? bystander : escapes, round);
             if (name == "request") request(round);
             total += (now() - began) * (name == "recurses" ? 3 : 1);
             if (name == "request" && round == 7) std::printf("slow %f,%f\n", began / 1e9, now() / 1e9);

@@ -113,6 +113,9 @@ impl<H: Hooks> Recorder<H> {
             Payload::Sample(sample) => {
                 let unwound = self.unwind(time, task, event, &sample, host);
                 self.keep(unwound);
+                if let Some(user) = &sample.user {
+                    self.timer.see(task.tid, user.registers.sp(), user.stack);
+                }
                 if unwound.counts && !sample.branches.is_empty() && !sample.branches.is_call_stack()
                 {
                     self.keep_branches(task, &sample, host);
