@@ -25,6 +25,9 @@ const UNKNOWN: &str = "[waker unknown]";
 /// be like that part.
 const MOST_STEPS: usize = 256;
 
+/// A thread is taken to go on waiting if it is back within this part of the wait that timed out.
+const RETRY: u64 = 10;
+
 /// Past this many pieces, those of one cause are joined, though that moves them within their wait.
 const MOST_PIECES: usize = 16;
 
@@ -49,6 +52,8 @@ pub(super) struct Blame<'a> {
     by_tid: FxHashMap<u32, Vec<Wakeup>>,
     /// By process and address, for the futexes that several threads wait on.
     by_futex: FxHashMap<(u32, u64), Vec<Wakeup>>,
+    /// See [`final_attempts`].
+    final_attempts: FxHashMap<usize, usize>,
 }
 
 impl<'a> Blame<'a> {
@@ -57,10 +62,12 @@ impl<'a> Blame<'a> {
         let mut index = WaitIndex::new(code);
         // Whoever gave a worker its task did not make it hold anything.
         let mut is_for_work = vec![false; profile.waits.len()];
+        let mut lock_stacks = vec![None; profile.waits.len()];
         let mut idle_threads = FxHashSet::default();
         for sample in profile.samples.iter().filter(|sample| sample.is_wait) {
             if let Some(at) = index.wait_of(&sample) {
                 is_for_work[at] |= index.is_in_scheduler(&sample);
+                lock_stacks[at] = (index.kind(&sample) == WaitKind::Lock).then_some(sample.stack);
             }
             idle_threads.extend(index.is_idle_throughout(&sample).then_some(sample.thread));
         }
@@ -90,14 +97,16 @@ impl<'a> Blame<'a> {
         for wakeups in by_tid.values_mut().chain(by_futex.values_mut()) {
             wakeups.sort_by_key(|wakeup| wakeup.waker.time);
         }
-        Self { profile, by_tid, by_futex }
+        let final_attempts = final_attempts(profile, &index, &lock_stacks);
+        Self { profile, by_tid, by_futex, final_attempts }
     }
 
     /// The pieces of the time that a sample of a wait covers, the latest first. A wait for work
     /// has no cause.
     pub fn causes(&self, index: &mut WaitIndex, sample: &Sample) -> Vec<(Cause, Range<u64>)> {
         let span = sample.time.saturating_sub(sample.weight)..sample.time;
-        let wait = index.wait_of(sample).map(|at| &self.profile.waits[at]);
+        let at = index.wait_of(sample).map(|at| self.final_attempts.get(&at).map_or(at, |&it| it));
+        let wait = at.map(|at| &self.profile.waits[at]);
         let half = self.profile.status.duration / 2;
         let label = match (index.kind(sample), wait) {
             _ if index.is_in_scheduler(sample) => return Vec::new(),
@@ -161,6 +170,33 @@ impl<'a> Blame<'a> {
             _ => summarise(&pieces, span),
         }
     }
+}
+
+/// A wait for a lock may time out and begin again at once, as when a database looks for a deadlock.
+/// Gives the position of each such wait that of the one which a thread ended.
+fn final_attempts(
+    profile: &Profile,
+    index: &WaitIndex,
+    lock_stacks: &[Option<StackId>],
+) -> FxHashMap<usize, usize> {
+    let mut finals = FxHashMap::default();
+    // With breakpoints, a wait without a waker need not have timed out.
+    if profile.run.wakeups != Some(WakeupSource::Tracepoint) {
+        return finals;
+    }
+    for pair in index.by_thread().flat_map(|own| own.windows(2).rev()) {
+        let [at, next] = [pair[0] as usize, pair[1] as usize];
+        let (wait, retry) = (&profile.waits[at], &profile.waits[next]);
+        if wait.waker.is_none()
+            && lock_stacks[at].is_some()
+            && (lock_stacks[at], wait.futex) == (lock_stacks[next], retry.futex)
+            && retry.start.saturating_sub(wait.end) <= wait.end.saturating_sub(wait.start) / RETRY
+            && let Some(last) = retry.waker.map(|_| next).or(finals.get(&next).copied())
+        {
+            finals.insert(at, last);
+        }
+    }
+    finals
 }
 
 /// One piece for each cause, which together fill `span`.

@@ -153,6 +153,22 @@ fn a_thread_that_cuts_a_sleep_short_is_not_blamed_for_it() {
 }
 
 #[test]
+fn a_wait_for_a_lock_that_times_out_and_begins_again_is_blamed_on_the_holder() {
+    let waits = [
+        (1, [0, 20], 8, None),
+        (1, [50, 70], 8, None),
+        (1, [71, 91], 8, None),
+        (1, [91, 100], 8, Some((0, 98))),
+    ];
+    let mut profile = with_waits(&waits);
+    let expected = [("culprit", 47), ("[waiting for a CPU]", 2), ("[waker unknown]", 20)];
+    assert_weighed(profile.clone(), Weighting::Blame, &expected);
+    profile.run.wakeups = Some(WakeupSource::Breakpoints);
+    let expected = [("culprit", 7), ("[waiting for a CPU]", 2), ("[waker unknown]", 60)];
+    assert_weighed(profile, Weighting::Blame, &expected);
+}
+
+#[test]
 fn a_row_of_waits_counts_each_once_and_only_within_the_filter() {
     let profile = with_waits(&[
         (1, [0, 40], 8, Some((0, 40))),

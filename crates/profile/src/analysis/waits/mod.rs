@@ -53,6 +53,11 @@ impl<'a> WaitIndex<'a> {
         Self { code, by_thread, only_stacks, known: FxHashMap::default() }
     }
 
+    /// The positions of each thread's waits, in order of time.
+    pub fn by_thread(&self) -> impl Iterator<Item = &[u32]> {
+        self.by_thread.iter().map(Vec::as_slice)
+    }
+
     /// The position of a sample's wait. One that outlasted a recorder which was killed has none.
     pub fn wait_of(&self, sample: &Sample) -> Option<usize> {
         let (waits, own) = (&self.code.profile().waits, &self.by_thread[sample.thread]);
