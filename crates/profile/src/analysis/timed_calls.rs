@@ -36,6 +36,8 @@ pub struct Contrast {
 const DEEPEST: usize = 48;
 /// A callee explains a slow call if it has this part of what that takes more.
 const NOTABLE: f64 = 0.05;
+/// On a busy machine most of that may be time without a CPU, which does not count. At least this part does.
+const LEAST_SAMPLED: f64 = 0.1;
 
 impl CallTimes {
     /// For each timed function, the one with the slowest call first.
@@ -138,9 +140,12 @@ impl Contrast {
 
     /// Itself and the callees that explain it, depth first, each with its depth.
     pub fn notable(&self) -> Vec<(usize, &Self)> {
+        let unsampled = self.callees.iter().find(|it| it.function.is_none());
+        let sampled = self.extra() - unsampled.map_or(0.0, Self::extra).max(0.0);
+        let least = NOTABLE * sampled.max(LEAST_SAMPLED * self.extra());
         let (mut rows, mut pending) = (Vec::new(), vec![(0, self)]);
         while let Some(row @ (depth, contrast)) = pending.pop() {
-            let callees = contrast.callees.iter().filter(|it| it.extra() >= NOTABLE * self.extra());
+            let callees = contrast.callees.iter().filter(|it| it.extra() >= least);
             pending.extend(callees.rev().map(|callee| (depth + 1, callee)));
             rows.push(row);
         }

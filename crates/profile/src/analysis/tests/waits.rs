@@ -169,6 +169,19 @@ fn a_wait_for_a_lock_that_times_out_and_begins_again_is_blamed_on_the_holder() {
 }
 
 #[test]
+fn time_without_a_cpu_does_not_hide_the_callee_that_makes_calls_slow() {
+    let part = |function: Option<usize>, slow, callees| Contrast {
+        function: function.map(SymbolId::new),
+        slow,
+        usual: 0.0,
+        callees,
+    };
+    let callees = [(None, 959.0), (Some(1), 40.0), (Some(2), 1.0)];
+    let call = part(Some(0), 1000.0, callees.map(|(it, slow)| part(it, slow, Vec::new())).into());
+    assert_eq!(Vec::from_iter(call.notable().iter().map(|it| it.1.slow)), [1000.0, 959.0, 40.0]);
+}
+
+#[test]
 fn a_row_of_waits_counts_each_once_and_only_within_the_filter() {
     let profile = with_waits(&[
         (1, [0, 40], 8, Some((0, 40))),
