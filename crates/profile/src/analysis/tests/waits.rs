@@ -168,6 +168,43 @@ fn a_wait_for_a_lock_that_times_out_and_begins_again_is_blamed_on_the_holder() {
     assert_weighed(profile, Weighting::Blame, &expected);
 }
 
+/// Every sample of the event `waiting` is one wait of this kind.
+fn with_waits_of(kind: WaitKind, text: &str) -> Profile {
+    let mut profile = testing::profile(text);
+    profile.samples.update(|it| it.time += it.weight);
+    for Sample { time, weight, thread, .. } in profile.samples.iter().filter(|it| it.is_wait) {
+        profile.waits.push(Wait {
+            start: time - weight,
+            end: time,
+            thread,
+            kind,
+            futex: 0,
+            waker: None,
+        });
+    }
+    profile
+}
+
+fn table_of<'c>(code: &'c Code<'c>) -> WaitTable {
+    WaitTable::new(&Selection::new(code, &Filter::default()), true)
+}
+
+#[test]
+fn a_thread_that_only_polls_waits_for_work_if_another_has_some() {
+    let idle = |text: &str| {
+        let profile = with_waits_of(WaitKind::Poll, text);
+        table_of(&Code::new(&profile, Inlining::Shown)).idle / MS
+    };
+    let poller = "event waiting \n thread 1 1 poller \n main;poll@libc.so.6 500";
+    let worker = "event running \n thread 1 2 worker \n main;work 100";
+    assert_eq!(idle(poller), 0);
+    assert_eq!(idle(&format!("{worker} \n {poller}")), 500);
+    // The stack of this further wait is unknown.
+    assert_eq!(idle(&format!("{worker} \n {poller} \n ~ 20")), 500);
+    assert_eq!(idle(&format!("{worker} \n {poller} \n main:2;poll@libc.so.6 400")), 900);
+    assert_eq!(idle(&format!("{worker} \n {poller} \n main;read@libc.so.6 20")), 0);
+}
+
 #[test]
 fn time_without_a_cpu_does_not_hide_the_callee_that_makes_calls_slow() {
     let part = |function: Option<usize>, slow, callees| Contrast {
@@ -226,19 +263,9 @@ fn the_functions_of_a_stack_tell_what_a_wait_is_for() {
         ("main;read_block;poll@libc.so.6", WaitKind::Poll, Some(WaitKind::Poll)),
         ("start_thread@libc.so.6;pthread_cond_wait@libc.so.6", WaitKind::Lock, None),
     ] {
-        let mut profile =
-            testing::profile(&format!("event running \n main 100 \n event waiting \n {stack} 100"));
-        let Sample { time: end, thread, .. } = profile.samples.get(1).unwrap();
-        profile.waits.push(Wait {
-            start: end - 100 * MS,
-            end,
-            thread,
-            kind: recorded,
-            futex: 0,
-            waker: None,
-        });
-        let code = Code::new(&profile, Inlining::Shown);
-        let table = WaitTable::new(&Selection::new(&code, &Filter::default()), true);
+        let text = format!("event running \n main 100 \n event waiting \n {stack} 100");
+        let profile = with_waits_of(recorded, &text);
+        let table = table_of(&Code::new(&profile, Inlining::Shown));
         assert_eq!(
             (table.rows.first().map(|row| row.kind), table.idle > 0),
             (expected, expected.is_none()),

@@ -1,28 +1,21 @@
 //! Where threads wait, and for what.
 
 mod kinds;
+mod only_waits;
 mod table;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::table::{Place, WaitRow, WaitTable};
 use super::{Code, Site};
 use crate::{IndexVec, Root, Sample, StackId, ThreadId, WaitKind};
-
-/// A thread that spends all but this part of its time in one wait does nothing else.
-const NEGLIGIBLE: f64 = 0.01;
-
-/// One that is there for less than this part of the recording may have been started for a task, and
-/// be stuck in that.
-const THROUGHOUT: f64 = 0.9;
 
 /// Finds the wait that a sample is a part of, and what sort it is.
 pub(super) struct WaitIndex<'a> {
     code: &'a Code<'a>,
     /// Positions in the profile's waits, by their ends.
     by_thread: IndexVec<ThreadId, Vec<u32>>,
-    /// The stack of each thread that does nothing but wait there.
-    only_stacks: IndexVec<ThreadId, Option<StackId>>,
+    only_waits: FxHashSet<(ThreadId, StackId)>,
     /// The kind that a stack makes of a recorded one, and whether it is all library code.
     known: FxHashMap<(StackId, WaitKind), (WaitKind, bool)>,
 }
@@ -35,22 +28,7 @@ impl<'a> WaitIndex<'a> {
         for waits in &mut by_thread {
             waits.sort_by_key(|&at| profile.waits[at as usize].end);
         }
-        let mut totals = IndexVec::<ThreadId, _>::from_vec(vec![0.0; profile.threads.len()]);
-        let mut by_stack: FxHashMap<_, f64> = FxHashMap::default();
-        for sample in profile.samples.iter().filter(|it| it.is_wait || it.event == 0) {
-            totals[sample.thread] += sample.weight as f64;
-            if sample.is_wait {
-                *by_stack.entry((sample.thread, sample.stack)).or_default() += sample.weight as f64;
-            }
-        }
-        let mut only_stacks = IndexVec::from_vec(vec![None; totals.len()]);
-        let longest = totals.iter().copied().fold(0.0, f64::max);
-        for ((thread, stack), time) in by_stack {
-            if time >= (1.0 - NEGLIGIBLE) * totals[thread] && time >= THROUGHOUT * longest {
-                only_stacks[thread] = Some(stack);
-            }
-        }
-        Self { code, by_thread, only_stacks, known: FxHashMap::default() }
+        Self { code, by_thread, only_waits: only_waits::find(code), known: FxHashMap::default() }
     }
 
     /// The positions of each thread's waits, in order of time.
@@ -77,7 +55,7 @@ impl<'a> WaitIndex<'a> {
 
     /// Whether the thread does nothing but wait here for something to do.
     pub fn is_idle_throughout(&mut self, sample: &Sample) -> bool {
-        self.only_stacks[sample.thread] == Some(sample.stack)
+        self.only_waits.contains(&(sample.thread, sample.stack))
             && matches!(self.kind(sample), WaitKind::Condition | WaitKind::Poll | WaitKind::Signal)
     }
 
