@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rprof_profile::{Process, Profile};
+use rprof_profile::{Process, Profile, Thread};
 
 use crate::plain;
 
@@ -29,6 +29,15 @@ impl<'a> Commands<'a> {
             }
         }
         Self(programs)
+    }
+
+    /// Such as `42:cc1 main.c`. It is safe to print.
+    pub fn describe(&self, profile: &Profile, pid: u32, name: &str) -> String {
+        if pid == Thread::NONE && profile.weighting.is_some() {
+            return plain(name).into_owned();
+        }
+        let arguments = profile.process(pid).map(|it| self.arguments(it)).unwrap_or_default();
+        format!("{pid}:{} {arguments}", plain(name)).trim_end().to_owned()
     }
 
     /// A process's arguments, without those that most others of its program have too. It is safe to print.

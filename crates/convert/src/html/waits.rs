@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use rprof_profile::analysis::{Place, Selection, SymbolId, WaitRow, WaitTable, plain, share};
 use rprof_text::numbers::{counted, percent, precise_duration};
+use rprof_text::processes::Commands;
 use rprof_text::shorten;
 use serde_json::{Value, json};
 
@@ -18,6 +19,7 @@ pub fn of(selection: &Selection, number: &mut impl FnMut(SymbolId) -> u32) -> Va
         let file = source.file.map(|file| plain(shorten::path(&profile.files[file])));
         json!({ "func": func, "file": file, "line": source.line })
     };
+    let commands = Commands::of(profile);
     let row = |row: &WaitRow| {
         json!({
             "kind": row.kind.name(),
@@ -27,8 +29,14 @@ pub fn of(selection: &Selection, number: &mut impl FnMut(SymbolId) -> u32) -> Va
             "total": precise_duration(row.total as f64),
             "count": row.count,
             "longest": precise_duration(row.longest as f64),
-            "wakers": Value::from_iter(row.notable_wakers().map(|&(it, time)| {
-                json!([percent(time, row.total), site(number(it.function), it)])
+            "wakers": Value::from_iter(row.notable_culprits().map(|it| {
+                let outsider = it.outsider.map(|thread| &profile.threads[thread]);
+                json!({
+                    "share": percent(it.total, row.total),
+                    "site": site(number(it.place.function), it.place),
+                    "chain": Value::from_iter(it.callers.iter().map(|&caller| number(caller))),
+                    "process": outsider.map(|it| commands.describe(profile, it.pid, &it.process)),
+                })
             })),
             "callers": Value::from_iter(row.notable_callers().map(|(chain, time)| {
                 let chain = Vec::from_iter(chain.iter().map(|&it| number(it)));

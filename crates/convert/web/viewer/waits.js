@@ -16,7 +16,7 @@ import { derived, state, update } from "#state";
  * @property {string} total
  * @property {number} count
  * @property {string} longest
- * @property {[share: string, site: Site][]} wakers
+ * @property {{ share: string, site: Site, chain: number[], process: string | null }[]} wakers
  * @property {[share: string, functions: number[]][]} callers
  * @typedef {{ rows: Wait[], idle: { total: string, threads: string, names: string[] } | null }} Waits
  */
@@ -58,7 +58,14 @@ function row({ kind, site, callee, share, total, count, longest, wakers, callers
       {},
       site ? link(site, "waiting") : "[unknown]",
       callee !== null && ` calls ${shortName(callee)}`,
-      ...wakers.map(([share, site]) => detail(`${share} caused by `, link(site, "blame"))),
+      ...wakers.map(({ share, site, chain, process }) =>
+        detail(
+          `${share} caused by `,
+          link(site, "blame"),
+          chain.map((caller) => ` < ${shortName(caller)}`).join(""),
+          process && ` in ${process}`,
+        ),
+      ),
       ...callers.map(([share, chain]) =>
         detail(`${share} from ${chain.map(shortName).join(" < ")}`),
       ),

@@ -76,5 +76,5 @@ pub use selection::Selection;
 pub use stack_costs::StackCosts;
 pub use stack_tree::{Fold, Origin, StackTree, Unfolded};
 pub use timed_calls::{CallTimes, Contrast};
-pub use waits::{Place, WaitRow, WaitTable};
+pub use waits::{Culprit, Place, WaitRow, WaitTable};
 pub use weighting::{Unweighable, Weighting};

@@ -142,12 +142,8 @@ impl Table<'_> {
                 return self.report.function(name, &notes, room);
             }
             SortKey::Comm => row.key.comm.map(str::to_owned),
-            SortKey::Pid => row.key.pid.map(|pid| {
-                let known = code.profile().process(pid).zip(names.commands.as_ref());
-                let arguments = known.map(|(process, commands)| commands.arguments(process));
-                format!("{} {}", task(pid, &names.processes), arguments.unwrap_or_default())
-                    .trim_end()
-                    .to_owned()
+            SortKey::Pid => row.key.pid.zip(names.commands.as_ref()).map(|(pid, commands)| {
+                commands.describe(code.profile(), pid, names.processes.get(&pid).unwrap_or(&""))
             }),
             SortKey::Tid => row.key.tid.map(|tid| task(tid, &names.threads)),
             SortKey::Library => {

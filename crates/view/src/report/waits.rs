@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use rprof_profile::analysis::{Place, SymbolId, WaitRow, WaitTable, share};
 use rprof_text::numbers::{counted, grouped, percent, precise_duration};
+use rprof_text::processes::Commands;
 use rprof_text::{plain, shorten};
 
 use super::Report;
@@ -14,6 +15,8 @@ const LEAST_PERCENT: f64 = 0.5;
 
 /// A row lists so many of its wakers and of its callers.
 const DETAILS: usize = 2;
+/// Those begin after the first column, since chains of callers need the room.
+const INDENT: usize = 11;
 
 const IDLE_NAMES: usize = 4;
 
@@ -36,7 +39,8 @@ pub fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
     if !rows.is_empty() {
         writeln!(out, "{}Call site", columns(["Total", "Count", "Longest", "Kind"]))?;
     }
-    rows.iter().try_for_each(|row| write_row(out, report, row))?;
+    let commands = Commands::of(report.selection.code().profile());
+    rows.iter().try_for_each(|row| write_row(out, report, &commands, row))?;
     if rows.len() < table.rows.len() {
         let more = grouped((table.rows.len() - rows.len()) as u64);
         writeln!(out, "{}… and {more} more (--percent-limit 0 lists all)", columns([""; 4]))?;
@@ -52,29 +56,37 @@ fn columns([total, count, longest, kind]: [&str; 4]) -> String {
     format!("{total:>11}{count:>9}{longest:>11}  {kind:<10}  ")
 }
 
-fn write_row(out: &mut impl Write, report: &Report, row: &WaitRow) -> io::Result<()> {
+fn write_row(
+    out: &mut impl Write,
+    report: &Report,
+    commands: &Commands,
+    row: &WaitRow,
+) -> io::Result<()> {
     let [total, longest] = [row.total, row.longest].map(|time| precise_duration(time as f64));
-    let (start, indent) =
-        (columns([&total, &grouped(row.count), &longest, row.kind.name()]), columns([""; 4]));
+    let start = columns([&total, &grouped(row.count), &longest, row.kind.name()]);
     let room = report.room(start.len());
     let name = |symbol: SymbolId| short_name(report, symbol, room / 2);
     let call = row.callee.map(|callee| format!(" calls {}", name(callee))).unwrap_or_default();
-    let mut lines =
-        vec![row.place.map_or("[unknown]".to_owned(), |it| place(report, it, room)) + &call];
-    for &(waker, time) in row.notable_wakers().take(DETAILS) {
-        lines.push(format!(
-            "  {} caused by {}",
-            percent(time, row.total),
-            place(report, waker, room)
-        ));
+    let site = row.place.map_or("[unknown]".to_owned(), |it| place(report, it, room)) + &call;
+    writeln!(out, "{start}{}", shorten::elide(&site, room, room - 1))?;
+    let mut lines = Vec::new();
+    let profile = report.selection.code().profile();
+    for culprit in row.notable_culprits().take(DETAILS) {
+        let (share, site) = (percent(culprit.total, row.total), place(report, culprit.place, room));
+        let callers =
+            String::from_iter(culprit.callers.iter().map(|&it| format!(" < {}", name(it))));
+        lines.push(format!("  {share} caused by {site}{callers}"));
+        lines.extend(culprit.outsider.map(|it| &profile.threads[it]).map(|thread| {
+            format!("    in {}", commands.describe(profile, thread.pid, &thread.process))
+        }));
     }
     for (callers, time) in row.notable_callers().take(DETAILS) {
         let names = Vec::from_iter(callers.iter().map(|&caller| name(caller)));
         lines.push(format!("  {} from {}", percent(*time, row.total), names.join(" < ")));
     }
-    let mut starts = [&start].into_iter().chain(std::iter::repeat(&indent));
-    lines.iter().zip(&mut starts).try_for_each(|(line, start)| {
-        writeln!(out, "{start}{}", shorten::elide(line, room, room - 1))
+    let room = report.room(INDENT);
+    lines.iter().try_for_each(|line| {
+        writeln!(out, "{:INDENT$}{}", "", shorten::elide(line, room, room - 1))
     })
 }
 

@@ -190,6 +190,36 @@ fn table_of<'c>(code: &'c Code<'c>) -> WaitTable {
 }
 
 #[test]
+fn a_culprit_has_its_named_callers_and_its_process_if_that_is_another() {
+    for (pid, outsider) in [(1, None), (2, Some(0.into()))] {
+        let mut profile = with_waits_of(
+            WaitKind::Lock,
+            &format!(
+                "event running \n thread {pid} 2 holder \n main;commit;?;release;kill@libc.so.6 1 \n \
+                 event waiting \n thread 1 1 waiter \n main;update 100"
+            ),
+        );
+        let Sample { thread, stack, .. } = profile.samples.get(0).unwrap();
+        profile.waits[0].waker = Some(Waker { time: profile.waits[0].end, thread, stack });
+        let code = Code::new(&profile, Inlining::Shown);
+        let culprit = table_of(&code).rows.remove(0).culprits.remove(0);
+        let chain = [culprit.place.function].into_iter().chain(culprit.callers);
+        assert_eq!(Vec::from_iter(chain.map(|it| code.name(it))), ["release", "commit", "main"]);
+        assert_eq!((culprit.total, culprit.outsider), (100 * MS, outsider));
+    }
+}
+
+#[test]
+fn a_library_waits_where_it_asks_for_its_lock() {
+    let stack = "start_thread@libc.so.6;malloc@libc.so.6;__lll_lock_wait@libc.so.6;futex@libc.so.6";
+    let profile = with_waits_of(WaitKind::Lock, &format!("event waiting \n {stack} 100"));
+    let code = Code::new(&profile, Inlining::Shown);
+    let row = table_of(&code).rows.remove(0);
+    let names = [row.place.unwrap().function, row.callee.unwrap()].map(|it| code.name(it));
+    assert_eq!(names, ["malloc", "__lll_lock_wait"]);
+}
+
+#[test]
 fn a_thread_that_only_polls_waits_for_work_if_another_has_some() {
     let idle = |text: &str| {
         let profile = with_waits_of(WaitKind::Poll, text);
@@ -234,7 +264,7 @@ fn a_row_of_waits_counts_each_once_and_only_within_the_filter() {
                 it.total / MS,
                 it.count,
                 it.longest / MS,
-                it.wakers.first().map(|it| it.1 / MS),
+                it.culprits.first().map(|it| it.total / MS),
             )
         }))
     };

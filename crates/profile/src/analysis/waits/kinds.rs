@@ -7,7 +7,7 @@ use crate::{StackId, WaitKind};
 /// Words in the names of the C library's, C++'s, Rust's and Go's functions, in lower case. The first
 /// kind that has a match holds: a lock is taken on the way out of a condition variable, too.
 const WORDS: [(WaitKind, &[&str]); 3] = [
-    (WaitKind::Lock, &["mutex", "rwlock", "lll_lock"]),
+    (WaitKind::Lock, LOCK_WORDS),
     (WaitKind::Child, &["pthread_join", "pthread_clockjoin", "thread::join", "thread::scope"]),
     (
         WaitKind::Condition,
@@ -25,6 +25,8 @@ const WORDS: [(WaitKind, &[&str]); 3] = [
         ],
     ),
 ];
+
+const LOCK_WORDS: &[&str] = &["mutex", "rwlock", "lll_lock"];
 
 /// What waits is among the innermost functions. Those further out only run the program's task.
 const DEPTH: usize = 12;
@@ -54,6 +56,17 @@ fn of_futex(code: &Code, stack: StackId) -> WaitKind {
     let is_named =
         |words: &[&str]| words.iter().any(|word| names.iter().any(|name| name.contains(word)));
     WORDS.iter().find(|(_, words)| is_named(words)).map_or(WaitKind::Lock, |&(kind, _)| kind)
+}
+
+/// How many of a stack's innermost functions are there only to take a lock.
+pub fn locking_depth(code: &Code, stack: StackId) -> usize {
+    let is_locking = |name: String| {
+        // An inlined function may lack its scope.
+        name == "lock" || LOCK_WORDS.iter().any(|word| name.contains(word))
+    };
+    let names =
+        sites(code, stack).take(DEPTH).map(|it| without_arguments(code.bare_name(it.symbol)));
+    (1..).zip(names.map(is_locking)).filter(|it| it.1).last().map_or(0, |it| it.0)
 }
 
 /// In lower case, and without what is between the angle brackets of a template: `Condvar::wait` is

@@ -6,7 +6,7 @@ mod table;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub use self::table::{Place, WaitRow, WaitTable};
+pub use self::table::{Culprit, Place, WaitRow, WaitTable};
 use super::{Code, Site};
 use crate::{IndexVec, Root, Sample, StackId, ThreadId, WaitKind};
 

@@ -5,21 +5,34 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
-use super::{WaitIndex, sites};
+use super::{WaitIndex, kinds, sites};
 use crate::analysis::blame::{Blame, Cause};
 use crate::analysis::{Code, Selection, SourceLine, SymbolId, share};
 use crate::{StackId, ThreadId, WaitKind};
 
 /// How many callers of a call site tell its uses apart.
-const CALLERS: usize = 4;
+const CALLERS: usize = 5;
 /// A waker or a caller with less of a row's time does not explain it.
 const NOTABLE: f64 = 0.1;
 
-/// The innermost line of the user's code on a stack. Without such code, it is the innermost line.
+/// The innermost line of the user's code on a stack. Without such code, it is the innermost line
+/// outside of a lock's own functions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Place {
     pub function: SymbolId,
     pub source: SourceLine,
+}
+
+/// A place at which other threads ended the waits of a row.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Culprit {
+    pub place: Place,
+    /// The nanoseconds that are blamed on it.
+    pub total: u64,
+    /// The user's functions that lead there for the largest part of that, innermost first.
+    pub callers: Vec<SymbolId>,
+    /// The thread that has most of it, if that is not of the waiter's process.
+    pub outsider: Option<ThreadId>,
 }
 
 /// Times are nanoseconds, and lists have the longest time first.
@@ -35,13 +48,12 @@ pub struct WaitRow {
     pub longest: u64,
     /// The user's functions that lead there, innermost first.
     pub callers: Vec<(Vec<SymbolId>, u64)>,
-    /// Where other threads ended these waits, with the time that is blamed on each.
-    pub wakers: Vec<(Place, u64)>,
+    pub culprits: Vec<Culprit>,
 }
 
 impl WaitRow {
-    pub fn notable_wakers(&self) -> impl Iterator<Item = &(Place, u64)> {
-        self.wakers.iter().filter(|it| share(it.1, self.total) >= NOTABLE)
+    pub fn notable_culprits(&self) -> impl Iterator<Item = &Culprit> {
+        self.culprits.iter().filter(|it| share(it.total, self.total) >= NOTABLE)
     }
 
     /// One line of source says enough, unless there are several ways to it.
@@ -67,8 +79,11 @@ pub struct WaitTable {
 struct Sums {
     /// By position among the profile's waits.
     by_wait: FxHashMap<Option<usize>, u64>,
-    by_waker: FxHashMap<StackId, u64>,
+    by_waker: FxHashMap<(StackId, Outsider), u64>,
 }
+
+/// The thread that ended a wait, if it is of another process.
+type Outsider = Option<ThreadId>;
 
 impl WaitTable {
     /// Unless it `folds_idle`, the waits for work are rows like any other.
@@ -85,8 +100,10 @@ impl WaitTable {
             let sums = by_stack.entry((index.kind(&sample), sample.stack)).or_default();
             add(sums.by_wait.entry(index.wait_of(&sample)).or_default(), sample.weight);
             for (cause, span) in blame.causes(&mut index, &sample) {
-                if let Cause::Thread(_, stack) = cause {
-                    add(sums.by_waker.entry(stack).or_default(), span.end - span.start);
+                if let Cause::Thread(thread, stack) = cause {
+                    let pid = |thread: ThreadId| code.profile().threads[thread].pid;
+                    let outsider = Some(thread).filter(|&it| pid(it) != pid(sample.thread));
+                    add(sums.by_waker.entry((stack, outsider)).or_default(), span.end - span.start);
                 }
             }
         }
@@ -104,30 +121,48 @@ impl WaitTable {
 }
 
 fn add_up(code: &Code, parts: Vec<(Vec<SymbolId>, Sums)>) -> WaitRow {
-    let (mut row, mut callers, mut wakers) = (WaitRow::default(), BTreeMap::new(), BTreeMap::new());
+    let (mut row, mut callers) = (WaitRow::default(), BTreeMap::new());
+    let mut wakers: BTreeMap<Place, Vec<_>> = BTreeMap::new();
     for (chain, Sums { by_wait, by_waker }) in parts {
         let total = by_wait.values().copied().fold(0, u64::saturating_add);
         add(&mut row.total, total);
         add(callers.entry(chain).or_default(), total);
         row.count += by_wait.len() as u64;
         row.longest = by_wait.into_values().fold(row.longest, u64::max);
-        for (place, time) in
-            by_waker.into_iter().filter_map(|(it, time)| Some((split(code, it).1?, time)))
-        {
-            add(wakers.entry(place).or_default(), time);
+        for ((stack, outsider), time) in by_waker {
+            if let (_, Some(place), chain) = split(code, stack) {
+                wakers.entry(place).or_default().push((chain, outsider, time));
+            }
         }
     }
-    WaitRow { callers: longest_first(callers), wakers: longest_first(wakers), ..row }
+    row.culprits = wakers.into_iter().map(|(place, parts)| culprit(place, parts)).collect();
+    row.culprits.sort_by_key(|culprit| Reverse(culprit.total));
+    WaitRow { callers: longest_first(callers), ..row }
+}
+
+fn culprit(place: Place, parts: Vec<(Vec<SymbolId>, Outsider, u64)>) -> Culprit {
+    let (mut total, mut chains, mut outsiders) = (0, BTreeMap::new(), BTreeMap::new());
+    for (chain, outsider, time) in parts {
+        add(&mut total, time);
+        add(chains.entry(chain).or_default(), time);
+        add(outsiders.entry(outsider).or_default(), time);
+    }
+    let outsider = outsiders.into_iter().find(|&(_, time)| time > total / 2).and_then(|it| it.0);
+    Culprit { place, total, callers: longest_first(chains).swap_remove(0).0, outsider }
 }
 
 /// The library function that the user's code calls, the place of that call, and its callers.
 fn split(code: &Code, stack: StackId) -> (Option<SymbolId>, Option<Place>, Vec<SymbolId>) {
     let sites = Vec::from_iter(sites(code, stack));
-    let at = sites.iter().position(|site| !code.is_system(site.symbol)).unwrap_or(0);
+    let in_library = || kinds::locking_depth(code, stack).min(sites.len().saturating_sub(1));
+    let at = sites.iter().position(|site| !code.is_system(site.symbol)).unwrap_or_else(in_library);
     let place = sites.get(at).map(|site| Place { function: site.symbol, source: site.source });
     let callers =
         sites.iter().skip(at + 1).map(|site| site.symbol).filter(|&it| !code.is_system(it));
-    let callers = callers.take(CALLERS).collect();
+    // In a stripped program, the exported functions say more than the addresses between them.
+    let is_named = |&symbol: &SymbolId| code.function(symbol).is_some_and(|it| it.symbol.is_some());
+    let has_names = callers.clone().any(|it| is_named(&it));
+    let callers = callers.filter(|it| !has_names || is_named(it)).take(CALLERS).collect();
     (at.checked_sub(1).map(|inner| sites[inner].symbol), place, callers)
 }
 

@@ -28,8 +28,14 @@ pub fn waits(selection: &Selection) -> Value {
         return Value::Null;
     }
     let row = |row: &WaitRow| {
-        let wakers =
-            row.wakers.iter().map(|&(it, time)| json!({"site": place(code, it), "total": time}));
+        let culprits = row.culprits.iter().map(|it| {
+            json!({
+                "site": place(code, it.place),
+                "total": it.total,
+                "callers": Value::from_iter(it.callers.iter().map(|&caller| code.name(caller))),
+                "pid": it.outsider.map(|thread| code.profile().threads[thread].pid),
+            })
+        });
         json!({
             "kind": row.kind.name(),
             "site": row.place.map(|it| place(code, it)),
@@ -37,7 +43,7 @@ pub fn waits(selection: &Selection) -> Value {
             "total": row.total,
             "count": row.count,
             "longest": row.longest,
-            "caused_by": Value::from_iter(wakers),
+            "caused_by": Value::from_iter(culprits),
         })
     };
     let table = WaitTable::new(selection, true);
