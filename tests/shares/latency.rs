@@ -58,3 +58,18 @@ fn switches_that_would_cost_too_much_are_not_recorded() {
         assert!(scratch.run("rprof report --latency").stdout.contains("switched too often"));
     }
 }
+
+/// In a virtual machine the clock's timer slows each switch, so that the test above may be skipped.
+#[test]
+fn switches_are_limited_for_other_events_too() {
+    let _alone = ALONE.lock();
+    let scratch = Scratch::new();
+    scratch.run("cc -O2 -w -pthread $W/times/switches.c -o switches");
+    let run = scratch.run("setsid -w rprof record -e page-faults ./switches");
+    if run.printed("rate").parse::<f64>().unwrap() < 100_000.0 {
+        return skip("this machine switches too slowly");
+    }
+    assert!(run.stderr.contains("switches too often"), "{}", run.stderr);
+    let status = scratch.recording().0.status;
+    assert!((1..status.duration).contains(&status.without_switches), "{status:?}");
+}
