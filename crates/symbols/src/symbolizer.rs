@@ -75,11 +75,8 @@ impl Symbolizer {
         self.jits.into_values().for_each(|jit| jit.close(time));
         self.jitdumps.retain(|pid, _| pids.contains(pid));
         let Symbolizer { locator, clock_start, batch, kernel, jitdumps, .. } = self;
-        let is_first_segment = false;
-        let mut next =
-            Self { batch, jitdumps, is_first_segment, ..Self::new(locator, clock_start) };
-        (next.kernel.lookup, next.kernel.origin) = (kernel.lookup, kernel.origin);
-        next
+        let (kernel, is_first_segment) = (kernel.into_next_segment(), false);
+        Self { batch, kernel, jitdumps, is_first_segment, ..Self::new(locator, clock_start) }
     }
 
     /// How many pieces of code the runtimes have described in this segment.

@@ -113,7 +113,12 @@ impl Tables {
         if let Some(same) = same_name.iter().find(|other| other.scope == scope) {
             return same.id;
         }
-        let address = same_name.iter().any(|other| other.file == file).then_some(address);
+        // Another segment or run may meet namesakes in another order, or only one of them.
+        let address = match scope {
+            Scope::Object(number) | Scope::Source(_, number @ 1..) => Some(number.into()),
+            Scope::Private(number) => Some(number),
+            _ => same_name.iter().any(|other| other.file == file).then_some(address),
+        };
         let symbol = Some(String::from_utf8_lossy(name).into_owned());
         self.new.functions.push(Function { library, symbol, file, line, address });
         let id = self.has_symbol.push(true);
@@ -213,7 +218,7 @@ mod tests {
     }
 
     #[test]
-    fn an_address_is_kept_only_to_tell_functions_of_one_name_apart() {
+    fn namesakes_are_told_apart_whichever_comes_first() {
         let mut tables = Tables::default();
         let mut add = |scope, address| {
             tables.function(LibraryId::new(0), Named { name: b"step", scope, file: None, address })
@@ -221,6 +226,6 @@ mod tests {
         let ids = [add(Scope::Object(1), 16), add(Scope::Object(2), 32), add(Scope::Object(1), 48)];
         assert_eq!(ids.map(FunctionId::index), [0, 1, 0]);
         let addresses: Vec<_> = tables.take().functions.iter().map(|it| it.address).collect();
-        assert_eq!(addresses, [None, Some(32)]);
+        assert_eq!(addresses, [Some(1), Some(2)]);
     }
 }

@@ -137,21 +137,30 @@ impl Sum {
         id
     }
 
-    /// A machine without debug information knows the same function, but not its file.
-    fn function(&mut self, function: Function) -> FunctionId {
-        let functions = &mut self.profile.functions;
-        let key = (function.library, function.symbol.clone(), function.address);
+    /// The functions from `first_new` on are of the same profile, which has told them apart.
+    fn function(&mut self, function: Function, first_new: FunctionId) -> FunctionId {
+        let Profile { functions, libraries, .. } = &mut self.profile;
+        let Function { library, ref symbol, file, address, .. } = function;
+        let key = (library, symbol.clone(), address.filter(|_| symbol.is_none()));
         let same_name = self.functions.entry(key).or_default();
-        let known = match same_name[..] {
-            [only] if functions[only].file.is_none() || function.file.is_none() => Some(only),
-            _ => same_name.iter().copied().find(|&id| functions[id].file == function.file),
+        let may_be_same = |other: &Function| match (other.file, file) {
+            // A machine without debug information knows the same function, but not its file.
+            (None, Some(_)) | (Some(_), None) => true,
+            _ if other.file != file || self.is_one_run => false,
+            // Another build numbers namesakes anew, and format 1 did not number the first.
+            _ => !is_fixed(&libraries[library]) || other.address.zip(address).is_none(),
         };
+        let is_same = |&id: &FunctionId| (functions[id].file, functions[id].address) == (file, address);
+        let known = same_name.iter().copied().find(is_same).or(match same_name[..] {
+            [only] if only < first_new && may_be_same(&functions[only]) => Some(only),
+            _ => None,
+        });
         let Some(id) = known else {
             same_name.push(functions.next_idx());
             return functions.push(function);
         };
-        if functions[id].file.is_none() {
-            (functions[id].file, functions[id].line) = (function.file, function.line);
+        if functions[id].file.is_none() && file.is_some() {
+            functions[id] = function;
         }
         id
     }
@@ -163,10 +172,8 @@ impl Sum {
         renumber(&profile.frames, |id, frame| {
             let library = &profile.libraries[frame.library];
             let location = profile.frame_locations[id].map(|location| locations[location]);
-            // The kernel moves at each boot.
-            let is_fixed = library.build_id.is_some() && library.kind != LibraryKind::Kernel;
             // A second frame at an address is one of the functions that were folded there.
-            let is_fixed = is_fixed && seen.insert(*frame);
+            let is_fixed = is_fixed(library) && seen.insert(*frame);
             let frame = Frame { library: libraries[frame.library], ..*frame };
             let key = (frame, location.filter(|_| !is_fixed));
             // A runtime may describe its code as late as its exit.
@@ -199,9 +206,10 @@ impl Sum {
         let files = renumber(&profile.files, |_, path| {
             intern(&mut self.files, &mut self.profile.files, path.clone())
         });
+        let first_new = self.profile.functions.next_idx();
         let functions = renumber(&profile.functions, |_, function| {
             let (library, file) = (libraries[function.library], function.file.map(|id| files[id]));
-            self.function(Function { library, file, ..function.clone() })
+            self.function(Function { library, file, ..function.clone() }, first_new)
         });
         let mut locations: IndexVec<LocationId, LocationId> = IndexVec::new();
         for location in &profile.locations {
@@ -215,6 +223,11 @@ impl Sum {
         }
         locations
     }
+}
+
+/// Whether an address means the same in each of its recordings. The kernel moves at each boot.
+fn is_fixed(library: &Library) -> bool {
+    library.build_id.is_some() && library.kind != LibraryKind::Kernel
 }
 
 /// The new id of each row.
@@ -231,4 +244,40 @@ fn intern<I: Idx, T: Clone + Eq + Hash>(
     row: T,
 ) -> I {
     *ids.entry(row).or_insert_with_key(|row| rows.push(row.clone()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing;
+
+    /// How many functions the sum has, if each profile has `step`s with these numbers.
+    fn steps(mut sum: Sum, has_build_id: bool, profiles: &[&[Option<u64>]]) -> usize {
+        for numbers in profiles {
+            let mut profile = testing::profile("step 1");
+            let step = profile.functions[0].clone();
+            profile.libraries[step.library].build_id = has_build_id.then(|| BuildId(vec![1]));
+            let numbered = |&address| Function { address, file: None, ..step.clone() };
+            profile.functions = numbers.iter().map(numbered).collect();
+            sum.add(&profile, &profile.events.indices().collect(), 0);
+        }
+        sum.profile.functions.len()
+    }
+
+    #[test]
+    fn namesakes_stay_apart_in_whatever_order_they_were_met() {
+        let (a, b) = (Some(1), Some(2));
+        for sum in [Sum::default, Sum::of_one_run] {
+            assert_eq!(steps(sum(), true, &[&[a], &[b]]), 2);
+            assert_eq!(steps(sum(), true, &[&[a, b], &[b, a], &[b]]), 2);
+            assert_eq!(steps(sum(), false, &[&[None, b], &[b, None]]), 2);
+        }
+        assert_eq!(steps(Sum::of_one_run(), false, &[&[None], &[b]]), 2);
+    }
+
+    #[test]
+    fn a_function_that_another_build_or_format_numbers_differently_stays_one() {
+        assert_eq!(steps(Sum::default(), false, &[&[Some(1)], &[Some(2)]]), 1);
+        assert_eq!(steps(Sum::default(), true, &[&[None], &[Some(2)]]), 1);
+    }
 }

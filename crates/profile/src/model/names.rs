@@ -14,7 +14,8 @@ pub struct Function {
     pub file: Option<FileId>,
     /// Its first line in that file, or 0 if unknown.
     pub line: u32,
-    /// Where it starts, if that is needed to tell it from another function.
+    /// Where a stripped function starts. For any other, a number that tells it from those with the
+    /// same symbol and file in this build, if there can be any.
     pub address: Option<u64>,
 }
 

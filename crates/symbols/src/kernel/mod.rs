@@ -64,6 +64,12 @@ struct Symbol<'a> {
 }
 
 impl KernelNames {
+    /// Without its locations. It keeps which function came first, so that namesakes stay apart.
+    pub fn into_next_segment(self) -> Self {
+        let Self { lookup, origin, first, .. } = self;
+        Self { lookup, origin, first, ..Self::default() }
+    }
+
     pub fn name(
         &mut self,
         library: LibraryId,
