@@ -7,10 +7,9 @@ use std::time::Duration;
 
 use rprof_profile::{Action, Sample, Scope};
 use rprof_sampler::live::probes::{ExecStop, Probes};
-use rprof_sampler::live::{self, Controller, Diagnostic};
+use rprof_sampler::live::{self, Controller, Diagnostic, describe};
 use rprof_sampler::{Callchain, Hit, HitMeaning, Hooks, NewMapping, RawSample, Regions, Task};
 
-use crate::error::describe;
 use crate::messages;
 use crate::triggers::{self, Discovery, Triggers};
 

@@ -13,9 +13,3 @@ pub enum Error {
     #[error(transparent)]
     Sampler(#[from] live::Error),
 }
-
-/// An error and its causes, on one line.
-pub fn describe(error: &dyn std::error::Error) -> String {
-    let chain = std::iter::successors(Some(error), |error| error.source());
-    Vec::from_iter(chain.map(ToString::to_string)).join(": ")
-}

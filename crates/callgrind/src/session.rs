@@ -10,12 +10,12 @@ use rprof_output::Destination;
 use rprof_profile::Profile;
 use rprof_sampler::Patience;
 use rprof_sampler::live::probes::Probes;
-use rprof_sampler::live::{self, Child, Controller, Diagnostic, Options, Target};
+use rprof_sampler::live::{self, Child, Controller, Diagnostic, Options, Target, Timer, describe};
 use rprof_symbols::Progress;
 
 use crate::controller::{self, LiveSession, TriggerController};
 use crate::dumps::{DumpFiles, Dumps};
-use crate::error::{Error, describe};
+use crate::error::Error;
 use crate::messages;
 use crate::remote::Remote;
 use crate::rules::Rules;
@@ -38,8 +38,7 @@ pub struct Session {
     live: LiveSession,
     dumps: Arc<Dumps>,
     remote: Remote,
-    /// When the next timed dump is due, and the time between two.
-    timed_dump: Option<(Duration, Duration)>,
+    timed_dump: Option<Timer>,
     has_started_up: bool,
 }
 
@@ -80,8 +79,7 @@ impl Session {
         let target = live.run.pids.first().copied().filter(|_| !is_valgrind);
         let dumps = Dumps::start(files, target.unwrap_or(std::process::id()), &mut live);
         let remote = Remote::open(&mut live, dumps.pid, vgdb_prefix.as_deref())?;
-        let timed_dump =
-            dump_every.map(|interval| (live.elapsed().saturating_add(interval), interval));
+        let timed_dump = dump_every.map(|interval| Timer::every(interval).delayed(live.elapsed()));
         Ok((Session { live, dumps, remote, timed_dump, has_started_up: false }, child))
     }
 
@@ -91,9 +89,7 @@ impl Session {
 
     /// Has the timed dumps begin that much later.
     pub fn delay_dumps(&mut self, delay: Duration) {
-        if let Some((next, _)) = &mut self.timed_dump {
-            *next = next.saturating_add(delay);
-        }
+        self.timed_dump = self.timed_dump.map(|timer| timer.delayed(delay));
     }
 
     /// Pauses or resumes.
@@ -124,16 +120,14 @@ impl Session {
     /// Records for a moment, at most for `limit` or until `waker` is readable, and carries out the
     /// commands that have come.
     pub fn step(&mut self, waker: BorrowedFd, mut limit: Duration) -> Result<(), Error> {
-        if let Some((next, interval)) = &mut self.timed_dump {
+        if let Some(timer) = &mut self.timed_dump {
             let elapsed = self.live.elapsed();
-            if elapsed >= *next {
-                *next = next.saturating_add(*interval).max(elapsed);
-                if !self.live.is_part_empty() {
-                    let trigger = format!("--dump-every={}", humantime::format_duration(*interval));
-                    self.dumps.request(&mut self.live, trigger);
-                }
+            if timer.take_due(elapsed) && !self.live.is_part_empty() {
+                let trigger =
+                    format!("--dump-every={}", humantime::format_duration(timer.interval));
+                self.dumps.request(&mut self.live, trigger);
             }
-            limit = limit.min(*next - elapsed);
+            limit = limit.min(timer.next - elapsed);
         }
         self.live.step(&[waker, self.remote.as_fd()], limit)?;
         self.remote.serve(&mut self.live, &self.dumps);

@@ -7,10 +7,17 @@ use std::hint::black_box;
 pub const BATCH: usize = 256;
 
 /// The same items, a batch at a time.
-pub fn batches<T>(mut items: impl Iterator<Item = T>) -> impl Iterator<Item = Vec<T>> {
+pub fn batches<T>(items: impl Iterator<Item = T>) -> impl Iterator<Item = Vec<T>> {
+    batches_of(BATCH, items)
+}
+
+pub fn batches_of<T>(
+    size: usize,
+    mut items: impl Iterator<Item = T>,
+) -> impl Iterator<Item = Vec<T>> {
     std::iter::from_fn(move || {
         let mut batch = Vec::with_capacity(BATCH);
-        batch.extend(items.by_ref().take(BATCH));
+        batch.extend(items.by_ref().take(size));
         (!batch.is_empty()).then_some(batch)
     })
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rprof_convert::pprof;
 use rprof_profile::analysis::{Code, Filter, Inlining, Selection};
-use rprof_profile::{Event, IndexVec, Profile, Rate, Sample, ThreadId, Unit, WALL_CLOCK};
+use rprof_profile::{Event, IndexVec, Profile, Rate, Sample, ThreadId, Unit, WALL_CLOCK, fold};
 use rustc_hash::FxHashMap;
 
 /// Its `validation.max-profile-stacktrace-samples` and `validation.max-profile-size-bytes`.
@@ -64,23 +64,9 @@ fn prepare(profile: &mut Profile) {
         thread.name.clear();
         first_of_program.push(*programs.entry(thread.process.clone()).or_insert(id));
     }
-    let (mut rows, mut positions) = (Vec::new(), FxHashMap::default());
-    for Sample { stack, thread, event, weight, count, .. } in &profile.samples {
-        let thread = first_of_program[thread];
-        let position = *positions.entry((thread, event, stack)).or_insert_with(|| {
-            rows.push(Sample {
-                time: rows.len() as u64,
-                stack,
-                thread,
-                event,
-                ..Sample::default()
-            });
-            rows.len() - 1
-        });
-        rows[position].weight = rows[position].weight.saturating_add(weight);
-        rows[position].count = rows[position].count.saturating_add(count);
-    }
-    profile.samples = rows.into_iter().collect();
+    let of_program = |it: Sample| Sample { thread: first_of_program[it.thread], ..it };
+    let folded = fold(profile.samples.iter().map(of_program));
+    profile.samples = folded.iter().zip(0..).map(|(it, time)| Sample { time, ..it }).collect();
 }
 
 /// Pyroscope knows `cpu` and `wall`, and refuses a name with a hyphen.

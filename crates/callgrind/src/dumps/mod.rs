@@ -16,10 +16,9 @@ use rprof_output::{Error, Output};
 use rprof_profile::analysis::{Code, Filter, Inlining, Selection};
 use rprof_profile::{Action, PartBoundary, Profile, Scope};
 use rprof_sampler::Writing;
-use rprof_sampler::live::{Controller, Diagnostic, Session};
+use rprof_sampler::live::{Controller, Diagnostic, Session, describe};
 use rprof_symbols::DebugFileLocator;
 
-use crate::error::describe;
 use crate::triggers::CLIENT_REQUEST;
 
 /// Which files there are to be.

@@ -9,12 +9,11 @@ use std::sync::Arc;
 
 use rprof_control::{Answer, Command, Queue, RecorderIdentity, Reply, Request, Socket, Status};
 use rprof_profile::Action;
-use rprof_sampler::live::{self, Diagnostic};
+use rprof_sampler::live::{self, Diagnostic, describe};
 use vgdb::Endpoint;
 
 use crate::controller::{self, LiveSession};
 use crate::dumps::{Dumps, Written};
-use crate::error::describe;
 
 pub struct Remote {
     endpoint: Option<Endpoint>,

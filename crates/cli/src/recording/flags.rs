@@ -202,19 +202,22 @@ fn call_graph(text: &str) -> anyhow::Result<(Unwinding, Option<u32>)> {
     Ok((unwinding, size.map(|size| size.next_multiple_of(8))))
 }
 
+/// A bare number is pages.
 fn ring_size(text: &str) -> anyhow::Result<usize> {
-    let digits = text.trim_end_matches(char::is_alphabetic);
-    let unit: usize = match text[digits.len()..].to_ascii_uppercase().as_str() {
-        "" => 4096,
-        "B" => 1,
-        "K" => 1 << 10,
-        "M" => 1 << 20,
-        "G" => 1 << 30,
-        _ => bail!("the units are B, K, M and G"),
+    let pages = text.parse::<u64>().ok().map(|pages| pages.saturating_mul(4096));
+    let Some(size) = pages.or_else(|| size(&text.to_ascii_uppercase())) else {
+        bail!("give a number of pages, or a size: the units are B, K, M and G");
     };
-    let size = digits.parse::<usize>()?.saturating_mul(unit);
     ensure!((1..=1 << 30).contains(&size), "it must be 1 page to 1G");
-    Ok(size)
+    Ok(size as usize)
+}
+
+/// In bytes, as perf writes it.
+pub fn size(text: &str) -> Option<u64> {
+    let in_unit = |(unit, bits): (&str, u32)| {
+        Some(text.strip_suffix(unit)?.parse::<u64>().ok()?.saturating_mul(1 << bits))
+    };
+    [("B", 0), ("K", 10), ("M", 20), ("G", 30)].into_iter().find_map(in_unit)
 }
 
 /// A bare number is seconds.

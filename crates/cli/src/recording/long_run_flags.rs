@@ -72,11 +72,7 @@ fn switch_output(text: &str) -> Result<SwitchOutput> {
     if text == "signal" {
         return Ok(SwitchOutput::OnRequest);
     }
-    let units = [("B", 0), ("K", 10), ("M", 20), ("G", 30)];
-    let size = |(unit, bits): (&str, u32)| {
-        Some(text.strip_suffix(unit)?.parse::<u64>().ok()?.saturating_mul(1 << bits))
-    };
-    if let Some(size) = units.into_iter().find_map(size) {
+    if let Some(size) = flags::size(text) {
         ensure!(size >= 1 << 10, "it must be at least 1K");
         return Ok(SwitchOutput::Size(size));
     }

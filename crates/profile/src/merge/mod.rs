@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use self::segments::Segments;
 use self::sum::{Sum, renumber};
+use crate::batches::batches_of;
 use crate::{
     Basis, CallCount, Event, EventId, FrameId, IndexVec, Names, Process, Profile, Record, Tally,
     Unit, Unwinding, WakeupSource,
@@ -80,10 +81,7 @@ impl Merger {
             rows: impl IntoIterator<Item = T>,
             record: fn(Vec<T>) -> Record,
         ) -> impl Iterator<Item = Record> {
-            let mut rows = rows.into_iter().peekable();
-            std::iter::from_fn(move || {
-                rows.peek().is_some().then(|| record(rows.by_ref().take(BATCH).collect()))
-            })
+            batches_of(BATCH, rows.into_iter()).map(record)
         }
         let mut sum = self.sum.profile;
         // A count is exact only if every recording has it.
@@ -95,8 +93,6 @@ impl Merger {
                 (stack.basis, stack.weight) = (Basis::None, 0);
             }
         }
-        let processes = Vec::from_iter(sum.processes.into_values());
-        let processes = Vec::from_iter(processes.chunks(PROCESS_BATCH).map(Vec::from));
         let named = sum.frame_locations.iter_enumerated();
         let names = Names {
             frames: named.filter_map(|(frame, &location)| Some((frame, location?))).collect(),
@@ -115,16 +111,13 @@ impl Merger {
             Record::Names(names),
         ];
         (definitions.into_iter())
-            .chain(batches(
-                Vec::from_iter(sum.stacks.iter().map(|(_, stack)| stack)),
-                Record::Stacks,
-            ))
+            .chain(batches(sum.stacks.into_rows(), Record::Stacks))
             .chain(batches(sum.samples.into_values(), Record::Samples))
             .chain(batches(calls, Record::Calls))
             .chain(batches(sum.timed_calls, Record::TimedCalls))
             .chain(batches(sum.activity, Record::Activity))
             .chain(batches(sum.waits, Record::Waits))
-            .chain(processes.into_iter().map(Record::Processes))
+            .chain(batches_of(PROCESS_BATCH, sum.processes.into_values()).map(Record::Processes))
             .chain(batches(sum.branches.raw, Record::Branches))
             .chain(batches(sum.branch_stacks, Record::BranchStacks))
             .chain([Record::Status(sum.status)])

@@ -150,7 +150,8 @@ impl Sum {
             // Another build numbers namesakes anew, and format 1 did not number the first.
             _ => !is_fixed(&libraries[library]) || other.address.zip(address).is_none(),
         };
-        let is_same = |&id: &FunctionId| (functions[id].file, functions[id].address) == (file, address);
+        let is_same =
+            |&id: &FunctionId| (functions[id].file, functions[id].address) == (file, address);
         let known = same_name.iter().copied().find(is_same).or(match same_name[..] {
             [only] if only < first_new && may_be_same(&functions[only]) => Some(only),
             _ => None,

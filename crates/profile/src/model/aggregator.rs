@@ -77,7 +77,7 @@ impl Aggregator {
             self.profile.rewrite_keeping_ids(&self.recorded.insert(recorded).0);
         }
         if !self.samples.recent.is_empty() {
-            fold(&mut self.profile.samples);
+            self.profile.samples = fold(&self.profile.samples);
         }
         &self.profile
     }
@@ -119,7 +119,7 @@ impl Aggregator {
         calls.extend(open_calls.0.into_values());
         profile.calls = calls.0.into_values().collect();
         profile.rewrite_stacks();
-        fold(&mut profile.samples);
+        profile.samples = fold(&profile.samples);
         profile
     }
 
@@ -259,9 +259,10 @@ impl Folded {
     }
 }
 
-/// For samples whose stacks have been rewritten, so that their times no longer matter.
-fn fold(samples: &mut Samples) {
+/// One sample for each thread, event and stack, with the time of the first. The stacks must have been
+/// rewritten, so that times no longer matter.
+pub fn fold(samples: impl IntoIterator<Item = Sample>) -> Samples {
     let mut folded = Folded::default();
-    samples.iter().for_each(|sample| folded.add(sample, None));
-    *samples = folded.iter().collect();
+    samples.into_iter().for_each(|sample| folded.add(sample, None));
+    folded.iter().collect()
 }

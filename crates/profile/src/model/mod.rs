@@ -22,7 +22,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 pub use activity::Activity;
-pub use aggregator::Aggregator;
+pub use aggregator::{Aggregator, fold};
 pub use branches::{Basis, BranchKind, BranchStack, Prediction, TakenBranch};
 pub use code::{BuildId, Frame, FrameKind, Library, LibraryKind, NameQuality};
 pub use graph::{Graph, Recursion};

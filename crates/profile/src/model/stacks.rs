@@ -106,6 +106,10 @@ impl Stacks {
         rows.map(|(index, &stack)| (StackId::new(Self::ROOTS + index), stack))
     }
 
+    pub(crate) fn into_rows(self) -> Vec<Stack> {
+        self.rows
+    }
+
     pub(crate) fn push(&mut self, stack: Stack) -> StackId {
         self.roots.push(self.root(stack.parent));
         self.rows.push(stack);

@@ -39,3 +39,9 @@ impl fmt::Display for Diagnostic {
         f.write_str(&rprof_profile::analysis::plain(&self.message))
     }
 }
+
+/// An error and its causes, on one line.
+pub fn describe(error: &dyn std::error::Error) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    Vec::from_iter(chain.map(ToString::to_string)).join(": ")
+}

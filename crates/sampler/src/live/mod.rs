@@ -29,8 +29,9 @@ mod session;
 mod stat;
 mod target;
 
+pub use clock::Timer;
 use clock::now;
-pub use diagnostic::{Diagnostic, Severity};
+pub use diagnostic::{Diagnostic, Severity, describe};
 pub use doctor::{Abilities, BpfFault, Mapped, Survey, can_count, real_counters, survey};
 pub use error::Error;
 pub use events::attrs::MAX_STACK_COPY;

@@ -1,14 +1,13 @@
 //! Decides when a segment ends: to bound memory, to begin another file, or to forget old samples.
 
 use std::mem::take;
-use std::path::Path;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use rprof_profile::{Profile, Record, Segment, Status};
 
 use super::{Controller, Session};
-use crate::live::{Diagnostic, Options};
+use crate::live::{Diagnostic, Options, Timer, describe};
 use crate::output::{Retention, Saved, SavedHandler, SwitchOutput};
 
 /// Old samples are dropped a segment at a time, and this many make up the time that is kept.
@@ -27,27 +26,6 @@ pub struct Segments {
     next_slow_call: Duration,
     /// From the writer's thread.
     diagnostics: (Sender<Diagnostic>, Receiver<Diagnostic>),
-}
-
-/// It keeps to its rhythm, however late it is looked at.
-#[derive(Clone, Copy)]
-struct Timer {
-    interval: Duration,
-    next: Duration,
-}
-
-impl Timer {
-    fn every(interval: Duration) -> Self {
-        Self { interval, next: interval }
-    }
-
-    fn take_due(&mut self, time: Duration) -> bool {
-        let is_due = self.next <= time;
-        while self.next <= time {
-            self.next = self.next.saturating_add(self.interval);
-        }
-        is_due
-    }
 }
 
 impl Segments {
@@ -131,7 +109,11 @@ impl<C: Controller> Session<C> {
     fn announcing(&self, tell: impl FnOnce(&Saved) + Send + 'static) -> SavedHandler {
         let diagnostics = self.segments.diagnostics.0.clone();
         Box::new(move |saved| {
-            diagnostics.send(announcement(saved.as_deref())).ok();
+            let announcement = match &saved {
+                Ok(path) => Diagnostic::notice(format!("wrote {}", path.display())),
+                Err(error) => Diagnostic::warning(describe(error)),
+            };
+            diagnostics.send(announcement).ok();
             tell(&saved);
         })
     }
@@ -167,15 +149,5 @@ impl<C: Controller> Session<C> {
         }
         let events = self.sampling.plan().recorded().iter().map(|it| it.event.clone());
         self.output.write(Record::Events(events.collect()));
-    }
-}
-
-fn announcement(saved: Result<&Path, &rprof_output::Error>) -> Diagnostic {
-    match saved {
-        Ok(path) => Diagnostic::notice(format!("wrote {}", path.display())),
-        Err(error @ rprof_output::Error::Io { source, .. }) => {
-            Diagnostic::warning(format!("{error}: {source}"))
-        }
-        Err(error) => Diagnostic::warning(error.to_string()),
     }
 }
