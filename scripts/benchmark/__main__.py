@@ -10,6 +10,7 @@ from pathlib import Path
 import accuracy
 import long_runs
 import peers
+import rings
 import sampling
 import scale
 import slowdown
@@ -34,6 +35,7 @@ def parse_arguments() -> argparse.Namespace:
     instead.add_argument("--accuracy", action="store_true", help="instead, errors in known shares")
     instead.add_argument("--slowdown", action="store_true", help="instead, the cost to the target")
     instead.add_argument("--waits", action="store_true", help="instead, that of a wait or a call")
+    instead.add_argument("--rings", action="store_true", help="instead, the headroom on 128 CPUs")
     instead.add_argument("--long", type=int, metavar="SECONDS", help="instead, memory over time")
     return parser.parse_args()
 
@@ -56,6 +58,8 @@ def main(public: Path) -> None:
         slowdown.run(executable, others, arguments.programs, arguments.runs)
     elif arguments.waits:
         waits.run(executable, arguments.runs)
+    elif arguments.rings:
+        rings.run(arguments.programs, arguments.runs)
     elif arguments.long:
         long_runs.run(executable, arguments.long)
     elif arguments.scale:

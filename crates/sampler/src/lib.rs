@@ -15,7 +15,9 @@ mod sys;
 
 pub use decode::RawBranches;
 pub use output::{Patience, Retention, SwitchOutput, Writing};
-pub use perf_record::{Mapping, Payload, PerfRecord, RawSample, Switch, Task, UserState, Wakee};
+pub use perf_record::{
+    Mapping, Payload, PerfRecord, RawSample, Switch, Task, UserState, Wakee, WalkedStack,
+};
 pub use recorder::{
     Backing, Batch, Callchain, Hit, HitMeaning, Hooks, Host, LibraryIndex, NewMapping, NoHooks,
     RawFrame, Recorder, Region, Regions, RestOfStack, Walk,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use rprof_address::{FileOffset, LoadBias, RuntimeAddress};
 use rprof_profile::EventId;
 use rprof_symbols::{Binary, FileIdentity};
-use rprof_unwind::Registers;
+use rprof_unwind::{Registers, StackFrame};
 
 use crate::RawBranches;
 
@@ -96,6 +96,15 @@ pub struct RawSample<'a> {
     pub raw: &'a [u8],
     pub branches: RawBranches<'a>,
     pub user: Option<UserState<'a>>,
+    pub walked: Option<WalkedStack<'a>>,
+}
+
+/// The frames of a whole user stack, which another thread has found.
+#[derive(Clone, Copy, Debug)]
+pub struct WalkedStack<'a> {
+    /// Of the regions that it went by.
+    pub generation: u64,
+    pub frames: &'a [StackFrame],
 }
 
 /// A thread's registers and the top of its stack.

@@ -13,10 +13,11 @@ use crate::rule::{Row, Rule};
 use crate::{Cfi, Image, WordSize};
 
 /// Fills as much of a buffer as it can with the code at an address, and says how much that was.
-pub type CodeReader = Box<dyn Fn(u64, &mut [u8]) -> usize + Send>;
+pub type CodeReader = Arc<dyn Fn(u64, &mut [u8]) -> usize + Send + Sync>;
 
+#[derive(Clone)]
 enum CodeSource {
-    Binary(Cfi),
+    Binary(Arc<Cfi>),
     Generated(CodeReader),
     Unreadable,
 }
@@ -30,6 +31,8 @@ pub(crate) enum Preceding {
 }
 
 /// A binary, which all processes that map it share, or the generated code of one process.
+/// A clone shares the code, and goes on learning by itself.
+#[derive(Clone)]
 pub struct Module {
     source: CodeSource,
     /// For interrupted instructions, and for return addresses. A walk spends most of its time on
@@ -47,7 +50,7 @@ pub struct Module {
 
 impl Module {
     pub fn binary(image: Arc<dyn Image>) -> Module {
-        Module::new(CodeSource::Binary(Cfi::new(image)))
+        Module::new(CodeSource::Binary(Arc::new(Cfi::new(image))))
     }
 
     pub fn generated(reader: CodeReader) -> Module {
@@ -82,7 +85,7 @@ impl Module {
         }
     }
 
-    pub(crate) fn is_generated(&self) -> bool {
+    pub fn is_generated(&self) -> bool {
         matches!(self.source, CodeSource::Generated(_))
     }
 

@@ -180,7 +180,7 @@ fn every_instruction_of_a_frame_without_cfi_has_the_right_caller() {
         assert_eq!(program.walk(function + offset, rbp, stack), expected);
 
         let code = program.code.clone();
-        let generated = Module::generated(Box::new(move |address, buffer| {
+        let generated = Module::generated(Arc::new(move |address, buffer| {
             std::io::Read::read(&mut &code[address as usize..], buffer).unwrap()
         }));
         let (frames, _) = walk(generated, program.code.len() as u64, function + offset, rbp, stack);

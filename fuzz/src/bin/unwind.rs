@@ -75,7 +75,7 @@ fn word(bytes: &[u8; 2]) -> u64 {
 }
 
 fn generated(program: Arc<Program>) -> Module {
-    Module::generated(Box::new(move |address, buffer| {
+    Module::generated(Arc::new(move |address, buffer| {
         let code = program.code(address..address.saturating_add(buffer.len() as u64));
         buffer[..code.len()].copy_from_slice(&code);
         code.len()

@@ -64,6 +64,7 @@ impl Layout {
             raw,
             branches,
             user,
+            walked: None,
         })
     }
 

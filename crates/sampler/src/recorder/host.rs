@@ -89,7 +89,7 @@ pub trait Host {
     }
 
     fn code_reader(&mut self, _task: Task) -> CodeReader {
-        Box::new(|_, _| 0)
+        Arc::new(|_, _| 0)
     }
 
     /// Asked when a walk needs memory that was not copied. It must be as it was at the sample.

@@ -18,6 +18,7 @@ mod stack;
 #[cfg(test)]
 mod tests;
 mod timed_calls;
+mod unwinder;
 mod waits;
 
 use std::mem::take;
@@ -41,6 +42,7 @@ pub use segments::Renumbering;
 pub use stack::RawFrame;
 use stack::{SampleContext, StackWalker, Unwound};
 use timed_calls::CallTimer;
+pub use unwinder::{MappedCode, Unwinder};
 pub use waits::Reason;
 use waits::{KernelPaths, Waits};
 

@@ -7,7 +7,7 @@ use rprof_unwind::{End, Image, Piece, PreciseSamples, Reg, Registers, StackFrame
 
 use super::address_spaces::{Libraries, ProcessModules, Region, Regions};
 use super::host::{Host, RestOfStack, Walk, returns};
-use crate::{RawSample, Task, UserState};
+use crate::{RawSample, Task, UserState, WalkedStack};
 
 /// The kernel's entry code has at most this many frames: its own, and that of `error_entry`.
 const ENTRY_DEPTH: usize = 2;
@@ -29,6 +29,11 @@ pub struct RawFrame {
 }
 
 impl RawFrame {
+    fn of_user(frame: &StackFrame) -> Self {
+        let kind = if frame.after_call { FrameKind::Return } else { FrameKind::Interrupted };
+        Self { address: RuntimeAddress(frame.address), kind, in_kernel: false }
+    }
+
     /// An address within the instruction that is running.
     pub fn inside(self) -> RuntimeAddress {
         self.address - u64::from(self.kind == FrameKind::Return)
@@ -67,7 +72,7 @@ pub struct StackWalker {
 impl StackWalker {
     pub fn new(unwinding: Unwinding) -> Self {
         Self {
-            walker: Walker::new(unwinding != Unwinding::Dwarf),
+            walker: walker_for(unwinding),
             frames: Vec::new(),
             unwinds: matches!(unwinding, Unwinding::Auto | Unwinding::Dwarf),
             precise: None,
@@ -173,7 +178,14 @@ impl StackWalker {
         user: &UserState,
         host: &mut impl Host,
     ) -> Root {
-        let SampleContext { task, time, regions, libraries, .. } = context;
+        let SampleContext { task, time, sample, regions, libraries } = context;
+        if let Some(WalkedStack { generation, frames }) = sample.walked
+            && generation == regions.generation
+        {
+            host.learn(&Walk { task, time, user, frames, end: End::Outermost });
+            self.frames.extend(frames.iter().map(RawFrame::of_user));
+            return Root::Whole;
+        }
         let (registers, code) = (&user.registers, &mut ProcessModules::new(regions, libraries));
         let copy = Piece { address: registers.sp(), bytes: user.stack };
         let mut end = self.walker.walk(registers, &[copy], code);
@@ -211,11 +223,7 @@ impl StackWalker {
     }
 
     fn finish(&mut self, end: End, user: &UserState) -> Root {
-        self.frames.extend(self.walker.frames().iter().map(|frame| RawFrame {
-            address: RuntimeAddress(frame.address),
-            kind: if frame.after_call { FrameKind::Return } else { FrameKind::Interrupted },
-            in_kernel: false,
-        }));
+        self.frames.extend(self.walker.frames().iter().map(RawFrame::of_user));
         root_of(end, user)
     }
 
@@ -263,6 +271,10 @@ impl SampleContext<'_> {
                 .at(ip)
                 .is_none_or(|region| user.stack.is_empty() && is_leaving(region) == Some(true))
     }
+}
+
+pub fn walker_for(unwinding: Unwinding) -> Walker {
+    Walker::new(unwinding != Unwinding::Dwarf)
 }
 
 /// Of the `syscall` that ends `code`, since the kernel overwrites `rax`. glibc's `_exit` takes it

@@ -7,10 +7,10 @@ use perf_event_open_sys::bindings::{PERF_CONTEXT_KERNEL, PERF_CONTEXT_USER};
 use rprof_address::{FileOffset, RuntimeAddress};
 use rprof_profile::{Profile, Thread, Truncation};
 use rprof_symbols::FileIdentity;
-use rprof_unwind::{Reg, Registers, WordSize};
+use rprof_unwind::{Reg, Registers, StackFrame, WordSize};
 
 use super::*;
-use crate::Mapping;
+use crate::{Mapping, WalkedStack};
 
 const PARENT: Task = Task { pid: 10, tid: 10 };
 const WORKER: Task = Task { pid: 10, tid: 11 };
@@ -166,6 +166,20 @@ fn in_kernel(stack: &[u8], stopped_early: bool, in_system_call: bool) -> RawSamp
         user: Some(user),
         ..RawSample::default()
     }
+}
+
+#[test]
+fn another_threads_walk_counts_only_while_the_code_is_the_same() {
+    let mut replay = Replay::new(Unwinding::Auto);
+    let frames = &[0x1010, 0x1020].map(|address| StackFrame { address, after_call: false, sp: 0 });
+    let generation = replay.recorder.regions(PARENT.pid).unwrap().generation;
+    let walked = Some(WalkedStack { generation, frames });
+    let sample = RawSample { walked, ..in_kernel(&[0; 64], false, true) };
+    let (root, stack) = replay.sample(PARENT, sample.clone());
+    assert!(root == Root::Whole && stack.ends_with(" demo+10 demo+20"), "{stack}");
+    replay.exec(PARENT, "other");
+    let (root, stack) = replay.sample(PARENT, sample);
+    assert!(root != Root::Whole && stack.ends_with(" other+10"), "{stack}");
 }
 
 #[test]

@@ -151,7 +151,7 @@ fn load(tracee: &Tracee, path: &str, addresses: &Range<u64>) -> (Module, Option<
             let memory = File::open(format!("/proc/{}/mem", tracee.tid)).unwrap();
             let read =
                 move |address, buffer: &mut [u8]| memory.read_at(buffer, address).unwrap_or(0);
-            return (Module::generated(Box::new(read)), None);
+            return (Module::generated(Arc::new(read)), None);
         }
         "[vdso]" => tracee.read(addresses.start, addresses.end - addresses.start),
         path => fs::read(path).unwrap(),

@@ -1,6 +1,6 @@
 //! The open events of a plan, and what they have counted.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use perf_event_open_sys::bindings::perf_event_attr;
 use rprof_profile::{EventId, IndexVec, Rate};
@@ -64,7 +64,7 @@ impl std::ops::Add for Reading {
 pub struct Opened {
     /// `None` for the plan's tracking event.
     pub event: Option<EventId>,
-    pub counter: Rc<Counter>,
+    pub counter: Arc<Counter>,
     pub cpu: Option<u32>,
     /// `None` if it stays open for good.
     pub generation: Option<u32>,
@@ -163,7 +163,7 @@ impl EventSet {
                 for (index, (place, counter)) in opened.into_iter().enumerate() {
                     let (event, leads) = (Some(first + place), index == 0 || place == 0);
                     let (counter, tells_time) =
-                        (Rc::new(counter), timed.insert(place) || scope.is_wide());
+                        (Arc::new(counter), timed.insert(place) || scope.is_wide());
                     new.push(Opened { event, counter, cpu, generation, leads, tells_time });
                 }
             }
@@ -173,7 +173,7 @@ impl EventSet {
             for &like in cpus.iter().take(if separately { cpus.len() } else { 1 }) {
                 adjust(None, like, &mut attr);
                 let cpu = separately.then_some(like);
-                let counter = Rc::new(Counter::open(&attr, scope, cpu)?);
+                let counter = Arc::new(Counter::open(&attr, scope, cpu)?);
                 let (event, generation) = (None, None);
                 new.push(Opened {
                     event,

@@ -141,7 +141,7 @@ impl Host for LiveHost {
     }
 
     fn code_reader(&mut self, task: Task) -> CodeReader {
-        Box::new(proc::memory_reader(task.pid))
+        Arc::new(proc::memory_reader(task.pid))
     }
 
     fn rest_of_stack(&mut self, partial: &Walk) -> Option<RestOfStack<'_>> {

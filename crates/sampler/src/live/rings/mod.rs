@@ -6,6 +6,8 @@
 mod drainers;
 mod reader;
 #[cfg(test)]
+pub mod simulated;
+#[cfg(test)]
 mod tests;
 
 use std::cmp::Reverse;
@@ -15,7 +17,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drainers::Drainers;
-use reader::{Reader, RecordSizes};
+pub use reader::Reader;
+use reader::RecordSizes;
 use rprof_profile::Unwinding;
 
 use super::events::attrs::{self, MAX_STACK_COPY};
@@ -35,6 +38,9 @@ const FEWEST_SLOTS: usize = 16;
 
 /// The sizes of a side-band ring, as far as locked memory allows.
 const SIDE_BAND_SIZES: [usize; 4] = [256 << 10, 128 << 10, 64 << 10, 32 << 10];
+
+const SIDE_BAND_RECORDS: RecordSizes =
+    RecordSizes { longest: PAGE, before_stack: None, stub: None };
 
 /// Eight short threads write this much side-band, and rprof has to hear of them soon.
 const SIDE_BAND_WATERMARK: usize = 1024;
@@ -115,15 +121,19 @@ impl Rings {
     }
 
     fn with_side_band(mut self, cpus: &[u32], is_prompt: bool) -> Rings {
-        let sizes = RecordSizes { longest: PAGE, before_stack: None, stub: None };
         let watermark = if is_prompt { 1 } else { SIDE_BAND_WATERMARK };
-        if SIDE_BAND_SIZES.into_iter().any(|size| self.add(cpus, size, watermark, sizes).is_ok()) {
-            for (index, CpuRing { origin, .. }) in self.rings.iter_mut().enumerate() {
-                origin.has_samples = index < cpus.len();
-                origin.has_side_band = !origin.has_samples;
-            }
+        let add = |size| self.add(cpus, size, watermark, SIDE_BAND_RECORDS).is_ok();
+        if SIDE_BAND_SIZES.into_iter().any(add) {
+            self.set_side_band_apart();
         }
         self
+    }
+
+    fn set_side_band_apart(&mut self) {
+        for (index, CpuRing { origin, .. }) in self.rings.iter_mut().enumerate() {
+            origin.has_samples = index < self.cpus;
+            origin.has_side_band = !origin.has_samples;
+        }
     }
 
     fn of(cpus: usize) -> std::io::Result<Rings> {
@@ -200,6 +210,11 @@ impl Rings {
     /// Whether a ring is for both samples and side-band records, so that its losses are of either.
     pub fn are_shared(&self) -> bool {
         self.rings.len() == self.cpus
+    }
+
+    /// Those of samples, for [`Reader::preview`].
+    pub fn readers(&mut self) -> impl Iterator<Item = (u32, &mut Reader)> {
+        self.rings[..self.cpus].iter_mut().map(|it| (it.origin.cpu, &mut it.reader))
     }
 
     /// Takes note of what the rings hold now.

@@ -45,7 +45,7 @@ pub struct RecordSizes {
 /// The side of a ring that every thread sees.
 pub struct SharedRing {
     pub ring: Ring,
-    sizes: RecordSizes,
+    pub sizes: RecordSizes,
     /// Each block is a [`Chunk`].
     moved: BlockList,
 }
@@ -68,6 +68,41 @@ impl Chunk {
         let [start, end, was_full] =
             [0, 1, 2].map(|at| u64::from_le_bytes(bytes.as_chunks().0[at]));
         Chunk { start, end, bytes, cursor: Chunk::HEADER, was_full: was_full != 0 }
+    }
+
+    /// From `cursor` on.
+    fn records(&self, sizes: RecordSizes) -> impl Iterator<Item = Moved<'_>> {
+        let moved = move |position, cursor: usize| {
+            let (&last_word, record) = self.bytes[cursor..].split_first_chunk()?;
+            let extent = sizes.extent(*record.first_chunk()?, last_word);
+            let (bytes, next_cursor) = (&record[..extent.used], cursor + WORD + extent.used);
+            Some(Moved { position, extent, last_word, bytes, next_cursor })
+        };
+        successors(moved(self.start, self.cursor), move |it| {
+            (it.end() < self.end).then(|| moved(it.end(), it.next_cursor))?
+        })
+    }
+}
+
+/// A record in a [`Chunk`].
+struct Moved<'c> {
+    position: u64,
+    extent: Extent,
+    last_word: [u8; WORD],
+    bytes: &'c [u8],
+    next_cursor: usize,
+}
+
+impl Moved<'_> {
+    fn end(&self) -> u64 {
+        self.position + self.extent.length as u64
+    }
+
+    /// Returns how many samples it stands for.
+    fn copy_to(&self, record: &mut Vec<u8>) -> u64 {
+        let room = room_for(record, &self.extent, self.last_word);
+        room.copy_from_slice(self.bytes);
+        1_u64.unbounded_shl(std::mem::take(&mut room[MARK]).into())
     }
 }
 
@@ -160,6 +195,8 @@ pub struct Reader {
     /// The position after `record`, and the head at the latest [`Reader::look`].
     next: u64,
     head: u64,
+    /// The position after the latest record of [`Reader::preview`].
+    previewed: u64,
     /// The heads at which the ring was found full.
     full_at: BTreeSet<u64>,
     record: Vec<u8>,
@@ -181,6 +218,7 @@ impl Reader {
             backlog,
             next: 0,
             head: 0,
+            previewed: 0,
             full_at,
             record,
             length: 0,
@@ -281,19 +319,35 @@ impl Reader {
         self.receive();
         let mut later = self.backlog.range_mut(self.next + 1..).map(|(_, chunk)| chunk);
         let chunk = later.find(|chunk| chunk.start <= self.next)?;
-        loop {
-            let (&last_word, record) = chunk.bytes[chunk.cursor..].split_first_chunk()?;
-            let extent = self.shared.sizes.extent(*record.first_chunk()?, last_word);
-            let is_wanted = chunk.start == self.next;
-            chunk.cursor += WORD + extent.used;
-            chunk.start += extent.length as u64;
-            if is_wanted {
-                let room = room_for(&mut self.record, &extent, last_word);
-                room.copy_from_slice(&record[..extent.used]);
-                self.stands_for = 1_u64.unbounded_shl(std::mem::take(&mut room[MARK]).into());
-                self.next += extent.length as u64;
-                return Some(extent.length);
+        let moved = chunk.records(self.shared.sizes).find(|it| it.position == self.next)?;
+        let length = moved.extent.length;
+        (self.stands_for, self.next) = (moved.copy_to(&mut self.record), moved.end());
+        (chunk.start, chunk.cursor) = (self.next, moved.next_cursor);
+        Some(length)
+    }
+
+    /// Shows `see` the records that [`Reader::look`] found and that it was not shown before, and
+    /// leaves them to be read. It skips stubs, and ends early if records are moved meanwhile.
+    pub fn preview(&mut self, room: &mut Vec<u8>, mut see: impl FnMut(Raw)) {
+        let (SharedRing { ring, sizes, .. }, position) = (&*self.shared, &mut self.previewed);
+        *position = self.next.max(*position);
+        for moved in self.backlog.range(*position + 1..).flat_map(|(_, it)| it.records(*sizes)) {
+            if moved.position == *position {
+                *position = moved.end();
+                if moved.copy_to(room) > 0 {
+                    see(Raw(&room[..moved.extent.length]));
+                }
             }
+        }
+        while *position < self.head
+            && let Some((extent, last_word)) = self.shared.measure(*position)
+        {
+            ring.copy(*position, room_for(room, &extent, last_word));
+            if !ring.still_holds(*position) {
+                break;
+            }
+            *position += extent.length as u64;
+            see(Raw(&room[..extent.length]));
         }
     }
 }

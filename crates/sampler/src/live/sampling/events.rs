@@ -1,6 +1,6 @@
 //! The open events: one for each thread, CPU and event, inherited by whatever the thread starts.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use rprof_profile::{EventId, Unit};
 use rustc_hash::FxHashMap;
@@ -60,7 +60,7 @@ struct EventInfo {
 /// An event whose period rprof keeps changing.
 struct Dithered {
     /// `None` once it is closed.
-    counter: Option<Rc<Counter>>,
+    counter: Option<Arc<Counter>>,
     cpu: u32,
     /// The thread on which it was opened. `None` if it belongs to the CPU.
     tid: Option<u32>,

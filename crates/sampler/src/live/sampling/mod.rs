@@ -106,6 +106,12 @@ impl Sampling {
         }
     }
 
+    /// Goes on as if the machine had these CPUs.
+    #[cfg(test)]
+    pub fn simulate_cpus(&mut self, cpus: &[u32]) {
+        self.accounting = Accounting::new(self.accounting.kinds.clone(), cpus, false);
+    }
+
     pub fn plan(&self) -> &EventPlan {
         &self.events.plan
     }
@@ -187,6 +193,12 @@ impl Sampling {
 
     pub fn owns(&self, id: u64) -> bool {
         self.events.event(id).is_some()
+    }
+
+    /// The record as it is, if it is of one of these events.
+    pub fn decode<'r>(&self, raw: Raw<'r>) -> Option<PerfRecord<'r>> {
+        let event = self.events.event(self.layout().id(raw)?)??;
+        self.layouts[event].decode(raw, event)
     }
 
     /// What the recorder should be told of a record of one of these events.

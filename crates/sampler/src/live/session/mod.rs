@@ -6,8 +6,11 @@ mod controller;
 mod poller;
 mod protected;
 mod reading;
+#[cfg(test)]
+mod replay;
 mod segments;
 mod start;
+mod unwinders;
 
 use std::io;
 use std::mem::take;
@@ -24,6 +27,7 @@ use rprof_address::RuntimeAddress;
 use rprof_profile::{Action, Event, PartBoundary, Profile, Record, Run, Scope, Status, TimedCall};
 use rprof_symbols::Progress;
 use segments::Segments;
+use unwinders::Unwinders;
 
 use super::host::LiveHost;
 use super::off_cpu::{FutexProbes, OffCpuStacks};
@@ -78,6 +82,7 @@ pub struct Session<C = NoHooks> {
     rings: Rings,
     sampling: Sampling,
     recorder: Recorder<C>,
+    unwinders: Unwinders,
     host: LiveHost,
     off_cpu_stacks: OffCpuStacks,
     /// Only for blocked time, if the scheduler's tracepoint cannot be had.
@@ -183,6 +188,7 @@ impl<C: Controller> Session<C> {
         self.deadline = began + LONGEST_ROUND;
         C::on_wakeup(self);
         (self.deadline, self.is_behind) = (u64::MAX, self.horizon < began);
+        self.unwinders.adapt(began);
         if !self.is_behind {
             self.adapt();
         }

@@ -8,10 +8,14 @@ use crate::{Payload, PerfRecord, Switch};
 impl<C: Controller> Session<C> {
     /// Gives the recorder what the rings hold now.
     pub fn drain(&mut self) {
-        let horizon = now();
+        self.drain_until(now());
+    }
+
+    pub(super) fn drain_until(&mut self, horizon: u64) {
         self.sampling.forecast(&self.rings);
         self.rings.look();
         self.host.deep.begin_round();
+        self.unwinders.walk(&mut self.rings, &self.sampling, self.recorder.mapped_code());
         let Session { rings, sampling, recorder, host, poller, futex_probes, .. } = self;
         self.horizon =
             rings.drain((horizon, self.deadline), &sampling.layout(), |origin, entry| {
@@ -81,7 +85,15 @@ impl<C: Controller> Session<C> {
                             recorder.hit([since.unwrap_or(time), time], task, user, host);
                         }
                     }
-                    Some(record) => recorder.observe(record, host),
+                    Some(mut record) => {
+                        if let Payload::Sample(sample)
+                        | Payload::Wakeup(_, sample)
+                        | Payload::Switch(Switch::Leaving(sample)) = &mut record.payload
+                        {
+                            sample.walked = self.unwinders.stack(origin.cpu, record.time);
+                        }
+                        recorder.observe(record, host)
+                    }
                     None => {}
                 }
             });

@@ -9,7 +9,7 @@ use rprof_symbols::Symbolizer;
 
 use super::attach::{Attached, attach};
 use super::poller::{Awaited, Poller};
-use super::{Controller, FIRST_FLUSH, Protected, Segments, Session, write_error};
+use super::{Controller, FIRST_FLUSH, Protected, Segments, Session, Unwinders, write_error};
 use crate::live::clock::CLOCK_OFFSET;
 use crate::live::deep_stacks::DeepStacks;
 use crate::live::events::attrs::MAX_STACK_COPY;
@@ -152,6 +152,7 @@ impl<C: Controller> Session<C> {
             is_behind: false,
             protected: Protected::default(),
             recorder: Recorder::with_hooks(controller, unwinding, plan.events.len(), clock_start),
+            unwinders: Unwinders::new(unwinding, &cpus, clock_start),
             part_reader: None,
             off_cpu_stacks: OffCpuStacks::new(plan.waiting, thread_map, unwinding),
             host: LiveHost::new(deep),

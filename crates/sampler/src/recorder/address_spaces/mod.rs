@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 pub use libraries::{Libraries, ProcessModules};
-use processes::Processes;
+pub use processes::Processes;
 pub use regions::{LibraryIndex, Region, Regions};
 use rprof_address::{LinkAddress, LoadBias, RuntimeAddress};
 use rprof_symbols::{Process, undeleted};

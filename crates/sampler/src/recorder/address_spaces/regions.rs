@@ -1,6 +1,7 @@
 //! The executable memory of one process.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use rprof_address::{LoadBias, RuntimeAddress};
 use rprof_profile::Unsampled;
@@ -40,7 +41,7 @@ impl Region {
 #[derive(Clone, Debug, Default)]
 pub struct Regions {
     regions: Vec<Region>,
-    /// Changes whenever an address may have changed its meaning.
+    /// Changes whenever an address may have changed its meaning. Only clones share one.
     pub generation: u64,
 }
 
@@ -67,14 +68,14 @@ impl Regions {
         let index = self.regions.partition_point(|it| it.start < region.start);
         if self.regions.get(index) == Some(&region) {
             self.regions.remove(index);
-            self.generation += 1;
+            self.generation = new_generation();
         }
     }
 
     /// Gives the regions of one library to another.
     pub fn replace(&mut self, old: LibraryIndex, new: LibraryIndex) {
         self.regions.iter_mut().filter(|it| it.library == old).for_each(|it| it.library = new);
-        self.generation += 1;
+        self.generation = new_generation();
     }
 
     /// The kernel does not report unmapping, so a new region evicts whatever it overlaps.
@@ -89,8 +90,13 @@ impl Regions {
         let after = overlapped.last().map(|&region| Region { start: new.end, ..region });
         let parts = [before, Some(new), after].into_iter().flatten();
         self.regions.splice(first..last, parts.filter(|region| region.start < region.end));
-        self.generation += 1;
+        self.generation = new_generation();
     }
+}
+
+fn new_generation() -> u64 {
+    static LATEST: AtomicU64 = AtomicU64::new(0);
+    LATEST.fetch_add(1, Ordering::Relaxed) + 1
 }
 
 #[cfg(test)]

@@ -84,7 +84,7 @@ struct Cpu {
 
 #[derive(Default)]
 pub struct Accounting {
-    kinds: IndexVec<EventId, EventKind>,
+    pub kinds: IndexVec<EventId, EventKind>,
     /// Events belong to CPUs, which are always running and have no gaps.
     is_wide: bool,
     cpus: Vec<Cpu>,

@@ -65,7 +65,7 @@ pub struct Libraries {
     by_id: IndexVec<LibraryId, LibraryIndex>,
     announced: Vec<(LibraryId, Library, SymbolSource)>,
     /// How many batches have been flushed.
-    batch: u64,
+    pub batch: u64,
 }
 
 impl Default for Libraries {

@@ -70,6 +70,10 @@ impl Libraries {
         self.open.contains_key(&index)
     }
 
+    pub fn open_module(&self, index: LibraryIndex) -> Option<&Module> {
+        self.is_open(index).then(|| &self.entries[index].module)
+    }
+
     /// An open binary, and the path at which it was mapped.
     pub fn file_of(&self, index: LibraryIndex) -> Option<(&Arc<Binary>, &Path)> {
         let Contents::Binary(binary, _) = &self.open.get(&index)?.contents else { return None };
