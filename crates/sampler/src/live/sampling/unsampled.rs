@@ -25,8 +25,8 @@ pub struct UnsampledCost {
     given: IndexVec<EventId, (u64, u64)>,
     hidden: Vec<(Option<ThreadId>, Hidden)>,
     given_to_hidden: u64,
-    /// The usual length of the hidden times that have been measured.
-    usual_of_given: u64,
+    /// Of the stretches for which that has been measured.
+    measured: Basis,
     /// The CPU time of children that were not recorded.
     foreign: u64,
     /// The processes that were launched or attached to.
@@ -39,6 +39,15 @@ pub struct UnsampledCost {
     is_stale: bool,
     /// Whether all that those processes do is being recorded.
     pub is_whole: bool,
+}
+
+/// What hidden time grows with, in nanoseconds.
+#[derive(Clone, Copy, Default)]
+struct Basis {
+    /// The sum of [`Hidden::usual`].
+    usual: u64,
+    /// See [`Accounting::covered_time`].
+    covered: u64,
 }
 
 /// What the kernel has counted, read before the records up to then.
@@ -162,17 +171,20 @@ impl UnsampledCost {
             return;
         }
         let hidden = std::mem::take(&mut self.hidden);
-        let known = accounting.covered_time() + self.given_to_hidden + self.foreign + self.slack;
+        let covered = accounting.covered_time();
+        let known = covered + self.given_to_hidden + self.foreign + self.slack;
+        let usual: u64 = hidden.iter().map(|(_, hidden)| hidden.usual).sum();
+        let total = Basis { usual: self.measured.usual + usual, covered };
+        let before = std::mem::replace(&mut self.measured, total);
         if !self.is_whole || hidden.is_empty() {
             return;
         }
-        let usual: u64 = hidden.iter().map(|(_, hidden)| hidden.usual).sum();
         let unseen = if self.is_stale && totals.is_final {
-            estimate_hidden(usual, (self.given_to_hidden, self.usual_of_given))
+            let last = Basis { usual, covered: covered.saturating_sub(before.covered) };
+            estimate_hidden(self.given_to_hidden, before, last)
         } else {
             self.used.total.saturating_sub(known)
         };
-        self.usual_of_given += usual;
         // Any more is what a parent has learned by waiting for a child that rprof could not follow.
         let most: u64 = hidden.iter().map(|(_, hidden)| hidden.most).sum();
         self.foreign += unseen.saturating_sub(most);
@@ -203,11 +215,12 @@ impl UnsampledCost {
     }
 }
 
-/// The hidden time of a last stretch that /proc no longer tells of, which would be `usual` in most
-/// programs. Earlier stretches correct that only in proportion to their size: a few early exits are
-/// given all that was unseen by then, and say little about a thousand later ones.
-fn estimate_hidden(usual: u64, (measured, usual_of_measured): (u64, u64)) -> u64 {
-    (usual as f64 * (measured + usual) as f64 / (usual_of_measured + usual).max(1) as f64) as u64
+/// The hidden time of a last stretch that /proc no longer tells of, from that which was `measured`
+/// before. Each `Basis` alone can mislead: a few early exits are given all that was unseen by then, and
+/// a program can stop switching and go on running.
+fn estimate_hidden(measured: u64, before: Basis, last: Basis) -> u64 {
+    let by = |part: fn(Basis) -> u64| part(last) as f64 / part(before).max(1) as f64;
+    (measured as f64 * by(|it| it.usual).min(by(|it| it.covered))) as u64
 }
 
 fn sized(gaps: &[Pending], size: impl Fn(&Gap) -> f64) -> Vec<(Option<ThreadId>, Gap, f64)> {
@@ -240,14 +253,15 @@ fn give(recorder: &mut Recorder<impl Hooks>, thread: Option<ThreadId>, gap: &Gap
 
 #[cfg(test)]
 mod tests {
-    use super::estimate_hidden;
+    use super::*;
 
     #[test]
-    fn a_few_measured_exits_do_not_multiply_the_estimate_of_many() {
-        assert_eq!(estimate_hidden(80_000, (0, 0)), 80_000);
-        // One exit of a thousand was given a hundred times the usual.
-        assert_eq!(estimate_hidden(79_920, (8_000, 80)), 87_832);
-        // Nine in ten were measured, at three times the usual.
-        assert_eq!(estimate_hidden(8_000, (216_000, 72_000)), 22_400);
+    fn the_last_stretch_is_like_the_earlier_ones_unless_only_one_measure_has_grown() {
+        let before = Basis { usual: 80, covered: 4_000_000 };
+        let estimate = |usual, covered| estimate_hidden(8_000, before, Basis { usual, covered });
+        assert_eq!(estimate(40, 2_000_000), 4_000);
+        // One thread of a thousand had exited.
+        assert_eq!(estimate(79_920, 4_000_000), 8_000);
+        assert_eq!(estimate(1, 4_000_000), 100);
     }
 }
