@@ -212,6 +212,11 @@ impl Rings {
         self.rings.len() == self.cpus
     }
 
+    /// Whether a reader may be held up, so that it should copy a record before it works on it.
+    pub fn may_stall(&self) -> bool {
+        self.drainers.as_ref().is_some_and(Drainers::are_alert)
+    }
+
     /// Those of samples, for [`Reader::preview`].
     pub fn readers(&mut self) -> impl Iterator<Item = (u32, &mut Reader)> {
         self.rings[..self.cpus].iter_mut().map(|it| (it.origin.cpu, &mut it.reader))
@@ -238,7 +243,7 @@ impl Rings {
             let time = layout.stamp(reader.peek()?).map_or(0, |stamp| stamp.time);
             (time <= horizon).then_some(Reverse((time, index)))
         };
-        let may_stall = self.drainers.as_ref().is_some_and(Drainers::are_alert);
+        let may_stall = self.may_stall();
         self.queue.clear();
         let rings = self.rings.iter_mut().enumerate();
         self.queue.extend(rings.filter_map(|(index, it)| due(&mut it.reader, index)));

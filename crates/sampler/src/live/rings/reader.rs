@@ -246,9 +246,10 @@ impl Reader {
     }
 
     /// Shows `read` that record, and how many samples it stands for. The unused room in a sample
-    /// holds anything. If `may_stall`, the ring is not held up for it.
+    /// holds anything. If `may_stall`, the ring is not held up for it, unless a preview has done the
+    /// slow work.
     pub fn read(&mut self, may_stall: bool, mut read: impl FnMut(Raw, u64)) {
-        let ring = &self.shared.ring;
+        let (ring, may_stall) = (&self.shared.ring, may_stall && self.next >= self.previewed);
         if self.is_partial && !may_stall && ring.lend(self.next, self.length, |it| read(Raw(it), 1))
         {
             return self.release_record(self.length);
@@ -303,8 +304,8 @@ impl Reader {
         let ring = &self.shared.ring;
         ring.still_holds(self.next).then_some(())?;
         let (mut extent, last_word) = self.shared.measure(self.next)?;
-        let fields =
-            self.shared.sizes.before_stack.filter(|_| may_be_partial && extent.used > LARGE);
+        let is_left = may_be_partial && (extent.used > LARGE || self.next < self.previewed);
+        let fields = self.shared.sizes.before_stack.filter(|_| is_left);
         extent.used = fields.unwrap_or(extent.used).min(extent.used);
         ring.copy(self.next, room_for(&mut self.record, &extent, last_word));
         ring.still_holds(self.next).then_some(())?;
@@ -328,7 +329,8 @@ impl Reader {
 
     /// Shows `see` the records that [`Reader::look`] found and that it was not shown before, and
     /// leaves them to be read. It skips stubs, and ends early if records are moved meanwhile.
-    pub fn preview(&mut self, room: &mut Vec<u8>, mut see: impl FnMut(Raw)) {
+    /// `may_stall` is as for [`Reader::read`].
+    pub fn preview(&mut self, may_stall: bool, room: &mut Vec<u8>, mut see: impl FnMut(Raw)) {
         let (SharedRing { ring, sizes, .. }, position) = (&*self.shared, &mut self.previewed);
         *position = self.next.max(*position);
         for moved in self.backlog.range(*position + 1..).flat_map(|(_, it)| it.records(*sizes)) {
@@ -342,12 +344,14 @@ impl Reader {
         while *position < self.head
             && let Some((extent, last_word)) = self.shared.measure(*position)
         {
-            ring.copy(*position, room_for(room, &extent, last_word));
-            if !ring.still_holds(*position) {
-                break;
+            if may_stall || !ring.lend(*position, extent.length, |it| see(Raw(it))) {
+                ring.copy(*position, room_for(room, &extent, last_word));
+                if !ring.still_holds(*position) {
+                    break;
+                }
+                see(Raw(&room[..extent.length]));
             }
             *position += extent.length as u64;
-            see(Raw(&room[..extent.length]));
         }
     }
 }

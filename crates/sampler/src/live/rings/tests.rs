@@ -123,7 +123,7 @@ proptest! {
             written.extend(kernels[0].sample(time, used).then_some(time));
             if action < 2 {
                 rings.look();
-                rings.rings[0].reader.preview(&mut Vec::new(), |it| seen.push(time_of(it)));
+                rings.rings[0].reader.preview(used % 2 == 1, &mut Vec::new(), |it| seen.push(time_of(it)));
                 entries.extend(read(&mut rings, time.saturating_sub(action * 5)));
             } else if action < 5 {
                 rings.rings[0].reader.shared.drain_if_filling();

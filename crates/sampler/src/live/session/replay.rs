@@ -11,6 +11,7 @@ use rprof_output::Destination;
 use rprof_profile::{Rate, Record};
 
 use super::{Session, Unwinders};
+use crate::live::clock::thread_cpu_time;
 use crate::live::rings::Entry;
 use crate::live::rings::simulated::Kernel;
 use crate::live::{Child, DEFAULT_FREQUENCY, Options, Target, now};
@@ -89,9 +90,9 @@ impl Replay {
     }
 
     /// Each CPU has a thread, which goes through the samples from a place of its own. Returns the
-    /// time that the session took.
-    fn play(&mut self, samples_a_cpu: usize) -> Duration {
-        let (mut taken, count) = (Duration::ZERO, self.samples.len());
+    /// time that the session took, and the CPU time of its own thread.
+    fn play(&mut self, samples_a_cpu: usize) -> [Duration; 2] {
+        let ([mut taken, mut own], count) = ([Duration::ZERO; 2], self.samples.len());
         for step in 1..=samples_a_cpu {
             self.time += PERIOD;
             for (cpu, kernel) in self.kernels.iter_mut().enumerate() {
@@ -106,16 +107,17 @@ impl Replay {
                 }
                 assert!(kernel.write(bytes, *last_word));
             }
-            let began = Instant::now();
+            let began = (Instant::now(), thread_cpu_time());
             if step % ROUND == 0 || step == samples_a_cpu {
                 self.session.drain_until(self.time);
             }
             if step % (100 * ROUND) == 0 {
                 self.session.flush();
             }
-            taken += began.elapsed();
+            taken += began.0.elapsed();
+            own += thread_cpu_time() - began.1;
         }
-        taken
+        [taken, own]
     }
 
     fn finish(self) {
@@ -174,7 +176,8 @@ fn time_a_second() {
     for threads in [0, 2] {
         replay.session.unwinders.set_threads(threads);
         replay.play(SECOND / 2);
-        println!("seconds: {}", replay.play(SECOND).as_secs_f64());
+        let [taken, own] = replay.play(SECOND).map(|it| it.as_secs_f64());
+        println!("seconds: {taken} {own}");
     }
     replay.finish();
 }

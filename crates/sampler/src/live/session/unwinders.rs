@@ -99,12 +99,13 @@ impl Unwinders {
     pub fn walk(&mut self, rings: &mut Rings, sampling: &Sampling, code: MappedCode) {
         let Self { pool: Some(pool), unwinders, walks, .. } = self else { return };
         unwinders.iter_mut().flat_map(Mutex::get_mut).for_each(|it| it.0.refresh(code));
+        let may_stall = rings.may_stall();
         let walk_ring = |(cpu, reader, mut walks): (u32, &mut Reader, Walks)| {
             let thread = pool.current_thread_index().expect("it runs in the pool");
             let (unwinder, room) = &mut *unwinders[thread].lock().expect("no thread has panicked");
             let began = thread_cpu_time();
             walks.forget_used();
-            reader.preview(room, |raw| _ = walks.add(raw, sampling, unwinder, code));
+            reader.preview(may_stall, room, |raw| _ = walks.add(raw, sampling, unwinder, code));
             (cpu, walks, thread_cpu_time() - began)
         };
         let job = |(cpu, reader)| (cpu, reader, std::mem::take(&mut walks[cpu as usize]));
