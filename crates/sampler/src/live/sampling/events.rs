@@ -68,8 +68,6 @@ struct Dithered {
     nominal: u64,
     /// The one that it has now.
     mean: u64,
-    /// Its latest PERF_SAMPLE_PERIOD. For a clock, PERF_EVENT_IOC_PERIOD may leave that as it was.
-    reported: u64,
     /// Before `changed_at`, and since.
     periods: [u64; 2],
     changed_at: u64,
@@ -184,7 +182,6 @@ impl Events {
                 counter: Some(opened.counter.clone()),
                 cpu,
                 tid,
-                reported: first_period,
                 periods: [first_period; 2],
                 changed_at: 0,
                 samples: 0,
@@ -268,12 +265,8 @@ impl Events {
         if !is_clock {
             overflow.rate = Some(self.rates.get(&(dithered.cpu, event)).map_or(1.0, |it| it.0));
         } else if !overflow.is_inherited {
-            // Some kernels add the ticks that the timer missed.
-            if !sample.weight.is_multiple_of(dithered.reported) {
-                dithered.reported = overflow.period;
-            }
-            let period = dithered.periods[usize::from(time >= dithered.changed_at)];
-            overflow.period = (overflow.period / dithered.reported).max(1) * period;
+            let set = dithered.periods[usize::from(time >= dithered.changed_at)];
+            overflow.period = period::of_clock_sample(period, set);
         }
         self.has_been_fast |=
             (overflow.period as f64) < overflow.rate.unwrap_or(1.0) * dithered.nominal as f64 / 2.0;

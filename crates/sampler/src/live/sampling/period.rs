@@ -85,6 +85,13 @@ pub fn samples_a_period(samples: u64) -> u32 {
     samples.isqrt().clamp(FEWEST_SAMPLES.into(), 256) as u32
 }
 
+/// What a clock's sample stands for, given its PERF_SAMPLE_PERIOD and the period that was `set`. Some
+/// kernels report a multiple, for ticks that the timer missed. After PERF_EVENT_IOC_PERIOD they may go
+/// on reporting their latest value, which can be such a multiple of an earlier period.
+pub fn of_clock_sample(reported: u64, set: u64) -> u64 {
+    if reported.is_multiple_of(set) { reported } else { set }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -101,6 +108,13 @@ mod tests {
         assert_eq!(settled(MS / 2), SHORTEST_MEAN);
         assert!((250_000..300_000).contains(&settled(4 * MS)));
         assert_eq!(settled(20 * MS), MS);
+    }
+
+    #[test]
+    fn missed_ticks_count_only_with_the_period_that_missed_them() {
+        let samples = [(72_500, 72_500), (217_500, 72_500), (217_500, 227_259), (72_500, 998_001)];
+        let weights = samples.map(|(reported, set)| of_clock_sample(reported, set));
+        assert_eq!(weights, [72_500, 217_500, 227_259, 998_001]);
     }
 
     proptest! {
