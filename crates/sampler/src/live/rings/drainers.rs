@@ -78,13 +78,13 @@ impl Drainers {
     }
 
     /// Says that the recorder is reading now, and how soon a ring can fill: at the highest rate of
-    /// any thread, and at the usual one. `is_fast` if it has just seen the former.
+    /// any thread, and at the usual one. `is_fast` if it has lately seen the former.
     pub fn put_off(&self, [shortest, usual]: [Duration; 2], is_fast: bool) {
         // In a crowd, threads with a short period can get their turn long before the recorder does.
-        let usual = if self.is_crowded.get() { shortest } else { usual };
+        let usual = if is_fast || self.is_crowded.get() { shortest } else { usual };
         self.state.fill_time.store(shortest.as_nanos() as u64, Relaxed);
         self.state.usual_fill_time.store(usual.as_nanos() as u64, Relaxed);
-        self.state.set_timer(if is_fast { shortest } else { usual } / 2);
+        self.state.set_timer(usual / 2);
     }
 
     /// Says whether the target has far more threads than the machine has CPUs.

@@ -169,7 +169,7 @@ impl Rings {
     }
 
     /// Tells the drainers the bytes that a CPU can write in a second, at most and usually; whether
-    /// it has just been more than usual; and how many threads may compete with them.
+    /// it has lately been more than usual; and how many threads may compete with them.
     pub fn expect(&self, bytes_a_second: [u64; 2], is_fast: bool, threads: usize) {
         let Some(drainers) = &self.drainers else { return };
         let fill_time = |bytes: u64| (self.size() as f64 / bytes as f64).clamp(0.002, 0.25);

@@ -98,8 +98,8 @@ pub struct Events {
     pub set: EventSet,
     /// The shortest mean period that a living thread may have.
     pub shortest_period: u64,
-    /// Whether samples have come much faster than was asked for, since this was last cleared.
-    pub has_been_fast: bool,
+    /// When a sample last came much faster than was asked for.
+    pub fast_at: u64,
     /// Whether any event has been given the BPF program.
     pub has_run_program: bool,
     by_id: FxHashMap<u64, EventInfo>,
@@ -121,7 +121,7 @@ impl Events {
             plan,
             set,
             shortest_period,
-            has_been_fast: true,
+            fast_at: now(),
             has_run_program: false,
             by_id,
             roots,
@@ -268,8 +268,9 @@ impl Events {
             let set = dithered.periods[usize::from(time >= dithered.changed_at)];
             overflow.period = period::of_clock_sample(period, set);
         }
-        self.has_been_fast |=
-            (overflow.period as f64) < overflow.rate.unwrap_or(1.0) * dithered.nominal as f64 / 2.0;
+        if (overflow.period as f64) < overflow.rate.unwrap_or(1.0) * dithered.nominal as f64 / 2.0 {
+            self.fast_at = time;
+        }
         self.samples += 1;
         dithered.samples += 1;
         dithered.deferrals *= u8::from(overflow.is_inherited);
@@ -381,7 +382,7 @@ impl Events {
     }
 
     /// Tells the rings how fast they can fill, and how many `threads` there are.
-    pub fn forecast(&mut self, rings: &Rings, threads: usize) {
+    pub fn forecast(&self, rings: &Rings, threads: usize) {
         let rate = |period| 1_000_000_000 / period;
         let extra = nominals(&self.plan)
             .map(|it| rate(self.dither.mean(it, self.shortest_period)) - rate(it));
@@ -389,7 +390,8 @@ impl Events {
         // While events are replaced, two generations sample at once.
         let rates = [usual + 2 * extra.sum::<u64>(), usual];
         let bytes = u64::from(self.plan.stack_copy()).max(512);
-        rings.expect(rates.map(|it| it * bytes), std::mem::take(&mut self.has_been_fast), threads);
+        // Short tasks that wait for a CPU give no samples for a while, and then go on as fast.
+        rings.expect(rates.map(|it| it * bytes), now() < self.fast_at + RECENT, threads);
     }
 }
 

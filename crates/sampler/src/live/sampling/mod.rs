@@ -382,7 +382,7 @@ impl Sampling {
     }
 
     /// Tells the rings what to expect.
-    pub fn forecast(&mut self, rings: &Rings) {
+    pub fn forecast(&self, rings: &Rings) {
         self.events.forecast(rings, self.inheritance.threads().len());
     }
 

@@ -141,8 +141,8 @@ impl PeriodTuner {
         (self.period, self.run_time) = (period, accounting.run_time);
         if !roots.is_empty() && period < nominal {
             // The recorder may not get to run again once the periods are short.
-            (events.shortest_period, events.has_been_fast) =
-                (events.shortest_period.min(period), true);
+            events.shortest_period = events.shortest_period.min(period);
+            events.fast_at = time;
             events.forecast(event_output.rings, inheritance.threads().len());
         }
         roots.dedup();
