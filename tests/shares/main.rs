@@ -83,7 +83,8 @@ impl Outcome {
         if !(0.97 * total - 6e7..1.15 * total + self.paused).contains(&self.nanoseconds) {
             faults.push(format!("the total is {} ns for {total}", self.nanoseconds));
         }
-        if self.share("[lost]") >= 0.01 {
+        // A hypervisor can take away the CPU of the recorder and its watchdog alone.
+        if self.share("[lost]") >= 0.01 + self.paused / total {
             faults.push(format!("{:.3} is lost", self.share("[lost]")));
         }
         let place = |fault| format!("{:?}: {fault}\n{}", self.run, self.messages);

@@ -31,6 +31,8 @@ pub struct Drainers {
     state: Arc<State>,
     watchdog: Option<JoinHandle<()>>,
     is_crowded: Cell<bool>,
+    /// Whether the rings can fill in the shortest time before the recorder reads again.
+    may_fill_fast: Cell<bool>,
 }
 
 struct State {
@@ -74,14 +76,15 @@ impl Drainers {
         let watchdog = Some(spawn(&state, move |state| state.watch(may_fork))?);
         // Once the target runs, it may be long before the watchdog gets a CPU to ask for its priority.
         state.is_ready.wait();
-        Ok(Drainers { watchdog, state, is_crowded: Cell::new(false) })
+        Ok(Drainers { watchdog, state, is_crowded: false.into(), may_fill_fast: true.into() })
     }
 
     /// Says that the recorder is reading now, and how soon a ring can fill: at the highest rate of
     /// any thread, and at the usual one. `is_fast` if it has lately seen the former.
     pub fn put_off(&self, [shortest, usual]: [Duration; 2], is_fast: bool) {
         // In a crowd, threads with a short period can get their turn long before the recorder does.
-        let usual = if is_fast || self.is_crowded.get() { shortest } else { usual };
+        self.may_fill_fast.set(is_fast && shortest < usual || self.is_crowded.get());
+        let usual = if self.may_fill_fast.get() { shortest } else { usual };
         self.state.fill_time.store(shortest.as_nanos() as u64, Relaxed);
         self.state.usual_fill_time.store(usual.as_nanos() as u64, Relaxed);
         self.state.set_timer(usual / 2);
@@ -95,9 +98,9 @@ impl Drainers {
         }
     }
 
-    /// Whether the recorder has been held up lately, or is likely to be.
+    /// Whether the recorder has been held up lately, or could not afford to be.
     pub fn are_alert(&self) -> bool {
-        self.is_crowded.get() || !self.state.is_calm()
+        self.may_fill_fast.get() || !self.state.is_calm()
     }
 }
 
