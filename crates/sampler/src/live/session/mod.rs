@@ -260,7 +260,7 @@ impl<C: Controller> Session<C> {
         self.timed_calls = (rate <= TimedCall::HARMLESS_RATE).then_some((elapsed, count));
         self.diagnostics.extend(self.timed_calls.is_none().then(|| {
             Diagnostic::warning(format!(
-                "timing {rate:.0} calls a second slows the target, by up to 20 us each: time a caller"
+                "timing {rate:.0} calls a second slows the target, by about 20 us each: time a caller"
             ))
         }));
     }
