@@ -17,7 +17,9 @@ COLUMNS = ["One thread", "With two more", "The first thread's part of that"]
 
 SAMPLES_A_SECOND = 128 * 999
 
-REPLAY = "cargo test --release --locked -p rprof-sampler --lib time_a_second -- --ignored --nocapture"
+REPLAY = (
+    "cargo test --release --locked -p rprof-sampler --lib time_a_second -- --ignored --nocapture"
+)
 
 
 def replay(command: str, folder: str) -> list[float]:

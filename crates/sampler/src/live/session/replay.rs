@@ -169,7 +169,6 @@ fn more_threads_find_the_same_stacks() {
 /// For `scripts/benchmark --rings`. Prints what a second takes with no more threads, and with two.
 #[test]
 #[ignore = "it is a benchmark"]
-#[expect(clippy::print_stdout, reason = "the script reads it")]
 fn time_a_second() {
     const SECOND: usize = DEFAULT_FREQUENCY as usize;
     let mut replay = Replay::capture(&std::env::var("REPLAYED").unwrap(), 10_000);
