@@ -3,9 +3,9 @@
 #![no_main]
 
 // These are private to the executable, and need nothing else of it.
-#[path = "../../../crates/cli/src/reading/call_graph.rs"]
+#[path = "../../crates/cli/src/reading/call_graph.rs"]
 mod call_graph;
-#[path = "../../../crates/cli/src/reading/values.rs"]
+#[path = "../../crates/cli/src/reading/values.rs"]
 mod values;
 
 use std::path::Path;

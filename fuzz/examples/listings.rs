@@ -4,10 +4,10 @@
 
 // These are private to their crate, and need nothing else of it.
 #[allow(dead_code)]
-#[path = "../../../crates/callgrind/src/remote/vgdb/monitor.rs"]
+#[path = "../../crates/callgrind/src/remote/vgdb/monitor.rs"]
 mod monitor;
 #[allow(dead_code)]
-#[path = "../../../crates/callgrind/src/remote/vgdb/packet.rs"]
+#[path = "../../crates/callgrind/src/remote/vgdb/packet.rs"]
 mod packet;
 
 use std::fs;
