@@ -29,6 +29,9 @@ const FIRST_TID: u32 = 5 << 20;
 /// The places in a sample of its thread id, its time and its period.
 const FIELDS: [usize; 3] = [28, 32, 40];
 
+/// That of PERF_SAMPLE_IDENTIFIER.
+const EVENT_ID: std::ops::Range<usize> = 8..16;
+
 /// Is killed when it is dropped.
 struct ProcessGroup(Child);
 
@@ -68,7 +71,7 @@ impl Replay {
         let file = Destination::prepare(&folder.path().join("rprof.data")).unwrap();
         let (mut session, child) =
             Session::start(Target::Command(command), &fast, Some(file), NoHooks).unwrap();
-        let (program, mut samples) = (ProcessGroup(child.unwrap()), Vec::new());
+        let (program, mut samples) = (ProcessGroup(child.unwrap()), Vec::<(Vec<u8>, u64)>::new());
         while session.counts().samples < count as u64 / 10 {
             session.step(&[], Duration::MAX).unwrap();
             assert!(!session.is_over(), "{line} has ended too soon");
@@ -79,6 +82,9 @@ impl Replay {
             samples.extend(take_samples(&mut session));
         }
         program.signal(Signal::SIGSTOP);
+        // Each real CPU has an event. On one CPU, a second event's samples are dropped as doubles.
+        let id = samples[0].0[EVENT_ID].to_vec();
+        samples.iter_mut().for_each(|(bytes, _)| bytes[EVENT_ID].copy_from_slice(&id));
         session.recorder.mark_mappings_stale();
 
         let (cpus, time) = (Vec::from_iter(0..CPUS), now());
