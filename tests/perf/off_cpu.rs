@@ -25,8 +25,7 @@ fn check(scratch: &Scratch, output: &str, has_every_stack: bool) -> Folded {
         ("in_fsync", "main;in_fsync;"),
     ] {
         let (found, expected) = (waiting.milliseconds(calls), measured[function]);
-        // The program's clocks also miss the time that a hypervisor takes.
-        let least = 0.8 * (expected - preempted - unknown) - 10.0;
+        let least = 0.8 * (expected - preempted - unknown - scratch.stolen()) - 10.0;
         assert!((least..expected * 1.05 + 10.0).contains(&found), "{function}: {found} {expected}");
     }
     assert!(waiting.milliseconds("main;in_sleep;") > 190.0, "{:?}", waiting.0);
@@ -49,7 +48,7 @@ fn root_gets_every_wait_and_wall_clock_time_is_the_default() {
     let waiting = check(&scratch, &output, true);
 
     let (running, wall_clock) = (scratch.folded("-e running"), scratch.folded(""));
-    assert!((70.0..130.0).contains(&running.milliseconds("main;in_work")));
+    assert!(scratch.sampled(70.0..130.0).contains(&running.milliseconds("main;in_work")));
     assert_eq!(wall_clock.weight(""), running.weight("") + waiting.weight(""));
     assert!(scratch.run("rprof report").stdout.contains(" of wall-clock, "));
     let split = scratch.run("rprof report --split").stdout;

@@ -48,7 +48,9 @@ fn a_cgroup_has_its_own_processes_and_no_others() {
     let both = format!("./outsider; {}", cgroup.inside("./counts; ./counts"));
     fs::write(scratch.path("both"), both).unwrap();
     scratch.run(&format!("rprof record -e cpu-clock -a --cgroup {} -- sh both", cgroup.name));
-    assert!((140.0..260.0).contains(&scratch.folded("").milliseconds("main;in_work")));
+    assert!(
+        scratch.sampled(140.0..260.0).contains(&scratch.folded("").milliseconds("main;in_work"))
+    );
     // A process that moves in and is soon gone may have no name.
     for thread in scratch.recording().0.threads.iter().filter(|it| !it.name.starts_with(':')) {
         assert!(["sh", "counts"].contains(&&*thread.name), "{thread:?}");
@@ -89,7 +91,9 @@ fn only_the_chosen_cpus_are_watched() {
     }
     let command = cgroup.inside("taskset -c 0 ./counts; taskset -c 1 ./counts");
     scratch.run(&format!("rprof record -e cpu-clock -C 1 -G {} -- {command}", cgroup.name));
-    assert!((70.0..130.0).contains(&scratch.folded("").milliseconds("main;in_work")));
+    assert!(
+        scratch.sampled(70.0..130.0).contains(&scratch.folded("").milliseconds("main;in_work"))
+    );
     let finished = scratch.try_run(&format!("rprof record -C 60000 -G {} true", cgroup.name));
     assert!(finished.stderr.contains("there is no CPU 60000"), "{}", finished.stderr);
 }

@@ -31,7 +31,10 @@ fn every_reader_agrees_with_the_programs_own_clock() {
         for (&name, time) in &truth {
             // With 2,400 samples, a share has a standard error of one point at most.
             let error = found[name] / found["main"] - time / truth["main"];
-            assert!(error.abs() < 0.06, "{name} is off by {error}: {found:?}");
+            assert!(
+                error.abs() < 0.06 + 1e6 * scratch.stolen() / truth["main"],
+                "{name} is off by {error}: {found:?}"
+            );
             assert!((found[name] - report[name]).abs() < 0.2, "{name}: {found:?}");
         }
     }

@@ -106,7 +106,7 @@ fn a_time_namespace_changes_nothing() {
         scratch.run(&format!("unshare --time --fork --monotonic={offset} {record}"));
         let recording = scratch.recording();
         let weight: u64 = recording.samples_in("after_exec").map(|sample| sample.weight).sum();
-        assert!((70_000_000..150_000_000).contains(&weight), "{weight}");
+        assert!(scratch.sampled(70.0..150.0).contains(&(weight as f64 / 1e6)), "{weight}");
         assert!(
             recording
                 .0

@@ -192,7 +192,8 @@ fn generated_code_has_its_names_in_every_segment() {
     fs::remove_file(map).unwrap();
     let costs = scratch.folded("");
     let [first, second] = ["tenant_1", "tenant_2"].map(|name| costs.milliseconds(name));
-    assert!((160.0..240.0).contains(&first) && (500.0..700.0).contains(&second), "{:?}", costs.0);
+    assert!(scratch.sampled(160.0..240.0).contains(&first), "{:?}", costs.0);
+    assert!(scratch.sampled(500.0..700.0).contains(&second), "{:?}", costs.0);
 }
 
 #[test]

@@ -10,10 +10,10 @@ use crate::support::{Recording, Scratch, have_root, wait_until};
 
 /// Checks that `function` was charged for about `milliseconds` of `cpu-clock`.
 #[track_caller]
-fn assert_took(recording: &Recording, function: &str, milliseconds: u64) {
-    let weight: u64 = recording.samples_in(function).map(|sample| sample.weight).sum();
-    let range = milliseconds * 7 / 10..=milliseconds * 13 / 10;
-    assert!(range.contains(&(weight / 1_000_000)), "{function} took {weight} ns");
+fn assert_took(scratch: &Scratch, function: &str, milliseconds: f64) {
+    let weight: u64 = scratch.recording().samples_in(function).map(|sample| sample.weight).sum();
+    let range = scratch.sampled(0.7 * milliseconds..1.3 * milliseconds);
+    assert!(range.contains(&(weight as f64 / 1e6)), "{function} took {weight} ns");
 }
 
 fn thread_names(recording: &Recording, function: &str) -> BTreeSet<String> {
@@ -42,9 +42,9 @@ fn a_running_process_is_followed_through_fork_and_exec() {
         (&[pid][..], &["./steps".to_owned()][..])
     );
     assert!(!recording.has("second"));
-    assert_took(&recording, "first", 200);
-    assert_took(&recording, "in_child", 100);
-    assert_took(&recording, "after_exec", 100);
+    assert_took(&scratch, "first", 200.0);
+    assert_took(&scratch, "in_child", 100.0);
+    assert_took(&scratch, "after_exec", 100.0);
     assert_eq!(thread_names(&recording, "in_child"), ["steps".into()].into());
     assert_eq!(thread_names(&recording, "after_exec"), ["exe".into()].into());
 }
@@ -60,8 +60,8 @@ fn several_processes_are_recorded_until_the_last_exits() {
     other.step("second 100");
     other.finish();
     assert_eq!(recorder.finish().code, Some(0));
-    assert_took(&scratch.recording(), "first", 100);
-    assert_took(&scratch.recording(), "second", 100);
+    assert_took(&scratch, "first", 100.0);
+    assert_took(&scratch, "second", 100.0);
 }
 
 #[test]
@@ -180,7 +180,7 @@ fn samples_lost_to_a_stalled_recorder_are_counted() {
     let (profile, lost) = (&recording.0, recording.0.status.tallies[0].lost);
     let all = profile.samples.iter().map(|sample| u64::from(sample.count)).sum::<u64>() + lost;
     assert!((200..=500).contains(&all), "{all} with {lost} lost");
-    assert_took(&recording, "[lost]", 285);
+    assert_took(&scratch, "[lost]", 285.0);
 }
 
 #[test]

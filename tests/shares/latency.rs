@@ -51,8 +51,10 @@ fn switches_that_would_cost_too_much_are_not_recorded() {
         assert!(run.stderr.contains("switches too often"), "{}", run.stderr);
         assert!((2e8..12e8).contains(&(status.without_switches as f64)), "{status:?}");
         let (costs, truth) = (scratch.folded(""), run.printed("total").parse::<f64>().unwrap());
-        assert!((0.93..1.1).contains(&(costs.weight("") as f64 / truth)), "{truth} {:?}", costs.0);
-        assert!((costs.milliseconds("afterwards") - 600.0).abs() < 60.0, "{:?}", costs.0);
+        let possible = scratch.sampled(0.93 * truth / 1e6..1.1 * truth / 1e6);
+        assert!(possible.contains(&costs.milliseconds("")), "{truth} {:?}", costs.0);
+        let afterwards = costs.milliseconds("afterwards");
+        assert!(scratch.sampled(540.0..660.0).contains(&afterwards), "{:?}", costs.0);
         let latency = scratch.folded("--latency").weight("") as f64;
         assert!((latency / status.duration as f64 - 1.0).abs() < 0.02);
         assert!(scratch.run("rprof report --latency").stdout.contains("switched too often"));

@@ -2,6 +2,7 @@
 
 mod costs;
 mod recording;
+mod steal;
 mod time_limit;
 mod user;
 
@@ -66,6 +67,7 @@ pub struct Scratch {
     _limit: TimeLimit,
     /// The value of `RPROF_EVENT`.
     event: &'static str,
+    stolen_before: f64,
 }
 
 impl Scratch {
@@ -86,7 +88,8 @@ impl Scratch {
         let limit = TimeLimit::new(dir.path().canonicalize().unwrap(), limit);
         // Without a PMU the clock is the default, and naming it spares each run the notice.
         static HAS_PMU: LazyLock<bool> = LazyLock::new(|| !real_counters(false, true).is_empty());
-        Self { dir, _limit: limit, event: if *HAS_PMU { "" } else { "cpu-clock" } }
+        let event = if *HAS_PMU { "" } else { "cpu-clock" };
+        Self { dir, _limit: limit, event, stolen_before: steal::total() }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -28,7 +28,7 @@ macro_rules! spinners {
     )*};
 }
 
-spinners!(before_start 20 on_old_thread 150 on_new_thread 50 while_paused 100);
+spinners!(before_start 20 on_old_thread 450 on_new_thread 150 while_paused 100);
 
 /// Signals, limits, priority, threads, descriptors, children and mapped files.
 fn state() -> Vec<String> {
