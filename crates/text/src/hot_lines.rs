@@ -80,6 +80,7 @@ pub fn how_to_get_lines(overview: &Overview) -> Option<String> {
     Some(if library.path.starts_with("/usr/") && !library.path.starts_with("/usr/local/") {
         format!("For lines, install the debug package of {name} or set DEBUGINFOD_URLS.")
     } else {
-        "For lines, build with -g. For Rust, use `cargo rprof run` or `debug = true`.".to_owned()
+        "For lines, build with -g and do not strip. For Rust, `cargo rprof run` does both."
+            .to_owned()
     })
 }

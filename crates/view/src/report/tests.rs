@@ -128,7 +128,7 @@ fn a_project_without_lines_is_told_how_to_get_them() {
    75.0%  parse
             100% of it in memcpy
    25.0%  main
-For lines, build with -g. For Rust, use `cargo rprof run` or `debug = true`.
+For lines, build with -g and do not strip. For Rust, `cargo rprof run` does both.
 ";
     assert!(report(&profile, &Options::default()).contains(expected));
     profile.libraries[0].path = "/usr/bin/app".to_owned();

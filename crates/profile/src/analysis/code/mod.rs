@@ -3,6 +3,7 @@
 mod names;
 mod readable;
 mod roles;
+mod typedefs;
 
 use std::ops::Range;
 use std::sync::OnceLock;

@@ -68,9 +68,9 @@ impl<'p> Code<'p> {
     }
 
     fn matches_readable_name(&self, symbol: SymbolId, pattern: &Pattern) -> bool {
-        self.source_name(symbol).is_some_and(|(name, _)| {
-            pattern.matches(name) || pattern.matches(self.readable_name(symbol))
-        })
+        let readable = self.readable_name(symbol);
+        let bare = self.source_name(symbol).map_or_else(|| without_parameters(readable), |it| it.0);
+        pattern.matches(bare) || pattern.matches(readable)
     }
 
     fn spell(&self, symbol: SymbolId, parameters: Parameters) -> Box<str> {

@@ -1,5 +1,6 @@
 //! Names as the source has them, where a compiler or a runtime made up others.
 
+use super::typedefs::with_typedefs;
 use super::{Code, SymbolId, function_symbol};
 use crate::analysis::demangle::{calls_lambda, lambda_owner, without_parameters};
 use crate::analysis::project::any_word;
@@ -13,12 +14,15 @@ const INSTRUCTION_SETS: &str = "_sse _ssse _avx _evex _fma _erms";
 const MOST_AWAITS: usize = 64;
 
 impl Code<'_> {
-    /// Such as `Db::get (closure)`, `serve (async)`, `main (lambda)`, `Index.add (job.py)` or
-    /// `memcpy`. For most functions it is the [name](Self::name).
+    /// Such as `Db::get (closure)`, `serve (async)`, `main (lambda)`, `Index.add (job.py)`,
+    /// `std::string::find(char)` or `memcpy`. For most functions it is the [name](Self::name).
     pub fn readable_name(&self, symbol: SymbolId) -> &str {
         let spell = || {
-            let (name, note) = self.source_name(symbol)?;
-            Some(plain(&note.map_or(name.to_owned(), |note| format!("{name} ({note})"))).into())
+            let Some((name, note)) = self.source_name(symbol) else {
+                return with_typedefs(self.name(symbol)).map(Box::from);
+            };
+            let name = with_typedefs(name).unwrap_or_else(|| name.to_owned());
+            Some(plain(&note.map_or(name.clone(), |note| format!("{name} ({note})"))).into())
         };
         self.readable_names[symbol].get_or_init(spell).as_deref().unwrap_or(self.name(symbol))
     }

@@ -159,6 +159,10 @@ fn closures_and_async_functions_have_readable_names() {
         ("_ZZN3app3runEiENKUlvE_clEv", "app::run (lambda)"),
         ("std::sort<main::{lambda()#1}>()", ""),
         ("__memmove_avx_unaligned_erms", "memmove"),
+        (
+            "_ZNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE6appendEPKc",
+            "std::string::append(char const*)",
+        ),
     ];
     let library = |n| if [0, 4, 11, 12].contains(&n) { "libc.so" } else { "app" };
     let frames = Vec::from_iter((0..names.len()).map(|n| format!("f{n}@{}", library(n))));
@@ -175,6 +179,7 @@ fn closures_and_async_functions_have_readable_names() {
         Vec::from_iter(code.meant_by(&name.into(), symbols.clone()).iter().map(|&it| code.name(it)))
     };
     assert_eq!(meant("serve"), [names[1].0]);
+    assert_eq!(meant("std::string::append").len(), 1);
     assert_eq!(meant("app::get"), [names[7].0]);
     assert_eq!(meant("app::get (closure)"), [names[8].0]);
 }
