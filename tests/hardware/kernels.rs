@@ -42,6 +42,14 @@ fn check(kernel: &str) {
         assert_near(scratch.folded("-e waiting").milliseconds("main;asleep"), 100.0, 0.05);
         guest.run("rm -f callgrind.out.*");
     }
+    for flags in ["--off-cpu", "-e sched:sched_waking"] {
+        let stranger = "(sleep 1; echo; sleep 1)";
+        guest
+            .run(&format!("{stranger} | rprof record {flags} sh -c 'read line'"))
+            .does_not_say("behind");
+        let profile = scratch.recording().0;
+        assert!(profile.threads.iter().all(|it| profile.run.pids == [it.pid]), "{flags}");
+    }
     let advice = guest.run("as_user rprof doctor").stdout;
     assert_eq!(advice.contains("sudo to copy them by BPF"), kernel != "5.10", "{advice}");
     guest

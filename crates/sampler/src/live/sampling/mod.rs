@@ -58,6 +58,7 @@ const TRAP: u64 = 10_000;
 pub struct Sampling {
     events: Events,
     layouts: IndexVec<EventId, Layout>,
+    is_of_scheduler: IndexVec<EventId, bool>,
     accounting: Accounting,
     inheritance: Inheritance,
     tuner: PeriodTuner,
@@ -94,6 +95,11 @@ impl Sampling {
         Self {
             accounting: Accounting::new(kinds.collect(), cpus, is_wide),
             layouts: plan.layouts(),
+            is_of_scheduler: plan
+                .events
+                .iter()
+                .map(|it| it.spec.name.starts_with("sched:"))
+                .collect(),
             unsampled: UnsampledCost::new(plan.events.len()),
             events: Events::new(plan),
             inheritance: Inheritance::default(),
@@ -217,6 +223,10 @@ impl Sampling {
         let PerfRecord { task, time, .. } = record;
         let is_left_out = self.only_pids.as_ref().is_some_and(|pids| !pids.contains(&task.pid));
         let is_wide = self.held_exits.is_some();
+        // Linux 5.10 also gives a thread's tracepoints the samples of any stranger that wakes it.
+        if raw.is_sample() && !is_wide && self.is_of_scheduler[event] && !self.knows(task) {
+            return None;
+        }
         if !is_left_out && self.accounting.has_switches() {
             follow(activity, cpu, stamp, &record);
             if !matches!(record.payload, Payload::Switch(_)) {
@@ -489,7 +499,7 @@ fn follow(
 }
 
 /// Whether an event's count is a measure of what its samples miss. The scheduler's tracepoints also
-/// count, and do not sample, for the thread that is woken.
+/// count for the thread that is woken.
 fn is_comparable(plan: &EventPlan, event: EventId) -> bool {
     let config = &plan.events[event];
     Some(event) != plan.waiting
