@@ -15,8 +15,8 @@ pub fn unmatched_so_far((role, pattern): &(Role, Pattern)) -> Diagnostic {
 
 pub fn unmatched((role, pattern): &(Role, Pattern)) -> Diagnostic {
     Diagnostic::warning(format!(
-        "{role}={pattern} matched no function; it must match a whole name, with any <…> in it, and \
-         a function that is inlined everywhere or stripped has none"
+        "{role}={pattern} matched no function; it must match a whole name, with its scope (as in \
+         '*::name') and any <…>, and a function that is inlined everywhere or stripped has none"
     ))
 }
 

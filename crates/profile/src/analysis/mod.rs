@@ -58,7 +58,7 @@ pub use code::{Code, Inlining, PseudoFrame, Site, SourceLine, SymbolId};
 pub use cost::{Cost, Costs, share};
 pub use counted_call::CountedCall;
 pub(crate) use demangle::without_parameters;
-pub use demangle::{Parameters, demangle};
+pub use demangle::{Parameters, demangle, with_typedefs};
 pub use estimate::{PlacedCost, estimate_stacks};
 pub use exact_costs::{Cycle, Cycles, ExactCosts, FunctionCosts, outer_name};
 pub use filter::{Filter, Mismatch, ThreadState};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use iced_x86::{Instruction, Mnemonic, Register};
 use rprof_address::LinkAddress;
-use rprof_profile::analysis::{Parameters, Pattern, demangle};
+use rprof_profile::analysis::{Parameters, Pattern, demangle, with_typedefs};
 
 use super::decoder_at;
 use crate::binary_names::DebugFiles;
@@ -94,7 +94,10 @@ pub(super) fn is_named(pattern: &Pattern, names @ [full, bare, _]: &[String; 3])
         let rests = text.match_indices(' ').map(|(space, _)| &text[space + 1..]);
         rests.filter(|rest| !rest.starts_with(['*', '?'])).any(|it| Pattern::from(it).matches(full))
     };
-    names.iter().any(|name| pattern.matches(name)) || (bare.ends_with('>') && after_a_type())
+    let as_reported = || [full, bare].into_iter().filter_map(|name| with_typedefs(name));
+    names.iter().any(|name| pattern.matches(name))
+        || as_reported().any(|name| pattern.matches(&name))
+        || (bare.ends_with('>') && after_a_type())
 }
 
 /// The full name comes first.
@@ -218,6 +221,14 @@ mod tests {
         let full = "unsigned int twice<unsigned int>(unsigned int)";
         assert!([full, "twice<unsigned int>", "* twice<*"].into_iter().all(names));
         assert!(!["twice", "void *", "int once<*"].into_iter().any(names));
+    }
+
+    #[test]
+    fn a_name_may_be_spelled_as_the_report_has_it() {
+        let symbol = "_ZN1A4nextB5cxx11ERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE";
+        let names = |pattern: &str| is_named(&pattern.into(), &name_forms(symbol));
+        let forms = ["A::next", "*::next", "A::next[abi:cxx11]", "A::next(std::string const&)"];
+        assert!(forms.into_iter().all(names) && !names("next"));
     }
 
     #[test]

@@ -3,7 +3,6 @@
 mod names;
 mod readable;
 mod roles;
-mod typedefs;
 
 use std::ops::Range;
 use std::sync::OnceLock;

@@ -1,8 +1,7 @@
 //! Names as the source has them, where a compiler or a runtime made up others.
 
-use super::typedefs::with_typedefs;
 use super::{Code, SymbolId, function_symbol};
-use crate::analysis::demangle::{calls_lambda, lambda_owner, without_parameters};
+use crate::analysis::demangle::{calls_lambda, lambda_owner, with_typedefs, without_parameters};
 use crate::analysis::project::any_word;
 use crate::analysis::{plain, python};
 use crate::{FrameId, IndexVec, Location, Profile};

@@ -3,6 +3,7 @@
 mod deep;
 mod scope;
 mod simplify;
+mod typedefs;
 
 use std::fmt::{self, Write};
 
@@ -10,6 +11,7 @@ use cpp_demangle::error::Error;
 use cpp_demangle::{BorrowedSymbol, DemangleOptions, ParseOptions};
 
 pub(super) use self::scope::{calls_lambda, lambda_owner, outermost_scope};
+pub use self::typedefs::with_typedefs;
 
 /// A few hundred bytes of symbol can stand for gigabytes of name, so names end here.
 const LONGEST_NAME: usize = 16 * 1024;
