@@ -113,18 +113,6 @@ impl Image for Program {
         Some(TEXT)
     }
 
-    fn eh_frame(&self) -> Option<Section<'_>> {
-        self.named_section(".eh_frame")
-    }
-
-    fn eh_frame_hdr(&self) -> Option<Section<'_>> {
-        self.named_section(".eh_frame_hdr")
-    }
-
-    fn debug_frame(&self) -> Option<Section<'_>> {
-        self.named_section(".debug_frame")
-    }
-
     fn named_section(&self, name: &str) -> Option<Section<'_>> {
         // Only its presence matters.
         let name = if name == ".go.buildinfo" { ".gopclntab" } else { name };

@@ -51,12 +51,18 @@ pub trait Image: Send + Sync {
     /// The address of its first instruction, if it can be run.
     fn entry_point(&self) -> Option<u64>;
 
-    fn eh_frame(&self) -> Option<Section<'_>>;
+    fn eh_frame(&self) -> Option<Section<'_>> {
+        self.named_section(".eh_frame")
+    }
 
-    fn eh_frame_hdr(&self) -> Option<Section<'_>>;
+    fn eh_frame_hdr(&self) -> Option<Section<'_>> {
+        self.named_section(".eh_frame_hdr")
+    }
 
     /// Asked for only when `.eh_frame` lacks an address, since it may need decompressing.
-    fn debug_frame(&self) -> Option<Section<'_>>;
+    fn debug_frame(&self) -> Option<Section<'_>> {
+        self.named_section(".debug_frame")
+    }
 
     /// Any section, by its name. Go keeps the sizes of its frames in sections of its own.
     fn named_section(&self, _name: &str) -> Option<Section<'_>> {

@@ -101,14 +101,6 @@ impl Image for Program {
         Some(Section { address: 0, bytes: &self.eh_frame })
     }
 
-    fn eh_frame_hdr(&self) -> Option<Section<'_>> {
-        None
-    }
-
-    fn debug_frame(&self) -> Option<Section<'_>> {
-        None
-    }
-
     fn code_around(&self, _: u64) -> Option<Section<'_>> {
         Some(Section { address: 0, bytes: &self.code })
     }

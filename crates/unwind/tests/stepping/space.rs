@@ -65,18 +65,6 @@ impl Image for Elf {
         Some(self.entry).filter(|&entry| entry != 0)
     }
 
-    fn eh_frame(&self) -> Option<Section<'_>> {
-        self.named_section(".eh_frame")
-    }
-
-    fn eh_frame_hdr(&self) -> Option<Section<'_>> {
-        self.named_section(".eh_frame_hdr")
-    }
-
-    fn debug_frame(&self) -> Option<Section<'_>> {
-        self.named_section(".debug_frame")
-    }
-
     fn named_section(&self, name: &str) -> Option<Section<'_>> {
         Some(self.part(self.sections.get(name)?))
     }
