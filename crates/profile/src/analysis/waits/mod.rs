@@ -4,6 +4,8 @@ mod kinds;
 mod only_waits;
 mod table;
 
+use std::cell::Cell;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::table::{Culprit, Place, WaitRow, WaitTable};
@@ -15,6 +17,8 @@ pub(super) struct WaitIndex<'a> {
     code: &'a Code<'a>,
     /// Positions in the profile's waits, by their ends.
     by_thread: IndexVec<ThreadId, Vec<u32>>,
+    /// Where in those each thread's latest lookup ended. Samples mostly come in order of time.
+    cursors: IndexVec<ThreadId, Cell<usize>>,
     only_waits: FxHashSet<(ThreadId, StackId)>,
     /// The kind that a stack makes of a recorded one, and whether it is all library code.
     known: FxHashMap<(StackId, WaitKind), (WaitKind, bool)>,
@@ -28,7 +32,14 @@ impl<'a> WaitIndex<'a> {
         for waits in &mut by_thread {
             waits.sort_by_key(|&at| profile.waits[at as usize].end);
         }
-        Self { code, by_thread, only_waits: only_waits::find(code), known: FxHashMap::default() }
+        let cursors = IndexVec::from_vec(vec![Cell::new(0); by_thread.len()]);
+        Self {
+            code,
+            by_thread,
+            cursors,
+            only_waits: only_waits::find(code),
+            known: FxHashMap::default(),
+        }
     }
 
     /// The positions of each thread's waits, in order of time.
@@ -39,8 +50,15 @@ impl<'a> WaitIndex<'a> {
     /// The position of a sample's wait. One that outlasted a recorder which was killed has none.
     pub fn wait_of(&self, sample: &Sample) -> Option<usize> {
         let (waits, own) = (&self.code.profile().waits, &self.by_thread[sample.thread]);
-        let at =
-            *own.get(own.partition_point(|&at| waits[at as usize].end < sample.time))? as usize;
+        let is_before = |&at: &u32| waits[at as usize].end < sample.time;
+        let is_first_after = |&next: &usize| {
+            own.get(next).is_some_and(|at| !is_before(at))
+                && own[..next].last().is_none_or(is_before)
+        };
+        let cursor = &self.cursors[sample.thread];
+        let near = (cursor.get()..).take(2).find(is_first_after);
+        cursor.set(near.unwrap_or_else(|| own.partition_point(is_before)));
+        let at = *own.get(cursor.get())? as usize;
         (waits[at].start <= sample.time).then_some(at)
     }
 
