@@ -37,6 +37,7 @@ fn no_way_out_of_a_function_gives_a_wrong_time() {
             ("throws", [10, 10]),
             ("jumps", [10, 10]),
             ("escapes", [5, 10]),
+            ("raises", [20, 20]),
             ("recurses", [60, 0]),
             ("forwards", [20, 0]),
             ("dispatches", [20, 0]),

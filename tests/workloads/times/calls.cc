@@ -38,6 +38,17 @@ KEEP void escapes(int round) { jumps(round); }
 KEEP void bystander(int) { WORK(LENGTH); }
 KEEP void call(void (*function)(int), int round) { function(round); BARRIER(); }
 
+// The same, with no sample or wait between the throw and the next call.
+KEEP void raises(int round) { throws(round); }
+KEEP void serve(int rounds) {
+    void (*volatile handlers[])(int) = {raises, raises, bystander};
+    static volatile int served;
+    for (int round = 0; round < rounds; round++) try {
+        handlers[round % 3](round % 3);
+        served++;
+    } catch (int) {}
+}
+
 KEEP void parse() { WORK(100000); }
 KEEP void lookup(int round) { WORK(round % 50 == 7 ? 30000000 : 100000); }
 KEEP void reply(int round) { usleep(round % 50 == 7 ? 10000 : 0); BARRIER(); }
@@ -62,6 +73,7 @@ int main(int, char **words) {
             if (name == "forwards") forwards(round);
             if (name == "dispatches") dispatches(round);
             if (name == "escapes") call(round % 4 == 2 ? bystander : escapes, round);
+            if (name == "raises") serve(3);
             if (name == "request") request(round);
             total += (now() - began) * (name == "recurses" ? 3 : 1);
             if (name == "request" && round == 7) std::printf("slow %f,%f\n", began / 1e9, now() / 1e9);

@@ -43,9 +43,13 @@ impl Triggers {
         if site.is_shared {
             self.note_shared_hit(task.pid, RuntimeAddress(registers.ip()), ended.is_some());
         }
-        let is_timed =
-            |function: usize| self.site_index.functions[function].roles.contains(&Role::TimeCalls);
-        HitMeaning { counts, is_timed: entered.is_some_and(is_timed), returns: site.returns }
+        let entered = entered.map(|function| &self.site_index.functions[function]);
+        HitMeaning {
+            counts,
+            is_timed: entered.is_some_and(|it| it.roles.contains(&Role::TimeCalls)),
+            restores_registers: entered.is_some_and(|it| !it.is_go),
+            returns: site.returns,
+        }
     }
 
     fn enter(&mut self, function: usize, hit @ &Hit { task, user, chain }: &Hit) -> bool {

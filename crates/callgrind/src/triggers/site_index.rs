@@ -9,6 +9,7 @@ use rprof_sampler::live::probes::{Probe, ProbeRequest};
 use rprof_sampler::{Callchain, Region, Regions};
 use rprof_symbols::Binary;
 use rprof_symbols::sites::{FunctionSites, Request, RequestSite, constant_text, find_references};
+use rprof_unwind::Image;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::scan::SiteScan;
@@ -82,6 +83,8 @@ pub struct Function {
     pub jumps_away: bool,
     /// Whether a probe at a `ret` has ended one of its calls.
     pub has_seen_return: bool,
+    /// Go's calling convention has no callee-saved registers.
+    pub is_go: bool,
 }
 
 /// What it means that an instruction is about to run.
@@ -138,10 +141,12 @@ impl ProbeSiteIndex {
             find_references(binary, functions.iter_mut().filter(needs_callers).collect());
         }
         let mut library = self.libraries.remove(&region.library.0).unwrap_or_default();
+        let is_go = binary.as_ref().is_some_and(|it| it.named_section(".go.buildinfo").is_some());
         for sites in functions {
             let index = self.function(&sites.name);
             self.matched.extend(&sites.patterns);
             self.functions[index].roles.extend(roles_of(&sites));
+            self.functions[index].is_go |= is_go;
             library.add_function(index, &mut self.functions[index], sites, rules);
         }
         for (address, name) in toggled_calls {

@@ -87,6 +87,8 @@ pub struct HitMeaning {
     pub counts: bool,
     /// That call is to be timed too.
     pub is_timed: bool,
+    /// It restores the callee-saved registers before it returns.
+    pub restores_registers: bool,
     /// It is at a `ret`.
     pub returns: bool,
 }

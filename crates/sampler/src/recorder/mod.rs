@@ -189,7 +189,12 @@ impl<H: Hooks> Recorder<H> {
             self.calls.count(time, thread, stack);
             self.parts.note_cost();
             if meaning.is_timed {
-                self.timer.begin(task.tid, time, user, (thread, stack));
+                self.timer.begin(
+                    task.tid,
+                    time,
+                    (user, meaning.restores_registers),
+                    (thread, stack),
+                );
             }
         }
         self.timer.end(task.tid, [self.since_start(since), time], user, meaning.returns);

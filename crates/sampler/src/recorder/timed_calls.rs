@@ -1,11 +1,13 @@
 //! Pairs the hit at a function's entry with the one at its return.
 //!
 //! Nothing in the target is changed, so an exception or `longjmp` only leaves a call without its
-//! pair. A call is timed only if a hit shows its own stack pointer and return address again.
+//! pair. A call is timed only if a hit shows its own stack pointer and return address again. Other
+//! code can come to a return address, so a hit there also has to show the callee-saved registers.
 
 use std::mem::take;
 
 use rprof_profile::{StackId, ThreadId, TimedCall};
+use rprof_unwind::Reg;
 use rustc_hash::FxHashMap;
 
 use super::Renumbering;
@@ -17,10 +19,14 @@ const MOST_OPEN: usize = 1 << 18;
 /// So many of a thread's open calls are looked for in a sample.
 const MOST_CHECKED: usize = 1024;
 
+type CalleeSaved = [Option<u64>; 6];
+
 struct OpenCall {
     start: u64,
     entry: u64,
     return_address: u64,
+    /// Unless its function may change them.
+    callee_saved: Option<CalleeSaved>,
     thread: ThreadId,
     stack: StackId,
     /// Whether its thread has been seen outside of it: after a `longjmp`, or on another stack.
@@ -44,7 +50,7 @@ impl CallTimer {
         &mut self,
         tid: u32,
         start: u64,
-        user: &UserState,
+        (user, restores_registers): (&UserState, bool),
         (thread, stack): (ThreadId, StackId),
     ) {
         let (entry, Some(return_address)) = (user.registers.ip(), top_word(user)) else { return };
@@ -54,7 +60,16 @@ impl CallTimer {
         }
         let calls = open.entry(user.registers.sp()).or_default();
         calls.retain(|call| call.entry != entry && call.return_address == return_address);
-        calls.push(OpenCall { start, entry, return_address, thread, stack, was_left: false });
+        let callee_saved = restores_registers.then(|| callee_saved(user));
+        calls.push(OpenCall {
+            start,
+            entry,
+            return_address,
+            callee_saved,
+            thread,
+            stack,
+            was_left: false,
+        });
     }
 
     /// Takes the stack pointer of a sample or a wait, and what was copied from there.
@@ -87,7 +102,8 @@ impl CallTimer {
         let returned =
             open.remove(&sp.wrapping_sub(user.registers.word.bytes())).into_iter().flatten();
         let returned = returned
-            .filter(|it| it.return_address == ip && it.start >= probed_since && !it.was_left);
+            .filter(|it| it.return_address == ip && it.start >= probed_since && !it.was_left)
+            .filter(|it| it.callee_saved.is_none_or(|saved| saved == callee_saved(user)));
         let returning = is_return.then(|| open.remove(&sp)).flatten().into_iter().flatten();
         for call in returned.chain(returning.filter(|it| Some(it.return_address) == top_word(user)))
         {
@@ -119,6 +135,11 @@ impl CallTimer {
     }
 }
 
+/// Those that every convention of C, C++ and Rust preserves. i386 has only the first two.
+fn callee_saved(user: &UserState) -> CalleeSaved {
+    [Reg::Bx, Reg::Bp, Reg::R12, Reg::R13, Reg::R14, Reg::R15].map(|it| user.registers.value(it))
+}
+
 fn top_word(user: &UserState) -> Option<u64> {
     let bytes = user.stack.get(..user.registers.word.bytes() as usize)?;
     Some(bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)))
@@ -147,7 +168,7 @@ mod tests {
             }
             let user = UserState { registers, stack, stopped_early: false, in_system_call: false };
             if [F, G].contains(&ip) {
-                timer.begin(1, time, &user, (0.into(), 0.into()));
+                timer.begin(1, time, (&user, true), (0.into(), 0.into()));
             }
             timer.end(1, [probed_since, time], &user, ip == RET);
         }
