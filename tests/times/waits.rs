@@ -38,6 +38,7 @@ fn each_wait_has_its_call_site_its_kind_and_its_count() {
             assert!(row["site"]["file"].as_str().unwrap().ends_with("kinds.c"), "{row}");
         }
         assert!(number(&rows_in(&report, "for_sleep")[0]["longest"]) > 29_000_000);
+        assert!(rows_in(&report, "for_timer").iter().any(|row| row["kind"] == "sleep"));
         assert_eq!(rows_in(&report, "for_lock")[0]["caused_by"][0]["site"]["function"], "hold");
         assert_eq!(rows_in(&report, "for_sleep")[0]["caused_by"], serde_json::json!([]));
         assert!(

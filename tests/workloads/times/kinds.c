@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <sys/socket.h>
+#include <sys/timerfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -42,6 +43,13 @@ KEEP void for_socket(void) { read(ends[0], &(char){0}, 1); BARRIER(); }
 KEEP void for_sleep(void) { usleep(30000); BARRIER(); }
 KEEP void for_poll(void) { poll(NULL, 0, 30); BARRIER(); }
 
+KEEP void for_timer(void) {
+    int timer = timerfd_create(CLOCK_MONOTONIC, 0);
+    timerfd_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = 30000000}, NULL);
+    read(timer, &(long){0}, sizeof(long));
+    BARRIER();
+}
+
 KEEP void for_child(void) {
     if (!fork()) {
         WORK(60000000);
@@ -60,6 +68,6 @@ int main(void) {
         pthread_t thread = start();
         waits[round % 3]();
         pthread_join(thread, NULL);
-        if (round % 3 == 0) for_sleep(), for_poll(), for_child();
+        if (round % 3 == 0) for_sleep(), for_poll(), for_timer(), for_child();
     }
 }

@@ -40,9 +40,9 @@ impl<H: Hooks> Recorder<H> {
 
     fn reason(&mut self, sample: &RawSample, host: &mut impl Host) -> Reason {
         let kind = self.kernel_paths.kind(sample, host);
+        let is_futex = kind == WaitKind::Lock && self.kernel_paths.is_in_futex_call(sample, host);
         let registers = sample.user.as_ref().map(|user| &user.registers);
-        let registers =
-            registers.filter(|it| kind == WaitKind::Lock && it.word == WordSize::Bits64);
+        let registers = registers.filter(|it| is_futex && it.word == WordSize::Bits64);
         let argument = |reg| registers.and_then(|it| it.value(reg)).unwrap_or(0);
         Reason { kind, futex: argument(Reg::Di), has_timeout: argument(Reg::R10) != 0, sp: 0 }
     }

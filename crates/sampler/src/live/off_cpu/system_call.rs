@@ -16,7 +16,7 @@ pub fn read(task: Task) -> Option<(Registers, Reason)> {
     let (call, &[sp, ip]) = numbers.split_last_chunk().filter(|(_, [sp, _])| *sp != 0)?;
     let word = if ip.max(sp) > u32::MAX.into() { WordSize::Bits64 } else { WordSize::Bits32 };
     let kind = match *call {
-        [] if proc::state(task) == Some('T') => WaitKind::Signal,
+        [] if matches!(proc::state(task), Some('T' | 't')) => WaitKind::Signal,
         [] => WaitKind::PageFault,
         [number, first, ..] if word == WordSize::Bits64 => {
             kind_of(number as i64, || descriptor(task, first))

@@ -11,7 +11,7 @@ const KINDS: [(WaitKind, &[&str]); 10] = [
     (Lock, &["futex", "semtimedop", "sys_flock", "fcntl_setlk"]),
     (Sleep, &["nanosleep", "timerfd_read"]),
     (PageFault, &["page_fault", "handle_mm_fault"]),
-    (Child, &["do_wait", "sys_wait", "kernel_wait", "kernel_clone"]),
+    (Child, &["sys_wait", "kernel_wait", "kernel_clone"]),
     (Pipe, &["pipe_read", "pipe_write", "pipe_wait", "fifo_open", "eventfd_read"]),
     (Terminal, &["tty_read", "tty_write"]),
     (Poll, &["ep_poll", "epoll_", "do_sys_poll", "do_select", "io_cqring_wait", "io_getevents"]),
@@ -53,6 +53,8 @@ const KINDS: [(WaitKind, &[&str]); 10] = [
 #[derive(Clone, Copy, Default)]
 struct Role {
     kind: Option<WaitKind>,
+    /// It serves futex(2), whose arguments name the lock.
+    is_futex_call: bool,
     is_interrupt: bool,
     /// It kills the other threads of a process.
     is_exit: bool,
@@ -67,6 +69,10 @@ impl KernelPaths {
     /// The innermost function that tells decides: a `read` may wait for a socket, or for a page.
     pub fn kind(&mut self, sample: &RawSample, host: &mut impl Host) -> WaitKind {
         self.roles(sample, host).find_map(|role| role.kind).unwrap_or_default()
+    }
+
+    pub fn is_in_futex_call(&mut self, sample: &RawSample, host: &mut impl Host) -> bool {
+        self.roles(sample, host).any(|role| role.is_futex_call)
     }
 
     /// Whether a wakeup ends a wait for what this thread has done. An exit only ends the waiter. A
@@ -100,6 +106,7 @@ fn role(name: &str) -> Role {
     let is_named = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
     Role {
         kind: KINDS.iter().find(|(_, parts)| is_named(parts)).map(|&(kind, _)| kind),
+        is_futex_call: name.ends_with("sys_futex") || name == "futex_wait_restart",
         is_interrupt: is_named(&["irq_exit", "sysvec_", "common_interrupt"]),
         is_exit: is_named(&["zap_other_threads", "group_exit", "exit_group"]),
         is_backlog: name.starts_with("process_backlog"),
