@@ -21,8 +21,9 @@ pub struct Lifetimes {
     ended: Vec<Entry>,
     /// With the attempts that are left.
     unread: FxHashMap<u32, u8>,
-    /// Born since the latest flush. A server's child may put what it does in place of its arguments.
-    young: Vec<u32>,
+    /// Born since the latest flush, without an exec. A server's child may put what it does in place of
+    /// its arguments.
+    young: FxHashSet<u32>,
 }
 
 #[derive(Default)]
@@ -44,13 +45,14 @@ impl Lifetimes {
     pub(super) fn forked(&mut self, pid: u32, parent: u32, start: u64) {
         let command = self.living.get(&parent).map(|it| it.process.command.clone());
         self.add(Process { pid, start, end: None, command: command.unwrap_or_default() });
-        self.young.push(pid);
+        self.young.insert(pid);
     }
 
     pub(super) fn executed(&mut self, pid: u32) {
         let entry = self.living.entry(pid).or_default();
         (entry.process.pid, entry.process.command, entry.is_written) = (pid, Vec::new(), false);
         self.unread.insert(pid, ATTEMPTS);
+        self.young.remove(&pid);
     }
 
     pub fn exited(&mut self, pid: u32, time: u64) {
@@ -65,11 +67,7 @@ impl Lifetimes {
     pub fn read_commands(&mut self, host: &mut impl Host) {
         self.unread.retain(|&pid, attempts| {
             let Some(entry) = self.living.get_mut(&pid) else { return false };
-            let mut command = host.command_line(Task { pid, tid: pid });
-            let mut room = MOST_BYTES;
-            command.retain(|word| {
-                room.checked_sub(word.len() + 1).inspect(|&left| room = left).is_some()
-            });
+            let command = shortened(host.command_line(Task { pid, tid: pid }));
             *attempts = if command.is_empty() { *attempts - 1 } else { 0 };
             if !command.is_empty() && command != entry.process.command {
                 (entry.process.command, entry.is_written) = (command, false);
@@ -98,7 +96,31 @@ impl Lifetimes {
     }
 
     fn add(&mut self, process: Process) {
-        self.unread.insert(process.pid, 1);
+        self.unread.extend(process.command.is_empty().then_some((process.pid, 1)));
         self.living.insert(process.pid, Entry { process, ..Entry::default() });
+    }
+}
+
+/// An ellipsis takes the place of the words from the first that does not fit.
+fn shortened(mut command: Vec<String>) -> Vec<String> {
+    let mut bytes = 0;
+    let is_too_much = |word: &String| {
+        bytes += word.len() + 1;
+        bytes > MOST_BYTES
+    };
+    if let Some(first) = command.iter().position(is_too_much) {
+        command.splice(first.., ["…".to_owned()]);
+    }
+    command
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_command_line_loses_its_end_and_says_so() {
+        let command = ["sh", "-c", &"x".repeat(MOST_BYTES), "last"].map(String::from);
+        assert_eq!(shortened(command.into()), ["sh", "-c", "…"]);
     }
 }
