@@ -115,6 +115,9 @@ fn a_cgroup_has_the_waits_of_its_sleepers_and_none_of_its_dead() {
     };
     assert!(waited("cat") > 900_000_000 && waited("sleep") > 900_000_000);
     assert!(waited("true") + 900_000_000 < waited("cat"));
+    let sleep = profile.threads.iter().find(|it| it.name == "sleep").unwrap();
+    let sleep = profile.processes.values().find(|it| it.pid == sleep.pid).unwrap();
+    assert!(sleep.end.is_some_and(|end| end > sleep.start + 900_000_000), "{sleep:?}");
 }
 
 #[test]

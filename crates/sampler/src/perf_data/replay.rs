@@ -127,7 +127,7 @@ impl<'e> Replay<'e> {
             Payload::Fork { parent }
                 if flags & PERF_RECORD_MISC_FORK_EXEC != 0 && parent.pid != task.pid => {}
             Payload::Exit if task.tid == task.pid => {
-                self.recorder.lifetimes.exited(task.pid, perf_record.time)
+                self.recorder.process_ended(task.pid, perf_record.time)
             }
             // A CPU's samples of a thread go on after its exit. Its id's next owner replaces it.
             Payload::Exit | Payload::Switch(_) => {}

@@ -153,7 +153,7 @@ impl<H: Hooks> Recorder<H> {
                 self.timer.forget_thread(task.tid);
                 let is_last_thread = self.spaces.exited(task);
                 if is_last_thread {
-                    self.lifetimes.exited(task.pid, self.since_start(time));
+                    self.process_ended(task.pid, time);
                 }
                 self.hooks.exited(task, is_last_thread);
             }
@@ -164,6 +164,11 @@ impl<H: Hooks> Recorder<H> {
             }
         }
         self.apply_boundaries(time);
+    }
+
+    /// Notes the time alone. Its threads and mappings stay until its exit is observed.
+    pub(crate) fn process_ended(&mut self, pid: u32, time: u64) {
+        self.lifetimes.exited(pid, self.since_start(time));
     }
 
     /// Takes the hit of a probe, in its place in time among the records. The probe has been there

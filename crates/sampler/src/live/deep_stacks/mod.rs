@@ -198,7 +198,8 @@ impl DeepStacks {
         if !has_new_hole {
             let copying = match &self.copier {
                 Some(copier) if copier.has_run_for(walk.task.tid) => {
-                    Copying::Running { excess: bounds::excess(walk.frames, self.stack_copy) }
+                    let excess = bounds::excess(walk.frames, copier.program().kernel_copy);
+                    Copying::Running { excess }
                 }
                 None if self.retry_after > 0 => Copying::Impossible,
                 _ => Copying::Possible,

@@ -74,10 +74,22 @@ impl FutexProbes {
                 let inherited = self.probes.get(&parent.pid).filter(|it| it.1 < time).cloned();
                 self.probes.extend(inherited.map(|it| (task.pid, it)));
             }
-            Payload::Comm { exec: true, .. } => _ = self.probes.remove(&task.pid),
-            Payload::Exit if task.tid == task.pid => _ = self.probes.remove(&task.pid),
+            Payload::Comm { exec: true, .. } => self.remove(task.pid),
+            Payload::Exit if task.tid == task.pid => self.remove(task.pid),
             _ => {}
         }
+    }
+
+    fn remove(&mut self, pid: u32) {
+        if let Some((counters, _)) = self.probes.remove(&pid).and_then(Rc::into_inner) {
+            counters.iter().flat_map(Counter::id).for_each(|id| _ = self.ids.remove(&id));
+        }
+    }
+
+    /// Each process gets them again when one of its threads next waits.
+    pub fn remove_all(&mut self) {
+        self.probes.clear();
+        self.ids.clear();
     }
 
     pub fn owns(&self, id: u64) -> bool {

@@ -7,7 +7,6 @@ use rustc_hash::FxHashMap;
 
 use super::accounting::Overflow;
 use super::period::{self, Dither};
-use crate::RawSample;
 use crate::live::deep_stacks::SampleProgram;
 use crate::live::events::attrs;
 use crate::live::events::plan::{self, EventPlan};
@@ -16,6 +15,7 @@ use crate::live::now;
 use crate::live::off_cpu::SchedWaking;
 use crate::live::rings::Rings;
 use crate::sys::{Counter, EventTarget};
+use crate::{RawSample, Task};
 
 /// How often the clock rate of a CPU is measured, in nanoseconds.
 const MEASURING: u64 = 100_000_000;
@@ -103,6 +103,7 @@ pub struct Events {
     /// Whether any event has been given the BPF program.
     pub has_run_program: bool,
     by_id: FxHashMap<u64, EventInfo>,
+    ids_without_switches: Vec<u64>,
     /// By generation and thread.
     roots: FxHashMap<(u32, u32), ParentThread>,
     /// By CPU and event: the events in a nanosecond, and when that was measured.
@@ -124,6 +125,7 @@ impl Events {
             fast_at: now(),
             has_run_program: false,
             by_id,
+            ids_without_switches: Vec::new(),
             roots,
             rates,
             dither,
@@ -213,20 +215,29 @@ impl Events {
         Ok(())
     }
 
-    /// Opens tracking events that write no PERF_RECORD_SWITCH.
-    pub fn open_without_switches(&mut self, tid: u32, rings: &Rings) -> nix::Result<Vec<Counter>> {
+    /// Opens tracking events that write no PERF_RECORD_SWITCH. The records of any earlier ones must
+    /// have been read.
+    pub fn open_without_switches(
+        &mut self,
+        tasks: &[Task],
+        rings: &Rings,
+    ) -> nix::Result<Vec<Counter>> {
+        self.ids_without_switches.drain(..).for_each(|id| _ = self.by_id.remove(&id));
         let mut attr = self.plan.tracking.expect("a recording has a tracking event");
         attr.set_context_switch(0);
         attr.set_disabled(0);
-        let open = |(cpu, _)| {
+        let open = |(tid, cpu)| {
             let counter = Counter::open(&attr, EventTarget::Thread(tid), Some(cpu))?;
             counter.write_to(rings.for_event(cpu, false))?;
             let info =
                 EventInfo { event: None, generation: 0, is_replaceable: false, dithered: None };
-            self.by_id.insert(counter.id()?, info);
+            let id = counter.id()?;
+            self.by_id.insert(id, info);
+            self.ids_without_switches.push(id);
             Ok(counter)
         };
-        rings.by_cpu().map(open).collect()
+        let on_each_cpu = |&Task { tid, .. }| rings.by_cpu().map(move |(cpu, _)| (tid, cpu));
+        tasks.iter().flat_map(on_each_cpu).map(open).collect()
     }
 
     /// Closes the other generation. `is_successor` if the kept one is the newer.

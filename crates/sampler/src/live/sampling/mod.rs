@@ -68,6 +68,8 @@ pub struct Sampling {
     flushes: usize,
     /// Only if events belong to CPUs. See [`EXITS_HELD`].
     held_exits: Option<VecDeque<Task>>,
+    /// The processes among the newest of those, each with its time.
+    ended: Vec<(u32, u64)>,
     /// If set, other processes are left out.
     pub only_pids: Option<Vec<u32>>,
 }
@@ -108,6 +110,7 @@ impl Sampling {
             flushes: 0,
             tuner: PeriodTuner::new(nominal, cpus.len()),
             held_exits: is_wide.then(VecDeque::new),
+            ended: Vec::new(),
             only_pids: None,
         }
     }
@@ -288,6 +291,7 @@ impl Sampling {
             }
             Payload::Exit => {
                 if let Some(held) = &mut self.held_exits {
+                    self.ended.extend((task.tid == task.pid).then_some((task.pid, time)));
                     held.push_back(task);
                     record.task = (held.len() > EXITS_HELD).then(|| held.pop_front())??;
                 }
@@ -353,6 +357,7 @@ impl Sampling {
 
     /// To be called before the recorder hears of the exit of a thread.
     pub fn pass_on_gaps(&mut self, recorder: &mut Recorder<impl Hooks>, host: &mut impl Host) {
+        self.ended.drain(..).for_each(|(pid, time)| recorder.process_ended(pid, time));
         for gap in self.accounting.gaps.drain(..) {
             if is_comparable(&self.events.plan, gap.event) {
                 self.unsampled.add(recorder.collected_thread(gap.task, host), gap, recorder);

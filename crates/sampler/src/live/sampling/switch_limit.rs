@@ -57,6 +57,10 @@ fn cost(switches: u64, run_time: u64, elapsed: u64) -> f64 {
 }
 
 impl Sampling {
+    pub fn has_switches(&self) -> bool {
+        self.accounting.has_switches()
+    }
+
     pub fn time_without_switches(&self) -> u64 {
         self.switch_limit.time_off
     }
@@ -119,10 +123,8 @@ impl Sampling {
             if is_costly && is_steady { limit.spent + (now.1 - then.1) * SWITCH } else { 0 };
         let tasks = Vec::from_iter(self.inheritance.threads().map(|thread| thread.task));
         if limit.spent > OPENING * (tasks.len() * rings.by_cpu().count()) as u64 {
-            let opened =
-                tasks.iter().map(|task| self.events.open_without_switches(task.tid, rings));
-            limit.state = match opened.collect::<nix::Result<Vec<_>>>() {
-                Ok(events) => State::Prepared(events.into_iter().flatten().collect()),
+            limit.state = match self.events.open_without_switches(&tasks, rings) {
+                Ok(events) => State::Prepared(events),
                 Err(Errno::ESRCH) => State::On,
                 Err(errno) => {
                     log::debug!(
@@ -136,8 +138,15 @@ impl Sampling {
     }
 
     fn turn_off(&mut self, _events: Vec<Counter>, time: u64, activity: &mut ActivityTracker) {
-        let threads = self.tasks().map(|task| Some((task, proc::schedstat(task)?)));
-        let Some(threads) = threads.collect::<Option<Vec<_>>>() else { return };
+        let threads = self.tasks().filter_map(|task| Some((task, proc::schedstat(task)?)));
+        let threads = Vec::from_iter(threads);
+        if threads.is_empty() {
+            log::debug!("recording every switch, since /proc has no running times");
+            self.switch_limit.state = State::Impossible;
+            return;
+        } else if threads.len() < self.tasks().len() {
+            return;
+        }
         if let Err(errno) = self.events.set.set_tracking(false) {
             log::debug!("cannot disable the tracking events: {errno}");
         }

@@ -145,7 +145,9 @@ impl<C: Controller> Session<C> {
 
     fn switch_events(&mut self, on: bool) -> Result<(), Error> {
         if !on {
-            self.drain();
+            if !self.sampling.has_switches() {
+                self.drain();
+            }
             self.sampling.record_switches(self.horizon, &mut self.recorder.activity);
         }
         self.sampling.set_enabled(on).map_err(Error::system("switch the events"))?;
@@ -161,6 +163,7 @@ impl<C: Controller> Session<C> {
             self.drain();
             self.sampling.disabled(time);
             self.recorder.activity.stop(time);
+            self.futex_probes.iter_mut().for_each(FutexProbes::remove_all);
         }
         Ok(())
     }
@@ -390,7 +393,6 @@ impl<C: Controller> Session<C> {
         if let Some(probes) = self.recorder.hooks.probes() {
             probes.close();
         }
-        self.futex_probes = None;
         Ok(())
     }
 

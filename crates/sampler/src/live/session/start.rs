@@ -130,7 +130,7 @@ impl<C: Controller> Session<C> {
                 .then(FutexProbes::new);
         let wakeups = plan.waking.map(|_| WakeupSource::Tracepoint);
         let run = Run {
-            wakeups: wakeups.or(options.off_cpu.then_some(WakeupSource::Breakpoints)),
+            wakeups: wakeups.or(futex_probes.as_ref().map(|_| WakeupSource::Breakpoints)),
             command,
             pids,
             clock_start: own_clock_start,
