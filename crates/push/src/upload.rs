@@ -10,7 +10,7 @@ use rprof_profile::{Event, IndexVec, Profile, Rate, Sample, ThreadId, Unit, WALL
 use rustc_hash::FxHashMap;
 
 /// Its `validation.max-profile-stacktrace-samples` and `validation.max-profile-size-bytes`.
-const MOST_SAMPLES: u64 = 16_000;
+const MOST_SAMPLES: usize = 16_000;
 const MOST_BYTES: u32 = 4 << 20;
 
 /// It takes two profiles with the same labels and millisecond for replicas of one.
@@ -35,11 +35,9 @@ pub fn uploads(mut profile: Profile, start: Duration) -> io::Result<Vec<Upload>>
         Some(Rate::Frequency(hertz)) => hertz,
         _ => 0,
     };
-    prepare(&mut profile);
-    let (code, rows) = (Code::new(&profile, Inlining::Shown), profile.samples.len() as u64);
     let mut files = Vec::new();
-    for first in (0..rows).step_by(MOST_SAMPLES as usize) {
-        encode(&code, first..rows.min(first + MOST_SAMPLES), &mut files)?;
+    for rows in prepare(&mut profile).chunks(MOST_SAMPLES) {
+        encode(&mut profile, rows, &mut files)?;
     }
     let upload = |(pprof, number)| {
         let (start, program, host) = (start + number * APART, program.clone(), host.clone());
@@ -48,8 +46,8 @@ pub fn uploads(mut profile: Profile, start: Duration) -> io::Result<Vec<Upload>>
     Ok(files.into_iter().zip(0..).map(upload).collect())
 }
 
-/// Leaves one sample for each program, event and stack, whose time is its position.
-fn prepare(profile: &mut Profile) {
+/// Returns one sample for each program, event and stack.
+fn prepare(profile: &mut Profile) -> Vec<Sample> {
     profile.join_wall_clock();
     for (id, event) in profile.events.iter_mut_enumerated() {
         event.name = sample_type(event, id == 0);
@@ -65,8 +63,7 @@ fn prepare(profile: &mut Profile) {
         first_of_program.push(*programs.entry(thread.process.clone()).or_insert(id));
     }
     let of_program = |it: Sample| Sample { thread: first_of_program[it.thread], ..it };
-    let folded = fold(profile.samples.iter().map(of_program));
-    profile.samples = folded.iter().zip(0..).map(|(it, time)| Sample { time, ..it }).collect();
+    fold(profile.samples.iter().map(of_program)).into()
 }
 
 /// Pyroscope knows `cpu` and `wall`, and refuses a name with a hyphen.
@@ -78,17 +75,33 @@ fn sample_type(event: &Event, is_first: bool) -> String {
     }
 }
 
-fn encode(code: &Code, rows: Range<u64>, files: &mut Vec<Vec<u8>>) -> io::Result<()> {
-    let mut file = Vec::new();
-    let filter = Filter { times: vec![rows.clone()], ..Filter::default() };
-    pprof::write(&mut file, &Selection::new(code, &filter))?;
+fn encode(profile: &mut Profile, rows: &[Sample], files: &mut Vec<Vec<u8>>) -> io::Result<()> {
+    profile.samples = rows.iter().copied().collect();
+    let (code, mut file) = (Code::new(profile, Inlining::Shown), Vec::new());
+    pprof::write(&mut file, &Selection::new(&code, &Filter::default()))?;
     // gzip ends with the size of what it holds.
     let size = file.last_chunk().copied().map_or(0, u32::from_le_bytes);
-    let middle = rows.start.midpoint(rows.end);
-    if size > MOST_BYTES && middle > rows.start {
-        encode(code, rows.start..middle, files)?;
-        return encode(code, middle..rows.end, files);
+    if size > MOST_BYTES && rows.len() > 1 {
+        return rows.chunks(rows.len().div_ceil(2)).try_for_each(|it| encode(profile, it, files));
     }
     files.push(file);
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use rprof_profile::testing;
+
+    use super::*;
+
+    #[test]
+    fn time_without_samples_is_divided_among_the_pieces_too() {
+        let stack = |n: usize| format!("a{};b{} 1\n", n / 200, n % 200);
+        let mut profile = testing::profile(&String::from_iter((0..3 * MOST_SAMPLES).map(stack)));
+        profile.samples.update(|sample| sample.count = 0);
+        let uploads = uploads(profile, Duration::ZERO).unwrap();
+        let size = |it: &Upload| u32::from_le_bytes(*it.pprof.last_chunk().unwrap());
+        let sizes = Vec::from_iter(uploads.iter().map(size));
+        assert!(sizes.len() == 3 && sizes[0].abs_diff(sizes[2]) < sizes[2] / 10, "{sizes:?}");
+    }
 }
