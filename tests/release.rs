@@ -48,6 +48,24 @@ fn a_recording_of_segments_opens_whole() {
     assert_script(&scratch, "format-2-segments");
 }
 
+#[test]
+fn damage_to_one_segment_leaves_the_others() {
+    let whole = std::fs::read(workload("../fixtures/format-2-segments.data")).unwrap();
+    let starts = Vec::from_iter(memchr::memmem::find_iter(&whole, &whole[..12]));
+    let weight = |file: &[u8]| {
+        let loaded = rprof_profile::file::read(file).unwrap();
+        (loaded.profile.samples.iter().map(|it| it.weight).sum::<u64>(), loaded.damage)
+    };
+    for (start, end) in [(starts[0], starts[1]), (starts[1], starts[2])] {
+        let mut damaged = whole.clone();
+        damaged[start + 40] ^= 1;
+        let (left, damage) = weight(&damaged);
+        assert_eq!(left, weight(&whole).0 - weight(&whole[start..end]).0);
+        let [damage] = &damage[..] else { panic!("{damage:?}") };
+        assert!(damage.to_string().ends_with("wrong); the rest of its segment is left out"));
+    }
+}
+
 fn assert_script(scratch: &Scratch, fixture: &str) {
     let expected =
         std::fs::read_to_string(workload(&format!("../fixtures/{fixture}.txt"))).unwrap();

@@ -12,7 +12,7 @@ mod reader;
 mod tests;
 mod writer;
 
-pub use reader::{Damage, Error, Loaded, read, read_on_clock_of_run};
+pub use reader::{Damage, Error, Loaded, Loss, read, read_on_clock_of_run};
 pub use writer::Writer;
 
 const MAGIC: &[u8; 8] = b"RPROF\r\n\x1a";

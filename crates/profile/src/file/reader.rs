@@ -33,13 +33,24 @@ pub struct Loaded {
 pub struct Damage {
     pub offset: u64,
     pub cause: String,
-    /// Whether reading ended there, since later chunks may build on this one.
-    pub fatal: bool,
+    pub loss: Loss,
+}
+
+/// What is left out for a damaged chunk. Later ones of its segment may build on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    Chunk,
+    RestOfSegment,
+    RestOfFile,
 }
 
 impl fmt::Display for Damage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let loss = if self.fatal { "only what precedes it is shown" } else { "it is left out" };
+        let loss = match self.loss {
+            Loss::Chunk => "it is left out",
+            Loss::RestOfSegment => "the rest of its segment is left out",
+            Loss::RestOfFile => "only what precedes it is shown",
+        };
         write!(f, "the chunk at byte {} is damaged ({}); {loss}", self.offset, self.cause)
     }
 }
@@ -55,20 +66,26 @@ pub fn read_on_clock_of_run(mut input: impl BufRead) -> Result<Loaded, Error> {
     let next_version = Some(read_version(&mut input)?);
     let mut reader = Reader { input, offset: 0, next_version, damage: Vec::new() };
     let mut segments = Segments::new(reader.segment()?);
+    let mut has_gap = false;
     while reader.next_version.is_some() {
+        has_gap |= reader.damage.last().is_some_and(|it| it.loss == Loss::RestOfSegment);
         let (offset, segment) = (reader.offset, reader.segment()?);
         // The events come last of what a segment begins with.
         let added = match segment.events.is_empty() {
+            true if reader.damage.last().is_some_and(|it| it.offset > offset) => continue,
             true => Err("it begins a segment that has nothing".to_owned()),
-            false => segments.add(segment).map_err(|error| error.to_string()),
+            false => segments.add(segment, has_gap).map_err(|error| error.to_string()),
         };
         if let Err(cause) = added {
             reader.damage.retain(|damage| damage.offset < offset);
-            reader.damage.push(Damage { offset, cause, fatal: true });
+            reader.damage.push(Damage { offset, cause, loss: Loss::RestOfFile });
             break;
         }
     }
     let mut profile = segments.into_profile();
+    if has_gap {
+        profile.status.forget_counts();
+    }
     profile.keep_parts(|_| true);
     Ok(Loaded { profile, damage: reader.damage })
 }
@@ -87,34 +104,32 @@ impl<R: BufRead> Reader<R> {
         let (codec, expander) = (Codec::for_reading(version), Expander::new(version)?);
         let mut loader = Loader { profile: Profile::default(), codec, expander };
         self.offset += FILE_HEADER_SIZE as u64;
+        // After this, chunks are only passed over, to find the next segment.
+        let mut fatal = None;
         while !self.input.fill_buf()?.is_empty() {
             let (offset, header) = (self.offset, read_at_most(&mut self.input, Header::SIZE)?);
             if is_recording(&header) {
                 match read_version(&mut header.chain(&mut self.input)) {
                     Ok(version) => self.next_version = Some(version),
-                    Err(error) => {
-                        self.damage.push(Damage { offset, cause: error.to_string(), fatal: true })
-                    }
+                    Err(error) => fatal = fatal.or(Some((offset, error.to_string()))),
                 }
                 break;
             }
             let Some((header, payload)) = read_chunk(header, &mut self.input)? else {
-                self.damage.push(Damage {
-                    offset,
-                    cause: "the file ends inside it".into(),
-                    fatal: true,
-                });
+                fatal = fatal.or(Some((offset, "the file ends inside it".into())));
                 break;
             };
-            if let Err(cause) = loader.load(&header, &payload) {
-                let fatal = !is_self_contained(&header, &payload);
-                self.damage.push(Damage { offset, cause: cause.to_string(), fatal });
-                if fatal {
-                    break;
+            match fatal.is_none().then(|| loader.load(&header, &payload)) {
+                Some(Err(cause)) if is_self_contained(&header, &payload) => {
+                    self.damage.push(Damage { offset, cause: cause.to_string(), loss: Loss::Chunk })
                 }
+                Some(Err(cause)) => fatal = Some((offset, cause.to_string())),
+                Some(Ok(())) | None => {}
             }
             self.offset += (Header::SIZE + payload.len()) as u64;
         }
+        let loss = self.next_version.map_or(Loss::RestOfFile, |_| Loss::RestOfSegment);
+        self.damage.extend(fatal.map(|(offset, cause)| Damage { offset, cause, loss }));
         loader.profile.rewrite_stacks();
         Ok(loader.profile)
     }

@@ -196,7 +196,7 @@ proptest! {
         let hit = ends.partition_point(|&end| end <= place) - 1;
         let loaded = read(&file[..]).unwrap();
         prop_assert_eq!(loaded.damage[0].offset, ends[hit] as u64);
-        let stopped = loaded.damage.iter().any(|damage| damage.fatal);
+        let stopped = loaded.damage.iter().any(|damage| damage.loss == Loss::RestOfFile);
         let later = if stopped { &[][..] } else { &records[hit + 1..] };
         prop_assert_eq!(loaded.profile, apply(records[..hit].iter().chain(later)));
     }

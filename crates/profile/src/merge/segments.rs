@@ -24,11 +24,16 @@ impl Segments {
         Self { next: successor(&first.run), first: Some(first), sum: Sum::of_one_run() }
     }
 
-    pub fn add(&mut self, segment: Profile) -> Result<(), Unrelated> {
+    /// With `has_gap`, segments before it may be missing or have nothing.
+    pub fn add(&mut self, segment: Profile, has_gap: bool) -> Result<(), Unrelated> {
         let latest = self.first.as_ref().unwrap_or(&self.sum.profile);
-        if (segment.run.clock_start, segment.run.segment_number()) != self.next
-            || segment.events != latest.events
-        {
+        if has_gap && latest.events.is_empty() {
+            *self = Self::new(segment);
+            return Ok(());
+        }
+        let ((clock_start, next), number) = (self.next, segment.run.segment_number());
+        let is_next = number == next || has_gap && number > next;
+        if !is_next || segment.run.clock_start != clock_start || segment.events != latest.events {
             return Err(Unrelated);
         }
         self.next = successor(&segment.run);
