@@ -58,9 +58,10 @@ fn guess(profile: &Profile) -> Members {
     // project of those who work on it.
     let mains = profile.functions.iter().zip(&files).filter_map(|(function, file)| {
         let name = scopes::crate_of_main(function.symbol.as_deref()?)?;
-        Some((name, file.and_then(|file| sources::package(&profile.files[file]))))
+        let package = file.and_then(|file| sources::package(&profile.files[file]));
+        Some((name, package, function.library))
     });
-    let (crates, packages): (Vec<_>, Vec<_>) = mains.unzip();
+    let (crates, packages, in_rust): (Vec<_>, Vec<_>, Vec<_>) = mains.collect();
     let is_own_source = |path: &String| {
         !is_library_source(path) || packages.iter().flatten().any(|it| path.starts_with(it))
     };
@@ -68,7 +69,9 @@ fn guess(profile: &Profile) -> Members {
     let scopes = scopes::Scopes::new(profile, crates);
     let holds = |(function, file): (&Function, Option<FileId>)| {
         let symbol = function.symbol.as_deref().unwrap_or_default();
-        if !libraries[function.library] || scopes.is_generated(symbol) {
+        // rustc writes a `main` that starts the crate's.
+        let is_start_up = symbol == "main" && in_rust.contains(&function.library);
+        if !libraries[function.library] || is_start_up || scopes.is_generated(symbol) {
             false
         } else if let Some(python) = python::function(profile, function) {
             !sources::is_library_script(python.file)
@@ -83,7 +86,7 @@ fn guess(profile: &Profile) -> Members {
 
 /// Where each function is declared. Line tables alone do not say, and some of a function's lines
 /// are its caller's, so then it is the file of most of them (Boyer and Moore's majority vote).
-fn files(profile: &Profile) -> Vec<Option<FileId>> {
+pub(super) fn files(profile: &Profile) -> Vec<Option<FileId>> {
     let mut votes = vec![(None, 0_u32); profile.functions.len()];
     for location in profile.locations.iter().filter(|location| location.file.is_some()) {
         let (file, lead) = &mut votes[location.function.index()];

@@ -49,11 +49,10 @@ impl Scopes {
         Self { known: known.collect(), crates, has_qt }
     }
 
-    /// Whether the linker, rustc or Qt's moc wrote it, whatever file it is said to be in.
+    /// Whether the linker or Qt's moc wrote it, whatever file it is said to be in.
     pub fn is_generated(&self, symbol: &str) -> bool {
         symbol.ends_with("@plt")
             || symbol == "[plt]"
-            || (symbol == "main" && !self.crates.is_empty())
             || (self.has_qt && symbol.contains("qt_") && symbol.contains("_metacall"))
     }
 

@@ -8,6 +8,7 @@ fn profile(functions: &[Function]) -> Profile {
     let stacks: String = (0..functions.len()).map(|n| format!("f{n}@{n} 1\n")).collect();
     let mut profile = testing::profile(&stacks);
     for (n, &(path, symbol, source)) in functions.iter().enumerate() {
+        profile.functions[n].library = functions.iter().position(|it| it.0 == path).unwrap().into();
         let kind = match path {
             "[jit]" => LibraryKind::Jit,
             "[lost]" => LibraryKind::Unsampled,
@@ -63,6 +64,7 @@ fn the_source_decides_before_the_name() {
     assert_divides(
         &[
             ("/rg", "_ZN2rg4main17h0123456789abcdefE", &main),
+            ("/written-in-c", "main", ""),
             ("/rg", "search", &own),
             ("/rg", "_ZN5tokio1fE", "/home/me/tokio/src/lib.rs"),
         ],
