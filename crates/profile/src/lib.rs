@@ -1,4 +1,4 @@
-//! The rprof profile: its model, file format and analysis. Nothing here makes a system call.
+//! The rprof profile: its model, file format and analysis. Nothing here opens a file.
 
 pub mod analysis;
 pub mod batches;

@@ -9,5 +9,6 @@ pub mod processes;
 pub mod quality;
 pub mod shorten;
 pub mod source;
+pub mod timed_calls;
 
 pub use rprof_profile::analysis::plain;

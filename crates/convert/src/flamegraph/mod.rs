@@ -18,8 +18,8 @@ use crate::appearance::{self, hue, shade};
 /// The percentage below which a box is a fraction of a pixel.
 pub const DEFAULT_THRESHOLD: f64 = 0.02;
 
-/// With more distinct stacks, the boxes that are not drawn would take megabytes and seconds. The
-/// picture then has each function's total instead.
+/// With more call paths in the recording, the boxes that are not drawn would take megabytes and
+/// seconds. The picture then has each function's total instead.
 const MOST_STACKS: usize = 500_000;
 
 /// Draws the stacks of the first selected event, but for boxes under `threshold` percent. As in

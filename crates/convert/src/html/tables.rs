@@ -161,7 +161,7 @@ fn short_tables(
         "title": appearance::title(selection),
         "summary": profile.graph.as_ref().map_or_else(|| quality::summary_of(profile, &gaps), |_| "a Callgrind file".into()),
         "warnings": warnings,
-        "latencyAdvice": latency::advice(profile).as_deref().map(|it| it.trim_start_matches('-')),
+        "latencyAdvice": latency::advice(profile),
         "callsMissed": profile.status.calls_missed,
         "events": events,
         "threads": Value::from_iter(profile.threads.iter().map(thread)),

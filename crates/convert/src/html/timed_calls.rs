@@ -5,6 +5,7 @@ use std::ops::Range;
 use rprof_profile::TimedCall;
 use rprof_profile::analysis::{CallTimes, Contrast, Selection, SymbolId};
 use rprof_text::numbers::{counted, precise_duration};
+use rprof_text::timed_calls::{bound, time};
 use serde_json::{Value, json};
 
 use super::axis::Axis;
@@ -33,7 +34,7 @@ pub fn of(selection: &Selection, axis: &Axis, number: &mut impl FnMut(SymbolId) 
         json!({
             "func": number(times.function),
             "calls": counted(times.calls.len() as u64, "timed call"),
-            "unfinished": times.unfinished,
+            "unfinished": times.unfinished.unwrap_or(0),
             "percentiles": ([50, 99, 100].map(|percent| time(times.percentile(percent)))),
             "histogram": Value::from_iter(times.histogram().into_iter().map(bar)),
             "slowest": Value::from_iter(slow.iter().take(SLOWEST).map(call)),
@@ -41,15 +42,6 @@ pub fn of(selection: &Selection, axis: &Axis, number: &mut impl FnMut(SymbolId) 
         })
     };
     CallTimes::all(selection).iter().map(describe).collect()
-}
-
-fn time(nanoseconds: u64) -> String {
-    precise_duration(nanoseconds as f64)
-}
-
-/// A bound of the histogram is a whole number of its unit.
-fn bound(nanoseconds: u64) -> String {
-    time(nanoseconds).replace(".000 ", " ").replace(".0 ", " ")
 }
 
 fn row((depth, contrast): (usize, &Contrast), number: &mut impl FnMut(SymbolId) -> u32) -> Value {

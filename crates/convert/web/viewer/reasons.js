@@ -43,7 +43,8 @@ export function whyNoLines(func) {
 export function whyNoRelatives(func, side) {
   if (!data.hasCallers) return "Unknown: the recording was made without call stacks.";
   if (side === "callees") return "None with any cost.";
-  return PSEUDO_FRAMES[data.functions[func].name] ?? "None: its stacks begin here.";
+  const { name, library } = data.functions[func];
+  return (library === null && PSEUDO_FRAMES[name]) || "None: its stacks begin here.";
 }
 
 /** @param {number} func */

@@ -37,7 +37,7 @@ function link({ func, file, line }, eventName) {
     "button",
     { className: "link", title: data.functions[func].name, onclick },
     html("b", {}, shortName(func)),
-    file && html("span", { className: "file" }, ` ${file}:${line}`),
+    file && html("span", { className: "file" }, line ? ` ${file}:${line}` : ` ${file}`),
   );
 }
 

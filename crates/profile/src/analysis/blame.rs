@@ -7,6 +7,7 @@
 //! - elsewhere, where the waker was itself woken, and so on back.
 
 use std::collections::BTreeMap;
+use std::mem::take;
 use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -57,9 +58,7 @@ pub(super) struct Blame<'a> {
 }
 
 impl<'a> Blame<'a> {
-    pub fn new(code: &'a Code<'a>) -> Self {
-        let profile = code.profile();
-        let mut index = WaitIndex::new(code);
+    pub fn new(profile: &'a Profile, index: &mut WaitIndex) -> Self {
         // Whoever gave a worker its task did not make it hold anything.
         let mut is_for_work = vec![false; profile.waits.len()];
         let mut lock_stacks = vec![None; profile.waits.len()];
@@ -97,7 +96,7 @@ impl<'a> Blame<'a> {
         for wakeups in by_tid.values_mut().chain(by_futex.values_mut()) {
             wakeups.sort_by_key(|wakeup| wakeup.waker.time);
         }
-        let final_attempts = final_attempts(profile, &index, &lock_stacks);
+        let final_attempts = final_attempts(profile, index, &lock_stacks);
         Self { profile, by_tid, by_futex, final_attempts }
     }
 
@@ -221,12 +220,13 @@ pub(super) fn samples(profile: &mut Profile) -> Vec<Sample> {
     let labels = [RUNNABLE, TIMER, CHILD, OUTSIDE, UNKNOWN].map(|it| (it, profile.add_label(it)));
     let labels = BTreeMap::from(labels);
     let code = Code::new(profile, Inlining::Shown);
-    let (mut index, blame) = (WaitIndex::new(&code), Blame::new(&code));
+    let mut index = WaitIndex::new(&code);
+    let blame = Blame::new(profile, &mut index);
     let mut samples = Vec::new();
-    for sample in profile.samples.iter().filter(|sample| sample.is_wait) {
+    for mut sample in profile.samples.iter().filter(|sample| sample.is_wait) {
         for (cause, span) in blame.causes(&mut index, &sample) {
             let (thread, stack, count) = match cause {
-                Cause::Thread(thread, stack) => (thread, stack, sample.count),
+                Cause::Thread(thread, stack) => (thread, stack, take(&mut sample.count)),
                 Cause::Label(label) => (no_thread, labels[label], 0),
             };
             let (time, weight) = (span.end, span.end - span.start);

@@ -10,7 +10,7 @@ use super::{Code, Cycles, Pattern, SymbolId};
 use crate::{BranchStack, Profile, Root, TimedCall};
 use crate::{CallCount, EventId, IndexVec, Library, Sample, StackId, Stacks, Thread, ThreadId};
 
-/// A sample is kept if it passes every list that is not empty, by matching any of its entries.
+/// A sample is kept if it matches an entry of every list that is not empty, and none of `excluded`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Filter {
     pub pids: Vec<u32>,
@@ -59,6 +59,24 @@ pub enum Mismatch {
     Event(Pattern),
     #[error("no function, thread or process is called `{0}`")]
     Excluded(Pattern),
+}
+
+/// What a filter's names and ids keep. Each name is matched once, however many samples are tested.
+#[derive(Debug)]
+pub(super) struct KeptStacks {
+    threads: IndexVec<ThreadId, bool>,
+    in_library: Option<IndexVec<StackId, bool>>,
+    with_symbol: Option<IndexVec<StackId, bool>>,
+    excluded: Option<IndexVec<StackId, bool>>,
+}
+
+impl KeptStacks {
+    fn holds(&self, &Sample { thread, stack, .. }: &Sample) -> bool {
+        self.threads[thread]
+            && self.in_library.as_ref().is_none_or(|stacks| stacks[stack])
+            && self.with_symbol.as_ref().is_none_or(|stacks| stacks[stack])
+            && self.excluded.as_ref().is_none_or(|stacks| !stacks[stack])
+    }
 }
 
 impl Filter {
@@ -120,7 +138,11 @@ impl Filter {
     }
 
     /// The samples of all events that pass, each clipped to `times` or to the slow calls.
-    pub(super) fn samples<'a>(&self, code: &'a Code) -> impl Iterator<Item = Sample> + use<'a> {
+    pub(super) fn samples<'a>(
+        &self,
+        code: &'a Code,
+        kept: &'a KeptStacks,
+    ) -> impl Iterator<Item = Sample> + use<'a> {
         let profile = code.profile();
         let windows = match self.slower_than {
             Some(limit) => Windows::of_calls(
@@ -129,20 +151,21 @@ impl Filter {
             ),
             None => Windows::of_times(&self.times),
         };
-        self.samples_within(code, windows)
+        self.samples_within(code, kept, windows)
     }
 
     /// The same with other windows.
     pub(super) fn samples_within<'a>(
         &self,
         code: &'a Code,
+        kept: &'a KeptStacks,
         windows: Windows,
     ) -> impl Iterator<Item = Sample> + use<'a> {
-        let (profile, keeps) = (code.profile(), self.compile(code));
+        let profile = code.profile();
         let wants_waits = self.state.map(|state| state == ThreadState::Waiting);
         let mut idle = self.without_idle.then(|| WaitIndex::new(code));
         let mut kept = profile.samples.iter().filter(move |sample| {
-            keeps(sample.thread, sample.stack)
+            kept.holds(sample)
                 && wants_waits.is_none_or(|it| it == sample.is_wait)
                 && !(sample.is_wait && idle.as_mut().is_some_and(|index| index.is_idle(sample)))
         });
@@ -199,19 +222,11 @@ impl Filter {
         })
     }
 
-    /// A test of all but the event and the time. It matches each name once, however many samples
-    /// it sees.
-    fn compile(&self, code: &Code) -> impl Fn(ThreadId, StackId) -> bool + use<> {
-        let threads = self.kept_threads(code.profile());
+    pub(super) fn kept_stacks(&self, code: &Code) -> KeptStacks {
         let in_library = (!self.libraries.is_empty()).then(|| self.stacks_in_libraries(code));
         let [with_symbol, excluded] = [&self.symbols, &self.excluded]
             .map(|names| (!names.is_empty()).then(|| stacks_with_symbols(code, names)));
-        move |thread, stack| {
-            threads[thread]
-                && in_library.as_ref().is_none_or(|stacks| stacks[stack])
-                && with_symbol.as_ref().is_none_or(|stacks| stacks[stack])
-                && excluded.as_ref().is_none_or(|stacks| !stacks[stack])
-        }
+        KeptStacks { threads: self.kept_threads(code.profile()), in_library, with_symbol, excluded }
     }
 
     fn kept_threads(&self, profile: &Profile) -> IndexVec<ThreadId, bool> {

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::share;
+use super::timespan::{self, Windows};
 use crate::{EventId, Profile, Rate, Sample, Thread, Unit, Unsampled};
 
 const BLOCKED: &str = "[all threads blocked]";
@@ -39,7 +40,9 @@ impl Elapsed {
     /// `None` unless it was measured, so that latency is an estimate.
     pub fn of(profile: &Profile) -> Option<Self> {
         let times = &profile.status.time_by_parallelism;
-        let mut sum = Self { serial: *times.first()?, peak: times.len(), ..Self::default() };
+        // A later file of a run has room for the peaks of the earlier ones.
+        let peak = times.iter().rposition(|&time| time > 0).map_or(1, |last| last + 1);
+        let mut sum = Self { serial: *times.first()?, peak, ..Self::default() };
         for stretch in &profile.activity {
             sum.total = sum.total.saturating_add(stretch.duration);
             sum.blocked = sum.blocked.saturating_add(stretch.blocked);
@@ -93,9 +96,12 @@ pub(super) fn samples(profile: &mut Profile, event: EventId) -> Vec<Sample> {
     };
     rows.retain(|&(_, _, weight)| weight > 0);
     let (thread, mut stacks) = (profile.add_no_thread(), BTreeMap::new());
+    let kept = Windows::of_times(&profile.times_of_parts);
     for (label, time, weight) in rows {
         let stack = *stacks.entry(label).or_insert_with(|| profile.add_label(label));
-        samples.push(Sample { time, weight, stack, thread, ..Sample::default() });
+        let row = Sample { time, weight, stack, thread, ..Sample::default() };
+        let span = time.saturating_sub(weight)..time;
+        samples.extend(timespan::parts(row, span, kept.of(&profile.threads[thread])));
     }
     samples.sort_by_key(|sample| sample.time);
     samples

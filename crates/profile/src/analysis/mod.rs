@@ -7,8 +7,8 @@
 //!                                                                     | Branches | Overview
 //! ```
 //!
-//! A tree reads the samples once, and the later steps only its rows, which share their callers. So
-//! no step costs samples times depth, and none recurses without a bound.
+//! Only a selection reads the samples. The later steps read a tree's rows, which share their callers.
+//! So no step costs samples times depth, and none recurses without a bound.
 
 mod annotation;
 mod bit_set;

@@ -8,8 +8,9 @@ use super::bit_set::{BitSet, RankedSet};
 use super::branches::SelectedBranches;
 use super::cost::{self, CostTable};
 use super::counted_call::CountedCall;
+use super::filter::KeptStacks;
 use super::stack_tree::{Builder, Sorted};
-use super::timespan::{self, Timespans};
+use super::timespan::{self, Timespans, Windows};
 use super::{Code, Cost, Costs, Cycles, Filter, Pattern, StackCosts, StackTree};
 use crate::batches::{batches, prefetch};
 use crate::parallel::join;
@@ -24,6 +25,7 @@ const MOST_OVERLAP: u64 = 16;
 pub struct Selection<'a> {
     code: &'a Code<'a>,
     filter: Filter,
+    kept: KeptStacks,
     events: Vec<EventId>,
     /// The distinct stacks, in the order of their first samples and as a set.
     stacks: Vec<StackId>,
@@ -50,7 +52,8 @@ impl<'a> Selection<'a> {
         let mut thread_costs = CostTable::zero(events.len(), profile.threads.len());
         let mut stacks = Vec::with_capacity(profile.samples.len().min(profile.stacks.id_count()));
         let mut stack_set = BitSet::up_to(profile.stacks.id_count());
-        for (column, sample) in Selected::new(code, filter, &columns) {
+        let kept = filter.kept_stacks(code);
+        for (column, sample) in Selected::new(code, (filter, &kept), &columns) {
             if !stack_set.contains(sample.stack.index()) {
                 stack_set.insert(sample.stack.index());
                 stacks.push(sample.stack);
@@ -67,6 +70,7 @@ impl<'a> Selection<'a> {
         Self {
             code,
             filter: filter.clone(),
+            kept,
             events,
             stacks,
             stack_set: stack_set.into(),
@@ -149,7 +153,7 @@ impl<'a> Selection<'a> {
     /// Each sample and the column of its event.
     #[inline]
     pub fn samples(&self) -> impl Iterator<Item = (usize, Sample)> {
-        Selected::new(self.code, &self.filter, &self.columns)
+        Selected::new(self.code, (&self.filter, &self.kept), &self.columns)
     }
 
     /// The same, with the number of each one's slot of `step` nanoseconds. A wait is divided among
@@ -171,6 +175,11 @@ impl<'a> Selection<'a> {
                 Some((column, slot, timespan::clip(&sample, &span, &window)?))
             })
         })
+    }
+
+    /// The samples of all events, within these windows in place of the filter's.
+    pub(super) fn samples_within(&self, windows: Windows) -> impl Iterator<Item = Sample> {
+        self.filter.samples_within(self.code, &self.kept, windows)
     }
 
     /// The stacks of all threads together.
@@ -278,8 +287,12 @@ struct Selected<'a> {
 }
 
 impl<'a> Selected<'a> {
-    fn new(code: &'a Code, filter: &Filter, columns: &'a IndexVec<EventId, Option<usize>>) -> Self {
-        let filtered = filter.tests_samples().then(|| Box::new(filter.samples(code)) as _);
+    fn new(
+        code: &'a Code,
+        (filter, kept): (&Filter, &'a KeptStacks),
+        columns: &'a IndexVec<EventId, Option<usize>>,
+    ) -> Self {
+        let filtered = filter.tests_samples().then(|| Box::new(filter.samples(code, kept)) as _);
         Self { all: code.profile().samples.iter(), filtered, columns }
     }
 }

@@ -17,8 +17,9 @@ pub struct CallTimes {
     pub function: SymbolId,
     /// The slowest first. There is at least one.
     pub calls: Vec<TimedCall>,
-    /// How many more began and were not seen to return.
-    pub unfinished: u64,
+    /// How many more began and were not seen to return. Counts are too coarse to tell that of a window
+    /// of time.
+    pub unfinished: Option<u64>,
 }
 
 /// The mean time that a call spends in a function, or in one of its callees.
@@ -47,13 +48,16 @@ impl CallTimes {
         for call in filter.timed_calls(code.profile()) {
             by_function.entry(callee(code, call.stack)).or_default().push(*call);
         }
+        let mut begun = FxHashMap::<_, u64>::default();
+        for call in filter.calls(code.profile()) {
+            let count = begun.entry(callee(code, call.stack)).or_default();
+            *count = count.saturating_add(call.count);
+        }
         let describe = |(function, mut calls): (_, Vec<TimedCall>)| {
             calls.sort_by_key(|call| Reverse(call.duration));
-            let is_its = |stack| callee(code, stack) == function;
-            let begun =
-                code.profile().calls.iter().filter(|it| is_its(it.stack)).map(|it| it.count);
-            let ended = code.profile().timed_calls.iter().filter(|it| is_its(it.stack)).count();
-            let unfinished = begun.fold(0, u64::saturating_add).saturating_sub(ended as u64);
+            let begun = begun.get(&function).copied().unwrap_or(0);
+            let unfinished =
+                filter.times.is_empty().then(|| begun.saturating_sub(calls.len() as u64));
             Self { function, calls, unfinished }
         };
         let mut all = Vec::from_iter(by_function.into_iter().map(describe));
@@ -99,7 +103,7 @@ impl CallTimes {
             let (count, total) = windows.count_and_length();
             (count > 0 && profile.events[event].unit == Unit::Nanoseconds).then_some(())?;
             durations[side] = total / count as f64;
-            let samples = selection.filter().samples_within(code, windows);
+            let samples = selection.samples_within(windows);
             for sample in samples.filter(|sample| sample.event == event || sample.is_wait) {
                 by_stack.entry(sample.stack).or_default()[side] +=
                     sample.weight as f64 / count as f64;

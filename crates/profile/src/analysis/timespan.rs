@@ -43,11 +43,19 @@ impl Timespans {
         sample: Sample,
         windows: &'w [Range<u64>],
     ) -> impl Iterator<Item = Sample> + use<'w> {
-        let span = self.span(&sample);
-        let later = &windows[windows.partition_point(|window| window.end <= span.start)..];
-        let overlapping = later.iter().take_while(move |window| window.start <= sample.time);
-        overlapping.filter_map(move |window| clip(&sample, &span, window))
+        parts(sample, self.span(&sample), windows)
     }
+}
+
+/// The same for a sample that covers `span`.
+pub(super) fn parts(
+    sample: Sample,
+    span: Range<u64>,
+    windows: &[Range<u64>],
+) -> impl Iterator<Item = Sample> {
+    let later = &windows[windows.partition_point(|window| window.end <= span.start)..];
+    let overlapping = later.iter().take_while(move |window| window.start <= sample.time);
+    overlapping.filter_map(move |window| clip(&sample, &span, window))
 }
 
 /// What a sample that covers `span` has within `window`. The weights in adjoining windows add up

@@ -21,7 +21,9 @@ pub enum Unweighable {
     NoTime,
     #[error("it has no waits: record with --off-cpu")]
     NoWaits,
-    #[error("it does not say who ended its waits: record again")]
+    #[error(
+        "it does not say who ended its waits: record as root, or one process with --off-cpu alone"
+    )]
     NoWakeups,
 }
 

@@ -149,6 +149,8 @@ pub struct Profile {
     /// Waiting for [`Profile::rewrite_stacks`].
     rewrites: rewrite::Rewrites,
     boundaries: Vec<parts::PlacedBoundary>,
+    /// When the parts that were kept began and ended. It is empty unless one was dropped.
+    pub(crate) times_of_parts: Vec<std::ops::Range<u64>>,
 }
 
 impl Profile {

@@ -1,5 +1,7 @@
 //! Dumps divide a recording into parts, and zeroing discards what a part has gathered so far.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -110,6 +112,8 @@ impl Profile {
         if kept.iter().all(|&kept| kept) {
             return;
         }
+        let times = self.times_between_boundaries().zip(&kept).filter(|(_, kept)| **kept);
+        self.times_of_parts = times.map(|(times, _)| times).collect();
         let Profile { samples, calls, branch_stacks, boundaries, threads, status, .. } = self;
         let before = samples.len();
         let mut claim = |position: fn(&mut PlacedBoundary) -> &mut usize, rows: Vec<ThreadId>| {
@@ -130,6 +134,17 @@ impl Profile {
         if samples.len() < before {
             status.forget_counts();
         }
+    }
+
+    /// The time that each boundary ends, and then that of the rest.
+    fn times_between_boundaries(&self) -> impl Iterator<Item = Range<u64>> {
+        let mut latest = FxHashMap::default();
+        let ended = self.boundaries.iter().map(move |PlacedBoundary { boundary, .. }| {
+            let of_all = latest.get(&Scope::All).copied();
+            latest.insert(boundary.scope, boundary.time).max(of_all).unwrap_or(0)..boundary.time
+        });
+        let last = self.boundaries.last().map_or(0, |it| it.boundary.time);
+        ended.chain(std::iter::once(last..u64::MAX))
     }
 }
 

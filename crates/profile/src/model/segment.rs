@@ -55,6 +55,7 @@ impl Profile {
             .chain(self.activity.iter_mut().map(|it| &mut it.start))
             .chain(self.branch_stacks.iter_mut().map(|it| &mut it.time))
             .chain(self.boundaries.iter_mut().map(|it| &mut it.boundary.time))
+            .chain(self.times_of_parts.iter_mut().flat_map(|it| [&mut it.start, &mut it.end]))
             .chain(waits)
             .for_each(|time| *time = since(*time));
     }

@@ -122,7 +122,7 @@ fn write_body(out: &mut impl Write, selection: &Selection, options: &Options) ->
     }
     let notation = Notation { readable_names: !options.is_exact(), ..options.notation };
     let options = &Options { notation, ..options.clone() };
-    let report = Report { selection, options, columns: Columns::new(selection, options) };
+    let report = Report::new(selection, options);
     if options.sort.is_none() {
         report.times(out)?;
     }
@@ -142,7 +142,7 @@ fn write_body(out: &mut impl Write, selection: &Selection, options: &Options) ->
 
 fn write_costs(out: &mut impl Write, selection: &Selection, options: &Options) -> io::Result<()> {
     let profile = selection.code().profile();
-    let report = Report { selection, options, columns: Columns::new(selection, options) };
+    let report = Report::new(selection, options);
     let stacks = selection.tree();
     // An overview takes the tree, so what follows the tables is written before them.
     let mut calls = Vec::new();
@@ -177,7 +177,7 @@ pub(crate) fn write_times(
     selection: &Selection,
     options: &Options,
 ) -> io::Result<()> {
-    let report = Report { selection, options, columns: Columns::new(selection, options) };
+    let report = Report::new(selection, options);
     header::write_activity(out, selection, options)?;
     report.times(out)?;
     report.processes(out, Limit::First(TOP_SORTED))
@@ -189,7 +189,11 @@ struct Report<'a> {
     columns: Columns,
 }
 
-impl Report<'_> {
+impl<'a> Report<'a> {
+    fn new(selection: &'a Selection<'a>, options: &'a Options) -> Self {
+        Self { selection, options, columns: Columns::new(selection, options) }
+    }
+
     fn times(&self, out: &mut impl Write) -> io::Result<()> {
         timed_calls::write(out, self)?;
         waits::write(out, self)

@@ -6,6 +6,7 @@ use rprof_profile::TimedCall;
 use rprof_profile::analysis::{CallTimes, Contrast};
 use rprof_text::numbers::{counted, grouped, precise_duration};
 use rprof_text::plain;
+use rprof_text::timed_calls::{bound, time};
 
 use super::Report;
 
@@ -35,17 +36,6 @@ pub fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
     Ok(())
 }
 
-fn time(nanoseconds: u64) -> String {
-    precise_duration(nanoseconds as f64)
-}
-
-/// A bound of the histogram, as `--slower-than` takes it.
-fn bound(nanoseconds: u64) -> String {
-    let units = [(1_000_000_000, "s"), (1_000_000, "ms"), (1000, "us")];
-    let unit = units.into_iter().find(|&(size, _)| nanoseconds >= size);
-    unit.map_or("0".to_owned(), |(size, unit)| format!("{}{unit}", nanoseconds / size))
-}
-
 fn write_distribution(
     out: &mut impl Write,
     report: &Report,
@@ -73,8 +63,8 @@ fn write_distribution(
             format!("  {from:>6} to {to:<6}{:>11}  {bar}", grouped(*count as u64)).trim_end()
         )?;
     }
-    if times.unfinished > 0 {
-        let more = counted(times.unfinished, "more call");
+    if let Some(unfinished @ 1..) = times.unfinished {
+        let more = counted(unfinished, "more call");
         writeln!(out, "  {more} began, and no return was seen, as after an exception")?;
     }
     let rate = profile.timed_calls.len() as f64 * 1e9 / profile.status.duration.max(1) as f64;

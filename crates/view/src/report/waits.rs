@@ -97,9 +97,8 @@ fn short_name(report: &Report, symbol: SymbolId, room: usize) -> String {
 /// Such as `reply (src/server.c:31)`.
 fn place(report: &Report, Place { function, source }: Place, room: usize) -> String {
     let files = &report.selection.code().profile().files;
-    let line = source
-        .file
-        .map(|file| format!(" ({}:{})", plain(shorten::path(&files[file])), source.line));
+    let line = if source.line > 0 { format!(":{}", source.line) } else { String::new() };
+    let line = source.file.map(|file| format!(" ({}{line})", plain(shorten::path(&files[file]))));
     short_name(report, function, room / 2) + &line.unwrap_or_default()
 }
 

@@ -11,6 +11,7 @@ use self::roles::Role;
 use super::Project;
 use super::labels::{self, Label};
 use super::project::is_library_source;
+use super::waits::WaitsOfThreads;
 use crate::{FileId, FrameId, Function, FunctionId, IndexVec, LibraryId, Profile};
 
 index_vec::define_index_type! {
@@ -94,6 +95,9 @@ pub struct Code<'p> {
     labels: OnceLock<IndexVec<SymbolId, Label>>,
     library_sources: OnceLock<IndexVec<FileId, bool>>,
     roles: OnceLock<IndexVec<SymbolId, Role>>,
+    /// By function, the file of most of its lines.
+    files: OnceLock<Vec<Option<FileId>>>,
+    pub(super) waits: OnceLock<WaitsOfThreads>,
     is_narrowed: bool,
 }
 
@@ -152,6 +156,8 @@ impl<'p> Code<'p> {
             labels: OnceLock::new(),
             library_sources: OnceLock::new(),
             roles: OnceLock::new(),
+            files: OnceLock::new(),
+            waits: OnceLock::new(),
             is_narrowed: project.is_some(),
         };
         if let Some(members) = members {

@@ -1,8 +1,8 @@
 //! Names as the source has them, where a compiler or a runtime made up others.
 
-use super::{Code, SymbolId, function_symbol};
+use super::{Code, Symbol, SymbolId, function_symbol};
 use crate::analysis::demangle::{calls_lambda, lambda_owner, with_typedefs, without_parameters};
-use crate::analysis::project::any_word;
+use crate::analysis::project::{self, any_word};
 use crate::analysis::{plain, python};
 use crate::{FrameId, IndexVec, Location, Profile};
 
@@ -61,8 +61,9 @@ impl Code<'_> {
     }
 
     fn file_name(&self, symbol: SymbolId) -> Option<&str> {
-        let of_site = || self.sites.iter().find(|site| site.symbol == symbol)?.source.file;
-        self.profile.files[self.file(symbol).or_else(of_site)?].rsplit('/').next()
+        let Symbol::Function(function, _) = self.symbol(symbol) else { return None };
+        let file = self.files.get_or_init(|| project::files(self.profile))[function.index()]?;
+        self.profile.files[file].rsplit('/').next()
     }
 
     /// rustc mangles the body of an `async fn` or block as a closure. It is known by what runs it:

@@ -63,6 +63,32 @@ fn without_switches_the_times_of_samples_tell_latency() {
     );
 }
 
+#[test]
+fn a_part_has_only_its_own_time() {
+    let mut profile = testing::profile("first 1 \n second 1");
+    let samples = Vec::from(std::mem::take(&mut profile.samples));
+    for (sample, start) in samples.into_iter().zip([0, 320]) {
+        profile.samples.extend((start..start + 160).map(|ms| Sample { time: ms * MS, ..sample }));
+        let (time, action) = ((start + 200) * MS, Action::Dump { trigger: String::new() });
+        let boundary = PartBoundary { time, scope: Scope::Process(profile.threads[0].pid), action };
+        profile.apply(Record::PartBoundary(boundary)).unwrap();
+    }
+    profile.status.duration = 600 * MS;
+    for (part, name, without_samples) in [(1, "first", 40), (2, "second", 160)] {
+        let mut profile = profile.clone();
+        profile.keep_parts(|it| it == part);
+        let expected = [(name, 160), ("[no thread sampled]", without_samples)];
+        assert_weighed(profile, Weighting::Latency, &expected);
+    }
+}
+
+#[test]
+fn the_peak_of_a_later_file_is_its_own() {
+    let mut profile = testing::profile("main 1");
+    profile.status.time_by_parallelism = vec![5, 7, 0, 0];
+    assert_eq!(Elapsed::of(&profile).unwrap().peak, 2);
+}
+
 /// The threads of [`with_waits`], each with one function.
 const THREADS: [&str; 4] = ["culprit", "first", "second", "worker"];
 
@@ -124,7 +150,21 @@ fn a_lock_that_passes_from_victim_to_victim_is_blamed_on_its_first_holder() {
             ("[timer]", 30),
         ];
         assert_weighed(with_waits(&waits), Weighting::Blame, &expected);
+
+        let mut profile = with_waits(&waits);
+        let count = |profile: &Profile| profile.samples.iter().map(|it| it.count).sum::<u32>();
+        let before = count(&profile);
+        Weighting::Blame.apply(&mut profile).unwrap();
+        assert!(count(&profile) <= before);
     }
+}
+
+#[test]
+fn waits_without_their_records_are_told_apart_by_their_times() {
+    let mut profile = with_waits(&[(1, [0, 40], 0, None), (1, [50, 60], 0, None)]);
+    profile.waits.clear();
+    let table = table_of(&Code::new(&profile, Inlining::Shown));
+    assert_eq!((table.rows[0].count, table.rows[0].longest), (2, 40 * MS));
 }
 
 #[test]
@@ -335,7 +375,7 @@ fn slow_calls_keep_their_own_samples_and_show_where_they_differ() {
     let [times] = &CallTimes::all(&selection)[..] else { panic!("one function is timed") };
     assert_eq!(
         ([50, 99, 100].map(|it| times.percentile(it) / MS), times.unfinished),
-        ([2, 2, 30], 1)
+        ([2, 2, 30], Some(1))
     );
     assert_eq!(
         Vec::from_iter(times.histogram().iter().map(|(it, calls)| (it.start / MS, *calls))),

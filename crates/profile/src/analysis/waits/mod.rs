@@ -15,41 +15,48 @@ use crate::{IndexVec, Root, Sample, StackId, ThreadId, WaitKind};
 /// Finds the wait that a sample is a part of, and what sort it is.
 pub(super) struct WaitIndex<'a> {
     code: &'a Code<'a>,
-    /// Positions in the profile's waits, by their ends.
-    by_thread: IndexVec<ThreadId, Vec<u32>>,
-    /// Where in those each thread's latest lookup ended. Samples mostly come in order of time.
+    threads: &'a WaitsOfThreads,
+    /// Where each thread's latest lookup ended. Samples mostly come in order of time.
     cursors: IndexVec<ThreadId, Cell<usize>>,
-    only_waits: FxHashSet<(ThreadId, StackId)>,
     /// The kind that a stack makes of a recorded one, and whether it is all library code.
     known: FxHashMap<(StackId, WaitKind), (WaitKind, bool)>,
 }
 
-impl<'a> WaitIndex<'a> {
-    pub fn new(code: &'a Code<'a>) -> Self {
+/// It takes a pass over the samples, so the [`Code`] keeps it.
+#[derive(Debug)]
+pub(super) struct WaitsOfThreads {
+    /// In the profile's waits, by their ends.
+    positions: IndexVec<ThreadId, Vec<u32>>,
+    only_waits: FxHashSet<(ThreadId, StackId)>,
+}
+
+impl WaitsOfThreads {
+    fn find(code: &Code) -> Self {
         let profile = code.profile();
-        let mut by_thread = IndexVec::from_vec(vec![Vec::new(); profile.threads.len()]);
-        profile.waits.iter().zip(0..).for_each(|(wait, at)| by_thread[wait.thread].push(at));
-        for waits in &mut by_thread {
+        let mut positions = IndexVec::from_vec(vec![Vec::new(); profile.threads.len()]);
+        profile.waits.iter().zip(0..).for_each(|(wait, at)| positions[wait.thread].push(at));
+        for waits in &mut positions {
             waits.sort_by_key(|&at| profile.waits[at as usize].end);
         }
-        let cursors = IndexVec::from_vec(vec![Cell::new(0); by_thread.len()]);
-        Self {
-            code,
-            by_thread,
-            cursors,
-            only_waits: only_waits::find(code),
-            known: FxHashMap::default(),
-        }
+        Self { positions, only_waits: only_waits::find(code) }
+    }
+}
+
+impl<'a> WaitIndex<'a> {
+    pub fn new(code: &'a Code<'a>) -> Self {
+        let threads = code.waits.get_or_init(|| WaitsOfThreads::find(code));
+        let cursors = IndexVec::from_vec(vec![Cell::new(0); threads.positions.len()]);
+        Self { code, threads, cursors, known: FxHashMap::default() }
     }
 
     /// The positions of each thread's waits, in order of time.
     pub fn by_thread(&self) -> impl Iterator<Item = &[u32]> {
-        self.by_thread.iter().map(Vec::as_slice)
+        self.threads.positions.iter().map(Vec::as_slice)
     }
 
     /// The position of a sample's wait. One that outlasted a recorder which was killed has none.
     pub fn wait_of(&self, sample: &Sample) -> Option<usize> {
-        let (waits, own) = (&self.code.profile().waits, &self.by_thread[sample.thread]);
+        let (waits, own) = (&self.code.profile().waits, &self.threads.positions[sample.thread]);
         let is_before = |&at: &u32| waits[at as usize].end < sample.time;
         let is_first_after = |&next: &usize| {
             own.get(next).is_some_and(|at| !is_before(at))
@@ -73,7 +80,7 @@ impl<'a> WaitIndex<'a> {
 
     /// Whether the thread does nothing but wait here for something to do.
     pub fn is_idle_throughout(&mut self, sample: &Sample) -> bool {
-        self.only_waits.contains(&(sample.thread, sample.stack))
+        self.threads.only_waits.contains(&(sample.thread, sample.stack))
             && matches!(self.kind(sample), WaitKind::Condition | WaitKind::Poll | WaitKind::Signal)
     }
 

@@ -8,12 +8,14 @@ use rustc_hash::FxHashMap;
 use super::{WaitIndex, kinds, sites};
 use crate::analysis::blame::{Blame, Cause};
 use crate::analysis::{Code, Selection, SourceLine, SymbolId, share};
-use crate::{StackId, ThreadId, WaitKind};
+use crate::{Sample, StackId, ThreadId, WaitKind};
 
 /// How many callers of a call site tell its uses apart.
 const CALLERS: usize = 5;
 /// A waker or a caller with less of a row's time does not explain it.
 const NOTABLE: f64 = 0.1;
+/// A file has times in whole microseconds.
+const ROUNDING: u64 = 1000;
 
 /// The innermost line of the user's code on a stack. Without such code, it is the innermost line
 /// outside of a lock's own functions.
@@ -77,9 +79,34 @@ pub struct WaitTable {
 /// What is added up for one kind of wait on one stack, and then for a row.
 #[derive(Default)]
 struct Sums {
-    /// By position among the profile's waits.
-    by_wait: FxHashMap<Option<usize>, u64>,
+    total: u64,
+    count: u64,
+    longest: u64,
+    latest: FxHashMap<ThreadId, LatestWait>,
     by_waker: FxHashMap<(StackId, Outsider), u64>,
+}
+
+struct LatestWait {
+    /// Among the profile's waits.
+    position: Option<usize>,
+    end: u64,
+    length: u64,
+}
+
+impl Sums {
+    /// Without the record of their wait, samples are of one if no time lies between them.
+    fn add(&mut self, sample: &Sample, position: Option<usize>) {
+        let start = sample.time.saturating_sub(sample.weight);
+        let goes_on = |it: &&LatestWait| {
+            it.position == position && (position.is_some() || start.abs_diff(it.end) < ROUNDING)
+        };
+        let earlier = self.latest.get(&sample.thread).filter(goes_on).map(|it| it.length);
+        let length = earlier.unwrap_or(0).saturating_add(sample.weight);
+        self.latest.insert(sample.thread, LatestWait { position, end: sample.time, length });
+        add(&mut self.total, sample.weight);
+        self.count += u64::from(earlier.is_none());
+        self.longest = self.longest.max(length);
+    }
 }
 
 /// The thread that ended a wait, if it is of another process.
@@ -89,7 +116,8 @@ impl WaitTable {
     /// Unless it `folds_idle`, the waits for work are rows like any other.
     pub fn new(selection: &Selection, folds_idle: bool) -> Self {
         let code = selection.code();
-        let (mut index, blame) = (WaitIndex::new(code), Blame::new(code));
+        let mut index = WaitIndex::new(code);
+        let blame = Blame::new(code.profile(), &mut index);
         let (mut table, mut by_stack) = (Self::default(), FxHashMap::<_, Sums>::default());
         for (_, sample) in selection.samples().filter(|(_, sample)| sample.is_wait) {
             if folds_idle && index.is_idle(&sample) {
@@ -98,7 +126,7 @@ impl WaitTable {
                 continue;
             }
             let sums = by_stack.entry((index.kind(&sample), sample.stack)).or_default();
-            add(sums.by_wait.entry(index.wait_of(&sample)).or_default(), sample.weight);
+            sums.add(&sample, index.wait_of(&sample));
             for (cause, span) in blame.causes(&mut index, &sample) {
                 if let Cause::Thread(thread, stack) = cause {
                     let pid = |thread: ThreadId| code.profile().threads[thread].pid;
@@ -123,12 +151,10 @@ impl WaitTable {
 fn add_up(code: &Code, parts: Vec<(Vec<SymbolId>, Sums)>) -> WaitRow {
     let (mut row, mut callers) = (WaitRow::default(), BTreeMap::new());
     let mut wakers: BTreeMap<Place, Vec<_>> = BTreeMap::new();
-    for (chain, Sums { by_wait, by_waker }) in parts {
-        let total = by_wait.values().copied().fold(0, u64::saturating_add);
+    for (chain, Sums { total, count, longest, by_waker, .. }) in parts {
         add(&mut row.total, total);
         add(callers.entry(chain).or_default(), total);
-        row.count += by_wait.len() as u64;
-        row.longest = by_wait.into_values().fold(row.longest, u64::max);
+        (row.count, row.longest) = (row.count + count, row.longest.max(longest));
         for ((stack, outsider), time) in by_waker {
             if let (_, Some(place), chain) = split(code, stack) {
                 wakers.entry(place).or_default().push((chain, outsider, time));
