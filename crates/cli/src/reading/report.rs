@@ -1,5 +1,6 @@
 //! `rprof report`.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 use std::mem::take;
 
@@ -120,11 +121,12 @@ impl Args {
         // The interactive report weighs by itself, since a key changes that.
         let weighting = may_interact.then(|| take(&mut self.input.weighting).resolve()).flatten();
         let profile = self.input.load()?;
+        let mut shown = Cow::Borrowed(&profile);
         if let Some(weighting) = weighting {
-            weighting.source(&profile).map_err(|source| Error::Weigh { weighting, source })?;
+            weighting.apply(shown.to_mut()).map_err(|source| Error::Weigh { weighting, source })?;
         }
-        let code = self.filter.code(&profile);
-        let mut filter = self.filter.resolve(&profile)?;
+        let code = self.filter.code(&shown);
+        let mut filter = self.filter.resolve(&shown)?;
         // Callgrind has up to twenty events, which no line has room for.
         if profile.graph.is_some() && filter.events.is_empty() && !self.json {
             filter = filter.for_one_event(&profile);
@@ -134,6 +136,7 @@ impl Args {
         let options = Options { sources: files.sources.clone(), ..self.options() };
         if may_interact && !selection.is_empty() {
             drop(selection);
+            drop(shown);
             let settings = Settings {
                 filter,
                 weighting,
@@ -152,6 +155,7 @@ impl Args {
         // Freeing each name would take a tenth as long as the report did.
         std::mem::forget(selection);
         std::mem::forget(code);
+        drop(shown);
         std::mem::forget(profile);
         Ok(())
     }

@@ -117,7 +117,7 @@ impl State {
             event: filter.leading_event(profile).unwrap_or(EventId::new(0)),
             measure: settings
                 .weighting
-                .map_or_else(|| Measure::first(profile, is_live), Measure::Weighed),
+                .map_or_else(|| Measure::first(profile, filter, is_live), Measure::Weighed),
             thread: None,
             part: None,
             project: project.is_some(),

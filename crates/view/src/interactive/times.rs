@@ -1,7 +1,7 @@
 //! The choice of what a cost measures, and the tables about time.
 
 use rprof_profile::Profile;
-use rprof_profile::analysis::{Filter, ThreadState, Weighting};
+use rprof_profile::analysis::{Code, Filter, Inlining, Selection, ThreadState, Weighting};
 use rprof_text::numbers::precise_duration;
 
 use super::pages::View;
@@ -19,8 +19,11 @@ pub enum Measure {
 
 impl Measure {
     /// Idle threads would fill the first screen, unless there is nothing else.
-    pub fn first(profile: &Profile, is_live: bool) -> Measure {
-        let has_run = || profile.samples.iter().any(|sample| !sample.is_wait);
+    pub fn first(profile: &Profile, filter: &Filter, is_live: bool) -> Measure {
+        let has_run = || {
+            let running = Measure::Only(ThreadState::Running).narrow(filter);
+            !Selection::new(&Code::new(profile, Inlining::Shown), &running).stacks().is_empty()
+        };
         if profile.run.off_cpu && !is_live && has_run() {
             Measure::WithoutIdle
         } else {
@@ -102,16 +105,22 @@ impl View<'_> {
     pub fn times(&self) -> Menu {
         let (width, notation) = (Some(self.width.saturating_sub(2)), self.state.notation);
         let mut text = Vec::new();
+        // The table of waits has a row for those for work.
+        let without_idle = self.settings.filter.without_idle;
+        let filter = Filter { without_idle, ..self.selection.filter().clone() };
         report::write_times(
             &mut text,
-            self.selection,
+            &Selection::new(self.selection.code(), &filter),
             &report::Options { width, notation, ..Default::default() },
         )
         .expect("a Vec has room");
         let text = String::from_utf8_lossy(&text);
         let text = Some(text.trim_start_matches('\n')).filter(|it| !it.is_empty());
-        let lines =
-            text.unwrap_or("There are none: record with --off-cpu or --time-calls.").lines();
+        let none = match self.state.switches.measure {
+            Measure::Weighed(_) => "Press w and choose `as recorded` to see any waits.",
+            _ => "There are none: record with --off-cpu or --time-calls.",
+        };
+        let lines = text.unwrap_or(none).lines();
         self.menu(
             "Waits, timed calls and processes",
             lines.map(|line| (line.to_owned(), self.state.switches)),
