@@ -49,13 +49,19 @@ fn main() -> ExitCode {
     env_logger::Builder::from_env(env_logger::Env::new().filter_or("RPROF_LOG", "off")).init();
     rprof_symbols::install_sigbus_handler();
     let outcome = match recording::Valgrind::from_command_line() {
-        Some(valgrind) => valgrind.and_then(recording::Valgrind::run),
+        Some(valgrind) => {
+            allocator::return_large_blocks();
+            valgrind.and_then(recording::Valgrind::run)
+        }
         None => match Cli::parse_from(command_line()).command {
             Command::Recording(command) => {
                 allocator::return_large_blocks();
                 command.run()
             }
-            Command::Top(top) => top.run().map(|()| ExitCode::SUCCESS),
+            Command::Top(top) => {
+                allocator::return_large_blocks();
+                top.run().map(|()| ExitCode::SUCCESS)
+            }
             Command::Reading(command) => command.run(),
             Command::Counting(command) => command.run(),
             Command::Doctor(doctor) => doctor.run(),

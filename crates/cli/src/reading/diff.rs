@@ -45,7 +45,7 @@ pub struct Args {
     shares: bool,
 
     /// Compare the cost for each call of FUNCTION, which --count-calls has counted
-    #[arg(long, value_name = "FUNCTION", conflicts_with = "shares")]
+    #[arg(long, value_name = "FUNCTION", conflicts_with_all = ["shares", "blame"])]
     per: Option<String>,
 
     #[command(flatten)]

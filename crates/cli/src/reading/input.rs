@@ -155,7 +155,7 @@ impl Args {
         };
         let Contents { mut profile, damage } = read(input, &options.debug_files)?;
         damage.iter().for_each(warn);
-        if (!self.no_recording || !self.debug_dir.is_empty()) && self.part.is_empty() {
+        if !self.no_recording && self.part.is_empty() {
             profile = super::origin::samples_of(&profile, path).unwrap_or(profile);
         }
         let mut line = StatusLine::new(false);

@@ -12,7 +12,7 @@ const VALUED: &str = "-p --package --exclude --bin --example --test --bench -F -
     --target --target-dir -m --manifest-path --lockfile-path --message-format --color --config -Z";
 
 /// The options that both commands have.
-const OF_BOTH: &str = "-p -F -m -C -q --quiet -v --verbose";
+const OF_BOTH: &str = "-p -F -j -m -C -q --quiet -v --verbose";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
@@ -148,6 +148,7 @@ mod tests {
                 ["--freq=99 -oout", "release", "name -- -o x"],
             ),
             ("run --bin app --off-cpu --profile dev -q", ["--off-cpu", "dev", "--bin app -q"]),
+            ("-j any test -j 4 -j2", ["-j any", "", "-j 4 -j2"]),
             ("run --locked input -o out --release", ["", "", "--locked input -o out --release"]),
             ("-vv bench --profile=fast --test -o", ["-vv", "fast", "--test -o"]),
         ] {

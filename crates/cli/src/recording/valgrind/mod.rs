@@ -104,12 +104,13 @@ impl Valgrind {
         Some(Ok(Valgrind { remarks, ..Valgrind::parse_from(words) }))
     }
 
-    pub fn run(self) -> Result<ExitCode> {
+    pub fn run(mut self) -> Result<ExitCode> {
         let mut line = match self.log()? {
             Some(log) => StatusLine::to_log(self.quiet, log),
             None => StatusLine::new(self.quiet),
         };
         self.remarks.iter().for_each(|remark| line.warn(remark));
+        self.sampling.off_cpu |= self.controls.times_calls();
         let mut options = self.sampling.resolve(self.controls.starts_paused())?;
         let simulated = [self.cache_sim, self.branch_sim].map(|flag| flag == Some(true));
         add_real_counters(&mut options, simulated, &mut line);
