@@ -49,7 +49,7 @@ def main(public: Path) -> None:
     built = arguments.rprof or ROOT / "target/release/rprof"
     executable = str(shutil.copy(built, public / "rprof"))
     others = [it for it in PEERS if shutil.which(it.name) and it.name not in arguments.without]
-    others += [rprof(str(it.resolve()), it.name) for it in arguments.beside]
+    others += [rprof(str(it.resolve()), str(it.resolve())) for it in arguments.beside]
     if arguments.sampling:
         sampling.run(executable, arguments.runs)
     elif arguments.accuracy:
