@@ -1,9 +1,10 @@
 //! A body of code, and the rules that were worked out for its addresses so far.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use iced_x86::{Instruction, Mnemonic};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::cfi::Scratch;
 use crate::frame_address::FrameAddress;
@@ -11,6 +12,9 @@ use crate::infer::{Code, Inference, Reach, fixed_frame, infer, reach};
 use crate::lookup::Lookup;
 use crate::rule::{Row, Rule};
 use crate::{Cfi, Image, WordSize};
+
+/// Bounds what is kept of code that a runtime may have dropped.
+const MOST_HASHED: usize = 1 << 14;
 
 /// Fills as much of a buffer as it can with the code at an address, and says how much that was.
 pub type CodeReader = Arc<dyn Fn(u64, &mut [u8]) -> usize + Send + Sync>;
@@ -39,6 +43,8 @@ pub struct Module {
     /// cache misses in the second table, which is much smaller without the first.
     rules: [FxHashMap<u64, Rule>; 2],
     inferences: FxHashMap<FrameAddress, Inference>,
+    /// Those in generated code outlast a refresh here, each with a hash of the code that follows.
+    hashed_inferences: FxHashMap<FrameAddress, (u64, Inference)>,
     preceding: FxHashMap<u64, Preceding>,
     fixed_frames: FxHashMap<FrameAddress, Option<Row>>,
     /// By the start of a function and an address.
@@ -67,6 +73,7 @@ impl Module {
             source,
             rules: Default::default(),
             inferences: FxHashMap::default(),
+            hashed_inferences: FxHashMap::default(),
             preceding: FxHashMap::default(),
             fixed_frames: FxHashMap::default(),
             reaches: FxHashMap::default(),
@@ -76,12 +83,15 @@ impl Module {
         }
     }
 
-    /// Forgets what was learned of generated code, which may have been rewritten since.
+    /// Has generated code read again, since it may have been rewritten.
     pub fn refresh(&mut self) {
         if self.is_generated() {
             self.rules.iter_mut().for_each(FxHashMap::clear);
             self.inferences.clear();
             self.first_callees.clear();
+            if self.hashed_inferences.len() > MOST_HASHED {
+                self.hashed_inferences.clear();
+            }
         }
     }
 
@@ -112,7 +122,15 @@ impl Module {
         }
         let inference = self.source.with_code(word, |code| match &self.source {
             CodeSource::Binary(cfi) => infer_in_binary(cfi, code, at),
-            _ => infer(code, at.address, at.after_call, |_| false),
+            _ => {
+                let hash = FxBuildHasher.hash_one(code.bytes_at(at.address));
+                let known = self.hashed_inferences.get(&at).filter(|known| known.0 == hash);
+                known.map(|known| known.1).unwrap_or_else(|| {
+                    let inference = infer(code, at.address, at.after_call, |_| false);
+                    self.hashed_inferences.insert(at, (hash, inference));
+                    inference
+                })
+            }
         });
         *self.inferences.entry(at).or_insert(inference)
     }
@@ -211,4 +229,30 @@ fn infer_in_binary(cfi: &Cfi, code: &mut Code, at: FrameAddress) -> Inference {
         }
     }
     inference
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+
+    use super::*;
+    use crate::Reg;
+
+    #[test]
+    fn rewritten_code_gets_a_new_rule_after_a_refresh() {
+        let code = Arc::new(Mutex::new([0; 5]));
+        let shared = code.clone();
+        let mut module = Module::generated(Arc::new(move |address, buffer| {
+            let code = shared.lock().unwrap();
+            std::io::Read::read(&mut &code[address as usize..], buffer).unwrap()
+        }));
+        for size in [16, 16, 48] {
+            // add $size, %rsp; ret
+            *code.lock().unwrap() = [0x48, 0x83, 0xc4, size, 0xc3];
+            module.refresh();
+            let at = FrameAddress { address: 0, after_call: false };
+            let row = Row::new(Reg::Sp, i32::from(size) + 8);
+            assert_eq!(module.inference(at, WordSize::Bits64), Inference::Returns(row));
+        }
+    }
 }

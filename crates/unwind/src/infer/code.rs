@@ -25,9 +25,10 @@ impl<'a> Code<'a> {
         Self { word, read, window: [0; WINDOW], start: 0, length: 0 }
     }
 
+    /// More than the longest instruction, unless the code ends.
     pub fn bytes_at(&mut self, address: u64) -> &[u8] {
         let offset = address.wrapping_sub(self.start) as usize;
-        if offset.saturating_add(LONGEST_INSTRUCTION) > self.length {
+        if offset.saturating_add(LONGEST_INSTRUCTION) >= self.length {
             self.start = address;
             self.length = (self.read)(address, &mut self.window);
         }

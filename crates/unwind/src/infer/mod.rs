@@ -17,7 +17,7 @@ use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, Regis
 pub(crate) use idioms::{child_after_clone, has_retpoline, is_in_eh_return};
 use machine::{Machine, Symbolic, general};
 pub(crate) use prologue::{fixed_frame, frame_start};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use crate::registers::Reg;
 use crate::rule::Row;
@@ -74,7 +74,7 @@ pub(crate) fn infer(
         Path { address, machine, call_sp, popped_frame_pointer: false, in_retpoline: false };
     let mut search = Search {
         paths: VecDeque::from([first]),
-        seen: FxHashSet::default(),
+        seen: FxHashSet::with_capacity_and_hasher(BUDGET / 16, FxBuildHasher),
         info: InstructionInfoFactory::new(),
         best: Inference::NeverReturns,
     };
