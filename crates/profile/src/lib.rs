@@ -2,6 +2,7 @@
 
 pub mod analysis;
 pub mod batches;
+mod bit_set;
 pub mod diff;
 pub mod file;
 pub mod merge;

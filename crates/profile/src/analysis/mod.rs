@@ -11,7 +11,6 @@
 //! So no step costs samples times depth, and none recurses without a bound.
 
 mod annotation;
-mod bit_set;
 mod blame;
 mod branches;
 mod call_counts;

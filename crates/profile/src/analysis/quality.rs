@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashSet;
 
 use super::Cost;
-use super::bit_set::BitSet;
+use crate::bit_set::BitSet;
 use crate::{
     EventId, FrameId, IndexVec, LibraryId, LibraryKind, Profile, Rate, Root, StackId, Stacks,
     Tally, Truncation, Unit, Unsampled,

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
-use super::bit_set::{BitSet, RankedSet};
 use super::branches::SelectedBranches;
 use super::cost::{self, CostTable};
 use super::counted_call::CountedCall;
@@ -13,6 +12,7 @@ use super::stack_tree::{Builder, Sorted};
 use super::timespan::{self, Timespans, Windows};
 use super::{Code, Cost, Costs, Cycles, Filter, Pattern, StackCosts, StackTree};
 use crate::batches::{batches, prefetch};
+use crate::bit_set::{BitSet, RankedSet};
 use crate::parallel::join;
 use crate::{EventId, IndexVec, Sample, SampleIter, StackId, Thread, ThreadId};
 
@@ -222,7 +222,11 @@ impl<'a> Selection<'a> {
         costs
     }
 
-    fn tree_with(&self, events: &[EventId], costs: impl Fn() -> CostTable + Sync) -> StackTree<'a> {
+    fn tree_with(
+        &self,
+        events: &[EventId],
+        costs: impl FnOnce() -> CostTable + Send,
+    ) -> StackTree<'a> {
         let rows = || Builder::new(self.code).into_draft(&self.stacks).sort();
         let (rows, costs) = join(self.code.profile().samples.len(), rows, costs);
         self.tree_of(events, rows, &costs)

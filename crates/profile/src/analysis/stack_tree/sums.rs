@@ -4,8 +4,8 @@
 use std::borrow::Borrow;
 use std::ops::Range;
 
-use crate::analysis::bit_set::{BitSet, RankedSet};
 use crate::analysis::{Cost, cost};
+use crate::bit_set::{BitSet, RankedSet};
 
 /// Past the greatest weight, which only a damaged file reaches, further rows have no cost.
 #[derive(Clone, Debug)]

@@ -1,17 +1,21 @@
 //! Most stacks are only the callers of others. Samples refer to the rest, the leaves, by number,
 //! which takes fewer bits than an id, and next to none for a new one.
 
+use crate::bit_set::{BitSet, RankedSet};
 use crate::{Frame, FrameId, FrameKind, IndexVec, Stack, StackId, Stacks};
 
 /// The stacks that samples are likely to have, in order of id.
 pub struct Leaves {
     ids: Vec<StackId>,
+    /// The same, for the way from an id to its number.
+    set: RankedSet,
     next_id: usize,
 }
 
 impl Default for Leaves {
     fn default() -> Self {
-        Self { ids: (0..Stacks::ROOTS).map(StackId::new).collect(), next_id: Stacks::ROOTS }
+        let set = BitSet::of(Stacks::ROOTS, |_| true).into();
+        Self { ids: (0..Stacks::ROOTS).map(StackId::new).collect(), set, next_id: Stacks::ROOTS }
     }
 }
 
@@ -25,17 +29,14 @@ impl Leaves {
                 || frames.get(stack.frame).is_some_and(|it| it.kind == FrameKind::Interrupted)
             {
                 self.ids.push(id);
+                self.set.push(id.index());
             }
         }
         self.next_id += stacks.len();
     }
 
-    /// `guess` saves the search if it is right.
-    pub fn number_of(&self, stack: StackId, guess: u64) -> Option<u64> {
-        if self.stack(guess) == Some(stack) {
-            return Some(guess);
-        }
-        self.ids.binary_search(&stack).ok().map(|number| number as u64)
+    pub fn number_of(&self, stack: StackId) -> Option<u64> {
+        self.set.position(stack.index()).map(|number| number as u64)
     }
 
     pub fn stack(&self, number: u64) -> Option<StackId> {

@@ -112,7 +112,7 @@ impl History {
             bases.push(base);
         }
         for sample in samples {
-            match leaves.number_of(sample.stack, self.newest_leaf + 1) {
+            match leaves.number_of(sample.stack) {
                 Some(leaf) if leaf > self.newest_leaf => {
                     stacks.push(0);
                     advances.push(leaf - self.newest_leaf);

@@ -62,6 +62,20 @@ impl RankedSet {
         self.members.contains(number)
     }
 
+    /// Adds `number`, which must be above all members and in no earlier word than the bound.
+    pub fn push(&mut self, number: usize) {
+        self.members.0.resize(self.members.0.len().max(number / WORD + 1), 0);
+        self.before.resize(self.members.0.len(), self.len as u32);
+        self.members.insert(number);
+        self.len += 1;
+    }
+
+    /// The rank of a member. `number` may be past the bound.
+    #[inline]
+    pub fn position(&self, number: usize) -> Option<usize> {
+        (number / WORD < self.before.len() && self.contains(number)).then(|| self.rank(number))
+    }
+
     /// How many members are less than `number`.
     #[inline]
     pub fn rank(&self, number: usize) -> usize {
@@ -85,6 +99,10 @@ mod tests {
                 prop_assert_eq!(set.rank(number), flags[..number].iter().filter(|&&it| it).count());
             }
             prop_assert_eq!(set.len(), set.rank(flags.len()));
+
+            let mut grown = RankedSet::from(BitSet::up_to(0));
+            (0..flags.len()).filter(|&number| flags[number]).for_each(|number| grown.push(number));
+            prop_assert!((0..300).all(|number| grown.position(number) == set.position(number)));
         }
     }
 }
