@@ -1,6 +1,7 @@
 //! A second thread, for the few steps that take long on a large profile.
 
 use std::panic::resume_unwind;
+use std::sync::Mutex;
 use std::thread;
 
 /// With fewer samples or rows, a thread takes longer to start than it saves.
@@ -10,11 +11,14 @@ const WORTHWHILE: usize = 200_000;
 pub fn join<A, B: Send>(
     size: usize,
     first: impl FnOnce() -> A,
-    second: impl Fn() -> B + Sync,
+    second: impl FnOnce() -> B + Send,
 ) -> (A, B) {
+    // A thread that cannot be started would drop what it was given.
+    let slot = Mutex::new(Some(second));
+    let second = || slot.lock().ok().and_then(|mut it| it.take()).expect("it runs only once")();
     thread::scope(|scope| {
         let start = || {
-            let thread = thread::Builder::new().spawn_scoped(scope, &second);
+            let thread = thread::Builder::new().spawn_scoped(scope, second);
             thread.inspect_err(|error| log::debug!("cannot start a second thread: {error}")).ok()
         };
         let thread = (size >= WORTHWHILE).then(start).flatten();

@@ -69,7 +69,7 @@ pub fn read_on_clock_of_run(mut input: impl BufRead) -> Result<Loaded, Error> {
     let mut has_gap = false;
     while reader.next_version.is_some() {
         has_gap |= reader.damage.last().is_some_and(|it| it.loss == Loss::RestOfSegment);
-        let (offset, segment) = (reader.offset, reader.segment()?);
+        let (offset, segment) = (reader.offset, segments.join_during(|| reader.segment())?);
         // The events come last of what a segment begins with.
         let added = match segment.events.is_empty() {
             true if reader.damage.last().is_some_and(|it| it.offset > offset) => continue,

@@ -1,18 +1,17 @@
 //! Joins the segments of one run. They share its clock, and each has ids of its own.
 
-use std::mem::take;
-
 use rustc_hash::FxHashSet;
 
 use super::sum::Sum;
+use crate::parallel::join;
 use crate::{Profile, Run};
 
 pub(crate) struct Segments {
-    /// Kept as it is, since most recordings have no other.
-    first: Option<Profile>,
-    sum: Sum,
-    /// The time zero and the number that the next one must have.
-    next: (u64, u64),
+    /// It is not in the sum yet. Most recordings have no other, and need no sum.
+    latest: Option<Profile>,
+    sum: Option<Sum>,
+    /// Of the last one in the sum.
+    number: u64,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -21,51 +20,55 @@ pub(crate) struct Unrelated;
 
 impl Segments {
     pub fn new(first: Profile) -> Self {
-        Self { next: successor(&first.run), first: Some(first), sum: Sum::of_one_run() }
+        Self { latest: Some(first), sum: None, number: 0 }
     }
 
-    /// With `has_gap`, segments before it may be missing or have nothing.
+    /// Adds the latest segment to the sum while `read` gets the next.
+    pub fn join_during<T>(&mut self, read: impl FnOnce() -> T) -> T {
+        let Some(segment) = self.latest.take() else { return read() };
+        let sum = self.sum.get_or_insert_with(|| {
+            let mut sum = Sum::of_one_run();
+            sum.profile.run.segment = segment.run.segment.clone();
+            sum
+        });
+        self.number = segment.run.segment_number();
+        join(segment.samples.len(), read, || append(sum, segment)).0
+    }
+
+    /// Takes what [`Self::join_during`] has read. With `has_gap`, segments before it may be missing or
+    /// have nothing.
     pub fn add(&mut self, segment: Profile, has_gap: bool) -> Result<(), Unrelated> {
-        let latest = self.first.as_ref().unwrap_or(&self.sum.profile);
-        if has_gap && latest.events.is_empty() {
-            *self = Self::new(segment);
-            return Ok(());
-        }
-        let ((clock_start, next), number) = (self.next, segment.run.segment_number());
-        let is_next = number == next || has_gap && number > next;
-        if !is_next || segment.run.clock_start != clock_start || segment.events != latest.events {
+        let sum = &self.sum.as_ref().expect("the first has been joined").profile;
+        let (next, number) = (self.number.wrapping_add(1), segment.run.segment_number());
+        if has_gap && sum.events.is_empty() {
+            self.sum = None;
+        } else if !(number == next || has_gap && number > next)
+            || segment.run.clock_start != sum.run.clock_start
+            || segment.events != sum.events
+        {
             return Err(Unrelated);
         }
-        self.next = successor(&segment.run);
-        if let Some(first) = self.first.take() {
-            self.sum.profile.run.segment = first.run.segment.clone();
-            self.append(first);
-        }
-        self.append(segment);
+        self.latest = Some(segment);
         Ok(())
     }
 
-    fn append(&mut self, segment: Profile) {
-        self.sum.profile.append_boundaries(&segment);
-        self.sum.add(&segment, &segment.events.indices().collect(), 0);
-        let sum = &mut self.sum.profile;
-        sum.processes.extend(segment.processes);
-        sum.run = Run { segment: sum.run.segment.take(), ..segment.run };
-        (sum.events, sum.status) = (segment.events, segment.status);
-    }
-
     pub fn into_profile(self) -> Profile {
-        let Segments { first, sum: Sum { mut profile, .. }, .. } = self;
+        let Some(mut sum) = self.sum else { return self.latest.unwrap_or_default() };
+        self.latest.into_iter().for_each(|segment| append(&mut sum, segment));
         // A wait is in each segment that it lasts into, and the last has all of it.
-        let (mut seen, mut waits) = (FxHashSet::default(), take(&mut profile.waits));
+        let (mut seen, waits) = (FxHashSet::default(), &mut sum.profile.waits);
         waits.reverse();
         waits.retain(|wait| seen.insert((wait.thread, wait.start)));
         waits.reverse();
-        profile.waits = waits;
-        first.unwrap_or(profile)
+        sum.profile
     }
 }
 
-fn successor(run: &Run) -> (u64, u64) {
-    (run.clock_start, run.segment_number().wrapping_add(1))
+fn append(sum: &mut Sum, segment: Profile) {
+    sum.profile.append_boundaries(&segment);
+    sum.add(&segment, &segment.events.indices().collect(), 0);
+    let sum = &mut sum.profile;
+    sum.processes.extend(segment.processes);
+    sum.run = Run { segment: sum.run.segment.take(), ..segment.run };
+    (sum.events, sum.status) = (segment.events, segment.status);
 }
