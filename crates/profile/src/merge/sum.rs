@@ -5,6 +5,7 @@ use std::hash::Hash;
 use index_vec::Idx;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::batches::{batches, prefetch};
 use crate::{
     Activity, BranchId, BranchStack, BuildId, CallCount, EventId, FileId, Frame, FrameId, Function,
     FunctionId, IndexVec, Library, LibraryId, LibraryKind, Location, LocationId, NameQuality,
@@ -62,13 +63,13 @@ impl Sum {
         });
 
         let (sum, moved) = (&mut self.profile, |time: u64| offset.saturating_add(time));
-        sum.samples.extend(profile.samples.iter().map(|sample| Sample {
-            time: moved(sample.time),
-            stack: stacks[sample.stack],
-            thread: threads[sample.thread],
-            event: events[sample.event],
-            ..sample
-        }));
+        for mut batch in batches(profile.samples.iter()) {
+            for Sample { time, stack, thread, event, .. } in &mut batch {
+                (*time, *stack) = (moved(*time), stacks[*stack]);
+                (*thread, *event) = (threads[*thread], events[*event]);
+            }
+            sum.samples.extend(batch);
+        }
         sum.calls.extend(profile.calls.iter().map(|call| CallCount {
             time: moved(call.time),
             stack: stacks[call.stack],
@@ -111,14 +112,18 @@ impl Sum {
     ) -> IndexVec<StackId, StackId> {
         let sum = &mut self.profile.stacks;
         let mut ids: IndexVec<StackId, StackId> = (0..Stacks::ROOTS).map(StackId::new).collect();
-        for (_, Stack { parent, frame }) in stacks.iter() {
-            let (parent, frame) = (ids[parent], frames[frame]);
-            let known = match self.is_one_run && sum.id_count() >= MOST_INDEXED {
-                true => self.stacks.find(parent, frame),
-                false => Some(self.stacks.intern(parent, frame)),
-            };
-            let known = known.filter(|id| id.index() < sum.id_count());
-            ids.push(known.unwrap_or_else(|| sum.push(Stack { parent, frame })));
+        for batch in batches(stacks.iter().map(|(_, stack)| stack)) {
+            let parents = Vec::from_iter(batch.iter().flat_map(|it| ids.get(it.parent).copied()));
+            prefetch(parents.iter().map(|&it| (self.stacks.first_child(it), sum.root(it))));
+            for Stack { parent, frame } in batch {
+                let (parent, frame) = (ids[parent], frames[frame]);
+                let known = match self.is_one_run && sum.id_count() >= MOST_INDEXED {
+                    true => self.stacks.find(parent, frame),
+                    false => Some(self.stacks.intern(parent, frame)),
+                };
+                let known = known.filter(|id| id.index() < sum.id_count());
+                ids.push(known.unwrap_or_else(|| sum.push(Stack { parent, frame })));
+            }
         }
         self.stacks.take_new();
         ids

@@ -148,8 +148,12 @@ impl StackInterner {
         StackId::from_raw(id.get())
     }
 
+    pub(crate) fn first_child(&self, parent: StackId) -> Option<(FrameId, NonZeroU32)> {
+        *self.first_children.get(parent.index())?
+    }
+
     pub(crate) fn find(&self, parent: StackId, frame: FrameId) -> Option<StackId> {
-        let (first, id) = (*self.first_children.get(parent.index())?)?;
+        let (first, id) = self.first_child(parent)?;
         let id =
             if first == frame { id } else { *self.other_children.get(&Stack { parent, frame })? };
         Some(StackId::from_raw(id.get()))
