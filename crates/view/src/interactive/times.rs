@@ -22,7 +22,8 @@ impl Measure {
     pub fn first(profile: &Profile, filter: &Filter, is_live: bool) -> Measure {
         let has_run = || {
             let running = Measure::Only(ThreadState::Running).narrow(filter);
-            !Selection::new(&Code::new(profile, Inlining::Shown), &running).stacks().is_empty()
+            let code = Code::new(profile, Inlining::Shown);
+            Selection::new(&code, &running).total().iter().any(|cost| cost.samples > 0)
         };
         if profile.run.off_cpu && !is_live && has_run() {
             Measure::WithoutIdle
