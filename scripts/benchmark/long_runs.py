@@ -12,6 +12,7 @@ STEPS = 4
 PROGRAMS = {
     "Ever-new stacks of 200 frames": "stacks",
     "A JIT that reuses addresses": "code",
+    "A JIT with ever-new addresses": "addresses",
     "Ever-new processes": "processes",
 }
 

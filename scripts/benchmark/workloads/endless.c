@@ -1,4 +1,4 @@
-/* Gives a profiler ever more to remember: endless stacks|code|processes SECONDS */
+/* Gives a profiler ever more to remember: endless stacks|code|addresses|processes SECONDS */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,15 +26,18 @@ __attribute__((noipa)) static void right(int depth) {
 
 static void descend(int depth) { depth ? (random() & 1 ? left : right)(depth - 1) : spin(20000); }
 
-/* Each piece takes the address of an earlier one, under a new name. */
-static void generate(long number) {
+/* Each piece has a new name, and the address of an earlier one unless the page `moves` on. */
+static void generate(long number, int moves) {
     static FILE *map;
-    static char *code;
+    static char *code = (char *)(1L << 40);
     if (!map) {
         char path[64];
         sprintf(path, "/tmp/perf-%d.map", getpid());
         map = fopen(path, "w");
-        code = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    }
+    if (number == 0 || (moves && number % 256 == 0)) {
+        munmap(code, 4096);
+        code = mmap(code + 8192, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     }
     char *piece = code + number % 256 * 16;
     /* push %rbp; mov %rsp,%rbp; 1: dec %rdi; jnz 1b; pop %rbp; ret */
@@ -50,7 +53,9 @@ int main(int count, char **words) {
         if (!strcmp(words[1], "stacks")) {
             descend(100);
         } else if (!strcmp(words[1], "code")) {
-            generate(number);
+            generate(number, 0);
+        } else if (!strcmp(words[1], "addresses")) {
+            generate(number, 1);
         } else if (fork() == 0) {
             spin(100000);
             _exit(0);

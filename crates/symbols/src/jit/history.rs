@@ -1,14 +1,12 @@
 //! Which pieces of code have been at each sampled address, and since when.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use rprof_profile::{FrameId, FunctionId, LibraryId, Location, LocationId, Reuse};
 use rustc_hash::FxHashMap;
 
 use super::JitCode;
 use super::inherited::Inherited;
-use super::listing::Listing;
 use super::runtime::JitFiles;
 use crate::tables::{Named, Scope, Tables};
 
@@ -24,8 +22,8 @@ pub(super) struct History {
     clock_start: u64,
     frames: BTreeMap<Key, Option<Naming>>,
     /// How many pieces have been matched with the frames: of each listing, and of the ancestors'.
-    matched: [usize; 2],
-    matched_inherited: usize,
+    matched: [u64; 2],
+    matched_inherited: u64,
 }
 
 /// The latest name of a frame.
@@ -58,11 +56,13 @@ impl History {
 
     /// Matches new frames with all code, and new code with all frames.
     pub fn update(&mut self, files: &JitFiles, new: &[(FrameId, u64)], tables: &mut Tables) {
-        let new = Vec::from_iter(new.iter().map(|&(frame, address)| (address, frame)));
+        let mut new = Vec::from_iter(new.iter().map(|&(frame, address)| (address, frame)));
+        new.sort_unstable();
         self.frames.extend(new.iter().map(|&key| (key, None)));
         self.match_inherited(files, &new, tables);
-        for (index, listing) in files.listings().into_iter().enumerate() {
-            self.match_own(index, listing, &new, tables);
+        for index in 0..self.matched.len() {
+            let matches = self.new_matches(index, files, &new);
+            self.apply(&matches, Origin::Own(index), tables);
         }
     }
 
@@ -75,10 +75,9 @@ impl History {
             let open = open.filter(|(_, it)| it.is_none_or(|it| it.origin == Origin::Presumed));
             open.map(|(&key, _)| key).collect()
         };
-        let listings = files.listings();
-        let describes_itself = listings.iter().any(|listing| !listing.code().is_empty());
+        let describes_itself = files.code_count() > 0;
         for key in keys {
-            let is_own = || listings.iter().any(|listing| listing.at(key.0).next().is_some());
+            let is_own = || files.listings().iter().any(|it| !it.at(key.0, u64::MAX).is_empty());
             let (code, origin) = match files.inherited_at(key.0) {
                 Some(Inherited::Known(code)) => (Some(code), Origin::Inherited),
                 Some(Inherited::Later(code)) if !describes_itself => (Some(code), Origin::Presumed),
@@ -93,42 +92,48 @@ impl History {
         }
     }
 
-    fn match_own(&mut self, index: usize, listing: &Listing, new: &[Key], tables: &mut Tables) {
-        let (code, origin) = (listing.code(), Origin::Own(index));
-        let matched = std::mem::replace(&mut self.matched[index], code.len());
-        let mut matches: Vec<(Key, usize)> = Vec::new();
+    /// The pieces of a listing that are new to each frame, in order.
+    fn new_matches(&mut self, index: usize, files: &JitFiles, new: &[Key]) -> Vec<(Key, JitCode)> {
+        let listing = files.listings()[index];
+        let matched = std::mem::replace(&mut self.matched[index], listing.count());
+        let mut matches = Vec::new();
         for &key in new {
-            matches.extend(listing.at(key.0).filter(|&it| it < matched).map(|it| (key, it)));
+            matches.extend(listing.at(key.0, files.segment_start).into_iter().map(|it| (key, it)));
         }
-        for (position, JitCode { addresses, .. }) in code.iter().enumerate().skip(matched) {
-            let keys = (addresses.start, FrameId::new(0))..(addresses.end, FrameId::new(0));
-            matches.extend(self.frames.range(keys).map(|(&key, _)| (key, position)));
+        if self.frames.len() > new.len() {
+            for code in listing.later(matched) {
+                let first_at = |address| (address, FrameId::new(0));
+                let keys = first_at(code.addresses.start)..first_at(code.addresses.end);
+                let old = self.frames.range(keys).filter(|(it, _)| new.binary_search(it).is_err());
+                matches.extend(old.map(|(&key, _)| (key, code.clone())));
+            }
         }
-        matches.sort_unstable();
+        matches.sort_unstable_by_key(|(key, code)| (*key, code.serial));
+        matches
+    }
 
+    fn apply(&mut self, matches: &[(Key, JitCode)], origin: Origin, tables: &mut Tables) {
         let clock_start = self.clock_start;
-        let since = |position: usize| {
-            let Range { start, end } = code[position].since;
-            start.saturating_sub(clock_start)..end.saturating_sub(clock_start)
-        };
+        let earliest = |code: &JitCode| code.since.start.saturating_sub(clock_start);
+        let latest = |code: &JitCode| code.since.end.saturating_sub(clock_start);
         // Code that was replaced at once, or before the recording, has no time of its own.
-        let overlap = |&(key, old): &(Key, usize), &(next_key, new): &(Key, usize)| {
-            key == next_key && since(new).start <= since(old).end
+        let overlap = |(key, old): &(Key, JitCode), (next_key, new): &(Key, JitCode)| {
+            key == next_key && earliest(new) <= latest(old)
         };
         let mut functions = FxHashMap::default();
         for pieces in matches.chunk_by(overlap) {
-            let ((key, first), (_, last)) = (pieces[0], pieces[pieces.len() - 1]);
-            let latest = self.frames[&key].filter(|it| it.origin != Origin::Presumed);
-            if latest.is_some_and(|it| ![origin, Origin::Inherited].contains(&it.origin)) {
+            let (&(key, ref first), (_, last)) = (&pieces[0], &pieces[pieces.len() - 1]);
+            let before = self.frames[&key].filter(|it| it.origin != Origin::Presumed);
+            if before.is_some_and(|it| ![origin, Origin::Inherited].contains(&it.origin)) {
                 continue;
             }
             let function = *functions
-                .entry(last)
-                .or_insert_with(|| function(self.library, &code[last], tables));
-            let location = locate(function, &code[last], key.0, tables);
-            let change = since(first).start..since(last).end;
-            let is_reused = latest.is_some_and(|it| it.location != location)
-                || pieces.iter().any(|&(_, it)| code[it].name != code[last].name);
+                .entry(last.serial)
+                .or_insert_with(|| function(self.library, last, tables));
+            let location = locate(function, last, key.0, tables);
+            let change = earliest(first)..latest(last);
+            let is_reused = before.is_some_and(|it| it.location != location)
+                || pieces.iter().any(|(_, it)| it.name != last.name);
             if is_reused && !change.is_empty() {
                 let location = self.unclear(tables);
                 self.rename(key, Naming { location, time: change.start, origin }, tables);

@@ -15,32 +15,25 @@ pub(super) enum Inherited {
 
 impl JitFiles {
     /// Grows whenever [`Self::inherited_at`] may have more to say.
-    pub fn inherited_count(&self) -> usize {
+    pub fn inherited_count(&self) -> u64 {
         let Some((parent, _)) = &self.parent else { return 0 };
         let parent = parent.files();
-        parent.listings().iter().map(|it| it.code().len()).sum::<usize>() + parent.inherited_count()
+        parent.code_count() + parent.inherited_count()
     }
 
     pub fn inherited_at(&self, address: u64) -> Option<Inherited> {
         let (parent, fork) = self.parent.as_ref()?;
         let parent = parent.files();
-        let mut covering = parent.listings().into_iter().map(|listing| {
-            let mut positions = Vec::from_iter(listing.at(address));
-            positions.sort_unstable();
-            Vec::from_iter(positions.into_iter().map(|position| &listing.code()[position]))
-        });
+        let mut covering = parent.listings().into_iter().map(|it| it.at(address, fork.start));
         let pieces = covering.find(|pieces| !pieces.is_empty()).unwrap_or_default();
-        let last_before = pieces.iter().rposition(|code| code.since.end <= fork.start);
         let possible = pieces.iter().rposition(|code| code.since.start <= fork.end);
-        let only = |pieces: &[&JitCode], kind: fn(JitCode) -> Inherited| {
-            let last = *pieces.last()?;
+        let only = |pieces: &[JitCode], kind: fn(JitCode) -> Inherited| {
+            let last = pieces.last()?;
             let is_clear = pieces.iter().all(|code| code.name == last.name);
             Some(if is_clear { kind(last.clone()) } else { Inherited::Unclear })
         };
         match possible {
-            Some(last) => {
-                only(&pieces[last_before.unwrap_or(0).min(last)..=last], Inherited::Known)
-            }
+            Some(last) => only(&pieces[..=last], Inherited::Known),
             None => parent.inherited_at(address).or_else(|| only(&pieces, Inherited::Later)),
         }
     }

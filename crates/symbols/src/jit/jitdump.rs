@@ -7,6 +7,7 @@ use std::sync::Arc;
 use gimli::{EndianSlice, LittleEndian, Reader};
 use rustc_hash::FxHashMap;
 
+use super::listing::Listing;
 use super::{JitCode, Line};
 use crate::elf::until_nul;
 
@@ -40,9 +41,7 @@ pub(super) struct Parser {
     has_clock: bool,
     line_shift: u64,
     /// The lines of code that has yet to be loaded, by its address. Threads interleave their records.
-    lines: FxHashMap<u64, Box<[Line]>>,
-    /// Positions in the list of code, by the runtime's own index.
-    loaded: FxHashMap<u64, usize>,
+    lines: FxHashMap<u64, Arc<[Line]>>,
 }
 
 impl Parser {
@@ -53,21 +52,16 @@ impl Parser {
         mut input: BufReader<impl Read + Seek>,
         (offset, size): (u64, u64),
         period: Range<u64>,
-        code: &mut Vec<JitCode>,
+        listing: &mut Listing,
     ) -> u64 {
         let mut position = offset;
         while let Some(length) = match position {
             0 => self.header(&mut input, size),
-            _ => self.record(&mut input, size.saturating_sub(position), &period, code),
+            _ => self.record(&mut input, size.saturating_sub(position), &period, listing),
         } {
             position += length;
         }
         position - offset
-    }
-
-    /// Follows the code to its new `positions`.
-    pub fn renumber(&mut self, positions: &[Option<usize>]) {
-        self.loaded.retain(|_, position| positions[*position].map(|new| *position = new).is_some());
     }
 
     fn header(&mut self, input: &mut BufReader<impl Read + Seek>, left: u64) -> Option<u64> {
@@ -88,7 +82,7 @@ impl Parser {
         input: &mut BufReader<impl Read + Seek>,
         left: u64,
         period: &Range<u64>,
-        code: &mut Vec<JitCode>,
+        listing: &mut Listing,
     ) -> Option<u64> {
         let mut bytes = [0; RECORD_HEADER_SIZE];
         input.read_exact(&mut bytes).ok()?;
@@ -114,31 +108,28 @@ impl Parser {
         }
         input.seek_relative((rest - body.len()) as i64).ok()?;
         let body = Bytes::new(&body, LittleEndian);
-        match kind {
-            CODE_LOAD => code.extend(self.load(body, since, code.len())),
-            CODE_MOVE => code.extend(self.moved(body, since, code)),
-            DEBUG_INFO => self.lines.extend(self.debug_info(body)),
-            _ => {}
-        }
+        let code = match kind {
+            CODE_LOAD => self.load(body, since),
+            CODE_MOVE => moved(body, since, listing),
+            DEBUG_INFO => {
+                self.lines.extend(self.debug_info(body));
+                None
+            }
+            _ => None,
+        };
+        code.into_iter().for_each(|code| listing.push(code));
         Some(size.into())
     }
 
-    fn load(&mut self, mut body: Bytes, since: Range<u64>, position: usize) -> Option<JitCode> {
-        let [_pid_and_tid, _vma, start, size, index] = words(|| body.read_u64())?;
+    fn load(&mut self, mut body: Bytes, since: Range<u64>) -> Option<JitCode> {
+        let [_pid_and_tid, _vma, start, size, _index] = words(|| body.read_u64())?;
         let addresses = start..start.checked_add(size)?;
         let lines = self.lines.remove(&start).unwrap_or_default();
         let name = String::from_utf8_lossy(until_nul(body.slice())).into();
-        self.loaded.insert(index, position);
-        Some(JitCode { addresses, since, name, lines })
+        Some(JitCode { lines, ..JitCode::new(addresses, since, name) })
     }
 
-    fn moved(&self, mut body: Bytes, since: Range<u64>, code: &[JitCode]) -> Option<JitCode> {
-        let [_pid_and_tid, _vma, _old, start, size, index] = words(|| body.read_u64())?;
-        let original = code.get(*self.loaded.get(&index)?)?.clone();
-        Some(JitCode { addresses: start..start.checked_add(size)?, since, ..original })
-    }
-
-    fn debug_info(&self, mut body: Bytes) -> Option<(u64, Box<[Line]>)> {
+    fn debug_info(&self, mut body: Bytes) -> Option<(u64, Arc<[Line]>)> {
         let [start, count] = words(|| body.read_u64())?;
         let mut lines: Vec<Line> = Vec::new();
         for _ in 0..count {
@@ -155,6 +146,12 @@ impl Parser {
         lines.sort_by_key(|line| line.offset);
         Some((start, lines.into()))
     }
+}
+
+fn moved(mut body: Bytes, since: Range<u64>, listing: &Listing) -> Option<JitCode> {
+    let [_pid_and_tid, _vma, old, start, size, _index] = words(|| body.read_u64())?;
+    let original = listing.at(old, u64::MAX).pop().filter(|it| it.addresses.start == old)?;
+    Some(JitCode { addresses: start..start.checked_add(size)?, since, ..original })
 }
 
 fn words<T: Copy + Default, const N: usize>(

@@ -1,87 +1,176 @@
 //! What one file says of a process's code.
 
 use std::collections::BTreeMap;
+use std::io;
+use std::ops::Range;
 
 use rangemap::RangeSet;
 
 use super::JitCode;
+use super::archive::{Archive, Block};
+
+/// How many pieces stay in memory from one segment to the next, and within one. The latter is more
+/// than ends a segment, so that a runtime that reuses its addresses needs no archive.
+const MOST_KEPT: usize = 1 << 15;
+const MOST_HELD: usize = 1 << 19;
 
 #[derive(Default)]
 pub(super) struct Listing {
-    /// In the order of the file.
-    code: Vec<JitCode>,
+    /// The latest pieces, in the order of the file.
+    held: Vec<JitCode>,
     /// Their positions, by the order of their size and then by start. A search of each order finds
     /// what covers an address, however the pieces overlap.
     by_size: BTreeMap<u32, BTreeMap<(u64, usize), u64>>,
+    /// The earlier ones.
+    archive: Option<Archive>,
+    count: u64,
 }
 
 impl Listing {
-    pub fn code(&self) -> &[JitCode] {
-        &self.code
+    /// How many pieces it has ever had, which is the serial of the next.
+    pub fn count(&self) -> u64 {
+        self.count
     }
 
-    /// `read` only appends.
-    pub fn extend_with<T>(&mut self, read: impl FnOnce(&mut Vec<JitCode>) -> T) -> T {
-        let known = self.code.len();
-        let result = read(&mut self.code);
-        for (position, code) in self.code.iter().enumerate().skip(known) {
-            let (start, end) = (code.addresses.start, code.addresses.end);
-            if let Some(order) = (end - start).checked_ilog2() {
-                self.by_size.entry(order).or_default().insert((start, position), end);
-            }
+    pub fn push(&mut self, code: JitCode) {
+        self.hold(JitCode { serial: self.count, ..code });
+        self.count += 1;
+        if self.held.len().is_multiple_of(MOST_HELD) {
+            self.archive_held();
         }
-        result
     }
 
-    /// Forgets the pieces that later ones had covered wholly by `time`. Returns where each is now.
-    pub fn forget_replaced(&mut self, time: u64) -> Vec<Option<usize>> {
+    fn hold(&mut self, code: JitCode) {
+        let Range { start, end } = code.addresses;
+        if let Some(order) = (end - start).checked_ilog2() {
+            self.by_size.entry(order).or_default().insert((start, self.held.len()), end);
+        }
+        self.held.push(code);
+    }
+
+    /// Forgets the pieces that later ones had covered wholly by `time`, and archives the rest if
+    /// they are many.
+    pub fn shrink(&mut self, time: u64) {
         let mut covered = RangeSet::new();
-        let mut is_kept = |code: &JitCode| {
+        let is_kept = |code: &JitCode| {
             let is_kept = covered.gaps(&code.addresses).next().is_some();
             if is_kept && code.since.end <= time {
                 covered.insert(code.addresses.clone());
             }
             is_kept
         };
-        let old = std::mem::take(self).code;
-        let kept = Vec::from_iter(old.iter().rev().map(&mut is_kept));
-        self.extend_with(|code| {
-            let mut keep = |piece| {
-                code.push(piece);
-                code.len() - 1
-            };
-            let pieces = old.into_iter().zip(kept.into_iter().rev());
-            pieces.map(|(piece, is_kept)| is_kept.then(|| keep(piece))).collect()
-        })
+        self.by_size.clear();
+        let kept = Vec::from_iter(std::mem::take(&mut self.held).into_iter().rev().filter(is_kept));
+        kept.into_iter().rev().for_each(|code| self.hold(code));
+        if self.held.len() > MOST_KEPT {
+            self.archive_held();
+        }
     }
 
-    /// The positions of the pieces that cover `address`, in no order.
-    pub fn at(&self, address: u64) -> impl Iterator<Item = usize> {
-        self.by_size.iter().flat_map(move |(&order, pieces)| {
+    fn archive_held(&mut self) {
+        let mut add = || {
+            let archive = self.archive.take().map_or_else(Archive::new, io::Result::Ok)?;
+            self.archive.insert(archive).add(&self.held)
+        };
+        match add() {
+            Ok(()) => (self.held, self.by_size) = Default::default(),
+            Err(error) => log::debug!("the names of generated code stay in memory: {error}"),
+        }
+    }
+
+    /// The pieces that can have been at `address` from `time` on, in the order of the file.
+    pub fn at(&self, address: u64, time: u64) -> Vec<JitCode> {
+        let positions = self.by_size.iter().flat_map(|(&order, pieces)| {
             let lowest = address.saturating_sub(u64::MAX >> (63 - order));
             let near = pieces.range((lowest, 0)..=(address, usize::MAX));
-            near.filter(move |&(_, &end)| address < end).map(|(&(_, position), _)| position)
-        })
+            near.filter(|&(_, &end)| address < end).map(|(&(_, position), _)| position)
+        });
+        let mut pieces = Vec::from_iter(positions.map(|position| self.held[position].clone()));
+        let latest_before = |pieces: &[JitCode]| {
+            pieces.iter().filter(|it| it.since.end <= time).map(|it| it.serial).max().unwrap_or(0)
+        };
+        let mut first = latest_before(&pieces);
+        for block in self.archive.iter().flat_map(Archive::blocks) {
+            if block.addresses.contains(&address) && block.last_serial >= first {
+                let found = self.read(block, |it, serial| it.contains(&address) && serial >= first);
+                first = first.max(latest_before(&found));
+                pieces.extend(found);
+            }
+        }
+        pieces.retain(|piece| piece.serial >= first);
+        pieces.sort_unstable_by_key(|piece| piece.serial);
+        pieces
+    }
+
+    /// The pieces from the serial `first` on, in no order.
+    pub fn later(&self, first: u64) -> impl Iterator<Item = JitCode> {
+        let blocks = self.archive.iter().flat_map(Archive::blocks);
+        let blocks = blocks.filter(move |block| block.last_serial >= first);
+        let archived = blocks.flat_map(move |block| self.read(block, |_, serial| serial >= first));
+        let held = &self.held[self.held.partition_point(|code| code.serial < first)..];
+        archived.chain(held.iter().cloned())
+    }
+
+    fn read(&self, block: &Block, is_wanted: impl Fn(Range<u64>, u64) -> bool) -> Vec<JitCode> {
+        let read = self.archive.as_ref().expect("it has a block").read(block, is_wanted);
+        let log = |error: &_| log::debug!("some names of generated code are lost: {error}");
+        read.inspect_err(log).unwrap_or_default()
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+
+    fn serials(code: impl IntoIterator<Item = JitCode>) -> Vec<u64> {
+        code.into_iter().map(|piece| piece.serial).collect()
+    }
 
     #[test]
     fn only_code_that_no_later_sample_can_be_in_is_forgotten() {
         let mut listing = Listing::default();
         let pieces = [(0..8, 1), (8..24, 1), (32..40, 1), (0..4, 2), (4..12, 3), (32..40, 9)];
-        listing.extend_with(|code| {
-            code.extend(pieces.map(|(addresses, time)| JitCode {
-                addresses,
-                since: time..time,
-                name: "f".into(),
-                lines: Box::default(),
-            }));
-        });
-        assert_eq!(listing.forget_replaced(5), [None, Some(0), Some(1), Some(2), Some(3), Some(4)]);
-        assert_eq!([2, 20].map(|address| Vec::from_iter(listing.at(address))), [[2], [0]]);
+        for (addresses, time) in pieces {
+            listing.push(JitCode::new(addresses, time..time, "f".into()));
+        }
+        listing.shrink(5);
+        assert_eq!(serials(listing.later(0)), [1, 2, 3, 4, 5]);
+        assert_eq!([2, 20].map(|address| serials(listing.at(address, 5))), [[3], [1]]);
+    }
+
+    #[test]
+    fn ever_new_addresses_leave_memory_and_keep_their_names() {
+        let mut listing = Listing::default();
+        for at in 0..=MOST_KEPT as u64 {
+            listing.push(JitCode::new(16 * at..16 * at + 8, 0..0, format!("f\"{at}").into()));
+        }
+        listing.shrink(1);
+        assert!(listing.held.is_empty());
+        assert_eq!(&*listing.at(16 * 777 + 7, 1)[0].name, "f\"777");
+        assert!(listing.at(16 * 777 + 8, 1).is_empty());
+    }
+
+    proptest! {
+        #[test]
+        fn the_archive_changes_no_answer(
+            pieces in prop::collection::vec((0..300_u64, 0..40_u64, prop::bool::weighted(0.02)), 0..300),
+            (address, time) in (0..340_u64, 0..300_u64),
+        ) {
+            let (mut plain, mut archived) = (Listing::default(), Listing::default());
+            for (since, (start, size, archives)) in (0..).zip(pieces) {
+                let code = JitCode::new(start..start + size, since..since, "f".into());
+                plain.push(code.clone());
+                archived.push(code);
+                if archives {
+                    archived.archive_held();
+                }
+            }
+            prop_assert_eq!(serials(archived.at(address, time)), serials(plain.at(address, time)));
+            let mut later = serials(archived.later(time));
+            later.sort_unstable();
+            prop_assert_eq!(later, serials(plain.later(time)));
+        }
     }
 }

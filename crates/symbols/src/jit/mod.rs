@@ -1,5 +1,6 @@
 //! Names generated code from the files in which its runtime describes it.
 
+mod archive;
 mod history;
 mod inherited;
 mod jitdump;
@@ -16,6 +17,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rprof_profile::{FrameId, LibraryId, NameQuality};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use self::history::History;
 pub use self::runtime::Runtime;
@@ -25,14 +27,22 @@ use crate::tables::Tables;
 /// A piece of generated code.
 #[derive(Clone, Debug)]
 struct JitCode {
+    /// How many came before it in its listing.
+    serial: u64,
     addresses: Range<u64>,
     /// The earliest and the latest that it can have come, in nanoseconds on `CLOCK_MONOTONIC`.
     since: Range<u64>,
-    name: Box<str>,
-    lines: Box<[Line]>,
+    name: Arc<str>,
+    lines: Arc<[Line]>,
 }
 
-#[derive(Clone, Debug)]
+impl JitCode {
+    fn new(addresses: Range<u64>, since: Range<u64>, name: Arc<str>) -> Self {
+        Self { serial: 0, addresses, since, name, lines: Arc::default() }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Line {
     /// From the start of the code.
     offset: u64,
@@ -45,7 +55,7 @@ pub(crate) struct JitNames {
     clock_start: u64,
     history: History,
     /// How much code the runtime had described before.
-    known_code: usize,
+    known_code: u64,
 }
 
 impl JitNames {
@@ -55,12 +65,12 @@ impl JitNames {
     }
 
     pub fn new_code_count(&self) -> usize {
-        self.runtime.code_count() - self.known_code
+        (self.runtime.code_count() - self.known_code) as usize
     }
 
     /// For when no frame from before `time` is left to name.
     pub fn close(self, time: u64) {
-        self.runtime.files().forget_replaced(time);
+        self.runtime.files().end_segment(time);
     }
 
     /// Its perf map is looked at only when frames are named.

@@ -4,6 +4,7 @@ use std::io::{BufRead, Read};
 use std::ops::Range;
 
 use super::JitCode;
+use super::listing::Listing;
 use super::writes::Write;
 
 /// Reading stops for good at a longer line.
@@ -64,7 +65,7 @@ pub(super) fn read(
     mut input: impl BufRead,
     since: impl Fn(u64) -> Range<u64>,
     is_final: bool,
-    code: &mut Vec<JitCode>,
+    listing: &mut Listing,
 ) -> u64 {
     let (mut line, mut length) = (Vec::new(), 0);
     while let Ok(size @ 1..) = input.by_ref().take(MAX_LINE).read_until(b'\n', &mut line) {
@@ -72,7 +73,9 @@ pub(super) fn read(
             break;
         }
         length += size as u64;
-        code.extend(parse(&String::from_utf8_lossy(&line), since(length)));
+        if let Some(code) = parse(&String::from_utf8_lossy(&line), since(length)) {
+            listing.push(code);
+        }
         line.clear();
     }
     length
@@ -86,7 +89,7 @@ fn parse(line: &str, since: Range<u64>) -> Option<JitCode> {
     let (start, rest) = number(line.trim_start_matches('\u{feff}'))?;
     let (size, name) = number(rest)?;
     let name = Some(name.trim()).filter(|name| !name.is_empty())?.into();
-    Some(JitCode { addresses: start..start.checked_add(size)?, since, name, lines: Box::default() })
+    Some(JitCode::new(start..start.checked_add(size)?, since, name))
 }
 
 #[cfg(test)]
@@ -94,9 +97,9 @@ mod tests {
     use super::*;
 
     fn read_text(text: &str, is_final: bool) -> (u64, Vec<String>) {
-        let mut code = Vec::new();
-        let length = read(text.as_bytes(), |_| 0..0, is_final, &mut code);
-        (length, code.iter().map(|it| format!("{:x?} {}", it.addresses, it.name)).collect())
+        let mut listing = Listing::default();
+        let length = read(text.as_bytes(), |_| 0..0, is_final, &mut listing);
+        (length, listing.later(0).map(|it| format!("{:x?} {}", it.addresses, it.name)).collect())
     }
 
     #[test]

@@ -44,6 +44,8 @@ pub(super) struct JitFiles {
     children: Vec<Weak<Mutex<JitFiles>>>,
     /// When they were last read, on `CLOCK_MONOTONIC`.
     last_read: u64,
+    /// When the latest segment ended, on that clock.
+    pub segment_start: u64,
     /// Whether they have been read since the process ended.
     exhausted: bool,
     map: Followed,
@@ -81,6 +83,7 @@ impl Runtime {
             parent: parent.clone(),
             children: Vec::new(),
             last_read: 0,
+            segment_start: 0,
             exhausted: false,
             map: Followed::default(),
             map_times: perf_map::Times::default(),
@@ -97,9 +100,9 @@ impl Runtime {
         Runtime { files, ancestors, _poller: None }
     }
 
-    /// How many pieces of code its files have described so far, less those that were forgotten.
-    pub fn code_count(&self) -> usize {
-        self.files().listings().iter().map(|listing| listing.code().len()).sum()
+    /// How many pieces of code its files have described so far.
+    pub fn code_count(&self) -> u64 {
+        self.files().code_count()
     }
 
     /// A child is locked before its parent.
@@ -118,6 +121,10 @@ impl JitFiles {
         [&self.dump.listing, &self.map.listing]
     }
 
+    pub fn code_count(&self) -> u64 {
+        self.listings().into_iter().map(Listing::count).sum()
+    }
+
     /// Reads what the files have gained, and those of its ancestors. `dumps` are by pid.
     pub fn read(&mut self, dumps: &FxHashMap<u32, PathBuf>, clock_start: u64) {
         if let Some((parent, _)) = &self.parent {
@@ -132,11 +139,12 @@ impl JitFiles {
         }
     }
 
-    /// Forgets the code that had been replaced by `time`, unless a child may still have it.
-    pub fn forget_replaced(&mut self, time: u64) {
-        if self.children.iter().all(|child| child.strong_count() == 0) {
-            self.map.listing.forget_replaced(time);
-            self.parser.renumber(&self.dump.listing.forget_replaced(time));
+    /// No frame from before `time` is left to name, but a child may still have older code.
+    pub fn end_segment(&mut self, time: u64) {
+        self.segment_start = time;
+        let has_children = self.children.iter().any(|child| child.strong_count() > 0);
+        for Followed { listing, .. } in [&mut self.map, &mut self.dump] {
+            listing.shrink(if has_children { 0 } else { time });
         }
     }
 
@@ -168,7 +176,7 @@ impl JitFiles {
             false => {
                 let input = input.take(times.size().saturating_sub(tail.offset));
                 let since = |length| times.of_line_ending_at(tail.offset + length);
-                listing.extend_with(|code| perf_map::read(input, since, self.exhausted, code))
+                perf_map::read(input, since, self.exhausted, listing)
             }
         };
         tail.advance(&file, length);
@@ -183,8 +191,7 @@ impl JitFiles {
         }
         let Followed { tail, listing } = &mut self.dump;
         let (input, unread) = (tail.resume(&file).ok()?, (tail.offset, metadata.len()));
-        let length =
-            listing.extend_with(|code| self.parser.read(input, unread, since..now(), code));
+        let length = self.parser.read(input, unread, since..now(), listing);
         tail.advance(&file, length);
         if self.exhausted && tail.offset < metadata.len() {
             log::debug!("{path:?} has no whole jitdump record at offset {}", tail.offset);
