@@ -75,6 +75,11 @@ pub trait Host {
         true
     }
 
+    /// Whether any of these addresses may still be executable.
+    fn has_code(&mut self, _pid: u32, _addresses: Range<RuntimeAddress>) -> bool {
+        true
+    }
+
     fn thread_name(&mut self, _task: Task) -> Option<String> {
         None
     }

@@ -38,6 +38,11 @@ impl StillMapped {
         let own = PathBuf::from(std::process::id().to_string());
         Self { is_proc_ours: fs::read_link("/proc/self").is_ok_and(|it| it == own), latest: None }
     }
+
+    fn state(&mut self, pid: u32) -> &State {
+        self.latest.take_if(|(latest, _)| *latest != pid);
+        &self.latest.get_or_insert_with(|| (pid, State::of(pid, self.is_proc_ours))).1
+    }
 }
 
 impl State {
@@ -73,26 +78,30 @@ impl Host for StillMapped {
         addresses: Range<RuntimeAddress>,
         path: Option<&Path>,
     ) -> bool {
-        self.latest.take_if(|(latest, _)| *latest != pid);
-        let (_, state) =
-            self.latest.get_or_insert_with(|| (pid, State::of(pid, self.is_proc_ours)));
-        let (State::Running { task, program, executable }, Some(path)) = (&*state, path) else {
+        let state = self.state(pid);
+        let (State::Running { task, program, .. }, Some(path)) = (state, path) else {
             return !matches!(state, State::Gone);
         };
         let Range { start, end } = addresses;
         let is_path = |found: &Path| undeleted(found) == undeleted(path);
-        let list = || {
-            let executable = proc::mappings(*task).into_iter().filter(|it| it.1);
-            executable.map(|(mapping, _)| mapping.addresses()).collect()
-        };
-        // The list is empty if the thread has just exited, which says nothing of the others.
-        let overlaps = |list: &Vec<Range<RuntimeAddress>>| {
-            list.is_empty() || list.iter().any(|it| it.start < end && start < it.end)
-        };
         is_path(program)
             || fs::read_link(format!("/proc/{}/map_files/{start:x}-{end:x}", task.tid))
                 .is_ok_and(|found| is_path(&found))
             // It may have been split, renamed or moved. Other code would have been reported.
-            || overlaps(executable.get_or_init(list))
+            || self.has_code(pid, addresses)
+    }
+
+    fn has_code(&mut self, pid: u32, addresses: Range<RuntimeAddress>) -> bool {
+        let state = self.state(pid);
+        let State::Running { task, executable, .. } = state else {
+            return !matches!(state, State::Gone);
+        };
+        let list = executable.get_or_init(|| {
+            let executable = proc::mappings(*task).into_iter().filter(|it| it.1);
+            executable.map(|(mapping, _)| mapping.addresses()).collect()
+        });
+        let next = list.get(list.partition_point(|it| it.end <= addresses.start));
+        // The list is empty if the thread has just exited, which says nothing of the others.
+        list.is_empty() || next.is_some_and(|it| it.start < addresses.end)
     }
 }

@@ -154,7 +154,9 @@ impl AddressSpaces {
         if is_new {
             process.regions.insert(region);
         }
-        process.unmapped.retain(|it| it.end <= region.start || region.end <= it.start);
+        let first = process.unmapped.partition_point(|it| it.end <= region.start);
+        let overlapped = process.unmapped[first..].partition_point(|it| it.start < region.end);
+        process.unmapped.drain(first..first + overlapped);
         self.libraries.note_use(region.library);
         let (mapping, binary) = (mapping.clone(), self.libraries.file_of(region.library));
         let binary = binary.map(|(binary, _)| binary.clone());

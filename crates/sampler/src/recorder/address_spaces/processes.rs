@@ -20,8 +20,10 @@ pub struct Process {
     pub generated: Option<LibraryIndex>,
     /// That of an ancestor, which its regions refer to until it has its own.
     pub inherited: Option<LibraryIndex>,
-    /// The regions that the latest sweep found gone. The next removes them.
+    /// The regions that the latest sweep found gone, in order. The next removes them.
     pub unmapped: Vec<Region>,
+    /// How many it had left when those of generated code were last swept.
+    pub swept_regions: usize,
     /// How many libraries had been closed when its own were last known to be open.
     pub closed_count: u64,
     /// Some of its mappings were never reported, so the host has to be asked.

@@ -64,10 +64,15 @@ impl Regions {
         overlapped.map(move |&it| Region { start: it.start.max(start), end: it.end.min(end), ..it })
     }
 
-    pub fn remove(&mut self, region: Region) {
-        let index = self.regions.partition_point(|it| it.start < region.start);
-        if self.regions.get(index) == Some(&region) {
-            self.regions.remove(index);
+    pub fn count(&self) -> usize {
+        self.regions.len()
+    }
+
+    /// `gone` are sorted. One that has been cut or replaced since stays.
+    pub fn remove(&mut self, gone: &[Region]) {
+        if !gone.is_empty() {
+            let find = |region: &Region| gone.binary_search_by_key(&region.start, |it| it.start);
+            self.regions.retain(|region| !find(region).is_ok_and(|index| gone[index] == *region));
             self.generation = new_generation();
         }
     }

@@ -1,5 +1,6 @@
 //! Closes the files that no process uses, which would otherwise keep their disk space and their
-//! mounts. The kernel does not report munmap, so the host is asked what is still mapped.
+//! mounts, and forgets the memory that a JIT compiler has given back. The kernel does not report
+//! munmap, so the host is asked what is still mapped.
 
 use std::mem::take;
 
@@ -12,6 +13,9 @@ use crate::recorder::host::Host;
 /// The least time between two sweeps, in nanoseconds. A file is closed by the second that finds it
 /// unused, so a compiler that a build runs again and again stays open.
 const INTERVAL: u64 = 450_000_000;
+
+/// Generated code is swept once a process has this many regions more than twice those that were left.
+const MANY_REGIONS: usize = 1024;
 
 #[derive(Default)]
 pub struct UnusedFiles {
@@ -44,9 +48,18 @@ impl UnusedFiles {
 
         let (mut used, mut awaited) = (FxHashSet::default(), FxHashSet::default());
         for (pid, process) in processes.by_pid() {
-            take(&mut process.unmapped).into_iter().for_each(|it| process.regions.remove(it));
+            process.regions.remove(&take(&mut process.unmapped));
+            let has_many = process.regions.count() > 2 * process.swept_regions + MANY_REGIONS;
             // One process that has a library is enough.
             for region in process.regions.iter().filter(|it| libraries.is_open(it.library)) {
+                if has_many
+                    && Some(region.library) == process.generated
+                    && !host.has_code(pid, region.addresses())
+                {
+                    process.unmapped.push(region);
+                    awaited.insert(region.library);
+                    continue;
+                }
                 if used.contains(&region.library) {
                     continue;
                 }
@@ -57,6 +70,9 @@ impl UnusedFiles {
                 } else if libraries.is_in_root_of(region.library, pid) {
                     used.insert(region.library);
                 }
+            }
+            if has_many {
+                process.swept_regions = process.regions.count() - process.unmapped.len();
             }
         }
         libraries.close_unused(|index| used.contains(&index), |index| awaited.contains(&index));

@@ -13,6 +13,8 @@ use super::*;
 
 const EXECUTABLE: &str = "/proc/self/exe";
 const SECOND: u64 = 1_000_000_000;
+/// No other generated code is still mapped.
+const LIVE_CODE: RuntimeAddress = RuntimeAddress(0x70_0000);
 
 /// A machine on which every file is this test's executable.
 #[derive(Clone, Default)]
@@ -61,7 +63,10 @@ impl Files {
 }
 
 impl Host for Files {
-    fn open(&mut self, _: Task, _: &Mapping) -> Backing {
+    fn open(&mut self, _: Task, mapping: &Mapping) -> Backing {
+        if mapping.is_anonymous() {
+            return Backing::Generated;
+        }
         let binary = Arc::new(Binary::from_file(&File::open(EXECUTABLE).unwrap()).unwrap());
         self.state().opened.push(Arc::downgrade(&binary));
         Backing::Binary(binary)
@@ -82,6 +87,10 @@ impl Host for Files {
     fn is_mapped(&mut self, _: u32, _: Range<RuntimeAddress>, _: Option<&Path>) -> bool {
         !self.state().is_unmapped
     }
+
+    fn has_code(&mut self, _: u32, addresses: Range<RuntimeAddress>) -> bool {
+        addresses.contains(&LIVE_CODE)
+    }
 }
 
 fn with_files() -> (Files, Recorder, Symbolizer) {
@@ -100,6 +109,21 @@ fn a_file_that_was_unmapped_stays_open_until_its_samples_are_read() {
     }
     files.flush(&mut recorder, &mut symbolizer);
     assert!(!files.is_open());
+}
+
+#[test]
+fn the_regions_that_a_jit_has_given_back_are_forgotten() {
+    let (mut files, mut recorder, mut symbolizer) = with_files();
+    for round in 0..3 {
+        for piece in 1..=2000 {
+            let start = (round * 2000 + piece) << 20;
+            files.observe(&mut recorder, 0, PARENT, Payload::Mmap(mapping("//anon", start)));
+        }
+        files.flush(&mut recorder, &mut symbolizer);
+        files.flush(&mut recorder, &mut symbolizer);
+        let regions = recorder.regions(PARENT.pid).unwrap();
+        assert!(regions.iter().map(|it| it.start).eq([LIVE_CODE]));
+    }
 }
 
 #[test]
