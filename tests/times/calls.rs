@@ -41,6 +41,10 @@ fn no_way_out_of_a_function_gives_a_wrong_time() {
             ("recurses", [60, 0]),
             ("forwards", [20, 0]),
             ("dispatches", [20, 0]),
+            ("rethrows", [10, 10]),
+            ("abandons", [10, 10]),
+            ("contains", [20, 0]),
+            ("absorbs", [20, 0]),
         ] {
             check(&scratch, &rprof, ("calls", function), expected);
         }

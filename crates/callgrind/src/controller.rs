@@ -11,6 +11,7 @@ use rprof_sampler::live::{self, Controller, Diagnostic, describe};
 use rprof_sampler::{Callchain, Hit, HitMeaning, Hooks, NewMapping, RawSample, Regions, Task};
 
 use crate::messages;
+use crate::rules::Role;
 use crate::triggers::{self, Discovery, Triggers};
 
 /// Moving a breakpoint interrupts every thread. Beyond the first few, return addresses get theirs
@@ -150,7 +151,16 @@ impl Hooks for TriggerController {
     }
 
     fn hit(&mut self, hit: &Hit) -> HitMeaning {
-        self.triggers.hit(hit)
+        let mut meaning = self.triggers.hit(hit);
+        if let Some(probes) = &self.probes
+            && self.triggers.rules().has(Role::TimeCalls)
+            && !(meaning.counts || meaning.returns || meaning.is_sole_return)
+        {
+            let mut exits = self.triggers.non_local_exits(hit.chain.regions).into_iter();
+            let later = |time: u64, exit| Some(time.max(probes.since(hit.task.pid, exit)?));
+            meaning.exits_probed_since = exits.try_fold(0, later);
+        }
+        meaning
     }
 
     fn take_boundaries(&mut self) -> Vec<(Scope, Action)> {

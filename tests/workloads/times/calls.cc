@@ -42,11 +42,50 @@ KEEP void call(void (*function)(int), int round) { function(round); BARRIER(); }
 KEEP void raises(int round) { throws(round); }
 KEEP void serve(int rounds) {
     void (*volatile handlers[])(int) = {raises, raises, bystander};
-    static volatile int served;
     for (int round = 0; round < rounds; round++) try {
         handlers[round % 3](round % 3);
-        served++;
     } catch (int) {}
+}
+
+// The handler ends at the call's return address.
+void (*volatile thrower)(int) = throws, (*volatile jumper)(int) = jumps;
+KEEP void rethrows(int round) { thrower(round); }
+KEEP void swallow(int round) {
+    try {
+        rethrows(round);
+    } catch (int) {}
+    BARRIER();
+}
+
+// So does a branch around the call, once the call has been left.
+KEEP void abandons(int round) { jumper(round); }
+KEEP void nothing() { BARRIER(); }
+KEEP void skip(int round) {
+    if (__builtin_expect(round >= 0, 1)) abandons(round);
+    nothing();
+    BARRIER();
+}
+KEEP void retry(int round) {
+    static volatile int argument;
+    argument = round;
+    if (setjmp(place)) argument = -1;
+    skip(argument);
+}
+
+// What goes on inside of a call takes nothing from its time.
+KEEP void contain(int round) {
+    if (!setjmp(place)) jumps(round | 1);
+    WORK(LENGTH);
+}
+KEEP void absorb(int round) { swallow(round | 1); WORK(LENGTH); }
+void (*volatile callees[])(int) = {contain, absorb};
+KEEP void contains(int round) { callees[0](round); }
+KEEP void absorbs(int round) { callees[1](round); }
+KEEP void call_contains(int round) { contains(round); BARRIER(); }
+KEEP void call_absorbs(int round) {
+    if (__builtin_expect(round >= 0, 1)) absorbs(round);
+    nothing();
+    BARRIER();
 }
 
 KEEP void parse() { WORK(100000); }
@@ -74,6 +113,10 @@ int main(int, char **words) {
             if (name == "dispatches") dispatches(round);
             if (name == "escapes") call(round % 4 == 2 ? bystander : escapes, round);
             if (name == "raises") serve(3);
+            if (name == "rethrows") swallow(round);
+            if (name == "abandons") retry(round);
+            if (name == "contains") call_contains(round);
+            if (name == "absorbs") call_absorbs(round);
             if (name == "request") request(round);
             total += (now() - began) * (name == "recurses" ? 3 : 1);
             if (name == "request" && round == 7) std::printf("slow %f,%f\n", began / 1e9, now() / 1e9);

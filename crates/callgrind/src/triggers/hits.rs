@@ -29,8 +29,8 @@ impl Triggers {
         let site = self.site_index.site(hit.chain.regions, RuntimeAddress(registers.ip()));
         let site = site.unwrap_or(Site { is_shared: true, ..Site::default() });
         let has_looped = std::mem::replace(&mut self.thread(task).is_looping, site.loops);
-        let entered = site.enters.filter(|_| !has_looped && !self.is_paused(task.pid));
-        let counts = entered.is_some_and(|function| self.enter(function, hit));
+        let entered = site.enters.filter(|_| !has_looped);
+        let counts = entered.is_some_and(|it| !self.is_paused(task.pid) && self.enter(it, hit));
         if let Some(request) = site.request {
             self.obey(request, hit);
         }
@@ -49,6 +49,9 @@ impl Triggers {
             is_timed: entered.is_some_and(|it| it.roles.contains(&Role::TimeCalls)),
             restores_registers: entered.is_some_and(|it| !it.is_go),
             returns: site.returns,
+            is_sole_return: site.is_sole_return,
+            may_leave_calls: site.may_leave_calls,
+            exits_probed_since: None,
         }
     }
 

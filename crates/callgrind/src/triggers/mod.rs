@@ -3,6 +3,7 @@
 
 mod call_ends;
 mod hits;
+mod probe_group;
 mod samples;
 mod scan;
 mod site_index;
@@ -21,7 +22,7 @@ use rprof_sampler::{Callchain, NewMapping, Regions, Task};
 use rustc_hash::{FxHashMap, FxHashSet};
 use scan::SiteScan;
 pub use scan::scan;
-use site_index::{ProbeGroup, ProbeSiteIndex};
+use site_index::ProbeSiteIndex;
 
 use crate::rules::{Role, Rules};
 
@@ -150,8 +151,10 @@ impl Triggers {
             shared.amend(&mut groups, &self.rules);
         }
         groups.retain(|group| !group.probes.is_empty());
+        self.add_non_local_exits(&mut groups, regions);
         groups.sort_by_key(|group| group.purpose);
-        groups.into_iter().map(ProbeGroup::into_request).collect()
+        let has_all_matched = self.unmatched().next().is_none();
+        groups.into_iter().map(|group| group.into_request(has_all_matched)).collect()
     }
 
     pub fn is_left_out(&self, pid: u32) -> bool {
@@ -185,6 +188,8 @@ impl Triggers {
         }
         if self.site_index.has_probes(region) {
             self.discoveries.push(Discovery::Probeable { task, library: path(), is_new });
+        } else if self.site_index.has_exits(region) {
+            self.discoveries.push(Discovery::ProbesChanged { pid: task.pid });
         }
     }
 

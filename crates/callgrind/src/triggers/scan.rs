@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rprof_address::{LinkAddress, PAGE};
 use rprof_sampler::NewMapping;
-use rprof_symbols::sites::{self, FunctionSites, RequestSite};
+use rprof_symbols::sites::{self, FunctionSites, NonLocalExits, RequestSite};
 use rprof_symbols::{Binary, DebugFileLocator};
 use rprof_unwind::Image;
 
@@ -20,6 +20,8 @@ pub struct SiteScan {
     /// The return address of each direct call of a toggled function, and its name.
     pub toggled_calls: Vec<(LinkAddress, String)>,
     pub requests: Vec<RequestSite>,
+    /// Only if calls are timed.
+    pub exits: NonLocalExits,
     /// It has the references to the functions, and the texts of the requests.
     pub binary: Option<Arc<Binary>>,
 }
@@ -41,6 +43,9 @@ pub fn scan(new: &NewMapping, rules: &Rules) -> SiteScan {
         let is_toggle = |&rule: &usize| rules.functions[rule].0 == Role::ToggleCollect;
         let toggled = scan.functions.iter().filter(|it| it.patterns.iter().any(is_toggle));
         scan.toggled_calls = sites::find_calls(binary, code, toggled, &toggles);
+    }
+    if rules.has(Role::TimeCalls) {
+        scan.exits = sites::find_non_local_exits(binary);
     }
     if rules.client_requests {
         scan.requests = sites::find_requests(binary, code);

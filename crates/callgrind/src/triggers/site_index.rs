@@ -5,69 +5,22 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rprof_address::{LinkAddress, LoadBias, RuntimeAddress};
-use rprof_sampler::live::probes::{Probe, ProbeRequest};
+use rprof_sampler::live::probes::Probe;
 use rprof_sampler::{Callchain, Region, Regions};
 use rprof_symbols::Binary;
-use rprof_symbols::sites::{FunctionSites, Request, RequestSite, constant_text, find_references};
+use rprof_symbols::sites::{
+    BEGIN_CATCH, FunctionSites, NonLocalExits, Request, RequestSite, constant_text,
+    find_references, find_sole_returns,
+};
 use rprof_unwind::Image;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::probe_group::{ProbeGroup, Purpose, probe_at_call_end};
 use super::scan::SiteScan;
 use crate::rules::{Role, Rules};
 
-/// Instructions to probe, all or none.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ProbeGroup<Address = RuntimeAddress> {
-    /// What the user knows them as.
-    pub name: String,
-    pub purpose: Purpose,
-    /// Whether it serves only dumps and zeroing.
-    pub only_ends_parts: bool,
-    pub probes: Vec<Probe<Address>>,
-}
-
-/// In the order in which groups get the debug registers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Purpose {
-    /// The entry of a function that dumps, zeroes or is counted, or a macro.
-    Trigger,
-    /// The entry of a toggled function that can leave the stack by a tail call.
-    Toggle,
-    OwnReturn,
-    /// The return address of a call that was seen in progress.
-    SeenCallSite,
-    DirectCallSite,
-    /// A `ret` of the target of a tail call.
-    CalleeReturn,
-}
-
-impl Purpose {
-    /// Whether other calls may pass the instruction too, so that its probe may have to go again.
-    pub fn is_shared(self) -> bool {
-        matches!(self, Purpose::SeenCallSite | Purpose::CalleeReturn)
-    }
-}
-
-impl ProbeGroup {
-    pub fn into_request(self) -> ProbeRequest {
-        let ProbeGroup { name, purpose, probes, .. } = self;
-        ProbeRequest {
-            name,
-            is_essential: purpose <= Purpose::Toggle,
-            is_tentative: purpose.is_shared(),
-            probes,
-        }
-    }
-}
-
 /// A function with more `ret`s than this may find no debug registers for them.
 const MOST_RETURNS: usize = 2;
-
-pub fn probe_at_call_end<A>(address: A, rules: &Rules) -> Probe<A> {
-    // The end of a call that is only timed can wait to be read.
-    let wakes = rules.has(Role::DumpAfter) || rules.has(Role::ToggleCollect);
-    Probe { address, needs_stack: false, wakes, holds: false }
-}
 
 fn probe(address: LinkAddress, needs_stack: bool) -> Probe<LinkAddress> {
     Probe { address, needs_stack, wakes: needs_stack, holds: false }
@@ -81,6 +34,7 @@ pub struct Function {
     /// Whether its calls are followed from their beginning to their end.
     pub is_followed: bool,
     pub jumps_away: bool,
+    pub has_unknown_returns: bool,
     /// Whether a probe at a `ret` has ended one of its calls.
     pub has_seen_return: bool,
     /// Go's calling convention has no callee-saved registers.
@@ -97,6 +51,10 @@ pub struct Site {
     /// See [`Purpose::is_shared`].
     pub is_shared: bool,
     pub request: Option<Request>,
+    /// It is a return address that nothing but the return from a timed function leads to.
+    pub is_sole_return: bool,
+    /// It begins a panic or a `longjmp`, which may leave any call of the thread.
+    pub may_leave_calls: bool,
 }
 
 #[derive(Default)]
@@ -106,6 +64,7 @@ struct LibrarySites {
     code: Vec<(Range<LinkAddress>, usize)>,
     toggled_calls: FxHashMap<LinkAddress, usize>,
     probe_groups: Vec<ProbeGroup<LinkAddress>>,
+    exits: NonLocalExits,
     binary: Option<Arc<Binary>>,
 }
 
@@ -123,8 +82,12 @@ pub struct ProbeSiteIndex {
 
 impl ProbeSiteIndex {
     pub fn add(&mut self, region: Region, scan: SiteScan, rules: &Rules) {
-        let SiteScan { mut functions, toggled_calls, requests, binary, .. } = scan;
-        if functions.is_empty() && toggled_calls.is_empty() && requests.is_empty() {
+        let SiteScan { mut functions, toggled_calls, requests, exits, binary, .. } = scan;
+        if functions.is_empty()
+            && toggled_calls.is_empty()
+            && requests.is_empty()
+            && exits.is_empty()
+        {
             return;
         }
         let roles_of = |sites: &FunctionSites| {
@@ -141,6 +104,17 @@ impl ProbeSiteIndex {
             find_references(binary, functions.iter_mut().filter(needs_callers).collect());
         }
         let mut library = self.libraries.remove(&region.library.0).unwrap_or_default();
+        if let Some(binary) = &binary {
+            let timed = functions.iter().filter(|it| roles_of(it).contains(&Role::TimeCalls));
+            let call_sites = Vec::from_iter(timed.flat_map(|it| &it.call_sites).copied());
+            for address in find_sole_returns(binary, &call_sites) {
+                library.sites.entry(LinkAddress(address)).or_default().is_sole_return = true;
+            }
+        }
+        for &(name, address) in &exits.defined {
+            library.sites.entry(address).or_default().may_leave_calls = name != BEGIN_CATCH;
+        }
+        library.exits = exits;
         let is_go = binary.as_ref().is_some_and(|it| it.named_section(".go.buildinfo").is_some());
         for sites in functions {
             let index = self.function(&sites.name);
@@ -170,10 +144,11 @@ impl ProbeSiteIndex {
 
     /// Forgets the probes that serve only dumps and zeroing.
     pub fn stop_ending_parts(&mut self) {
-        for LibrarySites { sites, probe_groups, .. } in self.libraries.values_mut() {
+        for LibrarySites { sites, probe_groups, exits, .. } in self.libraries.values_mut() {
             probe_groups.retain(|group| !group.only_ends_parts);
             let probes = probe_groups.iter().flat_map(|group| &group.probes);
-            let kept: FxHashSet<LinkAddress> = probes.map(|probe| probe.address).collect();
+            let exits = exits.defined.iter().map(|&(_, address)| address);
+            let kept = FxHashSet::from_iter(probes.map(|probe| probe.address).chain(exits));
             sites.retain(|address, _| kept.contains(address));
         }
     }
@@ -209,6 +184,24 @@ impl ProbeSiteIndex {
         }
         probe_groups.sort_by_key(|(index, _)| *index);
         probe_groups.into_iter().map(|(_, group)| group).collect()
+    }
+
+    /// The entries of the functions by which a process may leave a call without a return.
+    pub fn non_local_exits(&self, regions: &Regions) -> BTreeSet<RuntimeAddress> {
+        let with_exits = |it: Region| Some((it, &self.libraries.get(&it.library.0)?.exits));
+        let libraries = Vec::from_iter(regions.iter().filter_map(with_exits));
+        let is_used = |name| libraries.iter().any(|(_, exits)| exits.used.contains(name));
+        let mut entries = BTreeSet::new();
+        for (region, exits) in &libraries {
+            let used = exits.defined.iter().filter(|(name, _)| is_used(name));
+            let addresses = used.map(|&(_, address)| region.bias.runtime(address));
+            entries.extend(addresses.filter(|it| region.addresses().contains(it)));
+        }
+        entries
+    }
+
+    pub fn has_exits(&self, region: Region) -> bool {
+        self.libraries.get(&region.library.0).is_some_and(|it| !it.exits.is_empty())
     }
 
     fn locate(
@@ -284,6 +277,7 @@ impl LibrarySites {
         let is_followed = needs_entry_probe || dumps_after || is_timed;
         function.is_followed |= is_followed;
         function.jumps_away |= sites.jumps_away;
+        function.has_unknown_returns |= sites.has_unknown_returns;
         let only_ends_parts = !needs_entry_probe && !roles.iter().any(|role| role.counts());
         let mut request = |purpose, probes| {
             let name = name.clone();
@@ -320,11 +314,16 @@ impl LibrarySites {
             }
             request(Purpose::CalleeReturn, tail_returns.into_iter().map(at_end).collect());
         }
-        // Where a `ret` has timed the call already, these only cost time, and are withdrawn.
-        let purpose = if dumps_after { Purpose::DirectCallSite } else { Purpose::SeenCallSite };
-        for address in call_sites.into_iter().filter(|_| dumps_after || is_timed) {
-            self.sites.entry(address).or_default().is_shared |= purpose.is_shared();
-            request(purpose, vec![at_end(address)]);
+        for address in call_sites {
+            // Where a `ret` has timed the call already, this only costs time, and is withdrawn.
+            if is_timed {
+                self.sites.entry(address).or_default().is_shared = true;
+                request(Purpose::SeenCallSite, vec![at_end(address)]);
+            }
+            if dumps_after {
+                self.sites.entry(address).or_default();
+                request(Purpose::DirectCallSite, vec![at_end(address)]);
+            }
         }
     }
 

@@ -85,10 +85,16 @@ pub struct Hit<'a> {
 pub struct HitMeaning {
     /// It is at the entry of a call to count.
     pub counts: bool,
-    /// That call is to be timed too.
+    /// It is at the entry of a function whose calls are timed, if they count.
     pub is_timed: bool,
     /// It restores the callee-saved registers before it returns.
     pub restores_registers: bool,
     /// It is at a `ret`.
     pub returns: bool,
+    /// It is at a return address that nothing but a return leads to.
+    pub is_sole_return: bool,
+    /// The thread begins a panic or a `longjmp`.
+    pub may_leave_calls: bool,
+    /// Since when the process has had a probe at each way to leave a call without a return.
+    pub exits_probed_since: Option<u64>,
 }

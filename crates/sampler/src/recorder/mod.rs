@@ -143,14 +143,14 @@ impl<H: Hooks> Recorder<H> {
                 self.spaces.processes.named(task, name, exec, host);
                 if exec {
                     self.lifetimes.executed(task.pid);
-                    self.timer.forget_thread(task.tid);
+                    self.timer.forget_thread(task);
                     self.hooks.executed(task);
                     self.number_new_thread(task, host);
                 }
             }
             Payload::Exit => {
                 self.waits.forget(task);
-                self.timer.forget_thread(task.tid);
+                self.timer.forget_thread(task);
                 let is_last_thread = self.spaces.exited(task);
                 if is_last_thread {
                     self.process_ended(task.pid, time);
@@ -194,15 +194,14 @@ impl<H: Hooks> Recorder<H> {
             self.calls.count(time, thread, stack);
             self.parts.note_cost();
             if meaning.is_timed {
-                self.timer.begin(
-                    task.tid,
-                    time,
-                    (user, meaning.restores_registers),
-                    (thread, stack),
-                );
+                self.timer.begin(task, time, (user, meaning.restores_registers), (thread, stack));
             }
+        } else if meaning.is_timed {
+            self.timer.skip(task, user.registers.sp());
         }
-        self.timer.end(task.tid, [self.since_start(since), time], user, meaning.returns);
+        let exits_probed_since = meaning.exits_probed_since.map(|it| self.since_start(it));
+        let meaning = HitMeaning { exits_probed_since, ..meaning };
+        self.timer.end(task, [self.since_start(since), time], user, meaning);
     }
 
     fn since_start(&self, time: u64) -> u64 {

@@ -34,6 +34,8 @@ pub struct FunctionSites {
     pub jumps_away: bool,
     /// Those of the functions that it ends by jumping to, as far as the binary tells.
     pub tail_returns: BTreeSet<u64>,
+    /// Whether it does not tell of all.
+    pub has_unknown_returns: bool,
     /// The return addresses of some of its direct calls.
     pub call_sites: BTreeSet<u64>,
     /// Whether it is known that no jump, no pointer and no other library leads to it.
@@ -175,14 +177,20 @@ fn find_exits(function: &mut FunctionSites, binary: &Binary, tables: &[SymbolTab
                     function.loops.insert(instruction.ip(), otherwise);
                 }
                 Mnemonic::Jmp if target == 0 => {
-                    function.jumps_away |= !is_switch(&previous, &instruction, binary, &pieces);
+                    let leaves = !is_switch(&previous, &instruction, binary, &pieces);
+                    function.jumps_away |= leaves;
+                    function.has_unknown_returns |= leaves;
                 }
                 _ if target == 0 || pieces.iter().any(|piece| piece.contains(&target)) => {}
-                _ if pieces.len() >= function.code.len() + MOST_TAIL_CALLS => {}
+                _ if pieces.len() >= function.code.len() + MOST_TAIL_CALLS => {
+                    function.has_unknown_returns = true
+                }
                 _ => {
                     function.jumps_away = true;
                     let callee = tables.iter().find_map(|table| table.find(target));
-                    pieces.extend(callee.filter(|it| it.has_size).map(|it| it.addresses));
+                    let callee = callee.filter(|it| it.has_size);
+                    function.has_unknown_returns |= callee.is_none();
+                    pieces.extend(callee.map(|it| it.addresses));
                 }
             }
             previous = instruction;

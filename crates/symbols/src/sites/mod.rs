@@ -4,6 +4,7 @@
 mod calls;
 mod functions;
 mod futex;
+mod non_local_exits;
 mod references;
 mod requests;
 
@@ -13,7 +14,8 @@ use rprof_unwind::Image;
 pub use calls::find_calls;
 pub use functions::{FunctionSites, find_functions, find_symbol};
 pub use futex::find_futex_wakes;
-pub use references::find_references;
+pub use non_local_exits::{BEGIN_CATCH, NonLocalExits, find_non_local_exits};
+pub use references::{find_references, find_sole_returns};
 pub use requests::{Operand, Request, RequestSite, constant_text, find_requests};
 
 use crate::Binary;

@@ -127,7 +127,7 @@ impl Probes {
     }
 
     /// Since when a process has had its breakpoint at an address.
-    pub(super) fn since(&self, pid: u32, address: RuntimeAddress) -> Option<u64> {
+    pub fn since(&self, pid: u32, address: RuntimeAddress) -> Option<u64> {
         let breakpoints = &self.processes.get(&pid)?.breakpoints;
         breakpoints.iter().find(|it| it.probe.address == address).map(|it| it.since)
     }
@@ -224,6 +224,10 @@ impl Probes {
         requests: &[ProbeRequest],
         rings: &Rings,
     ) -> Option<Vec<(Refusal, String)>> {
+        let has_probes = |it: &Process| !it.breakpoints.is_empty() || !it.links.is_empty();
+        if requests.is_empty() && !self.processes.get(&pid).is_some_and(has_probes) {
+            return Some(Vec::new());
+        }
         let task = proc::threads(pid).into_iter().find(|&task| proc::is_running(task))?;
         // The kernel does not report what is unmapped.
         let mappings = proc::mappings(task).into_iter().filter_map(|(it, code)| code.then_some(it));
@@ -238,7 +242,9 @@ impl Probes {
         let unmet = |request: &ProbeRequest| {
             let is_unmet = |&probe: &Probe| {
                 mapping_of(&probe).is_some_and(|mapping| !process.links.has(probe, mapping))
-                    && seen.insert(probe.address)
+                    // A tentative request may go without, so another cannot count on its probes.
+                    && !seen.contains(&probe.address)
+                    && (request.is_tentative || seen.insert(probe.address))
             };
             ProbeRequest {
                 probes: request.probes.iter().copied().filter(is_unmet).collect(),
@@ -311,7 +317,11 @@ impl Probes {
         }
         let essential = requests.iter().filter(|request| request.is_essential);
         let is_short = essential.map(|request| request.probes.len()).sum::<usize>() >= REGISTERS;
-        if is_short && self.uprobes(rings).is_none() {
+        let outranks =
+            |count| assign_registers(requests, count).0.iter().any(|it| it.outranks_loader);
+        if is_short && self.uprobes(rings).is_none()
+            || outranks(REGISTERS) && !outranks(REGISTERS - 1)
+        {
             self.exec_stop.as_mut().expect("it takes a register").set_loader(None);
             return REGISTERS;
         }
@@ -356,14 +366,17 @@ impl Probes {
     }
 }
 
-/// The requests that get registers, and the rest.
+/// The requests that get registers, and the rest. Probes at one address share a register.
 fn assign_registers(
     requests: &[ProbeRequest],
-    mut registers: usize,
+    registers: usize,
 ) -> (Vec<&ProbeRequest>, Vec<&ProbeRequest>) {
+    let mut taken = Vec::new();
     requests.iter().partition(|request| {
-        let left = registers.checked_sub(request.probes.len());
-        registers = left.unwrap_or(registers);
-        left.is_some()
+        let addresses = request.probes.iter().map(|probe| probe.address);
+        let new = Vec::from_iter(addresses.filter(|it| !taken.contains(it)));
+        let fits = taken.len() + new.len() <= registers;
+        taken.extend(new.into_iter().filter(|_| fits));
+        fits
     })
 }

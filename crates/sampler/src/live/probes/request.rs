@@ -12,6 +12,8 @@ pub struct ProbeRequest {
     /// Whether it may be withdrawn soon, or its addresses may not be those of instructions. A uprobe
     /// changes the code and is slow to remove, so such a request gets only debug registers.
     pub is_tentative: bool,
+    /// Whether it may take the debug register that holds a launched program at each new library.
+    pub outranks_loader: bool,
     pub probes: Vec<Probe>,
 }
 
