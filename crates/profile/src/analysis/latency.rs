@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use super::share;
 use super::timespan::{self, Windows};
-use crate::{EventId, Profile, Rate, Sample, Thread, Unit, Unsampled};
+use crate::{EventId, Profile, Rate, Sample, Samples, Thread, Unit, Unsampled};
 
 const BLOCKED: &str = "[all threads blocked]";
 pub(super) const RUNNABLE: &str = "[waiting for a CPU]";
@@ -86,39 +86,47 @@ pub(super) fn event(profile: &Profile) -> Option<EventId> {
 }
 
 /// Takes the running samples of `event`, and gives them weights that add up to the elapsed time.
-pub(super) fn samples(profile: &mut Profile, event: EventId) -> Vec<Sample> {
-    let mut samples = Vec::from(std::mem::take(&mut profile.samples));
+pub(super) fn samples(profile: &mut Profile, event: EventId) -> Samples {
+    let mut samples = std::mem::take(&mut profile.samples);
     let is_idle = |sample: &Sample| profile.threads[sample.thread].tid == Thread::NONE;
     samples.retain(|sample| sample.event == event && !sample.is_wait && !is_idle(sample));
     let mut rows = match Elapsed::of(profile) {
         Some(_) => share_measured(profile, &mut samples),
-        None => share_estimated(profile, event, &mut samples),
+        None => samples.edit(|all| share_estimated(profile, event, all)),
     };
     rows.retain(|&(_, _, weight)| weight > 0);
     let (thread, mut stacks) = (profile.add_no_thread(), BTreeMap::new());
     let kept = Windows::of_times(&profile.times_of_parts);
+    let mut idle = Vec::new();
     for (label, time, weight) in rows {
         let stack = *stacks.entry(label).or_insert_with(|| profile.add_label(label));
         let row = Sample { time, weight, stack, thread, ..Sample::default() };
         let span = time.saturating_sub(weight)..time;
-        samples.extend(timespan::parts(row, span, kept.of(&profile.threads[thread])));
+        idle.extend(timespan::parts(row, span, kept.of(&profile.threads[thread])));
     }
-    samples.sort_by_key(|sample| sample.time);
-    samples
+    idle.sort_by_key(|row| row.time);
+    // Sorting all would unpack them.
+    let (mut idle, mut all) = (idle.into_iter().peekable(), Samples::default());
+    for sample in samples.into_values() {
+        all.extend(std::iter::from_fn(|| idle.next_if(|row| row.time < sample.time)));
+        all.push(sample);
+    }
+    all.extend(idle);
+    all
 }
 
 /// Time that no sample stands for: a label, when it ended, and its length.
 type Row = (&'static str, u64, u64);
 
-fn share_measured(profile: &Profile, samples: &mut [Sample]) -> Vec<Row> {
+fn share_measured(profile: &Profile, samples: &mut Samples) -> Vec<Row> {
     let times = &profile.status.time_by_parallelism;
     let level = |sample: &Sample| usize::from(sample.parallelism).clamp(1, times.len()) - 1;
     let mut weights = vec![0_u128; times.len()];
-    samples.iter().for_each(|sample| weights[level(sample)] += u128::from(sample.weight));
-    for sample in samples {
+    samples.iter().for_each(|sample| weights[level(&sample)] += u128::from(sample.weight));
+    samples.update(|sample| {
         let (time, all) = (u128::from(times[level(sample)]), weights[level(sample)]);
         sample.weight = (u128::from(sample.weight) * time / all.max(1)) as u64;
-    }
+    });
     let unsampled = times.iter().zip(weights).filter(|&(_, weight)| weight == 0);
     let unsampled =
         unsampled.map(|(&time, _)| (Unsampled::Missed.label(), profile.status.duration, time));

@@ -2,7 +2,7 @@
 //! and export can show it.
 
 use super::{blame, latency};
-use crate::{Event, EventId, Profile, Sample, Tally, Unit};
+use crate::{Event, EventId, Profile, Tally, Unit};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Weighting {
@@ -56,10 +56,10 @@ impl Weighting {
         let source = self.source(profile)?;
         let mut samples = match self {
             Weighting::Latency => latency::samples(profile, source),
-            Weighting::Blame => blame::samples(profile),
+            Weighting::Blame => blame::samples(profile).into_iter().collect(),
         };
-        samples.iter_mut().for_each(|sample| sample.event = EventId::new(0));
-        let total = samples.iter().map(|it: &Sample| it.weight).fold(0, u64::saturating_add);
+        samples.update(|sample| sample.event = EventId::new(0));
+        let total = samples.iter().map(|it| it.weight).fold(0, u64::saturating_add);
         let Tally { lost, throttled, counted, .. } =
             profile.status.tallies.get(source.index()).copied().unwrap_or_default();
         // The count of the first event says whether the recording has all of its samples.
@@ -68,7 +68,7 @@ impl Weighting {
         let (name, unit) = (self.name().to_owned(), Unit::Nanoseconds);
         let event = Event { name, unit, ..profile.events[source].clone() };
         (profile.events, profile.status.tallies) = (vec![event].into(), vec![tally]);
-        profile.samples = samples.into_iter().collect();
+        profile.samples = samples;
         (profile.waits, profile.branch_stacks) = (Vec::new(), Vec::new());
         if self == Weighting::Blame {
             // Their time now stands under other threads.
