@@ -7,8 +7,8 @@
 //!                                                                     | Branches | Overview
 //! ```
 //!
-//! Only a selection reads the samples. The later steps read a tree's rows, which share their callers.
-//! So no step costs samples times depth, and none recurses without a bound.
+//! A selection adds the samples up by stack. The later steps read a tree's rows, which share their
+//! callers. So no step costs samples times depth, and none recurses without a bound.
 
 mod annotation;
 mod blame;

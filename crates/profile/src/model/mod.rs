@@ -31,6 +31,7 @@ pub use names::{Function, Location, Names, Reuse, TailCalls, Twin};
 pub use parts::{Action, PartBoundary, Scope};
 pub use record::{Record, Undefined};
 pub use run::*;
+pub(crate) use samples::TICK;
 pub use samples::{SampleIter, Samples};
 pub use segment::Segment;
 pub use stacks::{Root, Stack, StackInterner, Stacks, Truncation};

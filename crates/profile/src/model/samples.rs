@@ -8,8 +8,9 @@ use super::{EventId, Sample, StackId, ThreadId};
 
 const BLOCK: usize = 1024;
 
-/// A file has times in whole microseconds, so the digits below get a field of their own.
-const MICROSECOND: u64 = 1000;
+/// A file keeps times to the microsecond. Finer digits are the jitter of an interrupt, and would take
+/// more room than all the rest of a sample. In memory they get a field of their own.
+pub(crate) const TICK: u64 = 1000;
 
 /// A sample as numbers, of which only the low bytes tend to vary.
 type Fields = [u64; 7];
@@ -22,8 +23,8 @@ const WINDOW: usize = u8::MAX as usize + 8;
 fn to_fields(sample: &Sample, start: u64) -> Fields {
     let Sample { time, weight, count, stack, thread, event, parallelism, is_wait } = *sample;
     [
-        (time - start) / MICROSECOND,
-        (time - start) % MICROSECOND,
+        (time - start) / TICK,
+        (time - start) % TICK,
         weight,
         count.into(),
         stack.raw().into(),
@@ -36,7 +37,7 @@ fn to_fields(sample: &Sample, start: u64) -> Fields {
 fn from_fields(fields: Fields, start: u64) -> Sample {
     let [microseconds, nanoseconds, weight, count, stack, thread, rest] = fields;
     Sample {
-        time: start + microseconds * MICROSECOND + nanoseconds,
+        time: start + microseconds * TICK + nanoseconds,
         weight,
         count: count as u32,
         stack: StackId::from_raw(stack as u32),

@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use self::roles::Role;
 use super::Project;
 use super::labels::{self, Label};
-use super::project::is_library_source;
+use super::project::{self, is_library_source};
 use super::waits::WaitsOfThreads;
 use crate::{FileId, FrameId, Function, FunctionId, IndexVec, LibraryId, Profile};
 
@@ -108,7 +108,9 @@ impl<'p> Code<'p> {
 
     /// With a project, other functions leave the stacks, and their cost goes to their callers.
     pub fn of_project(profile: &'p Profile, inlining: Inlining, project: Option<&Project>) -> Self {
-        let members = project.map(|project| project.members(profile));
+        let files: OnceLock<Vec<_>> = OnceLock::new();
+        let members =
+            project.map(|it| it.members(profile, files.get_or_init(|| project::files(profile))));
         let nowhere = |symbol, frame| Site {
             symbol: SymbolId::new(symbol),
             source: SourceLine::default(),
@@ -156,7 +158,7 @@ impl<'p> Code<'p> {
             labels: OnceLock::new(),
             library_sources: OnceLock::new(),
             roles: OnceLock::new(),
-            files: OnceLock::new(),
+            files,
             waits: OnceLock::new(),
             is_narrowed: project.is_some(),
         };
@@ -164,6 +166,11 @@ impl<'p> Code<'p> {
             code.roles = code.find_roles(&members).into();
         }
         code
+    }
+
+    /// Where each function is declared.
+    fn files(&self) -> &[Option<FileId>] {
+        self.files.get_or_init(|| project::files(self.profile))
     }
 
     pub fn profile(&self) -> &'p Profile {

@@ -2,7 +2,7 @@
 
 use super::{Code, Symbol, SymbolId, function_symbol};
 use crate::analysis::demangle::{calls_lambda, lambda_owner, with_typedefs, without_parameters};
-use crate::analysis::project::{self, any_word};
+use crate::analysis::project::any_word;
 use crate::analysis::{plain, python};
 use crate::{FrameId, IndexVec, Location, Profile};
 
@@ -62,7 +62,7 @@ impl Code<'_> {
 
     fn file_name(&self, symbol: SymbolId) -> Option<&str> {
         let Symbol::Function(function, _) = self.symbol(symbol) else { return None };
-        let file = self.files.get_or_init(|| project::files(self.profile))[function.index()]?;
+        let file = self.files()[function.index()]?;
         self.profile.files[file].rsplit('/').next()
     }
 

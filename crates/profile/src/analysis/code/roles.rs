@@ -50,7 +50,9 @@ impl Code<'_> {
 
     #[inline]
     fn role(&self, symbol: SymbolId) -> Role {
-        self.roles.get_or_init(|| self.find_roles(&Project::Guessed.members(self.profile)))[symbol]
+        self.roles
+            .get_or_init(|| self.find_roles(&Project::Guessed.members(self.profile, self.files())))
+            [symbol]
     }
 
     pub(super) fn find_roles(&self, members: &Members) -> IndexVec<SymbolId, Role> {

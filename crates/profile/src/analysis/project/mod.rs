@@ -32,19 +32,20 @@ pub(super) struct Members {
 }
 
 impl Project {
-    pub(super) fn members(&self, profile: &Profile) -> Members {
+    /// `files` are those that [`files`] has found.
+    pub(super) fn members(&self, profile: &Profile, files: &[Option<FileId>]) -> Members {
         match self {
-            Project::Guessed => guess(profile),
-            Project::Under(directory) => under(profile, directory),
+            Project::Guessed => guess(profile, files),
+            Project::Under(directory) => under(profile, files, directory),
         }
     }
 }
 
-fn under(profile: &Profile, directory: &str) -> Members {
+fn under(profile: &Profile, files: &[Option<FileId>], directory: &str) -> Members {
     let holds = |path: &str| Path::new(path).starts_with(directory);
     let libraries: IndexVec<LibraryId, bool> =
         profile.libraries.iter().map(|library| holds(&library.path)).collect();
-    let functions = profile.functions.iter().zip(files(profile)).map(|(function, file)| {
+    let functions = profile.functions.iter().zip(files).map(|(function, file)| {
         let script = python::function(profile, function).map(|it| it.file);
         let source = script.or(file.map(|file| &*profile.files[file]));
         source.filter(|path| path.starts_with('/')).map_or(libraries[function.library], holds)
@@ -52,11 +53,11 @@ fn under(profile: &Profile, directory: &str) -> Members {
     Members { functions: functions.collect(), libraries }
 }
 
-fn guess(profile: &Profile) -> Members {
-    let (libraries, files) = (libraries::of_project(profile), files(profile));
+fn guess(profile: &Profile, files: &[Option<FileId>]) -> Members {
+    let libraries = libraries::of_project(profile);
     // `cargo install` builds a program among its dependencies, and a well-known crate is the
     // project of those who work on it.
-    let mains = profile.functions.iter().zip(&files).filter_map(|(function, file)| {
+    let mains = profile.functions.iter().zip(files).filter_map(|(function, file)| {
         let name = scopes::crate_of_main(function.symbol.as_deref()?)?;
         let package = file.and_then(|file| sources::package(&profile.files[file]));
         Some((name, package, function.library))
@@ -67,7 +68,7 @@ fn guess(profile: &Profile) -> Members {
     };
     let own_sources: IndexVec<FileId, bool> = profile.files.iter().map(is_own_source).collect();
     let scopes = scopes::Scopes::new(profile, crates);
-    let holds = |(function, file): (&Function, Option<FileId>)| {
+    let holds = |(function, file): (&Function, &Option<FileId>)| {
         let symbol = function.symbol.as_deref().unwrap_or_default();
         // rustc writes a `main` that starts the crate's.
         let is_start_up = symbol == "main" && in_rust.contains(&function.library);

@@ -8,14 +8,13 @@ use rustc_hash::FxHashMap;
 use super::{WaitIndex, kinds, sites};
 use crate::analysis::blame::{Blame, Cause};
 use crate::analysis::{Code, Selection, SourceLine, SymbolId, share};
+use crate::model::TICK;
 use crate::{Sample, StackId, ThreadId, WaitKind};
 
 /// How many callers of a call site tell its uses apart.
 const CALLERS: usize = 5;
 /// A waker or a caller with less of a row's time does not explain it.
 const NOTABLE: f64 = 0.1;
-/// A file has times in whole microseconds.
-const ROUNDING: u64 = 1000;
 
 /// The innermost line of the user's code on a stack. Without such code, it is the innermost line
 /// outside of a lock's own functions.
@@ -98,7 +97,7 @@ impl Sums {
     fn add(&mut self, sample: &Sample, position: Option<usize>) {
         let start = sample.time.saturating_sub(sample.weight);
         let goes_on = |it: &&LatestWait| {
-            it.position == position && (position.is_some() || start.abs_diff(it.end) < ROUNDING)
+            it.position == position && (position.is_some() || start.abs_diff(it.end) < TICK)
         };
         let earlier = self.latest.get(&sample.thread).filter(goes_on).map(|it| it.length);
         let length = earlier.unwrap_or(0).saturating_add(sample.weight);

@@ -1,10 +1,10 @@
 //! Stretches of elapsed time. Each figure is stored as what it adds to a single thread that runs
 //! without a break.
 
-use super::samples::TICK;
 use crate::Activity;
 use crate::file::Malformed;
 use crate::file::columns::{Column, Cursor};
+use crate::model::TICK;
 
 pub fn encode(stretches: &[Activity]) -> Vec<Column> {
     let mut columns = <[Column; 5]>::default();

@@ -3,9 +3,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::samples::TICK;
 use crate::file::Malformed;
 use crate::file::columns::{Column, Cursor, narrow};
+use crate::model::TICK;
 use crate::{
     Basis, BranchId, BranchKind, BranchStack, EventId, FrameId, Prediction, TakenBranch, ThreadId,
 };

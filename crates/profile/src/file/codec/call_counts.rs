@@ -1,8 +1,8 @@
 //! Call counts. As with samples, a chunk needs no other of its kind.
 
-use super::samples::TICK;
 use crate::file::Malformed;
 use crate::file::columns::{Column, Cursor, narrow};
+use crate::model::TICK;
 use crate::{CallCount, Sample, StackId, ThreadId};
 
 pub fn encode(calls: &[CallCount]) -> Vec<Column> {

@@ -6,11 +6,8 @@ use rustc_hash::FxHashMap;
 use super::leaves::Leaves;
 use crate::file::Malformed;
 use crate::file::columns::{Column, Cursor, narrow};
+use crate::model::TICK;
 use crate::{EventId, Sample, StackId, ThreadId};
-
-/// Times are kept to the microsecond. Finer digits are the jitter of an interrupt, and would
-/// take more room than all the rest of a sample.
-pub const TICK: u64 = 1000;
 
 /// In place of an advance: the stack is no leaf, and its id follows.
 const NO_LEAF: u64 = 0;

@@ -1,8 +1,8 @@
 //! Timed calls. A chunk needs no other of its kind.
 
-use super::samples::TICK;
 use crate::file::Malformed;
 use crate::file::columns::{Column, Cursor, narrow};
+use crate::model::TICK;
 use crate::{StackId, ThreadId, TimedCall};
 
 pub fn encode(calls: &[TimedCall]) -> Vec<Column> {

@@ -1,8 +1,8 @@
 //! Waits and their wakers. A chunk needs no other of its kind.
 
-use super::samples::TICK;
 use crate::file::Malformed;
 use crate::file::columns::{Column, Cursor, narrow};
+use crate::model::TICK;
 use crate::{StackId, ThreadId, Wait, WaitKind, Waker};
 
 const HAS_FUTEX: u64 = 1;
