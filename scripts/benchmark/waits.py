@@ -12,7 +12,8 @@ from harness import ORDINARY_USER, prepare, print_table
 # The workload, and the flag that records it.
 CASES = {
     "A sleep": ("sleeps", "--off-cpu"),
-    "A turn of two threads on one CPU": ("turns", "--off-cpu"),
+    "A turn of two threads": ("turns", "--off-cpu"),
+    "The same on one CPU": ("pinned", "--off-cpu"),
     "A call": ("calls", "--time-calls=timed"),
 }
 
@@ -22,6 +23,14 @@ def microseconds(record: list[str], workload: str, folder: Path) -> float:
         earlier.unlink()
     command = [*record, "./switching", workload]
     return float(subprocess.run(command, cwd=folder, check=True, capture_output=True).stdout)
+
+
+def switch_costs(folder: Path, run_count: int) -> list[str]:
+    """rprof always asks for PERF_RECORD_SWITCH, so only perf can show what that alone costs."""
+    perf = ["perf", "record", "-e", "dummy", "-o", "perf.data"]
+    recorders = [perf, [*perf, "--switch-events"]]
+    runs = [[microseconds(it, "pinned", folder) for it in recorders] for _ in range(run_count)]
+    return [f"{median(costs):.1f}" for costs in zip(*runs)]
 
 
 def run(executable: str, run_count: int) -> None:
@@ -42,4 +51,6 @@ def run(executable: str, run_count: int) -> None:
                 [microseconds(it, workload, folder) for it in recorders] for _ in range(run_count)
             ]
             rows[f"{title}, `{flag}`"] = [f"{median(costs):.1f}" for costs in zip(*runs)]
+        switch = switch_costs(folder, run_count)
     print_table("The target's CPU time for each, us", columns, rows)
+    print_table("Under perf, us", ["No records", "Switch records"], {"A switch": switch})

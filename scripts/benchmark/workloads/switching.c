@@ -1,4 +1,4 @@
-/* `switching sleeps|turns|calls` prints the CPU time of one of these, in microseconds. */
+/* `switching sleeps|turns|pinned|calls` prints the CPU time of one of these, in microseconds. */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <sched.h>
@@ -20,12 +20,16 @@ static void *answer(void *unused) {
 }
 
 int main(int count, char **arguments) {
-    int sleeps = !strcmp(arguments[count - 1], "sleeps"), turns = !strcmp(arguments[count - 1], "turns");
-    if (turns) {
+    const char *mode = arguments[count - 1];
+    int sleeps = !strcmp(mode, "sleeps"), is_pinned = !strcmp(mode, "pinned");
+    int turns = is_pinned || !strcmp(mode, "turns");
+    if (is_pinned) {
         cpu_set_t one;
         CPU_ZERO(&one);
         CPU_SET(sched_getcpu(), &one);
         sched_setaffinity(0, sizeof one, &one);
+    }
+    if (turns) {
         pipe(there), pipe(back);
         pthread_create(&(pthread_t){0}, NULL, answer, NULL);
     }
