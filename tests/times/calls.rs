@@ -1,5 +1,5 @@
 use super::{list, number};
-use crate::support::Scratch;
+use crate::support::{Scratch, have};
 
 fn with_calls() -> Scratch {
     let scratch = Scratch::new().on_clock();
@@ -45,11 +45,37 @@ fn no_way_out_of_a_function_gives_a_wrong_time() {
             ("abandons", [10, 10]),
             ("contains", [20, 0]),
             ("absorbs", [20, 0]),
+            ("delegates", [10, 5]),
         ] {
             check(&scratch, &rprof, ("calls", function), expected);
         }
         check(&scratch, &rprof, ("panics", "panics"), [10, 10]);
     }
+}
+
+#[test]
+fn a_goroutine_whose_stack_moves_has_its_calls_timed() {
+    if !have(&["go"]) {
+        return;
+    }
+    let scratch = Scratch::new().on_clock();
+    scratch.run("go build $W/times/grows.go");
+    for (_, rprof) in scratch.as_each_user() {
+        check(&scratch, &rprof, ("grows", "main.grows"), [20, 0]);
+    }
+}
+
+#[test]
+fn a_function_without_a_breakpoint_at_its_return_is_named() {
+    let scratch = with_calls();
+    let functions = ["request", "parse", "lookup", "reply"].map(|it| format!("--time-calls={it}"));
+    let Some(user) = scratch.as_ordinary_user() else { return };
+    let run =
+        scratch.run(&format!("{user} ./rprof record {} ./calls request", functions.join(" ")));
+    assert!(run.stderr.contains("No call of"), "{}", run.stderr);
+    assert!(
+        scratch.run("rprof report --slower-than 1ms 2>&1 || true").stdout.contains("No call of")
+    );
 }
 
 #[test]

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::time::Duration;
 
+use rprof_address::RuntimeAddress;
 use rprof_profile::{Action, Sample, Scope};
-use rprof_sampler::live::probes::{ExecStop, Probes};
+use rprof_sampler::live::probes::{ExecStop, Inherited, Need, Probes};
 use rprof_sampler::live::{self, Controller, Diagnostic, describe};
 use rprof_sampler::{Callchain, Hit, HitMeaning, Hooks, NewMapping, RawSample, Regions, Task};
 
 use crate::messages;
-use crate::rules::Role;
 use crate::triggers::{self, Discovery, Triggers};
 
 /// Moving a breakpoint interrupts every thread. Beyond the first few, return addresses get theirs
@@ -107,12 +107,15 @@ impl Hooks for TriggerController {
                 stop.thread_forked(task.tid, awaits_library);
             }
         } else if let Some(probes) = &mut self.probes
-            && !probes.forked(task.pid, parent.pid, time)
+            && let inherited = probes.forked(task.pid, parent.pid, time)
+            && inherited != Inherited::All
             && !self.triggers.probe_requests(parent.pid, regions).is_empty()
         {
             self.changed.insert(task.pid);
-            self.was_late = true;
-            self.say_once(messages::late_in_child());
+            if inherited == Inherited::Less {
+                self.was_late = true;
+                self.say_once(messages::late_in_child());
+            }
         }
         self.triggers.forked(task, parent);
     }
@@ -151,16 +154,16 @@ impl Hooks for TriggerController {
     }
 
     fn hit(&mut self, hit: &Hit) -> HitMeaning {
-        let mut meaning = self.triggers.hit(hit);
-        if let Some(probes) = &self.probes
-            && self.triggers.rules().has(Role::TimeCalls)
-            && !(meaning.counts || meaning.returns || meaning.is_sole_return)
-        {
-            let mut exits = self.triggers.non_local_exits(hit.chain.regions).into_iter();
-            let later = |time: u64, exit| Some(time.max(probes.since(hit.task.pid, exit)?));
-            meaning.exits_probed_since = exits.try_fold(0, later);
+        let meaning = self.triggers.hit(hit, &|at| self.probes.as_ref()?.since(hit.task.pid, at));
+        if take(&mut self.triggers.timing.has_hot_exits) {
+            self.say_once(messages::hot_exits());
         }
         meaning
+    }
+
+    fn watched_since(&self, hit: &Hit, call: (usize, RuntimeAddress)) -> Option<u64> {
+        let since = |at| self.probes.as_ref()?.since(hit.task.pid, at);
+        self.triggers.timing.watched_since(hit.chain.regions, call, &since)
     }
 
     fn take_boundaries(&mut self) -> Vec<(Scope, Action)> {
@@ -181,6 +184,10 @@ impl Controller for TriggerController {
     fn may_have_missed_calls(&self) -> bool {
         self.triggers.rules().functions.iter().any(|(role, _)| role.counts())
             && (self.was_late || self.has_lost_hits() || !self.watched.is_disjoint(&self.unwatched))
+    }
+
+    fn timed_function(&self, function: usize) -> &str {
+        self.triggers.timing.name(function)
     }
 
     fn on_start(session: &mut LiveSession) {
@@ -234,7 +241,11 @@ fn examine_stopped(session: &mut LiveSession, task: Task) {
 fn watch_calls_and_arm(session: &mut LiveSession) {
     let (elapsed, controller) = (session.elapsed(), session.controller_mut());
     let is_due = MOVE_INTERVAL * controller.moves.saturating_sub(FREE_MOVES) <= elapsed;
-    controller.moves += u32::from(is_due && controller.triggers.watch_open_calls());
+    let is_stale = is_due && take(&mut controller.triggers.timing.is_stale);
+    if is_stale {
+        controller.changed.extend(controller.probes.iter().flat_map(Probes::pids));
+    }
+    controller.moves += u32::from(is_due && controller.triggers.watch_open_calls() || is_stale);
     controller.take_discoveries();
     arm(session);
 }
@@ -265,7 +276,7 @@ fn arm(session: &mut LiveSession) {
         let Some(refusals) = session.set_probes(pid, &requests) else { continue };
         let TriggerController { watched, unwatched, .. } = session.controller_mut();
         let lacking: BTreeSet<&String> = refusals.iter().map(|(_, name)| name).collect();
-        let names = requests.into_iter().filter(|it| it.is_essential).map(|it| it.name);
+        let names = requests.into_iter().filter(|it| it.need == Need::Essential).map(|it| it.name);
         watched.extend(names.filter(|name| !lacking.contains(name)));
         for (refusal, name) in refusals {
             if unwatched.insert(name.clone()) {

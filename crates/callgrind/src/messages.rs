@@ -60,6 +60,13 @@ pub fn late_in_child() -> Diagnostic {
     )
 }
 
+pub fn hot_exits() -> Diagnostic {
+    Diagnostic::warning(
+        "exceptions or longjmp are too frequent to watch, so a call through a pointer has a time only \
+         if it ends at its function's own `ret`",
+    )
+}
+
 pub fn tail_calls_unwatched(library: &str) -> Diagnostic {
     Diagnostic::warning(format!(
         "a function of --toggle-collect in {library} ends in a tail call, whose cost may be missed; \

@@ -1,5 +1,6 @@
 //! What is to happen at which functions.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use rprof_profile::analysis::Pattern;
@@ -34,6 +35,11 @@ impl Rules {
 
     pub fn has(&self, role: Role) -> bool {
         self.functions.iter().any(|rule| rule.0 == role)
+    }
+
+    /// Those of some of [`Rules::functions`], by their indices.
+    pub fn roles_of(&self, rules: &BTreeSet<usize>) -> BTreeSet<Role> {
+        rules.iter().map(|&rule| self.functions[rule].0).collect()
     }
 
     pub fn patterns(&self, wanted: impl Fn(Role) -> bool) -> Vec<Pattern> {

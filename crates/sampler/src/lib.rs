@@ -19,6 +19,7 @@ pub use perf_record::{
     Mapping, Payload, PerfRecord, RawSample, Switch, Task, UserState, Wakee, WalkedStack,
 };
 pub use recorder::{
-    Backing, Batch, Callchain, Hit, HitMeaning, Hooks, Host, LibraryIndex, NewMapping, NoHooks,
-    RawFrame, Recorder, Region, Regions, RestOfStack, Walk,
+    Backing, Batch, CallSiteKind, Callchain, Hit, HitMeaning, Hooks, Host, LibraryIndex,
+    NewMapping, NoHooks, RawFrame, Recorder, Region, Regions, RestOfStack, TimedEntry, TimedHit,
+    TimedInstruction, Walk,
 };

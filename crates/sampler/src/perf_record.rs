@@ -118,6 +118,14 @@ pub struct UserState<'a> {
     pub in_system_call: bool,
 }
 
+impl UserState<'_> {
+    /// At a function's entry and at its `ret`, this is the return address.
+    pub fn top_word(&self) -> Option<u64> {
+        let bytes = self.stack.get(..self.registers.word.bytes() as usize)?;
+        Some(bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)))
+    }
+}
+
 /// Executable memory. It replaces whatever it overlaps.
 #[derive(Clone, Debug)]
 pub struct Mapping {

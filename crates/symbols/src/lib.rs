@@ -17,6 +17,7 @@ mod symbol_name;
 mod symbolizer;
 mod tables;
 
+pub use calls::{CallSite, CallSiteReader, Callee};
 pub use elf::{Binary, Version, install_sigbus_handler};
 pub use error::Error;
 pub use find::{

@@ -88,6 +88,13 @@ KEEP void call_absorbs(int round) {
     BARRIER();
 }
 
+// Its call site goes on to call the function that it jumps to.
+KEEP void target(int) { WORK(LENGTH); }
+KEEP void delegates(int round) {
+    if (round % 4 == 1) throw round;
+    target(round);
+}
+
 KEEP void parse() { WORK(100000); }
 KEEP void lookup(int round) { WORK(round % 50 == 7 ? 30000000 : 100000); }
 KEEP void reply(int round) { usleep(round % 50 == 7 ? 10000 : 0); BARRIER(); }
@@ -117,6 +124,7 @@ int main(int, char **words) {
             if (name == "abandons") retry(round);
             if (name == "contains") call_contains(round);
             if (name == "absorbs") call_absorbs(round);
+            if (name == "delegates") call(round % 4 == 2 ? target : delegates, round);
             if (name == "request") request(round);
             total += (now() - began) * (name == "recurses" ? 3 : 1);
             if (name == "request" && round == 7) std::printf("slow %f,%f\n", began / 1e9, now() / 1e9);

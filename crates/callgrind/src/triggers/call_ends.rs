@@ -1,16 +1,16 @@
 //! Finds the end of a call that passes no probed `ret`, as after a tail call or for want of debug
 //! registers. Its return address is probed, which tells the end wherever the call has jumped to.
 
-use std::collections::BTreeSet;
 use std::mem::replace;
 
 use rprof_address::RuntimeAddress;
+use rprof_sampler::Task;
 use rprof_sampler::live::read_memory;
-use rprof_sampler::{Regions, Task};
 use rustc_hash::FxHashMap;
 
-use super::probe_group::{ProbeGroup, Purpose, probe_at_call_end};
-use super::{Discovery, Role, Rules, Triggers, holds};
+use super::probe_group::{ProbeGroup, Purpose};
+use super::site_index::probe_at_call_end;
+use super::{Discovery, Role, Triggers, holds};
 
 /// There are no more debug registers.
 const MOST_RETURN_ADDRESSES: usize = 4;
@@ -35,17 +35,15 @@ impl SharedProbes {
         self.idle_hits.get(&address).is_some_and(|&hits| hits >= MOST_IDLE_HITS)
     }
 
-    /// Puts its own before a process's groups, and takes the withdrawn ones away.
-    pub fn amend(&self, groups: &mut Vec<ProbeGroup>, rules: &Rules) {
-        groups.splice(
-            ..0,
-            self.return_addresses.iter().map(|&address| ProbeGroup {
-                name: String::new(),
-                purpose: Purpose::SeenCallSite,
-                only_ends_parts: false,
-                probes: vec![probe_at_call_end(address, rules)],
-            }),
-        );
+    /// Adds its own to a process's groups, and takes the withdrawn ones away.
+    pub fn amend(&self, groups: &mut Vec<ProbeGroup>) {
+        groups.extend(self.return_addresses.iter().map(|&address| ProbeGroup {
+            name: String::new(),
+            purpose: Purpose::SeenCallSite,
+            only_ends_parts: false,
+            is_decoded: false,
+            probes: vec![probe_at_call_end(address)],
+        }));
         for group in groups.iter_mut().filter(|it| it.purpose.is_shared()) {
             group.probes.retain(|probe| !self.is_withdrawn(probe.address));
         }
@@ -66,25 +64,6 @@ impl SharedProbes {
 pub type EndedCall = (Task, u64);
 
 impl Triggers {
-    /// After an exception or `longjmp`, a jump or another callee can come to the return address of a
-    /// call that is over. So a probe there times no call without probes at all such exits.
-    pub(super) fn add_non_local_exits(&self, groups: &mut [ProbeGroup], regions: &Regions) {
-        let exits = self.non_local_exits(regions);
-        let is_sole =
-            |address| self.site_index.site(regions, address).is_some_and(|it| it.is_sole_return);
-        let is_spare = !self.site_index.functions.iter().any(|it| it.has_unknown_returns);
-        for group in groups.iter_mut().filter(|it| it.purpose == Purpose::SeenCallSite) {
-            if !exits.is_empty() && !is_sole(group.probes[0].address) {
-                group.purpose = if is_spare { Purpose::SpareCallSite } else { group.purpose };
-                group.probes.extend(exits.iter().map(|&it| probe_at_call_end(it, &self.rules)));
-            }
-        }
-    }
-
-    pub fn non_local_exits(&self, regions: &Regions) -> BTreeSet<RuntimeAddress> {
-        self.site_index.non_local_exits(regions)
-    }
-
     /// Asks for probes at the return addresses of the calls that are in progress. Returns whether
     /// any is new.
     pub fn watch_open_calls(&mut self) -> bool {

@@ -7,6 +7,7 @@ use rprof_sampler::{Callchain, Hit, HitMeaning, Task};
 use rprof_symbols::sites::{Operand, Request};
 
 use super::site_index::{Function, Site};
+use super::timing::ProbedSince;
 use super::{CLIENT_REQUEST, Call, ProbeSiteIndex, Role, Thread, Triggers, holds, returns_from};
 
 /// Of the text of `CALLGRIND_DUMP_STATS_AT`.
@@ -20,14 +21,16 @@ fn may_be_within(hit: &Hit, call: &Call) -> bool {
 }
 
 impl Triggers {
-    pub fn hit(&mut self, hit: &Hit) -> HitMeaning {
+    pub fn hit(&mut self, hit: &Hit, since: ProbedSince) -> HitMeaning {
         let (task, registers) = (hit.task, &hit.user.registers);
         if self.is_left_out(task.pid) {
             return HitMeaning::default();
         }
         let mut ended = self.end_calls(task, |_, call| call.sp < registers.sp());
-        let site = self.site_index.site(hit.chain.regions, RuntimeAddress(registers.ip()));
-        let site = site.unwrap_or(Site { is_shared: true, ..Site::default() });
+        let ip = RuntimeAddress(registers.ip());
+        let is_shared = self.shared.get(&task.pid).is_some_and(|it| it.has_return_address(ip));
+        let site = self.site_index.site(hit.chain.regions, ip);
+        let site = site.unwrap_or(Site { is_shared, ..Site::default() });
         let has_looped = std::mem::replace(&mut self.thread(task).is_looping, site.loops);
         let entered = site.enters.filter(|_| !has_looped);
         let counts = entered.is_some_and(|it| !self.is_paused(task.pid) && self.enter(it, hit));
@@ -41,21 +44,15 @@ impl Triggers {
             ended = Some(function);
         }
         if site.is_shared {
-            self.note_shared_hit(task.pid, RuntimeAddress(registers.ip()), ended.is_some());
+            self.note_shared_hit(task.pid, ip, ended.is_some());
         }
         let entered = entered.map(|function| &self.site_index.functions[function]);
-        HitMeaning {
-            counts,
-            is_timed: entered.is_some_and(|it| it.roles.contains(&Role::TimeCalls)),
-            restores_registers: entered.is_some_and(|it| !it.is_go),
-            returns: site.returns,
-            is_sole_return: site.is_sole_return,
-            may_leave_calls: site.may_leave_calls,
-            exits_probed_since: None,
-        }
+        let timed = entered.filter(|it| it.roles.contains(&Role::TimeCalls)).map(|it| &*it.name);
+        let timed = self.rules.has(Role::TimeCalls).then(|| self.timing.hit(hit, timed, since));
+        HitMeaning { counts, timed }
     }
 
-    fn enter(&mut self, function: usize, hit @ &Hit { task, user, chain }: &Hit) -> bool {
+    fn enter(&mut self, function: usize, hit @ &Hit { task, user, chain, .. }: &Hit) -> bool {
         let Function { ref roles, is_followed, .. } = self.site_index.functions[function];
         let [dumps_before, zeroes, toggles] =
             [Role::DumpBefore, Role::ZeroBefore, Role::ToggleCollect]
@@ -117,7 +114,11 @@ impl Triggers {
 }
 
 /// The program may have gone on since the hit, so its memory is the last resort.
-fn hint(operand: Operand, &Hit { task, user, chain }: &Hit, site_index: &ProbeSiteIndex) -> String {
+fn hint(
+    operand: Operand,
+    &Hit { task, user, chain, .. }: &Hit,
+    site_index: &ProbeSiteIndex,
+) -> String {
     let address = match operand {
         Operand::Register(register) => user.registers.value(register).unwrap_or(0),
         Operand::Constant(address) => address,

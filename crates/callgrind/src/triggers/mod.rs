@@ -9,11 +9,13 @@ mod scan;
 mod site_index;
 #[cfg(test)]
 mod tests;
+mod timing;
 
 use std::mem::take;
 use std::ops::Range;
 
 use call_ends::SharedProbes;
+use probe_group::Purpose;
 use rprof_address::{FileOffset, RuntimeAddress};
 use rprof_profile::analysis::Pattern;
 use rprof_profile::{Action, Event, FrameKind, Scope};
@@ -23,6 +25,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use scan::SiteScan;
 pub use scan::scan;
 use site_index::ProbeSiteIndex;
+use timing::Timing;
 
 use crate::rules::{Role, Rules};
 
@@ -85,6 +88,7 @@ struct Thread {
 pub struct Triggers {
     rules: Rules,
     site_index: ProbeSiteIndex,
+    pub timing: Timing,
     /// The library and the offset of each segment that has been searched.
     searched: FxHashSet<(usize, FileOffset)>,
     /// Where the kernel runs the instructions that its uprobes have displaced.
@@ -148,10 +152,11 @@ impl Triggers {
         }
         let mut groups = self.site_index.probe_groups(regions);
         if let Some(shared) = self.shared.get(&pid) {
-            shared.amend(&mut groups, &self.rules);
+            shared.amend(&mut groups);
         }
+        let entries = groups.iter().filter(|it| it.purpose <= Purpose::Toggle);
+        groups.extend(self.timing.groups(pid, regions, entries.map(|it| it.probes.len()).sum()));
         groups.retain(|group| !group.probes.is_empty());
-        self.add_non_local_exits(&mut groups, regions);
         groups.sort_by_key(|group| group.purpose);
         let has_all_matched = self.unmatched().next().is_none();
         groups.into_iter().map(|group| group.into_request(has_all_matched)).collect()
@@ -180,6 +185,7 @@ impl Triggers {
                 if !scan.indirect.is_empty() {
                     self.discoveries.push(Discovery::Indirect(take(&mut scan.indirect)));
                 }
+                self.timing.add(region, &scan, &self.rules);
                 self.site_index.add(region, scan, &self.rules);
                 if !self.may_end_parts() {
                     self.site_index.stop_ending_parts();
@@ -188,7 +194,7 @@ impl Triggers {
         }
         if self.site_index.has_probes(region) {
             self.discoveries.push(Discovery::Probeable { task, library: path(), is_new });
-        } else if self.site_index.has_exits(region) {
+        } else if self.timing.has_exits(region) {
             self.discoveries.push(Discovery::ProbesChanged { pid: task.pid });
         }
     }
@@ -204,6 +210,7 @@ impl Triggers {
         if let Some(shared) = self.shared.get(&parent.pid) {
             self.shared.insert(task.pid, shared.clone());
         }
+        self.timing.forked(task.pid, parent.pid);
         match self.self_paused.get(&parent.pid) {
             Some(&paused) => self.self_paused.insert(task.pid, paused),
             None => self.self_paused.remove(&task.pid),
@@ -217,6 +224,7 @@ impl Triggers {
         self.threads.retain(|_, thread| thread.pid != task.pid);
         self.self_paused.remove(&task.pid);
         self.shared.remove(&task.pid);
+        self.timing.forget(task.pid);
         if let Some(left_out @ false) = self.children.get_mut(&task.pid) {
             *left_out = true;
             self.boundaries.push((Scope::Process(task.pid), Action::Zero));
@@ -227,6 +235,7 @@ impl Triggers {
         self.end_calls(task, |_, _| true);
         self.threads.remove(&task.tid);
         self.shared.remove(&task.tid);
+        self.timing.forget(task.tid);
     }
 
     /// Returns the function of the outermost call that it has ended. A later call may outlast an

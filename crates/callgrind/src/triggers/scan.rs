@@ -8,6 +8,7 @@ use rprof_symbols::sites::{self, FunctionSites, NonLocalExits, RequestSite};
 use rprof_symbols::{Binary, DebugFileLocator};
 use rprof_unwind::Image;
 
+use super::timing::MOST_RETURNS;
 use crate::rules::{Role, Rules};
 
 /// It has link-time addresses.
@@ -22,7 +23,7 @@ pub struct SiteScan {
     pub requests: Vec<RequestSite>,
     /// Only if calls are timed.
     pub exits: NonLocalExits,
-    /// It has the references to the functions, and the texts of the requests.
+    /// It has the calls of the functions, and the texts of the requests.
     pub binary: Option<Arc<Binary>>,
 }
 
@@ -38,10 +39,20 @@ pub fn scan(new: &NewMapping, rules: &Rules) -> SiteScan {
         (scan.functions, scan.indirect) =
             sites::find_functions(binary, &DebugFileLocator::default(), &patterns);
     }
+    let needs_callers = |sites: &&mut FunctionSites| {
+        rules.roles_of(&sites.patterns).into_iter().any(|role| match role {
+            Role::TimeCalls => sites.jumps_away || sites.returns.len() > MOST_RETURNS,
+            Role::ToggleCollect | Role::DumpAfter => sites.jumps_away,
+            Role::DumpBefore | Role::ZeroBefore | Role::CountCalls => false,
+        })
+    };
+    sites::find_references(binary, scan.functions.iter_mut().filter(needs_callers).collect());
     let toggles = rules.patterns(|role| role == Role::ToggleCollect);
     if !toggles.is_empty() {
-        let is_toggle = |&rule: &usize| rules.functions[rule].0 == Role::ToggleCollect;
-        let toggled = scan.functions.iter().filter(|it| it.patterns.iter().any(is_toggle));
+        let toggled = scan
+            .functions
+            .iter()
+            .filter(|it| rules.roles_of(&it.patterns).contains(&Role::ToggleCollect));
         scan.toggled_calls = sites::find_calls(binary, code, toggled, &toggles);
     }
     if rules.has(Role::TimeCalls) {

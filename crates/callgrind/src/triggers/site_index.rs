@@ -8,19 +8,16 @@ use rprof_address::{LinkAddress, LoadBias, RuntimeAddress};
 use rprof_sampler::live::probes::Probe;
 use rprof_sampler::{Callchain, Region, Regions};
 use rprof_symbols::Binary;
-use rprof_symbols::sites::{
-    BEGIN_CATCH, FunctionSites, NonLocalExits, Request, RequestSite, constant_text,
-    find_references, find_sole_returns,
-};
-use rprof_unwind::Image;
+use rprof_symbols::sites::{FunctionSites, Request, RequestSite, constant_text};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::probe_group::{ProbeGroup, Purpose, probe_at_call_end};
+use super::probe_group::{ProbeGroup, Purpose};
 use super::scan::SiteScan;
 use crate::rules::{Role, Rules};
 
-/// A function with more `ret`s than this may find no debug registers for them.
-const MOST_RETURNS: usize = 2;
+pub fn probe_at_call_end<A>(address: A) -> Probe<A> {
+    Probe { address, needs_stack: false, wakes: true, holds: false }
+}
 
 fn probe(address: LinkAddress, needs_stack: bool) -> Probe<LinkAddress> {
     Probe { address, needs_stack, wakes: needs_stack, holds: false }
@@ -34,11 +31,8 @@ pub struct Function {
     /// Whether its calls are followed from their beginning to their end.
     pub is_followed: bool,
     pub jumps_away: bool,
-    pub has_unknown_returns: bool,
     /// Whether a probe at a `ret` has ended one of its calls.
     pub has_seen_return: bool,
-    /// Go's calling convention has no callee-saved registers.
-    pub is_go: bool,
 }
 
 /// What it means that an instruction is about to run.
@@ -51,10 +45,6 @@ pub struct Site {
     /// See [`Purpose::is_shared`].
     pub is_shared: bool,
     pub request: Option<Request>,
-    /// It is a return address that nothing but the return from a timed function leads to.
-    pub is_sole_return: bool,
-    /// It begins a panic or a `longjmp`, which may leave any call of the thread.
-    pub may_leave_calls: bool,
 }
 
 #[derive(Default)]
@@ -64,7 +54,6 @@ struct LibrarySites {
     code: Vec<(Range<LinkAddress>, usize)>,
     toggled_calls: FxHashMap<LinkAddress, usize>,
     probe_groups: Vec<ProbeGroup<LinkAddress>>,
-    exits: NonLocalExits,
     binary: Option<Arc<Binary>>,
 }
 
@@ -82,45 +71,15 @@ pub struct ProbeSiteIndex {
 
 impl ProbeSiteIndex {
     pub fn add(&mut self, region: Region, scan: SiteScan, rules: &Rules) {
-        let SiteScan { mut functions, toggled_calls, requests, exits, binary, .. } = scan;
-        if functions.is_empty()
-            && toggled_calls.is_empty()
-            && requests.is_empty()
-            && exits.is_empty()
-        {
+        let SiteScan { functions, toggled_calls, requests, binary, .. } = scan;
+        if functions.is_empty() && toggled_calls.is_empty() && requests.is_empty() {
             return;
         }
-        let roles_of = |sites: &FunctionSites| {
-            BTreeSet::from_iter(sites.patterns.iter().map(|&rule| rules.functions[rule].0))
-        };
-        if let Some(binary) = &binary {
-            let has_end = |role: &Role| matches!(role, Role::ToggleCollect | Role::DumpAfter);
-            let needs_callers = |sites: &&mut FunctionSites| match roles_of(sites) {
-                roles if roles.contains(&Role::TimeCalls) => {
-                    sites.jumps_away || sites.returns.len() > MOST_RETURNS
-                }
-                roles => sites.jumps_away && roles.iter().any(has_end),
-            };
-            find_references(binary, functions.iter_mut().filter(needs_callers).collect());
-        }
         let mut library = self.libraries.remove(&region.library.0).unwrap_or_default();
-        if let Some(binary) = &binary {
-            let timed = functions.iter().filter(|it| roles_of(it).contains(&Role::TimeCalls));
-            let call_sites = Vec::from_iter(timed.flat_map(|it| &it.call_sites).copied());
-            for address in find_sole_returns(binary, &call_sites) {
-                library.sites.entry(LinkAddress(address)).or_default().is_sole_return = true;
-            }
-        }
-        for &(name, address) in &exits.defined {
-            library.sites.entry(address).or_default().may_leave_calls = name != BEGIN_CATCH;
-        }
-        library.exits = exits;
-        let is_go = binary.as_ref().is_some_and(|it| it.named_section(".go.buildinfo").is_some());
         for sites in functions {
             let index = self.function(&sites.name);
             self.matched.extend(&sites.patterns);
-            self.functions[index].roles.extend(roles_of(&sites));
-            self.functions[index].is_go |= is_go;
+            self.functions[index].roles.extend(rules.roles_of(&sites.patterns));
             library.add_function(index, &mut self.functions[index], sites, rules);
         }
         for (address, name) in toggled_calls {
@@ -144,11 +103,10 @@ impl ProbeSiteIndex {
 
     /// Forgets the probes that serve only dumps and zeroing.
     pub fn stop_ending_parts(&mut self) {
-        for LibrarySites { sites, probe_groups, exits, .. } in self.libraries.values_mut() {
+        for LibrarySites { sites, probe_groups, .. } in self.libraries.values_mut() {
             probe_groups.retain(|group| !group.only_ends_parts);
             let probes = probe_groups.iter().flat_map(|group| &group.probes);
-            let exits = exits.defined.iter().map(|&(_, address)| address);
-            let kept = FxHashSet::from_iter(probes.map(|probe| probe.address).chain(exits));
+            let kept: FxHashSet<LinkAddress> = probes.map(|probe| probe.address).collect();
             sites.retain(|address, _| kept.contains(address));
         }
     }
@@ -169,14 +127,20 @@ impl ProbeSiteIndex {
     pub fn probe_groups(&self, regions: &Regions) -> Vec<ProbeGroup> {
         let mut probe_groups = Vec::new();
         for region in regions.iter() {
-            let place = |&ProbeGroup { ref name, purpose, only_ends_parts, ref probes }| {
+            let place = |&ProbeGroup {
+                             ref name,
+                             purpose,
+                             only_ends_parts,
+                             is_decoded,
+                             ref probes,
+                         }| {
                 let probes = probes.iter().map(|&Probe { address, needs_stack, wakes, holds }| {
                     Probe { address: region.bias.runtime(address), needs_stack, wakes, holds }
                 });
                 let probes = probes.filter(|it| region.addresses().contains(&it.address)).collect();
                 (
                     region.library.0,
-                    ProbeGroup { name: name.clone(), purpose, only_ends_parts, probes },
+                    ProbeGroup { name: name.clone(), purpose, only_ends_parts, is_decoded, probes },
                 )
             };
             let libraries = self.libraries.get(&region.library.0).into_iter();
@@ -184,24 +148,6 @@ impl ProbeSiteIndex {
         }
         probe_groups.sort_by_key(|(index, _)| *index);
         probe_groups.into_iter().map(|(_, group)| group).collect()
-    }
-
-    /// The entries of the functions by which a process may leave a call without a return.
-    pub fn non_local_exits(&self, regions: &Regions) -> BTreeSet<RuntimeAddress> {
-        let with_exits = |it: Region| Some((it, &self.libraries.get(&it.library.0)?.exits));
-        let libraries = Vec::from_iter(regions.iter().filter_map(with_exits));
-        let is_used = |name| libraries.iter().any(|(_, exits)| exits.used.contains(name));
-        let mut entries = BTreeSet::new();
-        for (region, exits) in &libraries {
-            let used = exits.defined.iter().filter(|(name, _)| is_used(name));
-            let addresses = used.map(|&(_, address)| region.bias.runtime(address));
-            entries.extend(addresses.filter(|it| region.addresses().contains(it)));
-        }
-        entries
-    }
-
-    pub fn has_exits(&self, region: Region) -> bool {
-        self.libraries.get(&region.library.0).is_some_and(|it| !it.exits.is_empty())
     }
 
     fn locate(
@@ -273,15 +219,19 @@ impl LibrarySites {
             && sites.jumps_away
             && !sites.has_only_direct_calls;
         let dumps_after = roles.contains(&Role::DumpAfter);
-        let is_timed = roles.contains(&Role::TimeCalls);
-        let is_followed = needs_entry_probe || dumps_after || is_timed;
+        let is_followed = needs_entry_probe || dumps_after;
         function.is_followed |= is_followed;
         function.jumps_away |= sites.jumps_away;
-        function.has_unknown_returns |= sites.has_unknown_returns;
         let only_ends_parts = !needs_entry_probe && !roles.iter().any(|role| role.counts());
         let mut request = |purpose, probes| {
             let name = name.clone();
-            self.probe_groups.push(ProbeGroup { name, purpose, only_ends_parts, probes });
+            self.probe_groups.push(ProbeGroup {
+                name,
+                purpose,
+                only_ends_parts,
+                is_decoded: true,
+                probes,
+            });
         };
         if is_trigger || needs_entry_probe {
             let needs_stack = is_trigger
@@ -304,7 +254,6 @@ impl LibrarySites {
             let purpose = if is_trigger { Purpose::Trigger } else { Purpose::Toggle };
             request(purpose, probes.into_values().collect());
         }
-        let at_end = |address| probe_at_call_end(address, rules);
         if is_followed {
             returns.iter().for_each(|&it| self.sites.entry(it).or_default().returns = true);
             request(Purpose::OwnReturn, returns.iter().map(|&it| probe(it, false)).collect());
@@ -312,18 +261,14 @@ impl LibrarySites {
                 let site = self.sites.entry(address).or_default();
                 (site.returns, site.is_shared) = (true, true);
             }
-            request(Purpose::CalleeReturn, tail_returns.into_iter().map(at_end).collect());
+            request(
+                Purpose::CalleeReturn,
+                tail_returns.into_iter().map(probe_at_call_end).collect(),
+            );
         }
-        for address in call_sites {
-            // Where a `ret` has timed the call already, this only costs time, and is withdrawn.
-            if is_timed {
-                self.sites.entry(address).or_default().is_shared = true;
-                request(Purpose::SeenCallSite, vec![at_end(address)]);
-            }
-            if dumps_after {
-                self.sites.entry(address).or_default();
-                request(Purpose::DirectCallSite, vec![at_end(address)]);
-            }
+        for address in call_sites.into_iter().filter(|_| dumps_after) {
+            self.sites.entry(address).or_default();
+            request(Purpose::DirectCallSite, vec![probe_at_call_end(address)]);
         }
     }
 
@@ -353,6 +298,7 @@ impl LibrarySites {
                 name: name(&group[0]).to_owned(),
                 purpose: Purpose::Trigger,
                 only_ends_parts: ends_parts(group[0].request),
+                is_decoded: true,
                 probes: group.iter().map(probe).collect(),
             });
         }

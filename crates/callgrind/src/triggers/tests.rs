@@ -7,7 +7,7 @@ use rprof_sampler::{
     Region, UserState,
 };
 use rprof_symbols::FileIdentity;
-use rprof_symbols::sites::{FunctionSites, NonLocalExits, Request, RequestSite};
+use rprof_symbols::sites::{FunctionSites, Request, RequestSite};
 use rprof_unwind::{Registers, WordSize};
 
 use super::*;
@@ -16,7 +16,6 @@ use crate::rules::Interval;
 
 const MAIN: Task = Task { pid: 1, tid: 1 };
 const TOGGLE: u64 = 910;
-const LONGJMP: u64 = 920;
 
 struct Program;
 
@@ -37,8 +36,6 @@ fn scan(rules: &Rules) -> SiteScan {
             code: Vec::from_iter(Some(start..start + 100)),
             returns: [start + 99].into(),
             jumps_away: true,
-            has_unknown_returns: true,
-            call_sites: [start + 650].into(),
             ..FunctionSites::default()
         }
     };
@@ -48,13 +45,6 @@ fn scan(rules: &Rules) -> SiteScan {
             address: LinkAddress(TOGGLE),
             request: Request::ToggleCollect,
         }],
-        exits: match rules.has(Role::TimeCalls) {
-            true => NonLocalExits {
-                defined: vec![("longjmp", LinkAddress(LONGJMP))],
-                used: ["longjmp"].into(),
-            },
-            false => NonLocalExits::default(),
-        },
         ..SiteScan::default()
     }
 }
@@ -114,7 +104,7 @@ impl Run {
         let user =
             &UserState { registers, stack: copy, stopped_early: false, in_system_call: false };
         let chain = Callchain { root: Root::Whole, frames: &frames(stack), regions: &self.1 };
-        self.0.hit(&Hit { task: MAIN, user, chain });
+        self.0.hit(&Hit { time: 0, task: MAIN, user, chain, caller: None }, &|_| None);
         self.dumps()
     }
 
@@ -166,16 +156,6 @@ fn a_return_address_is_probed_until_other_calls_make_it_hot() {
         assert!((0..100).all(|_| run.hit(&[850]).is_empty()));
     }
     assert!(!is_probed(&run) && run.admits(MAIN, Root::Whole, &[850]));
-}
-
-#[test]
-fn a_return_address_in_use_comes_first_and_each_brings_the_non_local_exits() {
-    let mut run = Run::new(&[Role::TimeCalls], false);
-    run.hit(&[850, 100]);
-    assert!(run.0.watch_open_calls());
-    let requests = run.0.probe_requests(MAIN.pid, &run.1).into_iter().filter(|it| it.is_tentative);
-    let addresses = requests.map(|it| Vec::from_iter(it.probes.iter().map(|it| it.address.0)));
-    assert_eq!(Vec::from_iter(addresses), [[850, LONGJMP], [750, LONGJMP]]);
 }
 
 #[test]

@@ -101,10 +101,10 @@ impl Args {
     pub fn resolve(&self, profile: &Profile) -> Result<Filter> {
         let has_clock = profile.graph.is_none();
         ensure!(has_clock || self.time.is_empty(), "a Callgrind file has no times: use --part");
-        ensure!(
-            self.slower_than.is_none() || !profile.timed_calls.is_empty(),
-            "no call was timed: record with --time-calls=FUNCTION"
-        );
+        if self.slower_than.is_some() && profile.timed_calls.is_empty() {
+            let usual = || "no call was timed: record with --time-calls=FUNCTION".to_owned();
+            anyhow::bail!(rprof_text::quality::untimed(profile).unwrap_or_else(usual));
+        }
         ensure!(
             !self.no_idle || profile.run.off_cpu || profile.weighting.is_some(),
             "--no-idle leaves out waits, and there are none: record with --off-cpu"

@@ -94,7 +94,7 @@ function section({ func, calls, unfinished, percentiles, histogram: bars, slowes
   const tiles = percentiles.map((time, index) =>
     html("div", {}, PERCENTILES[index], html("b", {}, time)),
   );
-  const lost = `${grouped(unfinished)} more began, and no return was seen, as after an exception.`;
+  const lost = `${grouped(unfinished)} more had no time: left by an exception, or with no breakpoint at the return.`;
   return html(
     "section",
     {},

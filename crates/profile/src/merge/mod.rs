@@ -144,6 +144,8 @@ impl Merger {
         sum.finished &= status.finished;
         sum.calls_missed |= status.calls_missed;
         sum.partial |= status.partial;
+        let untimed = status.untimed.iter().filter(|it| !sum.untimed.contains(it));
+        sum.untimed.extend(Vec::from_iter(untimed.cloned()));
         for program in &status.protected {
             if !sum.protected.contains(program) {
                 sum.protected.push(program.clone());

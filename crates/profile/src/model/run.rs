@@ -134,6 +134,9 @@ pub struct Status {
     /// Some calls may have gone uncounted, so the numbers of calls are lower bounds.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub calls_missed: bool,
+    /// The timed functions that were called, and never seen to return.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub untimed: Vec<String>,
     /// It is not of a launched command from its start to its own exit.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub partial: bool,

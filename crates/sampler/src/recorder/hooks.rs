@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use rprof_address::RuntimeAddress;
 use rprof_profile::{Action, Root, Sample, Scope};
 use rprof_symbols::Binary;
 
 use super::address_spaces::{Region, Regions};
 use super::stack::RawFrame;
+use super::timed_calls::TimedHit;
 use crate::{Mapping, RawSample, Task, UserState};
 
 /// The [`Recorder`](crate::Recorder) calls these in order of time, so whatever they decide takes
@@ -37,6 +39,12 @@ pub trait Hooks {
 
     fn hit(&mut self, _hit: &Hit) -> HitMeaning {
         HitMeaning::default()
+    }
+
+    /// Since when a hit has shown each way in which a call of a timed function, with that return
+    /// address, can end or be left.
+    fn watched_since(&self, _hit: &Hit, _call: (usize, RuntimeAddress)) -> Option<u64> {
+        None
     }
 
     /// The parts that end here. It is asked after each of the other calls.
@@ -75,26 +83,19 @@ pub struct Callchain<'a> {
 
 /// A thread is about to run a probed instruction.
 pub struct Hit<'a> {
+    pub time: u64,
     pub task: Task,
     pub user: &'a UserState<'a>,
     /// It goes as far as the hit's copy of the stack.
     pub chain: Callchain<'a>,
+    /// The binary that the word on top of the stack points into.
+    pub caller: Option<&'a Binary>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct HitMeaning {
     /// It is at the entry of a call to count.
     pub counts: bool,
-    /// It is at the entry of a function whose calls are timed, if they count.
-    pub is_timed: bool,
-    /// It restores the callee-saved registers before it returns.
-    pub restores_registers: bool,
-    /// It is at a `ret`.
-    pub returns: bool,
-    /// It is at a return address that nothing but a return leads to.
-    pub is_sole_return: bool,
-    /// The thread begins a panic or a `longjmp`.
-    pub may_leave_calls: bool,
-    /// Since when the process has had a probe at each way to leave a call without a return.
-    pub exits_probed_since: Option<u64>,
+    /// `None` unless some function's calls are timed.
+    pub timed: Option<TimedHit>,
 }

@@ -34,6 +34,7 @@ pub use host::{Backing, Host, RestOfStack, Walk};
 use interning::Interner;
 use lifetimes::Lifetimes;
 use parts::Parts;
+use rprof_address::RuntimeAddress;
 use rprof_profile::{
     Action, EventId, IndexVec, PartBoundary, Record, Root, Sample, Scope, StackId, Tally, ThreadId,
     Unsampled, Unwinding,
@@ -42,6 +43,8 @@ pub use segments::Renumbering;
 pub use stack::RawFrame;
 use stack::{SampleContext, StackWalker, Unwound};
 use timed_calls::CallTimer;
+pub(crate) use timed_calls::TRAP;
+pub use timed_calls::{CallSiteKind, TimedEntry, TimedHit, TimedInstruction};
 pub use unwinder::{MappedCode, Unwinder};
 pub use waits::Reason;
 use waits::{KernelPaths, Waits};
@@ -173,35 +176,31 @@ impl<H: Hooks> Recorder<H> {
 
     /// Takes the hit of a probe, in its place in time among the records. The probe has been there
     /// from `since` on.
-    pub fn hit(
-        &mut self,
-        [since, time]: [u64; 2],
-        task: Task,
-        user: &UserState,
-        host: &mut impl Host,
-    ) {
+    pub fn hit(&mut self, time: u64, task: Task, user: &UserState, host: &mut impl Host) {
         self.synthesize(task, host);
         let thread = self.spaces.processes.thread_id(task, host);
         let AddressSpaces { processes, libraries, .. } = &mut self.spaces;
         let regions = &processes.of(task, host).regions;
         let chain = self.calls.walk(user, regions, libraries);
-        let meaning = self.hooks.hit(&Hit { task, user, chain });
-        let call =
-            meaning.counts.then(|| self.calls.intern(&mut self.interner, regions, libraries));
-        self.apply_boundaries(time);
-        let time = self.since_start(time);
-        if let Some(stack) = call {
-            self.calls.count(time, thread, stack);
-            self.parts.note_cost();
-            if meaning.is_timed {
-                self.timer.begin(task, time, (user, meaning.restores_registers), (thread, stack));
-            }
-        } else if meaning.is_timed {
-            self.timer.skip(task, user.registers.sp());
+        let caller = user.top_word().and_then(|it| regions.at(RuntimeAddress(it)));
+        let caller = caller.and_then(|it| libraries.file_of(it.library)).map(|it| &**it.0);
+        let hit = Hit { time, task, user, chain, caller };
+        let HitMeaning { counts, timed } = self.hooks.hit(&hit);
+        let elapsed = time.saturating_sub(self.clock_start);
+        if let Some(timed) = timed {
+            let watched_since =
+                |call| Some(self.hooks.watched_since(&hit, call)?.saturating_sub(self.clock_start));
+            self.timer.end(task, elapsed, (user, timed), watched_since);
         }
-        let exits_probed_since = meaning.exits_probed_since.map(|it| self.since_start(it));
-        let meaning = HitMeaning { exits_probed_since, ..meaning };
-        self.timer.end(task, [self.since_start(since), time], user, meaning);
+        let call = counts.then(|| self.calls.intern(&mut self.interner, regions, libraries));
+        self.apply_boundaries(time);
+        if let Some(stack) = call {
+            self.calls.count(elapsed, thread, stack);
+            self.parts.note_cost();
+        }
+        if let Some(timed) = timed {
+            self.timer.begin(task, elapsed, (user, timed), call.map(|stack| (thread, stack)));
+        }
     }
 
     fn since_start(&self, time: u64) -> u64 {

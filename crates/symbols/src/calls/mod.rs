@@ -5,6 +5,7 @@
 //! in another, that one jumped away, and its jumps are followed for as long as only one function
 //! can have come next. That needs no debug information.
 
+mod call_site;
 mod code;
 mod describe;
 mod eh_frame;
@@ -16,4 +17,5 @@ mod seen;
 #[cfg(test)]
 mod tests;
 
+pub use self::call_site::{CallSite, CallSiteReader, Callee};
 pub(crate) use self::seen::Calls;

@@ -103,7 +103,7 @@ pub(super) fn is_named(pattern: &Pattern, names @ [full, bare, _]: &[String; 3])
 }
 
 /// The full name comes first.
-pub(super) fn name_forms(symbol: &str) -> [String; 3] {
+pub(crate) fn name_forms(symbol: &str) -> [String; 3] {
     let demangled = |parameters| demangle(symbol, parameters).unwrap_or(symbol.to_owned());
     [demangled(Parameters::Shown), demangled(Parameters::Hidden), symbol.to_owned()]
 }

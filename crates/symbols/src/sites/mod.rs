@@ -12,10 +12,11 @@ use iced_x86::{Decoder, DecoderOptions};
 use rprof_unwind::Image;
 
 pub use calls::find_calls;
+pub(crate) use functions::name_forms;
 pub use functions::{FunctionSites, find_functions, find_symbol};
 pub use futex::find_futex_wakes;
 pub use non_local_exits::{BEGIN_CATCH, NonLocalExits, find_non_local_exits};
-pub use references::{find_references, find_sole_returns};
+pub use references::find_references;
 pub use requests::{Operand, Request, RequestSite, constant_text, find_requests};
 
 use crate::Binary;

@@ -80,6 +80,7 @@ pub fn warnings_of(profile: &Profile, quality: &Quality) -> Vec<String> {
             "Some calls may have gone uncounted, so the counts of calls are lower bounds.";
         warnings.push(warning.to_owned());
     }
+    warnings.extend(untimed(profile));
     warnings.extend(left_out(profile));
     warnings.extend(without_python_frames(profile, quality));
     if share(quality.truncated_samples(), quality.samples) >= NOTABLE_TRUNCATED {
@@ -154,6 +155,21 @@ fn left_out(profile: &Profile) -> Vec<String> {
         )
     });
     protected.chain(outliving).collect()
+}
+
+/// For the timed functions that were called, and have no time.
+pub fn untimed(profile: &Profile) -> Option<String> {
+    let names = &profile.status.untimed;
+    let listed = Vec::from_iter(names.iter().take(MOST_CAUSES).map(|name| plain(name)));
+    let more = if names.len() > MOST_CAUSES { ", ..." } else { "" };
+    let cure = if profile.run.by_root { "" } else { ", time fewer functions, or record as root" };
+    (!names.is_empty()).then(|| {
+        format!(
+            "No call of {}{more} has a time: none returned, or no breakpoint was there to see it. \
+             Time a caller{cure}.",
+            listed.join(", ")
+        )
+    })
 }
 
 fn without_python_frames(profile: &Profile, quality: &Quality) -> Option<String> {

@@ -65,7 +65,13 @@ fn write_distribution(
     }
     if let Some(unfinished @ 1..) = times.unfinished {
         let more = counted(unfinished, "more call");
-        writeln!(out, "  {more} began, and no return was seen, as after an exception")?;
+        writeln!(
+            out,
+            "  {more} had no time: left by an exception, or with no breakpoint at the return"
+        )?;
+        if unfinished > times.calls.len() as u64 / 10 {
+            writeln!(out, "  The timed ones may not be typical: a caller's times would cover all")?;
+        }
     }
     let rate = profile.timed_calls.len() as f64 * 1e9 / profile.status.duration.max(1) as f64;
     if rate > TimedCall::HARMLESS_RATE {

@@ -19,7 +19,7 @@ use events::LossTracked;
 pub use exec_stop::{ExecStop, Resume};
 use holds::Holds;
 use nix::errno::Errno;
-pub use request::{Probe, ProbeRequest, Refusal};
+pub use request::{Need, Probe, ProbeRequest, Refusal};
 use rprof_address::RuntimeAddress;
 use rprof_profile::EventId;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -32,20 +32,32 @@ use crate::decode::{Layout, Raw, Stamp};
 use crate::sys::Counter;
 use crate::{Mapping, Payload, PerfRecord, Task};
 
-const REGISTERS: usize = 4;
+/// The debug registers of a thread.
+pub const REGISTERS: usize = 4;
 
 /// It lasts while any process has it, since closing it also ends the inherited copies.
 struct Breakpoint {
     probe: Probe,
     /// A child that was born before this has no copy.
     since: u64,
+    need: Need,
     counters: LossTracked,
+}
+
+/// What a child has of its parent's probes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Inherited {
+    All,
+    Essential,
+    Less,
 }
 
 #[derive(Default)]
 struct Process {
     breakpoints: Vec<Rc<Breakpoint>>,
     links: Links,
+    /// Since when each requested address has had its uprobe.
+    linked: FxHashMap<RuntimeAddress, u64>,
 }
 
 pub struct Probes {
@@ -126,10 +138,11 @@ impl Probes {
         self.processes.keys().copied()
     }
 
-    /// Since when a process has had its breakpoint at an address.
+    /// Since when a process has had its probe at an address.
     pub fn since(&self, pid: u32, address: RuntimeAddress) -> Option<u64> {
-        let breakpoints = &self.processes.get(&pid)?.breakpoints;
-        breakpoints.iter().find(|it| it.probe.address == address).map(|it| it.since)
+        let Process { breakpoints, linked, .. } = self.processes.get(&pid)?;
+        let breakpoint = breakpoints.iter().find(|it| it.probe.address == address);
+        breakpoint.map(|it| it.since).or_else(|| linked.get(&address).copied())
     }
 
     /// Decodes a record, unless it is not of a probe's event or repeats a hit.
@@ -189,21 +202,26 @@ impl Probes {
         self.wakeup_rings.clear();
     }
 
-    /// Returns whether the child has every probe that its parent has.
-    pub fn forked(&mut self, child: u32, parent: u32, time: u64) -> bool {
-        let Some(parent) = self.processes.get(&parent) else { return false };
-        let inherited = parent.breakpoints.iter().filter(|breakpoint| breakpoint.since < time);
-        let breakpoints: Vec<_> = inherited.cloned().collect();
-        let has_all = breakpoints.len() == parent.breakpoints.len() && parent.links.is_empty();
-        self.processes.entry(child).or_default().breakpoints = breakpoints;
-        has_all
+    pub fn forked(&mut self, child: u32, parent: u32, time: u64) -> Inherited {
+        let Some(parent) = self.processes.get(&parent) else { return Inherited::Less };
+        let (inherited, late): (Vec<_>, Vec<_>) =
+            parent.breakpoints.iter().cloned().partition(|breakpoint| breakpoint.since < time);
+        let lacking = late.iter().map(|it| it.need).chain(parent.links.needs()).min();
+        self.processes.entry(child).or_default().breakpoints = inherited;
+        match lacking {
+            None => Inherited::All,
+            Some(Need::Essential) => Inherited::Less,
+            Some(_) => Inherited::Essential,
+        }
     }
 
     pub fn executed(&mut self, pid: u32) {
         if let Some(stop) = self.exec_stop.as_mut().filter(|stop| stop.pid == pid) {
             stop.executed();
         }
-        self.processes.entry(pid).or_default().breakpoints.clear();
+        let Process { breakpoints, linked, .. } = self.processes.entry(pid).or_default();
+        breakpoints.clear();
+        linked.clear();
         self.first_ids.remove(&pid);
     }
 
@@ -224,7 +242,7 @@ impl Probes {
         requests: &[ProbeRequest],
         rings: &Rings,
     ) -> Option<Vec<(Refusal, String)>> {
-        let has_probes = |it: &Process| !it.breakpoints.is_empty() || !it.links.is_empty();
+        let has_probes = |it: &Process| !it.breakpoints.is_empty() || it.links.needs().count() > 0;
         if requests.is_empty() && !self.processes.get(&pid).is_some_and(has_probes) {
             return Some(Vec::new());
         }
@@ -235,16 +253,20 @@ impl Probes {
         let mapping_of =
             |probe: &Probe| mappings.iter().find(|it| it.addresses().contains(&probe.address));
         let mut process = self.processes.remove(&pid).unwrap_or_default();
-        if requests.iter().all(|request| request.is_tentative) {
+        if requests.iter().all(|request| request.need == Need::Tentative) {
             process.links = Links::default();
         }
+        let placed = |probes: &[Probe]| {
+            Vec::from_iter(probes.iter().filter_map(|probe| Some((*probe, mapping_of(probe)?))))
+        };
+        let wanted = Vec::from_iter(requests.iter().flat_map(|request| placed(&request.probes)));
+        process.links.withdraw_all_but(&wanted);
         let mut seen = FxHashSet::default();
         let unmet = |request: &ProbeRequest| {
             let is_unmet = |&probe: &Probe| {
-                mapping_of(&probe).is_some_and(|mapping| !process.links.has(probe, mapping))
-                    // A tentative request may go without, so another cannot count on its probes.
-                    && !seen.contains(&probe.address)
-                    && (request.is_tentative || seen.insert(probe.address))
+                mapping_of(&probe)
+                    .is_some_and(|mapping| process.links.since(probe, mapping).is_none())
+                    && seen.insert(probe.address)
             };
             ProbeRequest {
                 probes: request.probes.iter().copied().filter(is_unmet).collect(),
@@ -280,12 +302,15 @@ impl Probes {
                 Err(errno) => refused.push((Refusal::Kernel(errno.desc().into()), request)),
             }
         }
-        rest.retain(|request| !request.is_tentative);
+        rest.retain(|request| request.need != Need::Tentative);
         match (!rest.is_empty()).then(|| self.uprobes(rings)).flatten() {
             Some(uprobes) => {
-                let probes = rest.iter().flat_map(|request| &request.probes);
-                let probes: Vec<_> = probes.filter_map(|it| Some((*it, mapping_of(it)?))).collect();
-                let failed = uprobes.attach(pid, &mut process.links, &probes);
+                let mut failed = Vec::new();
+                // The others get links of their own, so that each can be withdrawn.
+                for batch in rest.chunk_by(|a, b| [a.need, b.need] == [Need::Essential; 2]) {
+                    let probes = Vec::from_iter(batch.iter().flat_map(|it| placed(&it.probes)));
+                    failed.extend(uprobes.attach(pid, &mut process.links, &probes, batch[0].need));
+                }
                 rest.retain(|request| request.probes.iter().any(|it| failed.contains(&it.address)));
                 let refusal = Refusal::Kernel("it allows no uprobe there".into());
                 refused.extend(rest.into_iter().map(|request| (refusal.clone(), request)));
@@ -293,9 +318,13 @@ impl Probes {
             None => refused.extend(rest.into_iter().map(|request| (Refusal::NoRegister, request))),
         }
         self.holds(pid).into_iter().for_each(|holds| holds.arm(pid, &process.breakpoints));
+        let linked = |&(probe, mapping)| Some((process.links.since(probe, mapping)?, probe));
+        process.linked =
+            wanted.iter().filter_map(linked).map(|(since, it)| (it.address, since)).collect();
         self.processes.insert(pid, process);
-        refused.retain(|(_, request)| request.is_essential);
-        self.is_armed |= requests.iter().filter(|it| it.is_essential).count() > refused.len();
+        refused.retain(|(_, request)| request.need == Need::Essential);
+        let essential = requests.iter().filter(|it| it.need == Need::Essential);
+        self.is_armed |= essential.count() > refused.len();
         Some(
             refused.into_iter().map(|(refusal, request)| (refusal, request.name.clone())).collect(),
         )
@@ -315,13 +344,9 @@ impl Probes {
         {
             return REGISTERS;
         }
-        let essential = requests.iter().filter(|request| request.is_essential);
-        let is_short = essential.map(|request| request.probes.len()).sum::<usize>() >= REGISTERS;
-        let outranks =
-            |count| assign_registers(requests, count).0.iter().any(|it| it.outranks_loader);
-        if is_short && self.uprobes(rings).is_none()
-            || outranks(REGISTERS) && !outranks(REGISTERS - 1)
-        {
+        let important = requests.iter().filter(|request| request.need <= Need::Important);
+        let is_short = important.map(|request| request.probes.len()).sum::<usize>() >= REGISTERS;
+        if is_short && self.uprobes(rings).is_none() {
             self.exec_stop.as_mut().expect("it takes a register").set_loader(None);
             return REGISTERS;
         }
@@ -347,7 +372,7 @@ impl Probes {
                     first_ids.retain(|&(_, address), _| address != probe.address);
                 }
                 let counters = LossTracked { events, have_lost: self.closed_have_lost.clone() };
-                new.push(Rc::new(Breakpoint { probe, since: now(), counters }));
+                new.push(Rc::new(Breakpoint { probe, since: now(), need: request.need, counters }));
             }
         }
         process.breakpoints.extend(new);
@@ -366,17 +391,14 @@ impl Probes {
     }
 }
 
-/// The requests that get registers, and the rest. Probes at one address share a register.
+/// The requests that get registers, and the rest.
 fn assign_registers(
     requests: &[ProbeRequest],
-    registers: usize,
+    mut registers: usize,
 ) -> (Vec<&ProbeRequest>, Vec<&ProbeRequest>) {
-    let mut taken = Vec::new();
     requests.iter().partition(|request| {
-        let addresses = request.probes.iter().map(|probe| probe.address);
-        let new = Vec::from_iter(addresses.filter(|it| !taken.contains(it)));
-        let fits = taken.len() + new.len() <= registers;
-        taken.extend(new.into_iter().filter(|_| fits));
-        fits
+        let left = registers.checked_sub(request.probes.len());
+        registers = left.unwrap_or(registers);
+        left.is_some()
     })
 }

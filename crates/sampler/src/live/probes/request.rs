@@ -7,14 +7,21 @@ use rprof_address::RuntimeAddress;
 pub struct ProbeRequest {
     /// What the user knows them as.
     pub name: String,
-    /// Otherwise the probes only sharpen what samples tell as well, and no refusal is reported.
-    pub is_essential: bool,
-    /// Whether it may be withdrawn soon, or its addresses may not be those of instructions. A uprobe
-    /// changes the code and is slow to remove, so such a request gets only debug registers.
-    pub is_tentative: bool,
-    /// Whether it may take the debug register that holds a launched program at each new library.
-    pub outranks_loader: bool,
+    pub need: Need,
     pub probes: Vec<Probe>,
+}
+
+/// The greatest comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    /// No other's refusal is reported.
+    Essential,
+    /// It may take the debug register that holds a launched program at each new library.
+    Important,
+    Helpful,
+    /// It may be withdrawn very soon, or its addresses may not be those of instructions. A uprobe
+    /// changes the code and is slow to remove, so it gets only debug registers.
+    Tentative,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -8,11 +8,12 @@ use nix::errno::Errno;
 use perf_event_open_sys::bindings::PERF_COUNT_SW_BPF_OUTPUT;
 use rprof_address::{FileOffset, RuntimeAddress};
 use rprof_symbols::FileIdentity;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::events;
-use super::request::Probe;
+use super::request::{Need, Probe};
 use crate::Mapping;
+use crate::live::now;
 use crate::live::rings::Rings;
 use crate::sys::bpf::assembler::{Assembler, Helper, Reg};
 use crate::sys::bpf::{BpfMap, uprobes};
@@ -58,8 +59,17 @@ pub struct Uprobes([HitProgram; 2]);
 /// The uprobes of one process. They are tied to files, so they outlast exec.
 #[derive(Default)]
 pub struct Links {
-    links: Vec<OwnedFd>,
-    offsets: FxHashSet<(FileIdentity, FileOffset)>,
+    links: Vec<Link>,
+    /// Since when each has been probed.
+    offsets: FxHashMap<Offset, u64>,
+}
+
+type Offset = (FileIdentity, FileOffset);
+
+struct Link {
+    fd: Option<OwnedFd>,
+    offsets: Vec<Offset>,
+    need: Need,
 }
 
 impl Uprobes {
@@ -93,6 +103,7 @@ impl Uprobes {
         pid: u32,
         links: &mut Links,
         probes: &[(Probe, &Mapping)],
+        need: Need,
     ) -> Vec<RuntimeAddress> {
         let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for &(probe, mapping) in probes {
@@ -110,9 +121,10 @@ impl Uprobes {
                 let offsets: Vec<FileOffset> =
                     list.iter().map(|(_, (_, offset))| *offset).collect();
                 match uprobes::attach(program, pid, &file, &offsets) {
-                    Ok(link) => {
-                        links.links.push(link);
-                        links.offsets.extend(list.iter().map(|(_, offset)| offset.clone()));
+                    Ok(fd) => {
+                        let offsets = Vec::from_iter(list.iter().map(|(_, it)| it.clone()));
+                        links.offsets.extend(offsets.iter().map(|it| (it.clone(), now())));
+                        links.links.push(Link { fd: Some(fd), offsets, need });
                     }
                     Err(Errno::ESRCH | Errno::ENOENT) => {}
                     Err(_) if list.len() > 1 => lists.extend(list.chunks(list.len().div_ceil(2))),
@@ -125,24 +137,35 @@ impl Uprobes {
 }
 
 impl Links {
-    pub fn is_empty(&self) -> bool {
-        self.links.is_empty()
+    pub fn needs(&self) -> impl Iterator<Item = Need> {
+        self.links.iter().map(|link| link.need)
     }
 
-    pub fn has(&self, probe: Probe, mapping: &Mapping) -> bool {
-        self.offsets.contains(&file_offset(probe, mapping))
+    pub fn since(&self, probe: Probe, mapping: &Mapping) -> Option<u64> {
+        self.offsets.get(&file_offset(probe, mapping)).copied()
+    }
+
+    /// Closes those that have any other probe. An essential one stays, for when its file is mapped again.
+    pub fn withdraw_all_but(&mut self, wanted: &[(Probe, &Mapping)]) {
+        let wanted =
+            FxHashSet::from_iter(wanted.iter().map(|&(it, mapping)| file_offset(it, mapping)));
+        let is_unwanted = |link: &mut Link| {
+            link.need != Need::Essential && !link.offsets.iter().all(|it| wanted.contains(it))
+        };
+        for link in self.links.extract_if(.., is_unwanted) {
+            link.offsets.iter().for_each(|offset| _ = self.offsets.remove(offset));
+        }
     }
 }
 
-/// Closing a link waits for tens of milliseconds.
-impl Drop for Links {
+/// Closing it waits for tens of milliseconds.
+impl Drop for Link {
     fn drop(&mut self) {
-        self.links
-            .drain(..)
-            .for_each(|link| drop(process::own_thread("unlink").spawn(|| drop(link))));
+        let fd = self.fd.take();
+        process::own_thread("unlink").spawn(|| drop(fd)).ok();
     }
 }
 
-fn file_offset(probe: Probe, mapping: &Mapping) -> (FileIdentity, FileOffset) {
+fn file_offset(probe: Probe, mapping: &Mapping) -> Offset {
     (mapping.identity.clone(), mapping.offset_of(probe.address))
 }

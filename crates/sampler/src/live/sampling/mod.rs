@@ -38,7 +38,7 @@ use super::events::set::{Generation, is_replaceable};
 use super::rings::{Origin, Rings};
 use super::{Error, now};
 use crate::decode::{Layout, Raw, Stamp};
-use crate::recorder::{ActivityTracker, Renumbering};
+use crate::recorder::{ActivityTracker, Renumbering, TRAP};
 use crate::sys::EventTarget;
 use crate::{Hooks, Host, Payload, PerfRecord, Recorder, Switch, Task};
 
@@ -51,9 +51,6 @@ const EXITS_HELD: usize = 256;
 
 /// No thread id is used twice within this many nanoseconds, so a shorter pause hides no stranger.
 const BRIEF_PAUSE: u64 = 1_000_000_000;
-
-/// What a trap at a probe costs the target, in nanoseconds.
-const TRAP: u64 = 10_000;
 
 pub struct Sampling {
     events: Events,

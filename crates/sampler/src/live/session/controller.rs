@@ -17,6 +17,11 @@ pub trait Controller: Hooks + Sized {
         false
     }
 
+    /// The name of a [`TimedEntry::function`](crate::TimedEntry::function).
+    fn timed_function(&self, _function: usize) -> &str {
+        ""
+    }
+
     /// Runs once the target has its events, and the hooks know the code that it has.
     fn on_start(_session: &mut Session<Self>) {}
 

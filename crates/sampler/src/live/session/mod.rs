@@ -343,6 +343,12 @@ impl<C: Controller> Session<C> {
         Status {
             duration: now() - self.clock_start,
             calls_missed: self.recorder.hooks.may_have_missed_calls(),
+            untimed: self
+                .recorder
+                .timer
+                .untimed()
+                .map(|it| self.recorder.hooks.timed_function(it).into())
+                .collect(),
             partial: !self.is_from_start
                 || self.recorder.dropped_count > 0
                 || !self.poller.awaited.is_empty(),

@@ -80,9 +80,7 @@ impl<C: Controller> Session<C> {
                         if is_of_probe =>
                     {
                         if let Some(user) = &hit.user {
-                            let since =
-                                recorder.hooks.probes().and_then(|it| it.since(task.pid, hit.ip));
-                            recorder.hit([since.unwrap_or(time), time], task, user, host);
+                            recorder.hit(time, task, user, host);
                         }
                     }
                     Some(mut record) => {
