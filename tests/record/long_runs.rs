@@ -197,6 +197,25 @@ fn generated_code_has_its_names_in_every_segment() {
 }
 
 #[test]
+fn a_child_that_has_slept_through_segments_has_the_code_of_its_birth() {
+    let scratch = with_program();
+    let (mut running, map) = start(&scratch, "rprof record --keep 1h");
+    for steps in [
+        ["describe 1", "generated 100"],
+        ["fork 300", "request 100"],
+        ["describe 2", "generated 100"],
+    ] {
+        steps.into_iter().for_each(|step| _ = running.step(step));
+        dump(&scratch, &running);
+    }
+    running.step("wake 0");
+    running.finish().succeeded("record");
+    fs::remove_file(map).unwrap();
+    let costs = scratch.folded("");
+    assert!(costs.milliseconds("tenant_1") > 2.0 * costs.milliseconds("tenant_2"), "{:?}", costs.0);
+}
+
+#[test]
 fn ever_new_stacks_make_segments_that_lose_nothing() {
     const FAULTS: usize = 50_000;
     if !have_root() {

@@ -9,7 +9,9 @@ use rprof_address::RuntimeAddress;
 use rprof_profile::{Action, Sample, Scope};
 use rprof_sampler::live::probes::{ExecStop, Inherited, Need, Probes};
 use rprof_sampler::live::{self, Controller, Diagnostic, describe};
-use rprof_sampler::{Callchain, Hit, HitMeaning, Hooks, NewMapping, RawSample, Regions, Task};
+use rprof_sampler::{
+    Callchain, Hit, HitMeaning, Hooks, LibraryIndex, NewMapping, RawSample, Regions, Task,
+};
 
 use crate::messages;
 use crate::triggers::{self, Discovery, Triggers};
@@ -137,6 +139,10 @@ impl Hooks for TriggerController {
     fn mapped(&mut self, new: &NewMapping) {
         self.triggers.mapped(new, |rules| triggers::scan(new, rules));
         self.take_discoveries();
+    }
+
+    fn forgot(&mut self, libraries: &[LibraryIndex]) {
+        self.triggers.forget(&libraries.iter().map(|it| it.0).collect());
     }
 
     fn ignores(&mut self, task: Task) -> bool {

@@ -79,9 +79,20 @@ impl Symbolizer {
         Self { batch, kernel, jitdumps, is_first_segment, ..Self::new(locator, clock_start) }
     }
 
-    /// How many pieces of code the runtimes have described in this segment.
-    pub fn new_code_count(&self) -> usize {
-        self.jits.values().map(JitNames::new_code_count).sum()
+    /// The bytes that it takes to know the code which runtimes have described in this segment.
+    pub fn jit_footprint(&self) -> u64 {
+        self.jits.values().map(JitNames::footprint).sum()
+    }
+
+    /// The last names of a segment: it takes back those that a runtime's unwritten records may change.
+    pub fn end_segment(&mut self) -> Names {
+        self.doubt_overwritten();
+        self.tables.take()
+    }
+
+    fn doubt_overwritten(&mut self) {
+        let Self { jits, jitdumps, tables, .. } = self;
+        jits.values_mut().for_each(|jit| jit.doubt_overwritten(jitdumps, tables));
     }
 
     /// Closes the files of any source that the library had.
@@ -165,7 +176,10 @@ impl Symbolizer {
             frames.sort_unstable_by_key(|&(id, address)| (address, id));
             self.name_in(library, &frames);
         }
-        self.name_and(&[], Self::rename_tail_calls)
+        self.name_and(&[], |symbolizer| {
+            symbolizer.rename_tail_calls();
+            symbolizer.doubt_overwritten();
+        })
     }
 
     pub(crate) fn binary(&self, library: LibraryId) -> Option<Arc<Binary>> {

@@ -35,6 +35,7 @@ int main(void) {
     void *code = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     memcpy(code, "\x55\x48\x89\xe5\x48\xff\xcf\x75\xfb\x5d\xc3", 11);
     char step[32], map[64];
+    int wakeup[2];
     sprintf(map, "/tmp/perf-%d.map", getpid());
     puts(map);
     for (int number; scanf("%31s %d", step, &number) == 2; puts("done")) {
@@ -43,6 +44,12 @@ int main(void) {
         if (!strcmp(step, "request")) request(number);
         if (!strcmp(step, "branch")) while (number--) left(100);
         if (!strcmp(step, "generated")) FOR_MS(number) ((void (*)(long))code)(1000000);
+        /* The child does nothing until it is woken, and then runs the generated code. */
+        if (!strcmp(step, "fork") && !pipe(wakeup) && !fork()) {
+            if (read(wakeup[0], step, 1)) FOR_MS(number) ((void (*)(long))code)(1000000);
+            _exit(0);
+        }
+        if (!strcmp(step, "wake") && write(wakeup[1], "", 1)) wait(NULL);
         if (!strcmp(step, "describe")) {
             FILE *file = fopen(map, "a");
             fprintf(file, "%lx 40 tenant_%d\n", (long)code, number);

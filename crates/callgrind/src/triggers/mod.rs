@@ -199,6 +199,12 @@ impl Triggers {
         }
     }
 
+    pub fn forget(&mut self, libraries: &FxHashSet<usize>) {
+        self.searched.retain(|(library, _)| !libraries.contains(library));
+        self.site_index.forget(libraries);
+        self.timing.forget_libraries(libraries);
+    }
+
     /// A new process goes on from where its parent's thread is.
     pub fn forked(&mut self, task: Task, parent: Task) {
         if task.pid == parent.pid {

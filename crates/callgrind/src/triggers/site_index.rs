@@ -111,6 +111,10 @@ impl ProbeSiteIndex {
         }
     }
 
+    pub fn forget(&mut self, libraries: &FxHashSet<usize>) {
+        self.libraries.retain(|index, _| !libraries.contains(index));
+    }
+
     pub fn is_empty(&self) -> bool {
         self.libraries.is_empty()
     }

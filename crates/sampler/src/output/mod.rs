@@ -142,6 +142,7 @@ impl Output {
     /// `times` are that of its end since the run began, and on `CLOCK_MONOTONIC`. With `on_saved`, the
     /// segments so far become a file of their own.
     pub fn end_segment(&self, times: [u64; 2], pids: Vec<u32>, on_saved: Option<SavedHandler>) {
+        self.unnamed.send(ToSymbolizer::NextSegment(times[1], pids)).ok();
         self.detour(ToWriter::Task(Box::new(move |writing| {
             if let Some((saved, tell)) =
                 writing.end_segment(times[0], on_saved.is_some())?.zip(on_saved)
@@ -150,7 +151,6 @@ impl Output {
             }
             Ok(())
         })));
-        self.unnamed.send(ToSymbolizer::NextSegment(times[1], pids)).ok();
     }
 
     /// What cannot be written is dropped: [`Output::finish`] says why.
@@ -231,17 +231,19 @@ fn name_all(
     detours: &AtomicUsize,
     is_full: &SegmentFlag,
 ) -> Symbolizer {
-    let mut segment = 0;
+    let (mut segment, mut address_spaces) = (0, 0);
     for message in messages {
         match message {
             ToSymbolizer::Unnamed(unnamed) => {
+                address_spaces += footprint::of_address_spaces(&unnamed.address_spaces);
                 send_names(records, unnamed.name(&mut symbolizer));
-                let footprint = footprint::JIT_CODE * symbolizer.new_code_count();
+                let footprint = address_spaces + symbolizer.jit_footprint() as usize;
                 is_full.raise_if(footprint > footprint::LIMIT, segment);
             }
             ToSymbolizer::NextSegment(time, pids) => {
+                send_names(records, symbolizer.end_segment());
                 symbolizer = symbolizer.into_next_segment(time, &pids);
-                segment += 1;
+                (segment, address_spaces) = (segment + 1, 0);
             }
             ToSymbolizer::Detour(message) => {
                 records.send(message).ok();

@@ -18,7 +18,7 @@ pub struct Unnamed {
     pub(super) jitdumps: Vec<(Process, PathBuf)>,
     pub(super) frames: Vec<(FrameId, Frame)>,
     pub(super) stacks: Vec<Stack>,
-    pub(super) address_spaces: Vec<Vec<LibraryId>>,
+    pub(crate) address_spaces: Vec<Vec<LibraryId>>,
 }
 
 impl Unnamed {

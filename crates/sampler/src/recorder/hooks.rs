@@ -6,7 +6,7 @@ use rprof_address::RuntimeAddress;
 use rprof_profile::{Action, Root, Sample, Scope};
 use rprof_symbols::Binary;
 
-use super::address_spaces::{Region, Regions};
+use super::address_spaces::{LibraryIndex, Region, Regions};
 use super::stack::RawFrame;
 use super::timed_calls::TimedHit;
 use crate::{Mapping, RawSample, Task, UserState};
@@ -23,6 +23,9 @@ pub trait Hooks {
     fn exited(&mut self, _task: Task, _is_last_thread: bool) {}
 
     fn mapped(&mut self, _mapping: &NewMapping) {}
+
+    /// No process has these any more, and their indices are never used again.
+    fn forgot(&mut self, _libraries: &[LibraryIndex]) {}
 
     /// Whether to drop a sample of `task` without unwinding it.
     fn ignores(&mut self, _task: Task) -> bool {

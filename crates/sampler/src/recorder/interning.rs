@@ -74,7 +74,9 @@ impl Interner {
     /// A library whose functions all end in tail calls has no frames, and still needs an id.
     pub fn note_address_space(&mut self, regions: &Regions, libraries: &mut Libraries) {
         let id = |index| libraries.file_of(index).is_some().then(|| libraries.id(index));
-        let mut ids: Vec<_> = regions.iter().map(|region| region.library).filter_map(id).collect();
+        let mut indices = Vec::from_iter(regions.iter().map(|region| region.library));
+        indices.dedup();
+        let mut ids = Vec::from_iter(indices.into_iter().filter_map(id));
         ids.sort_unstable();
         ids.dedup();
         if !self.address_spaces.contains(&ids) {

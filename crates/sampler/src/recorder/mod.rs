@@ -351,6 +351,9 @@ impl<H: Hooks> Recorder<H> {
         self.keep_waits();
         let sampled = self.new_samples.iter().filter(|sample| sample.count > 0);
         self.spaces.refresh(sampled.map(|sample| sample.time + self.clock_start).max());
+        if self.spaces.libraries.has_many_new() {
+            self.forget_unused_libraries();
+        }
         let announced = self.spaces.libraries.take_announced().into_iter();
         let (libraries, sources) = announced.map(|(id, lib, source)| (lib, (id, source))).unzip();
         let (frames, stacks) = self.interner.take_new();

@@ -53,10 +53,19 @@ impl<H: Hooks> Recorder<H> {
         self.branches = BranchInterner::default();
         self.lifetimes.begin_segment();
 
+        self.forget_unused_libraries();
         let AddressSpaces { processes, libraries, .. } = &mut self.spaces;
-        libraries
-            .forget_unused(&FxHashSet::from_iter(processes.all().flat_map(|it| it.libraries())));
+        let inherited = FxHashSet::from_iter(processes.all().filter_map(|it| it.inherited));
+        for index in processes.all().filter_map(|it| it.generated).chain(inherited.iter().copied())
+        {
+            libraries.runtime(index).inspect(|it| it.set_idle_children(inherited.contains(&index)));
+        }
         processes.by_pid().map(|(pid, _)| pid).collect()
+    }
+
+    pub(super) fn forget_unused_libraries(&mut self) {
+        let AddressSpaces { processes, libraries, .. } = &mut self.spaces;
+        self.hooks.forgot(&libraries.forget_unused(&processes.libraries()));
     }
 }
 

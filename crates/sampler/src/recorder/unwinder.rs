@@ -5,7 +5,7 @@ use rprof_address::{LinkAddress, RuntimeAddress};
 use rprof_profile::Unwinding;
 use rprof_unwind::{AddressSpace, End, Module, Piece, Walker};
 
-use super::address_spaces::{Libraries, LibraryIndex, Processes, Regions};
+use super::address_spaces::{Libraries, LibraryTable, Processes, Regions};
 use super::stack::walker_for;
 use super::{Hooks, Recorder};
 use crate::{RawSample, WalkedStack};
@@ -26,23 +26,21 @@ impl<H: Hooks> Recorder<H> {
 /// For one thread.
 pub struct Unwinder {
     walker: Walker,
-    /// Its own clones, by [`LibraryIndex`], since a walk adds to a module's rules.
-    modules: Vec<Option<Box<Module>>>,
+    /// Its own clones, since a walk adds to a module's rules.
+    modules: LibraryTable<Module>,
     /// See [`Libraries::batch`].
     batch: u64,
 }
 
 impl Unwinder {
     pub fn new(unwinding: Unwinding) -> Self {
-        Self { walker: walker_for(unwinding), modules: Vec::new(), batch: 0 }
+        Self { walker: walker_for(unwinding), modules: LibraryTable::default(), batch: 0 }
     }
 
     /// Follows the recorder, which at each flush closes unused files and forgets generated code.
     pub fn refresh(&mut self, MappedCode { libraries, .. }: MappedCode) {
         if std::mem::replace(&mut self.batch, libraries.batch) != libraries.batch {
-            for (index, module) in self.modules.iter_mut().enumerate() {
-                module.take_if(|it| it.is_generated() || !libraries.is_open(LibraryIndex(index)));
-            }
+            self.modules.remove_if(|index, it| it.is_generated() || !libraries.is_open(index));
         }
     }
 
@@ -67,7 +65,7 @@ impl Unwinder {
 struct ClonedModules<'a> {
     regions: &'a Regions,
     libraries: &'a Libraries,
-    modules: &'a mut Vec<Option<Box<Module>>>,
+    modules: &'a mut LibraryTable<Module>,
     /// The walk came to a library that the recorder may yet open.
     lacks_file: bool,
 }
@@ -75,15 +73,11 @@ struct ClonedModules<'a> {
 impl AddressSpace for ClonedModules<'_> {
     fn module_at(&mut self, address: RuntimeAddress) -> Option<(&mut Module, LinkAddress)> {
         let region = self.regions.at(address)?;
-        let LibraryIndex(index) = region.library;
-        if index >= self.modules.len() {
-            self.modules.resize_with(index + 1, || None);
-        }
-        let module = &mut self.modules[index];
-        if module.is_none() {
-            *module = self.libraries.open_module(region.library).cloned().map(Box::new);
+        if self.modules.get(region.library).is_none() {
+            let module = self.libraries.open_module(region.library);
             self.lacks_file |= module.is_none();
+            self.modules.insert(region.library, module?.clone());
         }
-        Some((module.as_mut()?, region.bias.link(address)))
+        Some((self.modules.get_mut(region.library)?, region.bias.link(address)))
     }
 }

@@ -54,8 +54,8 @@ impl Archive {
         let mut output = BufWriter::with_capacity(64 << 10, &self.file);
         output.seek(SeekFrom::Start(offset))?;
         let mut write = |piece: &JitCode| {
-            let JitCode { serial, addresses, since, name, lines } = piece.clone();
-            let body = serde_json::to_vec(&(since.start, since.end, name, lines))?;
+            let JitCode { serial, addresses, since, name, lines, bytes_at } = piece.clone();
+            let body = serde_json::to_vec(&(since.start, since.end, name, lines, bytes_at))?;
             let header = [addresses.start, addresses.end, serial, body.len() as u64];
             output.write_all(header.map(u64::to_le_bytes).as_flattened())?;
             output.write_all(&body)?;
@@ -96,7 +96,7 @@ impl Archive {
             input.read_exact(header.as_flattened_mut())?;
             let [start, end, serial, length] = header.map(u64::from_le_bytes);
             if is_wanted(start..end, serial) {
-                let (earliest, latest, name, lines) =
+                let (earliest, latest, name, lines, bytes_at) =
                     serde_json::from_reader(input.by_ref().take(length))?;
                 code.push(JitCode {
                     serial,
@@ -104,6 +104,7 @@ impl Archive {
                     since: earliest..latest,
                     name,
                     lines,
+                    bytes_at,
                 });
             } else {
                 input.seek_relative(length as i64)?;

@@ -142,6 +142,16 @@ impl History {
         }
     }
 
+    /// Says that other code may have come to some addresses of the jitdump at any time from `since` on.
+    pub fn doubt(&mut self, since: u64, has_changed: impl Fn(u64) -> bool, tables: &mut Tables) {
+        let (origin, time) = (Origin::Own(0), since.saturating_sub(self.clock_start));
+        let named = self.frames.iter().filter(|(_, it)| it.is_some_and(|it| it.origin == origin));
+        for key in Vec::from_iter(named.map(|(&key, _)| key).filter(|key| has_changed(key.0))) {
+            let location = self.unclear(tables);
+            self.rename(key, Naming { location, time, origin }, tables);
+        }
+    }
+
     fn unclear(&self, tables: &mut Tables) -> LocationId {
         let named = Named { name: UNCLEAR, scope: Scope::Library, file: None, address: 0 };
         let function = tables.function(self.library, named);

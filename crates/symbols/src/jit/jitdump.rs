@@ -34,6 +34,9 @@ const MOVE_FIELDS: usize = 48;
 /// Only so much is read of a name, or of a table of lines.
 const MAX_BODY: usize = 16 << 20;
 
+/// Lines whose code is never loaded are dropped once there are so many.
+const MOST_WAITING_LINES: usize = 1 << 20;
+
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
 #[derive(Default)]
@@ -42,6 +45,10 @@ pub(super) struct Parser {
     line_shift: u64,
     /// The lines of code that has yet to be loaded, by its address. Threads interleave their records.
     lines: FxHashMap<u64, Arc<[Line]>>,
+    /// How many those are, or more.
+    waiting_lines: usize,
+    /// The earliest that the last record can have been made.
+    pub latest: u64,
 }
 
 impl Parser {
@@ -57,7 +64,9 @@ impl Parser {
         let mut position = offset;
         while let Some(length) = match position {
             0 => self.header(&mut input, size),
-            _ => self.record(&mut input, size.saturating_sub(position), &period, listing),
+            _ => {
+                self.record(&mut input, (position, size.saturating_sub(position)), &period, listing)
+            }
         } {
             position += length;
         }
@@ -80,7 +89,7 @@ impl Parser {
     fn record(
         &mut self,
         input: &mut BufReader<impl Read + Seek>,
-        left: u64,
+        (position, left): (u64, u64),
         period: &Range<u64>,
         listing: &mut Listing,
     ) -> Option<u64> {
@@ -107,12 +116,15 @@ impl Parser {
             input.by_ref().take(most as u64).read_until(0, &mut body).ok()?;
         }
         input.seek_relative((rest - body.len()) as i64).ok()?;
+        let unread =
+            position + (RECORD_HEADER_SIZE + body.len()) as u64..position + u64::from(size);
         let body = Bytes::new(&body, LittleEndian);
+        self.latest = since.start;
         let code = match kind {
-            CODE_LOAD => self.load(body, since),
+            CODE_LOAD => self.load(body, since, unread),
             CODE_MOVE => moved(body, since, listing),
             DEBUG_INFO => {
-                self.lines.extend(self.debug_info(body));
+                self.debug_info(body).into_iter().for_each(|it| self.keep_lines(it));
                 None
             }
             _ => None,
@@ -121,12 +133,24 @@ impl Parser {
         Some(size.into())
     }
 
-    fn load(&mut self, mut body: Bytes, since: Range<u64>) -> Option<JitCode> {
+    fn keep_lines(&mut self, (start, lines): (u64, Arc<[Line]>)) {
+        if self.waiting_lines > MOST_WAITING_LINES {
+            (self.lines, self.waiting_lines) = Default::default();
+        }
+        self.waiting_lines += lines.len() + 1;
+        self.lines.insert(start, lines);
+    }
+
+    /// `rest` is the part of the file between the name and the end of the record.
+    fn load(&mut self, mut body: Bytes, since: Range<u64>, rest: Range<u64>) -> Option<JitCode> {
         let [_pid_and_tid, _vma, start, size, _index] = words(|| body.read_u64())?;
         let addresses = start..start.checked_add(size)?;
-        let lines = self.lines.remove(&start).unwrap_or_default();
+        let lines = self.lines.remove(&start);
+        self.waiting_lines -= lines.as_ref().map_or(0, |lines| lines.len() + 1);
+        let (lines, bytes_at) =
+            (lines.unwrap_or_default(), (rest.end - rest.start >= size).then_some(rest.start));
         let name = String::from_utf8_lossy(until_nul(body.slice())).into();
-        Some(JitCode { lines, ..JitCode::new(addresses, since, name) })
+        Some(JitCode { lines, bytes_at, ..JitCode::new(addresses, since, name) })
     }
 
     fn debug_info(&self, mut body: Bytes) -> Option<(u64, Arc<[Line]>)> {

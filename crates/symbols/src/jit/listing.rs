@@ -9,10 +9,10 @@ use rangemap::RangeSet;
 use super::JitCode;
 use super::archive::{Archive, Block};
 
-/// How many pieces stay in memory from one segment to the next, and within one. The latter is more
+/// How many bytes stay in memory from one segment to the next, and within one. The latter is more
 /// than ends a segment, so that a runtime that reuses its addresses needs no archive.
-const MOST_KEPT: usize = 1 << 15;
-const MOST_HELD: usize = 1 << 19;
+const MOST_KEPT: u64 = 8 << 20;
+const MOST_HELD: u64 = 128 << 20;
 
 #[derive(Default)]
 pub(super) struct Listing {
@@ -24,6 +24,9 @@ pub(super) struct Listing {
     /// The earlier ones.
     archive: Option<Archive>,
     count: u64,
+    /// Of all that it has ever had, and of those since the latest that went to the archive.
+    pub footprint: u64,
+    held_footprint: u64,
 }
 
 impl Listing {
@@ -33,9 +36,10 @@ impl Listing {
     }
 
     pub fn push(&mut self, code: JitCode) {
+        self.footprint += code.footprint();
         self.hold(JitCode { serial: self.count, ..code });
         self.count += 1;
-        if self.held.len().is_multiple_of(MOST_HELD) {
+        if self.held_footprint > MOST_HELD {
             self.archive_held();
         }
     }
@@ -45,6 +49,7 @@ impl Listing {
         if let Some(order) = (end - start).checked_ilog2() {
             self.by_size.entry(order).or_default().insert((start, self.held.len()), end);
         }
+        self.held_footprint += code.footprint();
         self.held.push(code);
     }
 
@@ -59,15 +64,17 @@ impl Listing {
             }
             is_kept
         };
-        self.by_size.clear();
+        (self.by_size, self.held_footprint) = Default::default();
         let kept = Vec::from_iter(std::mem::take(&mut self.held).into_iter().rev().filter(is_kept));
         kept.into_iter().rev().for_each(|code| self.hold(code));
-        if self.held.len() > MOST_KEPT {
+        if self.held_footprint > MOST_KEPT {
             self.archive_held();
         }
     }
 
     fn archive_held(&mut self) {
+        // If this fails, it is tried again only after as much more.
+        self.held_footprint = 0;
         let mut add = || {
             let archive = self.archive.take().map_or_else(Archive::new, io::Result::Ok)?;
             self.archive.insert(archive).add(&self.held)
@@ -143,7 +150,7 @@ mod tests {
     #[test]
     fn ever_new_addresses_leave_memory_and_keep_their_names() {
         let mut listing = Listing::default();
-        for at in 0..=MOST_KEPT as u64 {
+        for at in 0..MOST_KEPT / 256 {
             listing.push(JitCode::new(16 * at..16 * at + 8, 0..0, format!("f\"{at}").into()));
         }
         listing.shrink(1);

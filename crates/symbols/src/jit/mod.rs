@@ -5,6 +5,7 @@ mod history;
 mod inherited;
 mod jitdump;
 mod listing;
+mod overwritten;
 mod perf_map;
 mod poller;
 mod runtime;
@@ -34,11 +35,18 @@ struct JitCode {
     since: Range<u64>,
     name: Arc<str>,
     lines: Arc<[Line]>,
+    /// Where its jitdump has its instructions.
+    bytes_at: Option<u64>,
 }
 
 impl JitCode {
     fn new(addresses: Range<u64>, since: Range<u64>, name: Arc<str>) -> Self {
-        Self { serial: 0, addresses, since, name, lines: Arc::default() }
+        Self { serial: 0, addresses, since, name, lines: Arc::default(), bytes_at: None }
+    }
+
+    /// About how many bytes it takes in a listing.
+    fn footprint(&self) -> u64 {
+        (256 + self.name.len() + size_of_val(&*self.lines)) as u64
     }
 }
 
@@ -54,18 +62,35 @@ pub(crate) struct JitNames {
     runtime: Runtime,
     clock_start: u64,
     history: History,
-    /// How much code the runtime had described before.
-    known_code: u64,
+    /// Of the code that the runtime had described before.
+    earlier_footprint: u64,
 }
 
 impl JitNames {
     pub fn new(library: LibraryId, runtime: Runtime, clock_start: u64) -> Self {
-        let known_code = runtime.code_count();
-        Self { runtime, clock_start, history: History::new(library, clock_start), known_code }
+        let earlier_footprint = runtime.files().footprint();
+        Self {
+            runtime,
+            clock_start,
+            history: History::new(library, clock_start),
+            earlier_footprint,
+        }
     }
 
-    pub fn new_code_count(&self) -> usize {
-        (self.runtime.code_count() - self.known_code) as usize
+    pub fn footprint(&self) -> u64 {
+        self.runtime.files().footprint() - self.earlier_footprint
+    }
+
+    /// For when no later record can rename its frames.
+    pub fn doubt_overwritten(&mut self, dumps: &FxHashMap<u32, PathBuf>, tables: &mut Tables) {
+        let files = self.runtime.files();
+        if let Some((comparison, since)) = files.unflushed(dumps) {
+            let is_overwritten = |address| {
+                comparison
+                    .is_overwritten(&files.listings()[0].at(address, u64::MAX).pop()?, address)
+            };
+            self.history.doubt(since, |address| is_overwritten(address) == Some(true), tables);
+        }
     }
 
     /// For when no frame from before `time` is left to name.

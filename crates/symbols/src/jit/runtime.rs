@@ -6,12 +6,14 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::{Duration, SystemTime};
 
 use rustc_hash::FxHashMap;
 
 use super::listing::Listing;
+use super::overwritten::CodeComparison;
 use super::poller::Poller;
 use super::tail::Tail;
 use super::writes::Writes;
@@ -33,6 +35,8 @@ const MAX_ANCESTORS: usize = 64;
 #[derive(Clone)]
 pub struct Runtime {
     files: Arc<Mutex<JitFiles>>,
+    /// The same as in `files`, which the symbolizer may keep locked for long.
+    has_idle_children: Arc<AtomicBool>,
     ancestors: usize,
     _poller: Option<Arc<Poller>>,
 }
@@ -42,6 +46,7 @@ pub(super) struct JitFiles {
     /// The runtime that it was forked from, and when.
     pub parent: Option<(Runtime, Range<u64>)>,
     children: Vec<Weak<Mutex<JitFiles>>>,
+    has_idle_children: Arc<AtomicBool>,
     /// When they were last read, on `CLOCK_MONOTONIC`.
     last_read: u64,
     /// When the latest segment ended, on that clock.
@@ -77,7 +82,9 @@ impl Runtime {
     pub(super) fn new(process: Process, parent: Option<(Runtime, Range<u64>)>) -> Runtime {
         let parent = parent.filter(|(parent, _)| parent.ancestors < MAX_ANCESTORS);
         let ancestors = parent.as_ref().map_or(0, |(parent, _)| parent.ancestors + 1);
+        let has_idle_children = Arc::<AtomicBool>::default();
         let files = JitFiles {
+            has_idle_children: has_idle_children.clone(),
             map_writes: Arc::new(Mutex::new(Writes::new(perf_map_of(&process)))),
             process,
             parent: parent.clone(),
@@ -97,7 +104,12 @@ impl Runtime {
             children.retain(|child| child.strong_count() > 0);
             children.push(Arc::downgrade(&files));
         }
-        Runtime { files, ancestors, _poller: None }
+        Runtime { files, has_idle_children, ancestors, _poller: None }
+    }
+
+    /// Says whether it has forked processes that have no `Runtime` yet, and may still run its old code.
+    pub fn set_idle_children(&self, has_any: bool) {
+        self.has_idle_children.store(has_any, Relaxed);
     }
 
     /// How many pieces of code its files have described so far.
@@ -125,6 +137,21 @@ impl JitFiles {
         self.listings().into_iter().map(Listing::count).sum()
     }
 
+    pub fn footprint(&self) -> u64 {
+        self.listings().iter().map(|listing| listing.footprint).sum()
+    }
+
+    /// If the process runs and its jitdump ends as a full buffer leaves it: what compares the two, and
+    /// the time of the last record.
+    pub fn unflushed(&self, dumps: &FxHashMap<u32, PathBuf>) -> Option<(CodeComparison, u64)> {
+        let path = dumps.get(&self.process.pid).filter(|_| !self.exhausted)?;
+        let (dump, metadata) = self.open_dump(path)?;
+        (metadata.len() > self.dump.tail.offset || metadata.len().is_multiple_of(BLOCK))
+            .then_some(())?;
+        let memory = File::open(format!("/proc/{}/mem", self.process.pid)).ok()?;
+        Some((CodeComparison { memory, dump }, self.parser.latest))
+    }
+
     /// Reads what the files have gained, and those of its ancestors. `dumps` are by pid.
     pub fn read(&mut self, dumps: &FxHashMap<u32, PathBuf>, clock_start: u64) {
         if let Some((parent, _)) = &self.parent {
@@ -142,7 +169,8 @@ impl JitFiles {
     /// No frame from before `time` is left to name, but a child may still have older code.
     pub fn end_segment(&mut self, time: u64) {
         self.segment_start = time;
-        let has_children = self.children.iter().any(|child| child.strong_count() > 0);
+        let has_children = self.has_idle_children.load(Relaxed)
+            || self.children.iter().any(|child| child.strong_count() > 0);
         for Followed { listing, .. } in [&mut self.map, &mut self.dump] {
             listing.shrink(if has_children { 0 } else { time });
         }
@@ -184,8 +212,7 @@ impl JitFiles {
     }
 
     fn read_dump(&mut self, path: &Path, started: SystemTime, since: u64) -> Option<()> {
-        let mut roots = self.process.root.and_ours();
-        let (file, metadata) = roots.find_map(|it| self.open(&it.join(path).without_links()))?;
+        let (file, metadata) = self.open_dump(path)?;
         if self.is_stale(path, &metadata, started) {
             return None;
         }
@@ -197,6 +224,10 @@ impl JitFiles {
             log::debug!("{path:?} has no whole jitdump record at offset {}", tail.offset);
         }
         Some(())
+    }
+
+    fn open_dump(&self, path: &Path) -> Option<(File, Metadata)> {
+        self.process.root.and_ours().find_map(|it| self.open(&it.join(path).without_links()))
     }
 
     /// Anyone can write to `/tmp`, so only the files of the process's user and of root count. A

@@ -13,6 +13,10 @@ use crate::find::RootedPath;
 
 const MILLISECOND: u64 = 1_000_000;
 
+/// Nobody reads the map of a process whose generated code has no sample. Past this many writes, all
+/// further ones count as one.
+const MOST_WRITES: usize = 4096;
+
 /// How far a modification time may lag. It comes from the time at the latest tick, which the
 /// kernel rounds down to whole ticks.
 static MTIME_LAG: LazyLock<u64> = LazyLock::new(|| {
@@ -56,7 +60,8 @@ impl Writes {
         let last = modified.map(|it| it.max(after)..self.changed_at.min(it + *MTIME_LAG));
         // The time of day may have been set, or the file's.
         let last = last.filter(|last| !last.is_empty()).unwrap_or(after..self.changed_at);
-        self.list.push(Write { size, after, last });
+        let joined = (self.list.len() == MOST_WRITES).then(|| self.list.pop()).flatten();
+        self.list.push(Write { size, after: joined.map_or(after, |it| it.after), last });
     }
 
     /// The doubt about a line's time stays a small part of the time since the line before.

@@ -100,6 +100,29 @@ fn moved_code_keeps_its_name() {
 }
 
 #[test]
+fn code_that_an_unwritten_record_has_replaced_loses_its_name_from_the_last_record_on() {
+    let (mut session, mut file) = dump_session();
+    let mut code = vec![1_u8; 192];
+    let starts = [0, 64, 128].map(|offset| code.as_ptr() as u64 + offset);
+    let load = |(time, start)| {
+        let fields = words(&[0, start, start, 64, time]);
+        record(0, time, &[&fields[..], b"old\0", &[1; 64]].concat())
+    };
+    file.write_all(&header()).unwrap();
+    (1..).zip(starts).for_each(|it| file.write_all(&load(it)).unwrap());
+    session.name(starts);
+    // The second has only a pointer patched.
+    code[64..72].fill(2);
+    code[..64].fill(2);
+    std::hint::black_box(&code);
+    assert!(session.symbolizer.end_segment().reuses.is_empty());
+
+    file.write_all(&load((9, starts[2]))[..20]).unwrap();
+    let reuses = session.symbolizer.end_segment().reuses;
+    assert!(reuses.iter().map(|it| (it.frame.index(), it.time)).eq([(0, 3)]));
+}
+
+#[test]
 fn lines_wait_for_their_code_and_a_long_name_is_whole() {
     let (mut session, mut file) = dump_session();
     let lines =

@@ -289,6 +289,11 @@ impl Timing {
         self.usage.remove(&pid);
     }
 
+    pub fn forget_libraries(&mut self, libraries: &FxHashSet<usize>) {
+        self.libraries.retain(|index, _| !libraries.contains(index));
+        self.call_sites.retain(|((index, _), _), _| !libraries.contains(index));
+    }
+
     fn mapped<'a>(&'a self, regions: &'a Regions) -> impl Iterator<Item = (Region, &'a Library)> {
         regions.iter().filter_map(|region| Some((region, self.libraries.get(&region.library.0)?)))
     }

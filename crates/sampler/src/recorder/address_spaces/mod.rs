@@ -9,7 +9,7 @@ use std::mem::{replace, take};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-pub use libraries::{Libraries, ProcessModules};
+pub use libraries::{Libraries, LibraryTable, ProcessModules};
 pub use processes::Processes;
 pub use regions::{LibraryIndex, Region, Regions};
 use rprof_address::{LinkAddress, LoadBias, RuntimeAddress};
@@ -97,6 +97,7 @@ impl AddressSpaces {
             Backing::Generated => return self.map_generated(task, mapping, host),
         };
         self.insert(task, mapping, Region { start, end, bias, library }, host);
+        self.unused.limit(&self.processes, &mut self.libraries);
     }
 
     /// Where new memory has a copy of the code that was there. Those regions stay as they are.

@@ -3,7 +3,7 @@
 use std::mem::{replace, take};
 
 use rprof_profile::{IndexVec, StackId, ThreadId};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::regions::{LibraryIndex, Region, Regions};
 use crate::Task;
@@ -22,7 +22,7 @@ pub struct Process {
     pub inherited: Option<LibraryIndex>,
     /// The regions that the latest sweep found gone, in order. The next removes them.
     pub unmapped: Vec<Region>,
-    /// How many it had left when those of generated code were last swept.
+    /// How many it had left when each was last looked for.
     pub swept_regions: usize,
     /// How many libraries had been closed when its own were last known to be open.
     pub closed_count: u64,
@@ -32,7 +32,7 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn libraries(&self) -> impl Iterator<Item = LibraryIndex> {
+    fn libraries(&self) -> impl Iterator<Item = LibraryIndex> {
         let regions = self.regions.iter().map(|region| region.library);
         regions.chain([self.program, self.generated, self.inherited].into_iter().flatten())
     }
@@ -81,6 +81,11 @@ impl Processes {
 
     pub fn all(&mut self) -> impl Iterator<Item = &mut Process> {
         self.by_pid.values_mut()
+    }
+
+    /// Those that any of them refers to.
+    pub fn libraries(&self) -> FxHashSet<LibraryIndex> {
+        self.by_pid.values().flat_map(Process::libraries).collect()
     }
 
     pub fn by_pid(&mut self) -> impl Iterator<Item = (u32, &mut Process)> {

@@ -1,5 +1,5 @@
 //! Closes the files that no process uses, which would otherwise keep their disk space and their
-//! mounts, and forgets the memory that a JIT compiler has given back. The kernel does not report
+//! mounts, and forgets the regions that are gone. The kernel does not report
 //! munmap, so the host is asked what is still mapped.
 
 use std::mem::take;
@@ -14,20 +14,35 @@ use crate::recorder::host::Host;
 /// unused, so a compiler that a build runs again and again stays open.
 const INTERVAL: u64 = 450_000_000;
 
-/// Generated code is swept once a process has this many regions more than twice those that were left.
+/// Each region is looked for once a process has this many regions more than twice those that were left.
 const MANY_REGIONS: usize = 1024;
+
+/// With this many more open files, those that no process has a region of do not wait for a sweep.
+const MANY_FILES: usize = 512;
 
 #[derive(Default)]
 pub struct UnusedFiles {
     /// `None` until the first mapping, and for a machine that is not at hand.
     host: Option<Box<dyn Host + Send>>,
     swept_at: u64,
+    /// How many files were left open by the latest closing.
+    open_count: usize,
 }
 
 impl UnusedFiles {
     pub fn start(&mut self, host: &mut impl Host) {
         if self.host.is_none() {
             self.host = host.for_flushes();
+        }
+    }
+
+    /// To be called after a file is opened.
+    pub fn limit(&mut self, processes: &Processes, libraries: &mut Libraries) {
+        self.open_count = self.open_count.min(libraries.open_count());
+        if self.host.is_some() && libraries.open_count() > self.open_count + MANY_FILES {
+            let mapped = processes.libraries();
+            libraries.close_unused(|index| mapped.contains(&index), |_| false);
+            self.open_count = libraries.open_count();
         }
     }
 
@@ -52,10 +67,7 @@ impl UnusedFiles {
             let has_many = process.regions.count() > 2 * process.swept_regions + MANY_REGIONS;
             // One process that has a library is enough.
             for region in process.regions.iter().filter(|it| libraries.is_open(it.library)) {
-                if has_many
-                    && Some(region.library) == process.generated
-                    && !host.has_code(pid, region.addresses())
-                {
+                if has_many && !host.has_code(pid, region.addresses()) {
                     process.unmapped.push(region);
                     awaited.insert(region.library);
                     continue;

@@ -2,6 +2,7 @@
 //! with the first stack of a process that maps it.
 
 mod open;
+mod table;
 
 use std::mem::take;
 use std::ops::{Index, IndexMut};
@@ -14,12 +15,16 @@ use rprof_unwind::{AddressSpace, Image, Module};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::open::{Contents, Open};
+pub use self::table::LibraryTable;
 use super::regions::{LibraryIndex, Region, Regions};
 use crate::recorder::host::Host;
 use crate::{Mapping, Task};
 
 /// A program built without call frame information still has that of its start-up files.
 const SMALLEST_CFI: usize = 256;
+
+/// Those without a sample bring no segment to its end, so they are also forgotten after so many more.
+const MANY_NEW: usize = 4096;
 
 struct Entry {
     module: Module,
@@ -30,21 +35,17 @@ struct Entry {
     file: Option<(Key, Mapping)>,
 }
 
-/// An index is never used again, so that of a library which was forgotten stays as a gap.
-#[derive(Default)]
-struct Entries(Vec<Option<Box<Entry>>>);
-
-impl Index<LibraryIndex> for Entries {
+impl Index<LibraryIndex> for LibraryTable<Entry> {
     type Output = Entry;
 
     fn index(&self, index: LibraryIndex) -> &Entry {
-        self.0[index.0].as_ref().expect("a library that is mapped is not forgotten")
+        self.get(index).expect("a library that is mapped is not forgotten")
     }
 }
 
-impl IndexMut<LibraryIndex> for Entries {
+impl IndexMut<LibraryIndex> for LibraryTable<Entry> {
     fn index_mut(&mut self, index: LibraryIndex) -> &mut Entry {
-        self.0[index.0].as_mut().expect("a library that is mapped is not forgotten")
+        self.get_mut(index).expect("a library that is mapped is not forgotten")
     }
 }
 
@@ -58,7 +59,10 @@ enum FileVersion {
 }
 
 pub struct Libraries {
-    entries: Entries,
+    entries: LibraryTable<Entry>,
+    /// How many there have been, and how many when the unused ones were last forgotten.
+    count: usize,
+    count_when_forgotten: usize,
     files: FxHashMap<Key, LibraryIndex>,
     open: FxHashMap<LibraryIndex, Open>,
     closed_count: u64,
@@ -71,7 +75,17 @@ pub struct Libraries {
 impl Default for Libraries {
     fn default() -> Self {
         let (entries, files, open, closed_count, by_id, announced, batch) = Default::default();
-        let mut libraries = Self { entries, files, open, closed_count, by_id, announced, batch };
+        let mut libraries = Self {
+            entries,
+            count: 0,
+            count_when_forgotten: 0,
+            files,
+            open,
+            closed_count,
+            by_id,
+            announced,
+            batch,
+        };
         libraries.add(Library::new("[kernel]", LibraryKind::Kernel, None));
         libraries.add(Library::new("[unknown]", LibraryKind::Unmapped, None));
         for cause in Unsampled::ALL {
@@ -83,11 +97,12 @@ impl Default for Libraries {
 
 impl Libraries {
     fn add(&mut self, library: Library) -> LibraryIndex {
-        let index = LibraryIndex(self.entries.0.len());
+        let index = LibraryIndex(self.count);
+        self.count += 1;
         let serial = (library.kind == LibraryKind::Jit).then_some(index.0 as u64);
         let library = Library { serial, ..library };
         let entry = Entry { module: Module::unreadable(), library, announced: None, file: None };
-        self.entries.0.push(Some(Box::new(entry)));
+        self.entries.insert(index, entry);
         index
     }
 
@@ -169,15 +184,19 @@ impl Libraries {
         take(&mut self.by_id)
     }
 
-    /// Forgets those that are closed, have no id and are not `mapped`.
-    pub fn forget_unused(&mut self, mapped: &FxHashSet<LibraryIndex>) {
-        let entries = &mut self.entries.0;
-        for (index, entry) in entries.iter_mut().enumerate().skip(LibraryIndex::RESERVED) {
-            let index = LibraryIndex(index);
+    pub fn has_many_new(&self) -> bool {
+        self.count > self.count_when_forgotten + MANY_NEW
+    }
+
+    /// Forgets those that are closed, have no id and are not `mapped`, and returns them.
+    pub fn forget_unused(&mut self, mapped: &FxHashSet<LibraryIndex>) -> Vec<LibraryIndex> {
+        let forgotten = self.entries.remove_if(|index, entry| {
             let is_used = mapped.contains(&index) || self.open.contains_key(&index);
-            entry.take_if(|entry| !is_used && entry.announced.is_none());
-        }
-        self.files.retain(|_, index| entries[index.0].is_some());
+            index.0 >= LibraryIndex::RESERVED && !is_used && entry.announced.is_none()
+        });
+        self.files.retain(|_, index| self.entries.get(*index).is_some());
+        self.count_when_forgotten = self.count;
+        forgotten
     }
 
     /// Those that got an id since the last call. It is called once for each batch.

@@ -125,6 +125,10 @@ impl Libraries {
         }
     }
 
+    pub fn open_count(&self) -> usize {
+        self.open.len()
+    }
+
     pub fn closed_count(&self) -> u64 {
         self.closed_count
     }
