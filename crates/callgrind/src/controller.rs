@@ -86,6 +86,13 @@ impl TriggerController {
                     }
                 }
                 Discovery::ProbesChanged { pid } => drop(self.changed.insert(pid)),
+                // A breakpoint stays with a child for as long as its parent has it.
+                Discovery::HotProbe(address) => {
+                    for pid in self.probes.iter().flat_map(Probes::pids) {
+                        self.triggers.withdraw(pid, address);
+                        self.changed.insert(pid);
+                    }
+                }
                 Discovery::DumpLimit(most) => {
                     self.changed.extend(self.probes.iter().flat_map(Probes::pids));
                     self.diagnostics.push(messages::dump_limit(most));

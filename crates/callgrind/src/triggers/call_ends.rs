@@ -92,10 +92,13 @@ impl Triggers {
         let hits = self.shared.entry(pid).or_default().idle_hits.entry(address).or_default();
         if *hits < MOST_IDLE_HITS {
             *hits = if has_ended_call { 0 } else { *hits + 1 };
-            if *hits == MOST_IDLE_HITS {
-                self.discoveries.push(Discovery::ProbesChanged { pid });
-            }
+            self.discoveries
+                .extend((*hits == MOST_IDLE_HITS).then_some(Discovery::HotProbe(address)));
         }
+    }
+
+    pub fn withdraw(&mut self, pid: u32, address: RuntimeAddress) {
+        self.shared.entry(pid).or_default().idle_hits.insert(address, MOST_IDLE_HITS);
     }
 
     /// The calls with a dump at their end whose return addresses have been overwritten on the

@@ -50,6 +50,8 @@ pub enum Discovery {
     ProbesChanged {
         pid: u32,
     },
+    /// Other calls pass a probe at the end of calls too often.
+    HotProbe(RuntimeAddress),
     /// The rules have asked for more than this many dumps.
     DumpLimit(u64),
 }
@@ -155,7 +157,7 @@ impl Triggers {
             shared.amend(&mut groups);
         }
         let entries = groups.iter().filter(|it| it.purpose <= Purpose::Toggle);
-        groups.extend(self.timing.groups(pid, regions, entries.map(|it| it.probes.len()).sum()));
+        groups.extend(self.timing.groups(regions, entries.map(|it| it.probes.len()).sum()));
         groups.retain(|group| !group.probes.is_empty());
         groups.sort_by_key(|group| group.purpose);
         let has_all_matched = self.unmatched().next().is_none();
@@ -202,7 +204,7 @@ impl Triggers {
     pub fn forget(&mut self, libraries: &FxHashSet<usize>) {
         self.searched.retain(|(library, _)| !libraries.contains(library));
         self.site_index.forget(libraries);
-        self.timing.forget_libraries(libraries);
+        self.timing.forget(libraries);
     }
 
     /// A new process goes on from where its parent's thread is.
@@ -216,7 +218,6 @@ impl Triggers {
         if let Some(shared) = self.shared.get(&parent.pid) {
             self.shared.insert(task.pid, shared.clone());
         }
-        self.timing.forked(task.pid, parent.pid);
         match self.self_paused.get(&parent.pid) {
             Some(&paused) => self.self_paused.insert(task.pid, paused),
             None => self.self_paused.remove(&task.pid),
@@ -230,7 +231,6 @@ impl Triggers {
         self.threads.retain(|_, thread| thread.pid != task.pid);
         self.self_paused.remove(&task.pid);
         self.shared.remove(&task.pid);
-        self.timing.forget(task.pid);
         if let Some(left_out @ false) = self.children.get_mut(&task.pid) {
             *left_out = true;
             self.boundaries.push((Scope::Process(task.pid), Action::Zero));
@@ -241,7 +241,6 @@ impl Triggers {
         self.end_calls(task, |_, _| true);
         self.threads.remove(&task.tid);
         self.shared.remove(&task.tid);
-        self.timing.forget(task.tid);
     }
 
     /// Returns the function of the outermost call that it has ended. A later call may outlast an

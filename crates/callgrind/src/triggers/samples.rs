@@ -24,7 +24,7 @@ impl Triggers {
         if self.site_index.is_empty() && !self.rules.starts_uncollected {
             return true;
         }
-        self.timing.see(task.pid, chain);
+        self.timing.see(chain);
         if chain.root == Root::Whole {
             self.end_calls(task, |site_index, call| {
                 !returns_from(chain, call)
@@ -92,7 +92,7 @@ impl Triggers {
             (self.site_index.site(chain.regions, address).is_some()
                 || shared.is_some_and(|it| it.has_return_address(address)))
                 && !shared.is_some_and(|it| it.is_withdrawn(address))
-                || self.timing.may_probe(task.pid, chain.regions, address)
+                || self.timing.may_probe(chain.regions, address)
         };
         (0..=bounds).any(|back| is_probed(ip.address - back))
     }

@@ -8,7 +8,7 @@ use rprof_symbols::sites::{self, FunctionSites, NonLocalExits, RequestSite};
 use rprof_symbols::{Binary, DebugFileLocator};
 use rprof_unwind::Image;
 
-use super::timing::MOST_RETURNS;
+use super::timing::may_need_call_sites;
 use crate::rules::{Role, Rules};
 
 /// It has link-time addresses.
@@ -41,7 +41,7 @@ pub fn scan(new: &NewMapping, rules: &Rules) -> SiteScan {
     }
     let needs_callers = |sites: &&mut FunctionSites| {
         rules.roles_of(&sites.patterns).into_iter().any(|role| match role {
-            Role::TimeCalls => sites.jumps_away || sites.returns.len() > MOST_RETURNS,
+            Role::TimeCalls => may_need_call_sites(sites),
             Role::ToggleCollect | Role::DumpAfter => sites.jumps_away,
             Role::DumpBefore | Role::ZeroBefore | Role::CountCalls => false,
         })

@@ -28,7 +28,12 @@ use super::scan::SiteScan;
 use crate::rules::{Role, Rules};
 
 /// A function with more `ret`s than this may find no debug registers for them.
-pub const MOST_RETURNS: usize = 2;
+const MOST_RETURNS: usize = 2;
+
+/// Whether a function's calls are worth looking for before any is made.
+pub fn may_need_call_sites(sites: &FunctionSites) -> bool {
+    sites.jumps_away || sites.returns.len() > MOST_RETURNS
+}
 
 /// Generated code can have ever more call sites.
 const MOST_CALL_SITES: usize = 4096;
@@ -46,7 +51,7 @@ struct Function {
     jumps_away: bool,
     has_unknown_returns: bool,
     may_be_called_indirectly: bool,
-    /// Its own `ret`s have gone without probes, or are so many that they may.
+    /// Whether some call may pass no probed `ret` of its own.
     may_lack_returns: bool,
     has_seen_return: bool,
 }
@@ -82,11 +87,10 @@ pub struct Timing {
     libraries: FxHashMap<usize, Library>,
     /// By return address and function. All processes learn from each, since most are short-lived.
     call_sites: FxHashMap<(Place, usize), CallSite>,
-    /// By process.
-    usage: FxHashMap<u32, Usage>,
+    usage: Usage,
     /// Whether every process may need other probes.
     pub is_stale: bool,
-    /// Whether some process has had too many non-local exits for them to be probed.
+    /// Whether non-local exits have just turned out to be too many to probe.
     pub has_hot_exits: bool,
 }
 
@@ -131,7 +135,7 @@ impl Timing {
         function.jumps_away |= sites.jumps_away;
         function.has_unknown_returns |= sites.has_unknown_returns;
         function.may_be_called_indirectly |= !sites.has_only_direct_calls;
-        function.may_lack_returns |= sites.returns.len() > MOST_RETURNS;
+        function.may_lack_returns |= may_need_call_sites(sites);
         let library = self.libraries.entry(library).or_default();
         for &address in &sites.tail_returns {
             library
@@ -184,29 +188,31 @@ impl Timing {
     /// `entered` is the name of the timed function whose call begins here.
     pub fn hit(&mut self, hit: &Hit, entered: Option<&str>, since: ProbedSince) -> TimedHit {
         let (regions, ip) = (hit.chain.regions, RuntimeAddress(hit.user.registers.ip()));
-        let found = place(regions, ip).and_then(|(it, at)| Some((self.libraries.get(&it)?, at)));
+        let here = place(regions, ip);
+        let found = here.and_then(|(index, at)| Some((self.libraries.get(&index)?, at)));
         let is_go = found.is_some_and(|(library, _)| library.is_go);
         let instruction = found.and_then(|(library, at)| library.instructions.get(&at).copied());
         let function =
             entered.and_then(|name| self.functions.iter().position(|it| it.name == name));
         let top = hit.user.top_word().map(RuntimeAddress);
         let entry = function.zip(top).map(|(it, top)| self.enter(hit, (it, top), since));
-        let usage = self.usage.entry(hit.task.pid).or_default();
-        let is_withdrawn = match instruction {
-            Some(TimedInstruction::Return(Some(function))) => {
+        let is_withdrawn = match (instruction, here) {
+            (Some(TimedInstruction::Return(Some(function))), _) => {
                 let function = &mut self.functions[function];
                 self.is_stale |= function.may_lack_returns && !function.has_seen_return;
                 function.has_seen_return = true;
-                usage.note_return(top);
                 false
             }
-            Some(TimedInstruction::Return(None)) => usage.note_shared_return(ip, top, hit.time),
-            Some(TimedInstruction::Catch | TimedInstruction::Jump) => {
-                let is_hot = usage.note_exit(hit.time);
+            (Some(TimedInstruction::Return(None)), Some(here)) => {
+                self.usage.note_callee_return(here, top.and_then(|it| place(regions, it)), hit.time)
+            }
+            (Some(TimedInstruction::Catch | TimedInstruction::Jump), _) => {
+                let is_hot = self.usage.note_exit(hit.time);
                 self.has_hot_exits |= is_hot;
                 is_hot
             }
-            None => entry.is_none() && usage.note_return_address(ip, hit.time),
+            (None, Some(here)) if entry.is_none() => self.usage.note_return_address(here, hit.time),
+            _ => false,
         };
         self.is_stale |= is_withdrawn;
         TimedHit { entry, instruction, is_go }
@@ -224,7 +230,7 @@ impl Timing {
                 self.returns(regions, index, |it| &it.returns).all(|it| since(it).is_some());
             self.functions[index].may_lack_returns |= !is_probed;
         }
-        let Function { jumps_away, has_unknown_returns, .. } = self.functions[index];
+        let jumps_away = self.functions[index].jumps_away;
         let mut entry =
             TimedEntry { function: index, jumps_away, call_site: CallSiteKind::Indirect };
         if self.functions[index].needs_call_sites()
@@ -234,19 +240,16 @@ impl Timing {
             (entry.call_site, site.calls) = (site.kind, site.calls + 1);
             // Only then can its rank change.
             self.is_stale |= site.calls.is_power_of_two();
-            self.usage
-                .entry(hit.task.pid)
-                .or_default()
-                .note_call(return_address, !has_unknown_returns);
+            self.usage.note_call(place);
         }
         entry
     }
 
     /// Learns from a sample within a timed call which libraries are among its callers.
-    pub fn see(&mut self, pid: u32, chain: Callchain) {
-        let Some(usage) = self.usage.get(&pid).filter(|it| it.has_calls()) else { return };
-        let callers = chain.frames.iter().skip_while(|it| !usage.is_return_address(it.address));
-        for (index, _) in callers.filter_map(|it| place(chain.regions, it.inside())) {
+    pub fn see(&mut self, chain: Callchain) {
+        let frames = if self.call_sites.is_empty() { &[] } else { chain.frames };
+        let places = frames.iter().filter_map(|it| place(chain.regions, it.address));
+        for (index, _) in places.skip_while(|&it| !self.usage.is_return_address(it)) {
             if let Some(library) = self.libraries.get_mut(&index) {
                 self.is_stale |= !std::mem::replace(&mut library.may_be_caller, true);
             }
@@ -270,28 +273,18 @@ impl Timing {
     }
 
     /// Whether the time in a trap at this address is rprof's.
-    pub fn may_probe(&self, pid: u32, regions: &Regions, address: RuntimeAddress) -> bool {
-        let Some(usage) = self.usage.get(&pid) else { return false };
-        let is_listed = |(index, at): Place| {
-            self.libraries.get(&index).is_some_and(|it| it.instructions.contains_key(&at))
-        };
-        (usage.is_return_address(address) || place(regions, address).is_some_and(is_listed))
-            && !usage.is_withdrawn(address)
+    pub fn may_probe(&self, regions: &Regions, address: RuntimeAddress) -> bool {
+        place(regions, address).is_some_and(|place @ (index, at)| {
+            let is_listed =
+                self.libraries.get(&index).is_some_and(|it| it.instructions.contains_key(&at));
+            (is_listed || self.usage.is_return_address(place)) && !self.usage.is_withdrawn(place)
+        })
     }
 
-    pub fn forked(&mut self, child: u32, parent: u32) {
-        let usage = self.usage.get(&parent).cloned();
-        self.usage.extend(usage.map(|usage| (child, usage)));
-    }
-
-    /// For an exec or an exit.
-    pub fn forget(&mut self, pid: u32) {
-        self.usage.remove(&pid);
-    }
-
-    pub fn forget_libraries(&mut self, libraries: &FxHashSet<usize>) {
+    pub fn forget(&mut self, libraries: &FxHashSet<usize>) {
         self.libraries.retain(|index, _| !libraries.contains(index));
         self.call_sites.retain(|((index, _), _), _| !libraries.contains(index));
+        self.usage.forget(|(index, _)| libraries.contains(&index));
     }
 
     fn mapped<'a>(&'a self, regions: &'a Regions) -> impl Iterator<Item = (Region, &'a Library)> {

@@ -64,8 +64,8 @@ impl Run {
     }
 
     /// In the order in which they get registers.
-    fn probed(&self, pid: u32) -> Vec<u64> {
-        let mut groups = self.timing.groups(pid, &self.regions, 1);
+    fn probed(&self) -> Vec<u64> {
+        let mut groups = self.timing.groups(&self.regions, 1);
         groups.sort_by_key(|group| group.purpose);
         groups.iter().flat_map(|group| &group.probes).map(|probe| probe.address.0).collect()
     }
@@ -75,24 +75,23 @@ impl Run {
 fn a_plain_function_gets_return_addresses_only_for_want_of_its_own() {
     let mut run = Run::new(FunctionSites::default());
     run.hit(ENTRY, 850);
-    assert_eq!((run.probed(1), run.timing.is_stale), (vec![OWN_RET], false));
+    assert_eq!((run.probed(), run.timing.is_stale), (vec![OWN_RET], false));
     run.hit_with(ENTRY, 850, &[]);
-    assert_eq!(run.probed(1), [OWN_RET, LONGJMP, 850]);
+    assert_eq!(run.probed(), [OWN_RET, LONGJMP, 850]);
     run.hit(OWN_RET, 850);
-    assert_eq!(run.probed(1), [OWN_RET]);
+    assert_eq!(run.probed(), [OWN_RET]);
 }
 
 #[test]
-fn the_return_addresses_in_use_come_first_while_all_fit_and_serve_every_process() {
+fn the_return_addresses_in_use_come_first_while_all_fit() {
     let mut run = Run::jumping(true);
     [860, 850, 860].into_iter().for_each(|site| run.hit(ENTRY, site));
-    assert_eq!(run.probed(2), [LONGJMP, 860, 850, OWN_RET]);
+    assert_eq!(run.probed(), [LONGJMP, 860, 850, OWN_RET]);
     run.hit(ENTRY, 870);
-    assert_eq!(run.probed(2), [OWN_RET, LONGJMP, 860, 850, 870]);
+    assert_eq!(run.probed(), [OWN_RET, LONGJMP, 860, 850, 870]);
 
     // No uprobe may go where no instruction is known to begin.
-    let requests =
-        run.timing.groups(1, &run.regions, 1).into_iter().map(|it| it.into_request(true));
+    let requests = run.timing.groups(&run.regions, 1).into_iter().map(|it| it.into_request(true));
     let is_site = |address: u64| (850..=870).contains(&address);
     for request in requests.filter(|it| !it.probes.is_empty()) {
         assert_eq!(request.need == Need::Tentative, is_site(request.probes[0].address.0));
@@ -104,25 +103,37 @@ fn only_frequent_hits_of_other_calls_withdraw_a_probe() {
     let mut run = Run::jumping(true);
     run.hit(ENTRY, 850);
     for pause in [MILLISECOND, 0] {
-        assert!(run.probed(1).contains(&850));
+        assert!(run.probed().contains(&850));
         for _ in 0..100 {
             run.time += pause;
             run.hit(850, 0);
         }
     }
-    assert_eq!(run.probed(1), [OWN_RET]);
-    assert!(run.probed(2).contains(&850));
+    assert_eq!(run.probed(), [OWN_RET]);
 }
 
 #[test]
-fn a_return_address_gives_way_to_known_returns_until_those_are_withdrawn() {
-    let mut run = Run::jumping(false);
-    for _ in 0..100 {
-        [ENTRY, CALLEE_RET, 850].into_iter().for_each(|ip| run.hit(ip, 850));
+fn useful_hits_and_pauses_do_not_save_a_hot_probe() {
+    let mut run = Run::jumping(true);
+    for _ in 0..10 {
+        run.hit(ENTRY, 850);
+        (0..20).for_each(|_| run.hit(850, 0));
+        run.time += MILLISECOND;
     }
-    assert_eq!(run.probed(1), [OWN_RET, CALLEE_RET, LONGJMP]);
-    (0..100).for_each(|_| run.hit(CALLEE_RET, 700));
-    assert_eq!(run.probed(1), [OWN_RET, LONGJMP, 850]);
+    assert_eq!(run.probed(), [OWN_RET]);
+}
+
+#[test]
+fn a_busy_return_address_takes_over_from_a_callees_return_until_it_is_withdrawn() {
+    let mut run = Run::jumping(false);
+    run.hit(ENTRY, 850);
+    assert_eq!(run.probed(), [OWN_RET, CALLEE_RET, LONGJMP, 850]);
+    for _ in 0..100 {
+        [CALLEE_RET, 850, ENTRY].into_iter().for_each(|ip| run.hit(ip, 850));
+    }
+    assert_eq!(run.probed(), [LONGJMP, 850, OWN_RET]);
+    (0..100).for_each(|_| run.hit(850, 0));
+    assert_eq!(run.probed(), [OWN_RET, CALLEE_RET, LONGJMP]);
 }
 
 #[test]
@@ -130,7 +141,7 @@ fn frequent_exits_go_unprobed_with_what_needs_them() {
     let mut run = Run::jumping(true);
     run.hit(ENTRY, 850);
     (0..3000).for_each(|_| run.hit(LONGJMP, 0));
-    assert_eq!((run.probed(1), run.timing.has_hot_exits), (vec![OWN_RET], true));
+    assert_eq!((run.probed(), run.timing.has_hot_exits), (vec![OWN_RET], true));
 }
 
 #[test]

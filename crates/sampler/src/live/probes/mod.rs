@@ -35,6 +35,9 @@ use crate::{Mapping, Payload, PerfRecord, Task};
 /// The debug registers of a thread.
 pub const REGISTERS: usize = 4;
 
+/// Of those that can be withdrawn, for one process at a time. Each takes a descriptor.
+const MOST_LINKS: usize = 8;
+
 /// It lasts while any process has it, since closing it also ends the inherited copies.
 struct Breakpoint {
     probe: Probe,
@@ -261,17 +264,16 @@ impl Probes {
         };
         let wanted = Vec::from_iter(requests.iter().flat_map(|request| placed(&request.probes)));
         process.links.withdraw_all_but(&wanted);
-        let mut seen = FxHashSet::default();
+        let (mut firsts, mut claimed) = (FxHashMap::default(), FxHashSet::default());
         let unmet = |request: &ProbeRequest| {
+            // A tentative request may go without, so a later one cannot count on it.
             let is_unmet = |&probe: &Probe| {
-                mapping_of(&probe)
-                    .is_some_and(|mapping| process.links.since(probe, mapping).is_none())
-                    && seen.insert(probe.address)
+                mapping_of(&probe).is_some_and(|it| process.links.since(probe, it).is_none())
+                    && !claimed.contains(&probe.address)
+                    && (request.need == Need::Tentative || claimed.insert(probe.address))
             };
-            ProbeRequest {
-                probes: request.probes.iter().copied().filter(is_unmet).collect(),
-                ..request.clone()
-            }
+            let probes = request.probes.iter().map(|&it| *firsts.entry(it.address).or_insert(it));
+            ProbeRequest { probes: probes.filter(is_unmet).collect(), ..request.clone() }
         };
         let mut requests: Vec<ProbeRequest> = requests.iter().map(unmet).collect();
 
@@ -306,10 +308,19 @@ impl Probes {
         match (!rest.is_empty()).then(|| self.uprobes(rings)).flatten() {
             Some(uprobes) => {
                 let mut failed = Vec::new();
-                // The others get links of their own, so that each can be withdrawn.
-                for batch in rest.chunk_by(|a, b| [a.need, b.need] == [Need::Essential; 2]) {
-                    let probes = Vec::from_iter(batch.iter().flat_map(|it| placed(&it.probes)));
-                    failed.extend(uprobes.attach(pid, &mut process.links, &probes, batch[0].need));
+                // The others get several links, so that withdrawing one leaves most as they are.
+                let (essential, others): (Vec<_>, Vec<_>) =
+                    rest.iter().partition(|it| it.need == Need::Essential);
+                let others = others.chunks(others.len().div_ceil(MOST_LINKS).max(1));
+                for batch in [&essential[..]].into_iter().chain(others) {
+                    let Some(&&ProbeRequest { need, .. }) = batch.first() else { continue };
+                    let mut probes = Vec::from_iter(
+                        batch.iter().flat_map(|it: &&ProbeRequest| placed(&it.probes)),
+                    );
+                    probes.retain(|(probe, _)| {
+                        process.breakpoints.iter().all(|it| it.probe != *probe)
+                    });
+                    failed.extend(uprobes.attach(pid, &mut process.links, &probes, need));
                 }
                 rest.retain(|request| request.probes.iter().any(|it| failed.contains(&it.address)));
                 let refusal = Refusal::Kernel("it allows no uprobe there".into());
@@ -391,14 +402,17 @@ impl Probes {
     }
 }
 
-/// The requests that get registers, and the rest.
+/// The requests that get registers, and the rest. Probes at one address share a register.
 fn assign_registers(
     requests: &[ProbeRequest],
-    mut registers: usize,
+    registers: usize,
 ) -> (Vec<&ProbeRequest>, Vec<&ProbeRequest>) {
+    let mut taken = Vec::new();
     requests.iter().partition(|request| {
-        let left = registers.checked_sub(request.probes.len());
-        registers = left.unwrap_or(registers);
-        left.is_some()
+        let addresses = request.probes.iter().map(|probe| probe.address);
+        let new = Vec::from_iter(addresses.filter(|it| !taken.contains(it)));
+        let fits = taken.len() + new.len() <= registers;
+        taken.extend(new.into_iter().filter(|_| fits));
+        fits
     })
 }

@@ -127,6 +127,7 @@ impl Uprobes {
                         links.links.push(Link { fd: Some(fd), offsets, need });
                     }
                     Err(Errno::ESRCH | Errno::ENOENT) => {}
+                    Err(Errno::EMFILE) => refused.extend(list.iter().map(|it| it.0)),
                     Err(_) if list.len() > 1 => lists.extend(list.chunks(list.len().div_ceil(2))),
                     Err(_) => refused.push(list[0].0),
                 }

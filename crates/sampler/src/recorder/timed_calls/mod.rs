@@ -27,8 +27,8 @@ const MOST_CHECKED: usize = 1024;
 /// What a trap at a probe costs the target, in nanoseconds.
 pub const TRAP: u64 = 10_000;
 
-/// A call with more non-local exits in it than this has no time, if their traps took a tenth of it.
-const FEW_EXITS: u64 = 4;
+/// A call with more idle hits in it than this has no time, if their traps took a tenth of it.
+const FEW_IDLE_HITS: u64 = 4;
 
 /// Go moves a stack that grows. Each is aligned to this many bytes at least.
 const GO_STACK_ALIGNMENT: u64 = 2048;
@@ -79,8 +79,8 @@ struct OpenCall {
     return_address: u64,
     /// Its stack pointer and callee-saved registers at the entry. In Go, neither lasts.
     registers: Option<(u64, CalleeSaved)>,
-    /// Its thread's [`ThreadCalls::exits`] by then.
-    exits: u64,
+    /// Its thread's [`ThreadCalls::idle_hits`] by then.
+    idle_hits: u64,
     thread: ThreadId,
     stack: StackId,
     /// Whether its thread has been seen outside of it: after a `longjmp`, or on another stack.
@@ -94,8 +94,8 @@ struct ThreadCalls {
     open: FxHashMap<u64, Vec<OpenCall>>,
     /// When it last began a panic or a `longjmp`.
     jumped_at: u64,
-    /// How many of those it has had, and of catches.
-    exits: u64,
+    /// Those at non-local exits, and at the `ret`s of other calls.
+    idle_hits: u64,
 }
 
 /// Times are since the recording began.
@@ -135,15 +135,16 @@ impl CallTimer {
                 && it.entry.function != entry.function
                 && it.return_address == return_address
         });
-        let ThreadCalls { open, exits, .. } = self.threads.entry(task.tid).or_default();
+        let ThreadCalls { open, idle_hits, .. } = self.threads.entry(task.tid).or_default();
         if let Some((thread, stack)) = ids {
-            let (registers, exits) = ((!hit.is_go).then(|| (sp, callee_saved(user))), *exits);
+            let (registers, idle_hits) =
+                ((!hit.is_go).then(|| (sp, callee_saved(user))), *idle_hits);
             calls.push(OpenCall {
                 start,
                 entry,
                 return_address,
                 registers,
-                exits,
+                idle_hits,
                 thread,
                 stack,
                 was_left: false,
@@ -197,9 +198,11 @@ impl CallTimer {
         };
         let Some((owner, calls)) = self.take_calls(task, slot(user, slot_address, hit.is_go))
         else {
+            let is_idle = hit.instruction == Some(TimedInstruction::Return(None));
+            self.threads.entry(task.tid).and_modify(|it| it.idle_hits += u64::from(is_idle));
             return;
         };
-        let ThreadCalls { jumped_at, exits, .. } = self.threads[&owner];
+        let ThreadCalls { jumped_at, idle_hits, .. } = self.threads[&owner];
         for call in calls.into_iter().filter(|it| Some(it.return_address) == return_address) {
             let OpenCall {
                 start,
@@ -220,8 +223,11 @@ impl CallTimer {
                     && watched_since((function, RuntimeAddress(call.return_address)))
                         .is_some_and(|it| it <= start)
             };
-            let (duration, traps) = (time.saturating_sub(start), exits.saturating_sub(call.exits));
-            if (is_certain || is_proved()) && (traps <= FEW_EXITS || traps * TRAP < duration / 10) {
+            let (duration, traps) =
+                (time.saturating_sub(start), idle_hits.saturating_sub(call.idle_hits));
+            if (is_certain || is_proved())
+                && (traps <= FEW_IDLE_HITS || traps * TRAP < duration / 10)
+            {
                 self.ended.push(TimedCall { start, duration, stack, thread });
                 self.has_time.insert(function, true);
                 self.longest = self.longest.max(duration);
@@ -233,7 +239,7 @@ impl CallTimer {
     fn leave(&mut self, tid: u32, time: u64, user: &UserState, exit: TimedInstruction) {
         self.see(tid, user.registers.sp(), user.stack);
         if let Some(thread) = self.threads.get_mut(&tid) {
-            thread.exits += 1;
+            thread.idle_hits += 1;
             thread.jumped_at = if exit == TimedInstruction::Jump { time } else { thread.jumped_at };
         }
     }
