@@ -9,18 +9,25 @@ use super::interning::{Interner, LatestStack};
 use super::stack::StackWalker;
 use crate::UserState;
 
+/// A count has the time of its first call. So that a window of time can tell its own calls, another
+/// begins after this part of the recording so far, within these nanoseconds.
+const COUNTS: u64 = 256;
+const SHORTEST_COUNT: u64 = 1_000_000;
+const LONGEST_COUNT: u64 = 20_000_000;
+
 pub struct CallCounter {
     /// A hit has a copy of the stack, however the samples are unwound.
     walker: StackWalker,
     latest: LatestStack,
     /// Since the latest flush.
     counts: FxHashMap<(ThreadId, StackId), CallCount>,
+    ended: Vec<CallCount>,
 }
 
 impl Default for CallCounter {
     fn default() -> Self {
-        let (latest, counts) = Default::default();
-        Self { walker: StackWalker::new(Unwinding::Auto), latest, counts }
+        let (latest, counts, ended) = Default::default();
+        Self { walker: StackWalker::new(Unwinding::Auto), latest, counts, ended }
     }
 }
 
@@ -56,12 +63,31 @@ impl CallCounter {
 
     pub fn count(&mut self, time: u64, thread: ThreadId, stack: StackId) {
         let first = CallCount { time, count: 0, stack, thread, costs: None };
-        self.counts.entry((thread, stack)).or_insert(first).count += 1;
+        let open = self.counts.entry((thread, stack)).or_insert(first);
+        if time > open.time + (time / COUNTS).clamp(SHORTEST_COUNT, LONGEST_COUNT) {
+            self.ended.push(std::mem::replace(open, first));
+        }
+        open.count += 1;
     }
 
     pub fn take(&mut self) -> Vec<CallCount> {
-        let mut calls = Vec::from_iter(self.counts.drain().map(|(_, call)| call));
+        let mut calls = std::mem::take(&mut self.ended);
+        calls.extend(self.counts.drain().map(|(_, call)| call));
         calls.sort_unstable_by_key(|call| call.time);
         calls
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_window_of_time_has_its_own_calls() {
+        let mut counter = CallCounter::default();
+        (0..10_000).for_each(|call| counter.count(call * 100_000, 0.into(), 0.into()));
+        let within =
+            counter.take().into_iter().filter(|it| (200_000_000..700_000_000).contains(&it.time));
+        assert!(within.map(|it| it.count).sum::<u64>().abs_diff(5000) < 50);
     }
 }
