@@ -5,6 +5,8 @@
 //!
 //! - where several threads wait on one futex, at every wakeup on that futex;
 //! - elsewhere, where the waker was itself woken, and so on back.
+//!
+//! In the first case, the time for which a holder was itself blocked on another lock goes to that one's.
 
 use std::collections::BTreeMap;
 use std::mem::take;
@@ -26,6 +28,9 @@ const UNKNOWN: &str = "[waker unknown]";
 /// be like that part.
 const MOST_STEPS: usize = 256;
 
+/// How many locks may be held within one another.
+const MOST_NESTED: usize = 3;
+
 /// A thread is taken to go on waiting if it is back within this part of the wait that timed out.
 const RETRY: u64 = 10;
 
@@ -45,6 +50,8 @@ struct Wakeup {
     tid: u32,
     /// When the thread that was woken ran.
     end: u64,
+    /// Its position in the profile.
+    wait: usize,
 }
 
 pub(super) struct Blame<'a> {
@@ -72,7 +79,7 @@ impl<'a> Blame<'a> {
         }
         let (mut by_tid, mut by_futex) =
             (FxHashMap::<_, Vec<_>>::default(), FxHashMap::<_, Vec<_>>::default());
-        for (wait, _) in profile.waits.iter().zip(is_for_work).filter(|(_, it)| !it) {
+        for (at, wait) in profile.waits.iter().enumerate().filter(|&(at, _)| !is_for_work[at]) {
             let (thread, Some(waker)) = (&profile.threads[wait.thread], wait.waker) else {
                 continue;
             };
@@ -86,7 +93,7 @@ impl<'a> Blame<'a> {
             {
                 continue;
             }
-            let wakeup = Wakeup { waker, tid: thread.tid, end: wait.end };
+            let wakeup = Wakeup { waker, tid: thread.tid, end: wait.end, wait: at };
             by_tid.entry(thread.tid).or_default().push(wakeup);
             if wait.futex != 0 {
                 by_futex.entry((thread.pid, wait.futex)).or_default().push(wakeup);
@@ -118,7 +125,7 @@ impl<'a> Blame<'a> {
             (WaitKind::Child, _) => CHILD,
             (WaitKind::Sleep, _) => TIMER,
             (_, Some(wait @ &Wait { waker: Some(waker), .. })) => {
-                return self.follow(wait, waker, span);
+                return self.follow(wait, waker, span, MOST_NESTED);
             }
             _ if index.is_idle(sample) => return Vec::new(),
             // A lock's holder may still have it when the recording ends.
@@ -129,7 +136,13 @@ impl<'a> Blame<'a> {
         vec![(Cause::Label(label), span)]
     }
 
-    fn follow(&self, wait: &Wait, mut waker: Waker, span: Range<u64>) -> Vec<(Cause, Range<u64>)> {
+    fn follow(
+        &self,
+        wait: &Wait,
+        mut waker: Waker,
+        span: Range<u64>,
+        depth: usize,
+    ) -> Vec<(Cause, Range<u64>)> {
         let threads = &self.profile.threads;
         let on_futex = self.by_futex.get(&(threads[wait.thread].pid, wait.futex));
         let (mut pieces, mut until) = (Vec::new(), span.end);
@@ -163,11 +176,42 @@ impl<'a> Blame<'a> {
             is_done = cut(Cause::Label(RUNNABLE), before.waker.time);
             waker = before.waker;
         }
+        if on_futex.is_some() && depth > 0 {
+            let passed_on = |piece| self.pass_on(piece, wait.futex, depth - 1);
+            pieces = pieces.into_iter().flat_map(passed_on).collect();
+        }
         match pieces.len() {
             0 => vec![(Cause::Thread(last.thread, last.stack), span)],
             ..=MOST_PIECES if is_done => pieces,
             _ => summarise(&pieces, span),
         }
+    }
+
+    /// Divides the piece of a thread that held `futex` at its own waits for other locks, the latest first.
+    fn pass_on(
+        &self,
+        (cause, mut span): (Cause, Range<u64>),
+        futex: u64,
+        depth: usize,
+    ) -> Vec<(Cause, Range<u64>)> {
+        let Cause::Thread(holder, _) = cause else { return vec![(cause, span)] };
+        let own = self.by_tid.get(&self.profile.threads[holder].tid).map_or(&[][..], Vec::as_slice);
+        let earlier = own[..own.partition_point(|it| self.profile.waits[it.wait].start < span.end)]
+            .iter()
+            .rev();
+        let (start, mut pieces) = (span.start, Vec::new());
+        for wakeup in earlier.take_while(|it| it.end > start).take(MOST_PIECES) {
+            let wait = &self.profile.waits[wakeup.wait];
+            let blocked = wait.start.max(span.start)..wait.end.min(span.end);
+            if ![0, futex].contains(&wait.futex) && !blocked.is_empty() {
+                pieces.push((cause, blocked.end..span.end));
+                span.end = blocked.start;
+                pieces.extend(self.follow(wait, wakeup.waker, blocked, depth));
+            }
+        }
+        pieces.push((cause, span));
+        pieces.retain(|(_, piece)| !piece.is_empty());
+        pieces
     }
 }
 

@@ -90,6 +90,9 @@ pub(super) fn samples(profile: &mut Profile, event: EventId) -> Samples {
     let mut samples = std::mem::take(&mut profile.samples);
     let is_idle = |sample: &Sample| profile.threads[sample.thread].tid == Thread::NONE;
     samples.retain(|sample| sample.event == event && !sample.is_wait && !is_idle(sample));
+    if Elapsed::of(profile).is_some() && profile.events[event].unit == Unit::Nanoseconds {
+        limit_to_running_time(profile, &mut samples);
+    }
     let mut rows = match Elapsed::of(profile) {
         Some(_) => share_measured(profile, &mut samples),
         None => samples.edit(|all| share_estimated(profile, event, all)),
@@ -117,6 +120,27 @@ pub(super) fn samples(profile: &mut Profile, event: EventId) -> Samples {
 
 /// Time that no sample stands for: a label, when it ended, and its length.
 type Row = (&'static str, u64, u64);
+
+/// A clock also counts within context switches, where no thread runs. A phase with many of those
+/// would take time from every other, so the weight up to any moment is held to the running time by
+/// then. Cost without a sample is often written late, and gives way first.
+fn limit_to_running_time(profile: &Profile, samples: &mut Samples) {
+    let cell = |sample: &Sample| {
+        let stretch = profile.activity.partition_point(|it| it.end() < sample.time);
+        2 * stretch.min(profile.activity.len().saturating_sub(1)) + usize::from(sample.count == 0)
+    };
+    let mut weights = vec![0.0; 2 * profile.activity.len().max(1)];
+    samples.iter().for_each(|sample| weights[cell(&sample)] += sample.weight as f64);
+    let (mut factors, mut unspent) = (vec![1.0; weights.len()], 0.0_f64);
+    for (index, stretch) in profile.activity.iter().enumerate() {
+        unspent += stretch.running as f64;
+        for cell in [2 * index, 2 * index + 1] {
+            let kept = weights[cell].min(unspent);
+            (factors[cell], unspent) = (kept / weights[cell].max(1.0), unspent - kept);
+        }
+    }
+    samples.update(|sample| sample.weight = (sample.weight as f64 * factors[cell(sample)]) as u64);
+}
 
 fn share_measured(profile: &Profile, samples: &mut Samples) -> Vec<Row> {
     let times = &profile.status.time_by_parallelism;

@@ -123,11 +123,13 @@ impl<'p> Code<'p> {
         let mut starts = vec![sites.len() as u32];
         for (id, frame) in profile.frames.iter_enumerated() {
             let start = sites.len();
+            // A row such as `[timer]` is no code, and has no caller to take its cost.
+            let is_label = profile.libraries[frame.library].kind == crate::LibraryKind::Unsampled;
             let shown = profile
                 .locations_of(id)
                 .filter(|location| inlining == Inlining::Shown || location.inlined_into.is_none())
                 .filter(|location| {
-                    members.as_ref().is_none_or(|it| it.functions[location.function])
+                    is_label || members.as_ref().is_none_or(|it| it.functions[location.function])
                 });
             sites.extend(shown.map(|location| Site {
                 symbol: function_symbol(profile, location.function),

@@ -49,6 +49,19 @@ fn each_number_of_running_threads_shares_its_own_time() {
 }
 
 #[test]
+fn a_phase_whose_samples_outweigh_its_running_time_takes_none_from_another() {
+    let mut profile = testing::profile("serial 100 \n switching 150");
+    profile.events[0].unit = Unit::Nanoseconds;
+    let mut ends = [100 * MS, 200 * MS].into_iter();
+    profile.samples.update(|it| (it.time, it.parallelism) = (ends.next().unwrap(), 1));
+    profile.status.time_by_parallelism = vec![200 * MS];
+    let stretch =
+        |start| Activity { start, duration: 100 * MS, running: 100 * MS, ..Activity::default() };
+    profile.activity = vec![stretch(0), stretch(100 * MS)];
+    assert_weighed(profile, Weighting::Latency, &[("serial", 100), ("switching", 100)]);
+}
+
+#[test]
 fn without_switches_the_times_of_samples_tell_latency() {
     let mut profile = testing::profile("serial 1 \n parallel 1");
     let [serial, parallel] = [0, 1].map(|at| profile.samples.get(at).unwrap());
@@ -157,6 +170,28 @@ fn a_lock_that_passes_from_victim_to_victim_is_blamed_on_its_first_holder() {
         Weighting::Blame.apply(&mut profile).unwrap();
         assert!(count(&profile) <= before);
     }
+}
+
+#[test]
+fn a_holder_that_is_blocked_on_another_lock_passes_on_just_that_time() {
+    // `first` holds what two others wait for, and waits for the culprit from 20 to 90.
+    let waits = [
+        (1, [20, 90], 8, Some((0, 90))),
+        (2, [0, 100], 4, Some((1, 100))),
+        (3, [0, 104], 4, Some((2, 104))),
+    ];
+    let expected = [("culprit", 3 * 70), ("first", 2 * 30), ("second", 4)];
+    assert_weighed(with_waits(&waits), Weighting::Blame, &expected);
+}
+
+#[test]
+fn a_project_keeps_the_rows_that_are_no_code() {
+    let mut profile = with_waits(&[(1, [0, 10], 0, None)]);
+    Weighting::Blame.apply(&mut profile).unwrap();
+    let code = Code::of_project(&profile, Inlining::Shown, Some(&Project::Guessed));
+    let rows =
+        FlatProfile::new(&Selection::new(&code, &Filter::default()), &[SortKey::Symbol]).rows;
+    assert_eq!(code.name(rows[0].key.symbol.unwrap()), "[timer]");
 }
 
 #[test]
