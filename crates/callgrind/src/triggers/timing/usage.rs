@@ -14,7 +14,7 @@ const MOST_IDLE_HITS: u64 = 64;
 const MOST_EXITS: u64 = 2048;
 
 /// Calls that never return must not make every later hit look useful.
-const MOST_OPEN: u32 = 64;
+const MOST_OPEN: u32 = 1024;
 
 #[derive(Default)]
 struct RateLimit {
