@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::JitCode;
 use super::inherited::Inherited;
+use super::matches::Matches;
 use super::runtime::JitFiles;
 use crate::tables::{Named, Scope, Tables};
 
@@ -96,20 +97,19 @@ impl History {
     fn new_matches(&mut self, index: usize, files: &JitFiles, new: &[Key]) -> Vec<(Key, JitCode)> {
         let listing = files.listings()[index];
         let matched = std::mem::replace(&mut self.matched[index], listing.count());
-        let mut matches = Vec::new();
+        let mut matches = Matches::new();
         for &key in new {
-            matches.extend(listing.at(key.0, files.segment_start).into_iter().map(|it| (key, it)));
+            listing.at(key.0, files.segment_start).into_iter().for_each(|it| matches.add(key, it));
         }
         if self.frames.len() > new.len() {
             for code in listing.later(matched) {
                 let first_at = |address| (address, FrameId::new(0));
                 let keys = first_at(code.addresses.start)..first_at(code.addresses.end);
                 let old = self.frames.range(keys).filter(|(it, _)| new.binary_search(it).is_err());
-                matches.extend(old.map(|(&key, _)| (key, code.clone())));
+                old.for_each(|(&key, _)| matches.add(key, code.clone()));
             }
         }
-        matches.sort_unstable_by_key(|(key, code)| (*key, code.serial));
-        matches
+        matches.into_sorted()
     }
 
     fn apply(&mut self, matches: &[(Key, JitCode)], origin: Origin, tables: &mut Tables) {

@@ -5,6 +5,7 @@ mod history;
 mod inherited;
 mod jitdump;
 mod listing;
+mod matches;
 mod overwritten;
 mod perf_map;
 mod poller;
