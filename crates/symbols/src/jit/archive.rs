@@ -49,7 +49,7 @@ impl Archive {
     /// Adds all of them, or none. They are sorted, so that an address is in few blocks.
     pub fn add(&mut self, code: &[JitCode]) -> io::Result<()> {
         let mut sorted = Vec::from_iter(code);
-        sorted.sort_unstable_by_key(|piece| piece.addresses.start);
+        sorted.sort_unstable_by_key(|piece| (piece.addresses.start, piece.serial));
         let mut offset = self.blocks.last().map_or(0, |block| block.bytes.end);
         let mut output = BufWriter::with_capacity(64 << 10, &self.file);
         output.seek(SeekFrom::Start(offset))?;
@@ -96,8 +96,9 @@ impl Archive {
             input.read_exact(header.as_flattened_mut())?;
             let [start, end, serial, length] = header.map(u64::from_le_bytes);
             if is_wanted(start..end, serial) {
-                let (earliest, latest, name, lines, bytes_at) =
-                    serde_json::from_reader(input.by_ref().take(length))?;
+                let mut body = vec![0; length as usize];
+                input.read_exact(&mut body)?;
+                let (earliest, latest, name, lines, bytes_at) = serde_json::from_slice(&body)?;
                 code.push(JitCode {
                     serial,
                     addresses: start..end,

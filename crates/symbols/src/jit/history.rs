@@ -5,14 +5,11 @@ use std::collections::BTreeMap;
 use rprof_profile::{FrameId, FunctionId, LibraryId, Location, LocationId, Reuse};
 use rustc_hash::FxHashMap;
 
-use super::JitCode;
 use super::inherited::Inherited;
 use super::matches::Matches;
 use super::runtime::JitFiles;
+use super::{JitCode, UNCLEAR};
 use crate::tables::{Named, Scope, Tables};
-
-/// Takes the samples of the time in which an address may have had one piece of code or another.
-const UNCLEAR: &[u8] = b"[old or new code]";
 
 /// A frame, behind its address.
 type Key = (u64, FrameId);
@@ -153,7 +150,8 @@ impl History {
     }
 
     fn unclear(&self, tables: &mut Tables) -> LocationId {
-        let named = Named { name: UNCLEAR, scope: Scope::Library, file: None, address: 0 };
+        let named =
+            Named { name: UNCLEAR.as_bytes(), scope: Scope::Library, file: None, address: 0 };
         let function = tables.function(self.library, named);
         tables.somewhere_in(function)
     }

@@ -6,13 +6,16 @@ use std::ops::Range;
 
 use rangemap::RangeSet;
 
-use super::JitCode;
 use super::archive::{Archive, Block};
+use super::{JitCode, UNCLEAR};
 
 /// How many bytes stay in memory from one segment to the next, and within one. The latter is more
 /// than ends a segment, so that a runtime that reuses its addresses needs no archive.
 const MOST_KEPT: u64 = 8 << 20;
 const MOST_HELD: u64 = 128 << 20;
+
+/// The archive is read no further for an address that has had so many pieces since.
+const LONGEST_HISTORY: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Listing {
@@ -85,7 +88,8 @@ impl Listing {
         }
     }
 
-    /// The pieces that can have been at `address` from `time` on, in the order of the file.
+    /// The pieces that can have been at `address` from `time` on, in the order of the file. One that
+    /// is called [`UNCLEAR`] stands for those that were too many to read.
     pub fn at(&self, address: u64, time: u64) -> Vec<JitCode> {
         let positions = self.by_size.iter().flat_map(|(&order, pieces)| {
             let lowest = address.saturating_sub(u64::MAX >> (63 - order));
@@ -96,16 +100,26 @@ impl Listing {
         let latest_before = |pieces: &[JitCode]| {
             pieces.iter().filter(|it| it.since.end <= time).map(|it| it.serial).max().unwrap_or(0)
         };
-        let mut first = latest_before(&pieces);
+        let (mut first, mut is_cut) = (latest_before(&pieces), false);
         for block in self.archive.iter().flat_map(Archive::blocks) {
             if block.addresses.contains(&address) && block.last_serial >= first {
                 let found = self.read(block, |it, serial| it.contains(&address) && serial >= first);
                 first = first.max(latest_before(&found));
                 pieces.extend(found);
+                pieces.retain(|piece| piece.serial >= first);
+                if let Some(surplus @ 1..) = pieces.len().checked_sub(LONGEST_HISTORY) {
+                    let (_, oldest, _) = pieces.select_nth_unstable_by_key(surplus, |it| it.serial);
+                    (first, is_cut) = (oldest.serial, true);
+                }
             }
         }
         pieces.retain(|piece| piece.serial >= first);
         pieces.sort_unstable_by_key(|piece| piece.serial);
+        if is_cut && pieces[0].since.end > time {
+            let earlier =
+                JitCode::new(address..address + 1, 0..pieces[0].since.start, UNCLEAR.into());
+            pieces.insert(0, JitCode { serial: first - 1, ..earlier });
+        }
         pieces
     }
 
@@ -157,6 +171,17 @@ mod tests {
         assert!(listing.held.is_empty());
         assert_eq!(&*listing.at(16 * 777 + 7, 1)[0].name, "f\"777");
         assert!(listing.at(16 * 777 + 8, 1).is_empty());
+    }
+
+    #[test]
+    fn a_very_long_history_begins_with_doubt() {
+        let mut listing = Listing::default();
+        (1..=1000).for_each(|time| listing.push(JitCode::new(0..8, time..time, "f".into())));
+        listing.archive_held();
+        let pieces = listing.at(4, 0);
+        assert_eq!((&*pieces[0].name, pieces[0].since.clone()), (UNCLEAR, 0..745));
+        assert!(pieces[1..].iter().map(|it| it.since.start).eq(745..=1000));
+        assert_eq!(serials(listing.at(4, 999)), [998, 999]);
     }
 
     proptest! {

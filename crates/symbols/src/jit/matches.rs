@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::JitCode;
+use super::{JitCode, UNCLEAR};
 
 /// Past this many, a frame with several keeps only its first and its last.
 const MOST_MATCHES: usize = 1 << 18;
@@ -44,7 +44,7 @@ impl<K: Copy + Ord> Matches<K> {
         }
     }
 
-    /// By frame, and in the order of the file. Before a gap stands code without a name, which may have
+    /// By frame, and in the order of the file. Before a gap stands [`UNCLEAR`] code, which may have
     /// come at any time up to the piece after it.
     pub fn into_sorted(self) -> Vec<(K, JitCode)> {
         let mut all = Vec::new();
@@ -52,7 +52,8 @@ impl<K: Copy + Ord> Matches<K> {
             if pieces.has_gap {
                 pieces.keep_ends();
                 let [first, last] = &mut pieces.code[..] else { unreachable!("it has two ends") };
-                (first.name, first.since.end) = ("".into(), first.since.end.max(last.since.start));
+                (first.name, first.since.end) =
+                    (UNCLEAR.into(), first.since.end.max(last.since.start));
             }
             pieces.code.sort_unstable_by_key(|piece| piece.serial);
             all.extend(pieces.code.into_iter().map(|code| (frame, code)));
@@ -75,6 +76,6 @@ mod tests {
         let kept = matches.into_sorted();
         let kept =
             Vec::from_iter(kept.iter().map(|(frame, it)| (*frame, it.since.clone(), &*it.name)));
-        assert_eq!(kept, [('a', 5..5, "f"), ('b', 0..last, ""), ('b', last..last, "f")]);
+        assert_eq!(kept, [('a', 5..5, "f"), ('b', 0..last, UNCLEAR), ('b', last..last, "f")]);
     }
 }

@@ -26,6 +26,9 @@ pub use self::runtime::Runtime;
 use crate::Process;
 use crate::tables::Tables;
 
+/// Takes the samples of the time in which an address may have had one piece of code or another.
+const UNCLEAR: &str = "[old or new code]";
+
 /// A piece of generated code.
 #[derive(Clone, Debug)]
 struct JitCode {
