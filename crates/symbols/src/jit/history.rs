@@ -6,10 +6,14 @@ use rprof_profile::{FrameId, FunctionId, LibraryId, Location, LocationId, Reuse}
 use rustc_hash::FxHashMap;
 
 use super::inherited::Inherited;
-use super::matches::Matches;
 use super::runtime::JitFiles;
+use super::succession::Succession;
 use super::{JitCode, UNCLEAR};
 use crate::tables::{Named, Scope, Tables};
+
+/// A symbolizer that is behind a busy runtime finds any number of pieces at once. After each time so
+/// many, a frame keeps only its latest.
+const MOST_MATCHES: usize = 1 << 18;
 
 /// A frame, behind its address.
 type Key = (u64, FrameId);
@@ -94,19 +98,27 @@ impl History {
     fn new_matches(&mut self, index: usize, files: &JitFiles, new: &[Key]) -> Vec<(Key, JitCode)> {
         let listing = files.listings()[index];
         let matched = std::mem::replace(&mut self.matched[index], listing.count());
-        let mut matches = Matches::new();
+        let (mut by_frame, mut count) = (BTreeMap::<Key, Succession>::new(), 0_usize);
+        let mut add = |key, code| {
+            by_frame.entry(key).or_default().add(code);
+            count += 1;
+            if count.is_multiple_of(MOST_MATCHES) {
+                by_frame.values_mut().for_each(|succession| succession.keep_latest(1));
+            }
+        };
         for &key in new {
-            listing.at(key.0, files.segment_start).into_iter().for_each(|it| matches.add(key, it));
+            listing.at(key.0, files.segment_start).into_iter().for_each(|it| add(key, it));
         }
         if self.frames.len() > new.len() {
             for code in listing.later(matched) {
                 let first_at = |address| (address, FrameId::new(0));
                 let keys = first_at(code.addresses.start)..first_at(code.addresses.end);
                 let old = self.frames.range(keys).filter(|(it, _)| new.binary_search(it).is_err());
-                old.for_each(|(&key, _)| matches.add(key, code.clone()));
+                old.for_each(|(&key, _)| add(key, code.clone()));
             }
         }
-        matches.into_sorted()
+        let sorted = by_frame.into_iter().map(|(key, succession)| (key, succession.into_sorted()));
+        sorted.flat_map(|(key, pieces)| pieces.into_iter().map(move |code| (key, code))).collect()
     }
 
     fn apply(&mut self, matches: &[(Key, JitCode)], origin: Origin, tables: &mut Tables) {

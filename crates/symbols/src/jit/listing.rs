@@ -6,8 +6,9 @@ use std::ops::Range;
 
 use rangemap::RangeSet;
 
+use super::JitCode;
 use super::archive::{Archive, Block};
-use super::{JitCode, UNCLEAR};
+use super::succession::Succession;
 
 /// How many bytes stay in memory from one segment to the next, and within one. The latter is more
 /// than ends a segment, so that a runtime that reuses its addresses needs no archive.
@@ -40,20 +41,20 @@ impl Listing {
 
     pub fn push(&mut self, code: JitCode) {
         self.footprint += code.footprint();
-        self.hold(JitCode { serial: self.count, ..code });
+        self.held_footprint += code.footprint();
+        self.held.push(JitCode { serial: self.count, ..code });
+        self.index(self.held.len() - 1);
         self.count += 1;
         if self.held_footprint > MOST_HELD {
             self.archive_held();
         }
     }
 
-    fn hold(&mut self, code: JitCode) {
-        let Range { start, end } = code.addresses;
+    fn index(&mut self, position: usize) {
+        let Range { start, end } = self.held[position].addresses;
         if let Some(order) = (end - start).checked_ilog2() {
-            self.by_size.entry(order).or_default().insert((start, self.held.len()), end);
+            self.by_size.entry(order).or_default().insert((start, position), end);
         }
-        self.held_footprint += code.footprint();
-        self.held.push(code);
     }
 
     /// Forgets the pieces that later ones had covered wholly by `time`, and archives the rest if
@@ -67,12 +68,14 @@ impl Listing {
             }
             is_kept
         };
-        (self.by_size, self.held_footprint) = Default::default();
-        let kept = Vec::from_iter(std::mem::take(&mut self.held).into_iter().rev().filter(is_kept));
-        kept.into_iter().rev().for_each(|code| self.hold(code));
+        self.by_size.clear();
+        self.held = std::mem::take(&mut self.held).into_iter().rev().filter(is_kept).collect();
+        self.held.reverse();
+        self.held_footprint = self.held.iter().map(JitCode::footprint).sum();
         if self.held_footprint > MOST_KEPT {
             self.archive_held();
         }
+        (0..self.held.len()).for_each(|position| self.index(position));
     }
 
     fn archive_held(&mut self) {
@@ -88,39 +91,32 @@ impl Listing {
         }
     }
 
-    /// The pieces that can have been at `address` from `time` on, in the order of the file. One that
-    /// is called [`UNCLEAR`] stands for those that were too many to read.
+    /// The pieces that can have been at `address` from `time` on, as [`Succession::into_sorted`]
+    /// gives them.
     pub fn at(&self, address: u64, time: u64) -> Vec<JitCode> {
-        let positions = self.by_size.iter().flat_map(|(&order, pieces)| {
+        let held = self.by_size.iter().flat_map(|(&order, pieces)| {
             let lowest = address.saturating_sub(u64::MAX >> (63 - order));
             let near = pieces.range((lowest, 0)..=(address, usize::MAX));
-            near.filter(|&(_, &end)| address < end).map(|(&(_, position), _)| position)
+            near.filter(|&(_, &end)| address < end).map(|(&(_, position), _)| &self.held[position])
         });
-        let mut pieces = Vec::from_iter(positions.map(|position| self.held[position].clone()));
-        let latest_before = |pieces: &[JitCode]| {
-            pieces.iter().filter(|it| it.since.end <= time).map(|it| it.serial).max().unwrap_or(0)
-        };
-        let (mut first, mut is_cut) = (latest_before(&pieces), false);
+        let serial_if_before = |it: &JitCode| (it.since.end <= time).then_some(it.serial);
+        let first = held.clone().filter_map(serial_if_before).max().unwrap_or(0);
+        let mut succession = Succession::default();
+        succession.begin_at(first);
+        held.filter(|it| it.serial >= first).for_each(|it| succession.add(it.clone()));
         for block in self.archive.iter().flat_map(Archive::blocks) {
+            let first = succession.first;
             if block.addresses.contains(&address) && block.last_serial >= first {
                 let found = self.read(block, |it, serial| it.contains(&address) && serial >= first);
-                first = first.max(latest_before(&found));
-                pieces.extend(found);
-                pieces.retain(|piece| piece.serial >= first);
-                if let Some(surplus @ 1..) = pieces.len().checked_sub(LONGEST_HISTORY) {
-                    let (_, oldest, _) = pieces.select_nth_unstable_by_key(surplus, |it| it.serial);
-                    (first, is_cut) = (oldest.serial, true);
-                }
+                let before = found.iter().filter_map(serial_if_before).max();
+                before.into_iter().for_each(|serial| succession.begin_at(serial));
+                found.into_iter().for_each(|piece| succession.add(piece));
+                succession.keep_latest(LONGEST_HISTORY);
             }
         }
-        pieces.retain(|piece| piece.serial >= first);
-        pieces.sort_unstable_by_key(|piece| piece.serial);
-        if is_cut && pieces[0].since.end > time {
-            let earlier =
-                JitCode::new(address..address + 1, 0..pieces[0].since.start, UNCLEAR.into());
-            pieces.insert(0, JitCode { serial: first - 1, ..earlier });
-        }
-        pieces
+        // Those that were not read may be of any time.
+        succession.unclear_since = succession.unclear_since.map(|_| 0);
+        succession.into_sorted()
     }
 
     /// The pieces from the serial `first` on, in no order.
@@ -144,6 +140,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::jit::UNCLEAR;
 
     fn serials(code: impl IntoIterator<Item = JitCode>) -> Vec<u64> {
         code.into_iter().map(|piece| piece.serial).collect()

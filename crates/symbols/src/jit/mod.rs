@@ -5,11 +5,11 @@ mod history;
 mod inherited;
 mod jitdump;
 mod listing;
-mod matches;
 mod overwritten;
 mod perf_map;
 mod poller;
 mod runtime;
+mod succession;
 mod tail;
 mod writes;
 
