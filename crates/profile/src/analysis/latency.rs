@@ -90,12 +90,13 @@ pub(super) fn samples(profile: &mut Profile, event: EventId) -> Samples {
     let mut samples = std::mem::take(&mut profile.samples);
     let is_idle = |sample: &Sample| profile.threads[sample.thread].tid == Thread::NONE;
     samples.retain(|sample| sample.event == event && !sample.is_wait && !is_idle(sample));
-    if Elapsed::of(profile).is_some() && profile.events[event].unit == Unit::Nanoseconds {
-        limit_to_running_time(profile, &mut samples);
-    }
-    let mut rows = match Elapsed::of(profile) {
-        Some(_) => share_measured(profile, &mut samples),
-        None => samples.edit(|all| share_estimated(profile, event, all)),
+    let mut rows = if Elapsed::of(profile).is_some() {
+        if profile.events[event].unit == Unit::Nanoseconds {
+            limit_to_running_time(profile, &mut samples);
+        }
+        share_measured(profile, &mut samples)
+    } else {
+        samples.edit(|all| share_estimated(profile, event, all))
     };
     rows.retain(|&(_, _, weight)| weight > 0);
     let (thread, mut stacks) = (profile.add_no_thread(), BTreeMap::new());

@@ -84,6 +84,7 @@ struct CallSite {
 #[derive(Default)]
 pub struct Timing {
     functions: Vec<Function>,
+    by_name: FxHashMap<String, usize>,
     libraries: FxHashMap<usize, Library>,
     /// By return address and function. All processes learn from each, since most are short-lived.
     call_sites: FxHashMap<(Place, usize), CallSite>,
@@ -126,11 +127,10 @@ impl Timing {
     }
 
     fn add_function(&mut self, library: usize, sites: &FunctionSites) -> usize {
-        let index =
-            self.functions.iter().position(|it| it.name == sites.name).unwrap_or_else(|| {
-                self.functions.push(Function { name: sites.name.clone(), ..Function::default() });
-                self.functions.len() - 1
-            });
+        let index = *self.by_name.entry(sites.name.clone()).or_insert_with(|| {
+            self.functions.push(Function { name: sites.name.clone(), ..Function::default() });
+            self.functions.len() - 1
+        });
         let function = &mut self.functions[index];
         function.jumps_away |= sites.jumps_away;
         function.has_unknown_returns |= sites.has_unknown_returns;
@@ -192,8 +192,7 @@ impl Timing {
         let found = here.and_then(|(index, at)| Some((self.libraries.get(&index)?, at)));
         let is_go = found.is_some_and(|(library, _)| library.is_go);
         let instruction = found.and_then(|(library, at)| library.instructions.get(&at).copied());
-        let function =
-            entered.and_then(|name| self.functions.iter().position(|it| it.name == name));
+        let function = entered.and_then(|name| self.by_name.get(name).copied());
         let top = hit.user.top_word().map(RuntimeAddress);
         let entry = function.zip(top).map(|(it, top)| self.enter(hit, (it, top), since));
         let is_withdrawn = match (instruction, here) {
