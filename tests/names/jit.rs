@@ -47,6 +47,30 @@ fn jitdump_tells_apart_code_that_shares_an_address() {
         return;
     }
     let recording = record("", "dump", "true");
+    assert_exactly_told_apart(&recording);
+    let second = recording.0.locations.iter().find(|it| recording.name(it) == "second").unwrap();
+    assert_eq!((&*recording.0.files[second.file.unwrap()], second.line), ("/src/script.js", 20));
+}
+
+#[test]
+fn a_jitdump_may_be_of_another_time_namespace() {
+    let unshare = "unshare --time --fork --kill-child";
+    if !have(&["gcc"]) || !have_root() {
+        return;
+    }
+    if Scratch::new().try_run(&format!("{unshare} true")).code != Some(0) {
+        return crate::support::skip("there are no time namespaces");
+    }
+    for offset in [-5, 100_000] {
+        assert_exactly_told_apart(&record(
+            &format!("{unshare} --monotonic={offset}"),
+            "dump",
+            "true",
+        ));
+    }
+}
+
+fn assert_exactly_told_apart(recording: &Recording) {
     recording.assert_calls("run_first;first");
     recording.assert_calls("run_second;second");
     let folded = recording.folded();
@@ -54,8 +78,6 @@ fn jitdump_tells_apart_code_that_shares_an_address() {
         !folded.contains("run_first;second") && !folded.contains("run_second;first"),
         "{folded}"
     );
-    let second = recording.0.locations.iter().find(|it| recording.name(it) == "second").unwrap();
-    assert_eq!((&*recording.0.files[second.file.unwrap()], second.line), ("/src/script.js", 20));
 }
 
 /// Each of the two callers has to have its own code below it, or else none that is named.

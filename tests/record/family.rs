@@ -118,6 +118,22 @@ fn a_time_namespace_changes_nothing() {
 }
 
 #[test]
+fn a_window_of_time_is_on_the_clock_of_the_target() {
+    let scratch = Scratch::new();
+    if !have_root() || scratch.try_run("unshare --time --fork true").code != Some(0) {
+        return;
+    }
+    let spin = "sh -c 'read -r pid rest </proc/self/stat; echo $pid; while :; do :; done'";
+    let mut target =
+        scratch.start(&format!("unshare --time --fork --kill-child --monotonic=100000 {spin}"));
+    scratch.run(&format!("rprof record --duration 0.3 -p {}", target.read_line()));
+    let start = scratch.recording().0.run.clock_start / 1_000_000_000 + 100_000;
+    let [window, all] = [format!("--time {start},{}", start + 1000), String::new()]
+        .map(|flags| scratch.run(&format!("rprof convert --folded -o - {flags}")).stdout);
+    assert!(window == all && !all.is_empty(), "{window}");
+}
+
+#[test]
 fn a_real_time_policy_is_kept() {
     let scratch = with_steps();
     if !have(&["chrt"]) || scratch.try_run("chrt -f 2 true").code != Some(0) {

@@ -114,7 +114,7 @@ impl Printer<'_> {
             _ => {}
         }
         if fields.time {
-            let time = profile.run.clock_start.saturating_add(sample.time);
+            let time = profile.run.target_clock_start().saturating_add(sample.time);
             let (seconds, nanoseconds) = (time / 1_000_000_000, time % 1_000_000_000);
             match self.options.nanoseconds {
                 true => write!(out, "{seconds:>5}.{nanoseconds:09}: ")?,

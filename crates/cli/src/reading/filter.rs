@@ -109,7 +109,7 @@ impl Args {
             !self.no_idle || profile.run.off_cpu || profile.weighting.is_some(),
             "--no-idle leaves out waits, and there are none: record with --off-cpu"
         );
-        let (start, duration) = (profile.run.clock_start, profile.status.duration);
+        let (start, duration) = (profile.run.target_clock_start(), profile.status.duration);
         let in_nanoseconds = |span| in_recording(span, start..start.saturating_add(duration));
         Ok(Filter {
             pids: self.pid.clone(),
@@ -148,7 +148,8 @@ impl Args {
             return Ok(selection);
         }
         if filter.times.iter().any(|span| span.start >= duration) {
-            let [length, start] = [duration, profile.run.clock_start].map(|it| it as f64 / 1e9);
+            let [length, start] =
+                [duration, profile.run.target_clock_start()].map(|it| it as f64 / 1e9);
             reasons.push(format!(
                 "the recording ends after {length:.3} s, and began at {start:.3} on CLOCK_MONOTONIC"
             ));

@@ -115,6 +115,7 @@ fn times_of(samples: &[Sample]) -> [Record; 4] {
         start: it.time % 3,
         end: Some(it.weight),
         command: vec![it.weight.to_string()],
+        directory: it.count.to_string(),
     };
     let activity = |it: &Sample| {
         let [start, duration, blocked, runnable, running] =

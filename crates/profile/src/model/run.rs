@@ -16,6 +16,9 @@ pub struct Run {
     pub started_at: u64,
     /// The samples' time zero, in nanoseconds on `CLOCK_MONOTONIC`.
     pub clock_start: u64,
+    /// By how much the first target's clock is ahead of that, if it is in another time namespace.
+    #[serde(skip_serializing_if = "is_default")]
+    pub clock_lead: i64,
     pub unwinding: Unwinding,
     /// How many bytes of stack the kernel copies with each sample.
     pub stack_copy: u32,
@@ -36,6 +39,13 @@ pub struct Run {
     /// `None` if the profile begins where the run does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub segment: Option<Box<super::Segment>>,
+}
+
+impl Run {
+    /// Time zero, as the target's own log would give it.
+    pub fn target_clock_start(&self) -> u64 {
+        self.clock_start.saturating_add_signed(self.clock_lead)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,6 +131,9 @@ pub struct Process {
     /// Of its latest program. It is empty if the process was gone before that could be read.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub command: Vec<String>,
+    /// Its working directory when the command was read.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub directory: String,
 }
 
 /// The state of a recording at its latest flush.
@@ -140,6 +153,9 @@ pub struct Status {
     /// It is not of a launched command from its start to its own exit.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub partial: bool,
+    /// Of a launched command that has ended, as a shell gives it: 128 more than a fatal signal's number.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_status: Option<i32>,
     /// The programs that ran unsampled.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub protected: Vec<ProtectedProgram>,

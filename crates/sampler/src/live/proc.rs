@@ -133,18 +133,6 @@ pub fn protection(pid: u32) -> Option<Protection> {
     })
 }
 
-/// What the time namespace adds to CLOCK_MONOTONIC, in nanoseconds.
-pub fn clock_offset() -> i64 {
-    let offsets = read_text("/proc/self/timens_offsets".into()).unwrap_or_default();
-    let line = offsets.lines().find_map(|line| line.strip_prefix("monotonic")).unwrap_or_default();
-    let numbers = line.split_whitespace().filter_map(|number| number.parse::<i64>().ok());
-    // The file is about the namespace of children, which `unshare` alone does not enter.
-    let [own, of_children] =
-        ["time", "time_for_children"].map(|it| fs::read_link(format!("/proc/self/ns/{it}")).ok());
-    let offset = numbers.zip([1_000_000_000, 1]).map(|(number, unit)| number * unit).sum();
-    if own == of_children { offset } else { 0 }
-}
-
 /// The entries of a folder that are numbers.
 pub fn ids_in(folder: &str) -> impl Iterator<Item = u32> + use<> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();

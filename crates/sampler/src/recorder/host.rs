@@ -88,6 +88,11 @@ pub trait Host {
         Vec::new()
     }
 
+    /// The working directory of a process. It is empty if that is unknown.
+    fn directory(&mut self, _pid: u32) -> String {
+        String::new()
+    }
+
     /// The function of the kernel that holds an address.
     fn kernel_function(&mut self, _address: u64) -> Option<String> {
         None

@@ -1,4 +1,4 @@
-//! When each process began and ended, and its command line.
+//! When each process began and ended, its command line and its directory.
 
 use std::mem::take;
 
@@ -43,14 +43,15 @@ impl Lifetimes {
     }
 
     pub(super) fn forked(&mut self, pid: u32, parent: u32, start: u64) {
-        let command = self.living.get(&parent).map(|it| it.process.command.clone());
-        self.add(Process { pid, start, end: None, command: command.unwrap_or_default() });
+        let parent = self.living.get(&parent).map(|it| it.process.clone());
+        self.add(Process { pid, start, end: None, ..parent.unwrap_or_default() });
         self.young.insert(pid);
     }
 
     pub(super) fn executed(&mut self, pid: u32) {
         let entry = self.living.entry(pid).or_default();
-        (entry.process.pid, entry.process.command, entry.is_written) = (pid, Vec::new(), false);
+        entry.process = Process { pid, start: entry.process.start, ..Process::default() };
+        entry.is_written = false;
         self.unread.insert(pid, ATTEMPTS);
         self.young.remove(&pid);
     }
@@ -71,6 +72,7 @@ impl Lifetimes {
             *attempts = if command.is_empty() { *attempts - 1 } else { 0 };
             if !command.is_empty() && command != entry.process.command {
                 (entry.process.command, entry.is_written) = (command, false);
+                entry.process.directory = host.directory(pid);
             }
             *attempts > 0
         });

@@ -41,6 +41,8 @@ type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
 #[derive(Default)]
 pub(super) struct Parser {
+    /// See [`lead_of`](crate::clock::lead_of).
+    pub clock_lead: i64,
     has_clock: bool,
     line_shift: u64,
     /// The lines of code that has yet to be loaded, by its address. Threads interleave their records.
@@ -98,9 +100,10 @@ impl Parser {
         let mut fields = Bytes::new(&bytes, LittleEndian);
         let [kind, size] = words(|| fields.read_u32())?;
         // The format only recommends our clock. The time of day is far in its future.
-        let time = fields.read_u64().ok()?;
-        let is_ours = self.has_clock && (1..period.end).contains(&time);
-        let since = if is_ours { time..time } else { period.clone() };
+        let time = fields.read_u64().ok().filter(|&it| it > 0);
+        let time = time.and_then(|it| it.checked_sub_signed(self.clock_lead));
+        let time = time.filter(|&it| self.has_clock && it < period.end);
+        let since = time.map_or(period.clone(), |time| time..time);
         let rest = (size as usize).checked_sub(bytes.len()).filter(|_| u64::from(size) <= left)?;
         let wanted = match kind {
             CODE_LOAD => LOAD_FIELDS,

@@ -19,7 +19,7 @@ use super::tail::Tail;
 use super::writes::Writes;
 use super::{jitdump, lock, perf_map};
 use crate::Process;
-use crate::clock::now;
+use crate::clock::{self, now};
 use crate::find::RootedPath;
 
 /// A file's time comes from a coarser clock than a process's start.
@@ -74,7 +74,9 @@ impl Runtime {
         let (now, age) = (now(), process.age());
         let ago = |age: Duration| now.saturating_sub(age.as_nanos() as u64);
         let fork = age.map_or(0..now, |(least, most)| ago(most)..ago(least));
+        let clock_lead = clock::lead_of(process.pid);
         let runtime = Runtime::new(process, parent.map(|parent| (parent, fork)));
+        runtime.files().parser.clock_lead = clock_lead;
         let poller = Poller::poll(&runtime.files().map_writes);
         Runtime { _poller: Some(poller), ..runtime }
     }

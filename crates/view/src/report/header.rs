@@ -60,15 +60,21 @@ pub fn write_activity(
     const COLUMNS: usize = 40;
     const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
     let profile = selection.code().profile();
+    let times = &selection.filter().times;
     if let Some(Elapsed { peak: peak @ 2.., running, total, .. }) = latency::elapsed(profile) {
-        let means = threads_running(profile, 0..profile.status.duration, COLUMNS);
-        let bar = |mean: f64| {
+        let start = times.iter().map(|it| it.start).min().unwrap_or(0);
+        let end = times.iter().map(|it| it.end).max().unwrap_or(u64::MAX);
+        let means = threads_running(profile, start..end.min(profile.status.duration), COLUMNS);
+        let bar = |&mean: &f64| {
             BARS[((8.0 * mean / peak as f64).round() as usize).clamp((mean > 0.0).into(), 8)]
         };
-        let (bars, mean) = (String::from_iter(means.into_iter().map(bar)), share(running, total));
+        let bars = String::from_iter(means.iter().map(bar));
+        // The whole recording may have pauses, which do not count.
+        let in_window = means.iter().sum::<f64>() / COLUMNS as f64;
+        let mean = if times.is_empty() { share(running, total) } else { in_window };
         writeln!(out, "Threads running ▕{bars}▏ mean {mean:.1}, at most {peak}")?;
     }
-    let advice = latency::advice(profile).filter(|_| options.sort.is_none());
+    let advice = latency::advice(profile).filter(|_| options.sort.is_none() && times.is_empty());
     advice.map_or(Ok(()), |advice| write_wrapped(out, &advice, options.width.unwrap_or(usize::MAX)))
 }
 

@@ -136,6 +136,11 @@ impl Host for LiveHost {
         proc::command_line(task)
     }
 
+    fn directory(&mut self, pid: u32) -> String {
+        let path = std::fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or_default();
+        path.to_string_lossy().into_owned()
+    }
+
     fn kernel_function(&mut self, address: u64) -> Option<String> {
         self.kernel.name(address)
     }

@@ -34,7 +34,7 @@ use super::off_cpu::{FutexProbes, OffCpuStacks};
 use super::probes::{ProbeRequest, Refusal};
 use super::rings::Rings;
 use super::sampling::{EventOutput, Sampling};
-use super::{Diagnostic, Error, now, proc};
+use super::{Diagnostic, Error, now, proc, target};
 use crate::output::{Output, Patience, Writing};
 use crate::{NoHooks, Recorder, Regions, Task};
 
@@ -414,7 +414,8 @@ impl<C: Controller> Session<C> {
         self.flush();
         let has_ended = self.poller.awaited.is_empty() && self.poller.timer.is_none();
         let outliving = if has_ended { self.outliving() } else { Vec::new() };
-        let mut status = Status { finished: true, outliving, ..self.status() };
+        let exit_status = self.run.pids.first().and_then(|&pid| target::exit_status(pid));
+        let mut status = Status { finished: true, outliving, exit_status, ..self.status() };
         let with_hits = self.recorder.hooks.probes().is_some_and(|probes| probes.is_armed);
         self.sampling.complete(&mut status.tallies, &self.rings, with_hits);
         if self.recorder.dropped_count > 0 {

@@ -5,12 +5,11 @@ use std::time::{Duration, SystemTime};
 
 use rprof_output::Destination;
 use rprof_profile::{Run, WakeupSource};
-use rprof_symbols::Symbolizer;
+use rprof_symbols::{Symbolizer, clock};
 
 use super::attach::{Attached, attach};
 use super::poller::{Awaited, Poller};
 use super::{Controller, FIRST_FLUSH, Protected, Segments, Session, Unwinders, write_error};
-use crate::live::clock::CLOCK_OFFSET;
 use crate::live::deep_stacks::DeepStacks;
 use crate::live::events::attrs::MAX_STACK_COPY;
 use crate::live::events::plan::EventPlan;
@@ -81,8 +80,8 @@ impl<C: Controller> Session<C> {
         rings.start_drainers(!target.is_own_process()).map_err(Error::system("start a thread"))?;
 
         let clock_start = now();
-        // Programs and their JIT compilers tell the time as their namespace does.
-        let own_clock_start = clock_start.wrapping_add_signed(*CLOCK_OFFSET);
+        // The kernel's records know of no time namespace.
+        let own_clock_start = clock_start.wrapping_add_signed(*clock::OFFSET);
         let path = destination.as_ref().map(|it| it.path().to_owned());
         let is_stream = destination.as_ref().is_some_and(Destination::is_stream);
         if is_stream && options.retention != Retention::OneFile {
@@ -132,6 +131,7 @@ impl<C: Controller> Session<C> {
         let wakeups = plan.waking.map(|_| WakeupSource::Tracepoint);
         let run = Run {
             wakeups: wakeups.or(futex_probes.as_ref().map(|_| WakeupSource::Breakpoints)),
+            clock_lead: pids.first().map_or(0, |&pid| clock::lead_of(pid)),
             command,
             pids,
             clock_start: own_clock_start,

@@ -5,6 +5,9 @@ use std::ops::{Deref, DerefMut};
 use std::os::fd::AsRawFd;
 use std::process::Command;
 
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
+use nix::unistd::Pid;
+
 use crate::live::Error;
 use crate::sys::process;
 
@@ -33,6 +36,16 @@ pub fn spawn(command: &mut Command) -> Result<Child, Error> {
     match command.spawn() {
         Ok(process) => Ok(Child { process, _launcher: None }),
         Err(source) => Err(Error::Launch { program: command.get_program().into(), source }),
+    }
+}
+
+/// See [`Status::exit_status`](rprof_profile::Status::exit_status). The child is left to be waited for.
+pub fn exit_status(pid: u32) -> Option<i32> {
+    let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+    match waitid(Id::Pid(Pid::from_raw(pid as i32)), flags).ok()? {
+        WaitStatus::Exited(_, code) => Some(code),
+        WaitStatus::Signaled(_, signal, _) => Some(128 + signal as i32),
+        _ => None,
     }
 }
 

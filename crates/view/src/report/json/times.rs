@@ -18,7 +18,10 @@ pub fn elapsed(profile: &Profile) -> Value {
 }
 
 pub fn processes(profile: &Profile) -> Value {
-    let describe = |Process { pid, start, end, command }: &Process| json!({"pid": pid, "start": start, "end": end, "command": Value::from_iter(command.iter().map(|it| plain(it)))});
+    let describe = |Process { pid, start, end, command, directory }: &Process| {
+        let command = Value::from_iter(command.iter().map(|it| plain(it)));
+        json!({"pid": pid, "start": start, "end": end, "command": command, "directory": plain(directory)})
+    };
     profile.processes.values().map(describe).collect()
 }
 
