@@ -300,7 +300,7 @@ fn a_thread_that_only_polls_waits_for_work_if_another_has_some() {
         let profile = with_waits_of(WaitKind::Poll, text);
         table_of(&Code::new(&profile, Inlining::Shown)).idle / MS
     };
-    let poller = "event waiting \n thread 1 1 poller \n main;poll@libc.so.6 500";
+    let poller = "event waiting \n thread 1 3 poller \n main;poll@libc.so.6 500";
     let worker = "event running \n thread 1 2 worker \n main;work 100";
     assert_eq!(idle(poller), 0);
     assert_eq!(idle(&format!("{worker} \n {poller}")), 500);
@@ -308,6 +308,19 @@ fn a_thread_that_only_polls_waits_for_work_if_another_has_some() {
     assert_eq!(idle(&format!("{worker} \n {poller} \n ~ 20")), 500);
     assert_eq!(idle(&format!("{worker} \n {poller} \n main:2;poll@libc.so.6 400")), 900);
     assert_eq!(idle(&format!("{worker} \n {poller} \n main;read@libc.so.6 20")), 0);
+}
+
+#[test]
+fn the_poll_that_a_command_ends_with_is_no_wait_for_work() {
+    let text = "event running \n thread 1 2 heartbeat \n beat 10 \n \
+                event waiting \n thread 1 1 client \n main;poll@libc.so.6 500";
+    let idle = |partial| {
+        let mut profile = with_waits_of(WaitKind::Poll, text);
+        (profile.run.pids, profile.status.finished, profile.status.partial) =
+            (vec![1], true, partial);
+        table_of(&Code::new(&profile, Inlining::Shown)).idle / MS
+    };
+    assert_eq!([false, true].map(idle), [0, 500]);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::table::{Culprit, Place, WaitRow, WaitTable};
 use super::{Code, Site};
-use crate::{IndexVec, Root, Sample, StackId, ThreadId, WaitKind};
+use crate::{IndexVec, Profile, Root, Sample, StackId, ThreadId, WaitKind};
 
 /// Finds the wait that a sample is a part of, and what sort it is.
 pub(super) struct WaitIndex<'a> {
@@ -81,7 +81,17 @@ impl<'a> WaitIndex<'a> {
     /// Whether the thread does nothing but wait here for something to do.
     pub fn is_idle_throughout(&mut self, sample: &Sample) -> bool {
         self.threads.only_waits.contains(&(sample.thread, sample.stack))
-            && matches!(self.kind(sample), WaitKind::Condition | WaitKind::Poll | WaitKind::Signal)
+            && match self.kind(sample) {
+                WaitKind::Condition | WaitKind::Signal => true,
+                // A command that ends when its poll does was waiting for an answer.
+                WaitKind::Poll => !self.is_main_thread_of_whole_run(sample.thread),
+                _ => false,
+            }
+    }
+
+    fn is_main_thread_of_whole_run(&self, thread: ThreadId) -> bool {
+        let Profile { run, status, threads, .. } = self.code.profile();
+        !status.partial && status.finished && run.pids.contains(&threads[thread].tid)
     }
 
     pub fn is_idle(&mut self, sample: &Sample) -> bool {
