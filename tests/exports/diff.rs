@@ -18,7 +18,10 @@ fn runs(runs: &[(&str, Profile)]) -> Scratch {
 }
 
 fn run(hot: u32, steady: u32) -> Profile {
-    testing::profile(&format!("main;hot {hot} \n main;steady {steady} \n main;cold 3"))
+    let mut profile =
+        testing::profile(&format!("main;hot {hot} \n main;steady {steady} \n main;cold 3"));
+    profile.status.duration = u64::from(hot + steady + 3) * testing::PERIOD;
+    profile
 }
 
 #[test]
@@ -71,6 +74,20 @@ fn the_gate_fails_on_a_real_change_above_its_limit() {
     assert!(
         failed.stderr.starts_with("rprof: hot grew by more than 8%: 2.000 s to 2.200 s, +10.0%")
     );
+}
+
+#[test]
+fn a_command_that_newly_fails_does_not_pass_the_gate() {
+    let scratch = Scratch::new();
+    let record = |name, end| {
+        let spin = "i=0; while [ $i -lt 20000 ]; do i=$((i+1)); done";
+        scratch.try_run(&format!("rprof record -o {name} sh -c '{spin}; {end}'")).code
+    };
+    assert_eq!([record("old", "true"), record("new", "kill -KILL $$")], [Some(0), Some(137)]);
+    let failed = scratch.try_run("rprof diff old new --fail-above=100000");
+    assert_eq!(failed.code, Some(1));
+    assert!(failed.stderr.contains("failed with status 137"), "{}", failed.stderr);
+    scratch.run("rprof diff new old --fail-above=100000");
 }
 
 #[test]

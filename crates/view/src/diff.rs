@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use rprof_profile::RUNNING;
 use rprof_profile::diff::{
     Change, Comparison, Elapsed, Evidence, FunctionChange, RISK, Scale, Verdict,
 };
@@ -16,6 +17,9 @@ const TOP_NOISE: usize = 5;
 
 /// The room for the name of a library in a narrow terminal.
 const LIBRARY: usize = 14;
+
+/// Numbers of calls that differ by more than this part are of different amounts of work.
+const OTHER_WORK: f64 = 0.02;
 
 const HEADINGS: [&str; 5] = ["Old", "New", "Change", "", "Likely range"];
 
@@ -74,19 +78,14 @@ fn write_header(
         write_elapsed(out, elapsed)?;
     }
     match scale {
-        Scale::Absolute => {
-            writeln!(out, "Total {name}: {}", sentence(total, comparison))?;
-            if comparison.has_arbitrary_lengths() {
-                writeln!(
-                    out,
-                    "The recordings differ in length. If their work does too, use --shares."
-                )?;
-            }
-        }
+        Scale::Absolute => writeln!(out, "Total {name}: {}", sentence(total, comparison))?,
         Scale::PerCall => writeln!(out, "Total {name} per call: {}", sentence(total, comparison))?,
         Scale::Shares => {
             writeln!(out, "Shares of {name}. When one shrinks, all others grow.")?;
         }
+    }
+    if let Some(caution) = caution(comparison) {
+        writeln!(out, "{caution}")?;
     }
     if comparison.is_sampled() {
         write!(out, "Ranges hold with {:.0}% confidence.", 100.0 * (1.0 - RISK))?;
@@ -109,6 +108,33 @@ fn write_header(
         )?;
     }
     Ok(())
+}
+
+/// Why the totals may not mean what they seem to.
+fn caution(comparison: &Comparison) -> Option<String> {
+    if let Some(status) = comparison.new_failure() {
+        return Some(format!("A new run failed with status {status}, so it may have done less."));
+    }
+    if let Some(work) = comparison.counted_work.filter(|it| it.growth().abs() > OTHER_WORK) {
+        let [old, new] = work.calls.map(|calls| grouped(calls.round() as u64));
+        return Some(format!(
+            "In the same time, the calls of {} went from {old} to {new}: --per compares a call's cost.",
+            plain(work.function.function)
+        ));
+    }
+    let text = match comparison.scale {
+        Scale::Absolute if comparison.has_arbitrary_lengths() => {
+            "The recordings differ in length. If their work does too, use --shares."
+        }
+        _ if comparison.may_differ_in_work() && comparison.counted_work.is_none() => {
+            "The recordings are equally long. If their work differs, use --per or --shares."
+        }
+        Scale::PerCall if comparison.event().name == RUNNING => {
+            "Waits are left out: -e wall-clock adds them."
+        }
+        _ => return None,
+    };
+    Some(text.to_owned())
 }
 
 fn write_elapsed(out: &mut impl Write, elapsed: &Elapsed) -> io::Result<()> {

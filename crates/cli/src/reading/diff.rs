@@ -170,7 +170,8 @@ impl Args {
         }
         let printed = self.print(&comparison, [&old.name, &new.name]);
         // `rprof diff --fail-above=5 | head` must still fail.
-        if self.fail_above.is_some_and(|percent| report_regressions(&comparison, percent)) {
+        if let Some(percent) = self.fail_above.filter(|&it| comparison.fails_gate(it)) {
+            explain_failure(&comparison, percent);
             return Ok(ExitCode::FAILURE);
         }
         Ok(printed.map(|()| ExitCode::SUCCESS)?)
@@ -179,7 +180,7 @@ impl Args {
     fn print(&self, comparison: &Comparison, sides: [&str; 2]) -> io::Result<()> {
         let mut out = BufWriter::new(io::stdout().lock());
         if self.json {
-            let failed = self.fail_above.map(|it| !comparison.regressions(it).is_empty());
+            let failed = self.fail_above.map(|it| comparison.fails_gate(it));
             writeln!(out, "{:#}", rprof_view::diff::json(comparison, failed))?;
         } else if self.output != Path::new("-") {
             let width = (!self.full_names).then(notation::width);
@@ -245,11 +246,11 @@ fn runs_of_one_event<'a>(selections: &'a [Selection<'a>], paths: &[&Path]) -> Re
     selections.iter().zip(paths).map(run).collect()
 }
 
-/// Returns whether there are any.
-fn report_regressions(comparison: &Comparison, percent: f64) -> bool {
-    let found = comparison.regressions(percent);
-    for (subject, change) in &found {
-        say(regression(comparison, *subject, change, percent));
+fn explain_failure(comparison: &Comparison, percent: f64) {
+    if let Some(status) = comparison.new_failure() {
+        say(format!("a new run failed with status {status}, and no old one did"));
     }
-    !found.is_empty()
+    for (subject, change) in comparison.regressions(percent) {
+        say(regression(comparison, subject, &change, percent));
+    }
 }

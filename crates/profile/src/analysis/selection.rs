@@ -1,6 +1,6 @@
 //! The samples that a filter keeps.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
@@ -10,7 +10,7 @@ use super::counted_call::CountedCall;
 use super::filter::KeptStacks;
 use super::stack_tree::{Builder, Sorted};
 use super::timespan::{self, Timespans, Windows};
-use super::{Code, Cost, Costs, Cycles, Filter, Pattern, StackCosts, StackTree};
+use super::{Code, Cost, Costs, Cycles, Filter, Pattern, StackCosts, StackTree, SymbolId};
 use crate::batches::{batches, prefetch};
 use crate::bit_set::{BitSet, RankedSet};
 use crate::parallel::join;
@@ -120,12 +120,19 @@ impl<'a> Selection<'a> {
 
     /// How often the functions that `name` means were called, if that was counted.
     pub fn calls_of(&self, name: &Pattern) -> Option<u64> {
-        let calls = self.filter.calls(self.code.profile());
-        let calls = Vec::from_iter(calls.filter_map(|call| CountedCall::new(self.code, call)));
-        let counted = BTreeSet::from_iter(calls.iter().map(|call| call.callee.symbol));
-        let meant = self.code.meant_by(name, counted.iter().copied());
-        let calls = calls.iter().filter(|call| meant.contains(&call.callee.symbol));
-        calls.map(|call| call.count).reduce(u64::saturating_add)
+        let counts = self.calls_by_function();
+        let meant = self.code.meant_by(name, counts.keys().copied());
+        meant.iter().map(|symbol| counts[symbol]).reduce(u64::saturating_add)
+    }
+
+    /// For each function whose calls were counted.
+    pub(crate) fn calls_by_function(&self) -> BTreeMap<SymbolId, u64> {
+        let (calls, mut counts) = (self.filter.calls(self.code.profile()), BTreeMap::new());
+        for call in calls.filter_map(|call| CountedCall::new(self.code, call)) {
+            let count: &mut u64 = counts.entry(call.callee.symbol).or_default();
+            *count = count.saturating_add(call.count);
+        }
+        counts
     }
 
     /// The costs of each thread that has samples.

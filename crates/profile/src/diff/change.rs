@@ -20,12 +20,14 @@ pub(super) struct Measurement {
 }
 
 /// The mean cost of a run, before and after.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Change {
     pub old: f64,
     pub new: f64,
     /// Half the width of the confidence interval of the difference.
     pub margin: f64,
+    /// What the difference is at least, in its direction, by the cheapest of the costlier runs.
+    pub(super) least: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,13 +50,18 @@ impl Change {
 
     /// The least and the greatest difference that the runs leave likely.
     pub fn interval(&self) -> [f64; 2] {
-        [(self.difference() - self.margin).max(-self.old), self.difference() + self.margin]
+        let [low, high] = [self.difference() - self.margin, self.difference() + self.margin];
+        match self.least > 0.0 {
+            true if self.new > self.old => [low.max(self.least), high],
+            true => [low.max(-self.old), high.min(-self.least)],
+            false => [low.max(-self.old), high],
+        }
     }
 
     pub fn verdict(&self) -> Verdict {
-        match self.difference() {
-            difference if difference > self.margin => Verdict::More,
-            difference if difference < -self.margin => Verdict::Less,
+        match self.interval() {
+            [low, _] if low > 0.0 => Verdict::More,
+            [_, high] if high < 0.0 => Verdict::Less,
             _ => Verdict::Noise,
         }
     }
@@ -64,27 +71,41 @@ impl Change {
         self.verdict() == Verdict::More && 100.0 * self.difference() > percent * self.old
     }
 
-    /// The interval is the wider of two: one for the noise that sampled runs are known to have,
-    /// and Student's for the scatter that these runs show. Few runs can agree by luck.
-    pub(super) fn between(sides: [&[Measurement]; 2], risk: f64) -> Self {
-        let sides = sides.map(Side::of);
-        let tail = (risk / 2.0).max(1e-12);
-        let expected = sides.iter().map(Side::expected_variance).sum::<f64>().sqrt();
-        let mut margin = -Normal::standard().inverse_cdf(tail) * expected;
+    pub(super) fn between(runs: [&[Measurement]; 2], risk: f64) -> Self {
+        let sides @ [old, new] = runs.map(Side::of);
+        let freedom = sides.iter().filter(|side| side.mean > 0.0).map(|side| side.runs - 1.0).sum();
+        // One run that costs far more again widens the scatter, and must not hide what all show.
+        let (cheap, costly) = if new.mean > old.mean { (old, 1) } else { (new, 0) };
+        let mean = runs[costly].iter().map(|run| run.weight).fold(f64::MAX, f64::min);
+        let mildest = Side { mean, squares: 0.0, ..sides[costly] };
+        let least = match cheap.runs > 2.0 && cheap.mean > 0.0 {
+            true => mean - cheap.mean - margin([cheap, mildest], cheap.runs - 1.0, risk),
+            false => 0.0,
+        };
+        Self { old: old.mean, new: new.mean, margin: margin(sides, freedom, risk), least }
+    }
 
-        // Noise grows with cost, so it is the relative scatter that the sides share.
-        let seen = || sides.iter().filter(|side| side.mean > 0.0);
-        let freedom: f64 = seen().map(|side| side.runs - 1.0).sum();
-        if let Ok(student) = StudentsT::new(0.0, 1.0, freedom) {
-            let scatter =
-                seen().map(|side| side.squares / side.mean.powi(2)).sum::<f64>() / freedom;
-            let scale: f64 = seen().map(|side| side.mean.powi(2) / side.runs).sum();
-            margin = margin.max(-student.inverse_cdf(tail) * (scatter * scale).sqrt());
-        }
-        Self { old: sides[0].mean, new: sides[1].mean, margin }
+    pub(super) fn widen(&mut self, amount: f64) {
+        self.margin += amount;
+        self.least -= amount;
     }
 }
 
+/// The wider of two: one for the noise that sampled runs are known to have, and Student's for the
+/// scatter that these runs show. Few runs can agree by luck.
+fn margin(sides: [Side; 2], freedom: f64, risk: f64) -> f64 {
+    let tail = (risk / 2.0).max(1e-12);
+    let expected = sides.iter().map(Side::expected_variance).sum::<f64>().sqrt();
+    let expected = -Normal::standard().inverse_cdf(tail) * expected;
+    let Ok(student) = StudentsT::new(0.0, 1.0, freedom) else { return expected };
+    // Noise grows with cost, so it is the relative scatter that the sides share.
+    let seen = || sides.iter().filter(|side| side.mean > 0.0);
+    let scatter = seen().map(|side| side.squares / side.mean.powi(2)).sum::<f64>() / freedom;
+    let scale: f64 = seen().map(|side| side.mean.powi(2) / side.runs).sum();
+    expected.max(-student.inverse_cdf(tail) * (scatter * scale).sqrt())
+}
+
+#[derive(Clone, Copy)]
 struct Side {
     runs: f64,
     mean: f64,

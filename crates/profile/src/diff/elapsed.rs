@@ -40,7 +40,7 @@ impl Elapsed {
         };
         let [old, new] = sides.map(|side| side.iter().map(measure).collect::<Option<Vec<_>>>());
         let mut change = Change::between([&old?, &new?], RISK);
-        change.margin += drift.abs() * change.old;
+        change.widen(drift.abs() * change.old);
 
         let means = |figure: fn(&PreparedRun) -> f64| {
             sides.map(|side| side.iter().map(figure).sum::<f64>() / side.len() as f64)
@@ -50,7 +50,7 @@ impl Elapsed {
             let tallies = prepared.run.profile().status.tallies.iter();
             tallies.map(|tally| tally.preempted as f64).sum()
         });
-        change.margin += ((new - old) * change.difference().signum()).max(0.0);
+        change.widen(((new - old) * change.difference().signum()).max(0.0));
 
         let [old, new] = means(|prepared| prepared.threads);
         let is_reshaped = match change.verdict() {

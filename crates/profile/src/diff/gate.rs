@@ -18,6 +18,17 @@ pub enum Subject<'a> {
 }
 
 impl<'a> Comparison<'a> {
+    pub fn fails_gate(&self, percent: f64) -> bool {
+        self.new_failure().is_some() || !self.regressions(percent).is_empty()
+    }
+
+    /// The exit status of a new run that failed where the old ones did not. Its cost says nothing.
+    pub fn new_failure(&self) -> Option<i32> {
+        let mut statuses = self.prepared.iter().map(|it| it.run.profile().status.exit_status);
+        let have_old_succeeded = statuses.by_ref().take(self.runs[0]).all(|it| it == Some(0));
+        statuses.flatten().find(|&status| have_old_succeeded && status != 0)
+    }
+
     /// What grew by more than noise, and by more than `percent`.
     pub fn regressions(&self, percent: f64) -> Vec<(Subject<'a>, Change)> {
         if self.elapsed.is_some_and(|it| self.is_faster_by_overlap(&it)) {
@@ -31,7 +42,9 @@ impl<'a> Comparison<'a> {
         // A new function may only have been renamed, so it counts through the total alone.
         let functions = self.rows.iter().filter_map(|FunctionChange { name, gated, .. }| {
             let change = gated.filter(|it| it.old > 0.0 && matters(it))?;
-            let per_work = Change { old: change.old * (1.0 + self.more_work), ..change };
+            let extra = change.old * self.more_work;
+            let per_work =
+                Change { old: change.old + extra, least: change.least - extra, ..change };
             per_work.exceeds(percent).then_some((Subject::Function(*name), change))
         });
         let all = elapsed.into_iter().chain(total).chain(functions);

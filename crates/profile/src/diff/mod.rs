@@ -9,6 +9,7 @@ mod run;
 mod signatures;
 #[cfg(test)]
 mod tests;
+mod work;
 
 use std::collections::BTreeMap;
 
@@ -19,6 +20,7 @@ pub use gate::Subject;
 pub use paths::Path;
 pub use run::Run;
 use run::{Amount, PreparedRun};
+pub use work::CountedWork;
 
 use crate::analysis::{Code, FlatProfile, SortKey, SymbolId};
 use crate::{Event, LibraryKind};
@@ -28,9 +30,6 @@ const HOT: f64 = 0.02;
 
 /// The most that the machine's speed is taken to differ between two runs.
 const GREATEST_DRIFT: f64 = 0.1;
-
-/// The factor by which recordings with one time limit differ in length.
-const SAME_LENGTH: f64 = 1.02;
 
 /// What is compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +79,8 @@ pub struct Comparison<'a> {
     /// What most hot functions grew by, when the total cannot grow: the runs are scaled, or are as
     /// long and as busy. If one function gets faster, the others then get more work done.
     pub more_work: f64,
+    /// It bounds that, if it is known.
+    pub counted_work: Option<CountedWork<'a>>,
     pub scale: Scale,
     gated_total: Change,
     prepared: Vec<PreparedRun<'a>>,
@@ -106,16 +107,16 @@ impl<'a> Comparison<'a> {
         if scale == Scale::PerCall {
             prepared.iter_mut().for_each(|it| it.factor = 1.0 / it.run.calls.max(1) as f64);
         }
-        let none = Change { old: 0.0, new: 0.0, margin: 0.0 };
         let mut comparison = Self {
             elapsed: None,
-            total: none,
+            total: Change::default(),
             rows: Vec::new(),
             runs: [old.len(), new.len()],
             drift: 0.0,
             more_work: 0.0,
+            counted_work: None,
             scale,
-            gated_total: none,
+            gated_total: Change::default(),
             prepared,
         };
         comparison.compare();
@@ -145,7 +146,7 @@ impl<'a> Comparison<'a> {
             Scale::Absolute => {
                 self.elapsed = Elapsed::between([old, new], &self.total, self.drift);
                 // As with `--duration`, on a program that is never idle.
-                if self.has_one_length() && self.total.verdict() == Verdict::Noise {
+                if self.has_one_length() && self.gated_total.verdict() == Verdict::Noise {
                     self.more_work = common_change(&hot, 0.0).max(0.0);
                 }
             }
@@ -156,6 +157,10 @@ impl<'a> Comparison<'a> {
                 self.more_work = common_change(&hot, of_same_cost).max(0.0);
             }
         }
+        self.counted_work = self.count_work().filter(|_| self.scale != Scale::PerCall);
+        if let Some(work) = self.counted_work.filter(|_| self.scale == Scale::Absolute) {
+            self.more_work = self.more_work.min(work.growth()).max(0.0);
+        }
         let row = |(name, costs): (_, CostsByRun)| FunctionChange {
             name,
             own: self.change(&costs.own),
@@ -164,18 +169,6 @@ impl<'a> Comparison<'a> {
         };
         self.rows = costs.into_iter().map(row).collect();
         self.rows.sort_by(|a, b| b.own.difference().abs().total_cmp(&a.own.difference().abs()));
-    }
-
-    /// Whether some runs are cut out of a program's life, and are not equally long. Their costs
-    /// then depend on when the recordings were stopped.
-    pub fn has_arbitrary_lengths(&self) -> bool {
-        self.prepared.iter().any(|it| it.run.profile().status.partial) && !self.has_one_length()
-    }
-
-    fn has_one_length(&self) -> bool {
-        let lengths = self.prepared.iter().map(|it| it.run.profile().status.duration as f64);
-        let (least, most) = (lengths.clone().fold(f64::MAX, f64::min), lengths.fold(0.0, f64::max));
-        least > 0.0 && most <= SAME_LENGTH * least
     }
 
     fn costs_by_function(&self) -> BTreeMap<Name<'a>, CostsByRun> {
@@ -223,7 +216,7 @@ impl<'a> Comparison<'a> {
         let measurements: Vec<_> = runs.map(|(prepared, &cost)| prepared.measure(cost)).collect();
         let risk = RISK * (self.shares(costs).sum::<f64>() / costs.len() as f64).min(1.0);
         let mut change = Change::between(measurements.split_at(self.runs[0]).into(), risk);
-        change.margin += self.drift.abs() * change.old;
+        change.widen(self.drift.abs() * change.old);
         change
     }
 

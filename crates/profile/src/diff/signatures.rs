@@ -61,8 +61,10 @@ fn successors(
     pairs.collect()
 }
 
-/// GCC names a copy of `f` with other parameters `f.isra.0` or `f.constprop.0`.
+/// GCC names a copy of `f` with other parameters `f.isra.0` or `f.constprop.0`, and one that returns
+/// a `std::string` `f[abi:cxx11]`.
 fn without_signature(name: &str) -> String {
+    let name = &name.replace("[abi:cxx11]", "");
     let ends = [" [clone ", ".isra.", ".constprop."].map(|suffix| name.find(suffix));
     without_parameters(&name[..ends.into_iter().flatten().min().unwrap_or(name.len())]).to_owned()
 }

@@ -98,6 +98,29 @@ fn scatter_gives_students_interval() {
 }
 
 #[test]
+fn one_still_slower_run_hides_no_change() {
+    let verdict = |runs: [u32; 6]| {
+        let profiles = runs.map(|samples| testing::profile(&format!("f {samples}"))).into();
+        compare(profiles, 3, |it| it.total.verdict())
+    };
+    assert_eq!(verdict([150, 151, 149, 300, 1000, 300]), Verdict::More);
+    assert_eq!(verdict([1000, 300, 300, 150, 151, 149]), Verdict::Less);
+    assert_eq!(verdict([150, 151, 149, 152, 1000, 300]), Verdict::Noise);
+    assert_eq!(verdict([100, 200, 150, 300, 1000, 300]), Verdict::Noise);
+}
+
+#[test]
+fn a_run_that_newly_fails_does_not_pass_for_faster() {
+    let fails = |statuses: [Option<i32>; 2]| {
+        let mut profiles = ["f 900", "f 100"].map(testing::profile);
+        profiles.iter_mut().zip(statuses).for_each(|(it, status)| it.status.exit_status = status);
+        compare(profiles.into(), 1, |it| it.fails_gate(5.0))
+    };
+    let pairs = [[Some(0), Some(139)], [Some(0); 2], [Some(1); 2], [None, Some(1)]];
+    assert_eq!(pairs.map(fails), [true, false, false, false]);
+}
+
+#[test]
 fn one_pair_of_runs_may_differ_by_the_machine() {
     let verdicts = |new: &str| {
         let profiles = ["a 9000 \n b 9000 \n c 9000", new].map(testing::profile).into();
@@ -149,8 +172,9 @@ fn a_tenth_more_in_a_hot_function_is_found() {
 
 #[test]
 fn a_function_is_followed_through_a_change_of_signature() {
-    let old = "_Z1fi 1 \n _Z1gIiEvT_ 2 \n h 3 \n _Z1ki 4 \n _Z1kc 5 \n _Z1mi 6 \n _Z1mc 7";
-    let new = "_Z1fRKl 9 \n _Z1gIlEvT_ 9 \n h.isra.0 9 \n _Z1ki 4 \n _Z1kl 9 \n _Z1ml 9";
+    let old =
+        "_Z1fi 1 \n _Z1gIiEvT_ 2 \n h 3 \n _Z1ki 4 \n _Z1kc 5 \n _Z1mi 6 \n _Z1mc 7 \n _Z1nv 8";
+    let new = "_Z1fRKl 9 \n _Z1gIlEvT_ 9 \n h.isra.0 9 \n _Z1ki 4 \n _Z1kl 9 \n _Z1ml 9 \n _Z1nB5cxx11v 9";
     let mut rows = rows(testing::profile(old), testing::profile(new));
     rows.sort();
     let expected = [
@@ -162,6 +186,7 @@ fn a_function_is_followed_through_a_change_of_signature() {
         "m(char) app 7 0",
         "m(int) app 6 0",
         "m(long) app 0 9",
+        "n[abi:cxx11]() app 8 9",
     ];
     assert_eq!(rows, expected);
 }
@@ -273,6 +298,16 @@ fn code_that_only_got_more_work_is_no_regression() {
     let [old, new] = ["a 9000 \n b 1000", "a 1300 \n b 1000"].map(testing::profile);
     assert_eq!(judged(Scale::Shares, &[&old, &new]), "");
     assert_eq!(judged(Scale::Shares, &[&new, &old]), "a");
+}
+
+#[test]
+fn counted_calls_tell_whether_there_was_more_work() {
+    let run = |[a, b]: [u32; 2], calls: u32| {
+        timed(&format!("f;a {a} \n f;b {b} \n f;c {b} \n calls main;f {calls}"), 9000)
+    };
+    let old = &run([3000, 3000], 300);
+    assert_eq!(judged(Scale::Absolute, &[old, &run([1200, 3900], 390)]), "same");
+    assert_eq!(judged(Scale::Absolute, &[old, &run([1200, 3900], 120)]), "same b c");
 }
 
 #[test]
