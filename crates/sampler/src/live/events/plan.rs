@@ -263,13 +263,9 @@ impl EventPlan {
 
     /// The bytes of a sample before its call chain, if any sample may stand in for others.
     pub fn stub_size(&self) -> Option<usize> {
-        self.has_steady_rate().then_some(if self.prevents_swaps() { 80 } else { 48 })
-    }
-
-    /// Whether every sample is one of a period that rprof has chosen.
-    pub fn has_steady_rate(&self) -> bool {
-        let is_dithered = |it: &EventConfig| mean_period(&it.spec, it.event.rate).is_some();
-        self.events.iter().all(is_dithered) && !self.has_probes
+        let is_random = |it: &EventConfig| mean_period(&it.spec, it.event.rate).is_some();
+        (self.events.iter().all(is_random) && !self.has_probes)
+            .then_some(if self.prevents_swaps() { 80 } else { 48 })
     }
 
     /// On a busy CPU. Where the rate is no frequency, it is a guess.

@@ -33,8 +33,6 @@ pub struct Drainers {
     is_crowded: Cell<bool>,
     /// Whether the rings can fill in the shortest time before the recorder reads again.
     may_fill_fast: Cell<bool>,
-    /// Shortly before the watchdog looks.
-    due_at: Cell<u64>,
 }
 
 struct State {
@@ -78,8 +76,7 @@ impl Drainers {
         let watchdog = Some(spawn(&state, move |state| state.watch(may_fork))?);
         // Once the target runs, it may be long before the watchdog gets a CPU to ask for its priority.
         state.is_ready.wait();
-        let (is_crowded, due_at) = Default::default();
-        Ok(Drainers { watchdog, state, is_crowded, may_fill_fast: true.into(), due_at })
+        Ok(Drainers { watchdog, state, is_crowded: false.into(), may_fill_fast: true.into() })
     }
 
     /// Says that the recorder is reading now, and how soon a ring can fill: at the highest rate of
@@ -91,12 +88,6 @@ impl Drainers {
         self.state.fill_time.store(shortest.as_nanos() as u64, Relaxed);
         self.state.usual_fill_time.store(usual.as_nanos() as u64, Relaxed);
         self.state.set_timer(usual / 2);
-        self.due_at.set(now() + (usual * 7 / 16).as_nanos() as u64);
-    }
-
-    /// Until when the recorder can leave the rings alone, if that is safe.
-    pub fn due_at(&self) -> Option<u64> {
-        (!self.are_alert()).then(|| self.due_at.get())
     }
 
     /// Says whether the target has far more threads than the machine has CPUs.

@@ -54,7 +54,6 @@ pub struct Rings {
     /// Holds the backlogs of all.
     arena: Arc<Arena>,
     drainers: Option<Drainers>,
-    was_filling: bool,
 }
 
 struct CpuRing {
@@ -140,8 +139,7 @@ impl Rings {
     fn of(cpus: usize) -> std::io::Result<Rings> {
         // `ulimit -v` may not allow as much.
         let arena = Arena::new(reader::MOST_BACKLOG).or_else(|_| Arena::new(4 << 20))?;
-        let (rings, queue, drainers, was_filling) = Default::default();
-        Ok(Rings { rings, cpus, queue, arena, drainers, was_filling })
+        Ok(Rings { rings: Vec::new(), cpus, queue: BinaryHeap::new(), arena, drainers: None })
     }
 
     /// Adds one for each CPU, or none.
@@ -177,12 +175,6 @@ impl Rings {
         let fill_time = |bytes: u64| (self.size() as f64 / bytes as f64).clamp(0.002, 0.25);
         drainers.set_crowded(threads > 16 * self.cpus);
         drainers.put_off(bytes_a_second.map(fill_time).map(Duration::from_secs_f64), is_fast);
-    }
-
-    /// When to read again, if a ring was filling at the latest [`Rings::look`]. That is later than the
-    /// ring would call for it: each round begins with cold caches, so fewer rounds cost less.
-    pub fn due_at(&self) -> Option<u64> {
-        self.drainers.as_ref().filter(|_| self.was_filling)?.due_at()
     }
 
     /// The size of each ring of samples.
@@ -232,7 +224,6 @@ impl Rings {
 
     /// Takes note of what the rings hold now.
     pub fn look(&mut self) {
-        self.was_filling = self.rings[..self.cpus].iter().any(|it| it.reader.shared.is_filling());
         self.rings.iter_mut().for_each(|it| it.reader.look());
     }
 

@@ -137,17 +137,12 @@ impl SharedRing {
         head > tail && (head - tail) as usize + self.sizes.longest > self.ring.size()
     }
 
-    pub fn is_filling(&self) -> bool {
-        let tail = self.ring.tail();
-        (self.ring.head() - tail) as usize >= self.ring.size() / 4
-    }
-
-    /// Moves the records to the backlog if the ring is filling. Returns whether it is.
+    /// Moves the records to the backlog if they fill a quarter of the ring. Returns whether they do.
     pub fn drain_if_filling(&self) -> bool {
-        if !self.is_filling() {
+        let (start, end) = (self.ring.tail(), self.ring.head());
+        if ((end - start) as usize) < self.ring.size() / 4 {
             return false;
         }
-        let (start, end) = (self.ring.tail(), self.ring.head());
         if let Some(bytes) = (!self.ring.is_lent()).then(|| self.copy_all(start, end)).flatten() {
             // It is sent first, so that whatever the tail has passed can be found.
             self.moved.push(bytes);

@@ -40,8 +40,6 @@ pub struct Poller {
     pub timer: Option<OwnedFd>,
     /// See [`EventPlan::reads_blocked_stacks`](crate::live::events::plan::EventPlan::reads_blocked_stacks).
     pub wakes_at_each_record: bool,
-    /// Whether no samples come faster than a known rate, so that the clock tells when to read them.
-    pub has_steady_rate: bool,
     /// For how many nanoseconds side-band records may be left unread.
     pub longest_pause: u64,
     /// Since the latest wait.
@@ -70,20 +68,14 @@ impl Poller {
             Some(more) => FRUITLESS_PAUSE >> DOUBLINGS.saturating_sub(more),
             None => 0,
         };
-        let due = rings.due_at().filter(|_| self.has_steady_rate);
-        let timeout =
-            due.map_or(timeout, |it| Duration::from_nanos(it.saturating_sub(began)).min(timeout));
         let pause = Duration::from_nanos(pause).min(timeout);
-        let with_rings = |has_side_band: bool| {
-            let is_awaited = |ring: Origin| match ring.has_samples {
-                true if !(self.wakes_at_each_record && ring.has_side_band) => due.is_none(),
-                _ => has_side_band,
-            };
-            let rings = rings.all().filter(|&(it, _)| is_awaited(it));
+        let is_prompt = |ring: Origin| self.wakes_at_each_record && ring.has_side_band;
+        let with_rings = |has_all: bool| {
+            let rings = rings.all().filter(|&(it, _)| has_all || it.has_samples && !is_prompt(it));
             Vec::from_iter(rings.map(|(_, ring)| ring).chain(wakers.iter().copied()))
         };
         let (filling, all) = (with_rings(false), with_rings(true));
-        if pause.is_zero() || !self.poll(&filling, pause)? && pause < timeout {
+        if pause.is_zero() || !self.poll(&filling, pause)? {
             let left = timeout.saturating_sub(Duration::from_nanos(now() - began));
             self.poll(&all, left)?;
         }

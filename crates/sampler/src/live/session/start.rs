@@ -122,7 +122,6 @@ impl<C: Controller> Session<C> {
         let (plan, unwinding) = (sampling.plan(), options.unwinding);
         let mut poller = Poller::default();
         (poller.awaited, poller.wakes_at_each_record) = (awaited, plan.reads_blocked_stacks());
-        poller.has_steady_rate = plan.has_steady_rate();
         poller.awaited.extend(options.wait_for_children.then_some(Awaited::Descendants));
         // Other probes need the debug registers more.
         let futex_probes =
