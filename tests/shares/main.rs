@@ -31,6 +31,7 @@ const SHORT_TASKS: &[Case] = &[
     case("processes 500", 800, 0.04),
     case("late_spawner 500", 700, 0.04),
     case("shell 500", 700, 0.04),
+    case("pool 600", 600, 0.05),
 ];
 
 /// 1,001,001 ns is the mean period at 999 Hz.
@@ -43,6 +44,7 @@ const RHYTHMS: &[Case] = &[
     case("turns 50", 5000, 0.05),
     // Its clock readings take as long as its work, so only its total is known well.
     case("turns 2", 50000, 0.3),
+    case("turns_then_threads 2", 50000, 0.3),
 ];
 
 const KERNEL: Case = case("kernel 5000", 100, 0.02);

@@ -6,6 +6,7 @@
 #include <linux/bpf.h>
 #include <pthread.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -123,16 +124,33 @@ static void *runner(void *unused) {
     return task(unused);
 }
 
-/* All the threads are runnable at once. */
-static void crowd(void) {
+static pthread_t *start_all(void *(*run)(void *)) {
     pthread_attr_t small;
     pthread_attr_init(&small);
     pthread_attr_setstacksize(&small, 64 << 10);
-    pthread_barrier_init(&gate, NULL, count);
     pthread_t *all = calloc(count, sizeof *all);
     for (long i = 0; i < count; i++)
-        if (pthread_create(all + i, &small, runner, NULL)) exit(1);
+        if (pthread_create(all + i, &small, run, NULL)) exit(1);
+    return all;
+}
+
+/* All the threads are runnable at once. */
+static void crowd(void) {
+    pthread_barrier_init(&gate, NULL, count);
+    pthread_t *all = start_all(runner);
     for (long i = 0; i < count; i++) pthread_join(all[i], NULL);
+}
+
+static sem_t offered, done;
+
+static void *pool_thread(void *unused) {
+    sem_wait(&offered), task(unused), sem_post(&done);
+    for (;;) pause();
+}
+
+/* Each of the threads, which are there before any attach, works once. */
+static void pool(void) {
+    for (long i = 0; i < count; i++) sem_post(&offered), sem_wait(&done), work(steady, microseconds);
 }
 
 /* The work repeats exactly, by the clock that cpu-clock samples. Here the period is in nanoseconds. */
@@ -230,6 +248,14 @@ static void turns(void) {
     pthread_join(other, NULL);
 }
 
+/* Children come from a thread that has been switching all the time. */
+static void turns_then_threads(void) {
+    for (long turn = microseconds, left = count, round = 0; round < 2; round++) {
+        microseconds = turn, count = left / 2, turns();
+        microseconds = 2000, count = left / 1000, threads();
+    }
+}
+
 static long total_ns(void) {
     struct timespec own;
     struct rusage children;
@@ -244,7 +270,8 @@ int main(int argc, char **argv) {
     static const struct { const char *name; void (*run)(void); } cases[] = {
         CASE(threads), CASE(only_threads), CASE(processes), CASE(late_spawner), CASE(once),
         CASE(shell), CASE(crowd), CASE(rhythm), CASE(rhythm_in_thread), CASE(timer), CASE(kernel),
-        CASE(bpf_calls), CASE(deep), CASE(exec_in_thread), CASE(turns),
+        CASE(bpf_calls), CASE(deep), CASE(exec_in_thread), CASE(turns), CASE(pool),
+        CASE(turns_then_threads),
     };
     if (argc != 4) return 2;
     arguments = argv;
@@ -252,6 +279,7 @@ int main(int argc, char **argv) {
     spent = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     spent[0] = 0;
     calibrate();
+    if (!strcmp(argv[1], "pool")) sem_init(&offered, 0, 0), sem_init(&done, 0, 0), start_all(pool_thread);
     long before = 0;
     if (getenv("WAIT")) {
         puts("ready");

@@ -98,6 +98,8 @@ pub struct Events {
     pub set: EventSet,
     /// The shortest mean period that a living thread may have.
     pub shortest_period: u64,
+    /// By thread: a mean period in place of the usual one, if it is longer.
+    pub long_periods: FxHashMap<u32, u64>,
     /// When a sample last came much faster than was asked for.
     pub fast_at: u64,
     /// Whether any event has been given the BPF program.
@@ -122,6 +124,7 @@ impl Events {
             plan,
             set,
             shortest_period,
+            long_periods: FxHashMap::default(),
             fast_at: now(),
             has_run_program: false,
             by_id,
@@ -145,7 +148,8 @@ impl Events {
         let tid = if let EventTarget::Thread(tid) = scope { Some(tid) } else { None };
         let _swap_blockers = tid.map_or(Vec::new(), |tid| swap_blockers(&self.plan, tid));
         let cpus: Vec<u32> = event_output.rings.by_cpu().map(|(cpu, _)| cpu).collect();
-        let Self { plan, set, rates, dither, by_id, .. } = self;
+        let Self { plan, set, rates, dither, by_id, long_periods, .. } = self;
+        let least = least_mean(long_periods, tid);
         let mut periods = FxHashMap::default();
         let places = (&cpus[..], true);
         let new = set.open_generation(plan, scope, places, generation, |event, cpu, attr| {
@@ -158,7 +162,7 @@ impl Events {
                 attr.sample_stack_user = attr.sample_stack_user.min(program.kernel_copy);
             }
             if let Some((event, nominal)) = event.and_then(|it| Some((it, nominal(plan, it)?))) {
-                let nanoseconds = dither.next(dither.mean(nominal, period));
+                let nanoseconds = dither.next(dither.mean(nominal, period).max(least));
                 attr.sample_period = in_events(nanoseconds, rates.get(&(cpu, event)));
                 periods.insert((cpu, event), (attr.sample_period, nominal));
             }
@@ -187,7 +191,7 @@ impl Events {
                 periods: [first_period; 2],
                 changed_at: 0,
                 samples: 0,
-                mean: dither.mean(nominal, period),
+                mean: dither.mean(nominal, period).max(least),
                 deferrals: 0,
                 reading: [0; 2],
             });
@@ -336,6 +340,16 @@ impl Events {
         }
     }
 
+    /// Makes the events of `root` due, and not to be put off.
+    pub fn change_period_soon(&mut self, root: (u32, u32)) {
+        for id in self.roots.get(&root).into_iter().flat_map(|root| &root.ids) {
+            if let Some(EventInfo { dithered: Some(dithered), .. }) = self.by_id.get_mut(id) {
+                dithered.deferrals = 0;
+                self.due.push(*id);
+            }
+        }
+    }
+
     /// Gives new periods to the events that are due. `period` is for families with short tasks.
     pub fn dither(&mut self, time: u64, period: u64) {
         self.due.sort_unstable();
@@ -363,7 +377,8 @@ impl Events {
             self.shortest_period = self.shortest_period.min(wanted);
             // A change throws away what the thread has done towards its next sample, and one that
             // only starts others does little.
-            let mean = self.dither.mean(nominal, wanted);
+            let least = least_mean(&self.long_periods, dithered.tid);
+            let mean = self.dither.mean(nominal, wanted).max(least);
             if dithered.deferrals > 0 && dithered.mean / 3 * 2 <= mean {
                 dithered.deferrals -= 1;
                 continue;
@@ -414,6 +429,10 @@ pub fn nominal(plan: &EventPlan, event: EventId) -> Option<u64> {
 /// Those of all dithered events.
 pub fn nominals(plan: &EventPlan) -> impl Iterator<Item = u64> {
     plan.events.indices().filter_map(|event| nominal(plan, event))
+}
+
+fn least_mean(long_periods: &FxHashMap<u32, u64>, tid: Option<u32>) -> u64 {
+    tid.and_then(|tid| long_periods.get(&tid).copied()).unwrap_or(0)
 }
 
 /// Until a CPU's rate has been measured, an event is taken for a nanosecond.

@@ -8,7 +8,8 @@
 //!   own, for which [`inheritance`] knows who has inherited what;
 //! - [`accounting`] weighs each sample, and finds the running time that has none;
 //! - [`unsampled`] turns that time into rows of the profile;
-//! - [`switch_limit`] does without PERF_RECORD_SWITCH while that would slow the target.
+//! - [`switch_limit`] does without PERF_RECORD_SWITCH while that would slow the target;
+//! - [`timer_limit`] lengthens the periods of threads that switch so often that the timer slows them.
 
 mod accounting;
 mod events;
@@ -16,6 +17,7 @@ mod inheritance;
 mod period;
 mod scaling;
 mod switch_limit;
+mod timer_limit;
 mod tuner;
 mod unsampled;
 
@@ -29,6 +31,7 @@ use nix::errno::Errno;
 use rprof_profile::{EventId, IndexVec, Rate, Record, Tally, Unit};
 use scaling::Scaling;
 use switch_limit::SwitchLimit;
+use timer_limit::TimerLimit;
 use tuner::PeriodTuner;
 pub use unsampled::Totals;
 use unsampled::UnsampledCost;
@@ -36,7 +39,7 @@ use unsampled::UnsampledCost;
 use super::events::plan::EventPlan;
 use super::events::set::{Generation, is_replaceable};
 use super::rings::{Origin, Rings};
-use super::{Error, now};
+use super::{Error, now, proc};
 use crate::decode::{Layout, Raw, Stamp};
 use crate::recorder::{ActivityTracker, Renumbering, TRAP};
 use crate::sys::EventTarget;
@@ -62,6 +65,7 @@ pub struct Sampling {
     unsampled: UnsampledCost,
     scaling: Scaling,
     switch_limit: SwitchLimit,
+    timer_limit: TimerLimit,
     flushes: usize,
     /// Only if events belong to CPUs. See [`EXITS_HELD`].
     held_exits: Option<VecDeque<Task>>,
@@ -104,6 +108,7 @@ impl Sampling {
             inheritance: Inheritance::default(),
             scaling: Scaling::default(),
             switch_limit: SwitchLimit::default(),
+            timer_limit: TimerLimit::default(),
             flushes: 0,
             tuner: PeriodTuner::new(nominal, cpus.len()),
             held_exits: is_wide.then(VecDeque::new),
@@ -141,9 +146,10 @@ impl Sampling {
         event_output: EventOutput,
     ) -> Result<bool, Error> {
         let generation = Generation { number: self.inheritance.generation, has_all: true };
-        // A program that has just been launched may start its tasks before rprof can react.
-        // But samples must not crowd out the hits of probes, which begin at once too.
-        let period = if start == Start::AtExec && !self.plan().has_probes {
+        // A program that has just been launched may start its tasks before rprof can react, and a
+        // thread of an idle pool may run only once. But samples must not crowd out the hits of probes.
+        let may_be_brief = || start == Start::AtExec || proc::state(task) != Some('R');
+        let period = if !self.plan().has_probes && may_be_brief() {
             period::SHORTEST_MEAN
         } else {
             u64::MAX
@@ -282,6 +288,7 @@ impl Sampling {
                         self.accounting.born(task, self.events.mean(child.period));
                         // It may be gone before the next round, and its parent may have more.
                         self.tuner.parents.push(parent);
+                        self.end_long_period(parent.tid);
                     }
                 }
                 Payload::Fork { parent }
@@ -309,6 +316,7 @@ impl Sampling {
     /// Says that a thread's events have ended. Returns whether it was known to be alive.
     pub fn exited(&mut self, task: Task, time: u64) -> bool {
         self.switch_limit.have_tasks_changed = true;
+        self.timer_limit.parents.remove(&task.tid);
         let is_known = self.inheritance.exit(task.tid);
         self.accounting.note_run_time(task, time, None);
         let run_time = self.accounting.run_time_of(task.tid);

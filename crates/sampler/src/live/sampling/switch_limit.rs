@@ -9,6 +9,7 @@ use std::mem::take;
 use nix::errno::Errno;
 
 use super::Sampling;
+use super::timer_limit::TIMER_COST;
 use crate::Task;
 use crate::live::proc::{self, SchedStat};
 use crate::live::rings::Rings;
@@ -16,8 +17,15 @@ use crate::recorder::ActivityTracker;
 use crate::sys::Counter;
 
 /// In nanoseconds: the two records of a switch, and opening an event.
-const SWITCH: u64 = 600;
+const RECORDS: u64 = 600;
 const OPENING: u64 = 40_000;
+
+/// So many switches fill the watermark of a side-band ring, and the kernel then interrupts itself.
+/// That costs about what a timer does, since both leave a virtual machine.
+const SWITCHES_A_WAKEUP: u64 = 16;
+
+/// With fewer switches in a second, their cost is not worth measuring.
+const FEW_SWITCHES: f64 = 10_000.0;
 
 const MOST_COST: f64 = 0.03;
 
@@ -53,7 +61,12 @@ enum State {
 }
 
 fn cost(switches: u64, run_time: u64, elapsed: u64) -> f64 {
-    (switches * SWITCH) as f64 / run_time.max(elapsed) as f64
+    let rate = switches as f64 / run_time.max(elapsed) as f64;
+    if rate * 1e9 < FEW_SWITCHES { 0.0 } else { rate * switch_cost() as f64 }
+}
+
+fn switch_cost() -> u64 {
+    RECORDS + *TIMER_COST / SWITCHES_A_WAKEUP
 }
 
 impl Sampling {
@@ -120,7 +133,7 @@ impl Sampling {
         let is_costly = cost(now.1 - then.1, now.2 - then.2, now.0 - then.0) > MOST_COST;
         let is_steady = !take(&mut limit.have_tasks_changed);
         limit.spent =
-            if is_costly && is_steady { limit.spent + (now.1 - then.1) * SWITCH } else { 0 };
+            if is_costly && is_steady { limit.spent + (now.1 - then.1) * switch_cost() } else { 0 };
         let tasks = Vec::from_iter(self.inheritance.threads().map(|thread| thread.task));
         if limit.spent > OPENING * (tasks.len() * rings.by_cpu().count()) as u64 {
             limit.state = match self.events.open_without_switches(&tasks, rings) {

@@ -26,8 +26,8 @@ const FIRST_CREDIT: u64 = 2_000_000;
 /// Events are opened for this long between two readings of the rings.
 const OPENING: u64 = 2_000_000;
 
-/// A thread that was born with a short period keeps one of at most this part of its running time.
-const YOUTH: u64 = 12;
+/// A thread's period grows to at most this part of its running time.
+pub const YOUTH: u64 = 12;
 
 /// A thread that has run for this many periods without a sample is taken to lack events.
 const SILENT_PERIODS: u64 = 4;
@@ -80,10 +80,13 @@ impl PeriodTuner {
     /// Says that a thread has had many samples with the `period` that it inherited or, without one,
     /// that two events sample it.
     pub fn note_stuck(&mut self, period: Option<u64>) {
-        if !self.is_replacing {
-            let is_needless = period.is_none_or(|period| period < self.period / 2);
-            self.earned += if is_needless { NEEDLESS } else { UNDITHERED };
-        }
+        let is_needless = period.is_none_or(|period| period < self.period / 2);
+        self.note_waste(if is_needless { NEEDLESS } else { UNDITHERED });
+    }
+
+    /// Says what a thread would have been spared with events of its own.
+    pub fn note_waste(&mut self, cost: u64) {
+        self.earned += if self.is_replacing { 0 } else { cost };
     }
 
     /// Returns when it is next needed, in nanoseconds from now.

@@ -232,6 +232,7 @@ impl<C: Controller> Session<C> {
         if self.is_sampling {
             self.examine_detached();
             self.limit_switches();
+            self.limit_timers();
             if self.sampling.is_replaceable() && self.host.deep.adapt(self.sampling.drops_samples())
             {
                 self.sampling.demand_replacement();
@@ -274,6 +275,17 @@ impl<C: Controller> Session<C> {
         if had_all && self.sampling.time_without_switches() > 0 {
             self.diagnostics.push(Diagnostic::notice(
                 "the target switches too often for each switch to be recorded, so --latency will be rough",
+            ));
+        }
+    }
+
+    fn limit_timers(&mut self) {
+        let had_any = self.sampling.has_limited_timers();
+        self.sampling.limit_timers(self.horizon);
+        if !had_any && self.sampling.has_limited_timers() {
+            self.diagnostics.push(Diagnostic::notice(
+                "taking fewer samples of threads that switch so often that the clock's timer slows \
+                 them; -F 1000 keeps the rate",
             ));
         }
     }

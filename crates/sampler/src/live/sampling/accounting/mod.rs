@@ -101,6 +101,8 @@ pub struct Accounting {
     pub run_time: u64,
     pub switches: u64,
     lacks_switches: bool,
+    /// The longest mean period that a thread has been given in place of the usual one, or 0.
+    pub longest_period: u64,
     /// What was spent on rprof's behalf.
     deducted: u64,
     /// The weight of each event's samples, and of those that were dropped but are in its count.
@@ -135,6 +137,11 @@ impl Accounting {
 
     pub fn run_time_of(&self, tid: u32) -> u64 {
         self.accounts.get(&tid).map_or(0, |it| it.cpus.iter().map(|cpu| cpu.run_time).sum())
+    }
+
+    /// The mean over the CPUs that it has been on.
+    pub fn run_time_a_cpu(&self, tid: u32) -> u64 {
+        self.run_time_of(tid) / self.accounts.get(&tid).map_or(0, |it| it.cpus.len() as u64).max(1)
     }
 
     /// Whether a thread has had a sample from the events of `generation`.
@@ -256,9 +263,10 @@ impl Accounting {
         let lost_until = self.cpus[cpu as usize].lost_until;
         for event in self.kinds.indices() {
             let kind @ EventKind { clock: Some(nominal), .. } = self.kinds[event] else { continue };
+            let longest_gap = LONGEST_GAP * nominal.max(self.longest_period);
             let (OnCpu { run_time, streams, .. }, _) = self.on_cpu(task, cpu);
             let stream = &mut streams[event];
-            let overdue = run_time.saturating_sub(stream.accounted + LONGEST_GAP * nominal);
+            let overdue = run_time.saturating_sub(stream.accounted + longest_gap);
             if overdue >= nominal {
                 stream.accounted += overdue;
                 let cause = kind.cause(lost_until > stream.time);
