@@ -6,7 +6,6 @@
 //! second on a machine with a thousand runnable threads.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::iter::successors;
 use std::sync::Arc;
 
@@ -151,7 +150,7 @@ impl SharedRing {
         true
     }
 
-    /// If the recorder stays behind, only a random few of the samples keep their stacks, and each
+    /// If the recorder stays behind, only a few of the samples keep their stacks, and each
     /// stands for more. The others remain as stubs, which tell how long their threads ran.
     fn copy_all(&self, start: u64, end: u64) -> Option<Block> {
         let thinning = (self.moved.arena.used() / THINNING_STEP).min(MOST_THINNING.into()) as u8;
@@ -160,7 +159,7 @@ impl SharedRing {
             let mut mark = 0;
             // Only a sample with a stack is longer than a path can make a record.
             if let Some(stub) = self.sizes.stub.filter(|_| extent.length > 2 * PAGE) {
-                let is_kept = scramble(position).trailing_zeros() >= thinning.into();
+                let is_kept = is_kept(position / self.sizes.longest as u64, thinning);
                 (mark, extent.used) = if is_kept { (thinning, extent.used) } else { (STUB, stub) };
             }
             Some((position, extent, mark, last_word))
@@ -183,8 +182,10 @@ impl SharedRing {
     }
 }
 
-fn scramble(position: u64) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(position)
+/// True for one `index` in 2ⁿ. Steps of the golden ratio follow no rhythm of the target, and unlike
+/// chance they keep the total right.
+fn is_kept(index: u64, n: u8) -> bool {
+    index.wrapping_mul(0x9e37_79b9_7f4a_7c15).leading_zeros() >= n.into()
 }
 
 /// The recorder's side of a ring.
@@ -361,4 +362,19 @@ fn room_for<'r>(record: &'r mut Vec<u8>, extent: &Extent, last_word: [u8; WORD])
     record.resize(record.len().max(extent.length), 0);
     record[extent.length - WORD..extent.length].copy_from_slice(&last_word);
     &mut record[..extent.used]
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn the_samples_that_are_kept_stand_for_all(first in 0..1_u64 << 40, n in 0..=MOST_THINNING) {
+            let kept = (first..first + 10_000).filter(|&index| is_kept(index, n)).count();
+            prop_assert!((kept << n).abs_diff(10_000) <= 5 << n, "{kept}");
+        }
+    }
 }
