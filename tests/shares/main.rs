@@ -44,7 +44,6 @@ const RHYTHMS: &[Case] = &[
     case("turns 50", 5000, 0.05),
     // Its clock readings take as long as its work, so only its total is known well.
     case("turns 2", 50000, 0.3),
-    case("turns_then_threads 2", 50000, 0.3),
 ];
 
 const KERNEL: Case = case("kernel 5000", 100, 0.02);
@@ -112,6 +111,19 @@ fn work_that_repeats_with_the_period() {
     let mut all = runs(RHYTHMS, "", 0.8);
     all.extend(runs([&case("rhythm_in_thread 250000", 4000, 0.02)], "-F 4000", 0.5));
     check(Machine::Host, all);
+}
+
+/// Twice 25,000 turns are followed by 50 threads of 2 ms.
+#[test]
+fn the_children_of_a_thread_with_a_long_period_are_sampled() {
+    for outcome in check(Machine::Host, runs([&case("turns_then_threads 2", 50000, 0.3)], "", 1.0))
+    {
+        if !outcome.messages.contains("taking fewer samples") {
+            support::skip("timers cost little here");
+        }
+        let sampled = outcome.share("task") * outcome.nanoseconds + outcome.paused;
+        assert!(sampled > 0.75 * 200e6, "{sampled} ns in {:?}", outcome.run);
+    }
 }
 
 #[test]

@@ -60,7 +60,7 @@ static void work(long (*function)(long, long), long us) {
     function(now, now + 1000 * us);
 }
 
-static void *task(void *unused) {
+KEEP static void *task(void *unused) {
     work(early, microseconds / 2);
     work(late, microseconds / 2);
     return unused;
@@ -148,8 +148,12 @@ static void *pool_thread(void *unused) {
     for (;;) pause();
 }
 
+static void *long_thread(void *unused) { return work(steady, microseconds * count), unused; }
+
 /* Each of the threads, which are there before any attach, works once. */
 static void pool(void) {
+    /* A new thread that runs for long has rprof replace the events of all. */
+    in_thread(long_thread);
     for (long i = 0; i < count; i++) sem_post(&offered), sem_wait(&done), work(steady, microseconds);
 }
 

@@ -289,7 +289,13 @@ impl Events {
         self.samples += 1;
         dithered.samples += 1;
         dithered.deferrals *= u8::from(overflow.is_inherited);
-        if dithered.samples >= period::samples_a_period(self.samples) {
+        let is_growing = !overflow.is_inherited && dithered.mean < dithered.nominal;
+        let enough = if is_growing {
+            period::FEWEST_SAMPLES
+        } else {
+            period::samples_a_period(self.samples)
+        };
+        if dithered.samples >= enough {
             dithered.samples = 0;
             self.due.push(id);
         }

@@ -164,6 +164,10 @@ impl Sampling {
             Err(Errno::ESRCH) => return Ok(false),
             Err(errno) => return Err(Error::of_task(errno, task)),
         }
+        // It may still be idle when its events are replaced.
+        if start != Start::AtExec {
+            self.inheritance.note_alive(task, now()).period = period;
+        }
         Ok(true)
     }
 
@@ -288,7 +292,7 @@ impl Sampling {
                         self.accounting.born(task, self.events.mean(child.period));
                         // It may be gone before the next round, and its parent may have more.
                         self.tuner.parents.push(parent);
-                        self.end_long_period(parent.tid);
+                        self.end_long_period(child.root);
                     }
                 }
                 Payload::Fork { parent }

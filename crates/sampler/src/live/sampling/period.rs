@@ -21,7 +21,7 @@ const MOST_SPEED_UP: u64 = 10;
 const SPREAD: f64 = 1.0 / 3.0;
 
 /// An event keeps a period for at least this many samples.
-const FEWEST_SAMPLES: u32 = 24;
+pub const FEWEST_SAMPLES: u32 = 24;
 
 /// Follows how long the target's threads run on a CPU once they have started there.
 pub struct TaskLength {

@@ -19,10 +19,10 @@ use crate::live::events::plan::EventPlan;
 use crate::live::proc::{self, SchedStat};
 use crate::live::{DEFAULT_FREQUENCY, now};
 
-/// The part of a thread's running time that the timer must take, and the part of one CPU that it
-/// must take in all such threads.
-const OF_THREAD: f64 = 0.4;
-const OF_CPU: f64 = 0.25;
+/// The part that the timer must take of a thread's running time, and of one CPU in all such threads.
+/// It is less where waits are recorded, since those cost time too and are what the user is after.
+const HARMFUL: f64 = 0.4;
+const HARMFUL_WITH_WAITS: f64 = 0.25;
 
 /// No timer costs a switch more nanoseconds than this.
 const COSTLIEST: u64 = 20_000;
@@ -43,15 +43,16 @@ pub struct TimerLimit {
     readings: FxHashMap<u32, SchedStat>,
     /// They have passed a long period on to a child.
     pub parents: FxHashSet<u32>,
+    has_acted: bool,
 }
 
 impl TimerLimit {
     /// What the timer has cost each thread that it slows, or would have with a usual period. There
-    /// are none unless the sum is `notable`.
+    /// are none unless the sum is a `harmful` part of the `elapsed` time.
     fn costs_since(
         &self,
         earlier: &FxHashMap<u32, SchedStat>,
-        (timer_cost, notable): (u64, f64),
+        (timer_cost, harmful, elapsed): (u64, f64, u64),
         has_long_period: impl Fn(u32) -> bool,
     ) -> FxHashMap<u32, u64> {
         let cost = |(&tid, now): (&u32, &SchedStat)| {
@@ -59,11 +60,12 @@ impl TimerLimit {
             let cost = now.switches.checked_sub(then.switches)? * timer_cost;
             let ran = now.run_time.checked_sub(then.run_time)?;
             // Each change of period throws away a part of one, so it must not go back and forth.
-            let share = if has_long_period(tid) { OF_THREAD / 2.0 } else { OF_THREAD };
+            let share = if has_long_period(tid) { harmful / 2.0 } else { harmful };
             (cost as f64 > share * ran as f64).then_some((tid, cost))
         };
         let costs = FxHashMap::from_iter(self.readings.iter().filter_map(cost));
-        if costs.values().sum::<u64>() as f64 >= notable { costs } else { FxHashMap::default() }
+        let is_harmful = costs.values().sum::<u64>() as f64 >= harmful * elapsed as f64;
+        if is_harmful { costs } else { FxHashMap::default() }
     }
 }
 
@@ -101,7 +103,7 @@ fn longest_period() -> u64 {
 impl Sampling {
     /// Whether any thread has had a long period.
     pub fn has_limited_timers(&self) -> bool {
-        self.accounting.longest_period > 0
+        self.timer_limit.has_acted
     }
 
     /// To be called when every record up to `time` has been read.
@@ -112,16 +114,20 @@ impl Sampling {
             return;
         }
         self.timer_limit.window = (time, self.accounting.switches);
-        let (earlier, notable) =
-            (take(&mut self.timer_limit.readings), OF_CPU * (time - began) as f64);
+        let (earlier, elapsed) = (take(&mut self.timer_limit.readings), time - began);
+        let harmful = if self.plan().waiting.is_some() { HARMFUL_WITH_WAITS } else { HARMFUL };
         let most_cost = ((self.accounting.switches - switches) * COSTLIEST) as f64;
-        if most_cost < notable && self.has_switches() && self.events.long_periods.is_empty() {
+        if most_cost < harmful * elapsed as f64
+            && self.has_switches()
+            && self.events.long_periods.is_empty()
+        {
             return;
         }
         let readings = self.tasks().filter_map(|task| Some((task.tid, proc::schedstat(task)?)));
         self.timer_limit.readings = readings.collect();
         let is_long = |tid| self.events.long_periods.contains_key(&tid);
-        let costs = self.timer_limit.costs_since(&earlier, (*TIMER_COST, notable), is_long);
+        let costs =
+            self.timer_limit.costs_since(&earlier, (*TIMER_COST, harmful, elapsed), is_long);
         self.lengthen_periods(costs);
     }
 
@@ -134,7 +140,7 @@ impl Sampling {
             let most = (self.accounting.run_time_a_cpu(tid) / YOUTH).max(1);
             let period = longest_period().min(1 << most.ilog2());
             periods.insert(tid, period);
-            self.accounting.longest_period = self.accounting.longest_period.max(period);
+            self.timer_limit.has_acted = true;
             if thread.root != tid {
                 self.tuner.note_waste(cost);
             }
@@ -143,15 +149,21 @@ impl Sampling {
         let has_changed = |tid: &&u32| earlier.get(tid) != self.events.long_periods.get(tid);
         let tids = earlier.keys().chain(self.events.long_periods.keys());
         for tid in Vec::from_iter(tids.filter(has_changed).copied()) {
-            self.events.change_period_soon((self.inheritance.generation, tid));
+            self.apply_period(tid);
         }
     }
 
-    /// Says that a thread has had a child, which has inherited its period.
+    fn apply_period(&mut self, tid: u32) {
+        self.accounting
+            .set_long_period(tid, self.events.long_periods.get(&tid).copied().unwrap_or(0));
+        self.events.change_period_soon((self.inheritance.generation, tid));
+    }
+
+    /// Says that a new thread has inherited the events that were opened on `parent`.
     pub(super) fn end_long_period(&mut self, parent: u32) {
         if self.events.long_periods.remove(&parent).is_some() {
             self.timer_limit.parents.insert(parent);
-            self.events.change_period_soon((self.inheritance.generation, parent));
+            self.apply_period(parent);
             self.tuner.is_demanded = true;
         }
     }
@@ -167,8 +179,11 @@ mod tests {
         let earlier = threads.map(|(tid, _)| (tid, SchedStat { run_time: 7, switches: 7 }));
         let now = |(tid, count)| (tid, SchedStat { run_time: 20_000_007, switches: count + 7 });
         let limit = TimerLimit { readings: threads.map(now).into_iter().collect(), ..limit };
-        let costs =
-            limit.costs_since(&earlier.into_iter().collect(), (timer_cost, 1e7), |it| it == long);
+        let costs = limit.costs_since(
+            &earlier.into_iter().collect(),
+            (timer_cost, HARMFUL, 40_000_000),
+            |it| it == long,
+        );
         (1..=3).filter(|tid| costs.contains_key(tid)).collect()
     }
 

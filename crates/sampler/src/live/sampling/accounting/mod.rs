@@ -57,6 +57,8 @@ struct Account {
     task: Task,
     /// The mean period that it was born with.
     period: u64,
+    /// A longer one than usual that it has now, or 0.
+    long_period: u64,
     cpus: Vec<OnCpu>,
     /// How often it has got a CPU since its latest [`Hidden`] time.
     switches: u64,
@@ -101,8 +103,6 @@ pub struct Accounting {
     pub run_time: u64,
     pub switches: u64,
     lacks_switches: bool,
-    /// The longest mean period that a thread has been given in place of the usual one, or 0.
-    pub longest_period: u64,
     /// What was spent on rprof's behalf.
     deducted: u64,
     /// The weight of each event's samples, and of those that were dropped but are in its count.
@@ -137,6 +137,10 @@ impl Accounting {
 
     pub fn run_time_of(&self, tid: u32) -> u64 {
         self.accounts.get(&tid).map_or(0, |it| it.cpus.iter().map(|cpu| cpu.run_time).sum())
+    }
+
+    pub fn set_long_period(&mut self, tid: u32, period: u64) {
+        self.accounts.entry(tid).and_modify(|account| account.long_period = period);
     }
 
     /// The mean over the CPUs that it has been on.
@@ -261,11 +265,14 @@ impl Accounting {
     fn catch_up(&mut self, cpu: u32, time: u64) {
         let Some(task) = self.advance(cpu, time) else { return };
         let lost_until = self.cpus[cpu as usize].lost_until;
+        let long_period = self.accounts[&task.tid].long_period;
         for event in self.kinds.indices() {
             let kind @ EventKind { clock: Some(nominal), .. } = self.kinds[event] else { continue };
-            let longest_gap = LONGEST_GAP * nominal.max(self.longest_period);
             let (OnCpu { run_time, streams, .. }, _) = self.on_cpu(task, cpu);
             let stream = &mut streams[event];
+            // A long period that has just ended, or was inherited, shows only in its samples.
+            let latest = if stream.period > 2 * nominal { stream.period } else { 0 };
+            let longest_gap = LONGEST_GAP * nominal.max(long_period).max(latest);
             let overdue = run_time.saturating_sub(stream.accounted + longest_gap);
             if overdue >= nominal {
                 stream.accounted += overdue;
@@ -434,7 +441,8 @@ impl Accounting {
 
 impl Account {
     fn new(task: Task, period: u64) -> Self {
-        Self { task, period, cpus: Vec::new(), switches: 0, advance: FxHashMap::default() }
+        let (long_period, cpus, switches, advance) = Default::default();
+        Self { task, period, long_period, cpus, switches, advance }
     }
 
     fn take_switches(&mut self, time: u64) -> Option<Hidden> {
