@@ -83,10 +83,13 @@ fn a_command_that_newly_fails_does_not_pass_the_gate() {
         let spin = "i=0; while [ $i -lt 20000 ]; do i=$((i+1)); done";
         scratch.try_run(&format!("rprof record -o {name} sh -c '{spin}; {end}'")).code
     };
-    assert_eq!([record("old", "true"), record("new", "kill -KILL $$")], [Some(0), Some(137)]);
-    let failed = scratch.try_run("rprof diff old new --fail-above=100000");
-    assert_eq!(failed.code, Some(1));
-    assert!(failed.stderr.contains("failed with status 137"), "{}", failed.stderr);
+    assert_eq!([record("old", "true"), record("new", "kill -35 $$")], [Some(0), Some(163)]);
+    scratch.run("rprof merge -o both old new && rprof merge -o twice old old");
+    for sides in ["old new", "twice both"] {
+        let failed = scratch.try_run(&format!("rprof diff {sides} --fail-above=100000"));
+        assert_eq!(failed.code, Some(1));
+        assert!(failed.stderr.contains("failed with status 163"), "{}", failed.stderr);
+    }
     scratch.run("rprof diff new old --fail-above=100000");
 }
 

@@ -48,7 +48,9 @@ pub struct Stat(String);
 
 impl Stat {
     pub fn read(task: impl Display) -> Option<Stat> {
-        Some(Stat(read_text(format!("/proc/{task}/stat"))?.rsplit_once(") ")?.1.to_owned()))
+        Some(Stat(
+            read_text(format!("/proc/{task}/stat"))?.rsplit_once(") ")?.1.trim_end().to_owned(),
+        ))
     }
 
     /// By its number in the manual, from 3 on.

@@ -27,7 +27,8 @@ impl Uses<'_> {
         let shared =
             |other: &Vec<&str>| names.iter().zip(other).take_while(|(a, b)| a == b).count();
         let length = 1 + neighbours.map(shared).max().filter(|_| !directory.is_empty())?;
-        Some(Vec::from_iter(names.into_iter().take(length).rev()).join("/"))
+        let end = Vec::from_iter(names.into_iter().take(length).rev()).join("/");
+        Some(if end.is_empty() { "/".to_owned() } else { end })
     }
 }
 
@@ -103,8 +104,14 @@ mod tests {
     #[test]
     fn one_command_in_several_directories_has_the_end_of_each() {
         let mut profile = Profile::default();
-        let uses =
-            [("cc", "/p/net"), ("cc", "/p/db/src"), ("cc", "/p/ui/src"), ("cc", ""), ("ld", "/p")];
+        let uses = [
+            ("cc", "/p/net"),
+            ("cc", "/p/db/src"),
+            ("cc", "/p/ui/src"),
+            ("cc", ""),
+            ("cc", "/"),
+            ("ld", "/p"),
+        ];
         for ((program, directory), pid) in uses.into_iter().zip(1..) {
             let (command, directory) = (vec![program.into(), "a".into()], directory.into());
             profile
@@ -113,6 +120,6 @@ mod tests {
         }
         let commands = Commands::of(&profile);
         let found = Vec::from_iter(profile.processes.values().map(|it| commands.arguments(it)));
-        assert_eq!(found, ["(in net) a", "(in db/src) a", "(in ui/src) a", "a", "a"]);
+        assert_eq!(found, ["(in net) a", "(in db/src) a", "(in ui/src) a", "a", "(in /) a", "a"]);
     }
 }

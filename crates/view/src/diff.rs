@@ -115,7 +115,7 @@ fn caution(comparison: &Comparison) -> Option<String> {
     if let Some(status) = comparison.new_failure() {
         return Some(format!("A new run failed with status {status}, so it may have done less."));
     }
-    if let Some(work) = comparison.counted_work.filter(|it| it.growth().abs() > OTHER_WORK) {
+    if let Some(work) = comparison.counted_work.iter().find(|it| it.growth().abs() > OTHER_WORK) {
         let [old, new] = work.calls.map(|calls| grouped(calls.round() as u64));
         return Some(format!(
             "In the same time, the calls of {} went from {old} to {new}: --per compares a call's cost.",
@@ -126,7 +126,7 @@ fn caution(comparison: &Comparison) -> Option<String> {
         Scale::Absolute if comparison.has_arbitrary_lengths() => {
             "The recordings differ in length. If their work does too, use --shares."
         }
-        _ if comparison.may_differ_in_work() && comparison.counted_work.is_none() => {
+        _ if comparison.may_differ_in_work() && comparison.counted_work.is_empty() => {
             "The recordings are equally long. If their work differs, use --per or --shares."
         }
         Scale::PerCall if comparison.event().name == RUNNING => {

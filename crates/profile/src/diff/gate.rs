@@ -8,6 +8,9 @@ const LEAST_REGRESSION: f64 = 0.01;
 /// The factor by which the cost of an elapsed second must grow to show that more overlaps.
 const BUSIER: f64 = 1.1;
 
+/// The statuses of SIGHUP, SIGINT and SIGTERM, which may have ended a recording as well as its command.
+const STOPPED: [i32; 3] = [129, 130, 143];
+
 /// What has regressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Subject<'a> {
@@ -24,9 +27,15 @@ impl<'a> Comparison<'a> {
 
     /// The exit status of a new run that failed where the old ones did not. Its cost says nothing.
     pub fn new_failure(&self) -> Option<i32> {
-        let mut statuses = self.prepared.iter().map(|it| it.run.profile().status.exit_status);
-        let have_old_succeeded = statuses.by_ref().take(self.runs[0]).all(|it| it == Some(0));
-        statuses.flatten().find(|&status| have_old_succeeded && status != 0)
+        let (old, new) = self.prepared.split_at(self.runs[0]);
+        let is_worse = |status: &i32| {
+            old.iter().map(|it| &it.run.profile().status).all(|old| match old.exit_status {
+                Some(old) => old == 0,
+                None => old.partial && !STOPPED.contains(status),
+            })
+        };
+        let statuses = new.iter().filter_map(|it| it.run.profile().status.exit_status);
+        statuses.filter(|&status| status != 0).find(is_worse)
     }
 
     /// What grew by more than noise, and by more than `percent`.

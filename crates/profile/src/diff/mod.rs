@@ -79,8 +79,8 @@ pub struct Comparison<'a> {
     /// What most hot functions grew by, when the total cannot grow: the runs are scaled, or are as
     /// long and as busy. If one function gets faster, the others then get more work done.
     pub more_work: f64,
-    /// It bounds that, if it is known.
-    pub counted_work: Option<CountedWork<'a>>,
+    /// The greatest growth among these bounds that.
+    pub counted_work: Vec<CountedWork<'a>>,
     pub scale: Scale,
     gated_total: Change,
     prepared: Vec<PreparedRun<'a>>,
@@ -114,7 +114,7 @@ impl<'a> Comparison<'a> {
             runs: [old.len(), new.len()],
             drift: 0.0,
             more_work: 0.0,
-            counted_work: None,
+            counted_work: Vec::new(),
             scale,
             gated_total: Change::default(),
             prepared,
@@ -141,13 +141,19 @@ impl<'a> Comparison<'a> {
         }
         let totals = Vec::from_iter(self.prepared.iter().map(|prepared| prepared.total));
         (self.total, self.gated_total) = (self.change(&totals), self.gated_change(&totals));
+        if self.scale != Scale::PerCall {
+            self.counted_work = self.count_work();
+        }
         let (old, new) = self.prepared.split_at(self.runs[0]);
         match self.scale {
             Scale::Absolute => {
                 self.elapsed = Elapsed::between([old, new], &self.total, self.drift);
                 // As with `--duration`, on a program that is never idle.
                 if self.has_one_length() && self.gated_total.verdict() == Verdict::Noise {
-                    self.more_work = common_change(&hot, 0.0).max(0.0);
+                    let counted =
+                        self.counted_work.iter().map(CountedWork::growth).reduce(f64::max);
+                    self.more_work =
+                        common_change(&hot, 0.0).min(counted.unwrap_or(f64::MAX)).max(0.0);
                 }
             }
             Scale::PerCall => {}
@@ -156,10 +162,6 @@ impl<'a> Comparison<'a> {
                 let of_same_cost = self.total.old / mean.max(1.0) - 1.0;
                 self.more_work = common_change(&hot, of_same_cost).max(0.0);
             }
-        }
-        self.counted_work = self.count_work().filter(|_| self.scale != Scale::PerCall);
-        if let Some(work) = self.counted_work.filter(|_| self.scale == Scale::Absolute) {
-            self.more_work = self.more_work.min(work.growth()).max(0.0);
         }
         let row = |(name, costs): (_, CostsByRun)| FunctionChange {
             name,

@@ -111,13 +111,15 @@ fn one_still_slower_run_hides_no_change() {
 
 #[test]
 fn a_run_that_newly_fails_does_not_pass_for_faster() {
-    let fails = |statuses: [Option<i32>; 2]| {
+    let fails = |statuses: [Option<i32>; 2], was_stopped| {
         let mut profiles = ["f 900", "f 100"].map(testing::profile);
         profiles.iter_mut().zip(statuses).for_each(|(it, status)| it.status.exit_status = status);
+        profiles[0].status.partial = was_stopped;
         compare(profiles.into(), 1, |it| it.fails_gate(5.0))
     };
     let pairs = [[Some(0), Some(139)], [Some(0); 2], [Some(1); 2], [None, Some(1)]];
-    assert_eq!(pairs.map(fails), [true, false, false, false]);
+    assert_eq!(pairs.map(|it| fails(it, false)), [true, false, false, false]);
+    assert_eq!([139, 130].map(|it| fails([None, Some(it)], true)), [true, false]);
 }
 
 #[test]
@@ -303,7 +305,10 @@ fn code_that_only_got_more_work_is_no_regression() {
 #[test]
 fn counted_calls_tell_whether_there_was_more_work() {
     let run = |[a, b]: [u32; 2], calls: u32| {
-        timed(&format!("f;a {a} \n f;b {b} \n f;c {b} \n calls main;f {calls}"), 9000)
+        timed(
+            &format!("f;a {a} \n f;b {b} \n f;c {b} \n calls main;f {calls} \n calls main;init 1"),
+            9000,
+        )
     };
     let old = &run([3000, 3000], 300);
     assert_eq!(judged(Scale::Absolute, &[old, &run([1200, 3900], 390)]), "same");

@@ -34,9 +34,8 @@ impl<'a> Comparison<'a> {
         least > 0.0 && most <= SAME_LENGTH * least
     }
 
-    /// Of the functions that were counted in runs of one length, the one with the fewest calls is
-    /// likely the outermost.
-    pub(super) fn count_work(&self) -> Option<CountedWork<'a>> {
+    /// The functions that were counted in all runs, if those are of one length.
+    pub(super) fn count_work(&self) -> Vec<CountedWork<'a>> {
         let mut by_function: BTreeMap<Name, Vec<f64>> = BTreeMap::new();
         for prepared in self.prepared.iter().filter(|_| self.has_one_length()) {
             for (symbol, count) in prepared.run.selection.calls_by_function() {
@@ -52,7 +51,7 @@ impl<'a> Comparison<'a> {
                 calls: sides.map(|it| it.iter().sum::<f64>() / it.len() as f64),
             }
         };
-        by_function.into_iter().map(work).min_by(|a, b| a.calls[0].total_cmp(&b.calls[0]))
+        by_function.into_iter().map(work).collect()
     }
 }
 

@@ -144,6 +144,11 @@ impl Merger {
         sum.finished &= status.finished;
         sum.calls_missed |= status.calls_missed;
         sum.partial |= status.partial;
+        sum.exit_status = match sum.exit_status {
+            Some(0) => status.exit_status,
+            None if self.recordings == 0 || status.exit_status != Some(0) => status.exit_status,
+            earlier => earlier,
+        };
         let untimed = status.untimed.iter().filter(|it| !sum.untimed.contains(it));
         sum.untimed.extend(Vec::from_iter(untimed.cloned()));
         for program in &status.protected {

@@ -70,9 +70,10 @@ impl Lifetimes {
             let Some(entry) = self.living.get_mut(&pid) else { return false };
             let command = shortened(host.command_line(Task { pid, tid: pid }));
             *attempts = if command.is_empty() { *attempts - 1 } else { 0 };
-            if !command.is_empty() && command != entry.process.command {
-                (entry.process.command, entry.is_written) = (command, false);
-                entry.process.directory = host.directory(pid);
+            if !command.is_empty() {
+                let process = Process { command, directory: host.directory(pid), ..entry.process };
+                entry.is_written &= process == entry.process;
+                entry.process = process;
             }
             *attempts > 0
         });

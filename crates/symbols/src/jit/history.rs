@@ -12,7 +12,7 @@ use super::{JitCode, UNCLEAR};
 use crate::tables::{Named, Scope, Tables};
 
 /// A symbolizer that is behind a busy runtime finds any number of pieces at once. After each time so
-/// many, a frame keeps only its latest.
+/// many, a frame keeps only its latest two.
 const MOST_MATCHES: usize = 1 << 18;
 
 /// A frame, behind its address.
@@ -103,7 +103,7 @@ impl History {
             by_frame.entry(key).or_default().add(code);
             count += 1;
             if count.is_multiple_of(MOST_MATCHES) {
-                by_frame.values_mut().for_each(|succession| succession.keep_latest(1));
+                by_frame.values_mut().for_each(|succession| succession.keep_latest(2));
             }
         };
         for &key in new {

@@ -426,7 +426,8 @@ impl<C: Controller> Session<C> {
         self.flush();
         let has_ended = self.poller.awaited.is_empty() && self.poller.timer.is_none();
         let outliving = if has_ended { self.outliving() } else { Vec::new() };
-        let exit_status = self.run.pids.first().and_then(|&pid| target::exit_status(pid));
+        let exit_status =
+            self.run.pids.first().filter(|_| has_ended).and_then(|&it| target::exit_status(it));
         let mut status = Status { finished: true, outliving, exit_status, ..self.status() };
         let with_hits = self.recorder.hooks.probes().is_some_and(|probes| probes.is_armed);
         self.sampling.complete(&mut status.tallies, &self.rings, with_hits);

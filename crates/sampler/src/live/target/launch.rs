@@ -3,10 +3,10 @@
 use std::io::{self, Read, Write};
 use std::ops::{Deref, DerefMut};
 use std::os::fd::AsRawFd;
-use std::process::Command;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitStatus};
 
-use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
-use nix::unistd::Pid;
+use rprof_symbols::procfs::Stat;
 
 use crate::live::Error;
 use crate::sys::process;
@@ -39,14 +39,13 @@ pub fn spawn(command: &mut Command) -> Result<Child, Error> {
     }
 }
 
-/// See [`Status::exit_status`](rprof_profile::Status::exit_status). The child is left to be waited for.
+/// Of a child that has ended, and is left to be waited for. See
+/// [`Status::exit_status`](rprof_profile::Status::exit_status).
 pub fn exit_status(pid: u32) -> Option<i32> {
-    let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
-    match waitid(Id::Pid(Pid::from_raw(pid as i32)), flags).ok()? {
-        WaitStatus::Exited(_, code) => Some(code),
-        WaitStatus::Signaled(_, signal, _) => Some(128 + signal as i32),
-        _ => None,
-    }
+    let is_ended_child =
+        |it: &Stat| it.state() == Some('Z') && it.field(4) == Some(std::process::id());
+    let status = ExitStatus::from_raw(Stat::read(pid).filter(is_ended_child)?.field(52)?);
+    status.code().or(status.signal().map(|signal| 128 + signal))
 }
 
 pub fn words(command: &Command) -> Vec<String> {
