@@ -7,7 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { ROUNDS = 20000 };
+enum { ROUNDS = 60000 };
 
 static int there[2], back[2];
 static volatile long sink;

@@ -81,21 +81,19 @@ impl<'a> WaitIndex<'a> {
     /// Whether the thread does nothing but wait here for something to do.
     pub fn is_idle_throughout(&mut self, sample: &Sample) -> bool {
         self.threads.only_waits.contains(&(sample.thread, sample.stack))
-            && match self.kind(sample) {
-                WaitKind::Condition | WaitKind::Signal => true,
-                // A command that ends when its poll does was waiting for an answer.
-                WaitKind::Poll => !self.is_main_thread_of_whole_run(sample.thread),
-                _ => false,
-            }
-    }
-
-    fn is_main_thread_of_whole_run(&self, thread: ThreadId) -> bool {
-        let Profile { run, status, threads, .. } = self.code.profile();
-        !status.partial && status.finished && run.pids.contains(&threads[thread].tid)
+            && matches!(self.kind(sample), WaitKind::Condition | WaitKind::Poll | WaitKind::Signal)
     }
 
     pub fn is_idle(&mut self, sample: &Sample) -> bool {
-        self.is_in_scheduler(sample) || self.is_idle_throughout(sample)
+        self.is_in_scheduler(sample)
+            || self.is_idle_throughout(sample) && !self.is_final_poll(sample)
+    }
+
+    /// A command that ends when the one poll of its main thread does was waiting for an answer.
+    fn is_final_poll(&mut self, sample: &Sample) -> bool {
+        let Profile { run, status, threads, .. } = self.code.profile();
+        let is_main = run.pids.contains(&threads[sample.thread].tid);
+        is_main && status.finished && !status.partial && self.kind(sample) == WaitKind::Poll
     }
 
     fn describe(&mut self, sample: &Sample) -> (WaitKind, bool) {

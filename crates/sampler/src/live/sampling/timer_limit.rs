@@ -52,7 +52,9 @@ impl TimerLimit {
     fn costs_since(
         &self,
         earlier: &FxHashMap<u32, SchedStat>,
-        (timer_cost, harmful, elapsed): (u64, f64, u64),
+        elapsed: u64,
+        timer_cost: u64,
+        harmful: f64,
         has_long_period: impl Fn(u32) -> bool,
     ) -> FxHashMap<u32, u64> {
         let cost = |(&tid, now): (&u32, &SchedStat)| {
@@ -126,8 +128,7 @@ impl Sampling {
         let readings = self.tasks().filter_map(|task| Some((task.tid, proc::schedstat(task)?)));
         self.timer_limit.readings = readings.collect();
         let is_long = |tid| self.events.long_periods.contains_key(&tid);
-        let costs =
-            self.timer_limit.costs_since(&earlier, (*TIMER_COST, harmful, elapsed), is_long);
+        let costs = self.timer_limit.costs_since(&earlier, elapsed, *TIMER_COST, harmful, is_long);
         self.lengthen_periods(costs);
     }
 
@@ -179,11 +180,8 @@ mod tests {
         let earlier = threads.map(|(tid, _)| (tid, SchedStat { run_time: 7, switches: 7 }));
         let now = |(tid, count)| (tid, SchedStat { run_time: 20_000_007, switches: count + 7 });
         let limit = TimerLimit { readings: threads.map(now).into_iter().collect(), ..limit };
-        let costs = limit.costs_since(
-            &earlier.into_iter().collect(),
-            (timer_cost, HARMFUL, 40_000_000),
-            |it| it == long,
-        );
+        let earlier = FxHashMap::from_iter(earlier);
+        let costs = limit.costs_since(&earlier, 40_000_000, timer_cost, HARMFUL, |it| it == long);
         (1..=3).filter(|tid| costs.contains_key(tid)).collect()
     }
 
