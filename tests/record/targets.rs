@@ -169,8 +169,8 @@ fn time_that_short_tasks_hide_from_sampling_is_told() {
 fn samples_lost_to_a_stalled_recorder_are_counted() {
     let scratch = with_steps();
     let mut steps = scratch.start_steps();
-    let recorder =
-        scratch.start_recorder(&format!("rprof record -e cpu-clock -m 256 -p {}", steps.pid()));
+    let recorder = scratch
+        .start_recorder(&format!("rprof record -e cpu-clock -c 1000000 -m 256 -p {}", steps.pid()));
     recorder.signal(Signal::SIGSTOP);
     steps.step("first 300");
     steps.finish();
