@@ -10,7 +10,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
-use rprof_sampler::live::{Child, watch_exit};
+use rprof_sampler::live::{Child, shell_status, watch_exit};
 
 use super::inherited::{self, is_ignored};
 use crate::messages::say;
@@ -119,8 +119,7 @@ impl Signals {
         }
         Ok(ExitCode::from(match status.signal() {
             Some(signal) if asked && STOPS.iter().any(|&stop| stop as i32 == signal) => 0,
-            Some(signal) => 128 + signal as u8,
-            None => status.code().unwrap_or(1) as u8,
+            _ => shell_status(status).unwrap_or(1) as u8,
         }))
     }
 }

@@ -42,6 +42,6 @@ pub use options::{DEFAULT_FREQUENCY, Options};
 pub use proc::read_memory;
 pub use session::{Backtrace, Controller, Counts, Finished, PartReader, Session};
 pub use stat::{Counted, StatSession};
-pub use target::{Child, SystemWide, Target, processes_named, watch_exit};
+pub use target::{Child, SystemWide, Target, processes_named, shell_status, watch_exit};
 
 pub use crate::sys::process::own_thread;

@@ -9,7 +9,6 @@ mod shared_folder;
 
 use std::ffi::OsString;
 use std::os::fd::AsFd;
-use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
@@ -19,7 +18,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use rprof_output::Destination;
-use rprof_sampler::live::watch_exit;
+use rprof_sampler::live::{shell_status, watch_exit};
 pub use runner::{RUNNER, Runner};
 use shared_folder::SharedFolder;
 
@@ -100,8 +99,7 @@ fn wait(command: &mut Command, signals: &Signals) -> Result<(u8, Option<Stop>)> 
     let program = command.get_program().to_owned();
     let mut child = command.spawn().with_context(|| format!("cannot run {}", program.display()))?;
     let stop = wait_for_exit(child.id(), None, signals);
-    let status = child.wait()?;
-    Ok((status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8, stop))
+    Ok((shell_status(child.wait()?).unwrap_or(1) as u8, stop))
 }
 
 /// Passes on the requests to stop that the terminal has not given the process too.

@@ -44,7 +44,11 @@ pub fn spawn(command: &mut Command) -> Result<Child, Error> {
 pub fn exit_status(pid: u32) -> Option<i32> {
     let is_ended_child =
         |it: &Stat| it.state() == Some('Z') && it.field(4) == Some(std::process::id());
-    let status = ExitStatus::from_raw(Stat::read(pid).filter(is_ended_child)?.field(52)?);
+    shell_status(ExitStatus::from_raw(Stat::read(pid).filter(is_ended_child)?.field(52)?))
+}
+
+/// The exit code, or 128 more than the number of the fatal signal.
+pub fn shell_status(status: ExitStatus) -> Option<i32> {
     status.code().or(status.signal().map(|signal| 128 + signal))
 }
 

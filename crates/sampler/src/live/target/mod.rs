@@ -8,7 +8,7 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::process::Command;
 
-pub use launch::{Child, exit_status, spawn, spawn_with_events, words};
+pub use launch::{Child, exit_status, shell_status, spawn, spawn_with_events, words};
 use nix::errno::Errno;
 pub use system_wide::SystemWide;
 pub use thread_map::{ThreadMap, find, for_each_thread};
