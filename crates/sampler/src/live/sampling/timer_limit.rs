@@ -108,6 +108,12 @@ impl Sampling {
         self.timer_limit.has_acted
     }
 
+    /// How long the rings may be left unread. Children inherit a long period until their births are
+    /// read, and a few of those fill no watermark.
+    pub fn longest_wait(&self) -> Duration {
+        if self.events.long_periods.is_empty() { Duration::MAX } else { Duration::from_millis(5) }
+    }
+
     /// To be called when every record up to `time` has been read.
     pub fn limit_timers(&mut self, time: u64) {
         let (began, switches) = self.timer_limit.window;

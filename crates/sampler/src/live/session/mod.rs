@@ -224,6 +224,7 @@ impl<C: Controller> Session<C> {
         let probes = self.recorder.hooks.probes().map(|probes| &*probes);
         let others = probes.into_iter().flat_map(|it| it.wakers()).chain(self.host.deep.waker());
         let wakers = Vec::from_iter(others.chain(wakers.iter().copied()));
+        let limit = if self.is_sampling { limit.min(self.sampling.longest_wait()) } else { limit };
         self.poller.wait(&self.rings, &wakers, timeout.min(limit))
     }
 
