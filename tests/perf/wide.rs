@@ -1,48 +1,15 @@
 //! Events on CPUs. They are only ever opened for a cgroup that the test has made.
 
 use std::fs;
-use std::path::PathBuf;
 
 use nix::sys::signal::Signal;
 
 use super::with_counts;
-use crate::support::{Scratch, have, have_root, skip, wait_until};
-
-struct Cgroup {
-    folder: PathBuf,
-    name: String,
-}
-
-impl Cgroup {
-    fn new(purpose: &str) -> Option<Cgroup> {
-        let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
-        let own =
-            mounts.lines().find(|line| line.contains(" cgroup ") && line.contains("perf_event"));
-        let mount = own.or(mounts.lines().find(|line| line.contains(" cgroup2 ")));
-        let name = format!("rprof-test-{}-{purpose}", std::process::id());
-        let folder = mount.map(|line| PathBuf::from(line.split(' ').nth(1).unwrap()).join(&name));
-        let folder = folder.filter(|folder| have_root() && fs::create_dir(folder).is_ok());
-        if folder.is_none() {
-            skip("no cgroup can be made");
-        }
-        Some(Cgroup { folder: folder?, name })
-    }
-
-    /// A command that runs `line` in the cgroup.
-    fn inside(&self, line: &str) -> String {
-        format!("sh -c 'echo $$ >{}/cgroup.procs; {line}'", self.folder.display())
-    }
-}
-
-impl Drop for Cgroup {
-    fn drop(&mut self) {
-        wait_until("the cgroup is empty", || fs::remove_dir(&self.folder).is_ok());
-    }
-}
+use crate::support::{Cgroup, Scratch, have, wait_until};
 
 #[test]
 fn a_cgroup_has_its_own_processes_and_no_others() {
-    let Some(cgroup) = Cgroup::new("own") else { return };
+    let Some(cgroup) = Cgroup::new("perf_event", "own") else { return };
     let scratch = with_counts();
     scratch.run("cp counts outsider");
     let both = format!("./outsider; {}", cgroup.inside("./counts; ./counts"));
@@ -63,7 +30,7 @@ fn a_cgroup_has_its_own_processes_and_no_others() {
 
 #[test]
 fn a_brief_child_of_an_earlier_process_has_its_parents_name_and_code() {
-    let Some(cgroup) = Cgroup::new("brief") else { return };
+    let Some(cgroup) = Cgroup::new("perf_event", "brief") else { return };
     let scratch = Scratch::new();
     let mut shell = scratch.start(&cgroup.inside("echo ready; read x; (:); (:); exit"));
     assert_eq!(shell.read_line(), "ready");
@@ -84,7 +51,9 @@ fn a_brief_child_of_an_earlier_process_has_its_parents_name_and_code() {
 
 #[test]
 fn only_the_chosen_cpus_are_watched() {
-    let Some(cgroup) = Cgroup::new("cpus").filter(|_| have(&["taskset"])) else { return };
+    let Some(cgroup) = Cgroup::new("perf_event", "cpus").filter(|_| have(&["taskset"])) else {
+        return;
+    };
     let scratch = with_counts();
     if scratch.try_run("taskset -c 0 true && taskset -c 1 true").code != Some(0) {
         return skip("it needs the CPUs 0 and 1");
@@ -100,7 +69,7 @@ fn only_the_chosen_cpus_are_watched() {
 
 #[test]
 fn a_cgroup_has_the_waits_of_its_sleepers_and_none_of_its_dead() {
-    let Some(cgroup) = Cgroup::new("waits") else { return };
+    let Some(cgroup) = Cgroup::new("perf_event", "waits") else { return };
     let scratch = Scratch::new();
     let mut sleeper = scratch.start(&cgroup.inside("echo ready; exec cat"));
     assert_eq!(sleeper.read_line(), "ready");

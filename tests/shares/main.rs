@@ -9,6 +9,7 @@ mod latency;
 mod support;
 
 use job::{Machine, Outcome, Run, User};
+use support::{Cgroup, Scratch};
 
 struct Case {
     /// A case of `known.c`, and the length of its pieces of work.
@@ -138,6 +139,27 @@ fn time_in_the_kernel_is_under_the_thread_that_spent_it() {
 #[test]
 fn crowds_of_runnable_threads() {
     check(Machine::Host, runs([&case("crowd 8000", 1000, 0.07)], "", 1.0));
+}
+
+#[test]
+fn a_crowd_in_the_recorders_cgroup_has_short_stack_copies_until_a_stack_is_deep() {
+    let _alone = job::ALONE.lock();
+    let scratch = Scratch::new().on_clock();
+    let (Some(user), Some(cgroup)) = (scratch.as_ordinary_user(), Cgroup::new("cpu", "crowd"))
+    else {
+        return;
+    };
+    if !["cpu.shares", "cpu.weight"].iter().any(|name| cgroup.folder.join(name).exists()) {
+        return support::skip("cgroups have no CPU controller");
+    }
+    scratch.run("cc -O2 -pthread $W/shares/known.c -o known");
+    let line = format!("RPROF_LOG=debug {user} ./rprof record ./known crowd_then_deep 1000 1000");
+    let log = scratch.run(&cgroup.inside(&line)).stderr;
+    let copies = Vec::from_iter(log.lines().filter(|line| line.ends_with("bytes of each stack")));
+    assert!(copies.len() == 2 && copies[0].contains("copying 16384 "), "{log}");
+    let folded = scratch.folded("");
+    assert!(!folded.0.keys().any(|it| it.contains("[truncated]") && it.contains(";task")));
+    assert!(folded.milliseconds("crowd_then_deep;descend") > 0.8 * folded.milliseconds("steady"));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! What the tests share: a scratch directory, compiled workloads, and processes that get cleaned up.
 
+mod cgroup;
 mod costs;
 mod recording;
 mod steal;
@@ -14,6 +15,7 @@ use std::process::{Child, Command, Output, Stdio};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+pub use cgroup::Cgroup;
 pub use costs::Folded;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;

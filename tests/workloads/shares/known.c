@@ -234,6 +234,14 @@ static void deep(void) {
     for (long i = 0; i < count; i++) descend(4096, deep_work), work(late, microseconds);
 }
 
+static void steady_for_a_second(void) { work(steady, 1000000); }
+
+KEEP static void crowd_then_deep(void) {
+    crowd();
+    descend(40, steady_for_a_second);
+    BARRIER();
+}
+
 static int there[2], back[2];
 
 static void *answer(void *unused) {
@@ -275,7 +283,7 @@ int main(int argc, char **argv) {
         CASE(threads), CASE(only_threads), CASE(processes), CASE(late_spawner), CASE(once),
         CASE(shell), CASE(crowd), CASE(rhythm), CASE(rhythm_in_thread), CASE(timer), CASE(kernel),
         CASE(bpf_calls), CASE(deep), CASE(exec_in_thread), CASE(turns), CASE(pool),
-        CASE(turns_then_threads),
+        CASE(turns_then_threads), CASE(crowd_then_deep),
     };
     if (argc != 4) return 2;
     arguments = argv;

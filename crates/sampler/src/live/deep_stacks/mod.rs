@@ -37,7 +37,7 @@ const FIRST_RETRY: u64 = 2000;
 
 /// The kernel's copy is cut to this many bytes once so many samples have needed no more than that
 /// to come to a watched slot. Any other sample counts against `OTHERS_WEIGHT` of those.
-const SHORT_COPY: u32 = 16 << 10;
+pub const SHORT_COPY: u32 = 16 << 10;
 const ENOUGH_NEAR_SLOT: u32 = 64;
 const OTHERS_WEIGHT: u32 = 4;
 
@@ -65,6 +65,8 @@ pub struct DeepStacks {
     cpus: usize,
     /// The CPU of the sample at hand.
     pub cpu: u32,
+    /// A stack has been longer than [`SHORT_COPY`], or the user has chosen the size.
+    pub needs_long_copies: bool,
     need_for_copies: u32,
     /// See [`ENOUGH_NEAR_SLOT`], which is four times as much after each time that it has misled.
     near_slot: u32,
@@ -182,6 +184,8 @@ impl DeepStacks {
 
     pub fn learn(&mut self, walk: &Walk) {
         let has_new_hole = self.fill_hole(walk) && walk.user.stopped_early;
+        let top = unreadable(walk).or(walk.frames.last().map(|it| it.sp)).unwrap_or(0);
+        self.needs_long_copies |= top.saturating_sub(walk.user.registers.sp()) >= SHORT_COPY.into();
         self.retry_after = self.retry_after.saturating_sub(1);
         if self.retry_after == 0 && !self.wants_copies() {
             self.need_for_copies = match unreadable(walk).is_some() && !has_new_hole {

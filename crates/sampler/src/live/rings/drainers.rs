@@ -31,6 +31,7 @@ pub struct Drainers {
     state: Arc<State>,
     watchdog: Option<JoinHandle<()>>,
     is_crowded: Cell<bool>,
+    has_helpers: Cell<bool>,
     /// Whether the rings can fill in the shortest time before the recorder reads again.
     may_fill_fast: Cell<bool>,
 }
@@ -46,7 +47,7 @@ struct State {
     pause: AtomicU64,
     /// When records last had to be moved.
     needed_at: AtomicU64,
-    /// The watchdog has to compete with each thread of the target, and has no helpers yet.
+    /// The watchdog has to compete with each thread of the target.
     needs_help: AtomicBool,
     helpers: Vec<OnceLock<Thread>>,
     is_ready: Once,
@@ -76,7 +77,8 @@ impl Drainers {
         let watchdog = Some(spawn(&state, move |state| state.watch(may_fork))?);
         // Once the target runs, it may be long before the watchdog gets a CPU to ask for its priority.
         state.is_ready.wait();
-        Ok(Drainers { watchdog, state, is_crowded: false.into(), may_fill_fast: true.into() })
+        let (is_crowded, has_helpers) = Default::default();
+        Ok(Drainers { watchdog, state, is_crowded, has_helpers, may_fill_fast: true.into() })
     }
 
     /// Says that the recorder is reading now, and how soon a ring can fill: at the highest rate of
@@ -93,9 +95,13 @@ impl Drainers {
     /// Says whether the target has far more threads than the machine has CPUs.
     pub fn set_crowded(&self, is_crowded: bool) {
         self.is_crowded.set(is_crowded);
-        if is_crowded && self.state.needs_help.swap(false, Relaxed) {
+        if is_crowded && self.lack_priority() && !self.has_helpers.replace(true) {
             spawn(&self.state, |state| state.help(0)).ok();
         }
+    }
+
+    pub fn lack_priority(&self) -> bool {
+        self.state.needs_help.load(Relaxed)
     }
 
     /// Whether the recorder has been held up lately, or could not afford to be.

@@ -177,6 +177,11 @@ impl Rings {
         drainers.put_off(bytes_a_second.map(fill_time).map(Duration::from_secs_f64), is_fast);
     }
 
+    /// Whether the drainers have to compete with each thread of the target.
+    pub fn lack_priority(&self) -> bool {
+        self.drainers.as_ref().is_some_and(Drainers::lack_priority)
+    }
+
     /// The size of each ring of samples.
     pub fn size(&self) -> usize {
         self.rings[0].reader.shared.ring.size()

@@ -159,7 +159,7 @@ impl SharedRing {
             let mut mark = 0;
             // Only a sample with a stack is longer than a path can make a record.
             if let Some(stub) = self.sizes.stub.filter(|_| extent.length > 2 * PAGE) {
-                let is_kept = is_kept(position / self.sizes.longest as u64, thinning);
+                let is_kept = is_kept(position / extent.length as u64, thinning);
                 (mark, extent.used) = if is_kept { (thinning, extent.used) } else { (STUB, stub) };
             }
             Some((position, extent, mark, last_word))

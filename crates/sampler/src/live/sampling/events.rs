@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::accounting::Overflow;
 use super::period::{self, Dither};
-use crate::live::deep_stacks::SampleProgram;
+use crate::live::deep_stacks::{DeepStacks, SHORT_COPY, SampleProgram};
 use crate::live::events::attrs;
 use crate::live::events::plan::{self, EventPlan};
 use crate::live::events::set::{EventSet, Generation};
@@ -37,6 +37,14 @@ pub const RECENT: u64 = 200_000_000;
 pub struct EventOutput<'a> {
     pub rings: &'a Rings,
     pub program: Option<SampleProgram<'a>>,
+    /// See [`DeepStacks::needs_long_copies`].
+    pub needs_long_copies: bool,
+}
+
+impl<'a> EventOutput<'a> {
+    pub fn new(rings: &'a Rings, deep: &'a DeepStacks) -> Self {
+        Self { rings, program: deep.program(), needs_long_copies: deep.needs_long_copies }
+    }
 }
 
 /// When new events begin to count.
@@ -104,6 +112,8 @@ pub struct Events {
     pub fast_at: u64,
     /// Whether any event has been given the BPF program.
     pub has_run_program: bool,
+    /// New events copy no more than [`SHORT_COPY`].
+    pub has_short_copies: bool,
     by_id: FxHashMap<u64, EventInfo>,
     ids_without_switches: Vec<u64>,
     /// By generation and thread.
@@ -127,6 +137,7 @@ impl Events {
             long_periods: FxHashMap::default(),
             fast_at: now(),
             has_run_program: false,
+            has_short_copies: false,
             by_id,
             ids_without_switches: Vec::new(),
             roots,
@@ -148,13 +159,16 @@ impl Events {
         let tid = if let EventTarget::Thread(tid) = scope { Some(tid) } else { None };
         let _swap_blockers = tid.map_or(Vec::new(), |tid| swap_blockers(&self.plan, tid));
         let cpus: Vec<u32> = event_output.rings.by_cpu().map(|(cpu, _)| cpu).collect();
-        let Self { plan, set, rates, dither, by_id, long_periods, .. } = self;
+        let Self { plan, set, rates, dither, by_id, long_periods, has_short_copies, .. } = self;
         let least = least_mean(long_periods, tid);
         let mut periods = FxHashMap::default();
         let places = (&cpus[..], true);
         let new = set.open_generation(plan, scope, places, generation, |event, cpu, attr| {
             attr.set_enable_on_exec((start == Start::AtExec).into());
             attr.set_disabled((start != Start::Now).into());
+            if *has_short_copies {
+                attr.sample_stack_user = attr.sample_stack_user.min(SHORT_COPY);
+            }
             // Tracepoints take another kind of program, and do without.
             if let Some(program) = event_output.program
                 && event.is_some_and(|it| !plan.events[it].spec.is_traced())
@@ -411,6 +425,11 @@ impl Events {
     pub fn recount_periods(&mut self, inherited: impl Iterator<Item = u64>) {
         let periods = self.roots.values().map(|it| it.period).chain(inherited);
         self.shortest_period = periods.min().unwrap_or(u64::MAX);
+    }
+
+    /// Whether a living thread may take twice the samples that were asked for.
+    pub fn has_short_periods(&self) -> bool {
+        nominals(&self.plan).any(|it| self.dither.mean(it, self.shortest_period) <= it / 2)
     }
 
     /// Tells the rings how fast they can fill, and how many `threads` there are.

@@ -3,6 +3,8 @@
 //! The period of an inherited event is fixed for life, and only closing its parent event ends it. So
 //! now and then a new generation of events is opened on every living thread, and the old one closed.
 
+use std::cmp::Reverse;
+
 use rustc_hash::FxHashMap;
 
 use crate::Task;
@@ -129,7 +131,10 @@ impl Inheritance {
     pub fn begin_generation(&mut self) {
         self.generation += 1;
         self.unproven.clear();
-        self.uncovered = self.threads.keys().copied().collect();
+        // A thread that is starting others goes first, so that they inherit the new events.
+        let mut threads = Vec::from_iter(self.threads.values());
+        threads.sort_unstable_by_key(|it| (it.started_at, Reverse(it.born_at)));
+        self.uncovered = threads.iter().map(|it| it.task.tid).collect();
     }
 
     pub fn abandon_generation(&mut self) {
@@ -251,6 +256,18 @@ mod tests {
         assert!(uncovered(inheritance).is_empty());
         inheritance.prove(|tid| Some(tid == 5));
         assert_eq!(uncovered(inheritance), [3, 4]);
+    }
+
+    #[test]
+    fn a_thread_that_is_starting_others_gets_a_new_generation_first() {
+        let inheritance = &mut Inheritance::default();
+        (1..3).for_each(|tid| inheritance.opened(task(tid), 0, false));
+        for child in 3..50 {
+            inheritance.fork((task(child), task(2)), MS, |_| None);
+            inheritance.note_starts([task(2), task(child)].into_iter(), MS);
+        }
+        inheritance.begin_generation();
+        assert_eq!(inheritance.next_uncovered().unwrap().task, task(2));
     }
 
     #[test]

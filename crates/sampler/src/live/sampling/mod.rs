@@ -8,10 +8,12 @@
 //!   own, for which [`inheritance`] knows who has inherited what;
 //! - [`accounting`] weighs each sample, and finds the running time that has none;
 //! - [`unsampled`] turns that time into rows of the profile;
+//! - [`copy_limit`] shortens the stack copies of a crowd that would overflow the rings;
 //! - [`switch_limit`] does without PERF_RECORD_SWITCH while that would slow the target;
 //! - [`timer_limit`] lengthens the periods of threads that switch so often that the timer slows them.
 
 mod accounting;
+mod copy_limit;
 mod events;
 mod inheritance;
 mod period;
@@ -154,6 +156,7 @@ impl Sampling {
         } else {
             u64::MAX
         };
+        self.limit_copies(event_output);
         match self.events.open(
             (EventTarget::Thread(task.tid), generation),
             period,
@@ -413,6 +416,7 @@ impl Sampling {
     /// Suits the events to what the target has done up to `time`. Returns for how many nanoseconds
     /// that need not be done again, whatever the side-band records say.
     pub fn adapt(&mut self, time: u64, event_output: EventOutput) -> u64 {
+        self.tuner.is_demanded |= self.limit_copies(event_output);
         let parts = (&mut self.events, &mut self.inheritance, &mut self.accounting);
         self.tuner.adapt(parts, time, event_output)
     }

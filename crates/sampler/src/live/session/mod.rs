@@ -238,8 +238,7 @@ impl<C: Controller> Session<C> {
             {
                 self.sampling.demand_replacement();
             }
-            let event_output =
-                EventOutput { rings: &self.rings, program: self.host.deep.program() };
+            let event_output = EventOutput::new(&self.rings, &self.host.deep);
             self.poller.longest_pause = self.sampling.adapt(self.horizon, event_output);
             if self.sampling.has_run_program() && !self.run.deep_stacks {
                 self.run.deep_stacks = true;
@@ -305,7 +304,7 @@ impl<C: Controller> Session<C> {
     }
 
     fn examine_detached(&mut self) {
-        let event_output = EventOutput { rings: &self.rings, program: self.host.deep.program() };
+        let event_output = EventOutput::new(&self.rings, &self.host.deep);
         for task in
             self.protected.examine(&mut self.sampling, self.is_sampling.then_some(event_output))
         {

@@ -74,6 +74,7 @@ impl<C: Controller> Session<C> {
         }
         let mut sampling = Sampling::new(plan, &cpus, is_wide);
         let mut deep = DeepStacks::new(stack_copy, cpus.len());
+        deep.needs_long_copies = options.stack_copy.is_some();
         if !sampling.is_replaceable() {
             deep.copy_from_start();
         }
@@ -97,7 +98,7 @@ impl<C: Controller> Session<C> {
                 ExecStop::prepare(command).map_err(Error::system("hold the program"))?;
             probes.exec_stop = Some(exec_stop);
         }
-        let event_output = EventOutput { rings: &rings, program: deep.program() };
+        let event_output = EventOutput::new(&rings, &deep);
         let Attached {
             command,
             pids,
