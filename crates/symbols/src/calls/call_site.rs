@@ -7,8 +7,8 @@ use rprof_address::LinkAddress;
 
 use super::code::MachineCode;
 use super::eh_frame::Fde;
-use super::got::Target;
 use super::instructions::Instructions;
+use super::target::Target;
 use crate::Binary;
 use crate::sites::name_forms;
 

@@ -9,9 +9,9 @@ use rprof_unwind::{Image, WordSize};
 use rustc_hash::FxHashMap;
 
 use super::eh_frame::{Fde, is_nearest_start};
-use super::got::{Got, Target};
 use super::instructions::Instructions;
 use super::register::{self, LatestFunction};
+use super::target::Target;
 use crate::Binary;
 
 /// gcc makes two pieces of a function, and BOLT three. Assembly may share more.
@@ -46,7 +46,6 @@ impl FunctionCode {
 /// What has been read of a binary. It does not keep the file open, so each method is given that.
 #[derive(Default)]
 pub(super) struct MachineCode {
-    got: OnceCell<Got>,
     is_dynamic_loader: OnceCell<bool>,
     latest: LatestFunction,
     bodies: FxHashMap<u64, Option<Arc<FunctionCode>>>,
@@ -63,9 +62,11 @@ impl MachineCode {
             binary.code(end.saturating_sub(register::LOOKBEHIND).max(segment.address)..end);
         let (length, target) = match *before {
             [.., 0xe8, a, b, c, d] => (5, Target::Address(relative([a, b, c, d]))),
-            [.., 0xff, 0x15, a, b, c, d] if is_64 => (6, self.slot(binary, relative([a, b, c, d]))),
+            [.., 0xff, 0x15, a, b, c, d] if is_64 => {
+                (6, Target::through(binary, relative([a, b, c, d])))
+            }
             [.., 0xff, 0xd0..=0xd7] if is_64 => {
-                let slot = |slot| self.got.get_or_init(|| Got::read(binary)).target(binary, slot);
+                let slot = |slot| Target::through(binary, slot);
                 (2, self.latest.called(binary, end, &before, slot)?)
             }
             _ => return None,
@@ -75,10 +76,6 @@ impl MachineCode {
 
     pub fn is_dynamic_loader(&self, binary: &Binary) -> bool {
         *self.is_dynamic_loader.get_or_init(|| !binary.exports(b"_dl_mcount").is_empty())
-    }
-
-    fn slot(&self, binary: &Binary, slot: u64) -> Target {
-        self.got.get_or_init(|| Got::read(binary)).target(binary, slot)
     }
 
     /// Whether the function that starts at `start` has the code at `address`.
@@ -94,74 +91,74 @@ impl MachineCode {
             return known.clone();
         }
         let body = match binary.is_in_plt(start) {
-            true => self.read_stub(binary, start),
-            false => self.read_function(binary, start),
+            true => read_stub(binary, start),
+            false => read_function(binary, start),
         };
         self.bodies.entry(start).or_insert(body.map(Arc::new)).clone()
     }
+}
 
-    fn read_stub(&self, binary: &Binary, start: u64) -> Option<FunctionCode> {
-        let extent = start..start.saturating_add(STUB_SIZE);
-        let code = Instructions::read(binary, extent.clone());
-        let jump = code.decode(extent).find(|it| it.flow_control() != FlowControl::Next)?;
-        let (pieces, tail_calls) = (start..jump.next_ip(), self.branch(binary, &jump));
-        Some(FunctionCode { pieces: vec![pieces], tail_calls: vec![tail_calls], is_stub: true })
-    }
+fn read_stub(binary: &Binary, start: u64) -> Option<FunctionCode> {
+    let extent = start..start.saturating_add(STUB_SIZE);
+    let code = Instructions::read(binary, extent.clone());
+    let jump = code.decode(extent).find(|it| it.flow_control() != FlowControl::Next)?;
+    let (pieces, tail_calls) = (start..jump.next_ip(), branch(binary, &jump));
+    Some(FunctionCode { pieces: vec![pieces], tail_calls: vec![tail_calls], is_stub: true })
+}
 
-    /// Decodes only where there is no frame, which is a small part of most functions.
-    fn read_function(&self, binary: &Binary, start: u64) -> Option<FunctionCode> {
-        let first = Fde::around(binary, start).filter(|fde| fde.extent().start == start)?;
-        let mut pending = Vec::from_iter(first.next().filter(Fde::is_piece));
-        pending.push(first);
-        let mut body = FunctionCode {
-            pieces: pending.iter().map(Fde::extent).collect(),
-            ..FunctionCode::default()
-        };
-        while let Some(fde) = pending.pop() {
-            let mut previous = Instruction::default();
-            let code = Instructions::read(binary, fde.extent());
-            for instruction in fde.frameless().into_iter().flat_map(|range| code.decode(range)) {
-                let to = instruction.near_branch_target();
-                match instruction.flow_control() {
-                    FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch
-                        if !body.holds(to) =>
-                    {
-                        match piece_around(binary, to) {
-                            Some(_) if body.pieces.len() == MAX_PIECES => return None,
-                            Some(piece) => {
-                                body.pieces.push(piece.extent());
-                                pending.push(piece);
-                            }
-                            None => body.tail_calls.push(self.branch(binary, &instruction)),
+/// Decodes only where there is no frame, which is a small part of most functions.
+fn read_function(binary: &Binary, start: u64) -> Option<FunctionCode> {
+    let first = Fde::around(binary, start).filter(|fde| fde.extent().start == start)?;
+    let mut pending = Vec::from_iter(first.next().filter(Fde::is_piece));
+    pending.push(first);
+    let mut body = FunctionCode {
+        pieces: pending.iter().map(Fde::extent).collect(),
+        ..FunctionCode::default()
+    };
+    while let Some(fde) = pending.pop() {
+        let mut previous = Instruction::default();
+        let code = Instructions::read(binary, fde.extent());
+        for instruction in fde.frameless().into_iter().flat_map(|range| code.decode(range)) {
+            let to = instruction.near_branch_target();
+            match instruction.flow_control() {
+                FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch
+                    if !body.holds(to) =>
+                {
+                    match piece_around(binary, to) {
+                        Some(_) if body.pieces.len() == MAX_PIECES => return None,
+                        Some(piece) => {
+                            body.pieces.push(piece.extent());
+                            pending.push(piece);
                         }
+                        None => body.tail_calls.push(branch(binary, &instruction)),
                     }
-                    FlowControl::IndirectBranch if !is_switch(&previous, &instruction) => {
-                        body.tail_calls.push(self.branch(binary, &instruction));
-                    }
-                    // A retpoline calls into itself, and returns to its target.
-                    FlowControl::Call
-                        if instruction.ip() == start && to != start && body.holds(to) =>
-                    {
-                        body.is_stub = true;
-                        let (end, target) = (instruction.next_ip(), Target::Unknown);
-                        body.tail_calls.push(Branch { start, end, target });
-                    }
-                    _ => {}
                 }
-                previous = instruction;
+                FlowControl::IndirectBranch if !is_switch(&previous, &instruction) => {
+                    body.tail_calls.push(branch(binary, &instruction));
+                }
+                // A retpoline calls into itself, and returns to its target.
+                FlowControl::Call if instruction.ip() == start && to != start && body.holds(to) => {
+                    body.is_stub = true;
+                    let (end, target) = (instruction.next_ip(), Target::Unknown);
+                    body.tail_calls.push(Branch { start, end, target });
+                }
+                _ => {}
             }
+            previous = instruction;
         }
-        Some(body)
     }
+    Some(body)
+}
 
-    fn branch(&self, binary: &Binary, jump: &Instruction) -> Branch {
-        let target = match jump.near_branch_target() {
-            0 if jump.is_ip_rel_memory_operand() => self.slot(binary, jump.ip_rel_memory_address()),
-            0 => Target::Unknown,
-            address => Target::Address(address),
-        };
-        Branch { start: jump.ip(), end: jump.next_ip(), target }
-    }
+fn branch(binary: &Binary, jump: &Instruction) -> Branch {
+    let target = match jump.near_branch_target() {
+        0 if jump.is_ip_rel_memory_operand() => {
+            Target::through(binary, jump.ip_rel_memory_address())
+        }
+        0 => Target::Unknown,
+        address => Target::Address(address),
+    };
+    Branch { start: jump.ip(), end: jump.next_ip(), target }
 }
 
 /// The code that a jump enters, if it enters the middle. Functions in assembly share their ends.

@@ -9,11 +9,11 @@ mod call_site;
 mod code;
 mod describe;
 mod eh_frame;
-mod got;
 mod instructions;
 mod register;
 mod route;
 mod seen;
+mod target;
 #[cfg(test)]
 mod tests;
 

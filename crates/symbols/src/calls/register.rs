@@ -11,7 +11,7 @@ use rprof_unwind::Image;
 use rustc_hash::FxHashSet;
 
 use super::eh_frame::Fde;
-use super::got::Target;
+use super::target::Target;
 use crate::Binary;
 
 /// The length of a load from `rip` and a call through the register.

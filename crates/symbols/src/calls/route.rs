@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::code::{Branch, FunctionCode, MachineCode};
 use super::eh_frame::Fde;
-use super::got::Target;
+use super::target::Target;
 use crate::Binary;
 
 /// A search that meets more functions than this takes it that they can lead anywhere.
@@ -205,9 +205,10 @@ impl<'a> Router<'a> {
     }
 
     fn can_reach(&mut self, start: LibraryAddress, goal: Goal) -> bool {
-        let (mut pending, mut seen) = (vec![start], FxHashSet::default());
-        while let Some(function) = pending.pop() {
-            if self.holds(function, goal.sampled) || seen.len() > MAX_SEARCHED {
+        let (mut found, mut searched) = (vec![start], 0);
+        while let Some(&function) = found.get(searched) {
+            searched += 1;
+            if self.holds(function, goal.sampled) {
                 return true;
             }
             let Some(body) = self.body(function) else {
@@ -221,7 +222,14 @@ impl<'a> Router<'a> {
                 if starts.is_empty() && goal.takes_any_jump {
                     return true;
                 }
-                pending.extend(starts.into_iter().filter(|&start| seen.insert(start)));
+                for start in starts {
+                    if !found.contains(&start) {
+                        found.push(start);
+                    }
+                }
+                if found.len() > MAX_SEARCHED {
+                    return true;
+                }
             }
         }
         false

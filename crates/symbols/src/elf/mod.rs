@@ -8,6 +8,7 @@ mod links;
 mod mapping;
 mod names;
 pub(crate) mod plt;
+mod relocations;
 mod symbols;
 mod symtab;
 
@@ -32,6 +33,8 @@ use self::headers::{Headers, Segment};
 use self::mapping::FileMapping;
 pub use self::mapping::install_sigbus_handler;
 pub(crate) use self::names::ElfNames;
+pub(crate) use self::relocations::Relocation;
+use self::relocations::Relocations;
 pub(crate) use self::symbols::SymbolTable;
 pub(crate) use self::symtab::{RawSymbol, Symtab};
 use crate::Error;
@@ -50,6 +53,7 @@ pub struct Binary {
     eh_sections: [Option<usize>; 2],
     /// The addresses of the sections of the procedure linkage table.
     plt: Vec<Range<u64>>,
+    relocations: OnceLock<Relocations>,
     /// The separate debug file, if that has `.debug_frame`.
     frame_file: OnceLock<Box<Binary>>,
 }
@@ -130,6 +134,7 @@ impl Binary {
             expansions,
             eh_sections,
             plt,
+            relocations: OnceLock::new(),
             frame_file,
         })
     }

@@ -1,28 +1,14 @@
 //! Names the stubs through which a binary calls other libraries. No symbol covers them.
 
-use std::cell::OnceCell;
-
-use object::read::elf::{Rel, Rela};
-use object::{LittleEndian as LE, elf};
 use rprof_unwind::{Image, Section, WordSize};
-use rustc_hash::FxHashMap;
 
-use super::Binary;
+use super::{Binary, Relocation};
 
 pub(super) const SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
 
 pub(crate) struct Plt<'a> {
     binary: &'a Binary,
     sections: Vec<Section<'a>>,
-    /// By the address of a slot in the global offset table.
-    slots: OnceCell<FxHashMap<u64, Relocation>>,
-}
-
-#[derive(Clone, Copy)]
-enum Relocation {
-    /// An index into `.dynsym`.
-    Symbol(u32),
-    Resolver(u64),
 }
 
 pub(crate) enum Callee {
@@ -36,7 +22,7 @@ pub(crate) enum Callee {
 impl<'a> Plt<'a> {
     pub fn new(binary: &'a Binary) -> Self {
         let sections = SECTIONS.iter().filter_map(|name| binary.section(name)).collect();
-        Self { binary, sections, slots: OnceCell::new() }
+        Self { binary, sections }
     }
 
     /// What the stub at `address` jumps to, if there is one.
@@ -44,9 +30,10 @@ impl<'a> Plt<'a> {
         let holds = |it: &&Section| address.wrapping_sub(it.address) < it.bytes.len() as u64;
         let section = *self.sections.iter().find(holds)?;
         let slot = self.slot(section, address.wrapping_sub(section.address) as usize);
-        let callee = |slot| match *self.slots.get_or_init(|| self.relocations()).get(&slot)? {
+        let callee = |slot| match self.binary.relocation(slot)? {
             Relocation::Resolver(address) => Some(Callee::Resolver(address)),
             Relocation::Symbol(index) => self.binary.imported_name(index).map(Callee::Named),
+            Relocation::Address(_) | Relocation::Other => None,
         };
         Some(slot.and_then(callee).unwrap_or(Callee::Unknown))
     }
@@ -93,51 +80,6 @@ impl<'a> Plt<'a> {
                 got.wrapping_add_signed(4 - i64::from(i32::from_le_bytes([a, b, c, d])))
             }
             _ => got,
-        })
-    }
-
-    fn relocations(&self) -> FxHashMap<u64, Relocation> {
-        let (binary, mut slots) = (self.binary, FxHashMap::default());
-        match binary.word_size() {
-            WordSize::Bits64 => {
-                for table in [".rela.plt", ".rela.dyn"] {
-                    binary.scan(binary.data(table), |it: &elf::Rela64<LE>| {
-                        let relocation = match it.r_type(LE, false) {
-                            elf::R_X86_64_JUMP_SLOT | elf::R_X86_64_GLOB_DAT => {
-                                Relocation::Symbol(it.r_sym(LE, false))
-                            }
-                            elf::R_X86_64_IRELATIVE => Relocation::Resolver(it.r_addend(LE) as u64),
-                            _ => return,
-                        };
-                        slots.insert(it.r_offset(LE), relocation);
-                    });
-                }
-            }
-            WordSize::Bits32 => {
-                for table in [".rel.plt", ".rel.dyn"] {
-                    binary.scan(binary.data(table), |it: &elf::Rel32<LE>| {
-                        let slot = it.r_offset(LE).into();
-                        let relocation = match it.r_type(LE) {
-                            elf::R_386_JMP_SLOT | elf::R_386_GLOB_DAT => {
-                                Some(Relocation::Symbol(it.r_sym(LE)))
-                            }
-                            elf::R_386_IRELATIVE => self.stored_at(slot).map(Relocation::Resolver),
-                            _ => None,
-                        };
-                        slots.extend(relocation.map(|relocation| (slot, relocation)));
-                    });
-                }
-            }
-        }
-        slots
-    }
-
-    /// i386 keeps the addend of a relocation in its slot.
-    fn stored_at(&self, slot: u64) -> Option<u64> {
-        [".got.plt", ".got"].iter().find_map(|name| {
-            let table = self.binary.section(name)?;
-            let bytes = table.bytes.get(slot.checked_sub(table.address)? as usize..)?;
-            Some(u32::from_le_bytes(*bytes.first_chunk()?).into())
         })
     }
 }
