@@ -76,6 +76,18 @@ pub fn threads_running(profile: &Profile, window: Range<u64>, slots: usize) -> V
     means
 }
 
+/// The same within all of `times`, which may overlap.
+pub fn mean_running(profile: &Profile, times: &[Range<u64>]) -> f64 {
+    let (mut times, mut running, mut total) = (times.to_vec(), 0.0, 0.0);
+    timespan::unite(&mut times);
+    for span in times.into_iter().map(|it| it.start..it.end.min(profile.status.duration)) {
+        let length = span.end.saturating_sub(span.start) as f64;
+        running += length * threads_running(profile, span, 1)[0];
+        total += length;
+    }
+    running / f64::max(total, 1.0)
+}
+
 pub(super) fn event(profile: &Profile) -> Option<EventId> {
     let is_measured = Elapsed::of(profile).is_some();
     profile.events.position(|event| {
@@ -192,4 +204,20 @@ fn share_estimated(profile: &Profile, event: EventId, samples: &mut [Sample]) ->
         profile.status.duration.saturating_sub(covered),
     ));
     rows
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Activity;
+
+    #[test]
+    fn a_time_that_is_asked_for_twice_counts_once() {
+        let mut profile = Profile::default();
+        profile.status.duration = 200;
+        let stretch =
+            |(start, running)| Activity { start, duration: 100, running, ..Activity::default() };
+        profile.activity = [(0, 400), (100, 100)].map(stretch).into();
+        assert_eq!(mean_running(&profile, &[50..100, 0..150, 150..999]), 2.5);
+    }
 }

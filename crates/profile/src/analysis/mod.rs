@@ -63,7 +63,7 @@ pub use exact_costs::{Cycle, Cycles, ExactCosts, FunctionCosts, outer_name};
 pub use filter::{Filter, Mismatch, ThreadState};
 pub use flat::{FlatProfile, FlatRow, Key, SortKey};
 pub use hot_lines::HotLine;
-pub use latency::{Elapsed, threads_running};
+pub use latency::{Elapsed, mean_running, threads_running};
 pub use neighbours::{Link, Neighbours};
 pub use overview::Overview;
 pub use pattern::Pattern;

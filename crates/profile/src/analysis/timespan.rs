@@ -122,7 +122,7 @@ impl Windows {
     }
 }
 
-fn unite(windows: &mut Vec<Range<u64>>) {
+pub(super) fn unite(windows: &mut Vec<Range<u64>>) {
     windows.sort_by_key(|window| window.start);
     windows.dedup_by(|next, last| {
         let is_joined = next.start <= last.end;

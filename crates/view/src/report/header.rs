@@ -1,9 +1,10 @@
 //! What was recorded, and what is wrong with it.
 
 use std::io::{self, Write};
-use std::ops::Range;
 
-use rprof_profile::analysis::{Elapsed, Quality, Ratio, Selection, share, threads_running};
+use rprof_profile::analysis::{
+    Elapsed, Quality, Ratio, Selection, mean_running, share, threads_running,
+};
 use rprof_profile::{Graph, Profile};
 use rprof_text::numbers::{amount, counted, percent, ratios};
 use rprof_text::{latency, plain, quality, shorten};
@@ -71,22 +72,14 @@ pub fn write_activity(
         };
         let bars = String::from_iter(means.iter().map(bar));
         // The whole recording may have pauses, which do not count.
-        let mean = if times.is_empty() { share(running, total) } else { mean_in(profile, times) };
-        writeln!(out, "Threads running ▕{bars}▏ mean {mean:.1}, at most {peak}")?;
+        let (mean, when) = match times[..] {
+            [] => (share(running, total), ""),
+            _ => (mean_running(profile, times), " in the whole run"),
+        };
+        writeln!(out, "Threads running ▕{bars}▏ mean {mean:.1}, at most {peak}{when}")?;
     }
     let advice = latency::advice(profile).filter(|_| options.sort.is_none() && times.is_empty());
     advice.map_or(Ok(()), |advice| write_wrapped(out, &advice, options.width.unwrap_or(usize::MAX)))
-}
-
-/// The mean number of running threads within these spans of time.
-fn mean_in(profile: &Profile, times: &[Range<u64>]) -> f64 {
-    let (mut running, mut total) = (0.0, 0.0);
-    for span in times.iter().map(|it| it.start..it.end.min(profile.status.duration)) {
-        let length = span.end.saturating_sub(span.start) as f64;
-        running += length * threads_running(profile, span, 1)[0];
-        total += length;
-    }
-    running / f64::max(total, 1.0)
 }
 
 fn write_graph(
