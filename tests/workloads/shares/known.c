@@ -80,6 +80,10 @@ static void only_threads(void) {
     for (long i = 0; i < count; i++) in_thread(task);
 }
 
+static void rare_threads(void) {
+    for (long i = 0; i < count; i++) work(steady, 20000), in_thread(task), in_thread(task);
+}
+
 static void processes(void) {
     for (long i = 0; i < count; i++) {
         if (fork() == 0) task(NULL), _exit(0);
@@ -283,7 +287,7 @@ int main(int argc, char **argv) {
         CASE(threads), CASE(only_threads), CASE(processes), CASE(late_spawner), CASE(once),
         CASE(shell), CASE(crowd), CASE(rhythm), CASE(rhythm_in_thread), CASE(timer), CASE(kernel),
         CASE(bpf_calls), CASE(deep), CASE(exec_in_thread), CASE(turns), CASE(pool),
-        CASE(turns_then_threads), CASE(crowd_then_deep),
+        CASE(turns_then_threads), CASE(crowd_then_deep), CASE(rare_threads),
     };
     if (argc != 4) return 2;
     arguments = argv;

@@ -6,6 +6,11 @@ use crate::live::events::plan::{self, SHORTEST_TIMER};
 /// unseen. With this many samples in such a stretch, that is 3% of it.
 const SAMPLES_A_START: f64 = 16.0;
 
+/// Where starts are rarer, it takes little to do better. Half a period is unseen at each, and each sample
+/// slows the target. The sum of the two is least at the geometric mean of the time between starts and a
+/// sample's cost, which is taken to be this many nanoseconds. A low rate says that it counts for more.
+const SAMPLE_COST: f64 = 15_000.0;
+
 /// Every program starts on a CPU or two, which says nothing of the length of its tasks.
 const FREE_STARTS: f64 = 3.0;
 
@@ -33,7 +38,7 @@ pub struct TaskLength {
 
 impl TaskLength {
     pub fn new(nominal: u64) -> Self {
-        Self { nominal: nominal as f64, starts: 0.0, run_time: 0.0 }
+        Self { nominal: nominal as f64, starts: -FREE_STARTS, run_time: 0.0 }
     }
 
     /// Takes what has happened since the last call. Returns the longest period that suits it.
@@ -41,11 +46,12 @@ impl TaskLength {
         let decay = (-(run_time as f64) / (MEMORY * self.nominal)).exp();
         self.starts = self.starts * decay + starts as f64;
         self.run_time = self.run_time * decay + run_time as f64;
-        if self.starts < FREE_STARTS + 1.0 {
+        if self.starts < 1.0 {
             return self.nominal as u64;
         }
-        let length = self.run_time / (self.starts - FREE_STARTS);
-        (length / SAMPLES_A_START)
+        let length = self.run_time / self.starts;
+        let cost = SAMPLE_COST.max(self.nominal / MEMORY);
+        f64::min(length / SAMPLES_A_START, (length * cost).sqrt())
             .clamp(SHORTEST_MEAN.min(self.nominal as u64) as f64, self.nominal) as u64
     }
 }
@@ -106,8 +112,8 @@ mod tests {
         assert_eq!(length.update(3, MS), MS);
         let mut settled = |each| (0..2000).map(|_| length.update(1, each)).last().unwrap();
         assert_eq!(settled(MS / 2), SHORTEST_MEAN);
-        assert!((250_000..300_000).contains(&settled(4 * MS)));
-        assert_eq!(settled(20 * MS), MS);
+        let periods = [2, 10, 40, 100].map(|it| settled(it * MS) / 1000);
+        assert_eq!(periods, [124, 387, 774, 1000]);
     }
 
     #[test]
