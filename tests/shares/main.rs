@@ -107,6 +107,31 @@ fn short_tasks() {
     check(Machine::Host, runs(SHORT_TASKS, "", 0.5));
 }
 
+/// The threads have 8% of the time, and the first half of each is shorter than a usual period.
+#[test]
+fn rare_short_threads_beside_a_long_one() {
+    for outcome in check(Machine::Host, runs([&case("rare_threads 900", 50, 0.02)], "", 1.0)) {
+        assert!(outcome.share("early") > 0.01, "{} in {:?}", outcome.share("early"), outcome.run);
+    }
+}
+
+#[test]
+fn an_attached_process_has_the_time_of_its_exit() {
+    let _alone = job::ALONE.lock();
+    let scratch = Scratch::new().on_clock();
+    scratch.run("cc -O2 $W/shares/costly_exit.c -o costly_exit");
+    let mut parent = scratch.start("./costly_exit");
+    let recorder = scratch.start(&format!("rprof record -p {}", parent.read_line()));
+    support::wait_until("it records", || scratch.path("rprof.data").exists());
+    parent.write_line("");
+    let truth = parent.finish();
+    recorder.finish().succeeded("rprof record");
+    let [total, exit] = ["total", "exit"].map(|it| truth.printed(it).parse::<f64>().unwrap());
+    let recorded = scratch.folded("").milliseconds("");
+    // /proc rounds what it tells of the time before.
+    assert!(recorded > total - exit / 2.0 - 20.0, "{recorded} ms of {total}, {exit} in the exit");
+}
+
 #[test]
 fn work_that_repeats_with_the_period() {
     let mut all = runs(RHYTHMS, "", 0.8);

@@ -179,12 +179,11 @@ impl UnsampledCost {
         if !self.is_whole || hidden.is_empty() {
             return;
         }
-        let unseen = if self.is_stale && totals.is_final {
+        let mut unseen = self.used.total.saturating_sub(known);
+        if self.is_stale && totals.is_final {
             let last = Basis { usual, covered: covered.saturating_sub(before.covered) };
-            estimate_hidden(self.given_to_hidden, before, last)
-        } else {
-            self.used.total.saturating_sub(known)
-        };
+            unseen = unseen.max(estimate_hidden(self.given_to_hidden, before, last));
+        }
         // Any more is what a parent has learned by waiting for a child that rprof could not follow.
         let most: u64 = hidden.iter().map(|(_, hidden)| hidden.most).sum();
         self.foreign += unseen.saturating_sub(most);

@@ -3,6 +3,7 @@
 mod attach;
 mod backtrace;
 mod controller;
+mod exit_watch;
 mod poller;
 mod protected;
 mod reading;
@@ -21,6 +22,7 @@ use std::time::Duration;
 
 pub use backtrace::Backtrace;
 pub use controller::Controller;
+use exit_watch::ExitWatch;
 use poller::{Awaited, LONGEST_WAIT, Poller};
 use protected::Protected;
 use rprof_address::RuntimeAddress;
@@ -88,6 +90,7 @@ pub struct Session<C = NoHooks> {
     /// Only for blocked time, if the scheduler's tracepoint cannot be had.
     futex_probes: Option<FutexProbes>,
     protected: Protected,
+    exit_watch: ExitWatch,
     output: Output,
     segments: Segments,
     /// Whether the sampling events are enabled.
@@ -191,6 +194,9 @@ impl<C: Controller> Session<C> {
         self.deadline = began + LONGEST_ROUND;
         C::on_wakeup(self);
         (self.deadline, self.is_behind) = (u64::MAX, self.horizon < began);
+        if self.exit_watch.take_due(self.elapsed()) {
+            self.sampling.read_cpu_time();
+        }
         self.unwinders.adapt(began);
         if !self.is_behind {
             self.adapt();
@@ -221,6 +227,7 @@ impl<C: Controller> Session<C> {
             let divisor = if self.recorder.truncated_count > 0 { 50 } else { 8 };
             (self.elapsed() / divisor).clamp(Duration::from_millis(1), LONGEST_WAIT)
         };
+        let limit = limit.min(self.exit_watch.longest_wait(self.elapsed()));
         let probes = self.recorder.hooks.probes().map(|probes| &*probes);
         let others = probes.into_iter().flat_map(|it| it.wakers()).chain(self.host.deep.waker());
         let wakers = Vec::from_iter(others.chain(wakers.iter().copied()));

@@ -1,5 +1,7 @@
 //! Hands each record of the rings to the parts of a session that it concerns.
 
+use std::time::Duration;
+
 use super::{Controller, Session};
 use crate::live::now;
 use crate::live::rings::Entry;
@@ -64,6 +66,10 @@ impl<C: Controller> Session<C> {
                             host.deep.forget(task.tid);
                             if sampling.exited(task, time) && task.tid == task.pid {
                                 self.protected.detached.push(task);
+                                if self.run.pids.contains(&task.pid) {
+                                    let elapsed = time.saturating_sub(self.clock_start);
+                                    self.exit_watch.exited(Duration::from_nanos(elapsed));
+                                }
                             }
                         }
                         Payload::Fork { .. } | Payload::Comm { exec: true, .. } => {

@@ -8,6 +8,7 @@ use rprof_profile::{Run, WakeupSource};
 use rprof_symbols::{Symbolizer, clock};
 
 use super::attach::{Attached, attach};
+use super::exit_watch::ExitWatch;
 use super::poller::{Awaited, Poller};
 use super::{Controller, FIRST_FLUSH, Protected, Segments, Session, Unwinders, write_error};
 use crate::live::deep_stacks::DeepStacks;
@@ -152,6 +153,11 @@ impl<C: Controller> Session<C> {
             deadline: u64::MAX,
             is_behind: false,
             protected: Protected::default(),
+            exit_watch: if is_whole && child.is_none() {
+                ExitWatch::Running
+            } else {
+                ExitWatch::Off
+            },
             recorder: Recorder::with_hooks(controller, unwinding, plan.events.len(), clock_start),
             unwinders: Unwinders::new(unwinding, &cpus, clock_start),
             part_reader: None,
