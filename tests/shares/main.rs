@@ -163,7 +163,10 @@ fn time_in_the_kernel_is_under_the_thread_that_spent_it() {
 
 #[test]
 fn crowds_of_runnable_threads() {
-    check(Machine::Host, runs([&case("crowd 8000", 1000, 0.07)], "", 1.0));
+    check(
+        Machine::Host,
+        runs([&case("crowd 8000", 1000, 0.07), &case("crowd 30000", 10, 0.02)], "", 1.0),
+    );
 }
 
 #[test]
@@ -202,6 +205,14 @@ fn on_simulated_pmu(kernel: &'static str, next_period: bool) {
     // Half of the ways for each kernel keep the emulation short.
     all.retain(|run| (run.user == User::Root) == (run.is_attached == next_period));
     all.extend(runs([&DEEP], "", 0.2).into_iter().take(1));
+    // Each phase lasts over a flush, at which the kernel's cycles are estimated.
+    let phases =
+        runs(&[case("kernel_first 5000", 90, 0.03), case("kernel_last 5000", 90, 0.03)], "", 1.0);
+    all.extend(
+        phases
+            .into_iter()
+            .filter(|run| run.user == User::Ordinary && run.is_attached != next_period),
+    );
     for outcome in check(Machine::Guest { kernel, next_period }, all) {
         assert!(outcome.event == "cycles" && outcome.max_sample_rate >= 4000, "{:?}", outcome.run);
     }

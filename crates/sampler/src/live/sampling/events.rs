@@ -6,6 +6,7 @@ use rprof_profile::{EventId, Unit};
 use rustc_hash::FxHashMap;
 
 use super::accounting::Overflow;
+use super::kernel_cycles::SLOWEST_CLOCK;
 use super::period::{self, Dither};
 use crate::live::deep_stacks::{DeepStacks, SHORT_COPY, SampleProgram};
 use crate::live::events::attrs;
@@ -19,9 +20,6 @@ use crate::{RawSample, Task};
 
 /// How often the clock rate of a CPU is measured, in nanoseconds.
 const MEASURING: u64 = 100_000_000;
-
-/// In events a nanosecond. A lower rate mostly says that the target was idle, or in the kernel.
-const SLOWEST_CLOCK: f64 = 0.4;
 
 /// Short tasks are given one period for at most this many nanoseconds.
 const LONGEST_SHORT_PERIOD: u64 = 5_000_000;
@@ -460,7 +458,8 @@ fn least_mean(long_periods: &FxHashMap<u32, u64>, tid: Option<u32>) -> u64 {
     tid.and_then(|tid| long_periods.get(&tid).copied()).unwrap_or(0)
 }
 
-/// Until a CPU's rate has been measured, an event is taken for a nanosecond.
+/// Until a CPU's rate has been measured, an event is taken for a nanosecond. A very low rate mostly
+/// says that the target was idle, or in the kernel.
 fn in_events(nanoseconds: u64, rate: Option<&(f64, u64)>) -> u64 {
     (nanoseconds as f64 * rate.map_or(1.0, |it| it.0.max(SLOWEST_CLOCK))) as u64
 }

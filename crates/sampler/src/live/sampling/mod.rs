@@ -7,7 +7,7 @@
 //! - [`tuner`] shortens them while tasks are short, and has long-lived threads get events of their
 //!   own, for which [`inheritance`] knows who has inherited what;
 //! - [`accounting`] weighs each sample, and finds the running time that has none;
-//! - [`unsampled`] turns that time into rows of the profile;
+//! - [`unsampled`] turns that time into rows of the profile, with the help of [`kernel_cycles`];
 //! - [`copy_limit`] shortens the stack copies of a crowd that would overflow the rings;
 //! - [`switch_limit`] does without PERF_RECORD_SWITCH while that would slow the target;
 //! - [`timer_limit`] lengthens the periods of threads that switch so often that the timer slows them.
@@ -16,6 +16,7 @@ mod accounting;
 mod copy_limit;
 mod events;
 mod inheritance;
+mod kernel_cycles;
 mod period;
 mod scaling;
 mod switch_limit;

@@ -1,18 +1,13 @@
 //! Turns the running time that has no sample into rows of the profile, in each event's own unit.
 
-use rprof_profile::{EventId, IndexVec, ThreadId, Unit};
+use rprof_profile::{EventId, IndexVec, ThreadId, Unit, Unsampled};
 
 use super::accounting::{Accounting, Extent, Gap, Hidden};
+use super::kernel_cycles::{Evidence, SLOWEST_CLOCK};
 use crate::live::events::plan::EventPlan;
 use crate::live::proc::{self, CpuTime};
 use crate::recorder::Renumbering;
 use crate::{Hooks, Recorder};
-
-/// No CPU runs more cycles in a nanosecond.
-const FASTEST_CLOCK: f64 = 6.5;
-
-/// With CONFIG_HZ=100, in nanoseconds.
-const LONGEST_TICK: f64 = 10e6;
 
 /// A gap, with its thread unless the rules leave it out.
 type Pending = (Option<ThreadId>, Gap);
@@ -21,6 +16,8 @@ type Pending = (Option<ThreadId>, Gap);
 pub struct UnsampledCost {
     /// The gaps of events that are no clocks. What they hold is known only from the events' counts.
     pending: Vec<Pending>,
+    /// Those that have been given the least that they can hold of the kernel's cycles.
+    underestimated: Vec<Pending>,
     /// For each event: how much of its count, and how much beside its count, has been given out.
     given: IndexVec<EventId, (u64, u64)>,
     hidden: Vec<(Option<ThreadId>, Hidden)>,
@@ -81,7 +78,7 @@ impl UnsampledCost {
     }
 
     pub fn renumber(&mut self, ids: &mut Renumbering) {
-        let threads = self.pending.iter_mut().map(|it| &mut it.0);
+        let threads = self.pending.iter_mut().chain(&mut self.underestimated).map(|it| &mut it.0);
         let threads = threads.chain(self.hidden.iter_mut().map(|it| &mut it.0));
         threads.flatten().for_each(|thread| ids.thread(thread));
     }
@@ -112,46 +109,71 @@ impl UnsampledCost {
     ) {
         self.settle_hidden(plan, accounting, totals, recorder);
         for (event, count) in totals.counts.iter_enumerated() {
-            let Some(count) = *count else { continue };
-            let count = count.saturating_sub(accounting.dropped[event]);
-            let gaps: Vec<_> = self.pending.extract_if(.., |(_, gap)| gap.event == event).collect();
-            let rate = count as f64 / accounting.run_time.max(1) as f64;
-            let size = |nanoseconds: u64, most: u64| (nanoseconds as f64 * rate).min(most as f64);
-            let sizes = sized(&gaps, |gap| match gap.extent {
-                Extent::AtMost(most) => size(gap.nanoseconds, most),
-                _ => 0.0,
-            });
-            // Living threads are on their way to their next samples.
-            let own: f64 = sizes.iter().map(|it| it.2).sum();
-            let living: f64 = accounting.tails(event).map(|(time, most)| size(time, most)).sum();
-            let left = count.saturating_sub(accounting.sampled[event] + self.given[event].0) as f64;
-            let amount =
-                if totals.is_final { left } else { (left * own / (own + living)).min(2.0 * own) };
-            self.given[event].0 += spread(recorder, amount, &sizes);
-
-            let kernel = self.kernel_cycles(count as f64, accounting);
-            let rate = (count as f64 + kernel) / accounting.run_time.max(1) as f64;
-            let sizes = sized(&gaps, |gap| match gap.extent {
-                Extent::Beside(weight) => gap.nanoseconds as f64 * rate - weight as f64,
-                _ => 0.0,
-            });
-            self.given[event].1 += spread(recorder, kernel - self.given[event].1 as f64, &sizes);
+            if let Some(count) = count.map(|it| it.saturating_sub(accounting.dropped[event])) {
+                self.settle_count((event, count), accounting, totals.is_final, recorder);
+            }
         }
     }
 
-    /// The kernel's share of the time is taken to be its share of the cycles. The clock rate tells
-    /// that share exactly, if it is steady. The scheduler's ticks bound it, within their sampling
-    /// error, except that a process which no tick has hit counts as all user time.
-    fn kernel_cycles(&self, user_cycles: f64, accounting: &Accounting) -> f64 {
-        let time = (accounting.run_time + self.given_to_hidden).max(1) as f64;
-        let by_ticks = self.used.system as f64 / (self.used.user + self.used.system).max(1) as f64;
-        let ticks = time / LONGEST_TICK;
-        let error = (3.0 * (by_ticks * (1.0 - by_ticks) * ticks).sqrt() + 2.0) / ticks;
-        let doubtful = (accounting.short_run_time + self.given_to_hidden) as f64 / time;
-        let share =
-            accounting.clock_rate().map_or(by_ticks, |rate| 1.0 - user_cycles / (rate * time));
-        let share = share.clamp(by_ticks - error, by_ticks + error + doubtful).clamp(0.0, 1.0);
-        (user_cycles * share / (1.0 - share)).min(FASTEST_CLOCK * time * share)
+    fn settle_count(
+        &mut self,
+        (event, count): (EventId, u64),
+        accounting: &Accounting,
+        is_final: bool,
+        recorder: &mut Recorder<impl Hooks>,
+    ) {
+        let (mut stretches, gaps): (Vec<_>, Vec<_>) = (self.pending)
+            .extract_if(.., |(_, gap)| gap.event == event)
+            .partition(|(_, gap)| matches!(gap.extent, Extent::Beside(_)));
+        let evidence = Evidence {
+            user_cycles: count as f64,
+            clock_rate: accounting.clock_rate(),
+            time: (accounting.run_time + self.given_to_hidden) as f64,
+            tickless_time: (accounting.short_run_time + self.given_to_hidden) as f64,
+            used: self.used,
+        };
+        let (kernel, run_time) = (evidence.kernel_cycles(), accounting.run_time.max(1) as f64);
+        let (rate, rate_with_kernel) =
+            (count as f64 / run_time, (count as f64 + kernel) / run_time);
+
+        let size = |nanoseconds: u64, most: u64| (nanoseconds as f64 * rate).min(most as f64);
+        let sizes = sized(&gaps, |gap| match gap.extent {
+            Extent::AtMost(most) => size(gap.nanoseconds, most),
+            _ => 0.0,
+        });
+        // Living threads are on their way to their next samples.
+        let own: f64 = sizes.iter().map(|it| it.2).sum();
+        let living: f64 = accounting.tails(event).map(|(time, most)| size(time, most)).sum();
+        let mut left = count.saturating_sub(accounting.sampled[event] + self.given[event].0) as f64;
+
+        // A sample that the kernel has dropped leaves no gap where it cannot be told from time in the
+        // kernel. It is among what the gaps cannot hold.
+        let mut dropped = sized(&stretches, |gap| room(gap, rate_with_kernel));
+        dropped.iter_mut().for_each(|(_, gap, _)| gap.cause = Unsampled::Missed);
+        let excess = left - 2.0 * (own + living) * rate_with_kernel / rate;
+        let excess = spread(recorder, excess, &dropped);
+        left -= excess as f64;
+        let amount = if is_final { left } else { (left * own / (own + living)).min(2.0 * own) };
+        self.given[event].0 += excess + spread(recorder, amount, &sizes);
+
+        if is_final || evidence.is_enough() {
+            stretches.extend(self.underestimated.extract_if(.., |(_, gap)| gap.event == event));
+            let sizes = sized(&stretches, |gap| room(gap, rate_with_kernel));
+            self.given[event].1 += spread(recorder, kernel - self.given[event].1 as f64, &sizes);
+        } else {
+            stretches.into_iter().for_each(|it| self.give_least(it, recorder));
+        }
+    }
+
+    /// What has been given cannot be taken back.
+    fn give_least(&mut self, (thread, mut gap): Pending, recorder: &mut Recorder<impl Hooks>) {
+        let least = room(&gap, SLOWEST_CLOCK) as u64;
+        give(recorder, thread, &gap, least);
+        self.given[gap.event].1 += least;
+        if let Extent::Beside(weight) = &mut gap.extent {
+            *weight += least;
+        }
+        self.underestimated.push((thread, gap));
     }
 
     /// The scheduler charges a task for more than its records show: the kernel closes its events
@@ -220,6 +242,14 @@ impl UnsampledCost {
 fn estimate_hidden(measured: u64, before: Basis, last: Basis) -> u64 {
     let by = |part: fn(Basis) -> u64| part(last) as f64 / part(before).max(1) as f64;
     (measured as f64 * by(|it| it.usual).min(by(|it| it.covered))) as u64
+}
+
+/// The events of a stretch that no sample stands for, at `rate` in a nanosecond.
+fn room(gap: &Gap, rate: f64) -> f64 {
+    match gap.extent {
+        Extent::Beside(weight) => gap.nanoseconds as f64 * rate - weight as f64,
+        Extent::Exact | Extent::AtMost(_) => 0.0,
+    }
 }
 
 fn sized(gaps: &[Pending], size: impl Fn(&Gap) -> f64) -> Vec<(Option<ThreadId>, Gap, f64)> {
