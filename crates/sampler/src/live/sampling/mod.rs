@@ -172,6 +172,8 @@ impl Sampling {
         if start != Start::AtExec {
             self.inheritance.note_alive(task, now()).period = period;
         }
+        // Once it is sampled, it may keep the recorder from its first reading.
+        self.forecast(event_output.rings);
         Ok(true)
     }
 
