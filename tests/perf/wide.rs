@@ -5,7 +5,7 @@ use std::fs;
 use nix::sys::signal::Signal;
 
 use super::with_counts;
-use crate::support::{Cgroup, Scratch, have, wait_until};
+use crate::support::{Cgroup, Scratch, have, skip, wait_until};
 
 #[test]
 fn a_cgroup_has_its_own_processes_and_no_others() {

@@ -21,7 +21,7 @@ int main(void) {
         fflush(stdout);
         getchar();
         times[0] = cpu_ms();
-        while ((times[1] = cpu_ms()) < times[0] + 600) {}
+        while ((times[1] = cpu_ms()) < times[0] + 50) {}
         _exit(0);
     }
     struct rusage used;

@@ -26,6 +26,7 @@ impl Sampling {
             is_short != std::mem::replace(&mut self.events.has_short_copies, is_short);
         if has_changed {
             log::debug!("copying {} bytes of each stack", if is_short { SHORT_COPY } else { copy });
+            self.tuner.is_demanded |= !is_short;
         }
         has_changed
     }

@@ -9,7 +9,8 @@ pub const SLOWEST_CLOCK: f64 = 0.4;
 /// With CONFIG_HZ=100, in nanoseconds.
 const LONGEST_TICK: f64 = 10e6;
 
-/// The estimate is a multiple of the user's cycles, so it swings widely until they have this much time.
+/// The estimate is a multiple of the user's cycles, and a large one swings widely until they have this
+/// much time.
 const ENOUGH_USER_TIME: f64 = 20.0 * LONGEST_TICK;
 
 /// What is known of the whole target so far. Times are in nanoseconds.
@@ -27,7 +28,9 @@ pub struct Evidence {
 
 impl Evidence {
     pub fn is_enough(&self) -> bool {
-        f64::max(self.used.user as f64, self.user_cycles / FASTEST_CLOCK) >= ENOUGH_USER_TIME
+        let user_time = f64::max(self.used.user as f64, self.user_cycles / FASTEST_CLOCK);
+        user_time >= ENOUGH_USER_TIME
+            || self.used.system <= self.used.user && self.kernel_cycles() <= self.user_cycles
     }
 
     /// The kernel's share of the time is taken to be its share of the cycles. The clock rate tells
@@ -81,6 +84,7 @@ mod tests {
     #[test]
     fn a_start_in_the_kernel_is_not_enough_for_an_estimate() {
         assert!(!evidence([4, 400], [0, 404]).is_enough());
+        assert!(evidence([70, 30], [70, 30]).is_enough());
         assert!(evidence([200, 400], [200, 400]).is_enough());
         assert!(evidence([500, 400], [0, 0]).is_enough());
     }

@@ -47,6 +47,8 @@ pub struct PeriodTuner {
     pub is_replacing: bool,
     /// A new one is needed whatever it costs.
     pub is_demanded: bool,
+    /// So was one that is not complete yet, or has failed.
+    was_demanded: bool,
     /// `None` if no event is dithered. It comes with the first one's mean period.
     task_length: Option<(TaskLength, u64)>,
     /// The period that it asked for, and the running time that it knew of then.
@@ -67,6 +69,7 @@ impl PeriodTuner {
             parents: Vec::new(),
             is_replacing: false,
             is_demanded: false,
+            was_demanded: false,
             task_length: nominal.map(|nominal| (TaskLength::new(nominal), nominal)),
             period: u64::MAX,
             run_time: 0,
@@ -107,13 +110,15 @@ impl PeriodTuner {
         let cost =
             (inheritance.threads().len() * self.cpus * events.plan.events.len()) as u64 * REPLACING;
         let credit = if inheritance.generation == 0 && self.earned > 0 { FIRST_CREDIT } else { 0 };
-        let is_worth = self.earned + credit + at_stake > cost && time > self.retry_at;
+        let is_worth =
+            (self.was_demanded || self.earned + credit + at_stake > cost) && time > self.retry_at;
         if self.is_replacing && inheritance.is_covered() {
             // The rings have been read since the last thread got its events, and told of no other.
             events.keep_generation(inheritance.generation, true);
-            self.is_replacing = false;
-        } else if !self.is_replacing && (std::mem::take(&mut self.is_demanded) || is_worth) {
+            (self.is_replacing, self.was_demanded) = (false, false);
+        } else if !self.is_replacing && (self.is_demanded || is_worth) {
             inheritance.begin_generation();
+            self.was_demanded |= std::mem::take(&mut self.is_demanded);
             (self.is_replacing, self.earned) = (true, 0);
         }
         self.open_some((events, inheritance, accounting), time, event_output);

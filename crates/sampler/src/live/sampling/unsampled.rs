@@ -73,8 +73,14 @@ impl UnsampledCost {
         }
     }
 
-    pub fn add_hidden(&mut self, thread: Option<ThreadId>, hidden: Hidden) {
+    pub fn add_hidden(&mut self, thread: Option<ThreadId>, mut hidden: Hidden) {
+        // What an attached process takes apart, it may have built before the recording.
+        hidden.most += if self.is_exit_of_root(&hidden) { self.baseline.total } else { 0 };
         self.hidden.push((thread, hidden));
+    }
+
+    fn is_exit_of_root(&self, hidden: &Hidden) -> bool {
+        hidden.is_exit && self.roots.contains(&hidden.task.tid)
     }
 
     pub fn renumber(&mut self, ids: &mut Renumbering) {
@@ -211,6 +217,12 @@ impl UnsampledCost {
         self.foreign += unseen.saturating_sub(most);
         let unseen = unseen.min(most);
         self.given_to_hidden += unseen;
+        // Such an exit may still be under way.
+        self.hidden =
+            Vec::from_iter(hidden.iter().copied().filter(|it| self.is_exit_of_root(&it.1)));
+        for (_, exit) in &mut self.hidden {
+            (exit.usual, exit.most) = (0, exit.most.saturating_sub(unseen));
+        }
         for (event, config) in plan.events.iter_enumerated() {
             let rate = match (config.event.unit, totals.counts[event]) {
                 _ if !config.covers_cpu_time

@@ -15,7 +15,7 @@ const LEAST_READING: Duration = Duration::from_millis(2);
 
 /// Times are since the recording began.
 pub enum ExitWatch {
-    /// The target is rprof's child, or no process.
+    /// The target is rprof itself or its child, or is not recorded as a whole.
     Off,
     Running,
     Exiting {

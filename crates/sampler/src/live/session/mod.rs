@@ -190,13 +190,13 @@ impl<C: Controller> Session<C> {
         let elapsed = self.elapsed();
         let flushes = elapsed >= self.next_flush.min(self.segments.next_due());
         let totals = flushes.then(|| self.sampling.totals(false));
+        if self.exit_watch.take_due(elapsed) {
+            self.sampling.read_cpu_time();
+        }
         let began = now();
         self.deadline = began + LONGEST_ROUND;
         C::on_wakeup(self);
         (self.deadline, self.is_behind) = (u64::MAX, self.horizon < began);
-        if self.exit_watch.take_due(self.elapsed()) {
-            self.sampling.read_cpu_time();
-        }
         self.unwinders.adapt(began);
         if !self.is_behind {
             self.adapt();

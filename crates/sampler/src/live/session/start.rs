@@ -79,7 +79,8 @@ impl<C: Controller> Session<C> {
         if !sampling.is_replaceable() {
             deep.copy_from_start();
         }
-        rings.start_drainers(!target.is_own_process()).map_err(Error::system("start a thread"))?;
+        let is_own_process = target.is_own_process();
+        rings.start_drainers(!is_own_process).map_err(Error::system("start a thread"))?;
 
         let clock_start = now();
         // The kernel's records know of no time namespace.
@@ -153,7 +154,7 @@ impl<C: Controller> Session<C> {
             deadline: u64::MAX,
             is_behind: false,
             protected: Protected::default(),
-            exit_watch: if is_whole && child.is_none() {
+            exit_watch: if is_whole && child.is_none() && !is_own_process {
                 ExitWatch::Running
             } else {
                 ExitWatch::Off

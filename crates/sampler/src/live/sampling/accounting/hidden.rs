@@ -20,17 +20,24 @@ pub struct Hidden {
     /// In nanoseconds.
     pub usual: u64,
     pub most: u64,
+    pub is_exit: bool,
 }
 
 impl Hidden {
     /// A task takes less time to take apart than it took to build, and a thread far less.
     pub fn exit(task: Task, time: u64, run_time: u64) -> Hidden {
         let divisor = if task.tid == task.pid { 6 } else { 100 };
-        Hidden { task, time, usual: run_time.min(FULLY_BUILT) / divisor, most: run_time }
+        Hidden {
+            task,
+            time,
+            usual: run_time.min(FULLY_BUILT) / divisor,
+            most: run_time,
+            is_exit: true,
+        }
     }
 
     pub fn switches(task: Task, time: u64, count: u64) -> Option<Hidden> {
         let (usual, most) = (count * USUAL_SWITCH, count * LONGEST_SWITCH);
-        (count >= FEWEST_SWITCHES).then_some(Hidden { task, time, usual, most })
+        (count >= FEWEST_SWITCHES).then_some(Hidden { task, time, usual, most, is_exit: false })
     }
 }
