@@ -206,8 +206,8 @@ fn on_simulated_pmu(kernel: &'static str, next_period: bool) {
     all.retain(|run| (run.user == User::Root) == (run.is_attached == next_period));
     all.extend(runs([&DEEP], "", 0.2).into_iter().take(1));
     // Each phase lasts over a flush, at which the kernel's cycles are estimated.
-    let phases =
-        runs(&[case("kernel_first 5000", 90, 0.03), case("kernel_last 5000", 90, 0.03)], "", 1.0);
+    let phases = ["kernel_first 5000", "kernel_last 5000", "kernel_only 5000"];
+    let phases = runs(&phases.map(|work| case(work, 90, 0.03)), "", 1.0);
     all.extend(
         phases
             .into_iter()

@@ -219,6 +219,8 @@ static void kernel(void) {
 
 static void kernel_first(void) { in_kernel(microseconds * count), work(late, microseconds * count); }
 
+static void kernel_only(void) { in_kernel(microseconds * count); }
+
 static void kernel_last(void) { work(early, microseconds * count), in_kernel(microseconds * count); }
 
 KEEP static void descend(long kibibytes, void (*then)(void)) {
@@ -292,7 +294,7 @@ int main(int argc, char **argv) {
         CASE(shell), CASE(crowd), CASE(rhythm), CASE(rhythm_in_thread), CASE(timer), CASE(kernel),
         CASE(bpf_calls), CASE(deep), CASE(exec_in_thread), CASE(turns), CASE(pool),
         CASE(turns_then_threads), CASE(crowd_then_deep), CASE(rare_threads),
-        CASE(kernel_first), CASE(kernel_last),
+        CASE(kernel_first), CASE(kernel_last), CASE(kernel_only),
     };
     if (argc != 4) return 2;
     arguments = argv;

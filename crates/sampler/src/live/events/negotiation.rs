@@ -52,6 +52,12 @@ impl EventConfig {
             && self.missed_samples() == Some(Unsampled::Kernel)
     }
 
+    /// The same number for the CPUs of one PMU. It is an index of `variants`.
+    pub fn core_type(&self, cpu: u32) -> usize {
+        let has_it = |it: &Variant| it.cpus.as_ref().is_some_and(|own| own.contains(&cpu));
+        self.variants.iter().position(has_it).unwrap_or(0)
+    }
+
     pub fn variants_on(&self, cpu: u32) -> impl Iterator<Item = &Variant> {
         self.variants.iter().filter(move |it| it.cpus.as_ref().is_none_or(|own| own.contains(&cpu)))
     }

@@ -6,7 +6,7 @@ use rprof_profile::{EventId, Unit};
 use rustc_hash::FxHashMap;
 
 use super::accounting::Overflow;
-use super::kernel_cycles::SLOWEST_CLOCK;
+use super::clock_rates;
 use super::period::{self, Dither};
 use crate::live::deep_stacks::{DeepStacks, SHORT_COPY, SampleProgram};
 use crate::live::events::attrs;
@@ -20,6 +20,9 @@ use crate::{RawSample, Task};
 
 /// How often the clock rate of a CPU is measured, in nanoseconds.
 const MEASURING: u64 = 100_000_000;
+
+/// In events a nanosecond. A lower rate mostly says that the target was idle, or in the kernel.
+const SLOWEST_CLOCK: f64 = 0.4;
 
 /// Short tasks are given one period for at most this many nanoseconds.
 const LONGEST_SHORT_PERIOD: u64 = 5_000_000;
@@ -405,7 +408,7 @@ impl Events {
             let key = (dithered.cpu, *event);
             if self.plan.events[*event].event.unit == Unit::Count
                 && self.rates.get(&key).is_none_or(|&(_, at)| time > at + MEASURING)
-                && let Some(rate) = measure_rate(counter, &mut dithered.reading)
+                && let Some(rate) = clock_rates::measure(counter, &mut dithered.reading)
             {
                 self.rates.insert(key, (rate, time));
             }
@@ -458,19 +461,9 @@ fn least_mean(long_periods: &FxHashMap<u32, u64>, tid: Option<u32>) -> u64 {
     tid.and_then(|tid| long_periods.get(&tid).copied()).unwrap_or(0)
 }
 
-/// Until a CPU's rate has been measured, an event is taken for a nanosecond. A very low rate mostly
-/// says that the target was idle, or in the kernel.
+/// Until a CPU's rate has been measured, an event is taken for a nanosecond.
 fn in_events(nanoseconds: u64, rate: Option<&(f64, u64)>) -> u64 {
     (nanoseconds as f64 * rate.map_or(1.0, |it| it.0.max(SLOWEST_CLOCK))) as u64
-}
-
-/// The events in a nanosecond since the `earlier` reading, which it replaces.
-fn measure_rate(counter: &Counter, earlier: &mut [u64; 2]) -> Option<f64> {
-    let [count, _enabled, running, _lost] = counter.read().ok()?;
-    let time = running.checked_sub(earlier[1]).filter(|&time| time >= 100_000)?;
-    let rate = count.saturating_sub(earlier[0]) as f64 / time as f64;
-    *earlier = [count, running];
-    Some(rate)
 }
 
 /// Before Linux 6.2, hardware and software events have a context each.

@@ -2,22 +2,14 @@
 
 use crate::live::proc::CpuTime;
 
-/// No CPU runs more cycles in a nanosecond, or fewer while it is busy.
-const FASTEST_CLOCK: f64 = 6.5;
-pub const SLOWEST_CLOCK: f64 = 0.4;
-
 /// With CONFIG_HZ=100, in nanoseconds.
 const LONGEST_TICK: f64 = 10e6;
 
-/// The estimate is a multiple of the user's cycles, and a large one swings widely until they have this
-/// much time.
-const ENOUGH_USER_TIME: f64 = 20.0 * LONGEST_TICK;
-
 /// What is known of the whole target so far. Times are in nanoseconds.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Evidence {
     pub user_cycles: f64,
-    /// In a nanosecond, if the samples show that.
+    /// The mean over its time, in a nanosecond.
     pub clock_rate: Option<f64>,
     pub time: f64,
     /// The part of `time` in processes so short that no tick may have hit them, or in their exits.
@@ -27,12 +19,6 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    pub fn is_enough(&self) -> bool {
-        let user_time = f64::max(self.used.user as f64, self.user_cycles / FASTEST_CLOCK);
-        user_time >= ENOUGH_USER_TIME
-            || self.used.system <= self.used.user && self.kernel_cycles() <= self.user_cycles
-    }
-
     /// The kernel's share of the time is taken to be its share of the cycles. The clock rate tells
     /// that share exactly, if it is steady. The scheduler's ticks bound it, within their sampling
     /// error, except that a process which no tick has hit counts as all user time.
@@ -45,9 +31,10 @@ impl Evidence {
         let unread = (1.0 - used.total as f64 / time).max(0.0);
         let least = by_ticks * (1.0 - unread) - error;
         let most = least + 2.0 * error + unread + self.tickless_time / time;
-        let share = self.clock_rate.map_or(by_ticks, |rate| 1.0 - user_cycles / (rate * time));
-        let share = share.clamp(least, most).clamp(0.0, 1.0);
-        (user_cycles * share / (1.0 - share)).min(FASTEST_CLOCK * time * share)
+        let with_share = |share: f64| user_cycles * share.max(0.0) / (1.0 - share);
+        let by_rate = self.clock_rate.map_or(0.0, |rate| rate * time - user_cycles);
+        let estimate = by_rate.max(with_share(least));
+        if most < 1.0 { estimate.min(with_share(most)) } else { estimate }
     }
 }
 
@@ -58,34 +45,28 @@ mod tests {
     const MS: u64 = 1_000_000;
 
     /// At 3 GHz, with so many milliseconds in all, and so many by the latest reading of /proc.
-    fn evidence([user, kernel]: [u64; 2], [read_user, read_kernel]: [u64; 2]) -> Evidence {
+    fn milliseconds([user, kernel]: [u64; 2], [read_user, read_kernel]: [u64; 2]) -> f64 {
         let (read_user, system) = (read_user * MS, read_kernel * MS);
-        Evidence {
+        let evidence = Evidence {
             user_cycles: (3 * user * MS) as f64,
             clock_rate: Some(3.0),
             time: ((user + kernel) * MS) as f64,
             tickless_time: 0.0,
             used: CpuTime { user: read_user, system, total: read_user + system },
-        }
-    }
-
-    fn milliseconds(evidence: Evidence) -> f64 {
+        };
         (evidence.kernel_cycles() / 3e6).round()
     }
 
     #[test]
     fn ticks_bound_only_the_time_that_they_were_read_for() {
-        assert_eq!(milliseconds(evidence([400, 400], [400, 0])), 400.0);
-        assert_eq!(milliseconds(evidence([400, 400], [0, 400])), 400.0);
+        assert_eq!(milliseconds([400, 400], [400, 0]), 400.0);
+        assert_eq!(milliseconds([400, 400], [0, 400]), 400.0);
         // The clock has slowed down, and the ticks say that none of it was in the kernel.
-        assert_eq!(milliseconds(evidence([400, 400], [800, 0])), 10.0);
+        assert_eq!(milliseconds([400, 400], [800, 0]), 10.0);
     }
 
     #[test]
-    fn a_start_in_the_kernel_is_not_enough_for_an_estimate() {
-        assert!(!evidence([4, 400], [0, 404]).is_enough());
-        assert!(evidence([70, 30], [70, 30]).is_enough());
-        assert!(evidence([200, 400], [200, 400]).is_enough());
-        assert!(evidence([500, 400], [0, 0]).is_enough());
+    fn a_target_needs_no_user_time_for_an_estimate() {
+        assert_eq!(milliseconds([0, 400], [0, 400]), 400.0);
     }
 }

@@ -7,12 +7,13 @@
 //! - [`tuner`] shortens them while tasks are short, and has long-lived threads get events of their
 //!   own, for which [`inheritance`] knows who has inherited what;
 //! - [`accounting`] weighs each sample, and finds the running time that has none;
-//! - [`unsampled`] turns that time into rows of the profile, with the help of [`kernel_cycles`];
+//! - [`unsampled`] turns that time into rows of the profile, with [`kernel_cycles`] and [`clock_rates`];
 //! - [`copy_limit`] shortens the stack copies of a crowd that would overflow the rings;
 //! - [`switch_limit`] does without PERF_RECORD_SWITCH while that would slow the target;
 //! - [`timer_limit`] lengthens the periods of threads that switch so often that the timer slows them.
 
 mod accounting;
+mod clock_rates;
 mod copy_limit;
 mod events;
 mod inheritance;
@@ -27,6 +28,7 @@ mod unsampled;
 use std::collections::VecDeque;
 
 use accounting::{Accounting, EventKind, Hidden};
+use clock_rates::ClockRates;
 use events::Events;
 pub use events::{EventOutput, Start};
 use inheritance::Inheritance;
@@ -98,8 +100,12 @@ impl Sampling {
             }
         });
         let nominal = events::nominals(&plan).next();
+        let mut accounting = Accounting::new(kinds.collect(), cpus, is_wide);
+        if let Some(cycles) = plan.events.iter().find(|it| it.lacks_kernel_cycles()) {
+            accounting.clock_rates = ClockRates::new(cycles, cpus);
+        }
         Self {
-            accounting: Accounting::new(kinds.collect(), cpus, is_wide),
+            accounting,
             layouts: plan.layouts(),
             is_of_scheduler: plan
                 .events

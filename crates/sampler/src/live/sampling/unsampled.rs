@@ -3,7 +3,8 @@
 use rprof_profile::{EventId, IndexVec, ThreadId, Unit, Unsampled};
 
 use super::accounting::{Accounting, Extent, Gap, Hidden};
-use super::kernel_cycles::{Evidence, SLOWEST_CLOCK};
+use super::clock_rates;
+use super::kernel_cycles::Evidence;
 use crate::live::events::plan::EventPlan;
 use crate::live::proc::{self, CpuTime};
 use crate::recorder::Renumbering;
@@ -16,8 +17,8 @@ type Pending = (Option<ThreadId>, Gap);
 pub struct UnsampledCost {
     /// The gaps of events that are no clocks. What they hold is known only from the events' counts.
     pending: Vec<Pending>,
-    /// Those that have been given the least that they can hold of the kernel's cycles.
-    underestimated: Vec<Pending>,
+    /// The highest that has been measured on rprof's own thread.
+    own_clock_rate: Option<f64>,
     /// For each event: how much of its count, and how much beside its count, has been given out.
     given: IndexVec<EventId, (u64, u64)>,
     hidden: Vec<(Option<ThreadId>, Hidden)>,
@@ -84,7 +85,7 @@ impl UnsampledCost {
     }
 
     pub fn renumber(&mut self, ids: &mut Renumbering) {
-        let threads = self.pending.iter_mut().chain(&mut self.underestimated).map(|it| &mut it.0);
+        let threads = self.pending.iter_mut().map(|it| &mut it.0);
         let threads = threads.chain(self.hidden.iter_mut().map(|it| &mut it.0));
         threads.flatten().for_each(|thread| ids.thread(thread));
     }
@@ -114,26 +115,37 @@ impl UnsampledCost {
         recorder: &mut Recorder<impl Hooks>,
     ) {
         self.settle_hidden(plan, accounting, totals, recorder);
+        let rates = self.clock_rates(plan, accounting);
         for (event, count) in totals.counts.iter_enumerated() {
             if let Some(count) = count.map(|it| it.saturating_sub(accounting.dropped[event])) {
-                self.settle_count((event, count), accounting, totals.is_final, recorder);
+                self.settle_count((event, count), (accounting, &rates), totals.is_final, recorder);
             }
         }
+    }
+
+    /// By CPU. The samples of a target that is mostly in the kernel may not show them.
+    fn clock_rates(&mut self, plan: &EventPlan, accounting: &Accounting) -> Vec<f64> {
+        let is_hidden = self.used.system > self.used.user || accounting.clock_rates.is_empty();
+        let cycles = plan.events.iter().find(|it| is_hidden && it.lacks_kernel_cycles());
+        let measured = cycles.and_then(clock_rates::measure_own);
+        self.own_clock_rate = self.own_clock_rate.into_iter().chain(measured).reduce(f64::max);
+        accounting.clock_rates.by_cpu(self.own_clock_rate.filter(|_| is_hidden))
     }
 
     fn settle_count(
         &mut self,
         (event, count): (EventId, u64),
-        accounting: &Accounting,
+        (accounting, clock_rates): (&Accounting, &[f64]),
         is_final: bool,
         recorder: &mut Recorder<impl Hooks>,
     ) {
-        let (mut stretches, gaps): (Vec<_>, Vec<_>) = (self.pending)
+        let (stretches, gaps): (Vec<_>, Vec<_>) = (self.pending)
             .extract_if(.., |(_, gap)| gap.event == event)
-            .partition(|(_, gap)| matches!(gap.extent, Extent::Beside(_)));
+            .partition(|(_, gap)| matches!(gap.extent, Extent::Beside { .. }));
+        let clock_rate = accounting.mean_over_cpus(clock_rates);
         let evidence = Evidence {
             user_cycles: count as f64,
-            clock_rate: accounting.clock_rate(),
+            clock_rate,
             time: (accounting.run_time + self.given_to_hidden) as f64,
             tickless_time: (accounting.short_run_time + self.given_to_hidden) as f64,
             used: self.used,
@@ -152,34 +164,23 @@ impl UnsampledCost {
         let living: f64 = accounting.tails(event).map(|(time, most)| size(time, most)).sum();
         let mut left = count.saturating_sub(accounting.sampled[event] + self.given[event].0) as f64;
 
+        // What no sample stands for in each stretch.
+        let rooms = sized(&stretches, |gap| {
+            let Extent::Beside { weight, cpu } = gap.extent else { return 0.0 };
+            let speed = clock_rate.map_or(1.0, |mean| clock_rates[cpu as usize] / mean);
+            gap.nanoseconds as f64 * rate_with_kernel * speed - weight as f64
+        });
+        self.given[event].1 += spread(recorder, kernel - self.given[event].1 as f64, &rooms);
+
         // A sample that the kernel has dropped leaves no gap where it cannot be told from time in the
         // kernel. It is among what the gaps cannot hold.
-        let mut dropped = sized(&stretches, |gap| room(gap, rate_with_kernel));
+        let mut dropped = rooms;
         dropped.iter_mut().for_each(|(_, gap, _)| gap.cause = Unsampled::Missed);
         let excess = left - 2.0 * (own + living) * rate_with_kernel / rate;
         let excess = spread(recorder, excess, &dropped);
         left -= excess as f64;
         let amount = if is_final { left } else { (left * own / (own + living)).min(2.0 * own) };
         self.given[event].0 += excess + spread(recorder, amount, &sizes);
-
-        if is_final || evidence.is_enough() {
-            stretches.extend(self.underestimated.extract_if(.., |(_, gap)| gap.event == event));
-            let sizes = sized(&stretches, |gap| room(gap, rate_with_kernel));
-            self.given[event].1 += spread(recorder, kernel - self.given[event].1 as f64, &sizes);
-        } else {
-            stretches.into_iter().for_each(|it| self.give_least(it, recorder));
-        }
-    }
-
-    /// What has been given cannot be taken back.
-    fn give_least(&mut self, (thread, mut gap): Pending, recorder: &mut Recorder<impl Hooks>) {
-        let least = room(&gap, SLOWEST_CLOCK) as u64;
-        give(recorder, thread, &gap, least);
-        self.given[gap.event].1 += least;
-        if let Extent::Beside(weight) = &mut gap.extent {
-            *weight += least;
-        }
-        self.underestimated.push((thread, gap));
     }
 
     /// The scheduler charges a task for more than its records show: the kernel closes its events
@@ -254,14 +255,6 @@ impl UnsampledCost {
 fn estimate_hidden(measured: u64, before: Basis, last: Basis) -> u64 {
     let by = |part: fn(Basis) -> u64| part(last) as f64 / part(before).max(1) as f64;
     (measured as f64 * by(|it| it.usual).min(by(|it| it.covered))) as u64
-}
-
-/// The events of a stretch that no sample stands for, at `rate` in a nanosecond.
-fn room(gap: &Gap, rate: f64) -> f64 {
-    match gap.extent {
-        Extent::Beside(weight) => gap.nanoseconds as f64 * rate - weight as f64,
-        Extent::Exact | Extent::AtMost(_) => 0.0,
-    }
 }
 
 fn sized(gaps: &[Pending], size: impl Fn(&Gap) -> f64) -> Vec<(Option<ThreadId>, Gap, f64)> {

@@ -385,7 +385,13 @@ impl<C: Controller> Session<C> {
 
     /// Ends the current part of all processes now.
     pub fn end_part(&mut self, action: Action) {
+        // The kernel's cycles can be most of the part, and have no rows until they are estimated.
+        let is_estimated = self.sampling.plan().events.iter().any(|it| it.lacks_kernel_cycles());
+        let (totals, began) = (is_estimated.then(|| self.sampling.totals(false)), now());
         self.drain();
+        if let Some(totals) = totals.filter(|_| self.horizon >= began) {
+            self.sampling.settle(&totals, self.horizon, &mut self.recorder, &mut self.host);
+        }
         self.recorder.end_part(now(), Scope::All, action);
         self.pass_on_ended();
     }

@@ -7,7 +7,6 @@ mod stream;
 mod tests;
 mod without_switches;
 
-use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 
 pub use hidden::Hidden;
@@ -16,6 +15,7 @@ use rustc_hash::FxHashMap;
 pub use stream::{EventKind, Overflow};
 use stream::{Stream, lead};
 
+use super::clock_rates::ClockRates;
 use crate::Task;
 
 /// A late timer, or a period that was begun anew, leaves a gap of fewer periods than this.
@@ -24,7 +24,8 @@ const LONGEST_GAP: u64 = 3;
 /// Five of the scheduler's ticks, in nanoseconds.
 const SHORT_PROCESS: u64 = 20_000_000;
 
-const RATES_KEPT: usize = 1024;
+/// The kernel's cycles are estimated for stretches of about this many nanoseconds of running time.
+const STRETCH: u64 = 32_000_000;
 
 /// Running time that samples do not account for.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,8 +44,11 @@ pub struct Gap {
 pub enum Extent {
     Exact,
     AtMost(u64),
-    /// It is all the time of a stretch, whose samples weigh this much.
-    Beside(u64),
+    /// It is all the time of a stretch on one CPU, whose samples weigh this much.
+    Beside {
+        weight: u64,
+        cpu: u32,
+    },
 }
 
 struct OnCpu {
@@ -82,6 +86,7 @@ struct Cpu {
     current: Current,
     /// Up to this time its samples may have been lost.
     lost_until: u64,
+    run_time: u64,
 }
 
 #[derive(Default)]
@@ -113,8 +118,8 @@ pub struct Accounting {
     /// The running time of processes that have exited with too few of the scheduler's ticks to tell
     /// user time from system time.
     pub short_run_time: u64,
-    /// For an event that [`EventKind::lacks_kernel`]: its latest periods, over the time that each took.
-    rates: VecDeque<f32>,
+    /// For an event that [`EventKind::lacks_kernel`].
+    pub clock_rates: ClockRates,
     /// How many samples came, and how many that were due did not, for no known reason.
     pub taken: u64,
     pub missed: u64,
@@ -122,7 +127,7 @@ pub struct Accounting {
 
 impl Accounting {
     pub fn new(kinds: IndexVec<EventId, EventKind>, cpus: &[u32], is_wide: bool) -> Self {
-        let cpu = Cpu { current: Current::Unknown(None), lost_until: 0 };
+        let cpu = Cpu { current: Current::Unknown(None), lost_until: 0, run_time: 0 };
         let cpus = vec![cpu; cpus.iter().max().map_or(0, |&last| last as usize + 1)];
         let [sampled, dropped, surplus, overrun] = [(); 4].map(|()| vec![0; kinds.len()].into());
         Self { kinds, is_wide, cpus, sampled, dropped, surplus, overrun, ..Self::default() }
@@ -257,6 +262,7 @@ impl Accounting {
         self.time = *since;
         *since += ran;
         self.run_time += ran;
+        self.cpus[cpu as usize].run_time += ran;
         self.on_cpu(task, cpu).0.run_time += ran;
         Some(task)
     }
@@ -267,6 +273,10 @@ impl Accounting {
         let lost_until = self.cpus[cpu as usize].lost_until;
         let long_period = self.accounts[&task.tid].long_period;
         for event in self.kinds.indices() {
+            if self.kinds[event].lacks_kernel {
+                let stretch = self.on_cpu(task, cpu).0.end_stretch((task, event, time), STRETCH);
+                self.gaps.extend(stretch);
+            }
             let kind @ EventKind { clock: Some(nominal), .. } = self.kinds[event] else { continue };
             let (OnCpu { run_time, streams, .. }, _) = self.on_cpu(task, cpu);
             let stream = &mut streams[event];
@@ -335,8 +345,7 @@ impl Accounting {
         self.overrun[overflow.event] += kind.clock.map_or(0, |_| overrun);
         self.sampled[overflow.event] += weight;
         self.taken += 1;
-        self.rates.extend(rate);
-        self.rates.drain(..self.rates.len().saturating_sub(RATES_KEPT));
+        rate.into_iter().for_each(|rate| self.clock_rates.add(cpu, rate));
         if cause == Some(Unsampled::Missed) && kind.measures_time && !is_wide {
             let events = missing as f64 * overflow.rate.unwrap_or(0.0);
             // A hypervisor that stops the CPU leaves one long gap, which must not count for many.
@@ -423,11 +432,11 @@ impl Accounting {
         count.saturating_sub(foreign).max(self.run_time.min(count))
     }
 
-    /// The cycles in a nanosecond, which the periods show that had no time in the kernel.
-    pub fn clock_rate(&self) -> Option<f64> {
-        let mut rates = Vec::from_iter(self.rates.iter().copied().filter(|rate| rate.is_finite()));
-        rates.sort_unstable_by(f32::total_cmp);
-        rates.get(rates.len() * 4 / 5).map(|&rate| rate.into())
+    /// The mean of a value for each CPU, by the running time on each.
+    pub fn mean_over_cpus(&self, values: &[f64]) -> Option<f64> {
+        let times = self.cpus.iter().map(|it| it.run_time.max(1) as f64);
+        let sum: f64 = times.clone().zip(values).map(|(time, value)| time * value).sum();
+        (!values.is_empty()).then(|| sum / times.sum::<f64>())
     }
 
     /// For each living thread and CPU: the time since the latest sample, and the most that it holds.
@@ -452,16 +461,26 @@ impl Account {
     }
 
     fn kernel_gaps(&mut self, kinds: &IndexVec<EventId, EventKind>, time: u64) -> Vec<Gap> {
-        let events = kinds.indices().filter(|&event| kinds[event].lacks_kernel);
-        let gaps = events.map(|event| {
-            let (mut nanoseconds, mut weight) = (0, 0);
-            for OnCpu { run_time, streams, .. } in &mut self.cpus {
-                let before = std::mem::replace(&mut streams[event].beside, (*run_time, 0));
-                (nanoseconds, weight) = (nanoseconds + *run_time - before.0, weight + before.1);
-            }
-            let (task, cause, extent) = (self.task, Unsampled::Kernel, Extent::Beside(weight));
-            Gap { task, event, time, cause, nanoseconds, extent }
-        });
-        gaps.filter(|gap| gap.nanoseconds > 0).collect()
+        let mut gaps = Vec::new();
+        for event in kinds.indices().filter(|&event| kinds[event].lacks_kernel) {
+            let place = (self.task, event, time);
+            gaps.extend(self.cpus.iter_mut().filter_map(|it| it.end_stretch(place, 1)));
+        }
+        gaps
+    }
+}
+
+impl OnCpu {
+    /// The running time since the latest estimate of the kernel's cycles, if it is at least `least`.
+    fn end_stretch(
+        &mut self,
+        (task, event, time): (Task, EventId, u64),
+        least: u64,
+    ) -> Option<Gap> {
+        let (since, weight) = self.streams[event].beside;
+        let nanoseconds = Some(self.run_time - since).filter(|&it| it >= least)?;
+        self.streams[event].beside = (self.run_time, 0);
+        let extent = Extent::Beside { weight, cpu: self.cpu };
+        Some(Gap { task, event, time, cause: Unsampled::Kernel, nanoseconds, extent })
     }
 }
