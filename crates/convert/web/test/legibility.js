@@ -34,7 +34,7 @@ inBrowser("names, threads and filters can be told apart at any width", async (ta
 
   await tab.open("names", { link: "#view=flame&threads=2&time=2,3.5" });
   await tab.page.setViewport({ width: 400, height: 800 });
-  await tab.page.waitForFunction(() => innerWidth === 400);
+  await tab.drawnAt(400);
   assert.ok((await tab.drawnText("#flame canvas")).includes("0x12ab30"));
 
   await tab.open("cycle", { width: 1024, link: "#view=table" });

@@ -24,6 +24,15 @@ export class Tab {
     // Without a new query, a change of the link alone would load nothing.
     await this.page.goto(`${pathToFileURL(file)}?${this.#loads++}${link}`);
     await this.page.waitForSelector("[data-ready]");
+    await this.drawnAt(width);
+  }
+
+  /** A new width reaches the page late, and the page follows in its next frame. */
+  async drawnAt(width) {
+    await this.page.waitForFunction((width) => innerWidth === width, {}, width);
+    await this.page.evaluate(
+      () => new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve))),
+    );
   }
 
   /** The `#` part of the address, once it has caught up with the page. */
