@@ -6,9 +6,12 @@ use crate::live::events::plan::{self, SHORTEST_TIMER};
 /// unseen. With this many samples in such a stretch, that is 3% of it.
 const SAMPLES_A_START: f64 = 16.0;
 
-/// Where starts are rarer, it takes little to do better. Half a period is unseen at each, and each sample
-/// slows the target. The sum of the two is least at the geometric mean of the time between starts and a
-/// sample's cost, which is taken to be this many nanoseconds. A low rate says that it counts for more.
+/// Tasks that end within this many periods lack whole functions, so they count even where they are rare.
+const BRIEF: f64 = 4.0;
+
+/// Half a period of each of those is unseen, and each sample slows the target. The sum of the two is least
+/// at the geometric mean of the time between them and a sample's cost, which is taken to be this many
+/// nanoseconds. A low rate says that it counts for more.
 const SAMPLE_COST: f64 = 15_000.0;
 
 /// Every program starts on a CPU or two, which says nothing of the length of its tasks.
@@ -33,26 +36,30 @@ pub struct TaskLength {
     /// The period that was asked for, in nanoseconds.
     nominal: f64,
     starts: f64,
+    /// One that ran for less than half a period counts in proportion.
+    brief_tasks: f64,
     run_time: f64,
 }
 
 impl TaskLength {
     pub fn new(nominal: u64) -> Self {
-        Self { nominal: nominal as f64, starts: -FREE_STARTS, run_time: 0.0 }
+        Self { nominal: nominal as f64, starts: 0.0, brief_tasks: 0.0, run_time: 0.0 }
     }
 
-    /// Takes what has happened since the last call. Returns the longest period that suits it.
-    pub fn update(&mut self, starts: usize, run_time: u64) -> u64 {
+    /// Takes what has happened since the last call: the starts, the running time of each task that has
+    /// `ended`, and that of all. Returns the longest period that suits it.
+    pub fn update(&mut self, starts: usize, ended: &[u64], run_time: u64) -> u64 {
+        let lengths = ended.iter().map(|&it| it as f64 / self.nominal);
+        let brief: f64 = lengths.filter(|&it| it < BRIEF).map(|it| (2.0 * it).min(1.0)).sum();
         let decay = (-(run_time as f64) / (MEMORY * self.nominal)).exp();
         self.starts = self.starts * decay + starts as f64;
+        self.brief_tasks = self.brief_tasks * decay + brief;
         self.run_time = self.run_time * decay + run_time as f64;
-        if self.starts < 1.0 {
-            return self.nominal as u64;
-        }
-        let length = self.run_time / self.starts;
+        let between = |count: f64| if count < 1.0 { f64::INFINITY } else { self.run_time / count };
         let cost = SAMPLE_COST.max(self.nominal / MEMORY);
-        f64::min(length / SAMPLES_A_START, (length * cost).sqrt())
-            .clamp(SHORTEST_MEAN.min(self.nominal as u64) as f64, self.nominal) as u64
+        let for_starts = between(self.starts - FREE_STARTS) / SAMPLES_A_START;
+        let period = for_starts.min((between(self.brief_tasks) * cost).sqrt());
+        period.clamp(SHORTEST_MEAN.min(self.nominal as u64) as f64, self.nominal) as u64
     }
 }
 
@@ -109,11 +116,14 @@ mod tests {
     #[test]
     fn the_period_follows_the_length_of_tasks() {
         let mut length = TaskLength::new(MS);
-        assert_eq!(length.update(3, MS), MS);
-        let mut settled = |each| (0..2000).map(|_| length.update(1, each)).last().unwrap();
-        assert_eq!(settled(MS / 2), SHORTEST_MEAN);
-        let periods = [2, 10, 40, 100].map(|it| settled(it * MS) / 1000);
-        assert_eq!(periods, [124, 387, 774, 1000]);
+        assert_eq!(length.update(3, &[], MS), MS);
+        let mut settled =
+            |each, lasts| (0..2000).map(|_| length.update(1, &[lasts], each)).last().unwrap();
+        assert_eq!(settled(MS / 2, MS / 2), SHORTEST_MEAN);
+        assert!((250_000..300_000).contains(&settled(4 * MS, 4 * MS)));
+        assert_eq!(settled(20 * MS, 20 * MS), MS);
+        assert_eq!([10, 40, 100].map(|it| settled(it * MS, MS) / 1000), [387, 774, 1000]);
+        assert_eq!(settled(20 * MS, MS / 20), MS);
     }
 
     #[test]

@@ -140,12 +140,12 @@ impl PeriodTuner {
         time: u64,
         event_output: EventOutput,
     ) -> u64 {
-        let starts = accounting.starts.len();
+        let (starts, ended) = (accounting.starts.len(), std::mem::take(&mut accounting.ended));
         let mut roots = inheritance
             .note_starts(self.parents.drain(..).chain(accounting.starts.drain(..)), time);
         let Some((length, nominal)) = &mut self.task_length else { return 0 };
         let (period, nominal) =
-            (length.update(starts, accounting.run_time - self.run_time), *nominal);
+            (length.update(starts, &ended, accounting.run_time - self.run_time), *nominal);
         (self.period, self.run_time) = (period, accounting.run_time);
         if !roots.is_empty() && period < nominal {
             // The recorder may not get to run again once the periods are short.

@@ -104,6 +104,8 @@ pub struct Accounting {
     pub hidden: Vec<Hidden>,
     /// The threads that have been born, or have moved to a CPU for the first time.
     pub starts: Vec<Task>,
+    /// The running time of each thread that has exited.
+    pub ended: Vec<u64>,
     /// Of all threads.
     pub run_time: u64,
     pub switches: u64,
@@ -368,6 +370,7 @@ impl Accounting {
         }
         let run_time = self.run_time_of(tid);
         let Some(mut account) = self.accounts.remove(&tid) else { return };
+        self.ended.push(run_time);
         self.short_run_time +=
             if tid == account.task.pid && run_time < SHORT_PROCESS { run_time } else { 0 };
         self.hidden.extend(account.take_switches(time));
