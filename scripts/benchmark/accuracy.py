@@ -18,6 +18,7 @@ CASES = {
     "Only threads of 0.5 ms": "only_threads 500 2000",
     "Processes of 0.5 ms beside their parent": "processes 500 1000",
     "A shell loop of commands of 1 ms": "shell 500 1000",
+    "Two threads of 0.9 ms after each 20 ms": "rare_threads 900 60",
     "300 runnable threads of 0.75 ms": "crowd 750 300",
     "1,000 runnable threads of 4 ms": "crowd 4000 1000",
     "A rhythm of 1/999 s": "rhythm_in_thread 1001001 2000",

@@ -139,11 +139,23 @@ static pthread_t *start_all(void *(*run)(void *)) {
 }
 
 /* All the threads are runnable at once. */
-static void crowd(void) {
+static void run_together(void *(*run)(void *)) {
     pthread_barrier_init(&gate, NULL, count);
-    pthread_t *all = start_all(runner);
+    pthread_t *all = start_all(run);
     for (long i = 0; i < count; i++) pthread_join(all[i], NULL);
 }
+
+static void crowd(void) { run_together(runner); }
+
+/* Without system calls, the scheduler sees the end of its time slice late. */
+static void *spinner(void *unused) {
+    pthread_barrier_wait(&gate);
+    COUNT_DOWN(1000 * microseconds * turns_a_ns);
+    pthread_barrier_wait(&gate);
+    return unused;
+}
+
+static void spinning_crowd(void) { run_together(spinner); }
 
 static sem_t offered, done;
 
@@ -294,7 +306,7 @@ int main(int argc, char **argv) {
         CASE(shell), CASE(crowd), CASE(rhythm), CASE(rhythm_in_thread), CASE(timer), CASE(kernel),
         CASE(bpf_calls), CASE(deep), CASE(exec_in_thread), CASE(turns), CASE(pool),
         CASE(turns_then_threads), CASE(crowd_then_deep), CASE(rare_threads),
-        CASE(kernel_first), CASE(kernel_last), CASE(kernel_only),
+        CASE(kernel_first), CASE(kernel_last), CASE(kernel_only), CASE(spinning_crowd),
     };
     if (argc != 4) return 2;
     arguments = argv;
