@@ -22,6 +22,13 @@ pub fn dummy() -> perf_event_attr {
     attr
 }
 
+/// Counts what `event` does, in user space and without records.
+pub fn counter_of(event: &perf_event_attr) -> perf_event_attr {
+    let mut attr = dummy();
+    (attr.type_, attr.config) = (event.type_, event.config);
+    attr
+}
+
 fn use_our_clock(attr: &mut perf_event_attr) {
     attr.set_use_clockid(1);
     attr.clockid = libc::CLOCK_MONOTONIC;

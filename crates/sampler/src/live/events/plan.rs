@@ -241,6 +241,11 @@ impl EventPlan {
         self.events.iter().any(|config| config.event.cpus.is_some())
     }
 
+    /// The first event whose cycles in the kernel have to be estimated.
+    pub fn estimated_cycles(&self) -> Option<&EventConfig> {
+        self.events.iter().find(|config| config.lacks_kernel_cycles())
+    }
+
     pub fn layouts(&self) -> IndexVec<EventId, Layout> {
         let layout = |it: &EventConfig| Layout::of(it.attr()).with_event_name(&it.event.name);
         self.events.iter().map(layout).collect()

@@ -55,12 +55,10 @@ impl ClockRates {
 /// Of the calling thread, which is kept busy for some 0.3 ms.
 pub fn measure_own(cycles: &EventConfig) -> Option<f64> {
     let variant = cycles.variants_on(nix::sched::sched_getcpu().ok()? as u32).next()?;
-    let mut attr = attrs::dummy();
-    (attr.type_, attr.config) = (variant.attr.type_, variant.attr.config);
+    let mut attr = attrs::counter_of(&variant.attr);
     attrs::ask_for_counts(&mut attr);
     attr.set_disabled(0);
     let counter = Counter::open(&attr, EventTarget::CallingThread, None).ok()?;
-
     (0..1_000_000).for_each(|turn| _ = black_box(turn));
     measure(&counter, &mut [0; 2])
 }

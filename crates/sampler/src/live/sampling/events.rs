@@ -472,8 +472,7 @@ fn swap_blockers(plan: &EventPlan, tid: u32) -> Vec<Counter> {
         return Vec::new();
     }
     let hardware = plan.events.iter().find(|it| it.spec.is_hardware()).map(|it| {
-        let mut attr = attrs::dummy();
-        (attr.type_, attr.config) = (it.attr().type_, it.attr().config);
+        let mut attr = attrs::counter_of(it.attr());
         attr.set_disabled(1);
         attr
     });

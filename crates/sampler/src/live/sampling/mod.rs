@@ -101,7 +101,7 @@ impl Sampling {
         });
         let nominal = events::nominals(&plan).next();
         let mut accounting = Accounting::new(kinds.collect(), cpus, is_wide);
-        if let Some(cycles) = plan.events.iter().find(|it| it.lacks_kernel_cycles()) {
+        if let Some(cycles) = plan.estimated_cycles() {
             accounting.clock_rates = ClockRates::new(cycles, cpus);
         }
         Self {

@@ -92,8 +92,7 @@ impl UnsampledCost {
 
     /// Asks /proc, if that is of use. `living` gives the processes, parents first.
     pub fn read_cpu_time(&mut self, plan: &EventPlan, living: impl FnOnce() -> Vec<u32>) {
-        let lacks_kernel = plan.events.iter().any(|it| it.lacks_kernel_cycles());
-        if lacks_kernel || self.is_whole {
+        if plan.estimated_cycles().is_some() || self.is_whole {
             let others = living().into_iter().filter(|pid| !self.roots.contains(pid));
             let now = proc::cpu_time(self.roots.iter().copied().chain(others));
             let user = now.user.saturating_sub(self.baseline.user);
@@ -126,7 +125,7 @@ impl UnsampledCost {
     /// By CPU. The samples of a target that is mostly in the kernel may not show them.
     fn clock_rates(&mut self, plan: &EventPlan, accounting: &Accounting) -> Vec<f64> {
         let is_hidden = self.used.system > self.used.user || accounting.clock_rates.is_empty();
-        let cycles = plan.events.iter().find(|it| is_hidden && it.lacks_kernel_cycles());
+        let cycles = plan.estimated_cycles().filter(|_| is_hidden);
         let measured = cycles.and_then(clock_rates::measure_own);
         self.own_clock_rate = self.own_clock_rate.into_iter().chain(measured).reduce(f64::max);
         accounting.clock_rates.by_cpu(self.own_clock_rate.filter(|_| is_hidden))

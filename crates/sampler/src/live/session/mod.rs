@@ -190,7 +190,8 @@ impl<C: Controller> Session<C> {
         let elapsed = self.elapsed();
         let flushes = elapsed >= self.next_flush.min(self.segments.next_due());
         let totals = flushes.then(|| self.sampling.totals(false));
-        if self.exit_watch.take_due(elapsed) {
+        // The totals of a flush have just read it.
+        if self.exit_watch.take_due(elapsed) && !flushes {
             self.sampling.read_cpu_time();
         }
         let began = now();
@@ -386,7 +387,7 @@ impl<C: Controller> Session<C> {
     /// Ends the current part of all processes now.
     pub fn end_part(&mut self, action: Action) {
         // The kernel's cycles can be most of the part, and have no rows until they are estimated.
-        let is_estimated = self.sampling.plan().events.iter().any(|it| it.lacks_kernel_cycles());
+        let is_estimated = self.sampling.plan().estimated_cycles().is_some();
         let (totals, began) = (is_estimated.then(|| self.sampling.totals(false)), now());
         self.drain();
         if let Some(totals) = totals.filter(|_| self.horizon >= began) {
