@@ -14,13 +14,20 @@ import (
 	"time"
 )
 
+// Some CPUs take no interrupt in a function of a few instructions.
+//
 //go:noinline
-func leaf(n int) int { return n*n + 1 }
+func leaf(n int) int {
+	for i := 0; i < 20; i++ {
+		n = n*n + 1
+	}
+	return n
+}
 
 //go:noinline
 func goWork() (sum int) {
 	for end := C.clock() + 150_000; C.clock() < end; {
-		for i := 0; i < 2_000_000; i++ {
+		for i := 0; i < 200_000; i++ {
 			sum += leaf(i)
 		}
 	}
