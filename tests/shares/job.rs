@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use crate::support::{Scratch, have, have_root, workload};
+use crate::support::{Cgroup, Scratch, have, have_root, workload};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum User {
@@ -14,6 +14,8 @@ pub enum User {
 #[derive(Clone, Copy)]
 pub enum Machine {
     Host,
+    /// The recorder shares a cgroup with the target, under a CPU controller.
+    HostInCgroup,
     /// See `tests/vm/run`.
     Guest {
         kernel: &'static str,
@@ -71,14 +73,19 @@ pub fn run(machine: Machine, mut runs: Vec<Run>) -> Vec<Outcome> {
     let _alone = ALONE.lock();
     let scratch = Scratch::new().on_clock();
     scratch.run("cc -O2 -pthread $W/shares/known.c -o known");
+    let cgroup =
+        matches!(machine, Machine::HostInCgroup).then(|| Cgroup::with_cpu_controller("shares"));
     let (ordinary, rprof, command) = match machine {
-        Machine::Host => {
+        Machine::HostInCgroup if matches!(cgroup, Some(None)) => return vec![],
+        Machine::Host | Machine::HostInCgroup => {
             let ordinary = scratch.as_ordinary_user();
             let has_root = have_root();
             runs.retain(|run| if run.user == User::Root { has_root } else { ordinary.is_some() });
             let rprof = if ordinary.is_some() { "./rprof" } else { "rprof" };
             // In a session of its own, it gets the same share of a busy machine as the others.
-            (ordinary.unwrap_or_default(), rprof, "setsid -w sh job 2>&1".to_owned())
+            let line = "setsid -w sh job 2>&1";
+            let command = cgroup.iter().flatten().next().map_or(line.into(), |it| it.inside(line));
+            (ordinary.unwrap_or_default(), rprof, command)
         }
         Machine::Guest { .. } if !have(&["qemu-system-x86_64", "gcc-12", "cpio"]) => return vec![],
         Machine::Guest { kernel, next_period } => {
@@ -92,6 +99,10 @@ pub fn run(machine: Machine, mut runs: Vec<Run>) -> Vec<Outcome> {
         }
     };
     let mut job = format!("rprof={rprof}; [ -e known ] || cp /bin/known .\n{STEAL}\n");
+    if let Machine::Guest { .. } = machine {
+        // This leaves an ordinary user's recorder no priority, which is the harder case.
+        job += "echo 0 >/proc/sys/kernel/sched_autogroup_enabled\n";
+    }
     for Run { arguments, flags, user, is_attached, .. } in &runs {
         let user = if *user == User::Root { "" } else { ordinary };
         job += &format!("as='{user}' flags='{flags}' arguments='{arguments}'\n");

@@ -169,17 +169,36 @@ fn crowds_of_runnable_threads() {
     );
 }
 
+/// An ordinary user's, which stops its recorder for longer than the rings last.
+fn stalling_crowd() -> Vec<Run> {
+    let mut all = runs([&case("stalling_crowd 10000", 24, 0.04)], "", 1.0);
+    all.retain(|run| run.user == User::Ordinary && !run.is_attached);
+    all
+}
+
+#[track_caller]
+fn assert_has_stackless_samples(outcome: &Outcome) {
+    let has_cause = outcome.messages.contains("so many threads competed");
+    assert!(outcome.share("[truncated]") > 0.05 && has_cause, "{}", outcome.messages);
+}
+
+#[test]
+fn crowds_in_the_recorders_cgroup() {
+    let mut all = runs([&case("spinning_crowd 3000", 1000, 0.0)], "", 1.0);
+    all.retain(|run| run.user == User::Ordinary);
+    check(Machine::HostInCgroup, all);
+    check(Machine::HostInCgroup, stalling_crowd()).iter().for_each(assert_has_stackless_samples);
+}
+
 #[test]
 fn a_crowd_in_the_recorders_cgroup_has_short_stack_copies_until_a_stack_is_deep() {
     let _alone = job::ALONE.lock();
     let scratch = Scratch::new().on_clock();
-    let (Some(user), Some(cgroup)) = (scratch.as_ordinary_user(), Cgroup::new("cpu", "crowd"))
+    let (Some(user), Some(cgroup)) =
+        (scratch.as_ordinary_user(), Cgroup::with_cpu_controller("crowd"))
     else {
         return;
     };
-    if !["cpu.shares", "cpu.weight"].iter().any(|name| cgroup.folder.join(name).exists()) {
-        return support::skip("cgroups have no CPU controller");
-    }
     scratch.run("cc -O2 -pthread $W/shares/known.c -o known");
     let line = format!("RPROF_LOG=debug {user} ./rprof record ./known crowd_then_deep 1000 1000");
     let log = scratch.run(&cgroup.inside(&line)).stderr;
@@ -213,9 +232,12 @@ fn on_simulated_pmu(kernel: &'static str, next_period: bool) {
             .into_iter()
             .filter(|run| run.user == User::Ordinary && run.is_attached != next_period),
     );
-    for outcome in check(Machine::Guest { kernel, next_period }, all) {
+    all.extend(stalling_crowd());
+    let outcomes = check(Machine::Guest { kernel, next_period }, all);
+    for outcome in &outcomes {
         assert!(outcome.event == "cycles" && outcome.max_sample_rate >= 4000, "{:?}", outcome.run);
     }
+    outcomes.last().into_iter().for_each(assert_has_stackless_samples);
 }
 
 #[test]

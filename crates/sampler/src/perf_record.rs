@@ -96,6 +96,8 @@ pub struct RawSample<'a> {
     pub raw: &'a [u8],
     pub branches: RawBranches<'a>,
     pub user: Option<UserState<'a>>,
+    /// It stands in for a sample whose stack did not fit the ring.
+    pub is_stackless: bool,
     pub walked: Option<WalkedStack<'a>>,
 }
 

@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -156,6 +157,21 @@ static void *spinner(void *unused) {
 }
 
 static void spinning_crowd(void) { run_together(spinner); }
+
+static void *stop_parent(void *unused) {
+    kill(getppid(), SIGSTOP);
+    usleep(60000);
+    kill(getppid(), SIGCONT);
+    return unused;
+}
+
+/* The recorder that launched it stands still, as the scheduler may have it do. */
+static void stalling_crowd(void) {
+    pthread_t stopper;
+    pthread_create(&stopper, NULL, stop_parent, NULL);
+    crowd();
+    pthread_join(stopper, NULL);
+}
 
 static sem_t offered, done;
 
@@ -307,6 +323,7 @@ int main(int argc, char **argv) {
         CASE(bpf_calls), CASE(deep), CASE(exec_in_thread), CASE(turns), CASE(pool),
         CASE(turns_then_threads), CASE(crowd_then_deep), CASE(rare_threads),
         CASE(kernel_first), CASE(kernel_last), CASE(kernel_only), CASE(spinning_crowd),
+        CASE(stalling_crowd),
     };
     if (argc != 4) return 2;
     arguments = argv;

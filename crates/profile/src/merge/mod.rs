@@ -144,6 +144,7 @@ impl Merger {
         sum.finished &= status.finished;
         sum.calls_missed |= status.calls_missed;
         sum.partial |= status.partial;
+        sum.crowded |= status.crowded;
         // The first failure stands, and success only if every run is known to have had it.
         sum.exit_status = match sum.exit_status {
             Some(0) => status.exit_status,

@@ -18,6 +18,14 @@ pub use sample::REGISTER_MASK;
 
 use crate::{Mapping, Payload, PerfRecord, Switch, Task};
 
+/// The fields of a live sample that say where and when it was taken, and the bytes up to their end.
+pub const FIRST_FIELDS: u32 = PERF_SAMPLE_IDENTIFIER
+    | PERF_SAMPLE_IP
+    | PERF_SAMPLE_TID
+    | PERF_SAMPLE_TIME
+    | PERF_SAMPLE_PERIOD;
+pub const FIRST_FIELDS_SIZE: usize = Raw::HEADER + 8 * FIRST_FIELDS.count_ones() as usize;
+
 /// One record, header included.
 #[derive(Clone, Copy)]
 pub struct Raw<'a>(pub &'a [u8]);
@@ -151,11 +159,7 @@ impl Layout {
 
     /// For reading only the first fields of a sample.
     pub fn without_stack(self) -> Layout {
-        let stack = PERF_SAMPLE_CALLCHAIN
-            | PERF_SAMPLE_BRANCH_STACK
-            | PERF_SAMPLE_REGS_USER
-            | PERF_SAMPLE_STACK_USER;
-        Layout { sample_type: self.sample_type & !u64::from(stack), ..self }
+        Layout { sample_type: self.sample_type & u64::from(FIRST_FIELDS), ..self }
     }
 
     pub fn has(&self, field: u32) -> bool {

@@ -64,7 +64,7 @@ impl Layout {
             raw,
             branches,
             user,
-            walked: None,
+            ..RawSample::default()
         })
     }
 

@@ -99,6 +99,7 @@ impl StackWalker {
             Some(user) if context.has_left_program(user) => Root::Whole,
             Some(user) if sample.is_precise => self.walk_precise(context, user, host),
             Some(user) => self.walk_user_stack(context, user, host),
+            None if sample.is_stackless => Root::Truncated(Truncation::TooDeep),
             None if !self.unwinds || self.frames.iter().any(|it| !it.in_kernel) => Root::Unchecked,
             // `perf_get_regs_user` gives no registers while entry code saves them. Otherwise there
             // are none: the task is a kernel thread, or has lost its memory in `do_exit`.

@@ -3,7 +3,7 @@
 use perf_event_open_sys::bindings::*;
 use rprof_profile::{Rate, Unwinding};
 
-use crate::decode::REGISTER_MASK;
+use crate::decode::{FIRST_FIELDS, REGISTER_MASK};
 use crate::sys::{Counter, EventTarget};
 
 /// The most that a record has room for.
@@ -27,6 +27,26 @@ pub fn counter_of(event: &perf_event_attr) -> perf_event_attr {
     let mut attr = dummy();
     (attr.type_, attr.config) = (event.type_, event.config);
     attr
+}
+
+/// Samples what `leader` does, in its group, with the address alone.
+pub fn stackless_sibling_of(leader: &perf_event_attr, period: u64) -> perf_event_attr {
+    let mut attr = *leader;
+    attr.sample_period = period;
+    attr.sample_type &= u64::from(FIRST_FIELDS);
+    (attr.sample_stack_user, attr.sample_regs_user, attr.branch_sample_type) = (0, 0, 0);
+    // The few counters that can be precise are left to the leader.
+    attr.set_precise_ip(0);
+    follow_leader(&mut attr);
+    attr
+}
+
+/// Clears what only the leader of a group decides.
+pub fn follow_leader(attr: &mut perf_event_attr) {
+    attr.set_disabled(0);
+    attr.set_pinned(0);
+    attr.set_exclusive(0);
+    attr.set_enable_on_exec(0);
 }
 
 fn use_our_clock(attr: &mut perf_event_attr) {

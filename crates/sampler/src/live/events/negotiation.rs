@@ -195,11 +195,7 @@ pub fn open_group(
             adjust(place, &mut attr);
             let leader = opened.first().filter(|_| place > 0).map(|(_, leader)| leader);
             if leader.is_some() {
-                // These are the leader's to decide.
-                attr.set_disabled(0);
-                attr.set_pinned(0);
-                attr.set_exclusive(0);
-                attr.set_enable_on_exec(0);
+                attrs::follow_leader(&mut attr);
             }
             opened.push((place, Counter::open_in_group(&attr, scope, cpu, leader)?));
         }

@@ -7,7 +7,7 @@ use super::attrs::{self, ask_for_records, ask_for_samples, ask_for_side_band, du
 use super::branches::{BranchRequest, NoBranches};
 use super::negotiation::{EventConfig, Negotiator};
 use super::pmu_check::{self, PmuFault};
-use crate::decode::{Layout, MAX_BRANCH_STACK};
+use crate::decode::{FIRST_FIELDS_SIZE, Layout, MAX_BRANCH_STACK};
 use crate::live::off_cpu::SchedWaking;
 use crate::live::{Diagnostic, Error, Options, proc};
 use crate::spec::{self, EventSpec};
@@ -266,11 +266,15 @@ impl EventPlan {
         })
     }
 
-    /// The bytes of a sample before its call chain, if any sample may stand in for others.
+    /// The bytes of a sample that tell its thread and period, if any sample may stand in for others.
     pub fn stub_size(&self) -> Option<usize> {
         let is_random = |it: &EventConfig| mean_period(&it.spec, it.event.rate).is_some();
-        (self.events.iter().all(is_random) && !self.has_probes)
-            .then_some(if self.prevents_swaps() { 80 } else { 48 })
+        (self.events.iter().all(is_random) && !self.has_probes).then_some(FIRST_FIELDS_SIZE)
+    }
+
+    /// Whether a sample without a stack can stand in for any that is lost.
+    pub fn allows_stackless(&self) -> bool {
+        self.events.len() == 1 && self.stack_copy() > 0 && self.stub_size().is_some()
     }
 
     /// On a busy CPU. Where the rate is no frequency, it is a guess.

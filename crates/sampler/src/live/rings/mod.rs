@@ -1,7 +1,8 @@
 //! The rings of all CPUs, read in order of time.
 //!
 //! Each CPU has a large ring for samples, and a small one for side-band records (PERF_RECORD_MMAP2,
-//! FORK, SWITCH and the like), so that a loss of samples costs no mapping.
+//! FORK, SWITCH and the like), so that a loss of samples costs no mapping. It may have a third for
+//! stackless samples, which are read only in place of lost ones.
 
 mod drainers;
 mod reader;
@@ -24,7 +25,7 @@ use rprof_profile::Unwinding;
 use super::events::attrs::{self, MAX_STACK_COPY};
 use super::events::plan::EventPlan;
 use super::{Error, Options, now};
-use crate::decode::{Layout, Raw, Stamp};
+use crate::decode::{FIRST_FIELDS_SIZE, Layout, Raw, Stamp};
 use crate::sys::{Arena, Counter, EventTarget, PAGE, Ring};
 
 /// The largest record.
@@ -45,8 +46,12 @@ const SIDE_BAND_RECORDS: RecordSizes =
 /// Eight short threads write this much side-band, and rprof has to hear of them soon.
 const SIDE_BAND_WATERMARK: usize = 1024;
 
+/// This holds a quarter of a second at the shortest period.
+const STACKLESS_SIZE: usize = 128 << 10;
+
 pub struct Rings {
-    /// Those of samples, and then those of side-band records unless they share the others.
+    /// Those of samples, then those of side-band records unless they share the others, and then any
+    /// of stackless samples.
     rings: Vec<CpuRing>,
     cpus: usize,
     /// The time of the next record of each ring that has one to give.
@@ -69,6 +74,12 @@ pub struct Origin {
     pub cpu: u32,
     pub has_samples: bool,
     pub has_side_band: bool,
+}
+
+impl Origin {
+    fn is_stackless(self) -> bool {
+        !self.has_samples && !self.has_side_band
+    }
 }
 
 pub enum Entry<'a> {
@@ -124,15 +135,23 @@ impl Rings {
         let watermark = if is_prompt { 1 } else { SIDE_BAND_WATERMARK };
         let add = |size| self.add(cpus, size, watermark, SIDE_BAND_RECORDS).is_ok();
         if SIDE_BAND_SIZES.into_iter().any(add) {
-            self.set_side_band_apart();
+            self.assign_contents();
         }
         self
     }
 
-    fn set_side_band_apart(&mut self) {
+    /// Returns whether locked memory allows it.
+    fn add_stackless(&mut self) -> bool {
+        let cpus = Vec::from_iter(self.by_cpu().map(|(cpu, _)| cpu));
+        let sizes = RecordSizes { longest: FIRST_FIELDS_SIZE, ..SIDE_BAND_RECORDS };
+        let add = |rings: &mut Rings| rings.add(&cpus, STACKLESS_SIZE, STACKLESS_SIZE / 4, sizes);
+        !self.are_shared() && add(self).map(|()| self.assign_contents()).is_ok()
+    }
+
+    fn assign_contents(&mut self) {
         for (index, CpuRing { origin, .. }) in self.rings.iter_mut().enumerate() {
-            origin.has_samples = index < self.cpus;
-            origin.has_side_band = !origin.has_samples;
+            origin.has_samples = index / self.cpus == 0;
+            origin.has_side_band = index / self.cpus == 1;
         }
     }
 
@@ -161,10 +180,14 @@ impl Rings {
         self.rings.push(CpuRing { origin, reader, overflowed: false });
     }
 
-    /// From now on the rings are emptied even if [`Rings::drain`] is not called in time.
-    pub fn start_drainers(&mut self, may_fork: bool) -> std::io::Result<()> {
+    /// From now on the rings are emptied even if [`Rings::drain`] is not called in time. If the
+    /// drainers get no priority, it adds rings for stackless samples where it `wants_stackless`.
+    pub fn start_drainers(&mut self, may_fork: bool, wants_stackless: bool) -> std::io::Result<()> {
         let shared = self.rings.iter().map(|it| it.reader.shared.clone());
         self.drainers = Some(Drainers::start(shared.collect(), may_fork)?);
+        if wants_stackless && self.lack_priority() && self.add_stackless() {
+            return self.start_drainers(false, false);
+        }
         Ok(())
     }
 
@@ -201,6 +224,10 @@ impl Rings {
     pub fn for_event(&self, cpu: u32, takes_samples: bool) -> BorrowedFd<'_> {
         let suits = |it: Origin| if takes_samples { it.has_samples } else { it.has_side_band };
         self.all().find(|&(it, _)| it.cpu == cpu && suits(it)).expect("each CPU has rings").1
+    }
+
+    pub fn for_stackless(&self, cpu: u32) -> Option<BorrowedFd<'_>> {
+        Some(self.all().find(|&(it, _)| it.cpu == cpu && it.is_stackless())?.1)
     }
 
     pub fn all(&self) -> impl Iterator<Item = (Origin, BorrowedFd<'_>)> {
@@ -257,19 +284,29 @@ impl Rings {
             if count % 64 == 0 && now() > deadline {
                 return time;
             }
+            let is_stackless = self.rings[index].origin.is_stackless();
+            let stands_in = is_stackless && self.rings[index % self.cpus].is_losing();
             let CpuRing { origin, reader, overflowed } = &mut self.rings[index];
             reader.read(may_stall, |record, stands_for| {
-                if let Some(stamp) = layout.stamp(record) {
+                let is_wanted = !is_stackless || stands_in && record.is_sample();
+                if let Some(stamp) = layout.stamp(record).filter(|_| is_wanted) {
                     read(*origin, Entry::Record(stamp, record, stands_for));
                 }
             });
             *overflowed = reader.pop();
-            if *overflowed {
+            if *overflowed && !is_stackless {
                 read(*origin, Entry::Full);
             }
             self.queue.extend(due(reader, index));
         }
         horizon
+    }
+}
+
+impl CpuRing {
+    /// Whether records are missing between the latest that was read and the next.
+    fn is_losing(&mut self) -> bool {
+        self.reader.peek().map_or(self.overflowed, |next| next.lost().is_some())
     }
 }
 

@@ -37,7 +37,7 @@ pub struct RecordSizes {
     pub longest: usize,
     /// If samples end with PERF_SAMPLE_STACK_USER: the most bytes that come before the stack.
     pub before_stack: Option<usize>,
-    /// If samples may be thinned out: the bytes up to the end of PERF_SAMPLE_READ.
+    /// If samples may be thinned out: the bytes that are left of the others.
     pub stub: Option<usize>,
 }
 

@@ -55,11 +55,11 @@ impl Rings {
         let size = best_size(cpus as usize, options, plan);
         let (mut rings, kernels) = Rings::simulated(cpus, size, self.rings[0].reader.shared.sizes);
         rings.add_simulated(SIDE_BAND_SIZES[0], SIDE_BAND_RECORDS);
-        rings.set_side_band_apart();
+        rings.assign_contents();
         (rings, kernels)
     }
 
-    fn add_simulated(&mut self, size: usize, sizes: RecordSizes) -> Vec<Kernel> {
+    pub(super) fn add_simulated(&mut self, size: usize, sizes: RecordSizes) -> Vec<Kernel> {
         Vec::from_iter((0..self.cpus as u32).map(|cpu| {
             let file = File::from(memfd_create("ring", MFdFlags::MFD_CLOEXEC).unwrap());
             file.set_len((PAGE + size) as u64).unwrap();

@@ -65,6 +65,42 @@ fn a_full_ring_is_told_after_its_last_record_whoever_emptied_it() {
 }
 
 #[test]
+fn stackless_samples_are_read_only_in_place_of_lost_ones() {
+    let (mut rings, mut kernels) = rings(1);
+    rings.add_simulated(SIDE_BAND_SIZES[0], SIDE_BAND_RECORDS);
+    let stackless = &mut rings.add_simulated(STACKLESS_SIZE, SIDE_BAND_RECORDS)[0];
+    rings.assign_contents();
+    let header = |kind: u32, words: u64| u64::from(kind) | (8 * words) << 48;
+    let layout =
+        Layout { sample_type: PERF_SAMPLE_TIME.into(), stamps_all: true, ..Layout::default() };
+    let stackless_times = |rings: &mut Rings| {
+        let mut times = Vec::new();
+        rings.look();
+        rings.drain((u64::MAX, u64::MAX), &layout, |origin, entry| match entry {
+            Entry::Record(stamp, ..) if origin.is_stackless() => times.push(stamp.time),
+            _ => {}
+        });
+        times
+    };
+    // Here each sibling overflows just before its leader.
+    let mut overflow = |kernel: &mut Kernel, time| {
+        stackless.write(&header(PERF_RECORD_SAMPLE, 2).to_le_bytes(), time - 1);
+        kernel.sample(time, 8)
+    };
+    let lost =
+        Vec::from_iter((1..=20).map(|it| 10 * it).filter(|&it| !overflow(&mut kernels[0], it)));
+    assert_eq!(lost, [170, 180, 190, 200]);
+    assert_eq!(stackless_times(&mut rings), [169, 179, 189, 199]);
+    assert!(overflow(&mut kernels[0], 210));
+    assert!(stackless_times(&mut rings).is_empty());
+
+    // The ring need not have been seen full.
+    stackless.write(&header(PERF_RECORD_SAMPLE, 2).to_le_bytes(), 219);
+    kernels[0].write([header(PERF_RECORD_LOST, 4), 0, 1].map(u64::to_le_bytes).as_flattened(), 225);
+    assert_eq!(stackless_times(&mut rings), [219]);
+}
+
+#[test]
 fn threads_that_drain_at_once_lose_and_double_nothing() {
     let (mut rings, mut kernels) = rings(1);
     let (shared, is_over) = (rings.rings[0].reader.shared.clone(), AtomicBool::new(false));

@@ -6,8 +6,8 @@ use rprof_profile::{EventId, Unit};
 use rustc_hash::FxHashMap;
 
 use super::accounting::Overflow;
-use super::clock_rates;
 use super::period::{self, Dither};
+use super::{clock_rates, stackless};
 use crate::live::deep_stacks::{DeepStacks, SHORT_COPY, SampleProgram};
 use crate::live::events::attrs;
 use crate::live::events::plan::{self, EventPlan};
@@ -57,6 +57,7 @@ pub enum Start {
 }
 
 /// What an id in a record stands for. Inherited copies of an event share its id.
+#[derive(Default)]
 struct EventInfo {
     /// `None` for the tracking event.
     event: Option<EventId>,
@@ -64,12 +65,15 @@ struct EventInfo {
     /// Whether it goes with its generation.
     is_replaceable: bool,
     dithered: Option<Dithered>,
+    /// If it is [`stackless`], the id of the event whose lost samples it stands in for.
+    leader: Option<u64>,
 }
 
 /// An event whose period rprof keeps changing.
 struct Dithered {
     /// `None` once it is closed.
     counter: Option<Arc<Counter>>,
+    stackless: Option<Counter>,
     cpu: u32,
     /// The thread on which it was opened. `None` if it belongs to the CPU.
     tid: Option<u32>,
@@ -115,6 +119,8 @@ pub struct Events {
     pub has_run_program: bool,
     /// New events copy no more than [`SHORT_COPY`].
     pub has_short_copies: bool,
+    /// Events with a short period get a [`stackless`] sibling.
+    wants_stackless: bool,
     by_id: FxHashMap<u64, EventInfo>,
     ids_without_switches: Vec<u64>,
     /// By generation and thread.
@@ -139,6 +145,7 @@ impl Events {
             fast_at: now(),
             has_run_program: false,
             has_short_copies: false,
+            wants_stackless: true,
             by_id,
             ids_without_switches: Vec::new(),
             roots,
@@ -201,6 +208,7 @@ impl Events {
             let dithered = first.map(|&(first_period, nominal)| Dithered {
                 nominal,
                 counter: Some(opened.counter.clone()),
+                stackless: None,
                 cpu,
                 tid,
                 periods: [first_period; 2],
@@ -214,9 +222,16 @@ impl Events {
             ids.extend(dithered.is_some().then_some(id));
             by_id.insert(
                 id,
-                EventInfo { event: opened.event, generation, is_replaceable, dithered },
+                EventInfo {
+                    event: opened.event,
+                    generation,
+                    is_replaceable,
+                    dithered,
+                    leader: None,
+                },
             );
         }
+        ids.iter().for_each(|&id| _ = self.add_stackless(id, event_output.rings));
         self.shortest_period = self.shortest_period.min(period);
         if let Some(tid) = tid {
             self.roots.insert(
@@ -248,10 +263,8 @@ impl Events {
         let open = |(tid, cpu)| {
             let counter = Counter::open(&attr, EventTarget::Thread(tid), Some(cpu))?;
             counter.write_to(rings.for_event(cpu, false))?;
-            let info =
-                EventInfo { event: None, generation: 0, is_replaceable: false, dithered: None };
             let id = counter.id()?;
-            self.by_id.insert(id, info);
+            self.by_id.insert(id, EventInfo::default());
             self.ids_without_switches.push(id);
             Ok(counter)
         };
@@ -268,7 +281,40 @@ impl Events {
         self.by_id.retain(|_, it| !it.is_replaceable || known.contains(&it.generation));
         let closed =
             self.by_id.values_mut().filter(|it| it.is_replaceable && it.generation != kept);
-        closed.flat_map(|it| &mut it.dithered).for_each(|it| it.counter = None);
+        closed
+            .flat_map(|it| &mut it.dithered)
+            .for_each(|it| (it.counter, it.stackless) = (None, None));
+    }
+
+    /// Gives the events with short periods their [`stackless`] siblings, or closes all of those.
+    pub fn set_stackless(&mut self, on: bool, rings: &Rings) {
+        if on == std::mem::replace(&mut self.wants_stackless, on) {
+            return;
+        }
+        self.by_id.values_mut().flat_map(|it| &mut it.dithered).for_each(|it| it.stackless = None);
+        for id in Vec::from_iter(self.roots.values().flat_map(|it| &it.ids).copied()) {
+            self.add_stackless(id, rings);
+        }
+    }
+
+    fn add_stackless(&mut self, id: u64, rings: &Rings) -> Option<()> {
+        let info = self.by_id.get_mut(&id).filter(|_| self.wants_stackless)?;
+        let needs_one =
+            |it: &&mut Dithered| it.mean < stackless::SAFE_PERIOD && it.stackless.is_none();
+        let dithered = info.dithered.as_mut().filter(needs_one)?;
+        let attr = &self.plan.events[info.event?].variants_on(dithered.cpu).next()?.attr;
+        let leader = (&**dithered.counter.as_ref()?, attr, dithered.periods[1]);
+        let place = (dithered.tid?, dithered.cpu);
+        let (its_id, sibling) = stackless::open(leader, place, rings, self.set.descriptors())?;
+        dithered.stackless = Some(sibling);
+        let info = EventInfo { dithered: None, leader: Some(id), ..*info };
+        self.by_id.insert(its_id, info);
+        Some(())
+    }
+
+    /// For a [`stackless`] event, the id of the one that it stands in for.
+    pub fn leader_of(&self, id: u64) -> Option<u64> {
+        self.by_id.get(&id)?.leader
     }
 
     /// `None` for an id of somebody else's, and `Some(None)` for the tracking event.
@@ -288,8 +334,16 @@ impl Events {
         let (event, generation, count) = (info.event?, info.generation, sample.count);
         let is_clock = self.plan.events[event].event.unit == Unit::Nanoseconds;
         let (period, rate) = (sample.weight.max(1), is_clock.then_some(1.0));
-        let mut overflow =
-            Overflow { event, id, generation, period, count, rate, is_inherited: false };
+        let mut overflow = Overflow {
+            event,
+            id,
+            generation,
+            period,
+            count,
+            rate,
+            is_inherited: false,
+            is_stackless: sample.is_stackless,
+        };
         let Some(dithered) = &mut info.dithered else { return Some(overflow) };
         overflow.is_inherited = dithered.tid.is_some_and(|root| root != tid);
         if !is_clock {
@@ -372,10 +426,10 @@ impl Events {
     }
 
     /// Gives new periods to the events that are due. `period` is for families with short tasks.
-    pub fn dither(&mut self, time: u64, period: u64) {
+    pub fn dither(&mut self, time: u64, period: u64, rings: &Rings) {
         self.due.sort_unstable();
         self.due.dedup();
-        for id in self.due.drain(..) {
+        for id in std::mem::take(&mut self.due) {
             let Some(EventInfo {
                 event: Some(event), generation, dithered: Some(dithered), ..
             }) = self.by_id.get_mut(&id)
@@ -418,6 +472,10 @@ impl Events {
             if new != old && counter.set_period(new).is_ok() {
                 (dithered.periods, dithered.changed_at) = ([old, new], changed_at);
                 dithered.samples = 0;
+                let siblings =
+                    if mean < stackless::SAFE_PERIOD { new } else { stackless::IDLE_PERIOD };
+                dithered.stackless.take_if(|it| it.set_period(siblings).is_err());
+                self.add_stackless(id, rings);
             }
         }
     }

@@ -8,7 +8,8 @@
 //!   own, for which [`inheritance`] knows who has inherited what;
 //! - [`accounting`] weighs each sample, and finds the running time that has none;
 //! - [`unsampled`] turns that time into rows of the profile, with [`kernel_cycles`] and [`clock_rates`];
-//! - [`copy_limit`] shortens the stack copies of a crowd that would overflow the rings;
+//! - [`copy_limit`] shortens the stack copies of a crowd that would overflow the rings, and
+//!   [`stackless`] keeps the addresses of the samples that still do;
 //! - [`switch_limit`] does without PERF_RECORD_SWITCH while that would slow the target;
 //! - [`timer_limit`] lengthens the periods of threads that switch so often that the timer slows them.
 
@@ -20,6 +21,7 @@ mod inheritance;
 mod kernel_cycles;
 mod period;
 mod scaling;
+mod stackless;
 mod switch_limit;
 mod timer_limit;
 mod tuner;
@@ -35,6 +37,7 @@ use inheritance::Inheritance;
 use nix::errno::Errno;
 use rprof_profile::{EventId, IndexVec, Rate, Record, Tally, Unit};
 use scaling::Scaling;
+use stackless::Stackless;
 use switch_limit::SwitchLimit;
 use timer_limit::TimerLimit;
 use tuner::PeriodTuner;
@@ -71,6 +74,7 @@ pub struct Sampling {
     scaling: Scaling,
     switch_limit: SwitchLimit,
     timer_limit: TimerLimit,
+    stackless: Stackless,
     flushes: usize,
     /// Only if events belong to CPUs. See [`EXITS_HELD`].
     held_exits: Option<VecDeque<Task>>,
@@ -118,6 +122,7 @@ impl Sampling {
             scaling: Scaling::default(),
             switch_limit: SwitchLimit::default(),
             timer_limit: TimerLimit::default(),
+            stackless: Stackless::new(now()),
             flushes: 0,
             tuner: PeriodTuner::new(nominal, cpus.len()),
             held_exits: is_wide.then(VecDeque::new),
@@ -239,8 +244,10 @@ impl Sampling {
         activity: &mut ActivityTracker,
     ) -> Option<PerfRecord<'r>> {
         let event = self.event(stamp.id);
+        let leader = self.events.leader_of(stamp.id);
+        let has_stack = stands_for > 0 && leader.is_none();
         let layout =
-            if stands_for == 0 { self.layouts[event].without_stack() } else { self.layouts[event] };
+            if has_stack { self.layouts[event] } else { self.layouts[event].without_stack() };
         let mut record = layout.decode(raw, event)?;
         let PerfRecord { task, time, .. } = record;
         let is_left_out = self.only_pids.as_ref().is_some_and(|pids| !pids.contains(&task.pid));
@@ -262,7 +269,12 @@ impl Sampling {
             }
             _ if is_left_out => return None,
             Payload::Sample(mut sample) => {
-                let overflow = self.events.overflow(stamp.id, task.tid, time, &sample)?;
+                if leader.is_some() {
+                    sample.is_stackless = true;
+                    self.stackless.note_sample(cpu);
+                }
+                let id = leader.unwrap_or(stamp.id);
+                let overflow = self.events.overflow(id, task.tid, time, &sample)?;
                 let weighed = self.accounting.weigh(cpu, task, time, overflow);
                 let is_stuck = |(_, samples)| {
                     overflow.is_inherited && samples > self.events.samples_a_period()
@@ -363,12 +375,13 @@ impl Sampling {
         }
     }
 
-    /// Takes a PERF_RECORD_LOST from a ring of samples, and returns its event.
-    pub fn samples_lost(&mut self, cpu: u32, stamp: Stamp, count: u64) -> EventId {
-        let event = self.event(stamp.id);
+    /// Takes a PERF_RECORD_LOST from a ring of samples, and returns its event and how many
+    /// samples are missing.
+    pub fn samples_lost(&mut self, cpu: u32, stamp: Stamp, count: u64) -> (EventId, u64) {
+        let (event, count) = (self.event(stamp.id), self.stackless.lacking(cpu, count));
         self.accounting.samples_lost(cpu, event, stamp.time, count);
         let is_recorded = event.index() < self.plan().recorded().len();
-        self.plan().waiting.filter(|_| !is_recorded).unwrap_or(event)
+        (self.plan().waiting.filter(|_| !is_recorded).unwrap_or(event), count)
     }
 
     /// Says that every record up to `time` has been read.
@@ -426,6 +439,7 @@ impl Sampling {
     /// that need not be done again, whatever the side-band records say.
     pub fn adapt(&mut self, time: u64, event_output: EventOutput) -> u64 {
         self.tuner.is_demanded |= self.limit_copies(event_output);
+        self.suit_stackless(time, event_output.rings);
         let parts = (&mut self.events, &mut self.inheritance, &mut self.accounting);
         self.tuner.adapt(parts, time, event_output)
     }
@@ -497,7 +511,7 @@ impl Sampling {
             tally.counted = is_comparable(self.plan(), event).then_some(count);
             // Some kernels count missed timer ticks here too, which are in the next sample's weight.
             if rings.may_hide_losses() {
-                tally.lost = tally.lost.max(reading.lost);
+                tally.lost = tally.lost.max(reading.lost.saturating_sub(self.stackless.taken));
             }
             // Before Linux 6.0 an event tells of no losses.
             if (with_hits || rings.are_shared()) && reading.lost > 0 {

@@ -155,7 +155,7 @@ impl PeriodTuner {
         }
         roots.dedup();
         roots.into_iter().for_each(|root| events.note_start(root, time, period, nominal));
-        events.dither(time, period);
+        events.dither(time, period, event_output.rings);
 
         let inheritors = inheritance.threads().filter(|it| it.root != it.task.tid);
         if period < nominal / 2 {

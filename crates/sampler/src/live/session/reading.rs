@@ -25,14 +25,14 @@ impl<C: Controller> Session<C> {
                     recorder.timer.forget_all();
                     return sampling.lost(origin, None);
                 };
-                poller.side_band_records += u32::from(!origin.has_samples);
+                poller.side_band_records += u32::from(origin.has_side_band && !origin.has_samples);
                 if let Some(count) = raw.lost() {
                     sampling.lost(origin, Some(stamp.time));
                     recorder.timer.forget_all();
                     self.off_cpu_stacks.has_lost = true;
                     if origin.has_samples {
-                        recorder.tallies[sampling.samples_lost(origin.cpu, stamp, count)].lost +=
-                            count;
+                        let (event, count) = sampling.samples_lost(origin.cpu, stamp, count);
+                        recorder.tallies[event].lost += count;
                     }
                     // Probes have side-band records of their own, among the samples.
                     if origin.has_side_band || !self.is_sampling {

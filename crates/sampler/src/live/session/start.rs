@@ -80,7 +80,10 @@ impl<C: Controller> Session<C> {
             deep.copy_from_start();
         }
         let is_own_process = target.is_own_process();
-        rings.start_drainers(!is_own_process).map_err(Error::system("start a thread"))?;
+        let has_stackless = !is_wide && sampling.plan().allows_stackless();
+        rings
+            .start_drainers(!is_own_process, has_stackless)
+            .map_err(Error::system("start a thread"))?;
 
         let clock_start = now();
         // The kernel's records know of no time namespace.

@@ -86,6 +86,8 @@ struct Cpu {
     current: Current,
     /// Up to this time its samples may have been lost.
     lost_until: u64,
+    /// The time of the latest PERF_RECORD_LOST by which some really were.
+    lacking_at: u64,
     run_time: u64,
 }
 
@@ -129,7 +131,8 @@ pub struct Accounting {
 
 impl Accounting {
     pub fn new(kinds: IndexVec<EventId, EventKind>, cpus: &[u32], is_wide: bool) -> Self {
-        let cpu = Cpu { current: Current::Unknown(None), lost_until: 0, run_time: 0 };
+        let cpu =
+            Cpu { current: Current::Unknown(None), lost_until: 0, lacking_at: 0, run_time: 0 };
         let cpus = vec![cpu; cpus.iter().max().map_or(0, |&last| last as usize + 1)];
         let [sampled, dropped, surplus, overrun] = [(); 4].map(|()| vec![0; kinds.len()].into());
         Self { kinds, is_wide, cpus, sampled, dropped, surplus, overrun, ..Self::default() }
@@ -209,9 +212,13 @@ impl Accounting {
         self.cpus[cpu as usize].lost_until = time;
     }
 
-    /// Takes the count of a PERF_RECORD_LOST. Only the events of a CPU need it: those of a thread
-    /// have its running time, which also tells whose the loss is.
+    /// Takes the count of a PERF_RECORD_LOST, less the samples that have stackless ones in their place.
+    /// Only the events of a CPU go by it: those of a thread have its running time, which also tells
+    /// whose the loss is.
     pub fn samples_lost(&mut self, cpu: u32, event: EventId, time: u64, count: u64) {
+        let Cpu { lost_until, lacking_at, .. } = &mut self.cpus[cpu as usize];
+        *lacking_at = if count > 0 { time } else { *lacking_at };
+        *lost_until = *lacking_at;
         if self.is_wide {
             let nanoseconds = count * self.on_cpu(Task::default(), cpu).0.streams[event].period;
             let (task, cause, extent) = (Task::UNKNOWN, Unsampled::Lost, Extent::Exact);
@@ -332,7 +339,7 @@ impl Accounting {
         if lacks_switches {
             return Some(self.weigh_by_period(cpu, task, time, overflow));
         }
-        let cause = kind.cause(lost_until > stream.time);
+        let cause = kind.cause(lost_until > stream.time && !overflow.is_stackless);
         let is_steady =
             kind.lacks_kernel && (stream.id, stream.period) == (overflow.id, overflow.period);
         let rate = is_steady

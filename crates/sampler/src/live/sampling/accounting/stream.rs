@@ -34,6 +34,8 @@ pub struct Overflow {
     pub rate: Option<f64>,
     /// It is a dithered event's copy, whose period cannot change.
     pub is_inherited: bool,
+    /// It comes from a ring that had room, whatever the other has lost.
+    pub is_stackless: bool,
 }
 
 #[derive(Clone, Copy, Default)]

@@ -21,7 +21,16 @@ fn accounting(clock: Option<u64>, missed: Unsampled) -> Accounting {
 
 fn overflow(period: u64) -> Overflow {
     let (event, rate) = (EventId::new(0), Some(1.0));
-    Overflow { event, id: 1, generation: 0, period, count: None, rate, is_inherited: false }
+    Overflow {
+        event,
+        id: 1,
+        generation: 0,
+        period,
+        count: None,
+        rate,
+        is_inherited: false,
+        is_stackless: false,
+    }
 }
 
 /// In microseconds.
@@ -73,6 +82,20 @@ fn a_gap_is_lost_only_if_its_own_ring_was_full() {
     weigh(accounting, 8000, overflow(PERIOD));
     let expected = [(Unsampled::Kernel, 1000), (Unsampled::Lost, 2000), (Unsampled::Kernel, 1000)];
     assert_eq!(gaps(accounting), expected);
+}
+
+#[test]
+fn a_gap_is_not_lost_if_stackless_samples_have_taken_the_place_of_all_that_were() {
+    for (lacking, cause) in [(0, Unsampled::Kernel), (1, Unsampled::Lost)] {
+        let accounting = &mut accounting(Some(PERIOD), Unsampled::Kernel);
+        weigh(accounting, 1000, overflow(PERIOD));
+        accounting.lost_until(0, u64::MAX);
+        let stackless = Overflow { is_stackless: true, ..overflow(PERIOD) };
+        assert_eq!(weigh(accounting, 3000, stackless), Some(1000));
+        accounting.samples_lost(0, EventId::new(0), 6000 * US, lacking);
+        weigh(accounting, 6000, overflow(PERIOD));
+        assert_eq!(gaps(accounting), [(Unsampled::Kernel, 1000), (cause, 2000)]);
+    }
 }
 
 #[test]

@@ -1,0 +1,85 @@
+//! Keeps the addresses of samples whose stacks do not fit the ring.
+//!
+//! A crowd of threads can keep drainers without a priority from the CPUs for a fifth of a second, and
+//! with a short period a ring is full in a few milliseconds. So such an event gets a sibling in its group
+//! that overflows with it, and writes only the first fields to a ring of its own.
+
+use nix::sys::resource::{Resource, getrlimit};
+use perf_event_open_sys::bindings::perf_event_attr;
+use rustc_hash::FxHashMap;
+
+use super::Sampling;
+use super::events::RECENT;
+use crate::live::events::attrs;
+use crate::live::rings::Rings;
+use crate::sys::{Counter, EventTarget};
+
+/// Only a shorter mean period than this, in nanoseconds, is worth a second timer or counter.
+pub const SAFE_PERIOD: u64 = 800_000;
+
+/// A sibling that is only kept for its inherited copies has this period, so its timer is never the next.
+pub const IDLE_PERIOD: u64 = 1 << 40;
+
+/// Fewer threads for each CPU hold nobody up for long.
+const FEW_THREADS: usize = 2;
+
+/// Siblings are opened while the other events have at most this part of the descriptors.
+const DESCRIPTOR_SHARE: u64 = 8;
+
+#[derive(Default)]
+pub struct Stackless {
+    /// When the target last had more than a few threads, or was not known yet.
+    crowded_at: u64,
+    /// How many such samples were taken and, by CPU, how many since its latest PERF_RECORD_LOST.
+    pub taken: u64,
+    unreported: FxHashMap<u32, u64>,
+}
+
+impl Stackless {
+    pub fn new(time: u64) -> Self {
+        Self { crowded_at: time, ..Self::default() }
+    }
+
+    pub fn note_sample(&mut self, cpu: u32) {
+        self.taken += 1;
+        *self.unreported.entry(cpu).or_default() += 1;
+    }
+
+    /// How many of the samples in a PERF_RECORD_LOST have none in their place.
+    pub fn lacking(&mut self, cpu: u32, lost: u64) -> u64 {
+        lost.saturating_sub(self.unreported.remove(&cpu).unwrap_or(0))
+    }
+}
+
+impl Sampling {
+    /// Has siblings only around a crowd, since each slows forks and context switches.
+    pub(super) fn suit_stackless(&mut self, time: u64, rings: &Rings) {
+        if self.tasks().len() > FEW_THREADS * rings.by_cpu().count() {
+            self.stackless.crowded_at = time;
+        }
+        self.events.set_stackless(time < self.stackless.crowded_at + RECENT, rings);
+    }
+
+    /// Whether a crowd may have cost any sample its stack, or a part of it.
+    pub fn was_crowded(&self) -> bool {
+        self.stackless.taken > 0 || self.events.has_short_copies
+    }
+}
+
+/// Opens the sibling of `leader`, which has `attr` and `period`. Returns its id too.
+pub fn open(
+    (leader, attr, period): (&Counter, &perf_event_attr, u64),
+    (tid, cpu): (u32, u32),
+    rings: &Rings,
+    descriptors: usize,
+) -> Option<(u64, Counter)> {
+    let ring = rings.for_stackless(cpu)?;
+    let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE).ok()?;
+    if descriptors as u64 > limit / DESCRIPTOR_SHARE {
+        return None;
+    }
+    let attr = attrs::stackless_sibling_of(attr, period);
+    let opened = Counter::open_in_group(&attr, EventTarget::Thread(tid), Some(cpu), Some(leader));
+    let ready = opened.and_then(|it| Ok((it.write_to(ring).and(it.id())?, it)));
+    ready.inspect_err(|errno| log::debug!("thread {tid} gets no stackless event: {errno}")).ok()
+}
