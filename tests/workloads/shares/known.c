@@ -165,9 +165,10 @@ static void *stop_parent(void *unused) {
     return unused;
 }
 
-/* The recorder that launched it stands still, as the scheduler may have it do. */
+/* After a quiet start, the recorder that launched it stands still, as the scheduler may have it do. */
 static void stalling_crowd(void) {
     pthread_t stopper;
+    usleep(300000);
     pthread_create(&stopper, NULL, stop_parent, NULL);
     crowd();
     pthread_join(stopper, NULL);

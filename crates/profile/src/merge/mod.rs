@@ -141,10 +141,10 @@ impl Merger {
         sum.duration = sum.duration.saturating_add(status.duration.max(last.unwrap_or(0)));
         sum.without_switches = sum.without_switches.saturating_add(status.without_switches);
         sum.dropped_copies = sum.dropped_copies.saturating_add(status.dropped_copies);
+        sum.stackless = sum.stackless.saturating_add(status.stackless);
         sum.finished &= status.finished;
         sum.calls_missed |= status.calls_missed;
         sum.partial |= status.partial;
-        sum.crowded |= status.crowded;
         // The first failure stands, and success only if every run is known to have had it.
         sum.exit_status = match sum.exit_status {
             Some(0) => status.exit_status,

@@ -171,9 +171,9 @@ pub struct Status {
     /// How often the BPF ring buffer had no room for a part of a deep stack, or was locked.
     #[serde(skip_serializing_if = "is_default")]
     pub dropped_copies: u64,
-    /// So many threads competed with the recorder that it copied less of some stacks, or nothing.
+    /// How many samples have no stack, since the ring had no room for it.
     #[serde(skip_serializing_if = "is_default")]
-    pub crowded: bool,
+    pub stackless: u64,
     /// One for each event, or fewer if the rest are unknown.
     pub tallies: Vec<Tally>,
 }

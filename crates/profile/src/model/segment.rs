@@ -77,6 +77,7 @@ impl Status {
             (&mut self.duration, &earlier.duration),
             (&mut self.without_switches, &earlier.without_switches),
             (&mut self.dropped_copies, &earlier.dropped_copies),
+            (&mut self.stackless, &earlier.stackless),
         ];
         for (now, then) in times.chain(tallies).chain(totals) {
             *now = now.saturating_sub(*then);

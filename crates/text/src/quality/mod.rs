@@ -202,8 +202,8 @@ fn truncation(profile: &Profile, group: &TruncatedStacks) -> String {
             "they go on where rprof could not copy them, and BPF's ring buffer refused a copy {}. Lower -F.",
             counted(profile.status.dropped_copies, "time")
         ),
-        Truncation::TooDeep if profile.status.crowded => {
-            "so many threads competed with rprof that it copied less of their stacks. Attach from another terminal or unit, or record as root."
+        Truncation::TooDeep if profile.status.stackless > group.samples / 2 => {
+            "so many threads competed with rprof that it had no room for their stacks. Attach from another terminal or unit, or record as root."
         }
         Truncation::TooDeep if run.deep_stacks || run.by_root => {
             "they go on where rprof could not copy them. Their inner frames are right."

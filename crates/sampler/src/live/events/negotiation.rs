@@ -179,6 +179,21 @@ fn is_scheduled(group: &[EventConfig]) -> bool {
             && group.iter().any(|config| config.variants.iter().any(|it| it.cpus.is_some()))
 }
 
+/// Whether an event still gets its counter with a stackless sibling, on the caller's type of core.
+pub fn is_scheduled_with_stackless(config: &EventConfig) -> bool {
+    let runs = || {
+        let cpu = nix::sched::sched_getcpu().ok()? as u32;
+        let attr = &config.variants_on(cpu).next()?.attr;
+        let leader = Counter::open(attr, EventTarget::CallingThread, None).ok()?;
+        let sibling = attrs::stackless_sibling_of(attr, attr.sample_period);
+        let _sibling =
+            Counter::open_in_group(&sibling, EventTarget::CallingThread, None, Some(&leader))
+                .ok()?;
+        Some(pmu_check::gets_counters(&leader))
+    };
+    !config.spec.is_hardware() || runs() == Some(true)
+}
+
 /// Opens the variants that `like` has, on `cpu` or else on all. The first is the leader, and
 /// each comes with its place in `group`. `adjust` gets that place, and has the last word on a leader.
 pub fn open_group(

@@ -5,7 +5,7 @@ use rprof_profile::{Event, EventId, IndexVec, RUNNING, Rate, Unit, Unwinding, WA
 
 use super::attrs::{self, ask_for_records, ask_for_samples, ask_for_side_band, dummy};
 use super::branches::{BranchRequest, NoBranches};
-use super::negotiation::{EventConfig, Negotiator};
+use super::negotiation::{EventConfig, Negotiator, is_scheduled_with_stackless};
 use super::pmu_check::{self, PmuFault};
 use crate::decode::{FIRST_FIELDS_SIZE, Layout, MAX_BRANCH_STACK};
 use crate::live::off_cpu::SchedWaking;
@@ -274,7 +274,10 @@ impl EventPlan {
 
     /// Whether a sample without a stack can stand in for any that is lost.
     pub fn allows_stackless(&self) -> bool {
-        self.events.len() == 1 && self.stack_copy() > 0 && self.stub_size().is_some()
+        self.events.len() == 1
+            && self.stack_copy() > 0
+            && self.stub_size().is_some()
+            && is_scheduled_with_stackless(&self.events[0])
     }
 
     /// On a busy CPU. Where the rate is no frequency, it is a guess.

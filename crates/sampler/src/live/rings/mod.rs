@@ -46,8 +46,8 @@ const SIDE_BAND_RECORDS: RecordSizes =
 /// Eight short threads write this much side-band, and rprof has to hear of them soon.
 const SIDE_BAND_WATERMARK: usize = 1024;
 
-/// This holds a quarter of a second at the shortest period.
-const STACKLESS_SIZE: usize = 128 << 10;
+/// The same for stackless samples. The first holds a quarter of a second at the shortest period.
+const STACKLESS_SIZES: [usize; 4] = [128 << 10, 64 << 10, 32 << 10, 16 << 10];
 
 pub struct Rings {
     /// Those of samples, then those of side-band records unless they share the others, and then any
@@ -66,6 +66,8 @@ struct CpuRing {
     reader: Reader,
     /// It was full when last written to.
     overflowed: bool,
+    /// A stackless sample of its CPU has come since its latest record.
+    has_sibling: bool,
 }
 
 /// The ring that a record comes from.
@@ -140,12 +142,19 @@ impl Rings {
         self
     }
 
-    /// Returns whether locked memory allows it.
     fn add_stackless(&mut self) -> bool {
         let cpus = Vec::from_iter(self.by_cpu().map(|(cpu, _)| cpu));
         let sizes = RecordSizes { longest: FIRST_FIELDS_SIZE, ..SIDE_BAND_RECORDS };
-        let add = |rings: &mut Rings| rings.add(&cpus, STACKLESS_SIZE, STACKLESS_SIZE / 4, sizes);
-        !self.are_shared() && add(self).map(|()| self.assign_contents()).is_ok()
+        let has_room = !self.are_shared()
+            && STACKLESS_SIZES
+                .into_iter()
+                .any(|size| self.add(&cpus, size, size / 4, sizes).is_ok());
+        if has_room {
+            self.assign_contents();
+        } else {
+            log::debug!("too little lockable memory for stackless samples");
+        }
+        has_room
     }
 
     fn assign_contents(&mut self) {
@@ -177,16 +186,21 @@ impl Rings {
     fn push(&mut self, cpu: u32, ring: Ring, sizes: RecordSizes) {
         let origin = Origin { cpu, has_samples: true, has_side_band: true };
         let reader = Reader::new(ring, sizes, self.arena.clone());
-        self.rings.push(CpuRing { origin, reader, overflowed: false });
+        self.rings.push(CpuRing { origin, reader, overflowed: false, has_sibling: false });
     }
 
     /// From now on the rings are emptied even if [`Rings::drain`] is not called in time. If the
     /// drainers get no priority, it adds rings for stackless samples where it `wants_stackless`.
-    pub fn start_drainers(&mut self, may_fork: bool, wants_stackless: bool) -> std::io::Result<()> {
-        let shared = self.rings.iter().map(|it| it.reader.shared.clone());
-        self.drainers = Some(Drainers::start(shared.collect(), may_fork)?);
-        if wants_stackless && self.lack_priority() && self.add_stackless() {
-            return self.start_drainers(false, false);
+    pub fn start_drainers(
+        &mut self,
+        may_fork: bool,
+        wants_stackless: impl FnOnce() -> bool,
+    ) -> std::io::Result<()> {
+        let shared =
+            |rings: &Rings| rings.rings.iter().map(|it| it.reader.shared.clone()).collect();
+        self.drainers = Some(Drainers::start(shared(self), may_fork)?);
+        if self.lack_priority() && wants_stackless() && self.add_stackless() {
+            self.drainers = Some(Drainers::start(shared(self), false)?);
         }
         Ok(())
     }
@@ -285,15 +299,15 @@ impl Rings {
                 return time;
             }
             let is_stackless = self.rings[index].origin.is_stackless();
-            let stands_in = is_stackless && self.rings[index % self.cpus].is_losing();
-            let CpuRing { origin, reader, overflowed } = &mut self.rings[index];
+            let stands_in = is_stackless && self.rings[index % self.cpus].needs_stand_in();
+            let CpuRing { origin, reader, overflowed, has_sibling } = &mut self.rings[index];
             reader.read(may_stall, |record, stands_for| {
                 let is_wanted = !is_stackless || stands_in && record.is_sample();
                 if let Some(stamp) = layout.stamp(record).filter(|_| is_wanted) {
                     read(*origin, Entry::Record(stamp, record, stands_for));
                 }
             });
-            *overflowed = reader.pop();
+            (*overflowed, *has_sibling) = (reader.pop(), false);
             if *overflowed && !is_stackless {
                 read(*origin, Entry::Full);
             }
@@ -304,9 +318,11 @@ impl Rings {
 }
 
 impl CpuRing {
-    /// Whether records are missing between the latest that was read and the next.
-    fn is_losing(&mut self) -> bool {
-        self.reader.peek().map_or(self.overflowed, |next| next.lost().is_some())
+    /// Takes note of a stackless sample, and returns whether it stands in for a lost one. Between two
+    /// samples that fitted there is always one that does not.
+    fn needs_stand_in(&mut self) -> bool {
+        std::mem::replace(&mut self.has_sibling, true)
+            && self.reader.peek().map_or(self.overflowed, |next| next.lost().is_some())
     }
 }
 

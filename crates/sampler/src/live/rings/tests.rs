@@ -65,39 +65,43 @@ fn a_full_ring_is_told_after_its_last_record_whoever_emptied_it() {
 }
 
 #[test]
-fn stackless_samples_are_read_only_in_place_of_lost_ones() {
-    let (mut rings, mut kernels) = rings(1);
-    rings.add_simulated(SIDE_BAND_SIZES[0], SIDE_BAND_RECORDS);
-    let stackless = &mut rings.add_simulated(STACKLESS_SIZE, SIDE_BAND_RECORDS)[0];
-    rings.assign_contents();
+fn as_many_stackless_samples_are_read_as_were_lost() {
     let header = |kind: u32, words: u64| u64::from(kind) | (8 * words) << 48;
     let layout =
         Layout { sample_type: PERF_SAMPLE_TIME.into(), stamps_all: true, ..Layout::default() };
-    let stackless_times = |rings: &mut Rings| {
-        let mut times = Vec::new();
+    let count_stackless = |rings: &mut Rings| {
+        let mut count = 0;
         rings.look();
-        rings.drain((u64::MAX, u64::MAX), &layout, |origin, entry| match entry {
-            Entry::Record(stamp, ..) if origin.is_stackless() => times.push(stamp.time),
-            _ => {}
+        rings.drain((u64::MAX, u64::MAX), &layout, |origin, _| {
+            count += u64::from(origin.is_stackless())
         });
-        times
+        count
     };
-    // Here each sibling overflows just before its leader.
-    let mut overflow = |kernel: &mut Kernel, time| {
-        stackless.write(&header(PERF_RECORD_SAMPLE, 2).to_le_bytes(), time - 1);
-        kernel.sample(time, 8)
-    };
-    let lost =
-        Vec::from_iter((1..=20).map(|it| 10 * it).filter(|&it| !overflow(&mut kernels[0], it)));
-    assert_eq!(lost, [170, 180, 190, 200]);
-    assert_eq!(stackless_times(&mut rings), [169, 179, 189, 199]);
-    assert!(overflow(&mut kernels[0], 210));
-    assert!(stackless_times(&mut rings).is_empty());
-
-    // The ring need not have been seen full.
-    stackless.write(&header(PERF_RECORD_SAMPLE, 2).to_le_bytes(), 219);
-    kernels[0].write([header(PERF_RECORD_LOST, 4), 0, 1].map(u64::to_le_bytes).as_flattened(), 225);
-    assert_eq!(stackless_times(&mut rings), [219]);
+    // The sibling overflows after its leader, or before.
+    for (offset, ticks) in [1, -1].into_iter().flat_map(|it| [(it, 16), (it, 20)]) {
+        let (mut rings, mut kernels) = rings(1);
+        rings.add_simulated(SIDE_BAND_SIZES[0], SIDE_BAND_RECORDS);
+        let stackless = &mut rings.add_simulated(STACKLESS_SIZES[0], SIDE_BAND_RECORDS)[0];
+        rings.assign_contents();
+        let mut overflow = |kernel: &mut Kernel, time: u64| {
+            stackless.write(
+                &header(PERF_RECORD_SAMPLE, 2).to_le_bytes(),
+                time.wrapping_add_signed(offset),
+            );
+            kernel.sample(time, 8)
+        };
+        let lost = (1..=ticks).filter(|tick| !overflow(&mut kernels[0], 10 * tick)).count() as u64;
+        assert_eq!(lost, ticks - 16);
+        let early = count_stackless(&mut rings);
+        if lost > 0 {
+            kernels[0].write(
+                [header(PERF_RECORD_LOST, 4), 0, lost].map(u64::to_le_bytes).as_flattened(),
+                300,
+            );
+        }
+        assert!(overflow(&mut kernels[0], 300) && overflow(&mut kernels[0], 310));
+        assert_eq!(early + count_stackless(&mut rings), lost, "{offset}");
+    }
 }
 
 #[test]

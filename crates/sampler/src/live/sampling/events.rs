@@ -291,6 +291,8 @@ impl Events {
         if on == std::mem::replace(&mut self.wants_stackless, on) {
             return;
         }
+        // The rings still hold samples of those that are closed now.
+        self.by_id.retain(|_, it| !on || it.leader.is_none());
         self.by_id.values_mut().flat_map(|it| &mut it.dithered).for_each(|it| it.stackless = None);
         for id in Vec::from_iter(self.roots.values().flat_map(|it| &it.ids).copied()) {
             self.add_stackless(id, rings);

@@ -122,7 +122,7 @@ impl Sampling {
             scaling: Scaling::default(),
             switch_limit: SwitchLimit::default(),
             timer_limit: TimerLimit::default(),
-            stackless: Stackless::new(now()),
+            stackless: Stackless::default(),
             flushes: 0,
             tuner: PeriodTuner::new(nominal, cpus.len()),
             held_exits: is_wide.then(VecDeque::new),
@@ -439,7 +439,7 @@ impl Sampling {
     /// that need not be done again, whatever the side-band records say.
     pub fn adapt(&mut self, time: u64, event_output: EventOutput) -> u64 {
         self.tuner.is_demanded |= self.limit_copies(event_output);
-        self.suit_stackless(time, event_output.rings);
+        self.suit_stackless(event_output.rings);
         let parts = (&mut self.events, &mut self.inheritance, &mut self.accounting);
         self.tuner.adapt(parts, time, event_output)
     }

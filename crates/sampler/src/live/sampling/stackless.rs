@@ -26,9 +26,12 @@ const FEW_THREADS: usize = 2;
 /// Siblings are opened while the other events have at most this part of the descriptors.
 const DESCRIPTOR_SHARE: u64 = 8;
 
+/// The two events of a group drift apart, so their samples in one stretch may differ by this many.
+const DRIFT: u64 = 2;
+
 #[derive(Default)]
 pub struct Stackless {
-    /// When the target last had more than a few threads, or was not known yet.
+    /// The target's running time when it last had more than a few threads.
     crowded_at: u64,
     /// How many such samples were taken and, by CPU, how many since its latest PERF_RECORD_LOST.
     pub taken: u64,
@@ -36,10 +39,6 @@ pub struct Stackless {
 }
 
 impl Stackless {
-    pub fn new(time: u64) -> Self {
-        Self { crowded_at: time, ..Self::default() }
-    }
-
     pub fn note_sample(&mut self, cpu: u32) {
         self.taken += 1;
         *self.unreported.entry(cpu).or_default() += 1;
@@ -47,22 +46,23 @@ impl Stackless {
 
     /// How many of the samples in a PERF_RECORD_LOST have none in their place.
     pub fn lacking(&mut self, cpu: u32, lost: u64) -> u64 {
-        lost.saturating_sub(self.unreported.remove(&cpu).unwrap_or(0))
+        lost.saturating_sub(self.unreported.remove(&cpu).map_or(0, |taken| taken + DRIFT))
     }
 }
 
 impl Sampling {
-    /// Has siblings only around a crowd, since each slows forks and context switches.
-    pub(super) fn suit_stackless(&mut self, time: u64, rings: &Rings) {
+    /// Has siblings only around a crowd, since each slows forks and context switches. A target that has
+    /// hardly run yet may start one at any moment.
+    pub(super) fn suit_stackless(&mut self, rings: &Rings) {
+        let time = self.accounting.run_time;
         if self.tasks().len() > FEW_THREADS * rings.by_cpu().count() {
             self.stackless.crowded_at = time;
         }
         self.events.set_stackless(time < self.stackless.crowded_at + RECENT, rings);
     }
 
-    /// Whether a crowd may have cost any sample its stack, or a part of it.
-    pub fn was_crowded(&self) -> bool {
-        self.stackless.taken > 0 || self.events.has_short_copies
+    pub fn stackless_samples(&self) -> u64 {
+        self.stackless.taken
     }
 }
 

@@ -378,7 +378,7 @@ impl<C: Controller> Session<C> {
                 _ => Vec::new(),
             },
             dropped_copies: self.host.deep.drops(),
-            crowded: self.sampling.was_crowded(),
+            stackless: self.sampling.stackless_samples(),
             without_switches: self.sampling.time_without_switches(),
             tallies: self.recorder.tallies.raw[..self.sampling.plan().recorded().len()].to_vec(),
             ..Status::default()

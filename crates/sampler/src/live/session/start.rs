@@ -80,9 +80,9 @@ impl<C: Controller> Session<C> {
             deep.copy_from_start();
         }
         let is_own_process = target.is_own_process();
-        let has_stackless = !is_wide && sampling.plan().allows_stackless();
+        let wants_stackless = || !is_wide && sampling.plan().allows_stackless();
         rings
-            .start_drainers(!is_own_process, has_stackless)
+            .start_drainers(!is_own_process, wants_stackless)
             .map_err(Error::system("start a thread"))?;
 
         let clock_start = now();

@@ -325,7 +325,8 @@ impl Accounting {
         self.advance(cpu, time);
         let (kind, is_wide, lacks_switches) =
             (self.kinds[overflow.event], self.is_wide, self.lacks_switches);
-        let lost_until = self.cpus[cpu as usize].lost_until;
+        let Cpu { lost_until, lacking_at, .. } = self.cpus[cpu as usize];
+        let lost_until = if overflow.is_stackless { lacking_at } else { lost_until };
         let owner = if is_wide { Task::default() } else { task };
         let (OnCpu { run_time, streams, .. }, _) = self.on_cpu(owner, cpu);
         let (run_time, stream) =
@@ -339,7 +340,7 @@ impl Accounting {
         if lacks_switches {
             return Some(self.weigh_by_period(cpu, task, time, overflow));
         }
-        let cause = kind.cause(lost_until > stream.time && !overflow.is_stackless);
+        let cause = kind.cause(lost_until > stream.time);
         let is_steady =
             kind.lacks_kernel && (stream.id, stream.period) == (overflow.id, overflow.period);
         let rate = is_steady

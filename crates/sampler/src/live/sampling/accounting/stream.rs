@@ -34,7 +34,7 @@ pub struct Overflow {
     pub rate: Option<f64>,
     /// It is a dithered event's copy, whose period cannot change.
     pub is_inherited: bool,
-    /// It comes from a ring that had room, whatever the other has lost.
+    /// It stands in for a lost one, so the loss that is under way is none of its thread's.
     pub is_stackless: bool,
 }
 
