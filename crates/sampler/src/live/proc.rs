@@ -40,7 +40,9 @@ pub fn has_autogroups() -> bool {
             !exists("cpu.weight") && !below.is_some_and(|it| has_cpu(&it))
         }
     };
-    is_outside && kernel_setting("sched_autogroup_enabled") == Some(1)
+    // In the session of init, each thread competes with every group.
+    let is_in_one = read_text("/proc/self/autogroup".into()).is_some_and(|it| !it.is_empty());
+    is_outside && is_in_one && kernel_setting("sched_autogroup_enabled") == Some(1)
 }
 
 pub fn online_cpus() -> io::Result<Vec<u32>> {

@@ -37,7 +37,7 @@ pub struct Drainers {
 }
 
 struct State {
-    rings: Vec<Arc<SharedRing>>,
+    rings: OnceLock<Vec<Arc<SharedRing>>>,
     /// The recorder keeps putting it off, so the watchdog costs nothing while all is well.
     timer: TimerFd,
     /// The nanoseconds in which a ring can fill, and in which it would at the usual rate.
@@ -56,13 +56,13 @@ struct State {
 
 impl Drainers {
     /// `may_fork` allows the watchdog a process of its own.
-    pub fn start(rings: Vec<Arc<SharedRing>>, may_fork: bool) -> io::Result<Drainers> {
+    pub fn start(may_fork: bool) -> io::Result<Drainers> {
         let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
         let (fill_time, usual_fill_time, pause, needed_at, needs_help, is_over) =
             Default::default();
         let helpers = vec![OnceLock::new(); HELPERS];
         let state = State {
-            rings,
+            rings: OnceLock::new(),
             timer,
             fill_time,
             usual_fill_time,
@@ -79,6 +79,10 @@ impl Drainers {
         state.is_ready.wait();
         let (is_crowded, has_helpers) = Default::default();
         Ok(Drainers { watchdog, state, is_crowded, has_helpers, may_fill_fast: true.into() })
+    }
+
+    pub(super) fn watch(&self, rings: Vec<Arc<SharedRing>>) {
+        self.state.rings.get_or_init(|| rings);
     }
 
     /// Says that the recorder is reading now, and how soon a ring can fill: at the highest rate of
@@ -145,7 +149,8 @@ impl State {
     }
 
     fn drain(&self) {
-        if self.rings.iter().filter(|ring| ring.drain_if_filling()).count() > 0 {
+        if self.rings.get().into_iter().flatten().filter(|ring| ring.drain_if_filling()).count() > 0
+        {
             self.needed_at.store(now(), Relaxed);
         }
     }

@@ -17,7 +17,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use drainers::Drainers;
+pub use drainers::Drainers;
 pub use reader::Reader;
 use reader::RecordSizes;
 use rprof_profile::Unwinding;
@@ -46,8 +46,10 @@ const SIDE_BAND_RECORDS: RecordSizes =
 /// Eight short threads write this much side-band, and rprof has to hear of them soon.
 const SIDE_BAND_WATERMARK: usize = 1024;
 
-/// The same for stackless samples. The first holds a quarter of a second at the shortest period.
-const STACKLESS_SIZES: [usize; 4] = [128 << 10, 64 << 10, 32 << 10, 16 << 10];
+/// The bytes for the stackless samples of all CPUs, at best and at least. A thousand threads can each run
+/// ahead of the drainers once, and write half a KiB in a millisecond.
+const STACKLESS_TOTALS: [usize; 2] = [2 << 20, 512 << 10];
+const SMALLEST_STACKLESS: usize = 16 << 10;
 
 pub struct Rings {
     /// Those of samples, then those of side-band records unless they share the others, and then any
@@ -142,19 +144,26 @@ impl Rings {
         self
     }
 
-    fn add_stackless(&mut self) -> bool {
+    /// Adds rings for stackless samples, as far as locked memory allows. If that is not enough, it makes
+    /// room for them at the cost of large rings of samples.
+    pub fn with_stackless(mut self, options: &Options, plan: &EventPlan) -> Result<Rings, Error> {
         let cpus = Vec::from_iter(self.by_cpu().map(|(cpu, _)| cpu));
-        let sizes = RecordSizes { longest: FIRST_FIELDS_SIZE, ..SIDE_BAND_RECORDS };
-        let has_room = !self.are_shared()
-            && STACKLESS_SIZES
-                .into_iter()
-                .any(|size| self.add(&cpus, size, size / 4, sizes).is_ok());
-        if has_room {
+        let records = RecordSizes { longest: FIRST_FIELDS_SIZE, ..SIDE_BAND_RECORDS };
+        let may_shrink = options.ring_size.is_none() && self.size() > FEWEST_SLOTS * SLOT;
+        let [best, enough] = STACKLESS_TOTALS.map(|it| (it / cpus.len()).max(SMALLEST_STACKLESS));
+        let least = if may_shrink { enough } else { SMALLEST_STACKLESS };
+        let mut sizes = (least.ilog2()..=best.ilog2()).rev().map(|bits| 1 << bits);
+        if !self.are_shared() && sizes.any(|size| self.add(&cpus, size, size / 4, records).is_ok())
+        {
             self.assign_contents();
+        } else if may_shrink {
+            let options = Options { ring_size: Some(self.size() / 2), ..options.clone() };
+            drop(self);
+            return Rings::map(&cpus, &options, plan)?.with_stackless(&options, plan);
         } else {
             log::debug!("too little lockable memory for stackless samples");
         }
-        has_room
+        Ok(self)
     }
 
     fn assign_contents(&mut self) {
@@ -189,20 +198,10 @@ impl Rings {
         self.rings.push(CpuRing { origin, reader, overflowed: false, has_sibling: false });
     }
 
-    /// From now on the rings are emptied even if [`Rings::drain`] is not called in time. If the
-    /// drainers get no priority, it adds rings for stackless samples where it `wants_stackless`.
-    pub fn start_drainers(
-        &mut self,
-        may_fork: bool,
-        wants_stackless: impl FnOnce() -> bool,
-    ) -> std::io::Result<()> {
-        let shared =
-            |rings: &Rings| rings.rings.iter().map(|it| it.reader.shared.clone()).collect();
-        self.drainers = Some(Drainers::start(shared(self), may_fork)?);
-        if self.lack_priority() && wants_stackless() && self.add_stackless() {
-            self.drainers = Some(Drainers::start(shared(self), false)?);
-        }
-        Ok(())
+    /// From now on the rings are emptied even if [`Rings::drain`] is not called in time.
+    pub fn empty_by(&mut self, drainers: Drainers) {
+        drainers.watch(self.rings.iter().map(|it| it.reader.shared.clone()).collect());
+        self.drainers = Some(drainers);
     }
 
     /// Tells the drainers the bytes that a CPU can write in a second, at most and usually; whether
@@ -238,6 +237,10 @@ impl Rings {
     pub fn for_event(&self, cpu: u32, takes_samples: bool) -> BorrowedFd<'_> {
         let suits = |it: Origin| if takes_samples { it.has_samples } else { it.has_side_band };
         self.all().find(|&(it, _)| it.cpu == cpu && suits(it)).expect("each CPU has rings").1
+    }
+
+    pub fn has_stackless(&self) -> bool {
+        self.rings.len() > 2 * self.cpus
     }
 
     pub fn for_stackless(&self, cpu: u32) -> Option<BorrowedFd<'_>> {

@@ -81,7 +81,7 @@ fn as_many_stackless_samples_are_read_as_were_lost() {
     for (offset, ticks) in [1, -1].into_iter().flat_map(|it| [(it, 16), (it, 20)]) {
         let (mut rings, mut kernels) = rings(1);
         rings.add_simulated(SIDE_BAND_SIZES[0], SIDE_BAND_RECORDS);
-        let stackless = &mut rings.add_simulated(STACKLESS_SIZES[0], SIDE_BAND_RECORDS)[0];
+        let stackless = &mut rings.add_simulated(SMALLEST_STACKLESS, SIDE_BAND_RECORDS)[0];
         rings.assign_contents();
         let mut overflow = |kernel: &mut Kernel, time: u64| {
             stackless.write(

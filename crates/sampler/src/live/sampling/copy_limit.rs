@@ -3,6 +3,8 @@
 //! Threads that start together come to the ends of their time slices together, and then the scheduler
 //! runs them all ahead of any drainer without a priority. With short periods, each writes a few samples
 //! meanwhile. A sample takes the room of a whole copy, however small its stack is.
+//!
+//! That cuts the stacks of some functions and not of others, so it is done only without stackless samples.
 
 use super::{EventOutput, Sampling};
 use crate::live::deep_stacks::SHORT_COPY;
@@ -20,6 +22,7 @@ impl Sampling {
             && (self.events.has_short_copies
                 || copy > SHORT_COPY
                     && rings.lack_priority()
+                    && !rings.has_stackless()
                     && may_overflow()
                     && self.is_replaceable());
         let has_changed =

@@ -17,7 +17,7 @@ use crate::live::events::plan::EventPlan;
 use crate::live::host::{self, LiveHost};
 use crate::live::off_cpu::{FutexProbes, OffCpuStacks};
 use crate::live::probes::ExecStop;
-use crate::live::rings::Rings;
+use crate::live::rings::{Drainers, Rings};
 use crate::live::sampling::{EventOutput, Sampling};
 use crate::live::target::{self, Child, Target};
 use crate::live::{Diagnostic, Error, Options, now};
@@ -55,6 +55,12 @@ impl<C: Controller> Session<C> {
         plan.has_probes = controller.probes().is_some();
         let expects_many_hits = controller.probes().is_some_and(|it| it.expects_many_hits);
         let mut rings = map_rings(&cpus, options, &plan, expects_many_hits)?;
+        let is_own_process = target.is_own_process();
+        let drainers = Drainers::start(!is_own_process).map_err(Error::system("start a thread"))?;
+        if drainers.lack_priority() && !is_wide && plan.allows_stackless() {
+            rings = rings.with_stackless(options, &plan)?;
+        }
+        rings.empty_by(drainers);
         let fitting = (rings.size() / 2) as u32;
         plan.set_stack_copy(
             options.stack_copy.map_or(rings.best_stack_copy(), |it| it.min(fitting)),
@@ -79,11 +85,6 @@ impl<C: Controller> Session<C> {
         if !sampling.is_replaceable() {
             deep.copy_from_start();
         }
-        let is_own_process = target.is_own_process();
-        let wants_stackless = || !is_wide && sampling.plan().allows_stackless();
-        rings
-            .start_drainers(!is_own_process, wants_stackless)
-            .map_err(Error::system("start a thread"))?;
 
         let clock_start = now();
         // The kernel's records know of no time namespace.
