@@ -17,6 +17,13 @@ use crate::sys::{Arena, Block, BlockList, PAGE, Ring};
 /// The bytes that the backlogs of all rings may hold. Past that, the kernel loses records.
 pub const MOST_BACKLOG: u32 = 256 << 20;
 
+/// Stacks leave this much of it to the other records.
+const KEPT_FREE: usize = 16 << 20;
+
+/// A chunk ends with the record that brings it to this many bytes. A drainer can be preempted at any
+/// time, and the next has to copy again what it has not finished.
+const CHUNK: usize = 32 << 10;
+
 /// Each time that the backlog grows by this much, half as many samples keep their stacks.
 const THINNING_STEP: usize = 24 << 20;
 const MOST_THINNING: u8 = 5;
@@ -57,16 +64,16 @@ struct Chunk {
     end: u64,
     bytes: Block,
     cursor: usize,
-    was_full: bool,
+    /// The head, if the ring was full before these were moved, or else 0.
+    full_at: u64,
 }
 
 impl Chunk {
     const HEADER: usize = 3 * WORD;
 
     fn read(bytes: Block) -> Chunk {
-        let [start, end, was_full] =
-            [0, 1, 2].map(|at| u64::from_le_bytes(bytes.as_chunks().0[at]));
-        Chunk { start, end, bytes, cursor: Chunk::HEADER, was_full: was_full != 0 }
+        let [start, end, full_at] = [0, 1, 2].map(|at| u64::from_le_bytes(bytes.as_chunks().0[at]));
+        Chunk { start, end, bytes, cursor: Chunk::HEADER, full_at }
     }
 
     /// From `cursor` on.
@@ -138,11 +145,14 @@ impl SharedRing {
 
     /// Moves the records to the backlog if they fill a quarter of the ring. Returns whether they do.
     pub fn drain_if_filling(&self) -> bool {
-        let (start, end) = (self.ring.tail(), self.ring.head());
-        if ((end - start) as usize) < self.ring.size() / 4 {
+        let (tail, head) = (self.ring.tail(), self.ring.head());
+        if ((head - tail) as usize) < self.ring.size() / 4 {
             return false;
         }
-        if let Some(bytes) = (!self.ring.is_lent()).then(|| self.copy_all(start, end)).flatten() {
+        let full_at = if self.is_full(tail, head) { head } else { 0 };
+        while !self.ring.is_lent()
+            && let Some((bytes, end)) = self.copy_chunk(head, full_at)
+        {
             // It is sent first, so that whatever the tail has passed can be found.
             self.moved.push(bytes);
             self.ring.release(end);
@@ -150,12 +160,18 @@ impl SharedRing {
         true
     }
 
+    /// Copies the oldest records before `head`, and returns the position after them.
+    ///
     /// If the recorder stays behind, only a few of the samples keep their stacks, and each
     /// stands for more. The others remain as stubs, which tell how long their threads ran.
-    fn copy_all(&self, start: u64, end: u64) -> Option<Block> {
-        let thinning = (self.moved.arena.used() / THINNING_STEP).min(MOST_THINNING.into()) as u8;
+    fn copy_chunk(&self, head: u64, full_at: u64) -> Option<(Block, u64)> {
+        let (start, backlog) = (self.ring.tail(), self.moved.arena.used());
+        if self.sizes.before_stack.is_some() && backlog > MOST_BACKLOG as usize - KEPT_FREE {
+            return None;
+        }
+        let thinning = (backlog / THINNING_STEP).min(MOST_THINNING.into()) as u8;
         let moved = |position| {
-            let (mut extent, last_word) = self.measure(position).filter(|_| position < end)?;
+            let (mut extent, last_word) = self.measure(position).filter(|_| position < head)?;
             let mut mark = 0;
             // Only a sample with a stack is longer than a path can make a record.
             if let Some(stub) = self.sizes.stub.filter(|_| extent.length > 2 * PAGE) {
@@ -166,19 +182,21 @@ impl SharedRing {
         };
         let records =
             || successors(moved(start), |(at, extent, ..)| moved(at + extent.length as u64));
-        let size: usize = records().map(|(_, extent, ..)| WORD + extent.used).sum();
+        let sums = records().scan(0, |size, (position, extent, ..)| {
+            (*size < CHUNK).then(|| *size += WORD + extent.used)?;
+            Some((*size, position + extent.length as u64))
+        });
+        let (size, end) = sums.last()?;
         let mut bytes = self.moved.arena.take(Chunk::HEADER + size)?;
         let (header, mut room) = bytes.split_at_mut(Chunk::HEADER);
-        header.copy_from_slice(
-            [start, end, self.is_full(start, end).into()].map(u64::to_le_bytes).as_flattened(),
-        );
-        for (position, extent, mark, last_word) in records() {
+        header.copy_from_slice([start, end, full_at].map(u64::to_le_bytes).as_flattened());
+        for (position, extent, mark, last_word) in records().take_while(|it| it.0 < end) {
             room.split_off_mut(..WORD)?.copy_from_slice(&last_word);
             let record = room.split_off_mut(..extent.used)?;
             self.ring.copy(position, record);
             record[MARK] = mark;
         }
-        self.ring.still_holds(start).then_some(bytes)
+        self.ring.still_holds(start).then_some((bytes, end))
     }
 }
 
@@ -288,7 +306,7 @@ impl Reader {
 
     fn receive(&mut self) {
         for chunk in self.shared.moved.take_all().into_iter().map(Chunk::read) {
-            self.full_at.extend((chunk.was_full && chunk.end > self.next).then_some(chunk.end));
+            self.full_at.extend(Some(chunk.full_at).filter(|&it| it > self.next));
             // Of two with one end, the one that begins earlier has everything.
             if self.backlog.get(&chunk.end).is_none_or(|other| chunk.start < other.start) {
                 self.backlog.insert(chunk.end, chunk);
