@@ -119,8 +119,8 @@ pub struct Events {
     pub has_run_program: bool,
     /// New events copy no more than [`SHORT_COPY`].
     pub has_short_copies: bool,
-    /// Events with a short period get a [`stackless`] sibling.
-    wants_stackless: bool,
+    /// Events with a shorter mean period get a [`stackless`] sibling.
+    stackless_below: u64,
     by_id: FxHashMap<u64, EventInfo>,
     ids_without_switches: Vec<u64>,
     /// By generation and thread.
@@ -145,7 +145,7 @@ impl Events {
             fast_at: now(),
             has_run_program: false,
             has_short_copies: false,
-            wants_stackless: true,
+            stackless_below: stackless::SAFE_PERIOD,
             by_id,
             ids_without_switches: Vec::new(),
             roots,
@@ -286,23 +286,28 @@ impl Events {
             .for_each(|it| (it.counter, it.stackless) = (None, None));
     }
 
-    /// Gives the events with short periods their [`stackless`] siblings, or closes all of those.
-    pub fn set_stackless(&mut self, on: bool, rings: &Rings) {
-        if on == std::mem::replace(&mut self.wants_stackless, on) {
-            return;
+    /// Gives a [`stackless`] sibling to each event with a shorter mean `period`. With 0, it closes all.
+    pub fn set_stackless_below(&mut self, period: u64, rings: &Rings) {
+        match (std::mem::replace(&mut self.stackless_below, period), period) {
+            (before, now) if before == now => return,
+            (_, 0) => self
+                .by_id
+                .values_mut()
+                .flat_map(|it| &mut it.dithered)
+                .for_each(|it| it.stackless = None),
+            // The samples of those that were closed have been read by now.
+            (0, _) => self.by_id.retain(|_, it| it.leader.is_none()),
+            _ => {}
         }
-        // The rings still hold samples of those that are closed now.
-        self.by_id.retain(|_, it| !on || it.leader.is_none());
-        self.by_id.values_mut().flat_map(|it| &mut it.dithered).for_each(|it| it.stackless = None);
         for id in Vec::from_iter(self.roots.values().flat_map(|it| &it.ids).copied()) {
             self.add_stackless(id, rings);
         }
     }
 
     fn add_stackless(&mut self, id: u64, rings: &Rings) -> Option<()> {
-        let info = self.by_id.get_mut(&id).filter(|_| self.wants_stackless)?;
+        let info = self.by_id.get_mut(&id)?;
         let needs_one =
-            |it: &&mut Dithered| it.mean < stackless::SAFE_PERIOD && it.stackless.is_none();
+            |it: &&mut Dithered| it.mean < self.stackless_below && it.stackless.is_none();
         let dithered = info.dithered.as_mut().filter(needs_one)?;
         let attr = &self.plan.events[info.event?].variants_on(dithered.cpu).next()?.attr;
         let leader = (&**dithered.counter.as_ref()?, attr, dithered.periods[1]);
@@ -475,7 +480,7 @@ impl Events {
                 (dithered.periods, dithered.changed_at) = ([old, new], changed_at);
                 dithered.samples = 0;
                 let siblings =
-                    if mean < stackless::SAFE_PERIOD { new } else { stackless::IDLE_PERIOD };
+                    if mean < self.stackless_below { new } else { stackless::IDLE_PERIOD };
                 dithered.stackless.take_if(|it| it.set_period(siblings).is_err());
                 self.add_stackless(id, rings);
             }

@@ -378,6 +378,7 @@ impl Sampling {
     /// Takes a PERF_RECORD_LOST from a ring of samples, and returns its event and how many
     /// samples are missing.
     pub fn samples_lost(&mut self, cpu: u32, stamp: Stamp, count: u64) -> (EventId, u64) {
+        self.stackless.has_overflowed = true;
         let (event, count) = (self.event(stamp.id), self.stackless.lacking(cpu, count));
         self.accounting.samples_lost(cpu, event, stamp.time, count);
         let is_recorded = event.index() < self.plan().recorded().len();

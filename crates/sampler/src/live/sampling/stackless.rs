@@ -14,7 +14,7 @@ use crate::live::events::attrs;
 use crate::live::rings::Rings;
 use crate::sys::{Counter, EventTarget};
 
-/// Only a shorter mean period than this, in nanoseconds, is worth a second timer or counter.
+/// Until a ring has overflowed, only a shorter mean period is worth a second timer or counter.
 pub const SAFE_PERIOD: u64 = 800_000;
 
 /// A sibling that is only kept for its inherited copies has this period, so its timer is never the next.
@@ -33,6 +33,7 @@ const DRIFT: u64 = 2;
 pub struct Stackless {
     /// The target's running time when it last had more than a few threads.
     crowded_at: u64,
+    pub has_overflowed: bool,
     /// How many such samples were taken and, by CPU, how many since its latest PERF_RECORD_LOST.
     pub taken: u64,
     unreported: FxHashMap<u32, u64>,
@@ -54,11 +55,19 @@ impl Sampling {
     /// Has siblings only around a crowd, since each slows forks and context switches. A target that has
     /// hardly run yet may start one at any moment.
     pub(super) fn suit_stackless(&mut self, rings: &Rings) {
+        if !rings.has_stackless() {
+            return;
+        }
         let time = self.accounting.run_time;
         if self.tasks().len() > FEW_THREADS * rings.by_cpu().count() {
             self.stackless.crowded_at = time;
         }
-        self.events.set_stackless(time < self.stackless.crowded_at + RECENT, rings);
+        let period = match self.stackless {
+            Stackless { has_overflowed: true, .. } => u64::MAX,
+            Stackless { crowded_at, .. } if time < crowded_at + RECENT => SAFE_PERIOD,
+            _ => 0,
+        };
+        self.events.set_stackless_below(period, rings);
     }
 
     pub fn stackless_samples(&self) -> u64 {

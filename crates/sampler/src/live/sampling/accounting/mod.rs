@@ -91,6 +91,14 @@ struct Cpu {
     run_time: u64,
 }
 
+impl Cpu {
+    /// Whether samples may be missing after the latest of a stream. One that `has_stackless` samples
+    /// lacks none in the loss that is under way.
+    fn has_lost(&self, stream: &Stream, has_stackless: bool) -> bool {
+        stream.time < if has_stackless { self.lacking_at } else { self.lost_until }
+    }
+}
+
 #[derive(Default)]
 pub struct Accounting {
     pub kinds: IndexVec<EventId, EventKind>,
@@ -279,7 +287,7 @@ impl Accounting {
     /// Accounts for a long stretch without a sample now, so that it gets the right time and part.
     fn catch_up(&mut self, cpu: u32, time: u64) {
         let Some(task) = self.advance(cpu, time) else { return };
-        let lost_until = self.cpus[cpu as usize].lost_until;
+        let state = self.cpus[cpu as usize];
         let long_period = self.accounts[&task.tid].long_period;
         for event in self.kinds.indices() {
             if self.kinds[event].lacks_kernel {
@@ -295,7 +303,7 @@ impl Accounting {
             let overdue = run_time.saturating_sub(stream.accounted + longest_gap);
             if overdue >= nominal {
                 stream.accounted += overdue;
-                let cause = kind.cause(lost_until > stream.time);
+                let cause = kind.cause(state.has_lost(stream, stream.is_stackless));
                 self.add_gap((task, event, time), cause, overdue, Extent::Exact);
             }
         }
@@ -325,8 +333,7 @@ impl Accounting {
         self.advance(cpu, time);
         let (kind, is_wide, lacks_switches) =
             (self.kinds[overflow.event], self.is_wide, self.lacks_switches);
-        let Cpu { lost_until, lacking_at, .. } = self.cpus[cpu as usize];
-        let lost_until = if overflow.is_stackless { lacking_at } else { lost_until };
+        let state = self.cpus[cpu as usize];
         let owner = if is_wide { Task::default() } else { task };
         let (OnCpu { run_time, streams, .. }, _) = self.on_cpu(owner, cpu);
         let (run_time, stream) =
@@ -340,7 +347,7 @@ impl Accounting {
         if lacks_switches {
             return Some(self.weigh_by_period(cpu, task, time, overflow));
         }
-        let cause = kind.cause(lost_until > stream.time);
+        let cause = kind.cause(state.has_lost(stream, overflow.is_stackless));
         let is_steady =
             kind.lacks_kernel && (stream.id, stream.period) == (overflow.id, overflow.period);
         let rate = is_steady
@@ -386,7 +393,7 @@ impl Accounting {
         for OnCpu { cpu, run_time, streams } in account.cpus {
             for (event, stream) in streams.into_iter_enumerated() {
                 let (kind, place) = (self.kinds[event], (account.task, event, time));
-                let is_lost = self.cpus[cpu as usize].lost_until > stream.time;
+                let is_lost = self.cpus[cpu as usize].has_lost(&stream, stream.is_stackless);
                 let left = run_time.saturating_sub(stream.accounted);
                 let Some(nominal) = kind.clock else {
                     let (cause, most) = stream.tail(is_lost);

@@ -34,7 +34,7 @@ pub struct Overflow {
     pub rate: Option<f64>,
     /// It is a dithered event's copy, whose period cannot change.
     pub is_inherited: bool,
-    /// It stands in for a lost one, so the loss that is under way is none of its thread's.
+    /// It stands in for a lost one.
     pub is_stackless: bool,
 }
 
@@ -48,6 +48,7 @@ pub struct Stream {
     pub period: u64,
     pub count: u64,
     pub time: u64,
+    pub is_stackless: bool,
     /// With this id and period.
     pub samples: u32,
     /// How much of the running time samples and gaps stand for.
@@ -110,6 +111,7 @@ impl Stream {
         let is_same = (self.id, self.period) == (overflow.id, overflow.period);
         self.samples = if is_same { self.samples + 1 } else { 1 };
         (self.id, self.generation) = (overflow.id, overflow.generation);
+        self.is_stackless = overflow.is_stackless;
         (self.period, self.count) = (overflow.period, overflow.count.unwrap_or(0));
     }
 
