@@ -22,7 +22,7 @@ use crate::sys::process::{self, Wakeups};
 const HELPERS: usize = 128;
 
 /// How often the helpers look in the time that it takes a ring to fill.
-const LOOKS: u64 = 8;
+const LOOKS: u64 = 4;
 
 /// The helpers sleep again when nothing has had to be moved for this many nanoseconds.
 const CALM: u64 = 1_000_000_000;
