@@ -86,9 +86,6 @@ impl<C: Controller> Session<C> {
             deep.copy_from_start();
         }
 
-        let clock_start = now();
-        // The kernel's records know of no time namespace.
-        let own_clock_start = clock_start.wrapping_add_signed(*clock::OFFSET);
         let path = destination.as_ref().map(|it| it.path().to_owned());
         let is_stream = destination.as_ref().is_some_and(Destination::is_stream);
         if is_stream && options.retention != Retention::OneFile {
@@ -96,8 +93,19 @@ impl<C: Controller> Session<C> {
         }
         // A dump reads earlier segments from the file, and finds a thread's number by its id.
         let segments = Segments::new(options, !is_stream && !controller.numbers_threads_by_birth());
-        let output = start_output(destination.as_ref(), options, own_clock_start);
-        let output = output.map_err(|error| write_error(path, error))?;
+        let begin = || {
+            let clock_start = now();
+            // The kernel's records know of no time namespace.
+            let own_clock_start = clock_start.wrapping_add_signed(*clock::OFFSET);
+            let output = start_output(destination.as_ref(), options, own_clock_start);
+            output
+                .map(|it| (clock_start, own_clock_start, it))
+                .map_err(|it| write_error(path.clone(), it))
+        };
+        // Attaching to thousands of threads takes long, and is no part of the recording. But a command
+        // runs at once, and in rprof's own process the writer would inherit the events.
+        let begun =
+            (matches!(target, Target::Command(_)) || is_own_process).then(begin).transpose()?;
 
         if let (Some(probes), Target::Command(command)) = (controller.probes(), &mut target) {
             let exec_stop =
@@ -115,6 +123,7 @@ impl<C: Controller> Session<C> {
             thread_map,
             diagnostics: more,
         } = attach(target, &mut sampling, event_output, options)?;
+        let (clock_start, own_clock_start, output) = begun.map_or_else(begin, Ok)?;
         diagnostics.extend(more);
         // A program that cannot be probed, such as a setuid one, is still seen to its end.
         if let Some(Err(error)) =
