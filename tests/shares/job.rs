@@ -16,7 +16,7 @@ pub enum Machine {
     Host,
     /// The recorder shares a cgroup with the target, under a CPU controller.
     HostInCgroup,
-    /// See `tests/vm/run`.
+    /// See `tests/vm/run`. Its job is in no autogroup, so an ordinary user's recorder has no priority.
     Guest {
         kernel: &'static str,
         next_period: bool,
@@ -99,10 +99,6 @@ pub fn run(machine: Machine, mut runs: Vec<Run>) -> Vec<Outcome> {
         }
     };
     let mut job = format!("rprof={rprof}; [ -e known ] || cp /bin/known .\n{STEAL}\n");
-    if let Machine::Guest { .. } = machine {
-        // This leaves an ordinary user's recorder no priority, which is the harder case.
-        job += "echo 0 >/proc/sys/kernel/sched_autogroup_enabled\n";
-    }
     for Run { arguments, flags, user, is_attached, .. } in &runs {
         let user = if *user == User::Root { "" } else { ordinary };
         job += &format!("as='{user}' flags='{flags}' arguments='{arguments}'\n");

@@ -169,9 +169,13 @@ fn crowds_of_runnable_threads() {
     );
 }
 
-/// An ordinary user's, which stops its recorder for longer than the rings last.
+/// It stops its recorder for longer than the rings last at this rate.
 fn stalling_crowd() -> Vec<Run> {
-    let mut all = runs([&case("stalling_crowd 10000", 24, 0.04)], "", 1.0);
+    launched_by_ordinary_user(&case("stalling_crowd 10000", 24, 0.04), "-F 4000")
+}
+
+fn launched_by_ordinary_user(case: &Case, flags: &str) -> Vec<Run> {
+    let mut all = runs([case], flags, 1.0);
     all.retain(|run| run.user == User::Ordinary && !run.is_attached);
     all
 }
@@ -191,7 +195,7 @@ fn crowds_in_the_recorders_cgroup() {
 }
 
 #[test]
-fn a_crowd_in_the_recorders_cgroup_has_short_stack_copies_until_a_stack_is_deep() {
+fn without_stackless_samples_a_crowd_has_short_stack_copies_until_a_stack_is_deep() {
     let _alone = job::ALONE.lock();
     let scratch = Scratch::new().on_clock();
     let (Some(user), Some(cgroup)) =
@@ -200,7 +204,8 @@ fn a_crowd_in_the_recorders_cgroup_has_short_stack_copies_until_a_stack_is_deep(
         return;
     };
     scratch.run("cc -O2 -pthread $W/shares/known.c -o known");
-    let line = format!("RPROF_LOG=debug {user} ./rprof record ./known crowd_then_deep 1000 1000");
+    let record = "./rprof record -e cpu-clock,major-faults ./known crowd_then_deep 1000 1000";
+    let line = format!("RPROF_LOG=debug {user} {record}");
     let log = scratch.run(&cgroup.inside(&line)).stderr;
     let copies = Vec::from_iter(log.lines().filter(|line| line.ends_with("bytes of each stack")));
     assert!(copies.len() == 2 && copies[0].contains("copying 16384 "), "{log}");
@@ -232,6 +237,7 @@ fn on_simulated_pmu(kernel: &'static str, next_period: bool) {
             .into_iter()
             .filter(|run| run.user == User::Ordinary && run.is_attached != next_period),
     );
+    all.extend(launched_by_ordinary_user(&case("crowd 1000", 600, 0.07), ""));
     all.extend(stalling_crowd());
     let outcomes = check(Machine::Guest { kernel, next_period }, all);
     for outcome in &outcomes {
