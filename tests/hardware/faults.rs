@@ -42,8 +42,7 @@ fn counters_that_others_have_taken() {
     guest.run(&beside_pinned(4, &format!("rprof record {LOOP}"))).says("all in use");
     scratch.assert_has_loop("cpu-clock");
     // One counter is enough, though a recorder without a priority would like two.
-    guest.run(&beside_pinned(3, &format!("as_user rprof record -o /tmp/own {LOOP}")));
-    guest.run("mv own rprof.data");
+    guest.run(&beside_pinned(3, &format!("as_user rprof record {LOOP}")));
     scratch.assert_has_loop("cycles");
     let stat = guest.run(&beside_pinned(4, "rprof stat -x '|' -e branches true"));
     stat.says("<not counted>||branches|0|0.00|");

@@ -87,6 +87,19 @@ fn twenty_cpus_with_default_limits() {
     assert!(scratch.recording().0.run.stack_copy > 65000);
 }
 
+/// Rings of 1 MiB would take all the memory that may be locked.
+#[test]
+fn sixteen_cpus_with_default_limits_have_long_copies_and_room_for_stackless_samples() {
+    let scratch = with_counts();
+    let Some(mut guest) = scratch.boot("--cpus 16", "counts") else { return };
+    guest
+        .run(&format!("RPROF_LOG=debug as_user rprof record taskset 8000 {LOOP}"))
+        .does_not_say("stackless")
+        .does_not_say("ulimit");
+    scratch.assert_has_loop("cycles");
+    assert!(scratch.recording().0.run.stack_copy > 65000);
+}
+
 #[test]
 fn a_cpu_that_comes_online_later_is_sampled() {
     let scratch = with_counts();

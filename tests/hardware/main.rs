@@ -65,7 +65,9 @@ impl Scratch {
     fn assert_has_loop(&self, event: &str) {
         let recording = self.recording();
         assert_eq!(recording.0.events[0].name, event);
-        assert!(recording.samples_in("in_loop").count() >= 20);
-        assert!(recording.samples_in("in_loop").all(|sample| recording.is_whole(&sample)));
+        assert!(recording.samples_in("in_loop").filter(|it| recording.is_whole(it)).count() >= 20);
+        // The recorder's vCPU can stand still for longer than a ring lasts.
+        let cut = recording.samples_in("in_loop").filter(|sample| !recording.is_whole(sample));
+        assert!(cut.count() as u64 <= recording.0.status.stackless);
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use crate::support::{Cgroup, Scratch, have, have_root, workload};
+use crate::support::{Cgroup, Scratch, have, have_root, skip, workload};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum User {
@@ -68,13 +68,22 @@ wait";
 /// Held by whichever test is using the CPUs.
 pub static ALONE: Mutex<()> = Mutex::new(());
 
+/// One in which the scheduler gives each thread the same share.
+pub fn cpu_cgroup(purpose: &str) -> Option<Cgroup> {
+    let cgroup = Cgroup::new("cpu", purpose)?;
+    let has_it = ["cpu.shares", "cpu.weight"].iter().any(|it| cgroup.folder.join(it).exists());
+    if !has_it {
+        skip("cgroups have no CPU controller");
+    }
+    has_it.then_some(cgroup)
+}
+
 /// Returns nothing if the test has to be skipped.
 pub fn run(machine: Machine, mut runs: Vec<Run>) -> Vec<Outcome> {
     let _alone = ALONE.lock();
     let scratch = Scratch::new().on_clock();
     scratch.run("cc -O2 -pthread $W/shares/known.c -o known");
-    let cgroup =
-        matches!(machine, Machine::HostInCgroup).then(|| Cgroup::with_cpu_controller("shares"));
+    let cgroup = matches!(machine, Machine::HostInCgroup).then(|| cpu_cgroup("shares"));
     let (ordinary, rprof, command) = match machine {
         Machine::HostInCgroup if matches!(cgroup, Some(None)) => return vec![],
         Machine::Host | Machine::HostInCgroup => {

@@ -9,7 +9,7 @@ mod latency;
 mod support;
 
 use job::{Machine, Outcome, Run, User};
-use support::{Cgroup, Scratch};
+use support::Scratch;
 
 struct Case {
     /// A case of `known.c`, and the length of its pieces of work.
@@ -198,9 +198,7 @@ fn crowds_in_the_recorders_cgroup() {
 fn without_stackless_samples_a_crowd_has_short_stack_copies_until_a_stack_is_deep() {
     let _alone = job::ALONE.lock();
     let scratch = Scratch::new().on_clock();
-    let (Some(user), Some(cgroup)) =
-        (scratch.as_ordinary_user(), Cgroup::with_cpu_controller("crowd"))
-    else {
+    let (Some(user), Some(cgroup)) = (scratch.as_ordinary_user(), job::cpu_cgroup("crowd")) else {
         return;
     };
     scratch.run("cc -O2 -pthread $W/shares/known.c -o known");

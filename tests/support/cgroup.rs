@@ -26,16 +26,6 @@ impl Cgroup {
         Some(Cgroup { folder: folder?, name })
     }
 
-    /// One in which the scheduler gives each thread the same share.
-    pub fn with_cpu_controller(purpose: &str) -> Option<Cgroup> {
-        let cgroup = Cgroup::new("cpu", purpose)?;
-        let has_it = ["cpu.shares", "cpu.weight"].iter().any(|it| cgroup.folder.join(it).exists());
-        if !has_it {
-            skip("cgroups have no CPU controller");
-        }
-        has_it.then_some(cgroup)
-    }
-
     /// A command that runs `line` in the cgroup.
     pub fn inside(&self, line: &str) -> String {
         format!("sh -c 'echo $$ >{}/cgroup.procs; {line}'", self.folder.display())

@@ -7,7 +7,13 @@ use std::os::unix::fs::FileExt;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 
-use super::*;
+use super::Rings;
+use super::mapping::{SIDE_BAND_RECORDS, SIDE_BAND_SIZES, best_size};
+use super::reader::RecordSizes;
+use crate::decode::Raw;
+use crate::live::Options;
+use crate::live::events::plan::EventPlan;
+use crate::sys::{PAGE, Ring};
 
 pub struct Kernel {
     file: File,

@@ -1,30 +1,20 @@
 //! Keeps the addresses of samples whose stacks do not fit the ring.
 //!
-//! A crowd of threads can keep drainers without a priority from the CPUs for a fifth of a second, and
+//! A crowd of threads can keep drainers without a priority from the CPUs for up to a second, and
 //! with a short period a ring is full in a few milliseconds. So such an event gets a sibling in its group
 //! that overflows with it, and writes only the first fields to a ring of its own.
 
-use nix::sys::resource::{Resource, getrlimit};
-use perf_event_open_sys::bindings::perf_event_attr;
 use rustc_hash::FxHashMap;
 
 use super::Sampling;
 use super::events::RECENT;
-use crate::live::events::attrs;
 use crate::live::rings::Rings;
-use crate::sys::{Counter, EventTarget};
 
 /// Until a ring has overflowed, only a shorter mean period is worth a second timer or counter.
 pub const SAFE_PERIOD: u64 = 800_000;
 
-/// A sibling that is only kept for its inherited copies has this period, so its timer is never the next.
-pub const IDLE_PERIOD: u64 = 1 << 40;
-
 /// Fewer threads for each CPU hold nobody up for long.
 const FEW_THREADS: usize = 2;
-
-/// Siblings are opened while the other events have at most this part of the descriptors.
-const DESCRIPTOR_SHARE: u64 = 8;
 
 /// The two events of a group drift apart, so their samples in one stretch may differ by this many.
 const DRIFT: u64 = 2;
@@ -73,22 +63,4 @@ impl Sampling {
     pub fn stackless_samples(&self) -> u64 {
         self.stackless.taken
     }
-}
-
-/// Opens the sibling of `leader`, which has `attr` and `period`. Returns its id too.
-pub fn open(
-    (leader, attr, period): (&Counter, &perf_event_attr, u64),
-    (tid, cpu): (u32, u32),
-    rings: &Rings,
-    descriptors: usize,
-) -> Option<(u64, Counter)> {
-    let ring = rings.for_stackless(cpu)?;
-    let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE).ok()?;
-    if descriptors as u64 > limit / DESCRIPTOR_SHARE {
-        return None;
-    }
-    let attr = attrs::stackless_sibling_of(attr, period);
-    let opened = Counter::open_in_group(&attr, EventTarget::Thread(tid), Some(cpu), Some(leader));
-    let ready = opened.and_then(|it| Ok((it.write_to(ring).and(it.id())?, it)));
-    ready.inspect_err(|errno| log::debug!("thread {tid} gets no stackless event: {errno}")).ok()
 }

@@ -58,7 +58,7 @@ impl<C: Controller> Session<C> {
         let is_own_process = target.is_own_process();
         let drainers = Drainers::start(!is_own_process).map_err(Error::system("start a thread"))?;
         if drainers.lack_priority() && !is_wide && plan.allows_stackless() {
-            rings = rings.with_stackless(options, &plan)?;
+            rings = rings.with_stackless(options)?;
         }
         rings.empty_by(drainers);
         let fitting = (rings.size() / 2) as u32;

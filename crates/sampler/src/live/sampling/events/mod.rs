@@ -1,13 +1,16 @@
 //! The open events: one for each thread, CPU and event, inherited by whatever the thread starts.
 
+mod siblings;
+
 use std::sync::Arc;
 
 use rprof_profile::{EventId, Unit};
 use rustc_hash::FxHashMap;
 
 use super::accounting::Overflow;
+use super::clock_rates;
 use super::period::{self, Dither};
-use super::{clock_rates, stackless};
+use super::stackless::SAFE_PERIOD;
 use crate::live::deep_stacks::{DeepStacks, SHORT_COPY, SampleProgram};
 use crate::live::events::attrs;
 use crate::live::events::plan::{self, EventPlan};
@@ -65,7 +68,7 @@ struct EventInfo {
     /// Whether it goes with its generation.
     is_replaceable: bool,
     dithered: Option<Dithered>,
-    /// If it is [`stackless`], the id of the event whose lost samples it stands in for.
+    /// If it is stackless, the id of the event whose lost samples it stands in for.
     leader: Option<u64>,
 }
 
@@ -119,7 +122,7 @@ pub struct Events {
     pub has_run_program: bool,
     /// New events copy no more than [`SHORT_COPY`].
     pub has_short_copies: bool,
-    /// Events with a shorter mean period get a [`stackless`] sibling.
+    /// Events with a shorter mean period get a stackless sibling.
     stackless_below: u64,
     by_id: FxHashMap<u64, EventInfo>,
     ids_without_switches: Vec<u64>,
@@ -145,7 +148,7 @@ impl Events {
             fast_at: now(),
             has_run_program: false,
             has_short_copies: false,
-            stackless_below: stackless::SAFE_PERIOD,
+            stackless_below: SAFE_PERIOD,
             by_id,
             ids_without_switches: Vec::new(),
             roots,
@@ -231,7 +234,7 @@ impl Events {
                 },
             );
         }
-        ids.iter().for_each(|&id| _ = self.add_stackless(id, event_output.rings));
+        ids.iter().for_each(|&id| _ = self.suit_sibling(id, event_output.rings));
         self.shortest_period = self.shortest_period.min(period);
         if let Some(tid) = tid {
             self.roots.insert(
@@ -284,44 +287,6 @@ impl Events {
         closed
             .flat_map(|it| &mut it.dithered)
             .for_each(|it| (it.counter, it.stackless) = (None, None));
-    }
-
-    /// Gives a [`stackless`] sibling to each event with a shorter mean `period`. With 0, it closes all.
-    pub fn set_stackless_below(&mut self, period: u64, rings: &Rings) {
-        match (std::mem::replace(&mut self.stackless_below, period), period) {
-            (before, now) if before == now => return,
-            (_, 0) => self
-                .by_id
-                .values_mut()
-                .flat_map(|it| &mut it.dithered)
-                .for_each(|it| it.stackless = None),
-            // The samples of those that were closed have been read by now.
-            (0, _) => self.by_id.retain(|_, it| it.leader.is_none()),
-            _ => {}
-        }
-        for id in Vec::from_iter(self.roots.values().flat_map(|it| &it.ids).copied()) {
-            self.add_stackless(id, rings);
-        }
-    }
-
-    fn add_stackless(&mut self, id: u64, rings: &Rings) -> Option<()> {
-        let info = self.by_id.get_mut(&id)?;
-        let needs_one =
-            |it: &&mut Dithered| it.mean < self.stackless_below && it.stackless.is_none();
-        let dithered = info.dithered.as_mut().filter(needs_one)?;
-        let attr = &self.plan.events[info.event?].variants_on(dithered.cpu).next()?.attr;
-        let leader = (&**dithered.counter.as_ref()?, attr, dithered.periods[1]);
-        let place = (dithered.tid?, dithered.cpu);
-        let (its_id, sibling) = stackless::open(leader, place, rings, self.set.descriptors())?;
-        dithered.stackless = Some(sibling);
-        let info = EventInfo { dithered: None, leader: Some(id), ..*info };
-        self.by_id.insert(its_id, info);
-        Some(())
-    }
-
-    /// For a [`stackless`] event, the id of the one that it stands in for.
-    pub fn leader_of(&self, id: u64) -> Option<u64> {
-        self.by_id.get(&id)?.leader
     }
 
     /// `None` for an id of somebody else's, and `Some(None)` for the tracking event.
@@ -479,10 +444,7 @@ impl Events {
             if new != old && counter.set_period(new).is_ok() {
                 (dithered.periods, dithered.changed_at) = ([old, new], changed_at);
                 dithered.samples = 0;
-                let siblings =
-                    if mean < self.stackless_below { new } else { stackless::IDLE_PERIOD };
-                dithered.stackless.take_if(|it| it.set_period(siblings).is_err());
-                self.add_stackless(id, rings);
+                self.suit_sibling(id, rings);
             }
         }
     }
