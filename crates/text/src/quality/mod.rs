@@ -209,7 +209,7 @@ fn truncation(profile: &Profile, group: &TruncatedStacks) -> String {
             "they go on where rprof could not copy them. Their inner frames are right."
         }
         Truncation::TooDeep => &format!(
-            "they go on past the {} KiB that were copied, or in another stack. Record as root, on Linux 5.17 or later, to get them whole.",
+            "they go on past the copy of up to {} KiB, or in another stack. Record as root, on Linux 5.17 or later, to get them whole.",
             run.stack_copy.div_ceil(1024)
         ),
         Truncation::MissingPage if run.deep_stacks || run.by_root => {

@@ -36,8 +36,8 @@ fn cut_stacks_name_the_library_of_their_outermost_frame() {
     let mut profile = testing::profile("main 70 \n ...;walk@libtree.so;memcpy@libc.so 30");
     assert_eq!(
         only_warning(&profile),
-        "30.0% of stacks are cut in libtree.so: they go on past the 64 KiB that were \
-         copied, or in another stack. Record as root, on Linux 5.17 or later, to get them whole."
+        "30.0% of stacks are cut in libtree.so: they go on past the copy of up to 64 \
+         KiB, or in another stack. Record as root, on Linux 5.17 or later, to get them whole."
     );
     profile.run.deep_stacks = true;
     assert!(!only_warning(&profile).contains("root"));

@@ -42,9 +42,9 @@ fn the_overview() {
 app  (pid 7, 2 threads)
 100 samples over 4.0 s, 85.0% of stacks whole
 100 ms of cpu-clock, sampled every 1.0 ms
-Warning: 15.0% of stacks are cut in libc.so: they go on past the 64 KiB that
-  were copied, or in another stack. Record as root, on Linux 5.17 or later, to
-  get them whole.
+Warning: 15.0% of stacks are cut in libc.so: they go on past the copy of up to
+  64 KiB, or in another stack. Record as root, on Linux 5.17 or later, to get
+  them whole.
 
 Your hottest lines, with the libraries that they call
     Cost  Function and line

@@ -19,7 +19,7 @@ const SLOT: usize = 1 << 16;
 /// For all rings of samples together, unless the user asks for more.
 const BUDGET: usize = 256 << 20;
 
-/// A ring that would hold fewer stack copies than this gets smaller ones.
+/// If the largest rings would hold fewer stack copies than this, the copies are shorter.
 const FEWEST_SLOTS: usize = 16;
 
 /// The sizes of a side-band ring, as far as locked memory allows.
@@ -84,14 +84,15 @@ impl Rings {
     fn with_side_band(mut self, cpus: &[u32], is_prompt: bool) -> Rings {
         let watermark = if is_prompt { 1 } else { SIDE_BAND_WATERMARK };
         let add = |size| self.add(cpus, size, watermark, SIDE_BAND_RECORDS).is_ok();
-        if SIDE_BAND_SIZES.into_iter().any(add) {
-            self.assign_contents();
+        if !SIDE_BAND_SIZES.into_iter().any(add) {
+            log::debug!("side-band records share the rings of samples");
         }
+        self.assign_contents();
         self
     }
 
     /// Adds rings for stackless samples, as far as locked memory allows. If that is not enough, a quarter
-    /// of the rings of samples give up half of their room.
+    /// of the rings of samples give up half of their room, and then those of side-band records some of theirs.
     pub fn with_stackless(mut self, options: &Options) -> Result<Rings, Error> {
         let cpus = Vec::from_iter(self.by_cpu().map(|(cpu, _)| cpu));
         let [best, enough] = STACKLESS_TOTALS.map(|it| (it / cpus.len()).max(SMALLEST_STACKLESS));
@@ -102,12 +103,18 @@ impl Rings {
             let (size, sizes) = (self.size() / 2, self.rings[0].reader.shared.sizes);
             self.rings.truncate(cpus.len() * 3 / 4);
             self.add(&cpus[self.rings.len()..], size, size / 4, sizes)?;
-            self = self.with_side_band(&cpus, false);
         }
-        if !self.add_stackless(&cpus, SMALLEST_STACKLESS..=best) {
-            log::debug!("too little lockable memory for stackless samples");
+        for size in SIDE_BAND_SIZES {
+            self.rings.truncate(cpus.len());
+            if self.add(&cpus, size, SIDE_BAND_WATERMARK, SIDE_BAND_RECORDS).is_ok()
+                && self.add_stackless(&cpus, SMALLEST_STACKLESS..=best)
+            {
+                return Ok(self);
+            }
         }
-        Ok(self)
+        log::debug!("too little lockable memory for stackless samples");
+        self.rings.truncate(cpus.len());
+        Ok(self.with_side_band(&cpus, false))
     }
 
     /// Returns whether any power of two in `sizes` could be had.

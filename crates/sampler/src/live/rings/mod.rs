@@ -55,7 +55,7 @@ pub struct Origin {
 }
 
 impl Origin {
-    fn is_stackless(self) -> bool {
+    pub fn is_stackless(self) -> bool {
         !self.has_samples && !self.has_side_band
     }
 }
@@ -178,7 +178,7 @@ impl Rings {
                 }
             });
             (*overflowed, *has_sibling) = (reader.pop(), false);
-            if *overflowed && !is_stackless {
+            if *overflowed && (!is_stackless || stands_in) {
                 read(*origin, Entry::Full);
             }
             self.queue.extend(due(reader, index));

@@ -145,8 +145,9 @@ impl SharedRing {
 
     /// Moves the records to the backlog if they fill a quarter of the ring. Returns whether they do.
     pub fn drain_if_filling(&self) -> bool {
-        let (tail, head) = (self.ring.tail(), self.ring.head());
-        if ((head - tail) as usize) < self.ring.size() / 4 {
+        // In this order, a pause between the two cannot make the ring look full.
+        let (head, tail) = (self.ring.head(), self.ring.tail());
+        if (head.saturating_sub(tail) as usize) < self.ring.size() / 4 {
             return false;
         }
         let full_at = if self.is_full(tail, head) { head } else { 0 };

@@ -82,8 +82,8 @@ fn as_many_stackless_samples_are_read_as_were_lost() {
     // The sibling overflows after its leader, or before.
     for (offset, ticks) in [1, -1].into_iter().flat_map(|it| [(it, 16), (it, 20)]) {
         let (mut rings, mut kernels) = rings(1);
-        rings.add_simulated(4096, SIDE_BAND_RECORDS);
-        let stackless = &mut rings.add_simulated(4096, SIDE_BAND_RECORDS)[0];
+        rings.add_simulated(16 << 10, SIDE_BAND_RECORDS);
+        let stackless = &mut rings.add_simulated(16 << 10, SIDE_BAND_RECORDS)[0];
         rings.assign_contents();
         let mut overflow = |kernel: &mut Kernel, time: u64| {
             stackless.write(

@@ -22,7 +22,7 @@ impl Sampling {
             && (self.events.has_short_copies
                 || copy > SHORT_COPY
                     && rings.lack_priority()
-                    && !rings.has_stackless()
+                    && (!rings.has_stackless() || self.events.lacks_siblings)
                     && may_overflow()
                     && self.is_replaceable());
         let has_changed =

@@ -8,8 +8,8 @@
 //!   own, for which [`inheritance`] knows who has inherited what;
 //! - [`accounting`] weighs each sample, and finds the running time that has none;
 //! - [`unsampled`] turns that time into rows of the profile, with [`kernel_cycles`] and [`clock_rates`];
-//! - [`copy_limit`] shortens the stack copies of a crowd that would overflow the rings, and
-//!   [`stackless`] keeps the addresses of the samples that still do;
+//! - [`stackless`] keeps the addresses of samples that a crowd makes the rings lose, and without it
+//!   [`copy_limit`] shortens the crowd's stack copies;
 //! - [`switch_limit`] does without PERF_RECORD_SWITCH while that would slow the target;
 //! - [`timer_limit`] lengthens the periods of threads that switch so often that the timer slows them.
 
@@ -184,7 +184,9 @@ impl Sampling {
             self.inheritance.note_alive(task, now()).period = period;
         }
         // Once it is sampled, it may keep the recorder from its first reading.
-        self.forecast(event_output.rings);
+        if start != Start::WhenEnabled {
+            self.forecast(event_output.rings);
+        }
         Ok(true)
     }
 
@@ -364,6 +366,8 @@ impl Sampling {
     pub fn lost(&mut self, origin: Origin, time: Option<u64>) {
         if origin.has_samples {
             self.accounting.lost_until(origin.cpu, time.unwrap_or(u64::MAX));
+        } else if origin.is_stackless() {
+            self.accounting.stackless_lost(origin.cpu);
         }
         // A ring that has no room for a sample mostly has room for the other records.
         if origin.has_side_band && (!origin.has_samples || time.is_some()) {

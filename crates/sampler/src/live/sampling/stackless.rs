@@ -42,8 +42,8 @@ impl Stackless {
 }
 
 impl Sampling {
-    /// Has siblings only around a crowd, since each slows forks and context switches. A target that has
-    /// hardly run yet may start one at any moment.
+    /// Has siblings only around a crowd or after a loss, since each slows forks and context switches. A
+    /// target that has hardly run yet may start a crowd at any moment.
     pub(super) fn suit_stackless(&mut self, rings: &Rings) {
         if !rings.has_stackless() {
             return;

@@ -126,7 +126,7 @@ impl<C: Controller> Session<C> {
         &self.sampling.plan().events[0].event
     }
 
-    /// The bytes of ring for each CPU.
+    /// The bytes of the largest ring.
     pub fn ring_size(&self) -> usize {
         self.rings.size()
     }

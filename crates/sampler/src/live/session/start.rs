@@ -58,7 +58,8 @@ impl<C: Controller> Session<C> {
         let is_own_process = target.is_own_process();
         let drainers = Drainers::start(!is_own_process).map_err(Error::system("start a thread"))?;
         if drainers.lack_priority() && !is_wide && plan.allows_stackless() {
-            rings = rings.with_stackless(options)?;
+            // Another process of the user's may take the memory that this frees.
+            rings = rings.with_stackless(options).or_else(|_| Rings::map(&cpus, options, &plan))?;
         }
         rings.empty_by(drainers);
         let fitting = (rings.size() / 2) as u32;
@@ -124,6 +125,8 @@ impl<C: Controller> Session<C> {
             diagnostics: more,
         } = attach(target, &mut sampling, event_output, options)?;
         let (clock_start, own_clock_start, output) = begun.map_or_else(begin, Ok)?;
+        // Only now may the drainers' helpers use up a limit on threads.
+        sampling.forecast(&rings);
         diagnostics.extend(more);
         // A program that cannot be probed, such as a setuid one, is still seen to its end.
         if let Some(Err(error)) =

@@ -86,7 +86,7 @@ struct Cpu {
     current: Current,
     /// Up to this time its samples may have been lost.
     lost_until: u64,
-    /// The time of the latest PERF_RECORD_LOST by which some really were.
+    /// Up to this time some may lack a stackless one in their place.
     lacking_at: u64,
     run_time: u64,
 }
@@ -220,12 +220,17 @@ impl Accounting {
         self.cpus[cpu as usize].lost_until = time;
     }
 
+    /// Says that stackless samples are missing too, from now on.
+    pub fn stackless_lost(&mut self, cpu: u32) {
+        self.cpus[cpu as usize].lacking_at = u64::MAX;
+    }
+
     /// Takes the count of a PERF_RECORD_LOST, less the samples that have stackless ones in their place.
     /// Only the events of a CPU go by it: those of a thread have its running time, which also tells
     /// whose the loss is.
     pub fn samples_lost(&mut self, cpu: u32, event: EventId, time: u64, count: u64) {
         let Cpu { lost_until, lacking_at, .. } = &mut self.cpus[cpu as usize];
-        *lacking_at = if count > 0 { time } else { *lacking_at };
+        *lacking_at = if count > 0 { time } else { time.min(*lacking_at) };
         *lost_until = *lacking_at;
         if self.is_wide {
             let nanoseconds = count * self.on_cpu(Task::default(), cpu).0.streams[event].period;
@@ -238,7 +243,8 @@ impl Accounting {
     pub fn end_round(&mut self, time: u64) {
         for cpu in 0..self.cpus.len() {
             self.catch_up(cpu as u32, time);
-            self.cpus[cpu].lost_until = self.cpus[cpu].lost_until.min(time);
+            let Cpu { lost_until, lacking_at, .. } = &mut self.cpus[cpu];
+            (*lost_until, *lacking_at) = (time.min(*lost_until), time.min(*lacking_at));
         }
     }
 

@@ -99,6 +99,20 @@ fn a_gap_is_not_lost_if_stackless_samples_have_taken_the_place_of_all_that_were(
 }
 
 #[test]
+fn the_end_of_a_thread_is_lost_only_if_its_stackless_samples_were_too() {
+    for (was_full, cause) in [(false, Unsampled::Kernel), (true, Unsampled::Lost)] {
+        let accounting = &mut accounting(Some(PERIOD), Unsampled::Kernel);
+        accounting.lost_until(0, u64::MAX);
+        weigh(accounting, 1000, Overflow { is_stackless: true, ..overflow(PERIOD) });
+        if was_full {
+            accounting.stackless_lost(0);
+        }
+        accounting.close(THREAD.tid, 3050 * US);
+        assert_eq!(gaps(accounting), [(cause, 2000)]);
+    }
+}
+
+#[test]
 fn a_period_that_has_only_begun_is_not_counted() {
     for (counts, expected) in [([None; 3], [1, 1, 40]), ([1, 2, 42].map(Some), [1, 1, 40])] {
         let accounting = &mut accounting(None, Unsampled::Missed);

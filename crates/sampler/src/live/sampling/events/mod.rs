@@ -122,6 +122,8 @@ pub struct Events {
     pub has_run_program: bool,
     /// New events copy no more than [`SHORT_COPY`].
     pub has_short_copies: bool,
+    /// There were too few descriptors for some stackless sibling.
+    pub lacks_siblings: bool,
     /// Events with a shorter mean period get a stackless sibling.
     stackless_below: u64,
     by_id: FxHashMap<u64, EventInfo>,
@@ -148,6 +150,7 @@ impl Events {
             fast_at: now(),
             has_run_program: false,
             has_short_copies: false,
+            lacks_siblings: false,
             stackless_below: SAFE_PERIOD,
             by_id,
             ids_without_switches: Vec::new(),

@@ -46,6 +46,7 @@ impl Events {
         let (period, ring) = (period?, rings.for_stackless(leader.cpu)?);
         let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE).ok()?;
         if self.set.descriptors() as u64 > limit / DESCRIPTOR_SHARE {
+            self.lacks_siblings = true;
             return None;
         }
         let variant = self.plan.events[info.event?].variants_on(leader.cpu).next()?;
