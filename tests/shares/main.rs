@@ -182,7 +182,7 @@ fn launched_by_ordinary_user(case: &Case, flags: &str) -> Vec<Run> {
 
 #[track_caller]
 fn assert_has_stackless_samples(outcome: &Outcome) {
-    let has_cause = outcome.messages.contains("so many threads competed");
+    let has_cause = outcome.messages.contains("no room for their stacks");
     assert!(outcome.share("[truncated]") > 0.05 && has_cause, "{}", outcome.messages);
 }
 

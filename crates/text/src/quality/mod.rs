@@ -203,7 +203,7 @@ fn truncation(profile: &Profile, group: &TruncatedStacks) -> String {
             counted(profile.status.dropped_copies, "time")
         ),
         Truncation::TooDeep if profile.status.stackless > group.samples / 2 => {
-            "so many threads competed with rprof that it had no room for their stacks. Attach from another terminal or unit, or record as root."
+            "rprof was held up, as by a crowd of threads, and had no room for their stacks. Attach from another terminal or unit, or record as root."
         }
         Truncation::TooDeep if run.deep_stacks || run.by_root => {
             "they go on where rprof could not copy them. Their inner frames are right."

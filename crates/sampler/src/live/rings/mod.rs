@@ -55,6 +55,11 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// Whether it has nothing else.
+    pub fn is_side_band(self) -> bool {
+        self.has_side_band && !self.has_samples
+    }
+
     pub fn is_stackless(self) -> bool {
         !self.has_samples && !self.has_side_band
     }
@@ -63,8 +68,8 @@ impl Origin {
 pub enum Entry<'a> {
     /// With how many samples it stands for. If none, only its first fields are there.
     Record(Stamp, Raw<'a>, u64),
-    /// The ring was full after its latest record.
-    Full,
+    /// The ring was full after its latest record, which has this time.
+    Full(u64),
 }
 
 impl Rings {
@@ -179,7 +184,7 @@ impl Rings {
             });
             (*overflowed, *has_sibling) = (reader.pop(), false);
             if *overflowed && (!is_stackless || stands_in) {
-                read(*origin, Entry::Full);
+                read(*origin, Entry::Full(time));
             }
             self.queue.extend(due(reader, index));
         }

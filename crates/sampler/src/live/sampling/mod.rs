@@ -258,7 +258,12 @@ impl Sampling {
         if raw.is_sample() && !is_wide && self.is_of_scheduler[event] && !self.knows(task) {
             return None;
         }
-        if !is_left_out && self.accounting.has_switches() {
+        let has_switches = if raw.is_sample() {
+            self.accounting.has_switches_on(cpu)
+        } else {
+            self.has_switches()
+        };
+        if !is_left_out && has_switches {
             follow(activity, cpu, stamp, &record);
             if !matches!(record.payload, Payload::Switch(_)) {
                 self.accounting.note_running(cpu, stamp.task, time);
@@ -371,7 +376,7 @@ impl Sampling {
         }
         // A ring that has no room for a sample mostly has room for the other records.
         if origin.has_side_band && (!origin.has_samples || time.is_some()) {
-            self.accounting.forget_current(origin.cpu);
+            self.accounting.forget_current(origin.cpu, time.is_none());
             self.unsampled.is_whole = false;
             if let Some(time) = time {
                 self.inheritance.records_lost(time);
@@ -382,8 +387,9 @@ impl Sampling {
     /// Takes a PERF_RECORD_LOST from a ring of samples, and returns its event and how many
     /// samples are missing.
     pub fn samples_lost(&mut self, cpu: u32, stamp: Stamp, count: u64) -> (EventId, u64) {
-        self.stackless.has_overflowed = true;
-        let (event, count) = (self.event(stamp.id), self.stackless.lacking(cpu, count));
+        let (event, (count, is_covered)) =
+            (self.event(stamp.id), self.stackless.end_loss(cpu, count));
+        self.accounting.end_loss(cpu, stamp.time, is_covered);
         self.accounting.samples_lost(cpu, event, stamp.time, count);
         let is_recorded = event.index() < self.plan().recorded().len();
         (self.plan().waiting.filter(|_| !is_recorded).unwrap_or(event), count)

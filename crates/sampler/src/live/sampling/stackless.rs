@@ -19,11 +19,14 @@ const FEW_THREADS: usize = 2;
 /// The two events of a group drift apart, so their samples in one stretch may differ by this many.
 const DRIFT: u64 = 2;
 
+/// Time in the kernel leaves more gaps than a loss of one in this many samples.
+const NEGLIGIBLE: u64 = 50;
+
 #[derive(Default)]
 pub struct Stackless {
     /// The target's running time when it last had more than a few threads.
     crowded_at: u64,
-    pub has_overflowed: bool,
+    has_overflowed: bool,
     /// How many such samples were taken and, by CPU, how many since its latest PERF_RECORD_LOST.
     pub taken: u64,
     unreported: FxHashMap<u32, u64>,
@@ -35,9 +38,13 @@ impl Stackless {
         *self.unreported.entry(cpu).or_default() += 1;
     }
 
-    /// How many of the samples in a PERF_RECORD_LOST have none in their place.
-    pub fn lacking(&mut self, cpu: u32, lost: u64) -> u64 {
-        lost.saturating_sub(self.unreported.remove(&cpu).map_or(0, |taken| taken + DRIFT))
+    /// Takes the count of a PERF_RECORD_LOST. Returns how many of those have no sample in their place,
+    /// and whether that is too few to matter.
+    pub fn end_loss(&mut self, cpu: u32, lost: u64) -> (u64, bool) {
+        self.has_overflowed = true;
+        let covered = self.unreported.remove(&cpu).map_or(0, |taken| taken + DRIFT);
+        let lacking = lost.saturating_sub(covered);
+        (lacking, lacking <= covered / NEGLIGIBLE)
     }
 }
 

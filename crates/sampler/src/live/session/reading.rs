@@ -21,11 +21,17 @@ impl<C: Controller> Session<C> {
         let Session { rings, sampling, recorder, host, poller, futex_probes, .. } = self;
         self.horizon =
             rings.drain((horizon, self.deadline), &sampling.layout(), |origin, entry| {
-                let Entry::Record(stamp, raw, stands_for) = entry else {
-                    recorder.timer.forget_all();
-                    return sampling.lost(origin, None);
+                let (stamp, raw, stands_for) = match entry {
+                    Entry::Record(stamp, raw, stands_for) => (stamp, raw, stands_for),
+                    Entry::Full(time) => {
+                        recorder.timer.forget_all();
+                        if origin.is_side_band() {
+                            recorder.activity.vacate(origin.cpu, time);
+                        }
+                        return sampling.lost(origin, None);
+                    }
                 };
-                poller.side_band_records += u32::from(origin.has_side_band && !origin.has_samples);
+                poller.side_band_records += u32::from(origin.is_side_band());
                 if let Some(count) = raw.lost() {
                     sampling.lost(origin, Some(stamp.time));
                     recorder.timer.forget_all();

@@ -16,6 +16,7 @@ pub use stream::{EventKind, Overflow};
 use stream::{Stream, lead};
 
 use super::clock_rates::ClockRates;
+use super::stackless::SAFE_PERIOD;
 use crate::Task;
 
 /// A late timer, or a period that was begun anew, leaves a gap of fewer periods than this.
@@ -79,6 +80,8 @@ enum Current {
         since: u64,
     },
     Left(u32),
+    /// The side-band ring is full, so a sample says nothing of the time before or after it.
+    Unrecorded,
 }
 
 #[derive(Clone, Copy)]
@@ -88,6 +91,8 @@ struct Cpu {
     lost_until: u64,
     /// Up to this time some may lack a stackless one in their place.
     lacking_at: u64,
+    /// Stackless samples are coming.
+    has_stand_ins: bool,
     run_time: u64,
 }
 
@@ -96,6 +101,11 @@ impl Cpu {
     /// lacks none in the loss that is under way.
     fn has_lost(&self, stream: &Stream, has_stackless: bool) -> bool {
         stream.time < if has_stackless { self.lacking_at } else { self.lost_until }
+    }
+
+    /// The same between two samples, in a thread that was born with a mean `period`.
+    fn is_losing(&self, stream: &Stream, period: u64) -> bool {
+        self.has_lost(stream, stream.is_stackless || self.has_stand_ins && period < SAFE_PERIOD)
     }
 }
 
@@ -139,8 +149,13 @@ pub struct Accounting {
 
 impl Accounting {
     pub fn new(kinds: IndexVec<EventId, EventKind>, cpus: &[u32], is_wide: bool) -> Self {
-        let cpu =
-            Cpu { current: Current::Unknown(None), lost_until: 0, lacking_at: 0, run_time: 0 };
+        let cpu = Cpu {
+            current: Current::Unknown(None),
+            lost_until: 0,
+            lacking_at: 0,
+            has_stand_ins: false,
+            run_time: 0,
+        };
         let cpus = vec![cpu; cpus.iter().max().map_or(0, |&last| last as usize + 1)];
         let [sampled, dropped, surplus, overrun] = [(); 4].map(|()| vec![0; kinds.len()].into());
         Self { kinds, is_wide, cpus, sampled, dropped, surplus, overrun, ..Self::default() }
@@ -210,9 +225,16 @@ impl Accounting {
         !is_known
     }
 
-    /// Says that side-band records may have been lost, so that nobody knows what runs.
-    pub fn forget_current(&mut self, cpu: u32) {
-        self.cpus[cpu as usize].current = Current::Unknown(None);
+    /// Says that side-band records may have been lost, so that nobody knows what runs. If `is_full`,
+    /// that goes on.
+    pub fn forget_current(&mut self, cpu: u32, is_full: bool) {
+        self.cpus[cpu as usize].current =
+            if is_full { Current::Unrecorded } else { Current::Unknown(None) };
+    }
+
+    /// Whether the switches of a CPU are being recorded, and fit their ring.
+    pub fn has_switches_on(&self, cpu: u32) -> bool {
+        !self.lacks_switches && self.cpus[cpu as usize].current != Current::Unrecorded
     }
 
     /// Says that samples may be missing up to `time`.
@@ -225,13 +247,16 @@ impl Accounting {
         self.cpus[cpu as usize].lacking_at = u64::MAX;
     }
 
-    /// Takes the count of a PERF_RECORD_LOST, less the samples that have stackless ones in their place.
-    /// Only the events of a CPU go by it: those of a thread have its running time, which also tells
-    /// whose the loss is.
+    /// Ends a loss. If it `is_covered` by stackless samples, its gaps have another cause.
+    pub fn end_loss(&mut self, cpu: u32, time: u64, is_covered: bool) {
+        let state = &mut self.cpus[cpu as usize];
+        state.lacking_at = if is_covered { time.min(state.lacking_at) } else { time };
+        (state.lost_until, state.has_stand_ins) = (state.lacking_at, false);
+    }
+
+    /// Takes the count of a PERF_RECORD_LOST. Only the events of a CPU need it: those of a thread
+    /// have its running time, which also tells whose the loss is.
     pub fn samples_lost(&mut self, cpu: u32, event: EventId, time: u64, count: u64) {
-        let Cpu { lost_until, lacking_at, .. } = &mut self.cpus[cpu as usize];
-        *lacking_at = if count > 0 { time } else { time.min(*lacking_at) };
-        *lost_until = *lacking_at;
         if self.is_wide {
             let nanoseconds = count * self.on_cpu(Task::default(), cpu).0.streams[event].period;
             let (task, cause, extent) = (Task::UNKNOWN, Unsampled::Lost, Extent::Exact);
@@ -243,7 +268,10 @@ impl Accounting {
     pub fn end_round(&mut self, time: u64) {
         for cpu in 0..self.cpus.len() {
             self.catch_up(cpu as u32, time);
-            let Cpu { lost_until, lacking_at, .. } = &mut self.cpus[cpu];
+            let Cpu { current, lost_until, lacking_at, .. } = &mut self.cpus[cpu];
+            if *current == Current::Unrecorded {
+                *current = Current::Unknown(None);
+            }
             (*lost_until, *lacking_at) = (time.min(*lost_until), time.min(*lacking_at));
         }
     }
@@ -301,7 +329,7 @@ impl Accounting {
                 self.gaps.extend(stretch);
             }
             let kind @ EventKind { clock: Some(nominal), .. } = self.kinds[event] else { continue };
-            let (OnCpu { run_time, streams, .. }, _) = self.on_cpu(task, cpu);
+            let (OnCpu { run_time, streams, .. }, period) = self.on_cpu(task, cpu);
             let stream = &mut streams[event];
             // A long period that has just ended, or was inherited, shows only in its samples.
             let latest = if stream.period > 2 * nominal { stream.period } else { 0 };
@@ -309,7 +337,7 @@ impl Accounting {
             let overdue = run_time.saturating_sub(stream.accounted + longest_gap);
             if overdue >= nominal {
                 stream.accounted += overdue;
-                let cause = kind.cause(state.has_lost(stream, stream.is_stackless));
+                let cause = kind.cause(state.is_losing(stream, period));
                 self.add_gap((task, event, time), cause, overdue, Extent::Exact);
             }
         }
@@ -338,7 +366,8 @@ impl Accounting {
     ) -> Option<(u64, u32)> {
         self.advance(cpu, time);
         let (kind, is_wide, lacks_switches) =
-            (self.kinds[overflow.event], self.is_wide, self.lacks_switches);
+            (self.kinds[overflow.event], self.is_wide, !self.is_wide && !self.has_switches_on(cpu));
+        self.cpus[cpu as usize].has_stand_ins = overflow.is_stackless;
         let state = self.cpus[cpu as usize];
         let owner = if is_wide { Task::default() } else { task };
         let (OnCpu { run_time, streams, .. }, _) = self.on_cpu(owner, cpu);
@@ -399,7 +428,7 @@ impl Accounting {
         for OnCpu { cpu, run_time, streams } in account.cpus {
             for (event, stream) in streams.into_iter_enumerated() {
                 let (kind, place) = (self.kinds[event], (account.task, event, time));
-                let is_lost = self.cpus[cpu as usize].has_lost(&stream, stream.is_stackless);
+                let is_lost = self.cpus[cpu as usize].is_losing(&stream, account.period);
                 let left = run_time.saturating_sub(stream.accounted);
                 let Some(nominal) = kind.clock else {
                     let (cause, most) = stream.tail(is_lost);

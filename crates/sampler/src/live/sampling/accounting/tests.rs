@@ -86,13 +86,13 @@ fn a_gap_is_lost_only_if_its_own_ring_was_full() {
 
 #[test]
 fn a_gap_is_not_lost_if_stackless_samples_have_taken_the_place_of_all_that_were() {
-    for (lacking, cause) in [(0, Unsampled::Kernel), (1, Unsampled::Lost)] {
+    for (is_covered, cause) in [(true, Unsampled::Kernel), (false, Unsampled::Lost)] {
         let accounting = &mut accounting(Some(PERIOD), Unsampled::Kernel);
         weigh(accounting, 1000, overflow(PERIOD));
         accounting.lost_until(0, u64::MAX);
         let stackless = Overflow { is_stackless: true, ..overflow(PERIOD) };
         assert_eq!(weigh(accounting, 3000, stackless), Some(1000));
-        accounting.samples_lost(0, EventId::new(0), 6000 * US, lacking);
+        accounting.end_loss(0, 6000 * US, is_covered);
         weigh(accounting, 6000, overflow(PERIOD));
         assert_eq!(gaps(accounting), [(Unsampled::Kernel, 1000), (cause, 2000)]);
     }
@@ -110,6 +110,20 @@ fn the_end_of_a_thread_is_lost_only_if_its_stackless_samples_were_too() {
         accounting.close(THREAD.tid, 3050 * US);
         assert_eq!(gaps(accounting), [(cause, 2000)]);
     }
+}
+
+#[test]
+fn samples_make_up_no_running_time_while_switches_are_lost() {
+    let accounting = &mut accounting(Some(PERIOD), Unsampled::Kernel);
+    weigh(accounting, 1000, overflow(PERIOD));
+    accounting.forget_current(0, true);
+    for time in [2000, 9000] {
+        accounting.note_running(0, THREAD, time * US);
+        assert_eq!(weigh(accounting, time, overflow(PERIOD)), Some(1000));
+    }
+    accounting.end_round(50_000 * US);
+    accounting.close_all(60_000 * US);
+    assert_eq!(gaps(accounting), []);
 }
 
 #[test]

@@ -11,8 +11,9 @@ use crate::sys::{Counter, EventTarget};
 /// A sibling that is only kept for its inherited copies has this period, so its timer is never the next.
 const IDLE_PERIOD: u64 = 1 << 40;
 
-/// Siblings are opened while the other events have at most this part of the descriptors.
-const DESCRIPTOR_SHARE: u64 = 8;
+/// Siblings are opened while the other events have at most this part of the descriptors, which leaves
+/// room for two generations of both.
+const DESCRIPTOR_SHARE: u64 = 3;
 
 impl Events {
     /// For a sibling, the id of its leader.
