@@ -203,6 +203,10 @@ impl State {
         while !self.is_over.load(Relaxed) {
             if self.is_calm() {
                 thread::park();
+                // Whoever woke it may have been preempted for that.
+                if !self.is_calm() {
+                    self.wake_helpers();
+                }
                 continue;
             }
             let gap = self.fill_time.load(Relaxed) / LOOKS;
