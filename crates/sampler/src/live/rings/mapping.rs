@@ -1,7 +1,6 @@
 //! Divides the memory that may be locked among the rings.
 
 use std::collections::BinaryHeap;
-use std::ops::RangeInclusive;
 
 use rprof_profile::Unwinding;
 
@@ -31,9 +30,9 @@ pub const SIDE_BAND_RECORDS: RecordSizes =
 /// Eight short threads write this much side-band, and rprof has to hear of them soon.
 const SIDE_BAND_WATERMARK: usize = 1024;
 
-/// The bytes for the stackless samples of all CPUs, at best and at least. A thousand threads can each run
-/// ahead of the drainers once, and write half a KiB in a millisecond.
-const STACKLESS_TOTALS: [usize; 2] = [2 << 20, 512 << 10];
+/// The bytes for the stackless samples of all CPUs. A thousand threads can each run ahead of the drainers
+/// for 4 ms, and write 2 KiB meanwhile.
+const STACKLESS_TOTAL: usize = 2 << 20;
 const SMALLEST_STACKLESS: usize = 16 << 10;
 
 const STACKLESS_RECORDS: RecordSizes =
@@ -91,12 +90,12 @@ impl Rings {
         self
     }
 
-    /// Adds rings for stackless samples, as far as locked memory allows. If that is not enough, a quarter
-    /// of the rings of samples give up half of their room, and then those of side-band records some of theirs.
+    /// Adds rings for stackless samples. If locked memory is short, a quarter of the rings of samples
+    /// give up half of their room for that.
     pub fn with_stackless(mut self, options: &Options) -> Result<Rings, Error> {
         let cpus = Vec::from_iter(self.by_cpu().map(|(cpu, _)| cpu));
-        let [best, enough] = STACKLESS_TOTALS.map(|it| (it / cpus.len()).max(SMALLEST_STACKLESS));
-        if self.add_stackless(&cpus, enough..=best) {
+        let best = (STACKLESS_TOTAL / cpus.len()).max(SMALLEST_STACKLESS).ilog2();
+        if self.replace_small_rings(&cpus, 1 << best) {
             return Ok(self);
         }
         if options.ring_size.is_none() && self.size() >= FEWEST_SLOTS * SLOT {
@@ -104,24 +103,23 @@ impl Rings {
             self.rings.truncate(cpus.len() * 3 / 4);
             self.add(&cpus[self.rings.len()..], size, size / 4, sizes)?;
         }
-        for size in SIDE_BAND_SIZES {
-            self.rings.truncate(cpus.len());
-            if self.add(&cpus, size, SIDE_BAND_WATERMARK, SIDE_BAND_RECORDS).is_ok()
-                && self.add_stackless(&cpus, SMALLEST_STACKLESS..=best)
-            {
-                return Ok(self);
-            }
+        let mut sizes = (SMALLEST_STACKLESS.ilog2()..=best).rev().map(|bits| 1 << bits);
+        if sizes.any(|size| self.replace_small_rings(&cpus, size)) {
+            return Ok(self);
         }
         log::debug!("too little lockable memory for stackless samples");
         self.rings.truncate(cpus.len());
         Ok(self.with_side_band(&cpus, false))
     }
 
-    /// Returns whether any power of two in `sizes` could be had.
-    fn add_stackless(&mut self, cpus: &[u32], sizes: RangeInclusive<usize>) -> bool {
-        let mut sizes = (sizes.start().ilog2()..=sizes.end().ilog2()).rev().map(|bits| 1 << bits);
-        let has_room = !self.are_shared()
-            && sizes.any(|size| self.add(cpus, size, size / 4, STACKLESS_RECORDS).is_ok());
+    /// Returns whether there is room for `stackless` rings, with side-band rings in proportion.
+    fn replace_small_rings(&mut self, cpus: &[u32], stackless: usize) -> bool {
+        let least = stackless.min(SIDE_BAND_SIZES[1]);
+        let has_room = SIDE_BAND_SIZES.into_iter().filter(|&size| size >= least).any(|size| {
+            self.rings.truncate(cpus.len());
+            self.add(cpus, size, SIDE_BAND_WATERMARK, SIDE_BAND_RECORDS).is_ok()
+                && self.add(cpus, stackless, stackless / 4, STACKLESS_RECORDS).is_ok()
+        });
         self.assign_contents();
         has_room
     }
