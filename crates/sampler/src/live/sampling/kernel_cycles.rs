@@ -28,7 +28,8 @@ impl Evidence {
         let by_ticks = used.system as f64 / (used.user + used.system).max(1) as f64;
         let ticks = time / LONGEST_TICK;
         let error = (3.0 * (by_ticks * (1.0 - by_ticks) * ticks).sqrt() + 2.0) / ticks;
-        let unread = (1.0 - used.total as f64 / time).max(0.0);
+        // /proc rounds these two down, to nothing in each of many young processes.
+        let unread = (1.0 - (used.user + used.system) as f64 / time).max(0.0);
         let least = by_ticks * (1.0 - unread) - error;
         let most = least + 2.0 * error + unread + self.tickless_time / time;
         let with_share = |share: f64| user_cycles * share.max(0.0) / (1.0 - share);
@@ -52,7 +53,7 @@ mod tests {
             clock_rate: Some(3.0),
             time: ((user + kernel) * MS) as f64,
             tickless_time: 0.0,
-            used: CpuTime { user: read_user, system, total: read_user + system },
+            used: CpuTime { user: read_user, system, total: (user + kernel) * MS },
         };
         (evidence.kernel_cycles() / 3e6).round()
     }
@@ -61,6 +62,9 @@ mod tests {
     fn ticks_bound_only_the_time_that_they_were_read_for() {
         assert_eq!(milliseconds([400, 400], [400, 0]), 400.0);
         assert_eq!(milliseconds([400, 400], [0, 400]), 400.0);
+        // Only the parent of 300 processes has had a whole tick.
+        assert_eq!(milliseconds([30, 270], [0, 30]), 270.0);
+        assert_eq!(milliseconds([150, 150], [0, 30]), 150.0);
         // The clock has slowed down, and the ticks say that none of it was in the kernel.
         assert_eq!(milliseconds([400, 400], [800, 0]), 10.0);
     }
