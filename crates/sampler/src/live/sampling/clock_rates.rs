@@ -9,7 +9,7 @@ use crate::sys::{Counter, EventTarget};
 
 const KEPT: usize = 1024;
 
-/// No clock is slower than rprof's own by more than this factor, so a lower rate has time in the kernel.
+/// No clock is slower than another by more than this factor, so a lower rate has time in the kernel.
 const SLOWEST: f64 = 0.6;
 
 #[derive(Default)]
@@ -41,7 +41,9 @@ impl ClockRates {
     /// has to do. The result is empty if nothing is known.
     pub fn by_cpu(&self, own: Option<f64>) -> Vec<f64> {
         let rates = self.seen.iter().map(|seen| {
-            let mut rates = Vec::from_iter(seen.iter().copied());
+            // Before Linux 6.12, a period can pass to another task when it is nearly over.
+            let is_possible = |&rate: &f32| own.is_none_or(|own| SLOWEST * f64::from(rate) < own);
+            let mut rates = Vec::from_iter(seen.iter().copied().filter(is_possible));
             rates.sort_unstable_by(f32::total_cmp);
             let rate = rates.get(rates.len() * 4 / 5).map(|&rate| f64::from(rate));
             rate.filter(|&rate| own.is_none_or(|own| rate > SLOWEST * own)).or(own)
@@ -83,7 +85,9 @@ mod tests {
         [0.5, 5.0, 5.0, 1.0, 5.0, 9.0].into_iter().for_each(|rate| rates.add(1, rate));
         assert_eq!(rates.by_cpu(None), [5.0; 3]);
         rates.add(2, 2.0);
-        assert_eq!(rates.by_cpu(Some(3.0)), [5.0, 5.0, 2.0]);
+        assert_eq!(rates.by_cpu(Some(3.2)), [5.0, 5.0, 2.0]);
+        assert_eq!(rates.by_cpu(Some(4.0)), [5.0, 5.0, 4.0]);
+        [20.0; 3].into_iter().for_each(|rate| rates.add(0, rate));
         assert_eq!(rates.by_cpu(Some(4.0)), [5.0, 5.0, 4.0]);
     }
 }
